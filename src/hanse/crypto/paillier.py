@@ -2,7 +2,7 @@
 
     Enc(m) = (1 + m n) r^n  mod n^2
 
-The key holder encrypts as Damgard, Jurik and Nielsen do ("A Generalization of Paillier's Public-Key
+Encryption is that of Damgard, Jurik and Nielsen ("A Generalization of Paillier's Public-Key
 System", 2010): with p = q = 3 mod 4 and gcd(p - 1, q - 1) = 2, r^n is a fixed base (-x^2)^n raised
 to a random exponent half as long as n. A fixed base allows tables, and knowing p and q allows
 working modulo their squares. Neither runs in constant time.
@@ -67,6 +67,24 @@ class PublicKey:
         return all(value < self.square for value in values) and gmpy2.gcd(product, self.n) == 1
 
 
+@dataclass(frozen=True)
+class EncryptionKey:
+    """With the base too, anyone can encrypt from tables."""
+
+    public: PublicKey
+    base: mpz
+
+    def encrypt(self, plaintexts: Iterable[SupportsIndex], window: int = 6) -> list[mpz]:
+        square = self.public.square
+        table, ciphertexts = _table(self.public, self.base, square, window), []
+        for plaintext in plaintexts:
+            ciphertext = self.public.bare(plaintext)
+            for row, digit in zip(table, _digits(len(table), window), strict=True):
+                ciphertext = ciphertext * row[digit] % square
+            ciphertexts.append(ciphertext)
+        return ciphertexts
+
+
 @dataclass(frozen=True, repr=False)
 class PrivateKey:
     p: mpz
@@ -88,12 +106,12 @@ class PrivateKey:
     def encrypt(self, plaintexts: Iterable[SupportsIndex], window: int = 6) -> list[mpz]:
         """A wider window takes fewer products for each plaintext, and longer to make its tables."""
         p2, q2, public = self.p**2, self.q**2, self.public
-        tables, lift = _tables(self, window), gmpy2.invert(p2, q2)
-        ciphertexts = []
+        table_p, table_q = (_table(public, self.base, square, window) for square in (p2, q2))
+        lift, ciphertexts = gmpy2.invert(p2, q2), []
         for plaintext in plaintexts:
-            digits = np.frombuffer(secrets.token_bytes(2 * len(tables)), np.uint16) % (1 << window)
             at_p = at_q = public.bare(plaintext)
-            for (row_p, row_q), digit in zip(tables, digits.tolist(), strict=True):
+            digits = _digits(len(table_p), window)
+            for row_p, row_q, digit in zip(table_p, table_q, digits, strict=True):
                 at_p = at_p * row_p[digit] % p2
                 at_q = at_q * row_q[digit] % q2
             ciphertexts.append(at_p + p2 * ((at_q - at_p) * lift % q2))
@@ -111,19 +129,21 @@ def _plaintext_modulo(p: mpz, q: mpz, ciphertext: mpz) -> mpz:
     return (gmpy2.powmod(ciphertext, p - 1, p * p) - 1) // p * gmpy2.invert(-q, p) % p
 
 
-@lru_cache(maxsize=1)
-def _tables(key: PrivateKey, window: int) -> list[tuple[list[mpz], list[mpz]]]:
-    """Entry d of row i is base^(d * 2^(i * window)), modulo p^2 and modulo q^2."""
-    rows = -(-key.public.n.bit_length() // 2 // window)
+def _digits(count: int, window: int) -> list[int]:
+    """Of a secret random exponent."""
+    words = np.frombuffer(secrets.token_bytes(2 * count), np.uint16)
+    digits: list[int] = (words % (1 << window)).tolist()
+    return digits
 
-    def table(modulus: mpz) -> list[list[mpz]]:
-        result, step = [], key.base % modulus
-        for _ in range(rows):
-            powers = [mpz(1)]
-            for _ in range(1 << window):
-                powers.append(powers[-1] * step % modulus)
-            step = powers.pop()
-            result.append(powers)
-        return result
 
-    return list(zip(table(key.p**2), table(key.q**2), strict=True))
+@lru_cache(maxsize=6)  # the parties of a simulation share their workers
+def _table(key: PublicKey, base: mpz, modulus: mpz, window: int) -> list[list[mpz]]:
+    """Entry d of row i is base^(d * 2^(i * window))."""
+    result, step = [], base % modulus
+    for _ in range(-(-key.n.bit_length() // 2 // window)):
+        powers = [mpz(1)]
+        for _ in range(1 << window):
+            powers.append(powers[-1] * step % modulus)
+        step = powers.pop()
+        result.append(powers)
+    return result
