@@ -159,7 +159,7 @@ def predict(
         table, folder = job_file.read(job)
         inputs = job_file.inputs(folder, local, {}, {}, party)
         inputs = replace(inputs, data={n or party: rows for n, rows in _by_party(data).items()})
-        venue = _across(job_file.parse(table, overrides or {}), inputs, key)
+        venue = _across(job_file.parse(table, overrides or {}).predicting(), inputs, key)
     elif job is not None or party or key or overrides:
         raise InputError("To predict over the network, give --job, the party with --as, and --key.")
     with progress.shown(quiet=False) as listener:

@@ -103,6 +103,44 @@ class Ranked(_Event, frozen=True):
     features: list[Importance]
 
 
+class Bin(msgspec.Struct, frozen=True, omit_defaults=True):
+    rows: int
+    values: str | None = None  # only for the party's own columns
+    positives: int | None = None
+    woe: float | None = None
+
+
+class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
+    party: str
+    feature: str
+    missing: float  # as a share of the rows
+    bins: list[Bin]
+    information_value: float | None = None
+    dropped: str | None = None
+    shown_as: str | None = None  # to the label holder
+
+
+class Screened(_Event, frozen=True):
+    """At the label holder every column, with the best first. Elsewhere, the party's own."""
+
+    features: list[Finding]
+
+
+class Correlated(_Event, frozen=True):
+    features: list[str]
+    matrix: list[list[float]]
+
+
+Row = dict[str, str | int | float | None]
+
+
+class Tabulated(_Event, frozen=True):
+    """A party's own part of the model."""
+
+    name: Literal["coefficients", "scorecard"]
+    rows: list[Row]
+
+
 class Warned(_Event, frozen=True):
     text: str
 
@@ -132,6 +170,9 @@ Event = (
     | Aligned
     | Assessed
     | Ranked
+    | Screened
+    | Correlated
+    | Tabulated
     | Warned
     | Waited
     | Left

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from hanse.arrays import Array
 from hanse.crypto.identity import Identity
@@ -29,6 +29,10 @@ class Job(Choice, frozen=True, kw_only=True):
     def contacts(self) -> Mapping[str, Contact]:
         """Every party that the job names. The first leads, and the others talk only to it."""
         raise NotImplementedError
+
+    def predicting(self) -> Self:
+        """The job without any party that only training needs."""
+        return self
 
 
 class Party(Contact, frozen=True):

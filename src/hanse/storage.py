@@ -15,6 +15,8 @@ import safetensors.numpy
 from hanse.errors import InputError
 
 FORMAT = 1
+LATEST = 2
+"""A record takes a later format only where a reader of the first would get it wrong."""
 
 
 class Stored(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,9 +50,9 @@ def _replacing(path: Path) -> Iterator[Path]:
 
 def decode(text: bytes | str, record: type[R], path: Path) -> R:
     try:
-        if (found := msgspec.json.decode(text, type=Stored).format) > FORMAT:
+        if (found := msgspec.json.decode(text, type=Stored).format) > LATEST:
             raise InputError(
-                f"{path} is in format {found}, and this Hanse reads up to {FORMAT}. Upgrade Hanse."
+                f"{path} is in format {found}, and this Hanse reads up to {LATEST}. Upgrade Hanse."
             )
         return msgspec.json.decode(text, type=record)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -39,7 +39,7 @@ def as_bytes(values):
     return b"".join(v if isinstance(v, bytes) else str(v).encode() for v in values)
 
 
-@pytest.mark.parametrize("protection", ["paillier", "none"])
+@pytest.mark.parametrize("protection", ["paillier", "lattice", "none"])
 def test_each_role_receives_exactly_the_messages_that_are_disclosed(protection):
     transcript = Transcript()
     for count in (1, 2):  # a resume walks the trees, as a prediction does
@@ -82,7 +82,8 @@ def test_no_value_threshold_or_name_reaches_the_label_holder(encrypted):
     for value in DATA["bureau"].debt.dropna():
         assert not any(struct.pack(f, value) in as_bytes(everything) for f in ("<d", ">d"))
     assert {value for value in everything if isinstance(value, str)} == {
-        "Brings", "Parameters", "Evaluated", "Layout", "EncryptedSums", "Sides", "Kept"
+        "Brings", "Parameters", "Evaluated", "Layout", "Held", "EncryptedSums", "Sides", "Kept",
+        "feature 1", "feature 2",
     }  # fmt: skip
 
 

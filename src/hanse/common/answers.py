@@ -25,8 +25,9 @@ def table(
     remarks: Mapping[str, Array],
     protection: str,
     emit: Emit,
+    more: Mapping[str, Array] | None = None,
 ) -> dict[str, Array]:
-    columns = {**ids, **_predictions(schema, outputs)}
+    columns = {**ids, **_predictions(schema, outputs), **(more or {})}
     if protection == "none":
         emit(Warned("This model was trained with no protection."))
     notes = np.full(len(outputs), "", dtype=object)

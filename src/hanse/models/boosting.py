@@ -51,6 +51,12 @@ class Trees(Choice, frozen=True, tag="trees"):
     def limits(self) -> Limits:
         return Limits(self.depth, self.l2, self.min_child_weight, self.learning_rate)
 
+    @property
+    def drawn(self) -> float:
+        """The share of the rows that a tree learns from."""
+        sampling = self.gradient_sampling
+        return sampling.top + sampling.rest if sampling else self.row_fraction
+
     def best_step(self, test_losses: Sequence[float]) -> int:
         return int(np.argmin(test_losses)) + 1 if self.early_stopping else len(test_losses)
 

@@ -40,7 +40,9 @@ def contenders(summary: Summary) -> list[Contender]:
 
 
 def step_name(summary: Summary) -> str:
-    return "tree" if summary["kind"] == "vertical" else "round"
+    if summary["kind"] != "vertical":
+        return "round"
+    return "tree" if summary["settings"].get("model.kind") == "trees" else "epoch"
 
 
 def steps(summary: Summary) -> str:

@@ -11,7 +11,7 @@ from hanse.runtime.folder import SUMMARY, RunFolder
 
 Summary = dict[str, Any]
 
-_OF_THE_SPEAKER = events.Trained | events.Scored
+_OF_THE_SPEAKER = events.Trained | events.Scored | events.Screened | events.Tabulated
 
 
 def write(folder: RunFolder) -> Summary:
@@ -76,6 +76,12 @@ def _add(summary: Summary, party: str | None, event: events.Event) -> None:
             summary.update(roc=list(map(list, roc)), calibration=list(map(list, calibration)))
         case events.Ranked(features):
             summary["importance"] = msgspec.to_builtins(features)
+        case events.Screened(findings):
+            summary["features"] = msgspec.to_builtins(findings)
+        case events.Correlated(names, matrix):
+            summary["correlations"] = {"features": names, "matrix": matrix}
+        case events.Tabulated(name, table):
+            summary[name] = table
         case events.Warned(text) if text not in summary["warnings"]:
             summary["warnings"].append(text)
 

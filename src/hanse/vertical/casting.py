@@ -1,37 +1,46 @@
 """The parties of a vertical job that this machine plays, made ready."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from hanse import storage
+from hanse.arrays import Integers
 from hanse.common import holding
+from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
 from hanse.errors import InputError
 from hanse.events import Began, Compared
-from hanse.kind import Cast, Emit, Inputs
-from hanse.vertical import alignment, disclosure, roles
-from hanse.vertical.roles import Table
+from hanse.kind import MODEL_FILE, Cast, Emit, Inputs, Site
+from hanse.models.boosting import Trees
+from hanse.settings import COORDINATOR
+from hanse.vertical import alignment, disclosure, roles, sizes, tables
+from hanse.vertical.regression import training as regression
 from hanse.vertical.settings import Vertical
+from hanse.vertical.shares import Share
+from hanse.vertical.tables import Table
+from hanse.vertical.trees import training as trees
 
 
 def cast(job: Vertical, inputs: Inputs) -> Cast:
     _check_given(job, inputs)
-    tables = {name: _table(job, inputs, name) for name in job.contacts() if inputs.plays(name)}
-    if job.model and not inputs.party:  # the roles check this too, but know only their own names
-        names = [name for table in tables.values() for name in table.holding.train.names.values()]
-        job.data.check_named_columns(names)
-    parts = {
-        name: partial(roles.label_holder, job=job, table=table)
-        if name == job.label_holder
-        else partial(
-            roles.feature_holder, job=job, table=table, show_names=name in inputs.showing_names
+    here = {name: _table(job, inputs, name) for name in job.holders if inputs.plays(name)}
+    if job.uses_columns and not inputs.party:
+        _check_together(job, [table.holding.train for table in here.values()])
+    parts: dict[str, Callable[[Site], None]] = {
+        name: partial(
+            roles.label_holder if name == job.label_holder else roles.feature_holder,
+            job=job,
+            table=table,
         )
-        for name, table in tables.items()
+        for name, table in here.items()
     }
-    compare = partial(_pooled, job, tables) if job.model else None
-    return Cast(parts, _disclose(job, tables.get(job.label_holder)), compare)
+    if job.coordinator and inputs.plays(COORDINATOR):
+        parts[COORDINATOR] = partial(roles.coordinator, job=job)
+    compare = partial(_pooled, job, here) if job.model else None
+    return Cast(parts, _disclose(job, here.get(job.label_holder)), compare)
 
 
 def disclose(job: Vertical, inputs: Inputs) -> Disclosure:
@@ -50,9 +59,8 @@ def _disclose(job: Vertical, leader: Table | None) -> Disclosure:
 
 
 def _table(job: Vertical, inputs: Inputs, name: str) -> Table:
-    return roles.prepare(
-        job, name, holding.read(name, job.parties[name], inputs, job.reading(name))
-    )
+    files = holding.read(name, job.parties[name], inputs, job.reading(name))
+    return tables.prepare(job, name, files, name in inputs.showing_names)
 
 
 def _check_given(job: Vertical, inputs: Inputs) -> None:
@@ -61,18 +69,34 @@ def _check_given(job: Vertical, inputs: Inputs) -> None:
         raise InputError("Test rows come from test files or from data.test_fraction: remove one.")
 
 
-def _pooled(job: Vertical, tables: Mapping[str, Table], run: Path, emit: Emit) -> None:
-    """Join the tables in the clear, which only a simulation can."""
+def _check_together(job: Vertical, parts: Sequence[Rows]) -> None:
+    """The roles check these too. A simulation can see more, and sooner."""
+    job.data.check_named_columns([name for rows in parts for name in rows.names.values()])
+    if min(map(len, parts)) > sizes.most_rows(job):
+        common = len(_common(parts)[0])
+        if (training := common - round(common * job.data.test_fraction)) > sizes.most_rows(job):
+            sizes.check_rows(job, training)
+
+
+def _common(parts: Sequence[Rows]) -> list[Integers]:
+    """Match ids in the clear, which only a simulation can."""
+    places = [{key: row for row, key in enumerate(alignment.ids(rows))} for rows in parts]
+    common = sorted(set(places[0]).intersection(*places[1:]))
+    return [np.array([place[key] for key in common], np.int64) for place in places]
+
+
+def _pooled(job: Vertical, here: Mapping[str, Table], run: Path, emit: Emit) -> None:
+    """The same model on the joined table, of the columns that screening has left."""
     assert job.model
     emit(Began("Comparing", 1))
-    matched: dict[str, list[np.ndarray]] = {name: [] for name in tables}
-    for parts in zip(*(table.holding.parts for table in tables.values()), strict=True):
-        places = [{key: row for row, key in enumerate(alignment.ids(rows))} for rows in parts]
-        common = sorted(set(places[0]).intersection(*places[1:]))
-        for name, place in zip(tables, places, strict=True):
-            matched[name].append(np.array([place[key] for key in common]))
-    local = {name: roles.binned(job, job.model, tables[name], matched[name]) for name in tables}
-    booster = roles.make_booster(
-        job, job.model, tables[job.label_holder], matched[job.label_holder]
-    )
-    emit(Compared(None, roles.baseline(job, job.model, booster, local)))
+    files = zip(*(table.holding.parts for table in here.values()), strict=True)
+    joined = {}
+    for name, rows in zip(here, zip(*map(_common, files), strict=True), strict=True):
+        own = tables.matched(job, here[name], rows)
+        share, _ = storage.read_tensors(run / name / MODEL_FILE, Share)
+        kept = list(map(own.schema.columns.index, share.schema.columns))
+        joined[name] = own.screened(kept, share.encodings)
+    if isinstance(job.model, Trees):
+        emit(Compared(None, trees.baseline(job, job.model, joined)))
+    else:
+        emit(Compared(None, regression.baseline(job, job.model, joined)))

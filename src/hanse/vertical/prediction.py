@@ -1,7 +1,7 @@
-"""Joint prediction, from both sides: match the ids that are asked about, then walk the trees.
+"""Joint prediction, from both sides: match the ids that are asked about, then apply the model.
 
-Each feature holder learns which of its ids are asked about, and which of its own splits they reach.
-A row that a holder lacks goes down both sides of that holder's splits, in the training proportions.
+Each feature holder learns which of its ids are asked about. A row that a holder lacks gets that
+holder's average: from trees, both sides of its splits in the training proportions.
 """
 
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from hanse import storage
+from hanse.arrays import Doubles
 from hanse.common import answers
 from hanse.data import sources
 from hanse.data.rows import Rows
@@ -20,9 +21,11 @@ from hanse.errors import InputError, listing
 from hanse.kind import Emit, Inputs, Stage, Table
 from hanse.net.channel import Channel
 from hanse.protocols import intersection
-from hanse.vertical import alignment, columns, routing
-from hanse.vertical.columns import Columns
+from hanse.vertical import alignment, tables
+from hanse.vertical.regression import terms
 from hanse.vertical.shares import Share
+from hanse.vertical.trees import routing
+from hanse.vertical.trees.splits import Columns
 
 
 def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage) -> Table:
@@ -55,7 +58,7 @@ def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage
 
 
 def _ask(share: Share, rows: Rows, emit: Emit, holders: Mapping[str, Channel]) -> Table:
-    ids, values = alignment.ids(rows), columns.values_of(share.schema.columns, rows)
+    ids, values = alignment.ids(rows), _values(share, rows)
     remarks, places = answers.unseen(share.schema, rows), {}
     for name, overlap in intersection.lead(holders, ids, share.alignment).items():
         known = alignment.by_id(ids, np.flatnonzero(overlap.places >= 0))
@@ -67,18 +70,34 @@ def _ask(share: Share, rows: Rows, emit: Emit, holders: Mapping[str, Channel]) -
         (unseen[known],) = routing.receive_sides(holders[name], [known])
 
     margins = np.tile(share.start, (len(ids), 1))
-    routing.add_outputs(
-        share.trees, margins, Columns(share.schema.columns, values, share.rules), holders, places
-    )
+    if share.terms is None:
+        routing.add_outputs(share.trees, margins, _columns(share, values), holders, places)
+    else:
+        margins += terms.scores(share.terms, values, share.outputs)
+        for name, at in places.items():
+            theirs = terms.receive_scores(holders[name], int((at >= 0).sum()), share.outputs)
+            margins[at >= 0] += theirs[at[at >= 0]]
     named = {share.reading.id or "id": np.asarray(rows.ids)}
-    return answers.table(share.schema, margins, named, remarks, share.protection, emit)
+    points = {"points": share.points.of(margins[:, 0])} if share.points else {}
+    return answers.table(share.schema, margins, named, remarks, share.protection, emit, points)
 
 
 def _assist(share: Share, rows: Rows, channels: Mapping[str, Channel]) -> Table:
-    label_holder = channels[share.label_holder]
-    values = columns.values_of(share.schema.columns, rows)
+    label_holder, values = channels[share.label_holder], _values(share, rows)
     unseen = reduce(or_, answers.unseen(share.schema, rows).values(), np.zeros(len(rows), bool))
     asked = alignment.follow(label_holder, rows, share.alignment)
     label_holder.send(routing.Sides.of([unseen[asked]]))
-    routing.answer(label_holder, Columns(share.schema.columns, values[:, asked], share.rules))
+    if share.terms is None:
+        routing.answer(label_holder, _columns(share, values[:, asked]))
+    else:
+        label_holder.send(terms.Scores(terms.scores(share.terms, values[:, asked], share.outputs)))
     return {}
+
+
+def _values(share: Share, rows: Rows) -> Doubles:
+    own = share.schema.columns
+    return tables.encoded(own, share.encodings, tables.values_of(own, rows))
+
+
+def _columns(share: Share, values: Doubles) -> Columns:
+    return Columns(tables.as_encoded(share.schema.columns, share.encodings), values, share.rules)

@@ -1,6 +1,6 @@
 """The keys of a vertical job."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
@@ -8,10 +8,15 @@ from hanse.common import settings as common
 from hanse.data.sheet import Reading
 from hanse.errors import InputError, suggestion
 from hanse.kind import Job, Party
-from hanse.models.boosting import Trees
-from hanse.settings import Choice, Settings, check_party_names
+from hanse.models.boosting import Penalty, Trees
+from hanse.net.settings import Contact
+from hanse.settings import COORDINATOR, Choice, Count, Positive, Settings, Share, check_party_names
 
 MAX_PARTIES = 100
+FEW_ROWS = 10
+"""A sum over fewer rows than this is taken to show them."""
+
+Portion = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 class Data(common.Data, frozen=True):
@@ -22,16 +27,51 @@ class Alignment(Settings, frozen=True):
     kind: Literal["dh", "rsa"] = "dh"
 
 
+class Features(Settings, frozen=True):
+    binning: Literal["quantile", "width"] = "quantile"
+    bins: Annotated[int, msgspec.Meta(ge=2, le=255)] = 10
+    min_bin_rows: Annotated[int, msgspec.Meta(ge=FEW_ROWS, le=10**9)] = 50
+    correlations: bool = True
+    min_information_value: Penalty = 0.0
+    max_correlation: Portion = 1.0
+    max_missing: Portion = 1.0
+    encode: Literal["woe"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_correlation < 1 and not self.correlations:
+            raise InputError("features.max_correlation needs features.correlations.")
+
+
+class Linear(Choice, frozen=True, tag="linear"):
+    l2: Penalty | None = None
+    epochs: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 50
+    tolerance: Share = 1e-10
+    batch_size: Count | None = None
+    evaluate_every: Count | None = None
+
+
+class Scorecard(Linear, frozen=True, tag="scorecard"):
+    base_points: Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)] = 600.0
+    base_odds: Positive = 50.0
+    points_to_double: Positive = 20.0
+
+
 class Paillier(Choice, frozen=True, tag="paillier"):
     key_bits: Literal[2048, 3072] = 2048
+
+
+class Lattice(Choice, frozen=True, tag="lattice"):
+    pass
 
 
 class Vertical(Job, frozen=True, tag="vertical"):
     data: Data = msgspec.field(default_factory=Data)
     parties: dict[str, Party] = {}
+    coordinator: Contact | None = None
     alignment: Alignment = Alignment()
-    model: Trees | None = None
-    protection: Paillier | common.Unprotected = Paillier()
+    features: Features | None = None
+    model: Trees | Linear | Scorecard | None = None
+    protection: Paillier | Lattice | common.Unprotected = Paillier()
 
     def __post_init__(self) -> None:
         check_party_names(self.parties)
@@ -44,7 +84,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
             raise InputError(
                 "data.columns cannot serve parties whose columns differ. Give each file a header."
             )
-        if self.model and not (data.label and data.label_holder):
+        if (self.model or self.label) and not (data.label and data.label_holder):
             raise InputError(
                 "data.label and data.label_holder must be set: the column to learn, and who has it."
             )
@@ -53,25 +93,71 @@ class Vertical(Job, frozen=True, tag="vertical"):
             raise InputError(f"data.label_holder {data.label_holder!r} is not a party. {advice}")
         if data.test_fraction and not self.model:
             raise InputError("data.test_fraction needs a [model].")
+        if self.coordinator and not isinstance(self.model, Linear):
+            raise InputError("Only regression and scorecards use a [coordinator]. Remove it.")
+        self._check_evidence()
 
-    def contacts(self) -> dict[str, Party]:
-        return {name: self.parties[name] for name in (self.label_holder, *self.feature_holders)}
+    def _check_evidence(self) -> None:
+        features = self.features or Features()
+        needs = {
+            'model.kind = "scorecard"': isinstance(self.model, Scorecard),
+            "features.encode": features.encode,
+            "features.min_information_value": features.min_information_value,
+        }
+        if not self.weighs and (key := next((key for key in needs if needs[key]), None)):
+            raise InputError(f'{key} needs a data.label, and data.task = "binary".')
+        if features.encode and not self.model:
+            raise InputError("features.encode needs a [model].")
+
+    def contacts(self) -> dict[str, Contact]:
+        holders: dict[str, Contact] = {name: self.parties[name] for name in self.holders}
+        return holders | ({COORDINATOR: self.coordinator} if self.coordinator else {})
+
+    def predicting(self) -> Self:
+        return msgspec.structs.replace(self, coordinator=None)
 
     @property
     def label_holder(self) -> str:
-        """A job that only matches ids needs no label, but some party must lead."""
+        """A job with no label has no such party, but one must lead."""
         return self.data.label_holder or min(self.parties)
 
     @property
     def feature_holders(self) -> list[str]:
         return sorted(self.parties.keys() - {self.label_holder})
 
+    @property
+    def holders(self) -> list[str]:
+        return [self.label_holder, *self.feature_holders]
+
+    @property
+    def uses_columns(self) -> bool:
+        """Otherwise it only matches ids."""
+        return bool(self.model or self.features)
+
+    @property
+    def label(self) -> str | None:
+        return self.data.label if self.uses_columns else None
+
+    @property
+    def screening(self) -> Features | None:
+        """What is done to the columns ahead of any model. A scorecard implies some of it."""
+        if isinstance(self.model, Scorecard):
+            chosen = self.features or Features(correlations=False)
+            return msgspec.structs.replace(chosen, encode="woe")
+        return self.features
+
+    @property
+    def weighs(self) -> bool:
+        """Whether bins have a weight of evidence."""
+        return bool(self.label) and self.data.task == "binary"
+
     def reading(self, party: str) -> Reading:
         data = self.data
-        label = data.label if self.model and party == self.label_holder else None
+        label = self.label if party == self.label_holder else None
         needs = tuple(name for name in (data.id, label) if name)
         return Reading(needs, (), label, data.id, data.encoding, data.decimal)
 
 
 def may_change(key: str, before: Any, after: Any) -> bool:
-    return key == "model.trees" and before is not None and after is not None and after > before
+    more = key in ("model.trees", "model.epochs") and None not in (before, after) and after > before
+    return more or key == "model.tolerance"

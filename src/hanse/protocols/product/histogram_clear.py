@@ -1,4 +1,4 @@
-"""The encrypted product's unprotected twin. The holder of the matrix sees the values."""
+"""The histograms' unprotected twin. The holder of the matrix sees the values."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ import numpy as np
 from hanse.arrays import Integers, Words
 from hanse.net.channel import Channel
 from hanse.net.wire import Large
-from hanse.protocols import product
-from hanse.protocols.product import LANES, Indicators
+from hanse.protocols.product import check_integers, histogram
+from hanse.protocols.product.histogram import LANES, VALUE_BITS, Indicators
 
 
 class ClearValues(Large, frozen=True):
@@ -27,14 +27,14 @@ class Asker:
     widths: Mapping[str, Integers]
 
     def share(self, rows: Integers, values: Integers) -> None:
-        product.check_values(values)
+        check_integers(values, VALUE_BITS)
         for holder in self.holders.values():
             holder.send(ClearValues(rows.astype(np.uint32), values.astype(np.int64).ravel()))
 
     def ask(
         self, groups: Sequence[Integers], columns: Mapping[str, Integers]
     ) -> dict[str, Integers]:
-        product.pose(self.holders, groups, columns)
+        histogram.pose(self.holders, groups, columns)
         answers = {}
         for name, holder in self.holders.items():
             sums, bins = holder.receive(ClearSums).sums, self.widths[name][columns[name]].sum()
@@ -50,10 +50,10 @@ class Answerer:
 
     def accept(self) -> None:
         shared = self.asker.receive(ClearValues)
-        product.check_shared(self.asker, self.matrix, shared.rows, len(shared.values) / LANES)
+        histogram.check_shared(self.asker, self.matrix, shared.rows, len(shared.values) / LANES)
         self._rows, self._values = shared.rows, shared.values.reshape(-1, LANES)
 
     def answer(self) -> None:
-        groups, columns = product.hear(self.asker, self.matrix, self._rows)
+        groups, columns = histogram.hear(self.asker, self.matrix, self._rows)
         sums = [self.matrix.sums(self._rows[at], self._values[at], columns) for at in groups]
         self.asker.send(ClearSums(np.array(sums, np.int64).ravel()))

@@ -1,4 +1,4 @@
-"""One party's own columns: their values, their bins, and its side of the trees' splits."""
+"""One party's side of the trees: its columns in bins, and what its splits mean."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,14 +7,9 @@ import msgspec
 import numpy as np
 
 from hanse.arrays import Array, Doubles
-from hanse.common import labels
-from hanse.common.settings import Data
-from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number
-from hanse.data.text import name_key
-from hanse.protocols.product import Indicators
-
-Feature = Number | Category
+from hanse.protocols.product.histogram import Indicators
+from hanse.vertical.bins import Feature, quantiles
 
 
 class Threshold(msgspec.Struct, frozen=True, tag="threshold"):
@@ -40,33 +35,6 @@ class Choice(msgspec.Struct, frozen=True):
     column: int
     left: list[int]
     missing_left: bool
-
-
-def features(data: Data, rows: Rows) -> list[Feature]:
-    """In the order of their names. A feature holder's own copy of the label is no feature."""
-    left_out = set(map(name_key, (*data.ignore, data.label or "")))
-    result: list[Feature] = []
-    for name in (rows.names[key] for key in sorted(rows.names.keys() - left_out)):
-        if declared := data.declared(name):
-            result.append(Category(name, declared))
-        elif (kind := data.kind_of(name, rows)) == "numbers":
-            result.append(Number(name))
-        elif kind == "text":
-            values = rows.categories(name)[1]
-            result.append(Category(name, labels.within_limit(values, name, rows.source)))
-    return result
-
-
-def values_of(own: Sequence[Feature], rows: Rows) -> Doubles:
-    """Columns x rows. A category is its index, and NaN is missing or unseen."""
-    values = np.empty((len(own), len(rows)))
-    for column, feature in zip(values, own, strict=True):
-        if isinstance(feature, Number):
-            column[:] = rows.numbers(feature.name)
-        else:
-            column[:] = feature.indices(rows)
-            column[column < 0] = np.nan
-    return values
 
 
 @dataclass
@@ -101,7 +69,7 @@ class Binned:
         self._edges: list[Doubles] = []  # where each bin starts; for text, each bin's category
         bins = np.empty((len(self.ordered), training), np.uint8)
         for at, values in enumerate(columns.values[:, :training]):
-            choose = _quantiles if self.ordered[at] else _commonest
+            choose = quantiles if self.ordered[at] else _commonest
             edges = choose(values[~np.isnan(values)], most)
             found = ~np.isnan(values) if self.ordered[at] else np.isin(values, edges)
             bins[at] = np.where(found, np.searchsorted(edges, values, "right") - 1, len(edges))
@@ -128,18 +96,6 @@ class Binned:
         self.columns.rules.append(rule)
         record = len(self.columns.rules) - 1
         return record, self.columns.goes_left(record, rows)
-
-
-def _quantiles(values: Doubles, most: int) -> Doubles:
-    """A value that would fill several bins counts for one, which leaves the rest to the others."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= most:
-        return distinct
-    largest = np.sort(counts)[::-1][:most]
-    shares = (len(values) - largest.cumsum() + largest) / np.arange(most, 0, -1)
-    reached = np.minimum(counts, shares.min()).cumsum()
-    starts = np.searchsorted(reached, np.arange(most) * reached[-1] / most + 1e-6)
-    return np.unique(distinct[starts])
 
 
 def _commonest(codes: Doubles, most: int) -> Doubles:

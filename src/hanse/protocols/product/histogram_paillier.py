@@ -1,4 +1,4 @@
-"""The encrypted product under Paillier, as in Cheng et al., "SecureBoost" (2021).
+"""Histograms under Paillier, as in Cheng et al., "SecureBoost" (2021).
 
 1. The asker packs each row's values into one plaintext, and sends it encrypted under its own key.
 2. It names groups of rows. For each, a holder multiplies together the ciphertexts in each bin.
@@ -11,12 +11,10 @@ Assumes. Both follow these steps. Paillier does not resist a quantum computer.
 Who learns what. The asker: the sums. A holder: which rows have values, and the rows of each group.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from io import BytesIO
 from itertools import chain
 
-import gmpy2
 import numpy as np
 from gmpy2 import mpz
 
@@ -25,8 +23,9 @@ from hanse.arrays import Array, Integers, Words
 from hanse.crypto.paillier import PrivateKey, PublicKey
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
-from hanse.protocols import product
-from hanse.protocols.product import LANES, VALUE_BITS, Indicators
+from hanse.protocols.product import check_integers, histogram
+from hanse.protocols.product.histogram import LANES, VALUE_BITS, Indicators
+from hanse.protocols.product.paillier_bulk import Packing, buckets, encrypt_all
 
 _PRODUCTS_A_TASK = 40_000
 
@@ -44,27 +43,6 @@ class EncryptedSums(Large, frozen=True):
     ciphertexts: bytes
 
 
-class Packing:
-    """Signed sums side by side in a plaintext, each with room for every shared row and a sign."""
-
-    def __init__(self, key: PublicKey, rows: int) -> None:
-        self.lane_bits = VALUE_BITS + rows.bit_length() + 1
-        self.bin_bits = LANES * self.lane_bits
-        self.bins = (key.n.bit_length() - 2) // self.bin_bits
-
-    def pack(self, lanes: Iterable[int]) -> int:
-        return sum(value << index * self.lane_bits for index, value in enumerate(lanes))
-
-    def unpack(self, plaintext: int) -> list[int]:
-        lanes, half = [], 1 << self.lane_bits - 1
-        for _ in range(self.bins * LANES):
-            plaintext, lane = divmod(plaintext + half, 2 * half)
-            lanes.append(lane - half)
-        if plaintext:
-            raise ValueError("a ciphertext does not hold sums")
-        return lanes
-
-
 class Asker:
     def __init__(
         self, holders: Mapping[str, Channel], widths: Mapping[str, Integers], key_bits: int
@@ -75,24 +53,21 @@ class Asker:
             holder.send(PaillierKey(self._key.public.n.to_bytes(key_bits // 8)))
 
     def share(self, rows: Integers, values: Integers) -> None:
-        product.check_values(values)
-        self._packing = Packing(self._key.public, len(rows))
+        check_integers(values, VALUE_BITS)
+        self._packing = _packing(self._key.public, len(rows))
         plaintexts = list(map(self._packing.pack, values.tolist()))
-        encrypt = partial(_encrypt, self._key, 9 if len(rows) > 1000 else 6)
-        joined = BytesIO()  # `bytes.join` would hold every ciphertext twice
-        joined.writelines(workers.spread(encrypt, workers.pieces(plaintexts, 512), self._check))
-        shared = EncryptedValues(rows.astype(np.uint32), joined.getvalue())
-        broadcast(self._holders.values(), shared)
+        ciphertexts = encrypt_all(self._key, plaintexts, self._check)
+        broadcast(self._holders.values(), EncryptedValues(rows.astype(np.uint32), ciphertexts))
 
     def ask(
         self, groups: Sequence[Integers], columns: Mapping[str, Integers]
     ) -> dict[str, Integers]:
-        product.pose(self._holders, groups, columns)
+        histogram.pose(self._holders, groups, columns)
         public, answers = self._key.public, {}
         for name, holder in self._holders.items():
             raw = holder.receive(EncryptedSums).ciphertexts
             bins = self._widths[name][columns[name]].sum()
-            size = -(-len(groups) * bins // self._packing.bins) * public.ciphertext_bytes
+            size = -(-len(groups) * bins // self._packing.cells) * public.ciphertext_bytes
             holder.require(
                 len(raw) == size and public.are_ciphertexts(raw), "its sums are malformed"
             )
@@ -114,7 +89,9 @@ class Answerer:
 
     def accept(self) -> None:
         shared, size = self._asker.receive(EncryptedValues), self._key.ciphertext_bytes
-        product.check_shared(self._asker, self._matrix, shared.rows, len(shared.ciphertexts) / size)
+        histogram.check_shared(
+            self._asker, self._matrix, shared.rows, len(shared.ciphertexts) / size
+        )
         self._rows = shared.rows
         self._ciphertexts = np.frombuffer(shared.ciphertexts, np.uint8).reshape(-1, size)
         tasks = (
@@ -124,10 +101,10 @@ class Answerer:
         self._asker.require(all(sound), "a value is not a ciphertext")
 
     def answer(self) -> None:
-        groups, columns = product.hear(self._asker, self._matrix, self._rows)
+        groups, columns = histogram.hear(self._asker, self._matrix, self._rows)
         sums = self._histograms(groups, columns)
-        packing = Packing(self._key, len(self._rows))
-        tasks = workers.pieces(sums, 4 * packing.bins)
+        packing = _packing(self._key, len(self._rows))
+        tasks = workers.pieces(sums, 4 * packing.cells)
         packed = workers.spread(partial(_pack, self._key, packing), tasks, self._asker.check)
         self._asker.send(EncryptedSums(b"".join(packed)))
 
@@ -154,8 +131,9 @@ class Answerer:
         return list(chain(*sums))
 
 
-def _encrypt(key: PrivateKey, window: int, plaintexts: Sequence[int]) -> bytes:
-    return key.public.to_bytes(key.encrypt(plaintexts, window))
+def _packing(key: PublicKey, rows: int) -> Packing:
+    """A cell is one bin's sums, each with room for every shared row."""
+    return Packing(key, VALUE_BITS + rows.bit_length() + 1, LANES)
 
 
 def _decrypt(key: PrivateKey, ciphertexts: Sequence[mpz]) -> list[int]:
@@ -163,21 +141,10 @@ def _decrypt(key: PrivateKey, ciphertexts: Sequence[mpz]) -> list[int]:
 
 
 def _add(key: PublicKey, widths: Integers, task: tuple[bytes, Array]) -> list[mpz]:
-    ciphertexts, modulus, result = key.from_bytes(task[0]), key.square, []
-    for bins, width in zip(task[1], widths, strict=True):
-        sums = [mpz(1)] * width
-        for at, ciphertext in zip(bins.tolist(), ciphertexts, strict=True):
-            sums[at] = sums[at] * ciphertext % modulus
-        result += sums
-    return result
+    ciphertexts, columns = key.from_bytes(task[0]), zip(task[1], widths, strict=True)
+    return [*chain(*(buckets(ciphertexts, bins, width, key.square) for bins, width in columns))]
 
 
 def _pack(key: PublicKey, packing: Packing, sums: Sequence[mpz]) -> bytes:
-    """By Horner's rule: raising a ciphertext to 2^b shifts its plaintext up by b bits."""
-    result = []
-    for piece in workers.pieces(sums, packing.bins):
-        packed = mpz(1)
-        for ciphertext in reversed(piece):
-            packed = gmpy2.powmod(packed, 1 << packing.bin_bits, key.square) * ciphertext
-        result.append(key.rerandomise(packed))
-    return key.to_bytes(result)
+    joined = map(packing.join, workers.pieces(sums, packing.cells))
+    return key.to_bytes(map(key.rerandomise, joined))

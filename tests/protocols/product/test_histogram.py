@@ -3,35 +3,19 @@ import pytest
 from gmpy2 import mpz
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import kstest
 
+from hanse.crypto.lattice import INNER
 from hanse.crypto.paillier import PublicKey
-from hanse.net import threads
 from hanse.net.channel import ProtocolError
-from hanse.net.memory import Network
-from hanse.protocols import clear_product, paillier_product
-from hanse.protocols.product import VALUE_BITS, Indicators
+from hanse.protocols.product import LATTICE_ROWS
+from hanse.protocols.product.histogram import VALUE_BITS, Indicators
+from hanse.protocols.product.paillier_bulk import Packing
+from tests.products import ENGINES
+from tests.products import histograms as multiply
 from tests.support import Transcript
 
 EDGE = 2**VALUE_BITS
-ENGINES = {"clear": (clear_product, []), "paillier": (paillier_product, [2048])}
-
-
-def multiply(engine, matrix, rows, values, groups, columns, tap=None, times=1):
-    module, key = ENGINES[engine]
-
-    def ask(channels):
-        asker = module.Asker(channels, {"holder": matrix.widths}, *key)
-        asker.share(rows, values)
-        return [asker.ask(groups, {"holder": columns})["holder"] for _ in range(times)][-1]
-
-    def answer(channels):
-        answerer = module.Answerer(channels["asker"], matrix, *key)
-        answerer.accept()
-        for _ in range(times):
-            answerer.answer()
-
-    parts = {"asker": ask, "holder": answer}
-    return threads.play(Network([("asker", "holder")], tap), parts)["asker"]
 
 
 def one_bin(rows):
@@ -39,7 +23,7 @@ def one_bin(rows):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize(("size", "width"), [(30, 3), (1300, 60)])
+@pytest.mark.parametrize(("size", "width"), [(30, 3), (1300, 60), (4097, 2)])
 def test_it_is_the_matrix_product(engine, size, width):
     random = np.random.default_rng(0)
     widths = random.integers(1, 9, width)
@@ -68,7 +52,7 @@ def test_a_value_past_the_range_is_an_error(engine, value):
         multiply(engine, one_bin(1), rows, np.array([[0, value]]), [rows], rows)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["clear", "paillier"])
 @pytest.mark.parametrize(
     ("groups", "column", "fault"),
     [
@@ -90,10 +74,28 @@ def test_the_same_sum_never_leaves_as_the_same_ciphertext():
     assert len({fields["ciphertexts"] for *_, fields in seen}) == 3
 
 
+def test_under_the_lattice_a_group_is_hidden_among_all_rows_and_afresh():
+    rows, transcript = np.arange(5000), Transcript()
+    values, groups = np.ones((5000, 2), int), [rows[:1], rows[1:]]
+    multiply("lattice", one_bin(5000), rows, values, groups, rows[:1], transcript, times=2)
+    hidden = [np.frombuffer(f["words"], "<u4") for *_, f in transcript.of("HiddenValues")]
+    assert [len(words) for words in hidden] == [5000 * 2 * 4] * 4
+    for words in (*hidden, hidden[0] - hidden[2].astype(int)):
+        fractions = words.reshape(-1, 4) % INNER.primes / INNER.primes
+        assert kstest(fractions.ravel(), "uniform").pvalue > 1e-9
+    assert len({fields["words"] for *_, fields in transcript.of("FloodedSums")}) == 4
+
+
+def test_a_table_past_the_noise_budget_is_an_error():
+    rows = np.arange(1)
+    with pytest.raises(Exception, match="takes up to 2,097,152 rows"):
+        multiply("lattice", one_bin(LATTICE_ROWS + 1), rows, np.ones((1, 2), int), [rows], rows)
+
+
 @given(st.integers(1, 2**25), st.data())
 def test_packing_keeps_signed_sums_apart(rows, data):
-    packing = paillier_product.Packing(PublicKey(mpz(2**2047 + 1)), rows)
+    packing = Packing(PublicKey(mpz(2**2047 + 1)), VALUE_BITS + rows.bit_length() + 1, 2)
     sums = st.integers(-rows * EDGE, rows * EDGE) | st.sampled_from([-rows * EDGE, rows * EDGE])
-    lanes = data.draw(st.lists(sums, min_size=2 * packing.bins, max_size=2 * packing.bins))
+    lanes = data.draw(st.lists(sums, min_size=2 * packing.cells, max_size=2 * packing.cells))
     assert abs(packing.pack(lanes)) < 2**2046
     assert packing.unpack(packing.pack(lanes)) == lanes

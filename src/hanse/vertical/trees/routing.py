@@ -14,8 +14,8 @@ from hanse.models import trees
 from hanse.models.trees import Fork, Tree
 from hanse.net.channel import Channel
 from hanse.net.wire import Large, Message
-from hanse.protocols.product import RowSets
-from hanse.vertical.columns import Columns
+from hanse.protocols.product.histogram import RowSets
+from hanse.vertical.trees.splits import Columns
 
 
 class Route(Large, frozen=True):

@@ -12,7 +12,8 @@ the label holder shares its gradients through the encrypted product. Then, for e
 Assumes. Everyone follows these steps.
 
 Who learns what. The label holder: the sums in each bin, and the side that each row takes at each
-split. A feature holder: its own splits, and the rows of each node that is summed or it splits.
+split. A feature holder: its own splits, the rows of each node that it splits, and what the engine
+shows it of the nodes that are summed.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,10 +28,9 @@ from hanse.models.boosting import Booster, Trees
 from hanse.models.trees import Column, Cut, Gradients, Tree
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
-from hanse.protocols import product
-from hanse.protocols.product import RowSets
-from hanse.vertical.columns import Binned, Choice
-from hanse.vertical.routing import Sides, receive_sides
+from hanse.protocols.product.histogram import Answerer, Asker, RowSets
+from hanse.vertical.trees.routing import Sides, receive_sides
+from hanse.vertical.trees.splits import Binned, Choice
 
 
 class Level(Message, frozen=True):
@@ -52,7 +52,7 @@ class Partners:
 
     channels: Mapping[str, Channel]
     columns: Sequence[Column]
-    product: product.Asker
+    product: Asker
     records: dict[str, int] = field(default_factory=dict)
     """How many each has made, which is the number of its next."""
 
@@ -90,7 +90,7 @@ def boost(
     return forest, cuts
 
 
-def assist(label_holder: Channel, model: Trees, binned: Binned, sums: product.Answerer) -> None:
+def assist(label_holder: Channel, model: Trees, binned: Binned, sums: Answerer) -> None:
     """A feature holder's side of one tree."""
     sums.accept()
     levels = 0

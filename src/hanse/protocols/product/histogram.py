@@ -1,10 +1,7 @@
-"""The encrypted product: one party has values V, another a matrix M, and the first learns M^T V.
+"""The product of a table of indicators with the asker's values, which is a histogram.
 
-Both are over the same rows. Here M is a table of indicators, one for each bin of each column, so
-M^T V is a histogram. V is shared once, and then summed over any number of groups of rows.
-
-An engine supplies both ends. Whatever builds on them never sees a ciphertext, and gets the very
-same integers from every engine.
+M has an indicator for each bin of each column. V is shared once, and then summed over any number
+of groups of rows.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,9 +16,7 @@ from hanse.net.channel import Channel
 from hanse.net.wire import Large
 
 VALUE_BITS = 28
-"""Every value lies within 2^VALUE_BITS of zero."""
-MAX_ROWS = 2 ** (53 - VALUE_BITS)
-"""So that every sum is exact in a double."""
+"""Every value lies within 2^VALUE_BITS of zero, so a sum over `MAX_ROWS` is exact in a double."""
 LANES = 2
 """The number of columns of V."""
 
@@ -93,23 +88,20 @@ def pose(
 def hear(asker: Channel, matrix: Indicators, shared: Words) -> tuple[list[Integers], Words]:
     """Each group as places among the shared rows, and the columns that are asked about."""
     question = asker.receive(Groups)
-    groups, columns = question.groups.checked(asker, matrix.bins.shape[1]), question.columns
+    groups = question.groups.checked(asker, matrix.bins.shape[1])
     asker.require(np.isin(question.groups.rows, shared).all(), "it asked about rows with no value")
     asker.require(len(question.groups.rows) <= len(shared), "its groups overlap")
     asker.require(all(map(len, groups)), "it asked about an empty group")
+    columns = checked_columns(asker, matrix, question.columns)
+    return [np.searchsorted(shared, group) for group in groups], columns
+
+
+def checked_columns(asker: Channel, matrix: Indicators, columns: Words) -> Words:
     known = np.unique(columns[columns < len(matrix.widths)])
     asker.require(np.array_equal(known, columns), "it asked about columns that do not exist")
-    return [np.searchsorted(shared, group) for group in groups], columns
+    return columns
 
 
 def check_shared(asker: Channel, matrix: Indicators, rows: Words, values: float) -> None:
     sound = (rows[1:] > rows[:-1]).all() and (rows < matrix.bins.shape[1]).all()
     asker.require(sound and values == len(rows), "its values do not fit the rows")
-
-
-def check_values(values: Integers) -> None:
-    bound = 2**VALUE_BITS
-    if values.dtype.kind not in "iu" or len(values) > MAX_ROWS:
-        raise ValueError(f"the encrypted product takes up to {MAX_ROWS:,} rows of integers")
-    if ((values < -bound) | (values > bound)).any():
-        raise ValueError(f"the encrypted product takes values within 2^{VALUE_BITS} of zero")

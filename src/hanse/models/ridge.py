@@ -1,0 +1,102 @@
+"""Regression as least squares, for one party's block of the inputs.
+
+To second order, the logistic loss of a margin z with a label y of 1 or -1 is
+
+    log 2 - y z / 2 + z^2 / 8  =  log 2 - 1/2 + (z - 2 y)^2 / 8.
+
+So every task is a ridge regression. That ranks rows well, but its margins are no log odds until
+they are calibrated. Several classes are fitted one against the rest.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+
+from hanse.arrays import Array, Doubles, Integers
+
+Rows = slice | Integers
+
+
+class Block:
+    """Centred inputs, rounded to integers of so many bits, since those are what is encrypted."""
+
+    def __init__(self, inputs: Doubles, penalty: float, bits: int) -> None:
+        self.units = np.abs(inputs).max(axis=0) / 2**bits
+        self.integers = np.rint(inputs / self.units).astype(np.int64)
+        self.penalty = penalty
+        self.hessian = self.gram(slice(None)) + penalty * np.eye(len(self.units))
+        self.inverse = pseudo_inverse(self.hessian)
+
+    def scores(self, weights: Doubles, rows: Rows = slice(None)) -> Doubles:
+        return self.integers[rows] @ (self.units[:, None] * weights)
+
+    def gradient(self, residuals: Doubles, rows: Rows = slice(None)) -> Doubles:
+        return self.units[:, None] * (self.integers[rows].T @ residuals)
+
+    def gram(self, rows: Rows) -> Doubles:
+        inputs = self.integers[rows] * self.units
+        return inputs.T @ inputs
+
+
+def pseudo_inverse(hessian: Doubles) -> Doubles:
+    """Indicators add up to one, and columns repeat: such directions are left at zero."""
+    return np.asarray(np.linalg.pinv(hessian, rtol=1e-11, hermitian=True), np.float64)
+
+
+def penalty(task: str, l2: float | None) -> float:
+    """On the sum of squares. By default that of scikit-learn's logistic or linear regression."""
+    if task == "regression":
+        return l2 or 0.0
+    return 4 * (1.0 if l2 is None else l2)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The training rows' labels, and those as the numbers to fit: centred, and of size one."""
+
+    task: str
+    labels: Array
+    values: Doubles
+    spread: float
+
+    @classmethod
+    def of(cls, task: str, labels: Array, outputs: int) -> "Goal":
+        values = labels[:, None].astype(np.float64)
+        if task != "regression":
+            values = np.where(values == (np.arange(outputs) if outputs > 1 else 1), 2.0, -2.0)
+        values -= values.mean(axis=0)
+        spread = float(np.sqrt(np.square(values).sum() / len(values)))
+        return cls(task, labels, values / spread, spread)
+
+    def loss(self, squares: float) -> float:
+        """For each row, from the sum of squared residuals and the penalty."""
+        if self.task == "regression":
+            return squares / len(self.values) / 2
+        floor = self.values.shape[1] * (np.log(2) - 1 / 2)
+        return float(floor + squares * self.spread**2 / len(self.values) / 8)
+
+    def calibrate(self, scores: Doubles) -> tuple[float, Doubles]:
+        """The slope and intercepts that turn the training rows' scores into margins."""
+        if self.task == "regression":
+            return self.spread, np.array([self.labels.mean()])
+        return _platt(scores, self.labels)
+
+
+def _platt(scores: Doubles, labels: Integers) -> tuple[float, Doubles]:
+    """Platt (1999). Softened labels keep the slope finite where the classes do not overlap."""
+    from scipy.optimize import minimize
+
+    fixed = int(scores.shape[1] == 1)  # the other class of two, whose margin stays at zero
+    classes, size = scores.shape[1] + fixed, float(scores.std()) or 1.0
+    doubt = 1 / (np.bincount(labels, minlength=classes)[labels, None] + 2)
+    wanted = np.where(labels[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
+
+    def loss(line: Doubles) -> tuple[float, Doubles]:
+        logs = log_softmax(np.pad(line[0] * scores / size + line[1:], ((0, 0), (fixed, 0))), axis=1)
+        errors = (np.exp(logs) - wanted)[:, fixed:] / len(scores)
+        slopes = np.array([(errors * scores).sum() / size, *errors.sum(axis=0)])
+        return -float((wanted * logs).sum()) / len(scores), slopes
+
+    line = minimize(loss, np.zeros(1 + scores.shape[1]), jac=True, tol=1e-9).x
+    return float(line[0] / size), line[1:]

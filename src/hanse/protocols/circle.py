@@ -1,0 +1,95 @@
+"""Lets any party reach any other, where all are linked only to one of them, the hub.
+
+The hub sees what it passes on. So that must be public, encrypted or masked.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from hanse.net.channel import Channel
+from hanse.net.wire import Large
+
+Post = dict[str, bytes]
+
+
+class Parcels(Large, frozen=True):
+    """By recipient on the way to the hub, and by sender on the way from it."""
+
+    parcels: Post
+
+
+@dataclass(frozen=True)
+class Circle:
+    """Every party that has a part in a step calls it, with the same routes."""
+
+    me: str
+    hub: str
+    channels: Mapping[str, Channel]
+
+    def swap(self, kind: type[Parcels], routes: Collection[tuple[str, str]], mine: Post) -> Post:
+        """A parcel goes along each route, from its sender to its recipient."""
+        outgoing: dict[str, set[str]] = {}
+        incoming: dict[str, list[str]] = {}
+        for sender, recipient in routes:
+            outgoing.setdefault(sender, set()).add(recipient)
+            incoming.setdefault(recipient, []).append(sender)
+        post = self._collect(kind, outgoing, mine)
+        return self._deliver(kind, incoming, lambda to, senders: {s: post[s][to] for s in senders})
+
+    def publish(
+        self,
+        kind: type[Parcels],
+        senders: Sequence[str],
+        recipients: Sequence[str],
+        mine: bytes,
+        merge: Callable[[list[bytes]], bytes] | None = None,
+    ) -> Post:
+        """Each sender's parcel goes to every other recipient.
+
+        With `merge`, the hub makes one parcel of a recipient's, under the first sender's name.
+        """
+        post = self._collect(kind, {sender: {sender} for sender in senders}, {self.me: mine})
+        others = {to: [sender for sender in senders if sender != to] for to in recipients}
+
+        def bundle(to: str, senders: Sequence[str]) -> Post:
+            return {sender: post[sender][sender] for sender in senders}
+
+        if merge is None:
+            return self._deliver(kind, others, bundle)
+        return self._deliver(
+            kind,
+            {to: theirs[:1] for to, theirs in others.items()},
+            lambda to, first: {first[0]: merge([*bundle(to, others[to]).values()])},
+        )
+
+    def _collect(
+        self, kind: type[Parcels], outgoing: Mapping[str, Collection[str]], mine: Post
+    ) -> dict[str, Post]:
+        """What each party has sent, at the hub."""
+        if self.me != self.hub:
+            if self.me in outgoing:
+                self.channels[self.hub].send(kind(mine))
+            return {}
+        return {
+            sender: mine if sender == self.me else self._receive(sender, kind, names)
+            for sender, names in outgoing.items()
+        }
+
+    def _deliver(
+        self,
+        kind: type[Parcels],
+        incoming: Mapping[str, Sequence[str]],
+        bundle: Callable[[str, Sequence[str]], Post],
+    ) -> Post:
+        senders = incoming.get(self.me)
+        if self.me != self.hub:
+            return self._receive(self.hub, kind, senders) if senders else {}
+        for recipient, theirs in incoming.items():
+            if theirs and recipient != self.me:
+                self.channels[recipient].send(kind(bundle(recipient, theirs)))
+        return bundle(self.me, senders) if senders else {}
+
+    def _receive(self, peer: str, kind: type[Parcels], names: Collection[str]) -> Post:
+        parcels = self.channels[peer].receive(kind).parcels
+        self.channels[peer].require(parcels.keys() == set(names), "its parcels are misaddressed")
+        return parcels

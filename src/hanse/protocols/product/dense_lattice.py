@@ -1,0 +1,112 @@
+"""The dense product on the lattice engine, with the matrix packed into coefficients.
+
+A stretch of the values is one polynomial v. The same stretch of several columns, one after another,
+is another, m. In m(x) v(1/x), the coefficient at each column's start is its inner product with v,
+and only those coefficients are released.
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from hanse.arrays import Array, Integers, Words
+from hanse.crypto import lattice
+from hanse.crypto.lattice import DENSE, Released, Seeded
+from hanse.crypto.polynomials import centred
+from hanse.net import wire
+from hanse.net.wire import Message
+from hanse.protocols.product import LATTICE_ROWS
+from hanse.protocols.product.dense import Check, Shape, Unmask
+
+MOST_STRETCHES = LATTICE_ROWS // DENSE.size
+"""The noise budget counts on it."""
+
+
+class _Key(Message, frozen=True):
+    zero: Seeded
+
+
+class _Masked(Message, frozen=True):
+    product: Released
+
+
+class _Opened(Message, frozen=True):
+    words: Words
+
+
+class PrivateKey:
+    def __init__(self) -> None:
+        self._key = lattice.SecretKey(DENSE)
+        self.public = wire.encode(_Key(self._key.public)).whole
+
+    def open(self, masked: bytes) -> bytes:
+        opened = self._key.decrypt(wire.decode(masked, _Masked).product)
+        return wire.encode(_Opened(DENSE.ring.residues(opened))).whole
+
+
+class PublicKey:
+    def __init__(self, raw: bytes) -> None:
+        self._key = lattice.PublicKey(DENSE, wire.decode(raw, _Key).zero)
+
+    def most_lanes(self, shape: Shape) -> int:
+        return MOST_STRETCHES // _layout(shape)[1]
+
+    def encrypt(self, values: Integers, shape: Shape, check: Check) -> bytes:
+        length, count = _layout(shape)
+        messages = np.zeros((shape.lanes, count, DENSE.size), np.int64)
+        messages[..., :length] = _stretches(values, length)
+        messages[..., 1:] = -messages[..., :0:-1]  # v(1/x), as x^size = -1
+        return _bytes(self._key.encrypt(messages.reshape(-1, DENSE.size)))
+
+    def add(self, vectors: list[bytes], shape: Shape) -> bytes:
+        return _bytes(reduce(DENSE.ring.add, (_read(vector, shape) for vector in vectors)))
+
+    def multiply(
+        self, matrix: Integers, vector: bytes, shape: Shape, check: Check
+    ) -> tuple[bytes, Unmask]:
+        ring, (length, count), width = DENSE.ring, _layout(shape), matrix.shape[1]
+        factors = _read(vector, shape).swapaxes(1, 2).reshape(-1, count, *ring.shape)
+        together, products = ring.size // length, []
+        for first in range(0, width, together):
+            check()
+            stretches = _stretches(matrix[:, first : first + together], length)
+            tiles = np.zeros((1, count, ring.size), np.int64)
+            tiles[0, :, : len(stretches) * length] = stretches.swapaxes(0, 1).reshape(count, -1)
+            products.append(ring.products(ring.of(tiles), factors))
+        released, masks = self._key.release(
+            np.array(products, np.uint32).reshape(-1, 2, *ring.shape), length
+        )
+
+        def unmask(opened: bytes) -> Array:
+            words = wire.decode(opened, _Opened).words
+            masked = ring.integers(
+                lattice.checked(ring, words, len(masks), len(ring.primes), together)
+            )
+            sums = centred(masked - masks, DENSE.messages).reshape(-1, shape.lanes, together)
+            return sums.swapaxes(1, 2).reshape(-1, shape.lanes)[:width]
+
+        return wire.encode(_Masked(released)).whole, unmask
+
+
+def _layout(shape: Shape) -> tuple[int, int]:
+    """The length of a stretch, and their number. Short ones make a short reply, but go in many."""
+    if shape.rows > LATTICE_ROWS:
+        raise ValueError(f"the lattice engine takes up to {LATTICE_ROWS:,} rows")
+    lengths = (1 << bits for bits in range(DENSE.size.bit_length()))
+    layouts = [(n, count) for n in lengths if (count := -(-shape.rows // n)) <= MOST_STRETCHES]
+    return min(layouts, key=lambda one: 2 * one[1] - (-shape.width * one[0] // DENSE.size))
+
+
+def _stretches(columns: Integers, length: int) -> Integers:
+    """Columns x stretches x length."""
+    padded = np.pad(columns.T, ((0, 0), (0, -len(columns) % length)))
+    return padded.reshape(len(padded), -1, length)
+
+
+def _bytes(ciphertexts: Words) -> bytes:
+    return ciphertexts.astype("<u4", copy=False).tobytes()
+
+
+def _read(vector: bytes, shape: Shape) -> Words:
+    ring, words = DENSE.ring, np.frombuffer(vector, "<u4")
+    return lattice.checked(ring, words, shape.lanes, _layout(shape)[1], 2, *ring.shape)

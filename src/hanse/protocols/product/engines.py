@@ -1,0 +1,50 @@
+"""The three ways to work an encrypted product out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from hanse.arrays import Integers
+from hanse.net.channel import Channel
+from hanse.protocols.product import (
+    dense,
+    dense_clear,
+    dense_paillier,
+    histogram,
+    histogram_clear,
+    histogram_paillier,
+)
+
+
+@dataclass(frozen=True)
+class Engine:
+    asker: Callable[[Mapping[str, Channel], Mapping[str, Integers], int], histogram.Asker]
+    """From the holders, the bins of each of their columns, and the number of rows."""
+    answerer: Callable[[Channel, histogram.Indicators], histogram.Answerer]
+    cipher: dense.Cipher
+
+
+def clear() -> Engine:
+    return Engine(
+        lambda holders, widths, rows: histogram_clear.Asker(holders, widths),
+        histogram_clear.Answerer,
+        dense.Cipher(dense_clear.Key, lambda raw: dense_clear.Key()),
+    )
+
+
+def paillier(key_bits: int) -> Engine:
+    return Engine(
+        lambda holders, widths, rows: histogram_paillier.Asker(holders, widths, key_bits),
+        partial(histogram_paillier.Answerer, key_bits=key_bits),
+        dense.Cipher(
+            partial(dense_paillier.PrivateKey, key_bits),
+            partial(dense_paillier.PublicKey, key_bits=key_bits),
+        ),
+    )
+
+
+def lattice() -> Engine:
+    from hanse.protocols.product import dense_lattice, histogram_lattice  # numba is slow to import
+
+    cipher = dense.Cipher(dense_lattice.PrivateKey, dense_lattice.PublicKey)
+    return Engine(histogram_lattice.Asker, histogram_lattice.Answerer, cipher)

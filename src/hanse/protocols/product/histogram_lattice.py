@@ -1,0 +1,232 @@
+"""Histograms on the lattice engine. A hint, as in Henzinger et al., "SimplePIR" (2023), leaves only
+plain additions to be done for each row. The composition is unpublished and unaudited, and
+`docs/lattice.md` argues its security.
+
+A is a public matrix: the rotations of one uniform polynomial for every 4,096 rows.
+
+0. Once, a holder works out the hint H = M^T A, and sends it encrypted under a key of its own.
+1. For each vector v, which is zero outside its group, the asker draws a secret s, and sends
+   c = A s + e + SCALE v. From the hint it makes Enc(H s + mask), and releases that too.
+2. The holder decrypts, and returns M^T c - (H s + mask) + flood. Without the flood, the asker would
+   read M^T e, and it knows e.
+3. The asker adds the mask, and rounds off what is below SCALE.
+
+Assumes. Both follow these steps, and Ring-LWE is hard.
+
+Who learns what. The asker: the sums. A holder: how many groups there are, but not their rows.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from hanse import workers
+from hanse.arrays import Array, Integers, Words
+from hanse.crypto import lattice, stream
+from hanse.crypto.lattice import INNER, OUTER, PublicKey, Released, SecretKey, Seeded
+from hanse.crypto.polynomials import centred, compiled, mirrored, reduced
+from hanse.net.channel import Channel, broadcast
+from hanse.net.wire import Large, Message
+from hanse.protocols.product import LATTICE_ROWS, check_integers, histogram
+from hanse.protocols.product.histogram import LANES, VALUE_BITS, Indicators
+
+SCALE = INNER.modulus // (2 * (LATTICE_ROWS << VALUE_BITS) + 1)
+
+_TILE_BINS, _TILE_WIDTH = 64, 128  # of the hint, in one polynomial of the outer ring
+_TILES = INNER.size // _TILE_WIDTH  # in a band of `_TILE_BINS` bins
+_WORDS = LANES * len(INNER.primes)  # for one row
+
+
+class PublicMatrix(Message, frozen=True):
+    seed: bytes
+
+
+class HintKey(Message, frozen=True):
+    zero: Seeded
+
+
+class Hint(Large, frozen=True):
+    band: Seeded
+
+
+class Question(Message, frozen=True):
+    groups: int
+    columns: Words
+
+
+class HiddenValues(Large, frozen=True):
+    words: Words  # rows x lanes x primes
+
+
+class MaskedHint(Large, frozen=True):
+    product: Released
+
+
+class FloodedSums(Large, frozen=True):
+    words: Words  # lanes x primes x bins
+
+
+class Asker:
+    def __init__(
+        self, holders: Mapping[str, Channel], widths: Mapping[str, Integers], rows: int
+    ) -> None:
+        self._holders, self._widths, self._rows = holders, widths, rows
+        self._values = np.zeros((rows, LANES), np.int64)
+        broadcast(holders.values(), PublicMatrix(seed := stream.new_seed()))
+        self._public = _public_matrix(seed, rows)[:, None]
+        self._keys, self._hints = {}, {}
+        for name, holder in holders.items():
+            with holder.blamed():
+                self._keys[name] = PublicKey(OUTER, holder.receive(HintKey).zero)
+                self._hints[name] = [
+                    holder.receive(Hint).band.expanded(OUTER, _TILES).swapaxes(0, 1).copy()
+                    for _ in range(0, widths[name].sum(), _TILE_BINS)
+                ]
+
+    def share(self, rows: Integers, values: Integers) -> None:
+        """Nothing travels yet: each group is hidden afresh, among all of the rows."""
+        check_integers(values, VALUE_BITS, LATTICE_ROWS)
+        self._values[rows] = values
+
+    def ask(
+        self, groups: Sequence[Integers], columns: Mapping[str, Integers]
+    ) -> dict[str, Integers]:
+        bins = {name: _bins_of(self._widths[name], columns[name]) for name in self._holders}
+        for name, holder in self._holders.items():
+            holder.send(Question(len(groups), columns[name].astype(np.uint32)))
+        sums: dict[str, list[Integers]] = {name: [] for name in self._holders}
+        # One group ahead: both ends keep busy, and no more than two groups are in memory.
+        posed = (self._pose(group, bins) for group in groups)
+        masks = next(posed, None)
+        while masks is not None:
+            following = next(posed, None)
+            for name, holder in self._holders.items():
+                sums[name].append(_unmasked(holder, masks[name]))
+            masks = following
+        return {name: np.array(each, np.int64) for name, each in sums.items()}
+
+    def _pose(self, group: Integers, bins: Mapping[str, Integers]) -> dict[str, Array]:
+        """Step 1. Gives the masks of the bins that each holder is asked about."""
+        secrets, values = lattice.ternary(LANES, INNER.size), np.zeros_like(self._values)
+        values[group] = self._values[group]
+        hiding = INNER.restore(INNER.products(self._public, INNER.of(secrets[:, None])))
+        scale = INNER.residues(np.array([SCALE], object))[:, 0]
+        words = _hide(hiding, lattice.noise(*values.shape), values, scale, INNER.primes)
+        broadcast(self._holders.values(), HiddenValues(words.ravel()))
+
+        pieces = np.zeros((LANES, _TILES, OUTER.size), np.int64)
+        pieces[..., :_TILE_WIDTH] = secrets.reshape(LANES, _TILES, _TILE_WIDTH)
+        factors, masks = mirrored(OUTER.ring.of(pieces)), {}
+        for name, holder in self._holders.items():
+            bands, places = _bands_of(bins[name])
+            products = np.empty((LANES, len(bands), 2, *OUTER.ring.shape), np.uint32)
+            for index, band in enumerate(bands):
+                product = OUTER.ring.products(self._hints[name][band], factors)
+                products[:, index] = product.swapaxes(0, 1)
+            released, drawn = self._keys[name].release(
+                products.reshape(-1, 2, *OUTER.ring.shape), _TILE_WIDTH
+            )
+            holder.send(MaskedHint(released))
+            masks[name] = drawn.reshape(LANES, len(bands) * _TILE_BINS)[:, places]
+        return masks
+
+
+def _unmasked(holder: Channel, masks: Array) -> Integers:
+    """Step 3."""
+    with holder.blamed():
+        words = holder.receive(FloodedSums).words
+        reply = lattice.checked(INNER, words, LANES, len(INNER.primes), masks.shape[1])
+    scaled = centred(INNER.integers(reply) + masks, INNER.modulus)
+    return np.array((scaled + SCALE // 2) // SCALE, np.int64).T
+
+
+class Answerer:
+    def __init__(self, asker: Channel, matrix: Indicators) -> None:
+        self._asker, self._matrix, self._key = asker, matrix, SecretKey(OUTER)
+        seed = asker.receive(PublicMatrix).seed
+        asker.require(len(seed) == stream.SEED_BYTES, "its seed is malformed")
+        asker.send(HintKey(self._key.public))
+        for band in _hint(matrix, _public_matrix(seed, matrix.bins.shape[1])):
+            asker.check()
+            tiles = band.reshape(_TILE_BINS, -1, _TILES, _TILE_WIDTH).transpose(2, 1, 0, 3)
+            asker.send(Hint(self._key.encrypt(tiles.reshape(_TILES, -1, OUTER.size))))
+
+    def accept(self) -> None:
+        pass
+
+    def answer(self) -> None:
+        asker, matrix = self._asker, self._matrix
+        question, rows = asker.receive(Question), matrix.bins.shape[1]
+        asker.require(0 <= question.groups <= rows, "it asked about more groups than rows")
+        columns = histogram.checked_columns(asker, matrix, question.columns)
+        bands, places = _bands_of(_bins_of(matrix.widths, columns))
+        starts = np.cumsum([0, *matrix.widths[columns]])
+        for _ in range(question.groups):
+            words = asker.receive(HiddenValues).words
+            asker.require(len(words) == rows * _WORDS, "its values do not fit the rows")
+            sums = _add(matrix.bins, columns.astype(np.int64), starts, words.reshape(rows, _WORDS))
+            with asker.blamed():
+                hint = self._key.decrypt(asker.receive(MaskedHint).product)
+            asker.require(len(hint) == LANES * len(bands), "it masked another part of the hint")
+            reply = INNER.integers(sums.T.reshape(LANES, len(INNER.primes), len(places)))
+            reply -= hint.reshape(LANES, len(bands) * _TILE_BINS)[:, places]
+            reply += lattice.flood(OUTER.flood_bits, *reply.shape)
+            asker.send(FloodedSums(INNER.residues(reply)))
+
+
+def _public_matrix(seed: bytes, rows: int) -> Words:
+    if rows > LATTICE_ROWS:
+        raise ValueError(f"the lattice engine takes up to {LATTICE_ROWS:,} rows")
+    return lattice.uniform(INNER, seed, -(-rows // INNER.size))
+
+
+def _hint(matrix: Indicators, public: Words) -> Iterator[Words]:
+    """Step 0, a band at a time. With m a bin's indicator, its row of H is m(x) a(1/x)."""
+    factors, rows = mirrored(public)[None], matrix.bins.shape[1]
+    every_bin = [(column, at) for column, width in enumerate(matrix.widths) for at in range(width)]
+    indicator, polynomials = np.zeros((len(public), 1, INNER.size), bool), np.empty_like(public)
+    for some in workers.pieces(every_bin, _TILE_BINS):
+        band = np.zeros((_TILE_BINS, *INNER.shape), np.uint32)
+        for place, (column, at) in enumerate(some):
+            np.equal(matrix.bins[column], at, out=indicator.reshape(-1)[:rows])
+            polynomials[:] = indicator
+            band[place] = INNER.products(INNER.transform(polynomials)[None], factors)
+        yield INNER.restore(band)
+
+
+def _bins_of(widths: Integers, columns: Array) -> Integers:
+    return np.flatnonzero(np.repeat(np.isin(np.arange(len(widths)), columns), widths))
+
+
+def _bands_of(bins: Integers) -> tuple[Integers, Integers]:
+    """The bands of the hint that hold these bins, and each bin's place among those bands' bins."""
+    bands, which = np.unique(bins // _TILE_BINS, return_inverse=True)
+    return bands, which * _TILE_BINS + bins % _TILE_BINS
+
+
+@compiled
+def _hide(hiding: Words, noise: Integers, values: Integers, scale: Words, primes: Words) -> Words:
+    """A s + e + SCALE v, with the residues of each row side by side."""
+    size = hiding.shape[-1]
+    words = np.empty((len(values), LANES, len(primes)), np.uint32)
+    for row in range(len(values)):
+        block, at = divmod(row, size)
+        for lane in range(LANES):
+            for index in range(len(primes)):
+                shown = noise[row, lane] + values[row, lane] * scale[index]
+                words[row, lane, index] = reduced(
+                    hiding[block, lane, index, at] + shown, primes[index]
+                )
+    return words
+
+
+@compiled
+def _add(bins: Array, columns: Integers, starts: Integers, words: Words) -> Integers:
+    """M^T c, with no need to reduce."""
+    sums = np.zeros((starts[-1], _WORDS), np.int64)
+    for row in range(len(words)):
+        for index in range(len(columns)):
+            at = starts[index] + bins[columns[index], row]
+            for word in range(_WORDS):
+                sums[at, word] += words[row, word]
+    return sums

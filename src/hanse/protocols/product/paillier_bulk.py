@@ -1,0 +1,60 @@
+"""Paillier in bulk, for both shapes of product: many numbers to a plaintext, and many rows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from io import BytesIO
+
+import gmpy2
+from gmpy2 import mpz
+
+from hanse import workers
+from hanse.arrays import Array
+from hanse.crypto.paillier import EncryptionKey, PrivateKey, PublicKey
+
+
+class Packing:
+    """A *cell* is so many lanes of so many bits, sign included. A plaintext holds `cells`."""
+
+    def __init__(self, key: PublicKey, lane_bits: int, lanes: int) -> None:
+        self._key, self._lane_bits, self._lanes = key, lane_bits, lanes
+        self.cells = int(key.n.bit_length() - 2) // (lanes * lane_bits)
+
+    def pack(self, lanes: Iterable[int]) -> int:
+        return sum(value << index * self._lane_bits for index, value in enumerate(lanes))
+
+    def join(self, cells: Sequence[mpz]) -> mpz:
+        """Encrypted cells as one ciphertext. Raising one to 2^b shifts its plaintext by b bits."""
+        joined, shift, square = cells[-1], 1 << self._lanes * self._lane_bits, self._key.square
+        for cell in reversed(cells[:-1]):
+            joined = gmpy2.powmod(joined, shift, square) * cell % square
+        return joined
+
+    def unpack(self, plaintext: int) -> list[int]:
+        lanes, half = [], 1 << self._lane_bits - 1
+        for _ in range(self.cells * self._lanes):
+            plaintext, lane = divmod(plaintext + half, 2 * half)
+            lanes.append(lane - half)
+        if plaintext:
+            raise ValueError("a ciphertext does not hold sums")
+        return lanes
+
+
+def encrypt_all(
+    key: PrivateKey | EncryptionKey, plaintexts: Sequence[int], check: Callable[[], None]
+) -> bytes:
+    encrypt = partial(_encrypt, key, 9 if len(plaintexts) > 1000 else 6)
+    joined = BytesIO()  # `bytes.join` would hold every ciphertext twice
+    joined.writelines(workers.spread(encrypt, workers.pieces(plaintexts, 512), check))
+    return joined.getvalue()
+
+
+def buckets(ciphertexts: Sequence[mpz], places: Array, count: int, modulus: mpz) -> list[mpz]:
+    """For each place, the encrypted sum of the ciphertexts that go there."""
+    sums = [mpz(1)] * count
+    for at, ciphertext in zip(places.tolist(), ciphertexts, strict=True):
+        sums[at] = sums[at] * ciphertext % modulus
+    return sums
+
+
+def _encrypt(key: PrivateKey | EncryptionKey, window: int, plaintexts: Sequence[int]) -> bytes:
+    return key.public.to_bytes(key.encrypt(plaintexts, window))

@@ -1,0 +1,106 @@
+"""A party with data, once its rows are matched: what screening and either model work with."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hanse import storage
+from hanse.arrays import Doubles
+from hanse.data import spreadsheet
+from hanse.events import Assessed, Scored
+from hanse.kind import MODEL_FILE, Site
+from hanse.models import assessment
+from hanse.net.channel import Channel, broadcast
+from hanse.net.wire import Message
+from hanse.protocols.circle import Circle
+from hanse.protocols.product import dense, engines
+from hanse.settings import COORDINATOR
+from hanse.vertical.settings import Lattice, Paillier, Vertical
+from hanse.vertical.shares import Share
+from hanse.vertical.steps import Step
+from hanse.vertical.tables import Matched
+
+
+def engine(job: Vertical) -> engines.Engine:
+    if isinstance(job.protection, Paillier):
+        return engines.paillier(job.protection.key_bits)
+    return engines.lattice() if isinstance(job.protection, Lattice) else engines.clear()
+
+
+@dataclass
+class Party:
+    job: Vertical
+    site: Site
+    own: Matched
+    _exchange: dense.Exchange | None = None
+
+    @property
+    def name(self) -> str:
+        return self.site.identity.name
+
+    @property
+    def leads(self) -> bool:
+        return self.name == self.job.label_holder
+
+    @property
+    def label_holder(self) -> Channel:
+        return self.site.channels[self.job.label_holder]
+
+    @property
+    def feature_holders(self) -> dict[str, Channel]:
+        return {name: self.site.channels[name] for name in self.job.feature_holders}
+
+    def tell(self, message: Message) -> None:
+        broadcast(self.feature_holders.values(), message)
+
+    def exchange(self) -> dense.Exchange:
+        """Its keys are made and sent when it is first asked for, which all do at the same point."""
+        if not self._exchange:
+            job, identity = self.job, self.site.identity
+            circle = Circle(self.name, job.label_holder, self.site.channels)
+            coordinator = COORDINATOR if job.coordinator else None
+            cipher = engine(job).cipher
+            self._exchange = dense.Exchange(circle, identity, cipher, job.holders, coordinator)
+        return self._exchange
+
+    def score(self, step: int, margins: Doubles) -> None:
+        """The label holder's margins are of all its rows."""
+        scored = self.own.scored
+        targets = self.own.targets[scored]
+        metrics = assessment.metrics(self.job.data.task, margins[scored], targets)
+        self.site.emit(Scored(step, metrics, len(targets), "test" if scored.start else "training"))
+
+    def assess(self, step: int, margins: Doubles) -> None:
+        """As `score`, for the final model."""
+        self.score(step, margins)
+        margins, targets = margins[self.own.scored], self.own.targets[self.own.scored]
+        if self.job.data.task == "binary" and targets.min() < targets.max():
+            curves = assessment.roc(margins, targets), assessment.calibration(margins, targets)
+            self.site.emit(Assessed(*curves))
+
+    def keep_share(self, steps: Sequence[Step], **parts: Any) -> None:
+        job = self.job
+        share = Share(
+            format=2 if self.own.encodings or "terms" in parts else 1,
+            kind=job.kind,
+            model=f"{steps[-1].attempt}-{len(steps)}",
+            party=self.name,
+            label_holder=job.label_holder,
+            feature_holders=job.feature_holders,
+            alignment=job.alignment.kind,
+            protection=job.protection.kind,
+            reading=replace(job.reading(self.name), needs=()),
+            schema=self.own.schema,
+            encodings=list(self.own.encodings),
+            **parts,
+        )
+        storage.write_tensors(self.site.folder / MODEL_FILE, share, {})
+
+    def keep_sheet(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
+        """A CSV file in the party's folder. A row need not have every column."""
+        keys, text = dict.fromkeys(key for row in rows for key in row), io.StringIO()
+        spreadsheet.write({k: np.array([row.get(k) for row in rows], object) for k in keys}, text)
+        storage.write(self.site.folder / f"{name}.csv", text.getvalue().encode())

@@ -1,0 +1,1 @@
+"""Linear and logistic regression over several parties' columns, and scorecards."""

@@ -1,0 +1,92 @@
+"""Who learns what from a regression or a scorecard."""
+
+from hanse.disclosure import Fact
+from hanse.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
+from hanse.vertical.statement import Statement, encrypted
+
+_PRODUCT = "ProductKeys", "Vectors", "OpenedProducts"
+
+
+def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
+    several, how = len(job.parties) > 2, "encrypted" if encrypted(job) else "in the clear"
+    whose = "each other party's" if not job.coordinator else "the sum of the other parties'"
+    scored = "scored" if job.data.task == "regression" else "training and test"
+    when = "At the end" + f", and every {model.evaluate_every} epochs" * bool(model.evaluate_every)
+    leader = [
+        Fact("Each party's number of inputs.", ("Width", "Held", "Kept")),
+        Fact(
+            f"At each step, the scores of the training rows, {how}, and the product of its own "
+            f"inputs with {whose}.",
+            (*_PRODUCT, *("MaskedProducts",) * (several or not job.coordinator)),
+        ),
+        Fact(
+            "The loss, and three totals over the feature holders' scores and gradients."
+            + " Each one's part of those is masked." * several,
+            ("Keys", "Parcels", "Masked", "Shares") if several else ("Clear",),
+        ),
+        Fact(
+            f"{when}, each feature holder's part of the score of every {scored} row. In "
+            "prediction, that of every row that it asks about.",
+            ("Scores",),
+        ),
+    ]
+    holder = [
+        Fact(
+            "The number of classes, the most inputs that a party has, the same totals, the size "
+            "of the largest residual to a power of two, and the slope that calibrates the scores.",
+            ("Extent", "Resume", "Epoch", "Totals", "Score", "Calibrated")
+            + ("Invitation", "Neighbours", "Parcels", "Delivered") * several,
+        ),
+        Fact(
+            f"At each step, the residuals of the training rows, {how}, and the product of its own "
+            f"inputs with those{f' and with {whose} scores' * several}: its gradient.",
+            (*_PRODUCT, *("MaskedProducts",) * (not job.coordinator)),
+        ),
+        Fact("Its own coefficients. In prediction, which of its ids are asked about."),
+    ]
+    hidden = ["Another party's coefficients."]
+    name = "logistic regression" if job.data.task != "regression" else "linear regression"
+    return Statement(
+        "build a scorecard" if isinstance(model, Scorecard) else f"fit a {name}",
+        leader,
+        holder,
+        hidden,
+        hidden + ["A label or a residual in the clear (but see the limits)."] * encrypted(job),
+        _limits(job, model, rows),
+        _warnings(model),
+    )
+
+
+def _limits(job: Vertical, model: Linear, rows: int | None) -> list[str]:
+    batch = min(model.batch_size or rows or 0, rows or model.batch_size or 0)
+    unknowns = f" Here a step has up to {batch:,} rows." if batch else ""
+    limits = [
+        "A gradient is one equation for each of a party's inputs, in as many unknowns as there are "
+        f"rows. So a step must have {FEW_ROWS} rows for each input of the widest party, and no "
+        f"input may single out fewer than {FEW_ROWS} rows.{unknowns} That is no guarantee. "
+        "Gradients are exact, equations add up over steps and runs, and a far outlier or two "
+        "nearly equal inputs can still show a row's label.",
+        "A part of a score is a weighted sum of a feature holder's columns. It gives a lone column "
+        "away up to its scale. Over categories or bins, it shows which rows have the same ones.",
+    ]
+    if job.coordinator:
+        limits.append(
+            "A party that has the coordinator's key can read the others' scores and residuals, "
+            "and so the labels."
+        )
+    return limits
+
+
+def _warnings(model: Linear) -> list[str]:
+    warnings = []
+    if model.batch_size:
+        warnings.append(
+            "Batches give far more equations than all rows at once do, and can leave a row alone "
+            "in its category. A feature holder may work out labels. Remove model.batch_size."
+        )
+    if model.evaluate_every:
+        warnings.append(
+            "Each evaluation shows the label holder another weighted sum of a feature holder's "
+            "columns. With as many as it has inputs, those are known up to a linear map."
+        )
+    return warnings

@@ -1,0 +1,129 @@
+"""A party's part of a regression: from its columns to inputs, and from weights to a term each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from hanse.arrays import Doubles
+from hanse.data.schema import Category
+from hanse.net.channel import Channel
+from hanse.net.wire import Large
+from hanse.vertical import bins
+from hanse.vertical.bins import Binning, Feature
+from hanse.vertical.settings import FEW_ROWS, Scorecard
+
+
+class Slope(msgspec.Struct, frozen=True, tag="slope"):
+    """Adds weight * (value - mean) to each output, and nothing for a missing value."""
+
+    column: str
+    mean: float
+    weights: list[float]
+
+    def scores(self, values: Doubles) -> Doubles:
+        return np.outer(np.nan_to_num(values - self.mean), self.weights)
+
+
+class Levels(msgspec.Struct, frozen=True, tag="levels"):
+    column: str
+    weights: list[list[float]]
+    """For each category, and last for a missing or unseen one: what it adds to each output."""
+
+    def scores(self, values: Doubles) -> Doubles:
+        return np.array(self.weights)[np.nan_to_num(values, nan=-1).astype(np.intp)]
+
+
+Term = Slope | Levels
+
+
+class Points(msgspec.Struct, frozen=True):
+    """A scorecard's scale. More points stand for lower odds of the positive class."""
+
+    offset: float
+    factor: float
+
+    @classmethod
+    def scale(cls, model: Scorecard) -> "Points":
+        factor = -model.points_to_double / np.log(2)
+        return cls(float(model.base_points + factor * np.log(model.base_odds)), float(factor))
+
+    def of(self, margins: Doubles) -> Doubles:
+        return self.offset + self.factor * margins
+
+
+class Scores(Large, frozen=True):
+    """A feature holder's terms, added up for each row."""
+
+    values: Doubles
+
+
+def scores(terms: Sequence[Term], values: Doubles, outputs: int) -> Doubles:
+    each = (term.scores(column) for term, column in zip(terms, values, strict=True))
+    return sum(each, np.zeros((values.shape[1], outputs)))
+
+
+def receive_scores(holder: Channel, rows: int, outputs: int) -> Doubles:
+    values = holder.receive(Scores).values
+    holder.require(len(values) == rows * outputs, "it scored other rows")
+    holder.require(np.isfinite(values).all(), "a score is not finite")
+    return values.reshape(rows, outputs)
+
+
+class Design:
+    """Standardised inputs, none of which singles out a few rows: its gradient would show them."""
+
+    def __init__(self, features: Sequence[Feature], values: Doubles) -> None:
+        self._values = values
+        self._parts = [_part(*pair) for pair in zip(features, values, strict=True)]
+        self.width = sum(part.width for part in self._parts)
+        self.left_out = [f.name for f, p in zip(features, self._parts, strict=True) if not p.width]
+
+    def inputs(self) -> Doubles:
+        pairs = zip(self._parts, self._values, strict=True)
+        each = (part.inputs(values) for part, values in pairs if part.width)
+        return np.hstack([np.zeros((self._values.shape[1], 0)), *each])
+
+    def terms(self, weights: Doubles) -> list[Term]:
+        pieces = np.split(weights, np.cumsum([part.width for part in self._parts], dtype=np.intp))
+        return [part.term(piece) for part, piece in zip(self._parts, pieces, strict=False)]
+
+
+@dataclass(frozen=True)
+class _Standardised:
+    name: str
+    width: int
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    def inputs(self, values: Doubles) -> Doubles:
+        return np.nan_to_num((values[:, None] - self.mean) / self.deviation)
+
+    def term(self, weights: Doubles) -> Term:
+        return Slope(self.name, self.mean, (weights.sum(axis=0) / self.deviation).tolist())
+
+
+class _Indicators:
+    def __init__(self, binning: Binning) -> None:
+        self._binning, shares = binning, binning.rows / binning.rows.sum()
+        self.width = len(shares) * (len(shares) > 1)
+        centred, shares = np.eye(len(shares)) - shares, shares[: self.width]
+        self._of_each_bin = centred[:, : self.width] / np.sqrt(shares * (1 - shares))
+
+    def inputs(self, values: Doubles) -> Doubles:
+        return np.take(self._of_each_bin, self._binning.of(values), axis=0)
+
+    def term(self, weights: Doubles) -> Term:
+        each_bin = np.pad(self._of_each_bin @ weights, ((0, 1), (0, 0)))
+        return Levels(self._binning.feature.name, each_bin[self._binning.bins].tolist())
+
+
+def _part(feature: Feature, values: Doubles) -> _Standardised | _Indicators:
+    if isinstance(feature, Category):
+        return _Indicators(bins.cut(feature, values, np.zeros(0), FEW_ROWS, len(feature.values)))
+    known = values[~np.isnan(values)]
+    if len(known) - np.unique(known, return_counts=True)[1].max(initial=0) < FEW_ROWS:
+        return _Standardised(feature.name, 0)
+    filled = np.nan_to_num(values, nan=(mean := float(known.mean())))
+    return _Standardised(feature.name, 1, mean, float(filled.std()))

@@ -1,0 +1,226 @@
+"""A whole regression, from both sides: the epochs, calibrating the scores, and the shares."""
+
+import time
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse import seeds
+from hanse.arrays import Doubles, Integers
+from hanse.data import limits
+from hanse.errors import InputError, listing
+from hanse.events import Began, Compared, Stepped, Tabulated, Trained, Warned
+from hanse.models import assessment, ridge
+from hanse.models.ridge import Block, Goal
+from hanse.net.wire import Message
+from hanse.protocols.product import dense
+from hanse.vertical import sizes
+from hanse.vertical.party import Party
+from hanse.vertical.regression import descent, sheets, terms
+from hanse.vertical.regression.descent import State
+from hanse.vertical.regression.joint import Joint
+from hanse.vertical.regression.terms import Design, Points, Scores
+from hanse.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
+from hanse.vertical.steps import Checkpoint, Kept
+from hanse.vertical.tables import Matched
+
+Inputs = Annotated[int, msgspec.Meta(ge=0, le=limits.COLUMNS * limits.CATEGORIES)]
+
+
+class Width(Message, frozen=True):
+    inputs: Inputs
+
+
+class Extent(Message, frozen=True):
+    widest: Inputs
+    outputs: Annotated[int, msgspec.Meta(ge=1, le=limits.CATEGORIES)]
+
+
+class Epoch(Message, frozen=True):
+    pass
+
+
+class Score(Message, frozen=True):
+    pass
+
+
+class Calibrated(Message, frozen=True):
+    slope: Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
+
+
+def lead(party: Party, model: Linear) -> None:
+    """The label holder's side."""
+    job, site, own, holders = party.job, party.site, party.own, party.feature_holders
+    design, goal = _design(party), _goal(job, own)
+    widest = max(design.width, *(holder.receive(Width).inputs for holder in holders.values()))
+    party.tell(extent := Extent(widest, own.schema.outputs))
+    joint, checkpoint = _joint(party, model, design, extent), Checkpoint(site.folder)
+    checkpoint.lead(party.name, holders, "epoch")
+    state, epoch = _restore(checkpoint, design, extent), len(checkpoint.steps)
+
+    def settled() -> bool:
+        return bool(epoch and state.promise.sum() <= model.tolerance * own.training)
+
+    def calibrated() -> tuple[float, Doubles, Doubles]:
+        party.tell(Score())
+        scores = terms.scores(design.terms(state.weights), own.values, extent.outputs)
+        shown = scores[_shown(party)]
+        for holder in holders.values():
+            shown += terms.receive_scores(holder, *shown.shape)
+        slope, start = goal.calibrate(scores[: own.training])
+        return slope, start, start + slope * scores
+
+    site.emit(Began("Fitting", model.epochs, epoch))
+    while epoch < model.epochs and not settled():
+        epoch, started = epoch + 1, time.perf_counter()
+        party.tell(Epoch())
+        if batches := _batches(party, model, epoch):
+            descent.lead_batches(joint, state, goal, epoch, batches)
+        else:
+            descent.lead(joint, state, goal, epoch)
+        seconds = time.perf_counter() - started
+        if _evaluates(model, epoch):
+            party.score(epoch, calibrated()[2])
+        site.emit(Stepped(epoch, seconds, joint.parties, goal.loss(float(state.squares.sum()))))
+        _save(checkpoint, state)
+    if not settled():
+        site.emit(Warned("The loss had not settled. Raise model.epochs, and go on with --resume."))
+
+    slope, start, margins = calibrated()
+    party.assess(epoch, margins)
+    party.tell(Calibrated(slope))
+    _keep(party, model, checkpoint, design.terms(slope * state.weights), extent, start.tolist())
+    for holder in holders.values():
+        holder.receive(Kept)
+    party.exchange().close()
+    site.emit(Compared(party.name, baseline(job, model, {party.name: own})))
+
+
+def follow(party: Party, model: Linear) -> None:
+    """A feature holder's side."""
+    site, label_holder, design = party.site, party.label_holder, _design(party)
+    label_holder.send(Width(design.width))
+    extent = label_holder.receive(Extent)
+    label_holder.require(extent.widest >= design.width, "it left out our inputs")
+    joint, checkpoint = _joint(party, model, design, extent), Checkpoint(site.folder)
+    checkpoint.follow(label_holder)
+    state, epoch = _restore(checkpoint, design, extent), len(checkpoint.steps)
+
+    site.emit(Began("Fitting", model.epochs, epoch))
+    last = False
+    while not isinstance(asked := label_holder.receive_any(Epoch, Score, Calibrated), Calibrated):
+        if isinstance(asked, Score):
+            last, values = not _evaluates(model, epoch), party.own.values[:, _shown(party)]
+            scores = terms.scores(design.terms(state.weights), values, extent.outputs)
+            label_holder.send(Scores(scores))
+            continue
+        label_holder.require(epoch < model.epochs and not last, "it asks for more than the job has")
+        epoch, started = epoch + 1, time.perf_counter()
+        if batches := _batches(party, model, epoch):
+            descent.follow_batches(joint, state, epoch, batches)
+        else:
+            descent.follow(joint, state, epoch)
+        site.emit(Trained(epoch, seconds=time.perf_counter() - started))
+        _save(checkpoint, state)
+
+    label_holder.require(epoch, "it keeps a model that was never fitted")
+    _keep(party, model, checkpoint, design.terms(asked.slope * state.weights), extent, [])
+    label_holder.send(Kept())
+
+
+def baseline(job: Vertical, model: Linear, tables: Mapping[str, Matched]) -> dict[str, float]:
+    """The metrics of the same regression, on columns that are all in one place."""
+    own = tables[job.label_holder]
+    features = [feature for table in tables.values() for feature in table.features]
+    values = np.concatenate([table.values for table in tables.values()])
+    design, goal = Design(features, values[:, : own.training]), _goal(job, own)
+    block = _block(job, model, design)
+    fitted = design.terms(block.inverse @ block.gradient(goal.values))
+    scores = terms.scores(fitted, values, own.schema.outputs)
+    slope, start = goal.calibrate(scores[: own.training])
+    margins = start + slope * scores[own.scored]
+    return assessment.metrics(job.data.task, margins, own.targets[own.scored])
+
+
+def _design(party: Party) -> Design:
+    design = Design(party.own.features, party.own.values[:, : party.own.training])
+    if design.left_out:
+        party.site.emit(
+            Warned(
+                f"{party.name} leaves out {listing(design.left_out)}, where fewer than {FEW_ROWS} "
+                "training rows differ from the rest, or share a bin."
+            )
+        )
+    return design
+
+
+def _goal(job: Vertical, own: Matched) -> Goal:
+    return Goal.of(job.data.task, own.targets[: own.training], own.schema.outputs)
+
+
+def _block(job: Vertical, model: Linear, design: Design) -> Block:
+    return Block(design.inputs(), ridge.penalty(job.data.task, model.l2), dense.BITS)
+
+
+def _joint(party: Party, model: Linear, design: Design, extent: Extent) -> Joint:
+    rows, widest = party.own.training, extent.widest
+    if not widest:
+        raise InputError("No party has a column left to learn from.")
+    way_out = "Leave columns out or group categories, since each category is an input."
+    sizes.check_width("Training has", rows, widest, way_out)
+    way_out = "Raise it, or remove it to take all rows at once."
+    sizes.check_width("model.batch_size is", model.batch_size or rows, widest, way_out)
+    limits.check_values(party.name, rows * design.width)
+    return Joint(party, _block(party.job, model, design), widest, extent.outputs)
+
+
+def _batches(party: Party, model: Linear, epoch: int) -> list[Integers]:
+    """None smaller than the job says. One batch of all rows counts as no batches."""
+    rows = party.own.training
+    if (count := rows // (model.batch_size or rows)) < 2:
+        return []
+    return np.array_split(
+        seeds.generator(party.job.seed, "batches", epoch).permutation(rows), count
+    )
+
+
+def _evaluates(model: Linear, epoch: int) -> bool:
+    return bool(model.evaluate_every and epoch % model.evaluate_every == 0)
+
+
+def _shown(party: Party) -> slice:
+    """The rows whose scores the label holder needs. Calibrating takes the training rows too."""
+    return party.own.scored if party.job.data.task == "regression" else slice(None)
+
+
+def _save(checkpoint: Checkpoint, state: State) -> None:
+    checkpoint.save(state={name: part.ravel().tolist() for name, part in vars(state).items()})
+
+
+def _restore(checkpoint: Checkpoint, design: Design, extent: Extent) -> State:
+    if not checkpoint.steps:
+        return State.zero(design.width, extent.outputs)
+    parts = checkpoint.steps[-1].state.items()
+    return State(**{name: np.reshape(part, (-1, extent.outputs)) for name, part in parts})
+
+
+def _keep(
+    party: Party,
+    model: Linear,
+    checkpoint: Checkpoint,
+    fitted: list[terms.Term],
+    extent: Extent,
+    start: list[float],
+) -> None:
+    points = Points.scale(model) if isinstance(model, Scorecard) else None
+    party.keep_share(
+        checkpoint.steps, terms=fitted, outputs=extent.outputs, start=start, points=points
+    )
+    if points:
+        table = Tabulated("scorecard", sheets.scorecard(party.own, fitted, start, points))
+    else:
+        table = Tabulated("coefficients", sheets.coefficients(party.own, fitted, start))
+    party.keep_sheet(table.name, table.rows)
+    party.site.emit(table)

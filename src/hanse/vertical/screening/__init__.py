@@ -1,0 +1,1 @@
+"""Binning, weighing, correlating and selecting several parties' columns."""

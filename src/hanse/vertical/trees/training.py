@@ -1,0 +1,185 @@
+"""A whole run of boosting, from both sides: where to start from, each step, and the shares."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse.arrays import Doubles
+from hanse.data import limits
+from hanse.errors import InputError
+from hanse.events import Began, Compared, Importance, Ranked, Stepped, Trained, Warned
+from hanse.models import assessment
+from hanse.models.boosting import Booster, Trees
+from hanse.net.wire import Message
+from hanse.settings import Count
+from hanse.vertical import sizes
+from hanse.vertical.party import Party, engine
+from hanse.vertical.settings import Vertical
+from hanse.vertical.steps import Checkpoint, Gain, Kept, Step
+from hanse.vertical.tables import Matched
+from hanse.vertical.trees import disclosure, growing, routing
+from hanse.vertical.trees.splits import Binned, Columns, Rule
+
+
+class Layout(Message, frozen=True):
+    bins: Annotated[
+        list[Annotated[int, msgspec.Meta(ge=1, le=256)]], msgspec.Meta(max_length=limits.COLUMNS)
+    ]
+    ordered: list[bool]
+    captions: list[str]
+
+
+class Boost(Message, frozen=True):
+    trees: Annotated[int, msgspec.Meta(ge=0, le=limits.CATEGORIES)]  # that need this party
+
+
+class Keep(Message, frozen=True):
+    steps: Count
+
+
+def lead(party: Party, model: Trees) -> None:
+    """The label holder's side."""
+    job, site, holders = party.job, party.site, party.feature_holders
+    binned, booster = _binned(model, party.own), _booster(job, model, party.own)
+    own, layouts = binned.columns, _layouts(party)
+    if model.local_trees and not own.features:
+        raise InputError(f"model.local_trees needs columns at {party.name}, and none was kept.")
+    for warning in disclosure.warnings(job, model, party.own.schema.outputs, booster.training):
+        site.emit(Warned(warning))
+    checkpoint = Checkpoint(site.folder)
+    checkpoint.lead(party.name, holders, "tree", model.local_trees)
+    own.rules[:] = _rules_in(steps := checkpoint.steps)
+
+    def margins_after(steps: Sequence[Step]) -> Doubles:
+        margins = np.tile(booster.start(), (len(booster.targets), 1))
+        places = dict.fromkeys(holders, np.arange(len(margins)))
+        forest = [tree for step in steps for tree in step.trees]
+        routing.add_outputs(forest, margins, own, holders, places)
+        return margins
+
+    margins, partners = margins_after(steps), _partners(party, layouts, steps)
+    site.emit(Began("Growing trees", model.trees, len(steps)))
+    while not model.done([step.test_loss for step in steps]):
+        number, started, known = len(steps) + 1, time.perf_counter(), len(own.rules)
+        joint = number > model.local_trees
+        party.tell(Boost(margins.shape[1] * joint))
+        forest, cuts = growing.boost(
+            model, booster, margins, number, {party.name: binned}, partners if joint else None
+        )
+        seconds = time.perf_counter() - started
+        party.score(number, margins)
+        loss = booster.loss(margins, slice(booster.training))
+        site.emit(Stepped(number, seconds, 1 + len(holders) * joint, loss))
+        checkpoint.save(
+            rules=own.rules[known:],
+            trees=forest,
+            gains=[Gain(cut.column.party, cut.column.index, cut.gain) for cut in cuts],
+            test_loss=booster.loss(margins, party.own.scored),
+        )
+
+    kept = steps[: model.best_step([step.test_loss for step in steps])]
+    party.tell(Keep(len(kept)))
+    party.assess(len(kept), margins_after(kept) if len(kept) < len(steps) else margins)
+    site.emit(_ranking(party, layouts, kept))
+    forest = [tree for step in kept for tree in step.trees]
+    party.keep_share(kept, rules=_rules_in(kept), start=booster.start().tolist(), trees=forest)
+    for holder in holders.values():
+        holder.receive(Kept)
+    site.emit(Compared(party.name, baseline(job, model, {party.name: party.own})))
+
+
+def follow(party: Party, model: Trees) -> None:
+    """A feature holder's side."""
+    job, site, label_holder = party.job, party.site, party.label_holder
+    binned, fewest_outputs = _binned(model, party.own), 3 if job.data.task == "multiclass" else 1
+    for warning in disclosure.warnings(job, model, fewest_outputs, party.own.training):
+        site.emit(Warned(warning))
+    own, checkpoint = binned.columns, Checkpoint(site.folder)
+    label_holder.send(Layout(binned.matrix.widths.tolist(), binned.ordered, party.own.captions))
+    checkpoint.follow(label_holder)
+    own.rules[:] = _rules_in(steps := checkpoint.steps)
+    routing.answer(label_holder, own)
+
+    sums = engine(job).answerer(label_holder, binned.matrix)
+    site.emit(Began("Growing trees", model.trees, len(steps)))
+    while isinstance(request := label_holder.receive_any(Boost, Keep), Boost):
+        label_holder.require(len(steps) < model.trees, "it grows more trees than the job has")
+        known, started = len(own.rules), time.perf_counter()
+        for _ in range(request.trees):
+            growing.assist(label_holder, model, binned, sums)
+        site.emit(Trained(len(steps) + 1, seconds=time.perf_counter() - started))
+        checkpoint.save(rules=own.rules[known:])
+
+    label_holder.require(request.steps <= len(steps), "it keeps trees that were never grown")
+    if request.steps < len(steps):
+        routing.answer(label_holder, own)
+    party.keep_share(kept := steps[: request.steps], rules=_rules_in(kept))
+    label_holder.send(Kept())
+
+
+def baseline(job: Vertical, model: Trees, tables: Mapping[str, Matched]) -> dict[str, float]:
+    """The metrics of the same boosting, on columns that are all in one place."""
+    local = {name: _binned(model, table) for name, table in tables.items()}
+    booster, scored = (
+        _booster(job, model, tables[job.label_holder]),
+        tables[job.label_holder].scored,
+    )
+    margins = np.tile(booster.start(), (len(booster.targets), 1))
+    losses: list[float] = []
+    history = []
+    while not model.done(losses):
+        first = len(losses) < model.local_trees
+        usable = {job.label_holder: local[job.label_holder]} if first else local
+        growing.boost(model, booster, margins, len(losses) + 1, usable, None)
+        losses.append(booster.loss(margins, scored))
+        history.append(assessment.metrics(job.data.task, margins[scored], booster.targets[scored]))
+    return history[model.best_step(losses) - 1]
+
+
+def _binned(model: Trees, own: Matched) -> Binned:
+    return Binned(Columns(own.features, own.values), own.training, model.bins)
+
+
+def _booster(job: Vertical, model: Trees, own: Matched) -> Booster:
+    return Booster(model, job.data.task, own.schema.outputs, own.targets, own.training, job.seed)
+
+
+def _rules_in(steps: Iterable[Step]) -> list[Rule]:
+    return [rule for step in steps for rule in step.rules]
+
+
+def _layouts(party: Party) -> dict[str, Layout]:
+    layouts = {}
+    for name, holder in party.feature_holders.items():
+        layouts[name] = layout = holder.receive(Layout)
+        lengths = len(layout.bins), len(layout.ordered), len(layout.captions)
+        holder.require(len(set(lengths)) == 1, "its layout is ragged")
+    sizes.check_bins(party.job, sum(sum(layout.bins) for layout in layouts.values()), "model.bins")
+    return layouts
+
+
+def _partners(
+    party: Party, layouts: Mapping[str, Layout], steps: Sequence[Step]
+) -> growing.Partners:
+    widths = {name: np.array(layout.bins, np.int64) for name, layout in layouts.items()}
+    asker = engine(party.job).asker(party.feature_holders, widths, party.own.training)
+    columns = [
+        column
+        for name, layout in layouts.items()
+        for column in growing.columns_of(name, layout.bins, layout.ordered)
+    ]
+    records = Counter(gain.party for step in steps for gain in step.gains)
+    return growing.Partners(party.feature_holders, columns, asker, records)
+
+
+def _ranking(party: Party, layouts: Mapping[str, Layout], steps: Sequence[Step]) -> Ranked:
+    names = {party.name: party.own.captions} | {n: layout.captions for n, layout in layouts.items()}
+    totals: dict[tuple[str, int], float] = {}
+    for gain in (gain for step in steps for gain in step.gains):
+        totals[gain.party, gain.column] = totals.get((gain.party, gain.column), 0) + gain.gain
+    whole, ranked = sum(totals.values()), sorted(totals.items(), key=lambda item: -item[1])
+    return Ranked([Importance(p, names[p][column], gain / whole) for (p, column), gain in ranked])
