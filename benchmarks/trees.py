@@ -6,42 +6,21 @@ Needs the public data sets and jobs in a folder `shared` beside the checkout. `c
 into `.peers/fate`, which takes Python 3.11, and then runs for about ten minutes.
 """
 
-import os
 import shutil
-import subprocess
 import sys
-import tempfile
-import time
-from contextlib import suppress
 from functools import reduce
-from pathlib import Path
+from statistics import median
 
 import pandas as pd
-import psutil
 
 import hanse
-from hanse.events import Began, Stepped
-from hanse.kind import Inputs
-from hanse.runtime import job_file
-from hanse.runtime.play import Options, play
-from tests.federation import Federation, shared_job
+from benchmarks import fate
+from benchmarks.harness import EXAMPLES, SHARED, cpu_seconds, joined, megabytes, run
+from tests.federation import shared_job
 from tests.support import share
 
-ROOT = Path(__file__).resolve().parents[1]
-SHARED, PEERS = ROOT.parent / "shared", ROOT / "benchmarks/peers"
-EXAMPLES = SHARED / "data/fate_examples"
-T1 = {role: EXAMPLES / f"default_credit_hetero_{role}.csv.gz" for role in ("guest", "host")}
-T1_KEYS, T1_MODEL = {"id": "id", "label": "y"}, {"trees": 1, "depth": 3, "bins": 32}
+T1 = {"trees": 1, "depth": 3, "bins": 32}
 TREES = {"trees": 20, "depth": 4, "bins": 32}
-
-
-def run(data, keys, model, test=None, listener=lambda event: None, **tables):
-    """The first party holds the label."""
-    table = {"kind": "vertical", "parties": {name: {} for name in data}, "model": model, **tables}
-    job = job_file.parse(table | {"data": keys | {"label_holder": next(iter(data))}}, {})
-    with tempfile.TemporaryDirectory() as out:
-        options = Options("benchmark", listener=listener)
-        return play(job, Inputs(data=data, test=test or {}), Path(out), options)
 
 
 def pooled(train, test, keys, trees):
@@ -71,17 +50,27 @@ def compare(name, splits, keys, trees=TREES["trees"]):
     metric = {"binary": "auc", "multiclass": "accuracy", "regression": "rmse"}[keys["task"]]
     model, clear = TREES | {"trees": trees}, {"kind": "none"}
     twins = [run(train, keys, model, test, protection=clear) for train, test in splits]
-    encrypted = run(splits[0][0], keys, model, splits[0][1])
-    losses = [[entry["loss"] for entry in s["history"]] for s in (encrypted, twins[0])]
+    engines = {
+        kind: run(splits[0][0], keys, model, splits[0][1], protection={"kind": kind})
+        for kind in ("paillier", "lattice")
+    }
+    agreement = (
+        f"{kind} equals its twin: {losses(summary) == losses(twins[0])}, "
+        f"in {summary['seconds']:.0f} s"
+        for kind, summary in engines.items()
+    )
     ours = pd.Series([summary["metrics"][metric] for summary in twins])
     theirs = pd.Series([pooled(train, test, keys, trees) for train, test in splits])
     error = f" (standard error of the gap {(ours - theirs).sem():.4f})" * (len(splits) > 1)
     print(
-        f"{name}: {encrypted['aligned_rows']:,} rows, {trees} trees, {metric} {ours.mean():.4f}, "
-        f"XGBoost {theirs.mean():.4f}{error}, "
-        f"Paillier equals its twin: {losses[0] == losses[1]}, in {encrypted['seconds']:.0f} s",
+        f"{name}: {twins[0]['aligned_rows']:,} rows, {trees} trees, {metric} {ours.mean():.4f}, "
+        f"XGBoost {theirs.mean():.4f}{error}, {', '.join(agreement)}",
         flush=True,
     )
+
+
+def losses(summary):
+    return [entry["loss"] for entry in summary["history"]]
 
 
 def folds(files, key):
@@ -109,29 +98,6 @@ def accuracy():
         compare("credit", [credit], {"id": "id", "label": "default", "task": "binary"}, trees)
 
 
-def family(process, measure):
-    total = 0
-    for member in (process, *process.children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            total += measure(member)
-    return total
-
-
-def joined(table):
-    """Each party as a process. Gives the run, and the most memory of each with its workers."""
-    federation = Federation(table, {}, folder=tempfile.mkdtemp())
-    processes = {name: federation.start(name) for name in federation.names}
-    peaks = dict.fromkeys(processes, 0)
-    while running := {name: p for name, p in processes.items() if p.poll() is None}:
-        for name, process in running.items():
-            with suppress(psutil.NoSuchProcess):
-                size = family(psutil.Process(process.pid), lambda one: one.memory_info().rss)
-                peaks[name] = max(peaks[name], size)
-        time.sleep(0.1)
-    assert not any(process.returncode for process in processes.values())
-    return federation, ", ".join(f"{name} {peak / 1e6:.0f} MB" for name, peak in peaks.items())
-
-
 def network():
     federation, memory = joined(shared_job("credit_trees"))
     twin = hanse.run(federation.job, overrides={"protection.kind": "none"}, quiet=True)
@@ -139,50 +105,29 @@ def network():
         share(federation.folder / name, name) == share(twin, name) | {"protection": "paillier"}
         for name in federation.names
     )
-    print(f"credit, as two processes: {memory}, the simulation's trees: {same}", flush=True)
+    print(f"credit, as two processes: {megabytes(memory)}, the simulation's trees: {same}")
     shutil.rmtree(federation.folder)
-
-
-def hanse_tree():
-    """CPU seconds for the first tree, which also pays for the tables."""
-    me, marks = psutil.Process(), []
-
-    def listen(event):
-        if isinstance(event, Stepped) or (isinstance(event, Began) and event.steps):
-            marks.append(family(me, lambda process: sum(process.cpu_times()[:4])))
-
-    run(T1, T1_KEYS, T1_MODEL, listener=listen)
-    return marks[1] - marks[0]
-
-
-def fate_tree():
-    home = ROOT / ".peers/fate"
-    python = home / "bin/python"
-    if not (home / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        install = [python, "-m", "pip", "install", "--quiet", "-c", ROOT / "constraints.txt"]
-        for packages in (["torch"], ["-r", PEERS / "fate.txt"], ["--no-deps", "pyfate==2.2.0"]):
-            subprocess.run([*install, *packages], check=True)
-        (home / "ready").touch()
-    with tempfile.TemporaryDirectory() as folder:
-        result = Path(folder, "seconds")
-        variables = {role.upper(): str(path) for role, path in T1.items()}
-        variables |= {"RESULT": str(result), "PYTHONWARNINGS": "ignore", "OMP_NUM_THREADS": "1"}
-        flags = ["--parties", "guest:9999", "host:10000", "--data_dir", folder]
-        command = [python, PEERS / "fate_tree.py", *flags, "--log_level", "ERROR"]
-        subprocess.run(command, env=os.environ | variables, cwd=folder, check=True)
-        return float(result.read_text())
 
 
 def cost():
-    parties, keys = {n: {"data": str(path)} for n, path in T1.items()}, {"label_holder": "guest"}
-    table = {"kind": "vertical", "data": T1_KEYS | keys, "parties": parties, "model": T1_MODEL}
-    federation, memory = joined(table)
-    shutil.rmtree(federation.folder)
-    ours = hanse_tree()
-    print(f"Hanse: {ours:.1f} CPU s a tree. As two processes: {memory}", flush=True)
-    theirs = fate_tree()
-    print(f"FATE: {theirs:.1f} CPU s a tree, which is {theirs / ours:.1f} times as much")
+    keys, ours = fate.CREDIT_KEYS, {}
+    parties = {name: {"data": str(path)} for name, path in fate.CREDIT.items()}
+    job = {"kind": "vertical", "data": keys | {"label_holder": "guest"}, "parties": parties}
+    for kind in ("paillier", "lattice"):
+        federation, memory = joined(job | {"model": T1, "protection": {"kind": kind}})
+        shutil.rmtree(federation.folder)
+        print(f"{kind}, as two processes: {megabytes(memory)}", flush=True)
+    ours["paillier, with its tables"] = cpu_seconds(fate.CREDIT, keys, T1)[1]
+    lattice = {"protection": {"kind": "lattice"}}
+    cpu_seconds(fate.CREDIT, keys, T1, **lattice)  # so that numba has loaded its code
+    before, *trees = cpu_seconds(fate.CREDIT, keys, T1 | {"trees": 20}, **lattice)
+    ours["lattice, the median of 20"] = median(trees)
+    ours["lattice, with a twentieth of binning and the hint"] = (before + sum(trees)) / 20
+    ours["lattice, with all of binning and the hint"] = before + trees[0]
+    theirs = fate.seconds("fate_tree.py", fate.CREDIT)
+    print(f"FATE: {theirs:.1f} CPU s a tree")
+    for name, seconds in ours.items():
+        print(f"{name}: {seconds:.3f} CPU s, which is {theirs / seconds:,.1f} times less")
 
 
 if __name__ == "__main__":

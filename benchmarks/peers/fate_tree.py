@@ -1,4 +1,4 @@
-"""One SecureBoost tree in FATE. `benchmarks/trees.py` runs this in FATE's own environment."""
+"""One SecureBoost tree in FATE. `benchmarks/fate.py` runs this."""
 
 import os
 from pathlib import Path

@@ -1,0 +1,68 @@
+"""Running a vertical job, and measuring its CPU and memory with all of its workers."""
+
+import tempfile
+import time
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+from hanse.events import Aligned, Began, Stepped
+from hanse.kind import Inputs
+from hanse.runtime import job_file
+from hanse.runtime.play import Options, play
+from tests.federation import Federation
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
+EXAMPLES = SHARED / "data/fate_examples"
+
+
+def run(data, keys, model, test=None, listener=lambda event: None, **tables):
+    """The first party holds the label."""
+    table = {"kind": "vertical", "parties": {name: {} for name in data}, "model": model, **tables}
+    job = job_file.parse(table | {"data": keys | {"label_holder": next(iter(data))}}, {})
+    with tempfile.TemporaryDirectory() as out:
+        options = Options("benchmark", listener=listener)
+        return play(job, Inputs(data=data, test=test or {}), Path(out), options)
+
+
+def cpu_seconds(data, keys, model, **tables):
+    """Of all parties: from the matched ids to the first step, and then for each step."""
+    me, marks = psutil.Process(), []
+
+    def listen(event):
+        if isinstance(event, Aligned | Stepped) or (isinstance(event, Began) and event.steps):
+            workers = family(me, lambda p: sum(p.cpu_times()[:4]) * (p != me))
+            marks.append(time.process_time() + sum(me.cpu_times()[2:4]) + workers)
+
+    run(data, keys, model, listener=listen, **tables)
+    return [after - before for before, after in pairwise(marks)]
+
+
+def family(process, measure):
+    total = 0
+    for member in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += measure(member)
+    return total
+
+
+def joined(table):
+    """Each party as a process. Gives the run, and the most memory of each with its workers."""
+    federation = Federation(table, {}, folder=tempfile.mkdtemp())
+    processes = {name: federation.start(name) for name in federation.names}
+    peaks = dict.fromkeys(processes, 0)
+    while running := {name: p for name, p in processes.items() if p.poll() is None}:
+        for name, process in running.items():
+            with suppress(psutil.NoSuchProcess):
+                size = family(psutil.Process(process.pid), lambda one: one.memory_info().rss)
+                peaks[name] = max(peaks[name], size)
+        time.sleep(0.1)
+    assert not any(process.returncode for process in processes.values())
+    return federation, peaks
+
+
+def megabytes(peaks):
+    return ", ".join(f"{name} {peak / 1e6:,.0f} MB" for name, peak in peaks.items())
