@@ -20,6 +20,8 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.masked_sum
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.trees
+	$(BIN)/python -m benchmarks.regression
+	$(BIN)/python -m benchmarks.lattice
 	$(BIN)/python -m benchmarks.network
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.partition

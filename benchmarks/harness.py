@@ -19,13 +19,13 @@ SHARED = ROOT.parent / "shared"
 EXAMPLES = SHARED / "data/fate_examples"
 
 
-def run(data, keys, model, test=None, listener=lambda event: None, **tables):
+def run(data, keys, model, test=None, listener=lambda event: None, out=None, **tables):
     """The first party holds the label."""
     table = {"kind": "vertical", "parties": {name: {} for name in data}, "model": model, **tables}
     job = job_file.parse(table | {"data": keys | {"label_holder": next(iter(data))}}, {})
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as scratch:
         options = Options("benchmark", listener=listener)
-        return play(job, Inputs(data=data, test=test or {}), Path(out), options)
+        return play(job, Inputs(data=data, test=test or {}), Path(out or scratch), options)
 
 
 def cpu_seconds(data, keys, model, **tables):

@@ -1,5 +1,3 @@
-from functools import reduce
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +6,7 @@ from scipy.stats import ks_2samp
 from sklearn.metrics import log_loss, roc_auc_score
 
 import hanse
+from tests.pooled import joined
 from tests.support import (
     CLEAR,
     ROOT,
@@ -20,10 +19,6 @@ from tests.support import (
 )
 
 TASKS = "binary", "multiclass", "regression"
-
-
-def joined(data):
-    return reduce(lambda a, b: a.merge(b, on="id"), data.values()).sort_values("id")
 
 
 def owners(folder):

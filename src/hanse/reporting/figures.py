@@ -1,7 +1,9 @@
 """How figures are named and written, so that the terminal and the report agree."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
 from hanse.runtime.summary import Summary
 
@@ -63,6 +65,20 @@ def gain(summary: Summary) -> str:
     change = summary["metrics"][key] - alone[key]
     size = f"{'+' if change >= 0 else '-'}{metric(key, abs(change))}"
     return f"Against {party} alone, {METRICS[key]} changes by {size}."
+
+
+def screened(summary: Summary) -> str:
+    features = summary["features"]
+    kept, own = sum("dropped" not in one for one in features), "shown_as" in features[0]
+    whose = "this party's " * own
+    return (
+        f"Screening keeps {kept:,} of {whose}{len(features):,} column{'s' * (len(features) > 1)}."
+    )
+
+
+def verdict(feature: Mapping[str, Any]) -> str:
+    reason = {"missing": "missing values"}.get(test := feature.get("dropped", ""), test)
+    return f"dropped for {reason}" if reason else "kept"
 
 
 def scored_on(summary: Summary) -> str:

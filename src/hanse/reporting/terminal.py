@@ -51,19 +51,23 @@ def outcome(summary: Summary) -> RenderableType:
     steps = f"{figures.steps(summary)}, " if summary["history"] else ""
     effort = f"{steps}{summary['seconds']:.1f} s, {sent} sent."
     headline = summary["disclosure"]["headline"]
-    aligned = [figures.aligned(summary)] if "aligned_rows" in summary else []
+    found = [figures.aligned(summary)] if "aligned_rows" in summary else []
+    found += [figures.screened(summary)] if summary.get("features") else []
     if "statistics" in summary:
         return Group(_statistics(summary), effort, headline)
     if not summary["metrics"]:
-        kept = "Each party's folder lists them."
         if summary["history"]:
-            kept = "The label holder has the metrics. This party's share is in its folder."
-        return Group(*aligned, kept, effort, headline)
+            found.append("The label holder has the metrics. This party's share is in its folder.")
+        elif summary.get("features"):
+            return Group(_features(summary), *found, effort, headline)
+        elif found:
+            found.append("Each party's folder lists them.")
+        return Group(*found, effort, headline)
     table = _table("", *(figures.METRICS[key] for key in figures.metric_keys(summary)))
     for row in figures.contenders(summary):
         cells = (figures.metric(key, row.metrics.get(key)) for key in figures.metric_keys(summary))
         table.add_row(row.name, *cells)
-    return Group(table, *aligned, f"{figures.scored_on(summary)} {effort}", headline)
+    return Group(table, *found, f"{figures.scored_on(summary)} {effort}", headline)
 
 
 def _statistics(summary: Summary) -> Table:
@@ -76,6 +80,20 @@ def _statistics(summary: Summary) -> Table:
         table.add_row(printable(name), *counts, *moments, categories)
     if len(columns) > MOST_COLUMNS_LISTED:
         table.add_row(f"and {len(columns) - MOST_COLUMNS_LISTED} more in the report")
+    return table
+
+
+def _features(summary: Summary) -> Table:
+    features = summary["features"]
+    weighed = "information_value" in features[0]
+    table = _table("Column", *["Information value"] * weighed, "Missing")
+    table.add_column()
+    for one in features[:MOST_COLUMNS_LISTED]:
+        value = [f"{one['information_value']:.3f}"] if weighed else []
+        name = printable(f"{one['party']}: {one['feature']}")
+        table.add_row(name, *value, f"{one['missing']:.1%}", figures.verdict(one))
+    if len(features) > MOST_COLUMNS_LISTED:
+        table.add_row(f"and {len(features) - MOST_COLUMNS_LISTED} more in features.csv")
     return table
 
 

@@ -70,10 +70,8 @@ def cells(feature: Feature, edges: Sequence[float], values: Doubles) -> Integers
 def cell_captions(feature: Feature, edges: Sequence[float]) -> list[str]:
     if isinstance(feature, Category):
         return [*feature.values, "(missing)"]
-    if not (ends := [f"{edge:.15g}" for edge in edges]):
-        return ["any number", "(missing)"]
-    inner = (f"{low} to under {high}" for low, high in pairwise(ends))
-    return [f"under {ends[0]}", *inner, f"{ends[-1]} or more", "(missing)"]
+    ends = pairwise([-np.inf, *edges, np.inf])
+    return [*(f"[{low:.15g}, {high:.15g})" for low, high in ends), "(missing)"]
 
 
 def quantiles(values: Doubles, most: int) -> Doubles:

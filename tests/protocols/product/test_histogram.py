@@ -23,9 +23,10 @@ def one_bin(rows):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize(("size", "width"), [(30, 3), (1300, 60), (4097, 2)])
+@pytest.mark.parametrize(("size", "width"), [(30, 3), (1300, 60)])
 def test_it_is_the_matrix_product(engine, size, width):
     random = np.random.default_rng(0)
+    size *= 7 if engine == "lattice" else 1  # so that it spans several polynomials
     widths = random.integers(1, 9, width)
     matrix = Indicators(random.integers(widths[:, None], size=(width, size), dtype="u1"), widths)
     rows, columns = np.flatnonzero(random.random(size) < 0.9), np.arange(1, width)

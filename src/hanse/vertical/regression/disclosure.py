@@ -20,7 +20,7 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
             (*_PRODUCT, *("MaskedProducts",) * (several or not job.coordinator)),
         ),
         Fact(
-            "The loss, and three totals over the feature holders' scores and gradients."
+            "The loss, and three totals a step over the feature holders' scores and gradients."
             + " Each one's part of those is masked." * several,
             ("Keys", "Parcels", "Masked", "Shares") if several else ("Clear",),
         ),
@@ -32,8 +32,9 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
     ]
     holder = [
         Fact(
-            "The number of classes, the most inputs that a party has, the same totals, the size "
-            "of the largest residual to a power of two, and the slope that calibrates the scores.",
+            "The number of classes, the most inputs that a party has, three totals a step over the "
+            "feature holders' scores and gradients, the size of the largest residual to a power of "
+            "two, and the slope that calibrates the scores.",
             ("Extent", "Resume", "Epoch", "Totals", "Score", "Calibrated")
             + ("Invitation", "Neighbours", "Parcels", "Delivered") * several,
         ),
