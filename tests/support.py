@@ -19,7 +19,7 @@ from hanse.runtime.venues import Here
 ROOT = Path(__file__).resolve().parents[1]
 ARRAYS = {"buffers", "columns", "counts", "parameters", "places", "records", "rows", "sizes"}
 ARRAYS |= {"sums", "values", "vector", "words"}
-CLEAR = {"protection.kind": "none"}
+CLEAR, LATTICE = {"protection.kind": "none"}, {"protection.kind": "lattice"}
 
 needs_shared_data = pytest.mark.skipif(
     not (ROOT.parent / "shared/data").is_dir(),
@@ -79,6 +79,18 @@ def trees(task="binary", **model):
         "data": data | {"ignore": list(labels.values())},
         "model": {"kind": "trees", "trees": 3, "depth": 3, **model},
     }
+
+
+def linear(task="binary", **model):
+    return trees(task) | {"model": {"kind": "linear", **model}}
+
+
+def screening(**features):
+    return {"kind": "vertical", "data": trees()["data"], "features": features}
+
+
+def sheet(folder, party, name):
+    return pd.read_csv(Path(folder, party, f"{name}.csv"))
 
 
 def job(**tables):

@@ -38,8 +38,9 @@ def follow(*pages, **replacements):
     assert done.returncode == 0, done.stderr.decode()
 
 
-def test_the_vertical_page_runs_as_written():
-    follow("docs/vertical.md")
+def test_the_vertical_pages_run_as_written():
+    follow("docs/vertical.md", "docs/regression.md")
+    assert "points" in Path("patients/points.csv").read_text().splitlines()[0]
     assert Path("patients/predictions.csv").read_text().startswith("patient,prediction,probability")
 
 

@@ -10,7 +10,7 @@ import pytest
 import hanse
 from hanse.data import spreadsheet
 from hanse.reporting.page import write
-from tests.support import CLEAR, clinics, job, patients, simulate
+from tests.support import CLEAR, clinics, job, lenders, linear, patients, screening, simulate
 
 MARKUP = '<script>alert("$x$")</script>[/b]\x1b[2J'
 
@@ -63,6 +63,27 @@ def test_users_text_stays_text(table):
     assert "script" not in page.tags
     assert MARKUP in page.text
     assert "\x1b" not in str(result)
+
+
+@pytest.mark.parametrize(
+    ("table", "parts"),
+    [
+        (screening(), ["by information value", "Weight of evidence", "Correlations"]),
+        (screening() | {"data": {"id": "id", "label_holder": "bank"}}, ["Rows in each bin"]),
+        (linear(), ["Coefficients of bank", "ROC"]),
+        (linear(kind="scorecard"), ["Scorecard of bank", "by information value"]),
+    ],
+)
+def test_features_and_terms_are_shown_and_stay_text(table, parts):
+    data = lenders()
+    data["bank"][MARKUP] = np.where(data["bank"].income > 9, MARKUP, "plain")
+    data["bank"][f"{MARKUP}2"] = data["bank"].income ** 2
+    result = hanse.run(table, data=data, overrides=CLEAR, quiet=True)
+    page = Page(result.folder / "report.html")
+    assert "script" not in page.tags
+    assert all(part in page.text for part in (MARKUP, *parts))
+    assert "\x1b" not in str(result)
+    assert ("bank: income" in str(result)) == ("model" not in table)
 
 
 def test_no_protection_shows_in_every_output(capsys):

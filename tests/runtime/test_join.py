@@ -19,6 +19,7 @@ from tests.support import (
     clinics,
     job,
     lenders,
+    linear,
     needs_shared_data,
     patients,
     share,
@@ -99,6 +100,23 @@ def test_trees_and_joint_predictions_are_the_simulations():
     assert predict("telecom", "telecom").result(60) == answers[1].result(60) == {}
     pd.testing.assert_frame_equal(
         pd.DataFrame(answers[0].result(60)), pd.DataFrame(expected.predict(new))
+    )
+
+
+def test_a_scorecard_has_a_coordinator_to_train_and_none_to_predict():
+    table = linear(kind="scorecard") | {"features": {}, "protection": {"kind": "lattice"}}
+    run = Federation(table | {"coordinator": {}}, data := lenders())
+    results, expected = run.together(), simulated(run)
+    assert all(share(results[name], name) == share(expected, name) for name in data)
+    for name, result in results.items():
+        page = (result.folder / "report.html").read_text()
+        assert ["income" in page, "debt" in page] == [name == "bank", name == "bureau"]
+        assert "Encrypted" in str(result)
+
+    own = {name: {"job": run.job, "party": name, "key": f"{name}.key"} for name in data}
+    answers = [run.pool.submit(hanse.predict, name, data[name], **own[name]) for name in data]
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(answers[0].result(60)), pd.DataFrame(expected.predict(data))
     )
 
 

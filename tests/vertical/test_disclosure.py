@@ -8,7 +8,17 @@ import pytest
 from scipy.stats import chisquare
 
 import hanse
-from tests.support import CLEAR, Transcript, lenders, share, simulate, trees
+from tests.support import (
+    CLEAR,
+    LATTICE,
+    Transcript,
+    lenders,
+    linear,
+    screening,
+    share,
+    simulate,
+    trees,
+)
 
 DATA = lenders(150)
 DATA["bureau"]["debt"] += 1000.1234567  # so that no other bytes look like these
@@ -39,6 +49,29 @@ def as_bytes(values):
     return b"".join(v if isinstance(v, bytes) else str(v).encode() for v in values)
 
 
+def disclosed(view):
+    return {message for fact in view["learns"] for message in fact["messages"]}
+
+
+@pytest.mark.parametrize("parties", [2, 3])
+@pytest.mark.parametrize(
+    "table",
+    [
+        screening(),
+        screening(correlations=False),
+        linear(),
+        linear(kind="scorecard") | {"coordinator": {}},
+        linear("regression") | {"coordinator": {}, "features": {}},
+    ],
+)
+def test_screening_and_regression_send_what_is_disclosed(table, parties):
+    data, transcript = dict(list(DATA.items())[:parties]), Transcript()
+    summary, _ = simulate(data, LATTICE, table, tap=transcript)
+    roles = ["bank"], list(data)[1:], ["coordinator"]
+    for view, names in zip(summary["disclosure"]["views"], roles, strict=False):
+        assert {fields["type"] for _, to, fields in transcript if to in names} == disclosed(view)
+
+
 @pytest.mark.parametrize("protection", ["paillier", "lattice", "none"])
 def test_each_role_receives_exactly_the_messages_that_are_disclosed(protection):
     transcript = Transcript()
@@ -47,7 +80,7 @@ def test_each_role_receives_exactly_the_messages_that_are_disclosed(protection):
         summary, _ = simulate(DATA, keys, table, "run", resume=True, tap=transcript)
     for view, party in zip(summary["disclosure"]["views"], ("bank", "bureau"), strict=True):
         kinds = {fields["type"] for _, to, fields in transcript if to == party}
-        assert kinds == {message for fact in view["learns"] for message in fact["messages"]}
+        assert kinds == disclosed(view)
     assert all("bank" in (sender, to) for sender, to, _ in transcript)
 
 
@@ -66,6 +99,27 @@ def test_no_label_or_gradient_reaches_a_feature_holder(encrypted):
     assert len(np.unique(ciphertexts, axis=0)) == len(late)
     for rows in (late, ~late):
         assert chisquare(np.bincount(ciphertexts[rows, 8:].ravel())).pvalue > 1e-9
+
+
+def test_no_residual_or_score_travels_in_the_clear():
+    """Again the twin shows what there is to hide."""
+    data, seen = {name: DATA[name] for name in ("bank", "bureau")}, {}
+    for keys in (CLEAR, LATTICE):
+        simulate(data, keys, linear(epochs=1), tap=(transcript := Transcript()))
+        seen[keys["protection.kind"]] = transcript
+    vectors = [raw for *_, f in seen["none"].of("Vectors") for raw in f["parcels"].values()]
+    late = data["bank"].sort_values("id").late[3:] == "yes"
+    np.testing.assert_array_equal(np.frombuffer(vectors[0], np.int64) < 0, late)
+    everything = as_bytes(leaves([fields for *_, fields in seen["lattice"]]))
+    assert not any(vector[:16] in everything for vector in vectors)
+
+
+def test_screening_alone_tells_a_feature_holder_no_figure():
+    summary, folder = simulate(DATA, LATTICE, screening(), tap=(transcript := Transcript()))
+    assert not any(isinstance(value, float) for value in received(transcript, "bureau"))
+    text = "".join(path.read_text() for path in Path(folder, "bureau").iterdir())
+    assert not any(word in text for word in ("woe", "positives", "information_value", "income"))
+    assert not any(word in str(summary["features"]) for word in ("debt", "farm", ".3734567"))
 
 
 def test_no_id_travels(encrypted):
@@ -119,6 +173,11 @@ def test_feature_names_appear_only_with_consent():
         ({"model.local_trees": 2}, "The first 2 use only the label holder's columns"),
         ({"model.gradient_sampling": {}}, "which rows are hard to predict"),
         (CLEAR, "NO PROTECTION"),
+        (LATTICE, "the lattice engine, which is unaudited"),
+        ({"features": {}}, "count of rows and of positive labels in every bin"),
+        ({"features.encode": "woe"}, "and so the count of each label in that bin"),
+        ({"model": {"kind": "linear"}}, "That is no guarantee"),
+        ({"model": {"kind": "linear", "batch_size": 99}}, "A feature holder may work out labels"),
     ],
 )
 def test_explain_needs_no_data_and_states_the_leaks(keys, said):

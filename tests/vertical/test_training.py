@@ -64,12 +64,14 @@ def test_it_is_xgboost_on_the_joined_table(task, penalties):
         ("regression", {"local_trees": 1}),
     ],
 )
-def test_paillier_and_its_twin_build_the_same_trees(task, model):
+def test_both_engines_and_their_twin_build_the_same_trees(task, model):
     data, table = lenders(120), trees(task, **model)
-    (_, encrypted), (_, clear) = simulate(data, {}, table), simulate(data, CLEAR, table)
+    _, clear = simulate(data, CLEAR, table)
     assert set.union(*owners(clear)) >= {"bank", "bureau"}
-    for party in data:
-        assert share(encrypted, party) == share(clear, party) | {"protection": "paillier"}
+    for kind in ("paillier", "lattice"):
+        _, encrypted = simulate(data, {"protection.kind": kind}, table)
+        for party in data:
+            assert share(encrypted, party) == share(clear, party) | {"protection": kind}
 
 
 def test_a_longer_key_is_used_when_asked_for():

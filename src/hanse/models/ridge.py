@@ -76,27 +76,31 @@ class Goal:
         floor = self.values.shape[1] * (np.log(2) - 1 / 2)
         return float(floor + squares * self.spread**2 / len(self.values) / 8)
 
-    def calibrate(self, scores: Doubles) -> tuple[float, Doubles]:
-        """The slope and intercepts that turn the training rows' scores into margins."""
+    def calibrate(self, scores: Doubles) -> tuple[Doubles, Doubles]:
+        """The slopes and intercepts for which `scores @ slopes + intercepts` are margins."""
         if self.task == "regression":
-            return self.spread, np.array([self.labels.mean()])
+            return np.array([[self.spread]]), np.array([self.labels.mean()])
         return _platt(scores, self.labels)
 
 
-def _platt(scores: Doubles, labels: Integers) -> tuple[float, Doubles]:
-    """Platt (1999). Softened labels keep the slope finite where the classes do not overlap."""
+def _platt(scores: Doubles, labels: Integers) -> tuple[Doubles, Doubles]:
+    """Platt (1999). Softened labels keep the slopes finite where the classes do not overlap.
+
+    Each class draws on every score, since least squares alone overlooks one that lies between two.
+    """
     from scipy.optimize import minimize
 
-    fixed = int(scores.shape[1] == 1)  # the other class of two, whose margin stays at zero
-    classes, size = scores.shape[1] + fixed, float(scores.std()) or 1.0
+    outputs, size = scores.shape[1], float(scores.std()) or 1.0
+    fixed = int(outputs == 1)  # the other class of two, whose margin stays at zero
+    classes, inputs = outputs + fixed, np.column_stack([scores / size, np.ones(len(scores))])
     doubt = 1 / (np.bincount(labels, minlength=classes)[labels, None] + 2)
     wanted = np.where(labels[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
 
-    def loss(line: Doubles) -> tuple[float, Doubles]:
-        logs = log_softmax(np.pad(line[0] * scores / size + line[1:], ((0, 0), (fixed, 0))), axis=1)
-        errors = (np.exp(logs) - wanted)[:, fixed:] / len(scores)
-        slopes = np.array([(errors * scores).sum() / size, *errors.sum(axis=0)])
-        return -float((wanted * logs).sum()) / len(scores), slopes
+    def loss(flat: Doubles) -> tuple[float, Doubles]:
+        logs = log_softmax(np.pad(inputs @ flat.reshape(-1, outputs), ((0, 0), (fixed, 0))), axis=1)
+        gradient = inputs.T @ (np.exp(logs) - wanted)[:, fixed:]
+        return -float((wanted * logs).sum()) / len(scores), gradient.ravel() / len(scores)
 
-    line = minimize(loss, np.zeros(1 + scores.shape[1]), jac=True, tol=1e-9).x
-    return float(line[0] / size), line[1:]
+    start = np.zeros((outputs + 1) * outputs)
+    lines = minimize(loss, start, method="L-BFGS-B", jac=True, tol=1e-12).x.reshape(-1, outputs)
+    return lines[:-1] / size, lines[-1]

@@ -17,7 +17,7 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
         Fact(
             f"At each step, the scores of the training rows, {how}, and the product of its own "
             f"inputs with {whose}.",
-            (*_PRODUCT, *("MaskedProducts",) * (several or not job.coordinator)),
+            (*_PRODUCT, "MaskedProducts"),
         ),
         Fact(
             "The loss, and three totals a step over the feature holders' scores and gradients."
@@ -34,7 +34,7 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
         Fact(
             "The number of classes, the most inputs that a party has, three totals a step over the "
             "feature holders' scores and gradients, the size of the largest residual to a power of "
-            "two, and the slope that calibrates the scores.",
+            "two, and the slopes that calibrate the scores.",
             ("Extent", "Resume", "Epoch", "Totals", "Score", "Calibrated")
             + ("Invitation", "Neighbours", "Parcels", "Delivered") * several,
         ),

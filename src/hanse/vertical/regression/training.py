@@ -47,7 +47,7 @@ class Score(Message, frozen=True):
 
 
 class Calibrated(Message, frozen=True):
-    slope: Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
+    values: Doubles  # the slopes: outputs x outputs
 
 
 def lead(party: Party, model: Linear) -> None:
@@ -63,14 +63,14 @@ def lead(party: Party, model: Linear) -> None:
     def settled() -> bool:
         return bool(epoch and state.promise.sum() <= model.tolerance * own.training)
 
-    def calibrated() -> tuple[float, Doubles, Doubles]:
+    def calibrated() -> tuple[Doubles, Doubles, Doubles]:
         party.tell(Score())
         scores = terms.scores(design.terms(state.weights), own.values, extent.outputs)
         shown = scores[_shown(party)]
         for holder in holders.values():
             shown += terms.receive_scores(holder, *shown.shape)
-        slope, start = goal.calibrate(scores[: own.training])
-        return slope, start, start + slope * scores
+        slopes, start = goal.calibrate(scores[: own.training])
+        return slopes, start, start + scores @ slopes
 
     site.emit(Began("Fitting", model.epochs, epoch))
     while epoch < model.epochs and not settled():
@@ -86,12 +86,13 @@ def lead(party: Party, model: Linear) -> None:
         site.emit(Stepped(epoch, seconds, joint.parties, goal.loss(float(state.squares.sum()))))
         _save(checkpoint, state)
     if not settled():
-        site.emit(Warned("The loss had not settled. Raise model.epochs, and go on with --resume."))
+        advice = "Raise model.epochs, and go on with --resume."
+        site.emit(Warned(f"The loss had not settled by epoch {epoch}. {advice}"))
 
-    slope, start, margins = calibrated()
+    slopes, start, margins = calibrated()
     party.assess(epoch, margins)
-    party.tell(Calibrated(slope))
-    _keep(party, model, checkpoint, design.terms(slope * state.weights), extent, start.tolist())
+    party.tell(Calibrated(slopes))
+    _keep(party, model, checkpoint, design.terms(state.weights @ slopes), extent, start.tolist())
     for holder in holders.values():
         holder.receive(Kept)
     party.exchange().close()
@@ -126,7 +127,10 @@ def follow(party: Party, model: Linear) -> None:
         _save(checkpoint, state)
 
     label_holder.require(epoch, "it keeps a model that was never fitted")
-    _keep(party, model, checkpoint, design.terms(asked.slope * state.weights), extent, [])
+    sound = len(asked.values) == extent.outputs**2 and (np.abs(asked.values) < 1e100).all()
+    label_holder.require(sound, "its calibration is impossible")
+    slopes = asked.values.reshape(extent.outputs, -1)
+    _keep(party, model, checkpoint, design.terms(state.weights @ slopes), extent, [])
     label_holder.send(Kept())
 
 
@@ -139,8 +143,8 @@ def baseline(job: Vertical, model: Linear, tables: Mapping[str, Matched]) -> dic
     block = _block(job, model, design)
     fitted = design.terms(block.inverse @ block.gradient(goal.values))
     scores = terms.scores(fitted, values, own.schema.outputs)
-    slope, start = goal.calibrate(scores[: own.training])
-    margins = start + slope * scores[own.scored]
+    slopes, start = goal.calibrate(scores[: own.training])
+    margins = start + scores[own.scored] @ slopes
     return assessment.metrics(job.data.task, margins, own.targets[own.scored])
 
 

@@ -39,6 +39,10 @@ def state(job: Vertical, keys: Features) -> Statement:
                 f"each label in that bin. A count below {FEWEST_SHOWN} is shown as {FEWEST_SHOWN}."
             )
         )
+        limits.append(
+            "Each column's counts add up to the same totals. By comparing its columns, a feature "
+            "holder may still find a bin whose rows all have one label."
+        )
     elif job.weighs and encrypted(job):
         hidden.append("A bin's count of labels, its weight of evidence, or an information value.")
     if keys.correlations:

@@ -9,20 +9,26 @@ import numpy as np
 from hanse.arrays import Doubles, Integers
 
 FEWEST_SHOWN = 3
-"""In the weights that a model gets, no class counts for fewer rows. A bin's owner could otherwise
-tell that all of its rows have one label, and to merge such a bin would tell as much."""
 
 
-def weights(counts: Integers, fewest: float = 0.5) -> Doubles:
-    positive, negative = _shares(counts, fewest)
+def weights(counts: Integers) -> Doubles:
+    positive, negative = _shares(counts)
     return np.asarray(np.log(positive / negative))
 
 
+def shown_weights(counts: Integers) -> Doubles:
+    """For a model, and so for a bin's owner. It must not tell that all of a bin's rows have one
+    label, and to merge such a bin would tell as much. So a few are counted as of the other."""
+    positives, rows = counts.T
+    return weights(np.column_stack([positives.clip(FEWEST_SHOWN, rows - FEWEST_SHOWN), rows]))
+
+
 def information_value(counts: Integers) -> float:
-    positive, negative = _shares(counts, 0.5)
+    positive, negative = _shares(counts)
     return float((positive - negative) @ weights(counts))
 
 
-def _shares(counts: Integers, fewest: float) -> Doubles:
+def _shares(counts: Integers) -> Doubles:
+    """No rows count as half a row."""
     classes = np.array([counts[:, 0], counts[:, 1] - counts[:, 0]])
-    return np.asarray(np.maximum(classes, fewest) / classes.sum(axis=1, keepdims=True))
+    return np.asarray(np.maximum(classes, 0.5) / classes.sum(axis=1, keepdims=True))

@@ -158,7 +158,7 @@ def _counts(
 
 def _verdict(candidates: Sequence[Candidate], keys: Features) -> Verdict:
     weights = [
-        evidence.weights(one.counts, evidence.FEWEST_SHOWN).tolist()
+        evidence.shown_weights(one.counts).tolist()
         for one in candidates
         if keys.encode and not one.dropped and one.counts is not None
     ]
