@@ -109,7 +109,9 @@ def agreed(job: Job) -> Table:
     """Every setting by its dotted key, with defaults filled in, and paths and contacts left out."""
     table = msgspec.json.decode(msgspec.json.encode(job))
     table["parties"] = sorted(table["parties"])
-    table.pop("coordinator", None)
+    table.pop(settings.COORDINATOR, None)
+    if settings.COORDINATOR in list(job.contacts())[1:]:  # one that leads goes without saying
+        table[settings.COORDINATOR] = True
     paths = {"simulate.data", "simulate.test"}
     return {key: value for key, value in _flatten(table, "").items() if key not in paths}
 
