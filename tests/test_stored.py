@@ -16,6 +16,7 @@ from tests.support import ROOT
     [
         ("horizontal-1", "a.csv", "training.rounds", 3),
         ("vertical-1", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.trees", 2),
+        ("vertical-2", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.epochs", 1),
     ],
 )
 def test_a_stored_run_still_predicts_reports_and_resumes(name, rows, key, steps):

@@ -176,6 +176,8 @@ def test_feature_names_appear_only_with_consent():
         (LATTICE, "the lattice engine, which is unaudited"),
         ({"features": {}}, "count of rows and of positive labels in every bin"),
         ({"features.encode": "woe"}, "and so the count of each label in that bin"),
+        ({"model": {"kind": "scorecard"}}, "each row's bins too"),
+        ({"model": {"kind": "linear"}, "features": {}}, "can solve for its coefficients"),
         ({"model": {"kind": "linear"}}, "That is no guarantee"),
         ({"model": {"kind": "linear", "batch_size": 99}}, "A feature holder may work out labels"),
     ],
@@ -189,6 +191,12 @@ def test_too_many_sums_for_the_rows_get_a_warning():
     assert "so many sums" in hanse.explain(trees(), data=DATA)
     assert "so many sums" in hanse.explain(trees(trees=1), data=DATA)
     assert "so many sums" not in hanse.explain(trees(trees=1, bins=3), data=DATA)
+
+
+def test_a_regression_is_warned_of_few_rows_and_of_scores_that_show_the_inputs():
+    assert "take its gradient apart" in hanse.explain(linear(), data=DATA)
+    summary, _ = simulate(DATA, CLEAR, linear("multiclass"))
+    assert summary["warnings"] == ["The scores of telecom show its inputs, up to a linear map."]
 
 
 def test_plain_sampling_says_nothing_of_the_labels():

@@ -81,6 +81,11 @@ def test_a_bin_too_small_to_hide_its_rows_is_merged_before_anything_is_counted()
     assert np.concatenate(sums)[1::2].min() >= 70
 
 
+def test_a_rare_flag_is_not_correlated_since_that_would_show_its_rows():
+    bank = DATA["bank"].assign(flag=lambda rows: (rows.id == "ID-00100") * 1)
+    assert not sheet(screened(DATA | {"bank": bank}), "bank", "correlations")["bank: flag"].any()
+
+
 def test_a_feature_holder_cannot_tell_that_a_bin_has_only_one_label():
     weights = []
     for late in (0, 1, 3, 4):

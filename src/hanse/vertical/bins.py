@@ -12,6 +12,7 @@ import numpy as np
 
 from hanse.arrays import Doubles, Integers
 from hanse.data.schema import Category, Number
+from hanse.vertical.settings import FEW_ROWS
 
 Feature = Number | Category
 
@@ -72,6 +73,12 @@ def cell_captions(feature: Feature, edges: Sequence[float]) -> list[str]:
         return [*feature.values, "(missing)"]
     ends = pairwise([-np.inf, *edges, np.inf])
     return [*(f"[{low:.15g}, {high:.15g})" for low, high in ends), "(missing)"]
+
+
+def varies(values: Doubles) -> bool:
+    """In enough rows. A product with a column in which only a few differ would show those rows."""
+    known = values[~np.isnan(values)]
+    return bool(len(known) - np.unique(known, return_counts=True)[1].max(initial=0) >= FEW_ROWS)
 
 
 def quantiles(values: Doubles, most: int) -> Doubles:

@@ -36,8 +36,8 @@ from hanse.protocols.circle import Circle, Parcels, Post
 from hanse.protocols.product import check_integers
 
 BITS = 24
-"""Every entry and value lies within 2^BITS of zero. A product is a sum that its recipient could
-try to take apart by lattice reduction, and more digits would make that easier."""
+"""Every entry and value lies within 2^BITS of zero. A product is a sum that its recipient can
+try to take apart by lattice reduction. More digits would let that work on more rows."""
 MAX_SENDERS = 128
 
 Check = Callable[[], None]
@@ -185,7 +185,9 @@ class Exchange:
         products, back = [], [(owner, recipient) for recipient, owner in routes]
         for owner, opened in circle.swap(OpenedProducts, back, answers).items():
             with _blamed(owner):
-                products.append(unmask[owner](opened))
+                products.append(product := unmask[owner](opened))
+                if np.abs(product).max(initial=0) > shape.rows * len(senders) << 2 * BITS:
+                    raise ValueError("it opened a product wrongly")
         return products
 
 

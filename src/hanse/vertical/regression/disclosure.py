@@ -5,6 +5,7 @@ from hanse.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
 from hanse.vertical.statement import Statement, encrypted
 
 _PRODUCT = "ProductKeys", "Vectors", "OpenedProducts"
+_REDUCIBLE_ROWS = 1000  # the simplest lattice reduction works on 50, and fails on 100
 
 
 def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
@@ -46,15 +47,16 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
         Fact("Its own coefficients. In prediction, which of its ids are asked about."),
     ]
     hidden = ["Another party's coefficients."]
+    screened = job.screening and (job.screening.correlations or job.screening.encode)
     name = "logistic regression" if job.data.task != "regression" else "linear regression"
     return Statement(
         "build a scorecard" if isinstance(model, Scorecard) else f"fit a {name}",
         leader,
         holder,
-        hidden,
+        [] if screened else hidden,
         hidden + ["A label or a residual in the clear (but see the limits)."] * encrypted(job),
         _limits(job, model, rows),
-        _warnings(model),
+        _warnings(job, model, rows),
     )
 
 
@@ -67,9 +69,17 @@ def _limits(job: Vertical, model: Linear, rows: int | None) -> list[str]:
         f"input may single out fewer than {FEW_ROWS} rows.{unknowns} That is no guarantee. "
         "Gradients are exact, equations add up over steps and runs, and a far outlier or two "
         "nearly equal inputs can still show a row's label.",
-        "A part of a score is a weighted sum of a feature holder's columns. It gives a lone column "
-        "away up to its scale. Over categories or bins, it shows which rows have the same ones.",
+        "The gradient of a category shows about how many of its rows have each label, and exactly "
+        "how many if the label holder has no columns.",
+        "A part of a score is a weighted sum of a feature holder's columns, and each class beyond "
+        "two adds another. With as many sums as it has inputs, those are known up to a linear map. "
+        "Over categories or bins, a score shows which rows have the same ones.",
     ]
+    if job.screening and job.screening.correlations:
+        limits.append(
+            "With the correlations, a label holder that has as many columns of numbers as a "
+            "feature holder can solve for its coefficients, and so undo that map."
+        )
     if job.coordinator:
         limits.append(
             "A party that has the coordinator's key can read the others' scores and residuals, "
@@ -78,8 +88,18 @@ def _limits(job: Vertical, model: Linear, rows: int | None) -> list[str]:
     return limits
 
 
-def _warnings(model: Linear) -> list[str]:
+def _warnings(job: Vertical, model: Linear, rows: int | None) -> list[str]:
     warnings = []
+    if rows and rows < _REDUCIBLE_ROWS and job.data.task != "regression":
+        warnings.append(
+            "With so few rows, a feature holder may take its gradient apart into the labels, "
+            "above all if the label holder has no column of numbers."
+        )
+    if job.screening and job.screening.encode:
+        warnings.append(
+            "The label holder knows every weight of evidence. From the scores, it can work out a "
+            "feature holder's coefficients, and with few columns each row's bins too."
+        )
     if model.batch_size:
         warnings.append(
             "Batches give far more equations than all rows at once do, and can leave a row alone "

@@ -31,13 +31,15 @@ class Joint:
         """Every party gets X^T u, with X its own inputs and u the sum of these scores."""
         job = self._party.job
         squares = self.total(None if scores is None else np.square(scores).sum(axis=0))
-        bounds = _power_above(np.sqrt(squares))
+        bounds = _power_above(np.sqrt(np.abs(squares)))
         return self._product(job.feature_holders, job.holders, scores, bounds, rows)
 
     def from_label_holder(self, residuals: Doubles | None, rows: Rows = slice(None)) -> Doubles:
         """Every feature holder gets X^T r."""
         job = self._party.job
         bounds = self._announce(None if residuals is None else _power_above(abs(residuals).max(0)))
+        if residuals is None:
+            self._party.label_holder.require((bounds > 0).all(), "its bound is not positive")
         return self._product([job.label_holder], job.feature_holders, residuals, bounds, rows)
 
     def total(self, mine: Doubles | None) -> Doubles:

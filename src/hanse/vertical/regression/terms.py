@@ -122,8 +122,7 @@ class _Indicators:
 def _part(feature: Feature, values: Doubles) -> _Standardised | _Indicators:
     if isinstance(feature, Category):
         return _Indicators(bins.cut(feature, values, np.zeros(0), FEW_ROWS, len(feature.values)))
-    known = values[~np.isnan(values)]
-    if len(known) - np.unique(known, return_counts=True)[1].max(initial=0) < FEW_ROWS:
+    if not bins.varies(values):
         return _Standardised(feature.name, 0)
-    filled = np.nan_to_num(values, nan=(mean := float(known.mean())))
+    filled = np.nan_to_num(values, nan=(mean := float(np.nanmean(values))))
     return _Standardised(feature.name, 1, mean, float(filled.std()))

@@ -105,6 +105,10 @@ def follow(party: Party, model: Linear) -> None:
     label_holder.send(Width(design.width))
     extent = label_holder.receive(Extent)
     label_holder.require(extent.widest >= design.width, "it left out our inputs")
+    several = party.job.data.task == "multiclass"
+    label_holder.require(several or extent.outputs == 1, "it has too many outputs")
+    if 0 < design.width < max(extent.outputs, 2):
+        site.emit(Warned(f"The scores of {party.name} show its inputs, up to a linear map."))
     joint, checkpoint = _joint(party, model, design, extent), Checkpoint(site.folder)
     checkpoint.follow(label_holder)
     state, epoch = _restore(checkpoint, design, extent), len(checkpoint.steps)

@@ -16,7 +16,7 @@ from hanse.data import limits
 from hanse.data.schema import Number
 from hanse.net.wire import Large, Message
 from hanse.protocols.product import dense
-from hanse.vertical import sizes
+from hanse.vertical import bins, sizes
 from hanse.vertical.party import Party
 
 
@@ -71,13 +71,13 @@ def _band(party: Party, widths: Mapping[str, int]) -> Doubles:
 
 
 def _of_length_one(party: Party) -> tuple[Integers, Doubles]:
-    """Centred columns as integers, and the unit of each. A constant one is all zeros."""
+    """Centred columns as integers, and the unit of each. One that hardly varies is zeros."""
     own = party.own
     numbers = [isinstance(feature, Number) for feature in own.features]
     matrix, units = np.zeros((own.training, sum(numbers)), np.int64), np.zeros(sum(numbers))
     for at, values in enumerate(own.values[numbers, : own.training]):
-        if len(known := values[~np.isnan(values)]) and known.min() < known.max():
-            centred = np.nan_to_num(values - known.mean())
+        if bins.varies(values):
+            centred = np.nan_to_num(values - np.nanmean(values))
             matrix[:, at] = np.rint(centred / np.abs(centred).max() * 2**dense.BITS)
             units[at] = 1 / np.linalg.norm(matrix[:, at])
     return matrix, units

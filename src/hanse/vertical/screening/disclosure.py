@@ -2,7 +2,7 @@
 
 from hanse.disclosure import Fact
 from hanse.vertical.screening.evidence import FEWEST_SHOWN
-from hanse.vertical.settings import Features, Vertical
+from hanse.vertical.settings import FEW_ROWS, Features, Linear, Vertical
 from hanse.vertical.statement import Statement, encrypted, histogram_messages
 
 
@@ -43,7 +43,7 @@ def state(job: Vertical, keys: Features) -> Statement:
             "Each column's counts add up to the same totals. By comparing its columns, a feature "
             "holder may still find a bin whose rows all have one label."
         )
-    elif job.weighs and encrypted(job):
+    elif job.weighs and encrypted(job) and not isinstance(job.model, Linear):
         hidden.append("A bin's count of labels, its weight of evidence, or an information value.")
     if keys.correlations:
         theirs = ("ProductKeys", *("MaskedProducts",) * (not job.coordinator))
@@ -61,7 +61,11 @@ def state(job: Vertical, keys: Features) -> Statement:
             theirs += ("Vectors", "OpenedProducts")
             text += " How its own correlate with those of feature holders later in the alphabet."
         holder.append(Fact(text, ("Widths", *theirs)))
-        limits.append("A correlation near 1 or -1 shows that a party's column is nearly one's own.")
+        limits.append(
+            "A correlation near 1 or -1 shows that a party's column is nearly one's own. A column "
+            f"in which under {FEW_ROWS} rows differ is correlated with nothing, but a far outlier "
+            "or two nearly equal columns can still show one row's values in the others' columns."
+        )
     edges = ["The edges of another party's bins."]
     return Statement("screen their features", leader, holder, edges, hidden, limits)
 

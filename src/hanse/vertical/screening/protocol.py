@@ -69,7 +69,7 @@ def lead(party: Party, keys: Features) -> Matched:
     }
     candidates = [candidate for each in theirs.values() for candidate in each]
     if party.job.weighs:
-        for one, counts in zip(candidates, _counts(party, binnings, profiles), strict=True):
+        for one, counts in zip(candidates, _counts(party, keys, binnings, profiles), strict=True):
             one.counts, one.information_value = counts, evidence.information_value(counts)
     correlations = None
     if keys.correlations:
@@ -133,7 +133,10 @@ def _indicators(own: Matched, binnings: Sequence[Binning]) -> Indicators:
 
 
 def _counts(
-    party: Party, binnings: Sequence[Binning], profiles: Mapping[str, Sequence[Column]]
+    party: Party,
+    keys: Features,
+    binnings: Sequence[Binning],
+    profiles: Mapping[str, Sequence[Column]],
 ) -> list[Integers]:
     """For every party's columns in turn."""
     own, holders = party.own, party.feature_holders
@@ -152,6 +155,8 @@ def _counts(
         sound = all((column.sum(axis=0) == values.sum(axis=0)).all() for column in columns)
         sound = sound and bool((sums[:, 0] >= 0).all() and (sums[:, 0] <= sums[:, 1]).all())
         holders[name].require(sound, "its counts do not add up")
+        large = sums[:, 1] >= min(keys.min_bin_rows, len(rows))
+        holders[name].require(large.all(), "one of its bins is too small")
         counts += columns
     return counts
 
