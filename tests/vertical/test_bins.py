@@ -33,3 +33,7 @@ def test_captions_say_what_was_merged():
     assert numbers.captions() == ["[-inf, 1); (missing)", "[1, inf)"]
     words = bins.cut(Category("x", ["a", "b", "c"]), values, np.zeros(0), 5, 10)
     assert words.captions() == ["a", "c", "b; (missing)"]
+    values = np.repeat([0, 1, 2, np.nan], [10, 10, 11, 3])
+    assert bins.cut(Number("x"), values, np.array([1.0, 2.0]), 5, 10).captions()[1].endswith("g)")
+    words = bins.cut(Category("x", [*"abc"]), np.repeat([0, 1, 2], [90, 9, 2]), values[:0], 5, 10)
+    assert words.captions() == ["a", "b; c"]

@@ -81,6 +81,13 @@ def test_a_bin_too_small_to_hide_its_rows_is_merged_before_anything_is_counted()
     assert np.concatenate(sums)[1::2].min() >= 70
 
 
+def test_a_blank_column_and_one_with_a_single_bin_are_named():
+    bureau = DATA["bureau"].assign(blank=np.nan, flag=np.arange(397) < 45)
+    blank, whole = screened(DATA | {"bureau": bureau}).summary["warnings"]
+    assert "no value in 'blank'" in blank
+    assert "'flag' has only one bin" in whole
+
+
 def test_a_rare_flag_is_not_correlated_since_that_would_show_its_rows():
     bank = DATA["bank"].assign(flag=lambda rows: (rows.id == "ID-00100") * 1)
     assert not sheet(screened(DATA | {"bank": bank}), "bank", "correlations")["bank: flag"].any()

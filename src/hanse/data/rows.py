@@ -142,8 +142,8 @@ class Rows:
             )
         if len(words) >= 20 and len(words) > 0.9 * len(codes):
             raise InputError(
-                f"{where} has another text in almost every row, as names and ids do, and its "
-                f"values would be shown to the other parties. Name it as data.id. {way_out}"
+                f"{where} has another text in almost every row, as names and ids do, so a model "
+                f"would give its values away. Name it as data.id, if it is that. {way_out}"
             )
         return "text"
 

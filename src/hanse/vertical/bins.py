@@ -101,23 +101,24 @@ def equal_widths(values: Doubles, most: int) -> Doubles:
 
 
 def _merged(rows: Integers, ordered: int, least: int, most: int) -> Integers:
-    """The smallest bin goes first. An interval joins its smaller neighbour, and a category the
-    next smallest. Missing values, or a category that is alone in being small, join the largest."""
+    """The smallest bin goes first. An interval joins its smaller neighbour, a category the next
+    smallest, and missing numbers the interval in the middle."""
     bins = np.where((rows > 0) | (np.arange(len(rows)) < ordered), np.arange(len(rows)), -1)
     sizes = {int(cell): int(rows[cell]) for cell in bins[bins >= 0]}
     while len(sizes) > 1:
         filled = sorted(sizes.keys() - {len(rows) - 1}, key=lambda at: (sizes[at], at))
         small = sorted((at for at in sizes if sizes[at] < least), key=lambda at: (sizes[at], at))
-        if not (wanting := small or filled[: 2 * (len(filled) > most)]):
+        if not (wanting := small or filled[: len(filled) > most]):
             break
         merging = wanting[0]
-        if merging < ordered and len(filled) > 1:
-            place = (in_order := sorted(filled)).index(merging)
-            partners = in_order[max(place - 1, 0) : place] + in_order[place + 1 : place + 2]
-        else:
-            partners = [] if ordered else wanting[1:2]
-        largest = max(sizes.keys() - {merging}, key=lambda at: (sizes[at], at))
-        target = min(partners, key=sizes.__getitem__, default=largest)
+        others = sorted(sizes.keys() - {merging, len(rows) - 1}) or [len(rows) - 1]
+        if merging < ordered:
+            place = int(np.searchsorted(others, merging))
+            others = others[max(place - 1, 0) : place + 1]
+        elif ordered:
+            reached = np.cumsum([sizes[at] for at in others])
+            others = [others[np.searchsorted(reached, reached[-1] / 2)]]
+        target = min(others, key=sizes.__getitem__)
         sizes[target] += sizes.pop(merging)
         bins[bins == merging] = target
     return np.where(bins < 0, -1, np.searchsorted(sorted(sizes), bins))

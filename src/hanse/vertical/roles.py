@@ -97,6 +97,11 @@ def _open(site: Site, job: Vertical, table: Table) -> None:
     )
     for caution in cautions.of_training(job.data, table.schema, holding):
         site.emit(Warned(caution))
+    rows, name = holding.train, site.identity.name
+    unused = set(map(name_key, (*job.data.ignore, job.data.label or "")))
+    blank = [rows.names[key] for key in rows.names.keys() - unused if rows.kind(key) == "empty"]
+    if blank and job.uses_columns:
+        site.emit(Warned(f"{name} has no value in {listing(sorted(blank))}, so that is left out."))
 
 
 def _check_fit(job: Vertical, table: Table, others: Mapping[str, Brings]) -> None:

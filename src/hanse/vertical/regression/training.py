@@ -158,7 +158,7 @@ def _design(party: Party) -> Design:
         party.site.emit(
             Warned(
                 f"{party.name} leaves out {listing(design.left_out)}, where fewer than {FEW_ROWS} "
-                "training rows differ from the rest, or share a bin."
+                "training rows differ from the rest, or all are in one bin."
             )
         )
     return design

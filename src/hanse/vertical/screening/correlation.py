@@ -11,6 +11,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from hanse import seeds
 from hanse.arrays import Doubles, Integers
 from hanse.data import limits
 from hanse.data.schema import Number
@@ -59,7 +60,9 @@ def _band(party: Party, widths: Mapping[str, int]) -> Doubles:
     exchange, (matrix, units) = party.exchange(), _of_length_one(party)
     blocks = [(scaled := matrix * units).T @ scaled]
     # The others' columns cannot each bring a unit, which would show how far its values reach.
-    common = np.rint(scaled * 2**dense.BITS).astype(np.int64)
+    # They are rounded at random, or a value that many rows have would be off alike in them all.
+    dither = seeds.generator(party.job.seed, "dither", party.name).random(scaled.shape)
+    common = np.floor(scaled * 2**dense.BITS + dither).astype(np.int64)
     for place, sender in enumerate(names[1:], 1):
         shape, values = dense.Shape(rows, widest, widths[sender]), None
         if sender == party.name:

@@ -23,8 +23,8 @@ import numpy as np
 from hanse.arrays import Integers
 from hanse.data import limits
 from hanse.data.schema import Number
-from hanse.errors import InputError
-from hanse.events import Began
+from hanse.errors import InputError, listing
+from hanse.events import Began, Warned
 from hanse.net.wire import Large
 from hanse.protocols.product.histogram import Indicators
 from hanse.vertical import bins, sizes
@@ -56,7 +56,7 @@ class Verdict(Large, frozen=True):
 
 def lead(party: Party, keys: Features) -> Matched:
     party.site.emit(Began("Screening features"))
-    binnings, holders = _binnings(party.own, keys), party.feature_holders
+    binnings, holders = _binnings(party, keys), party.feature_holders
     profiles = {party.name: _profile(party.own, binnings)}
     profiles |= {name: holder.receive(Profile).columns for name, holder in holders.items()}
     places = count()
@@ -79,8 +79,10 @@ def lead(party: Party, keys: Features) -> Matched:
     ranked = selection.select(candidates, correlations, keys)
     sheets.of_all(party, ranked, correlations, binnings, theirs[party.name])
     if party.job.model and all(one.dropped for one in ranked):
+        best = f"{ranked[0].information_value or 0:.3f}"
         raise InputError(
-            f"[features] drops every column. Loosen it: {party.name}/features.csv says why."
+            f"[features] drops every column. The highest information value is {best}. Loosen it, "
+            "or run the job with no [model] to see all the figures."
         )
     verdicts = {name: _verdict(each, keys) for name, each in theirs.items()}
     for name, holder in holders.items():
@@ -90,7 +92,7 @@ def lead(party: Party, keys: Features) -> Matched:
 
 def follow(party: Party, keys: Features) -> Matched:
     party.site.emit(Began("Screening features"))
-    binnings, label_holder = _binnings(party.own, keys), party.label_holder
+    binnings, label_holder = _binnings(party, keys), party.label_holder
     label_holder.send(Profile(profile := _profile(party.own, binnings)))
     if party.job.weighs:
         sums = engine(party.job).answerer(label_holder, _indicators(party.own, binnings))
@@ -108,12 +110,20 @@ def follow(party: Party, keys: Features) -> Matched:
     return _apply(party.own, binnings, verdict)
 
 
-def _binnings(own: Matched, keys: Features) -> list[Binning]:
+def _binnings(party: Party, keys: Features) -> list[Binning]:
+    own = party.own
     starts, result = bins.quantiles if keys.binning == "quantile" else bins.equal_widths, []
     for feature, values in zip(own.features, own.values[:, : own.training], strict=True):
         known = values[~np.isnan(values)] if isinstance(feature, Number) else values[:0]
         edges = starts(known, keys.bins)[1:]
         result.append(bins.cut(feature, values, edges, keys.min_bin_rows, keys.bins))
+    if whole := [binning.feature.name for binning in result if len(binning.rows) == 1]:
+        party.site.emit(
+            Warned(
+                f"At {party.name}, {listing(whole)} has only one bin, and so says nothing. A second "
+                f"would need {keys.min_bin_rows:,} rows, by features.min_bin_rows."
+            )
+        )
     return result
 
 
