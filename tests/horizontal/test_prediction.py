@@ -63,7 +63,7 @@ def test_files_with_no_header_may_lack_the_label():
     [
         (lambda content: content[:-3], "is damaged"),
         (lambda content: content[:-1] + b"\x55", "checksum"),
-        (lambda content: content.replace(b'format\\":1', b'format\\":2'), "format 2.*Upgrade"),
+        (lambda content: content.replace(b'format\\":1', b'format\\":9'), "format 9.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(run, damage, message):

@@ -111,7 +111,8 @@ def _merged(rows: Integers, ordered: int, least: int, most: int) -> Integers:
         if not (wanting := small or filled[: len(filled) > most]):
             break
         merging = wanting[0]
-        others = sorted(sizes.keys() - {merging, len(rows) - 1}) or [len(rows) - 1]
+        others = sorted(sizes.keys() - {merging})
+        others = [at for at in others if at < ordered] or others
         if merging < ordered:
             place = int(np.searchsorted(others, merging))
             others = others[max(place - 1, 0) : place + 1]

@@ -120,8 +120,8 @@ def _binnings(party: Party, keys: Features) -> list[Binning]:
     if whole := [binning.feature.name for binning in result if len(binning.rows) == 1]:
         party.site.emit(
             Warned(
-                f"At {party.name}, {listing(whole)} has only one bin, and so says nothing. A second "
-                f"would need {keys.min_bin_rows:,} rows, by features.min_bin_rows."
+                f"At {party.name}, {listing(whole)} has only one bin, and so says nothing. A "
+                f"second would need {keys.min_bin_rows:,} rows, by features.min_bin_rows."
             )
         )
     return result
