@@ -19,6 +19,8 @@ lint: .venv/dev
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.masked_sum
 	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.protections
+	$(BIN)/python -m benchmarks.privacy
 	$(BIN)/python -m benchmarks.trees
 	$(BIN)/python -m benchmarks.regression
 	$(BIN)/python -m benchmarks.lattice

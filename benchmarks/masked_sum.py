@@ -12,7 +12,7 @@ from hanse.crypto.identity import introduce
 from hanse.net import threads
 from hanse.net.memory import Network
 from hanse.protocols import clear_sum, mask_graph, masked_sum
-from hanse.protocols.sums import Order, Summand
+from hanse.protocols.sums import Order, Summand, Terms
 
 ROWS = 600
 MNIST_MODEL = 199_210
@@ -24,8 +24,8 @@ def measure(protocol, inputs, capacity):
     order = Order("benchmark", len(inputs), capacity, vector=len(next(iter(inputs.values()))))
 
     def part(name, channels):
-        terms = masked_sum.Terms(identities[name], mask_graph.plan, 16.0)
-        extra = [terms] if protocol is masked_sum else []
+        terms = Terms(identities[name], mask_graph.plan, 16.0)
+        extra = [] if protocol is clear_sum else [terms]
         if name == "coordinator":
             return protocol.collect(channels, order, lambda parties: None, *extra)
         return protocol.contribute(

@@ -13,7 +13,7 @@ from hanse.net import threads
 from hanse.net.memory import Network
 from hanse.protocols.circle import Circle
 from hanse.protocols.product import LATTICE_ROWS, dense, engines, histogram_lattice
-from hanse.protocols.product.histogram import VALUE_BITS, Indicators
+from hanse.protocols.product.histogram import VALUE_BITS, Indicators, no_noise
 
 ENGINES = {
     "clear": engines.clear,
@@ -22,7 +22,7 @@ ENGINES = {
 }
 
 
-def histograms(engine, matrix, rows, values, groups, columns, tap=None, times=1):
+def histograms(engine, matrix, rows, values, groups, columns, tap=None, times=1, noise=no_noise):
     engine = ENGINES[engine]()
 
     def ask(channels):
@@ -34,7 +34,7 @@ def histograms(engine, matrix, rows, values, groups, columns, tap=None, times=1)
         answerer = engine.answerer(channels["asker"], matrix)
         answerer.accept()
         for _ in range(times):
-            answerer.answer()
+            answerer.answer(noise)
 
     parts = {"asker": ask, "holder": answer}
     return threads.play(Network([("asker", "holder")], tap), parts)["asker"]

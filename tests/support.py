@@ -27,6 +27,10 @@ needs_shared_data = pytest.mark.skipif(
 )
 
 
+def under(kind, **keys):
+    return {"protection": {"kind": kind, **keys}}
+
+
 def patients(rows, seed=0):
     random = np.random.default_rng(seed)
     age, dose = random.integers(20, 80, rows), random.normal(5, 2, rows).round(2)
@@ -142,3 +146,14 @@ class Transcript(list):
 
     def of(self, kind):
         return [entry for entry in self if entry[2]["type"] == kind]
+
+
+def crash_at(frame, kind=None):
+    transcript = Transcript()
+
+    def tap(*sent):
+        transcript(*sent)
+        if len(transcript.of(kind) if kind else transcript) >= frame:
+            raise OSError("the power failed")
+
+    return tap

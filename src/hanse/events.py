@@ -57,6 +57,7 @@ class Scored(_Event, frozen=True):
     metrics: dict[str, float]
     rows: int
     on: Literal["test", "training"]
+    noisy: bool = False
 
 
 class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -141,6 +142,14 @@ class Tabulated(_Event, frozen=True):
     rows: list[Row]
 
 
+class Spent(_Event, frozen=True):
+    """Of the privacy budget, so far: a party's own, or the most that it knows of."""
+
+    epsilon: float
+    delta: float
+    step: int = 0
+
+
 class Warned(_Event, frozen=True):
     text: str
 
@@ -173,6 +182,7 @@ Event = (
     | Screened
     | Correlated
     | Tabulated
+    | Spent
     | Warned
     | Waited
     | Left

@@ -59,13 +59,13 @@ def decode(text: bytes | str, record: type[R], path: Path) -> R:
         raise Damaged(f"{path} is damaged: {error}") from None
 
 
-def write_tensors(path: Path, record: Stored, tensors: Tensors) -> None:
+def write_tensors(path: Path, record: Stored, tensors: Tensors, private: bool = False) -> None:
     """Write a plain safetensors file, with the record as JSON under the metadata key `hanse`."""
     text = msgspec.json.encode(record).decode()
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     metadata = {"hanse": text, "sha256": _checksum(text, tensors)}
     with _replacing(path) as draft:
-        draft.touch()
+        draft.touch(0o600 if private else 0o666)
         usual = draft.stat().st_mode  # safetensors would ignore the user's umask
         try:
             safetensors.numpy.save_file(tensors, draft, metadata)

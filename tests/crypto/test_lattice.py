@@ -6,14 +6,16 @@ import pytest
 from scipy.stats import binom, chisquare, kstest
 
 from hanse.crypto import lattice
-from hanse.crypto.lattice import DENSE, INNER, OUTER, PublicKey, Released, SecretKey, Seeded
+from hanse.crypto.lattice import DENSE, INNER, JOINT, OUTER, PublicKey, Released, SecretKey, Seeded
 from hanse.crypto.polynomials import centred
 
 # HomomorphicEncryption.org (2018), table 1: ternary secrets, deviation 3.2, 128 classical bits.
 MOST_BITS = {1024: 27, 2048: 54, 4096: 109, 8192: 218}
 
 
-@pytest.mark.parametrize("ring", [INNER, OUTER.ring, DENSE.ring], ids=lambda r: str(r.shape))
+@pytest.mark.parametrize(
+    "ring", [INNER, OUTER.ring, DENSE.ring, JOINT.ring], ids=lambda r: str(r.shape)
+)
 def test_the_parameters_are_within_the_table_for_128_bits(ring):
     assert log2(ring.modulus) <= MOST_BITS[ring.size]
     assert len(set(primes := ring.primes.tolist())) == len(primes)

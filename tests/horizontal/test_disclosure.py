@@ -1,5 +1,6 @@
 """Recorded runs, held against what `hanse explain` says of them."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -7,19 +8,25 @@ import pytest
 from scipy.stats import kstest
 
 import hanse
-from tests.support import CLEAR, Transcript, clinics, job, simulate
+from tests.support import CLEAR, Transcript, clinics, job, simulate, under
 
 JOBS = {
-    "model": job(simulate={"dropout": 0.3}, training={"rounds": 12}),
+    "model": job(simulate={"dropout": 0.3}, training={"rounds": 4, "evaluate_every": 9}),
     "none": job(model=None, training=None),
 }
 
 
-@pytest.mark.parametrize("protection", [{}, CLEAR])
-@pytest.mark.parametrize("name", JOBS)
-def test_each_role_receives_exactly_the_messages_that_are_disclosed(name, protection):
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        *product(JOBS, [{}, CLEAR, {"privacy.epsilon": 5, "privacy.unit": "party"}]),
+        *product(JOBS, [under("paillier"), under("threshold")]),
+        ("model", under("ckks")),
+    ],
+)
+def test_each_role_receives_exactly_the_messages_that_are_disclosed(name, keys):
     transcript = Transcript()
-    summary, _ = simulate(clinics(4), protection, JOBS[name], tap=transcript)
+    summary, _ = simulate(clinics(4), keys, JOBS[name], tap=transcript)
     for view, hub in zip(summary["disclosure"]["views"], (True, False), strict=True):
         received = {fields["type"] for _, to, fields in transcript if (to == "coordinator") == hub}
         disclosed = {message for fact in view["learns"] for message in fact["messages"]}
@@ -84,6 +91,14 @@ def test_ids_ignored_cells_and_row_counts_stay_home():
         (10, {"protection.colluders": 7}, "sums over at least 9 parties"),
         (100, {}, "each member masks with 54 others"),
         (4, CLEAR, "NO PROTECTION"),
+        (4, under("paillier"), "One that shares it with the coordinator lays every input open"),
+        (5, under("threshold"), "it takes 3 members to decrypt"),
+        (4, under("ckks"), "it could read every round's"),
+        (4, {"privacy.epsilon": 2}, "Unprotected: who takes part, and counts of rows"),
+        (4, {"privacy.epsilon": 20}, "An epsilon of 20 promises little"),
+        (4, {"privacy": {"epsilon": 2, "scales": "exact"}}, "mean and deviation, as the job asks"),
+        (10, {"privacy": {"epsilon": 2, "unit": "party"}}, "so that 4 in a sum who keep theirs"),
+        (10, {"privacy": {"epsilon": 2, "unit": "party", "delta": 0.1}}, "Lower privacy.delta"),
         (4, {"model": {"kind": "torch", "factory": "a:b"}}, "its own copy of the code 'a:b'"),
     ],
 )

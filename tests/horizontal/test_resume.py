@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from hanse import InputError, RunError
 from hanse.horizontal import casting
-from tests.support import Transcript, clinics, simulate, weights
+from tests.support import Transcript, clinics, crash_at, simulate, weights
 
 KEYS = {
     "training.rounds": 6,
@@ -32,17 +32,6 @@ def outcome(summary, out):
 def unbroken(tmp_path_factory):
     out, transcript = tmp_path_factory.mktemp("unbroken"), Transcript()
     return outcome(run(out, tap=transcript), out), len(transcript)
-
-
-def crash_at(frame, kind=None):
-    transcript = Transcript()
-
-    def tap(*sent):
-        transcript(*sent)
-        if len(transcript.of(kind) if kind else transcript) >= frame:
-            raise OSError("the power failed")
-
-    return tap
 
 
 def break_run(tap, keys=None):

@@ -1,5 +1,3 @@
-from contextlib import suppress
-from functools import partial
 from itertools import product
 
 import msgspec
@@ -8,70 +6,14 @@ import pytest
 from scipy.stats import kstest
 
 from hanse.crypto import shamir
-from hanse.crypto.identity import introduce
 from hanse.crypto.sealing import SealingKey
 from hanse.errors import RunError
-from hanse.net import threads, wire
-from hanse.net.channel import BrokenOff, ProtocolError
-from hanse.net.memory import Network
+from hanse.net.channel import ProtocolError
 from hanse.protocols import clear_sum, mask_graph, masked_sum
 from hanse.protocols.ring import Element, FixedPoint
-from hanse.protocols.sums import Order, Summand, TooFew
+from hanse.protocols.sums import TooFew
+from tests.sums import HUB, add_up, altering, assert_is_the_sum, inputs, order_for
 from tests.support import Transcript
-
-HUB = "coordinator"
-
-
-def inputs(parties, values=50):
-    random = np.random.default_rng(parties)
-    return {
-        f"p{n:02}": Summand(
-            int(random.integers(1, 1000)),
-            random.normal(size=values).astype("f4"),
-            random.integers(0, 1000, 3),
-            [random.normal() * 1e12],
-        )
-        for n in range(parties)
-    }
-
-
-def order_for(summands):
-    capacity = sum(summand.weight for summand in summands.values())
-    return Order("test", len(summands), capacity, len(summands["p00"].vector), 3, 1)
-
-
-def add_up(summands, drops=None, tap=None, alter=None, protocol=masked_sum):
-    """`drops` says after how many messages a party leaves. `alter` rewrites what is sent."""
-    identities = introduce([HUB, *summands], b"job")
-
-    def altered(name, put, frame):
-        message = wire.decode(frame.whole, getattr(protocol, frame.kind))
-        put(wire.encode(alter(name, message) or message))
-
-    def part(name, channels):
-        for channel in channels.values() if alter else ():
-            channel.transport.put = partial(altered, name, channel.transport.put)
-        terms = [masked_sum.Terms(identities[name], mask_graph.plan, 16.0)]
-        terms *= protocol is masked_sum
-        if name == HUB:
-            return protocol.collect(channels, order_for(summands), lambda parties: None, *terms)
-        channels[HUB].drop_after((drops or {}).get(name))
-        with suppress(BrokenOff):
-            return protocol.contribute(channels[HUB], summands[name], len(summands), *terms)
-
-    network = Network([(HUB, name) for name in summands], tap)
-    return threads.play(network, {name: partial(part, name) for name in identities})[HUB]
-
-
-def assert_is_the_sum(total, summands, drops):
-    included = {name: s for name, s in summands.items() if drops.get(name, 3) == 3}
-    rows = list(included.values())
-    assert total.parties == list(included)
-    assert total.weight == sum(s.weight for s in rows)
-    mean = np.average([s.vector for s in rows], axis=0, weights=[s.weight for s in rows])
-    np.testing.assert_allclose(total.mean, mean, rtol=0, atol=1e-6)
-    np.testing.assert_array_equal(total.counts, sum(s.counts for s in rows))
-    assert float(total.totals[0]) == pytest.approx(sum(s.totals[0] for s in rows), rel=1e-12)
 
 
 @pytest.mark.parametrize("protocol", [masked_sum, clear_sum])
@@ -147,16 +89,6 @@ def test_for_the_mnist_model_it_is_as_exact_and_hardly_larger():
         sizes.append(sum(frames))
     assert np.abs(means[0] - means[1]).max() < 1e-5
     assert sizes[0] < 1.1 * sizes[1]
-
-
-def altering(sender, kind, **changes):
-    def alter(name, message):
-        if name == sender and isinstance(message, kind):
-            new = {key: change(getattr(message, key)) for key, change in changes.items()}
-            return msgspec.structs.replace(message, **new)
-        return None
-
-    return alter
 
 
 def with_own_key(keys):

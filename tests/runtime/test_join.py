@@ -43,6 +43,7 @@ def warnings(run, name):
         ({"protection": {"kind": "none"}}, ["a", "b", "c"]),
         ({"training": {"rounds": 6, "parties_per_round": 2}}, ["coordinator", "a"]),
         ({"coordinator": {"test": "test.csv"}}, None),
+        ({"protection": {"kind": "threshold"}}, None),
     ],
 )
 def test_every_member_ends_with_the_simulations_model(tables, listeners):
@@ -56,6 +57,23 @@ def test_every_member_ends_with_the_simulations_model(tables, listeners):
         assert {path.name for path in result.folder.iterdir() if path.is_dir()} == {name}
         assert f"as {name} saw it" in (result.folder / "report.html").read_text()
         assert not warnings(run, name)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"protection": {"kind": "ckks", "key_holder": "b"}},
+        {"protection": {"kind": "paillier"}, "privacy": {"epsilon": 10**6, "unit": "party"}},
+    ],
+)
+def test_members_end_with_one_model_under_keys_of_their_own(tables):
+    results = Federation(job(**tables), clinics()).together()
+    assert len({weights(results[name], name).tobytes() for name in "abc"}) == 1
+    for result in results.values():
+        assert result.metrics["auc"] > 0.8
+        assert result.summary.get("epsilon", 0) == pytest.approx(
+            10**6 * ("privacy" in tables), 0.01
+        )
 
 
 def test_a_party_needs_only_its_own_rows_and_the_job_may_hold_the_certificates():

@@ -1,16 +1,21 @@
 """Keys that every kind of job has."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Annotated, Literal
+
+import msgspec
 
 from hanse.data import limits
 from hanse.data.rows import Rows
-from hanse.data.schema import Task
+from hanse.data.schema import Schema, Task
 from hanse.data.text import name_key, value_key
 from hanse.errors import InputError, suggestion
 from hanse.settings import Choice, Settings, Share
 
 Value = str | int | float | bool
+Bound = Annotated[float, msgspec.Meta(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
+
+PIXELS = "pixels"
 
 
 class Data(Settings, frozen=True):
@@ -21,6 +26,7 @@ class Data(Settings, frozen=True):
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     categories: dict[str, list[Value]] = {}
+    ranges: dict[str, tuple[Bound, Bound]] = {}
     test_fraction: Share = 0.0
     columns: tuple[str, ...] = ()
     encoding: str = "utf-8"
@@ -43,6 +49,17 @@ class Data(Settings, frozen=True):
                 raise InputError(
                     f"data.categories.{name} must list 1 to {limits.CATEGORIES:,} different values."
                 )
+        for name, (low, high) in self.ranges.items():
+            if low >= high:
+                raise InputError(f"data.ranges.{name} must be [lowest, highest], and they differ.")
+
+    def span(self, column: str, schema: Schema) -> tuple[float, float] | None:
+        """Where the job says that a column's numbers lie."""
+        if schema.image and any(channel.name == column for channel in schema.image.channels):
+            return self.ranges.get(PIXELS, (0.0, 1.0))
+        return next(
+            (r for name, r in self.ranges.items() if name_key(name) == name_key(column)), None
+        )
 
     def declared(self, column: str) -> list[str] | None:
         for name, values in self.categories.items():
@@ -62,8 +79,9 @@ class Data(Settings, frozen=True):
                 raise InputError(f"data.{setting} names {name!r}, which no party has. {advice}")
 
     def named_columns(self) -> list[tuple[str, str]]:
-        settings = "ignore", "categorical", "categories"
-        return [(setting, name) for setting in settings for name in getattr(self, setting)]
+        settings = "ignore", "categorical", "categories", "ranges"
+        named = ((setting, name) for setting in settings for name in getattr(self, setting))
+        return [pair for pair in named if pair != ("ranges", PIXELS)]
 
 
 class Unprotected(Choice, frozen=True, tag="none"):

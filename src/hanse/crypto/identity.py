@@ -27,6 +27,10 @@ class Identity:
         """The parts, bound to this job and run, in an encoding that no other parts share."""
         return msgspec.msgpack.encode(("hanse", self.job, self.run, *parts))
 
+    def points(self) -> dict[str, int]:
+        """Where each party's Shamir shares are taken. Zero is where the secret lies."""
+        return {name: point for point, name in enumerate(sorted(self.roster), start=1)}
+
     def sign(self, *parts: str | bytes) -> bytes:
         return self.key.sign(self.context(self.name, *parts), _ECDSA)
 

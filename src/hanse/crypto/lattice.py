@@ -56,6 +56,8 @@ INNER = Ring(4096, _PRIMES_27)
 OUTER = Scheme(8192, _PRIMES_27, _PRIMES_30[:2], flood_bits=56)
 """Whose messages are the numbers of `INNER`."""
 DENSE = Scheme(8192, _PRIMES_30[:3], _PRIMES_30[3:], flood_bits=116)
+JOINT = Scheme(8192, _PRIMES_30[:2], _PRIMES_30[2:5], flood_bits=80)
+"""Whose secret is shared among many."""
 
 
 def uniform(ring: Ring, seed: bytes, count: int) -> Words:
@@ -71,11 +73,11 @@ def uniform(ring: Ring, seed: bytes, count: int) -> Words:
 
 
 def ternary(*shape: int) -> Integers:
-    return (_secret_words(shape) % 3).astype(np.int64) - 1
+    return (stream.secret_words(*shape) % 3).astype(np.int64) - 1
 
 
 def noise(*shape: int) -> Integers:
-    heads: Array = np.bitwise_count(_secret_words(shape) >> 64 - 2 * NOISE_BOUND)
+    heads: Array = np.bitwise_count(stream.secret_words(*shape) >> 64 - 2 * NOISE_BOUND)
     return heads.astype(np.int64) - NOISE_BOUND
 
 
@@ -172,8 +174,3 @@ class SecretKey:
     def decrypt(self, released: Released) -> Array:
         room = self._scheme.room
         return centred((self.phase(released) + room // 2) // room, self._scheme.messages)
-
-
-def _secret_words(shape: Sequence[int]) -> Array:
-    raw = stream.Stream(stream.new_seed()).read(8 * prod(shape))
-    return np.frombuffer(raw, np.uint64).reshape(shape)

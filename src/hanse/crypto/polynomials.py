@@ -72,6 +72,10 @@ class Ring:
         total = left + right
         return np.minimum(total, total - self.primes[:, None], out=total)  # too low wraps round
 
+    def subtract(self, left: Words, right: Words) -> Words:
+        rest = left - right
+        return np.minimum(rest, rest + self.primes[:, None], out=rest)
+
     def times(self, residues: Words, factor: int) -> Words:
         factors = np.array([factor % p for p in self.primes.tolist()], np.int64)
         flat = np.ascontiguousarray(residues).reshape(-1, *residues.shape[-2:])

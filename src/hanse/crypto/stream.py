@@ -1,10 +1,14 @@
 """Secret seeds, and what is stretched from them."""
 
 import secrets
+from math import prod
 
+import numpy as np
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
+
+from hanse.arrays import Array
 
 SEED_BYTES = 32
 
@@ -21,6 +25,11 @@ def new_seed() -> bytes:
 def derive(seed: bytes, purpose: str, length: int = SEED_BYTES) -> bytes:
     """Independent key material for each purpose. Seeds are uniform, so HKDF need not extract."""
     return HKDFExpand(hashes.SHA256(), length, purpose.encode()).derive(seed)
+
+
+def secret_words(*shape: int) -> Array:
+    """Of 64 bits, from a seed of their own."""
+    return np.frombuffer(Stream(new_seed()).read(8 * prod(shape)), np.uint64).reshape(shape)
 
 
 class Stream:

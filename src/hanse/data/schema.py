@@ -3,7 +3,9 @@
 A schema is stored with every model, as its preprocessing.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from math import prod
 from typing import Literal
 
 import msgspec
@@ -83,6 +85,24 @@ class Schema(msgspec.Struct, frozen=True):
         if self.task == "multiclass" and isinstance(self.label, Category):
             return len(self.label.values)
         return 1
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def numeric(self) -> list[Number]:
+        """All that is standardised."""
+        everything = *self.columns, *(self.image.channels if self.image else ()), self.label
+        return [column for column in everything if isinstance(column, Number)]
+
+    def with_numeric(self, numbers: Iterable[Number]) -> "Schema":
+        new, image = iter(numbers), self.image
+        columns = [next(new) if isinstance(c, Number) else c for c in self.columns]
+        if image:
+            image = Image(image.height, image.width, [next(new) for _ in image.channels])
+        label = next(new) if isinstance(self.label, Number) else self.label
+        return Schema(self.task, columns, image, label)
 
     def examples(self, rows: Rows) -> Examples:
         return Examples(self.inputs(rows), self.targets(rows))

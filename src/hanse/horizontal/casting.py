@@ -1,5 +1,6 @@
 """The parties of a horizontal job that this machine plays, made ready."""
 
+import importlib.util
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -8,19 +9,28 @@ from typing import cast as treat_as
 from hanse import seeds
 from hanse.data.schema import Schema
 from hanse.disclosure import Disclosure
+from hanse.errors import InputError
 from hanse.horizontal import comparison, disclosure, holdings, model_file, roles
-from hanse.horizontal.settings import Horizontal, Masked
-from hanse.horizontal.training import Outage
+from hanse.horizontal.member import Outage
+from hanse.horizontal.protections import Ckks
+from hanse.horizontal.settings import Horizontal
 from hanse.kind import Cast, Inputs
 from hanse.models import catalogue
 from hanse.models.learner import Learner
 from hanse.protocols import masked_sum
 from hanse.settings import COORDINATOR
 
+_MESSAGES = {"masked": masked_sum.MESSAGES, "threshold": 4, "paillier": 2}
+"""The most that a member sends in a round, if that is more than one."""
+
 
 def cast(job: Horizontal, inputs: Inputs) -> Cast:
     if job.model:
         catalogue.check(job.model, inputs.permit)
+    if isinstance(job.protection, Ckks) and not importlib.util.find_spec("tenseal"):
+        raise InputError(
+            "protection.kind 'ckks' needs TenSEAL. Install Hanse with its 'ckks' extra."
+        )
     held, learners = holdings.load(job, inputs), _SharedLearner(job, inputs.permit).get
     parts = {}
     if inputs.plays(COORDINATOR):
@@ -57,7 +67,7 @@ def _disclose_loaded(job: Horizontal, held: holdings.Holdings) -> Disclosure:
 
 def _outage(job: Horizontal, party: str) -> Outage:
     """A party drops out of a round once at most, so it is back if that round must be repeated."""
-    messages = masked_sum.MESSAGES if isinstance(job.protection, Masked) else 1
+    messages = _MESSAGES.get(job.protection.kind, 1)
     last_step = 0
 
     def in_round(step: int) -> int | None:

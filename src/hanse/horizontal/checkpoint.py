@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from hanse import storage
 from hanse.errors import InputError
 from hanse.events import Warned
+from hanse.horizontal.fedavg import Model
 from hanse.horizontal.settings import Training
 from hanse.horizontal.statistics import Census
 from hanse.kind import Emit
@@ -24,11 +26,13 @@ class Progress(storage.Stored, frozen=True, kw_only=True):
     best_loss: float | None = None
     stale_rounds: int = 0
 
+    def after_void(self) -> "Progress":
+        return replace(self, step=self.step + 1)
+
     def after(self, loss: float | None, training: Training) -> "Progress":
-        """One round on. A round that was void has no loss, and does not count as stale."""
-        if loss is None:
-            return replace(self, step=self.step + 1)
         later = replace(self, step=self.step + 1, changed=self.step + 1)
+        if loss is None:
+            return later
         if self.best_loss is None or loss < self.best_loss * (1 - training.tolerance):
             return replace(later, best_loss=loss, stale_rounds=0)
         return replace(later, stale_rounds=self.stale_rounds + 1)
@@ -38,22 +42,23 @@ class Progress(storage.Stored, frozen=True, kw_only=True):
         return converged or self.step >= training.rounds
 
 
-def save(folder: Path, progress: Progress, weights: Weights) -> None:
+def save(folder: Path, progress: Progress, model: Model) -> None:
     """The one before is kept too, in case this one is later found damaged."""
-    tensors: storage.Tensors = {"parameters": weights.parameters, "buffers": weights.buffers}
+    tensors = msgspec.structs.asdict(model.weights)
+    tensors |= {"clip": np.array(model.clip), "sealed": np.frombuffer(model.sealed, np.uint8)}
     storage.write_tensors(_path(folder, progress.step), progress, tensors)
     _path(folder, progress.step - 2).unlink(missing_ok=True)
 
 
 @contextmanager
-def writer(folder: Path) -> Iterator[Callable[[Progress, Weights], None]]:
+def writer(folder: Path) -> Iterator[Callable[[Progress, Model], None]]:
     """Gives a `save` that works during the next round. A crash then costs two rounds at most."""
     pending: list[Future[None]] = []
 
-    def begin(progress: Progress, weights: Weights) -> None:
+    def begin(progress: Progress, model: Model) -> None:
         while pending:
             pending.pop().result()
-        pending.append(disk.submit(save, folder, progress, weights))
+        pending.append(disk.submit(save, folder, progress, model))
 
     with ThreadPoolExecutor(1, thread_name_prefix="checkpoint") as disk:
         yield begin
@@ -61,7 +66,7 @@ def writer(folder: Path) -> Iterator[Callable[[Progress, Weights], None]]:
         future.result()
 
 
-def latest(folder: Path, emit: Emit) -> tuple[Progress, Weights] | None:
+def latest(folder: Path, emit: Emit) -> tuple[Progress, Model] | None:
     for path in sorted(folder.glob("checkpoint-*.safetensors"), reverse=True):
         try:
             progress, tensors = storage.read_tensors(path, Progress)
@@ -69,7 +74,9 @@ def latest(folder: Path, emit: Emit) -> tuple[Progress, Weights] | None:
             emit(Warned(f"{path.name} is damaged, so the run goes on from before it."))
             path.unlink()
         else:
-            return progress, Weights(tensors["parameters"], tensors["buffers"])
+            weights = Weights(tensors["parameters"], tensors["buffers"])
+            clip, sealed = float(tensors.get("clip", 0)), bytes(tensors.get("sealed", b""))
+            return progress, Model(weights, clip, sealed)
     return None
 
 

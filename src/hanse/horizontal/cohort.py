@@ -4,38 +4,18 @@ import secrets
 from collections import ChainMap
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
-from hanse.crypto.identity import Identity
 from hanse.errors import RunError, listing
-from hanse.horizontal.settings import Horizontal, Masked
+from hanse.horizontal.settings import Horizontal
+from hanse.horizontal.summation import Collect, summation
 from hanse.kind import Site
 from hanse.net.channel import Absent, Channel, Closed, M, broadcast, gather
 from hanse.net.wire import Message
-from hanse.protocols import clear_sum, masked_sum
-from hanse.protocols.sums import Approval, Order, Sum, Summand, TooFew
+from hanse.protocols.sums import Order, Sum, TooFew
 from hanse.storage import Journal, Stored
 
 ATTEMPTS = 3
-
-
-@dataclass(frozen=True)
-class Summation:
-    """Both sides of the sum that `[protection]` chooses."""
-
-    contribute: Callable[[Channel, Summand, int], None]
-    """Takes the size of the cohort, which a member works out from the job for itself."""
-    collect: Callable[[dict[str, Channel], Order, Approval], Sum]
-
-
-def summation(job: Horizontal, identity: Identity) -> Summation:
-    if not isinstance(job.protection, Masked):
-        return Summation(clear_sum.contribute, clear_sum.collect)
-    terms = masked_sum.Terms(identity, job.plan, job.protection.range)
-    return Summation(
-        partial(masked_sum.contribute, terms=terms), partial(masked_sum.collect, terms=terms)
-    )
 
 
 class Opened(Stored, frozen=True, kw_only=True):
@@ -56,7 +36,7 @@ class Cohort:
     def __init__(self, job: Horizontal, site: Site) -> None:
         self.names = sorted(site.channels)
         self._job, self._channels, self._muster = job, site.channels, site.muster
-        self._collect = summation(job, site.identity).collect
+        self._site = site
         self._journal = Journal(site.folder / "sums.jsonl", Opened, durable=True)
         records = self._journal.read()
         earlier = {record.topic: record.parties for record in records}
@@ -73,7 +53,7 @@ class Cohort:
 
     def sum_of_all(self, request: Message, order: Order) -> Sum:
         try:
-            return self._try(request, order, self.names, 1, len(self.names))
+            return self._try(request, order, self.names, 1, len(self.names), None)
         except TooFew:
             for channel in self._channels.values():
                 channel.check()
@@ -98,11 +78,19 @@ class Cohort:
         self._greet_again(self._muster(enough))
         return {name for name in self.names if self._channels[name].connected}
 
+    def need(self, name: str, why: str) -> None:
+        if name not in self.present(lambda names: name in names):
+            raise Absent(name, f"{name} {why}, but did not come back in time. Resume when it is.")
+
     def has_opened(self, topic: str) -> bool:
         return topic in self._opened
 
     def sum(
-        self, request: Message, order: Order, invite: Callable[[set[str]], list[str]] = sorted
+        self,
+        request: Message,
+        order: Order,
+        invite: Callable[[set[str]], list[str]] = sorted,
+        collect: Collect | None = None,
     ) -> Sum:
         """Raises `TooFew` if the sum is void. One that a lost connection spoiled is tried again.
 
@@ -116,7 +104,7 @@ class Cohort:
             present = self._quorate(order.topic, required, quorum)
             invited = required or invite(present)
             try:
-                return self._try(request, order, invited, attempt, quorum)
+                return self._try(request, order, invited, attempt, quorum, collect)
             except TooFew as error:
                 problem = error
                 lost = not all(self._channels[name].connected for name in invited)
@@ -151,7 +139,13 @@ class Cohort:
         )
 
     def _try(
-        self, request: Message, order: Order, invited: list[str], attempt: int, quorum: int
+        self,
+        request: Message,
+        order: Order,
+        invited: list[str],
+        attempt: int,
+        quorum: int,
+        collect: Collect | None,
     ) -> Sum:
         def approve(delivered: list[str]) -> None:
             if len(delivered) < quorum:
@@ -165,7 +159,8 @@ class Cohort:
 
         self.tell(request, invited)
         once = replace(order, topic=f"{order.topic}, attempt {attempt}")
-        return self._collect(self._some(invited), once, approve)
+        collect = collect or summation(self._job, self._site).collect
+        return collect(self._some(invited), once, approve)
 
     def _some(self, names: Iterable[str]) -> dict[str, Channel]:
         return {name: self._channels[name] for name in names}

@@ -19,11 +19,10 @@ from hanse.horizontal.holdings import Holdings
 from hanse.horizontal.roles import Learners
 from hanse.horizontal.settings import Horizontal
 from hanse.kind import MODEL_FILE, Emit
-from hanse.settings import COORDINATOR
 
 
 def compare(run: Path, emit: Emit, job: Horizontal, holdings: Holdings, learners: Learners) -> None:
-    header, _ = storage.read_tensors(run / COORDINATOR / MODEL_FILE, model_file.Header)
+    header, _ = storage.read_tensors(min(run.glob(f"*/{MODEL_FILE}")), model_file.Header)
     joint, members = header.preprocessing, holdings.members
     learner = learners(joint)
     trains = [holding.train for holding in members.values()]

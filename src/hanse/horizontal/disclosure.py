@@ -1,7 +1,9 @@
 """Who learns what in a horizontal job."""
 
 from hanse.disclosure import UNAUDITED, Disclosure, Fact, View
-from hanse.horizontal.settings import Horizontal, Masked
+from hanse.horizontal import privacy_disclosure
+from hanse.horizontal.protections import Ckks, Paillier, Threshold
+from hanse.horizontal.settings import Horizontal
 from hanse.models.catalogue import Torch
 from hanse.protocols.mask_graph import Plan
 
@@ -10,33 +12,56 @@ _TALLIES = {
     "multiclass": "the number of rows predicted rightly",
     "regression": "the squared error",
 }
+_MASKED = ("Masked", "Shares", "Keys", "Parcels"), ("Neighbours", "Parcels", "Delivered")
+_DEALT = "Offer", "PublicKeys", "SealedKeys"
+_TAKEN = "Deal", "Offers", "PublicKeys", "SealedKeys"
+_MESSAGES = {
+    "masked": _MASKED,
+    "paillier": (("Ciphertexts", "OpenedSum", *_DEALT), ("Open", "Summed", *_TAKEN)),
+    "threshold": (
+        ("Offer", "KeyShares", "Encrypted", "Term"),
+        ("Offers", "Dealt", "Decrypt", "Decrypted"),
+    ),
+    "ckks": ((*_MASKED[0], *_DEALT, "Change", "Revealed"), (*_MASKED[1], *_TAKEN, "Reveal")),
+}
+"""Of each protection: those that the coordinator gets, and those that members get."""
 
 
 def disclose(job: Horizontal, parties: int, testers: int, shared_test: bool) -> Disclosure:
     """`testers` members hold test rows, or with `shared_test` the coordinator does."""
     cohort = job.cohort(parties)
-    plan = job.plan(cohort) if isinstance(job.protection, Masked) else None
+    plan = job.plan(cohort) if job.protected else None
     if job.model:
         purpose = f"train one model ({job.model.kind}), in up to {job.training.rounds} rounds"
         purpose += f" of {cohort} parties each" if cohort < parties else ""
     else:
         purpose = "compute joint statistics"
-    headline = "NO PROTECTION: the coordinator sees what each party sends, in the clear."
-    if plan:
-        headline = (
-            "Masked: figures reach the coordinator only as sums "
-            f"over at least {plan.min_parties} parties."
-        )
-    return Disclosure(
+    said = Disclosure(
         job=f"{parties} parties with the same columns {purpose}."
         if parties > 1
         else f"One party is to {purpose}.",
         protection=job.protection.kind,
-        headline=headline,
+        headline=_headline(job, plan),
         views=[_coordinator(job, plan, shared_test), _member(job, plan)],
         limits=_limits(job, plan, parties),
         warnings=_warnings(job, plan, testers),
     )
+    return privacy_disclosure.add(said, job, parties, shared_test) if job.privacy else said
+
+
+def _headline(job: Horizontal, plan: Plan | None) -> str:
+    if not plan:
+        return "NO PROTECTION: the coordinator sees what each party sends, in the clear."
+    sums = f"figures reach the coordinator only as sums over at least {plan.min_parties} parties"
+    match job.protection:
+        case Paillier(key_bits=bits):
+            model = ", and it never sees the model" * bool(job.model)
+            return f"Encrypted under {bits}-bit Paillier: {sums}{model}."
+        case Threshold():
+            return f"Encrypted: {sums}, and it takes {plan.threshold} members to decrypt one."
+        case Ckks():
+            return "Encrypted under CKKS: the model stays encrypted until after the last round."
+    return f"Masked: {sums}."
 
 
 def _coordinator(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
@@ -44,8 +69,12 @@ def _coordinator(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
     if not job.model:
         figures += "; a histogram of every column"
     else:
-        figures += "; in each round, the model update and training loss"
-        figures += "" if shared_test else f", and {_TALLIES[job.data.task]}"
+        each_round = ["the model update"] * (not job.has_keys) + [
+            "training loss"
+        ] * job.shows_rounds
+        figures += f"; in each round, {' and '.join(each_round)}" * bool(each_round)
+        when = ", and" if job.shows_rounds else "; at the end,"
+        figures += "" if shared_test else f"{when} {_TALLIES[job.data.task]}"
     listed = "its text columns" + (
         " and label" if job.label and job.data.task != "regression" else ""
     )
@@ -60,29 +89,32 @@ def _coordinator(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
     assumes = ["Members send true figures. It cannot tell when they do not."]
     if plan:
         learns += [
-            Fact(f"Summed over members: {figures}.", ("Masked", "Shares")),
-            Fact(
-                "Who took part in each sum, and who dropped out.", ("Keys", "Parcels", "BreakOff")
-            ),
+            Fact(f"Summed over members: {figures}.", _MESSAGES[job.protection.kind][0]),
+            Fact("Who took part in each sum, and who dropped out.", ("BreakOff",)),
         ]
         never.append("One member's figures on their own (but see the limits).")
         stay = plan.cohort - plan.dropouts
         assumes.append(f"{stay} of the {plan.cohort} members in a sum stay to its end.")
     else:
         learns.append(Fact(f"From each member, one by one: {figures}.", ("Clear", "BreakOff")))
-    if job.model:
+    if job.model and job.hides_model:
+        never.append("The model, beyond its random start.")
+    elif isinstance(job.protection, Ckks):
+        learns.append(Fact("The final model."))
+    elif job.model:
         learns.append(Fact("The model after every round."))
     return View("The coordinator", learns, never, assumes)
 
 
 def _member(job: Horizontal, plan: Plan | None) -> View:
     agreed = "The agreed columns and categories of all members together"
-    setup = ("Survey", "Describe", "Measure")
+    setup, blind = ("Survey", "Describe", "Measure"), isinstance(job.protection, Ckks)
     if job.model:
         learns = [
             Fact(f"{agreed}, with joint means, deviations and row counts.", (*setup, "Begin")),
             Fact(
-                "The model in each round that it joins, and the final one with its metrics.",
+                f"The model in each round that it joins{', encrypted' * blind}, and the final one "
+                "with its metrics.",
                 ("Train", "Finish", "Outcome"),
             ),
         ]
@@ -94,8 +126,10 @@ def _member(job: Horizontal, plan: Plan | None) -> View:
     if plan:
         learns.append(
             Fact(
-                "Which members it masks with, and which of them dropped out.",
-                ("Invitation", "Neighbours", "Parcels", "Delivered"),
+                "Any sum that it is asked to decrypt, and whose inputs are in it."
+                if job.hides_model
+                else "Which members it shares a sum with, and which of them dropped out.",
+                ("Invitation", *_MESSAGES[job.protection.kind][1]),
             )
         )
         allies = f"At most {plan.colluders} of the {plan.cohort} members in a sum collude"
@@ -103,6 +137,14 @@ def _member(job: Horizontal, plan: Plan | None) -> View:
             "The coordinator follows the protocol, and is truthful about who takes part.",
             f"{allies if plan.colluders else 'No member colludes'} with the coordinator.",
         ]
+        if isinstance(job.protection, Threshold):
+            assumes.append(f"Fewer than {plan.threshold} help it to decrypt anything else.")
+        if isinstance(job.protection, Ckks):
+            holder = job.protection.key_holder or "the first member by name"
+            assumes.append(
+                f"The key holder, {holder}, decrypts only the final model, though it could read "
+                "every round's. It does not collude with the coordinator."
+            )
     return View(
         "Each member", learns, ["Another member's rows, or its figures on their own."], assumes
     )
@@ -112,7 +154,12 @@ def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
     limits = [
         "Sums and models are exact, with no noise. They can give away facts about rows, and a sum "
         "of few rows can give away the rows themselves."
-    ]
+    ] * (not job.privacy)
+    if job.hides_model:
+        limits.append(
+            "All members have one key. One that shares it with the coordinator lays every input "
+            "open, and so would a large quantum computer."
+        )
     if plan:
         limits.append(
             "A sum hides a member only among those who add to it: not in a column or category "
@@ -128,6 +175,8 @@ def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
                 "exactly for some linear models"
             )
         through = ", or ".join(causes)
+        if job.privacy:
+            shown = "that member's row count"
         limits.append(f"Comparing sums that differ by a member (through {through}) shows {shown}.")
         if not (widest := job.plan(parties)).complete:
             limits.append(

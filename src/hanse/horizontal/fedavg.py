@@ -11,7 +11,9 @@ on the seed, the round and the party, so the weights are all the state that ther
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
 from math import ceil, prod
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from hanse import seeds
@@ -19,13 +21,35 @@ from hanse.data.schema import Examples, Schema
 from hanse.horizontal.settings import Horizontal, Training
 from hanse.models.catalogue import Linear
 from hanse.models.learner import Batch, Descent, Weights
+from hanse.net.wire import Large
 from hanse.protocols.sums import Sum, Summand
 
 
+class Model(Large, frozen=True):
+    """All that one round hands to the next. Where it is encrypted, `sealed` stands for the rest."""
+
+    weights: Weights = Weights(np.zeros(0, np.float32), np.zeros(0))
+    clip: Annotated[float, msgspec.Meta(ge=0, le=1e12)] = 0.0
+    sealed: bytes = b""
+
+
+class Reveal(Large, frozen=True):
+    ciphertext: bytes
+
+
 def select(job: Horizontal, members: Sequence[str], step: int, present: set[str]) -> list[str]:
-    """The round's members and then its spares. For one who is away, the next in the draw comes."""
+    """The round's members and then its spares. For one who is away, the next in the draw comes.
+
+    Under `[privacy]` each turn costs, so members take theirs in one fixed order, with no stand-ins.
+    """
+    count = job.cohort(len(members))
+    if job.privacy:
+        seats = count + job.training.spare_parties
+        order = seeds.generator(job.seed, "select").permutation(len(members))
+        due = [members[at] for at in np.roll(order, -(step - 1) * seats)[:seats]]
+        return [name for name in (*sorted(due[:count]), *due[count:]) if name in present]
     order = seeds.generator(job.seed, "select", step).permutation(len(members))
-    drawn, count = [members[at] for at in order if members[at] in present], job.cohort(len(members))
+    drawn = [members[at] for at in order if members[at] in present]
     return sorted(drawn[:count]) + drawn[count:][: job.training.spare_parties]
 
 
@@ -41,9 +65,9 @@ def batches(examples: Examples, size: int, steps: int, seed: int) -> Iterator[Ba
         yield examples.inputs[batch], examples.targets[batch]
 
 
-def descent(job: Horizontal, schema: Schema, step: int, party: str) -> Descent:
+def descent(job: Horizontal, schema: Schema, step: int, party: str, usual: float = 0) -> Descent:
     training = job.training
-    rate = training.learning_rate or _default_rate(job, schema)
+    rate = training.learning_rate or usual or _default_rate(job, schema)
     return Descent(
         rate * training.learning_rate_decay ** (step - 1),
         training.weight_decay,
@@ -64,14 +88,12 @@ def _default_rate(job: Horizontal, schema: Schema) -> float:
     return min(0.1, (0.2 if regression else 4) / length)
 
 
-def update(before: Weights, after: Weights, rows: int, loss: float) -> Summand:
-    """Uses `after` up. Buffers are on no known scale, so they follow the loss among the totals."""
+def update(before: Weights, after: Weights, rows: int) -> Summand:
+    """Uses `after` up. Buffers are on no known scale, so they go among the totals."""
     change = np.subtract(after.parameters, before.parameters, out=after.parameters)
-    totals = rows * np.append(loss, after.buffers - before.buffers)
-    return Summand(rows, change, totals=totals.tolist())
+    return Summand(rows, change, totals=(rows * (after.buffers - before.buffers)).tolist())
 
 
-def apply(weights: Weights, total: Sum) -> tuple[Weights, float]:
-    """The next weights, and the round's mean loss."""
-    loss, *change = (float(t / total.weight) for t in total.totals[: 1 + len(weights.buffers)])
-    return Weights(weights.parameters + total.mean, weights.buffers + change), loss
+def apply(weights: Weights, total: Sum) -> Weights:
+    change = [float(one / total.weight) for one in total.totals]
+    return Weights(weights.parameters + total.mean, weights.buffers + change)

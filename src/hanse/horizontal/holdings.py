@@ -41,6 +41,12 @@ def load(job: Horizontal, inputs: Inputs) -> Holdings:
     source = shared_test_source(job, inputs)
     if source is not None and inputs.plays(COORDINATOR):
         shared = holding.read_test(source, job.reading(), COORDINATOR)
+    if shared and job.hides_model:  # only members can read it, so they share the test rows out
+        hands = zip(
+            members.items(), np.array_split(np.arange(len(shared)), len(members)), strict=True
+        )
+        members = {n: Holding(own.train, shared.take(at) or None) for (n, own), at in hands}
+        return Holdings(dict(sorted(members.items())), None)
     members = {
         name: Holding(members[name].train)
         if shared or not job.model
@@ -56,6 +62,8 @@ def check_given(job: Horizontal, inputs: Inputs) -> None:
     holding.check_owners([*inputs.data, *(inputs.test.keys() - {COORDINATOR, None})], job.parties)
     if inputs.test and not job.model:
         raise InputError("Test rows need a model. Add [model] to the job.")
+    if job.parties and job.hides_model and shared_test_source(job, inputs) is not None:
+        raise InputError("Under paillier the coordinator cannot score. Give the members test rows.")
     if shared_test_source(job, inputs) is not None and testers(job, inputs):
         raise InputError("Test rows are the coordinator's or the parties': give only one of them.")
 

@@ -1,17 +1,27 @@
 """A horizontal job from start to end: agree, measure, then train or describe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from hanse.common import cautions, labels
 from hanse.common.holding import Holding, check_unchanged
 from hanse.data.rows import Rows
-from hanse.data.schema import Schema
+from hanse.data.schema import Category, Schema
+from hanse.errors import listing
 from hanse.events import Began, Described, Loaded, Warned
-from hanse.horizontal import agreement, checkpoint, statistics, training
-from hanse.horizontal.cohort import Cohort, Ready, summation
+from hanse.horizontal import agreement, checkpoint, keys, noisy_statistics, statistics, training
+from hanse.horizontal.cohort import Cohort, Ready
+from hanse.horizontal.leader import Leader
+from hanse.horizontal.member import Member, Outage
+from hanse.horizontal.noisy_statistics import Sizes
+from hanse.horizontal.protections import Ckks
+from hanse.horizontal.recipes import Averaging, PrivateParties, PrivateRows
 from hanse.horizontal.settings import Horizontal
+from hanse.horizontal.spending import Spending
+from hanse.horizontal.statistics import Census
+from hanse.horizontal.summation import summation
 from hanse.kind import Site
 from hanse.models.learner import Learner
+from hanse.protocols.sums import Summand
 from hanse.settings import COORDINATOR
 
 Learners = Callable[[Schema], Learner]
@@ -19,54 +29,112 @@ Learners = Callable[[Schema], Learner]
 
 def coordinator(site: Site, job: Horizontal, test: Rows | None, learners: Learners) -> None:
     site.emit(Loaded(0, len(test) if test else 0))
-    cohort = Cohort(job, site)
-    if resumed := checkpoint.latest(site.folder, site.emit):
-        census = resumed[0].census
-    else:
+    cohort, resumed = Cohort(job, site), checkpoint.latest(site.folder, site.emit)
+    if not resumed:
         site.emit(Began("Agreeing on the data"))
-        census = statistics.take_census(cohort, agreement.agree(cohort, job, site.emit))
+    schema = resumed[0].census.schema if resumed else agreement.agree(cohort, job, site.emit)
+    if job.model and job.privacy:
+        learners(schema).check_private(job.privacy.unit == "row")
+    spending = Spending(job, site, schema, 0, scored=not test) if job.privacy else None
+    census = resumed[0].census if resumed else _measure(site, job, cohort, schema, spending, test)
 
     if not job.model:
-        columns = statistics.describe(cohort, census)
+        if spending:
+            columns = noisy_statistics.describe(cohort, job, census, spending)
+        else:
+            columns = statistics.describe(cohort, census)
         cohort.ask(statistics.Published(columns), Ready)
         site.emit(Described(columns))
         return
 
-    learner = learners(census.schema)
+    recipe = _recipe(site, job, census, learners(census.schema), spending)
     examples = census.schema.examples(test) if test else None
-    state = resumed or (checkpoint.Progress(census=census), learner.initial())
-    leader = training.Leader(job, site, cohort, learner, examples, *state)
+    state = resumed or (checkpoint.Progress(census=census), recipe.initial())
+    leader = Leader(recipe, spending, cohort, examples, *state)
     del state, resumed  # or the first weights would stay in memory
     leader.lead()
 
 
 def member(
-    site: Site, job: Horizontal, holding: Holding, learners: Learners, outage: training.Outage
+    site: Site, job: Horizontal, holding: Holding, learners: Learners, outage: Outage
 ) -> None:
-    channel, contribute = site.channels[COORDINATOR], summation(job, site.identity).contribute
-    everyone = len(site.identity.roster) - 1
-
+    channel, everyone = site.channels[COORDINATOR], len(site.identity.roster) - 1
     opening = channel.receive_any(agreement.Survey, training.Begin)
     resumed = isinstance(opening, training.Begin)
     check_unchanged(site.folder, site.identity.name, holding, resumed)
     if not resumed:
         agreement.answer(channel, job, holding)
-        contribute(
-            channel, statistics.own_census(channel.receive(statistics.Measure), holding), everyone
-        )
+        keys.take(site, job)
+        for summand in _own_census(site, job, holding):
+            summation(job, site).contribute(channel, summand, everyone)
 
     if not job.model:
         site.emit(Loaded(len(holding.train), 0))
-        contribute(
-            channel, statistics.own_histograms(channel.receive(statistics.Count), holding), everyone
-        )
+        request = channel.receive(statistics.Count)
+        if job.privacy:
+            own = Spending(job, site, request.schema, len(holding.train), scored=False)
+            summand = noisy_statistics.own_histograms(request, holding, own)
+        else:
+            summand = statistics.own_histograms(request, holding)
+        summation(job, site).contribute(channel, summand, everyone)
         site.emit(Described(channel.receive(statistics.Published).columns))
         channel.send(Ready())
         return
 
     begin = opening if isinstance(opening, training.Begin) else channel.receive(training.Begin)
-    schema = begin.census.schema
-    site.emit(Loaded(len(holding.train), holding.test_rows, labels.counts(schema, holding.train)))
+    schema, rows = begin.census.schema, len(holding.train)
+    site.emit(Loaded(rows, holding.test_rows, labels.counts(schema, holding.train)))
     for caution in cautions.of_training(job.data, schema, holding):
         site.emit(Warned(caution))
-    training.Member(job, site, begin, holding, learners(schema), outage).take_part()
+    if job.privacy:
+        learners(schema).check_private(job.privacy.unit == "row")
+    spending = Spending(job, site, schema, rows, begin.scored) if job.privacy else None
+    recipe = _recipe(site, job, begin.census, learners(schema), spending, begin.grid)
+    Member(recipe, spending, begin, holding, outage).take_part()
+
+
+def _measure(
+    site: Site,
+    job: Horizontal,
+    cohort: Cohort,
+    draft: Schema,
+    spending: Spending | None,
+    test: Rows | None,
+) -> Census:
+    keys.relay(site, job, draft.size)
+    texts = [c.name for c in draft.columns if isinstance(c, Category)]
+    if spending and (listed := [name for name in texts if not job.data.declared(name)]):
+        advice = "Declare them in data.categories."
+        site.emit(Warned(f"No noise protects which values occur in {listing(listed)}. {advice}"))
+    if not (spending and job.noised_scales):
+        return statistics.take_census(cohort, draft)
+    cohort.tell(Sizes(draft, scored=not test), cohort.names)
+    return noisy_statistics.take_census(cohort, job, draft, spending, site.emit)
+
+
+def _own_census(site: Site, job: Horizontal, holding: Holding) -> Iterator[Summand]:
+    channel = site.channels[COORDINATOR]
+    if not job.noised_scales:
+        return iter([statistics.own_census(channel.receive(statistics.Measure), holding)])
+    sizes = channel.receive(Sizes)
+    spending = Spending(job, site, sizes.schema, len(holding.train), sizes.scored)
+    return noisy_statistics.own_census(channel, job, sizes.schema, holding, spending)
+
+
+def _recipe(
+    site: Site,
+    job: Horizontal,
+    census: Census,
+    learner: Learner,
+    spending: Spending | None,
+    grid: float = 0.0,
+) -> Averaging:
+    if isinstance(job.protection, Ckks):
+        from hanse.horizontal.blind import Blind  # which needs an extra
+
+        return Blind(job, site, census, learner)
+    if not (job.privacy and spending):
+        return Averaging(job, site, census, learner)
+    if job.privacy.unit == "row":
+        return PrivateRows(job, site, census, learner, spending)
+    return PrivateParties(job, site, census, learner, spending, grid=grid)

@@ -1,18 +1,24 @@
 """The keys of a horizontal job."""
 
-from typing import Annotated, Any
+from collections.abc import Collection
+from math import ceil
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from hanse.common.settings import Data, Unprotected
 from hanse.data.sheet import Reading
 from hanse.data.splits import ByColumn, Iid, Split
-from hanse.errors import InputError
+from hanse.errors import InputError, listing
+from hanse.horizontal import mixes, protections
+from hanse.horizontal.protections import Ckks, Masked, Paillier, Threshold
 from hanse.kind import Job, Party
 from hanse.models.catalogue import Model
 from hanse.net.settings import Contact
+from hanse.privacy.noisy_sum import Where
+from hanse.privacy.settings import Budget
 from hanse.protocols import mask_graph
-from hanse.settings import COORDINATOR, Choice, Count, Positive, Settings, Share, check_party_names
+from hanse.settings import COORDINATOR, Count, Positive, Settings, Share, check_party_names
 
 MAX_PARTIES = 10_000
 
@@ -53,11 +59,11 @@ class Training(Settings, frozen=True):
             raise InputError("Set training.local_epochs or training.local_steps, not both.")
 
 
-class Masked(Choice, frozen=True, tag="masked"):
-    colluders: Annotated[int, msgspec.Meta(ge=0)] | None = None
-    min_parties: Count | None = None
-    threshold: Count | None = None
-    range: Annotated[float, msgspec.Meta(ge=1e-6, le=1e12)] = 16.0
+class Privacy(Budget, frozen=True):
+    unit: Literal["row", "party"] = "row"
+    clip: Annotated[float, msgspec.Meta(ge=1e-9, le=1e9)] | Literal["adaptive"] | None = None
+    noise: Where | None = None
+    scales: Literal["noised", "exact"] = "noised"
 
 
 class Horizontal(Job, frozen=True, tag="horizontal"):
@@ -67,7 +73,8 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     simulate: Simulate = Simulate()
     model: Model | None = None
     training: Training = Training()
-    protection: Masked | Unprotected = Masked()
+    protection: Masked | Paillier | Threshold | Ckks | Unprotected = Masked()
+    privacy: Privacy | None = None
 
     def __post_init__(self) -> None:
         check_party_names(self.parties)
@@ -94,8 +101,12 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
             raise InputError(f"Test rows come from {chosen[0]} or from {chosen[1]}: remove one.")
         if chosen and not self.model:
             raise InputError(f"Test rows need a model. Add [model], or remove {chosen[0]}.")
+        if refusal := next(mixes.unsound(self), None):
+            raise InputError(refusal)
         if count := len(self.parties) or simulate.parties:
             self.check_size(count)
+        if self.parties:
+            self.key_holder(self.parties)
 
     def contacts(self) -> dict[str, Contact]:
         return {COORDINATOR: self.coordinator, **self.parties}
@@ -108,11 +119,15 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
                 f"training.parties_per_round is {self.cohort(parties)}, "
                 f"but the job has {parties} parties."
             )
-        if isinstance(self.protection, Masked):
+        if parties > (most := protections.MOST_PARTIES.get(kind := self.protection.kind, parties)):
+            raise InputError(
+                f"The job has {parties:,} parties, and under {kind} the limit is {most}."
+            )
+        if self.protected:
             if self.cohort(parties) < 2:
                 key = "training.parties_per_round" if parties > 1 else "the number of parties"
                 raise InputError(
-                    f"A sum over one party cannot be masked. Raise {key}, "
+                    f"A sum over one party cannot be hidden. Raise {key}, "
                     'or set protection.kind = "none".'
                 )
             try:
@@ -138,21 +153,69 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     def quorum(self, cohort: int) -> int:
         """The fewest inputs that make a sum count. The key describes a round, as in `plan`."""
         chosen = self.training.quorum if cohort == self.cohort(cohort) else None
-        masked = isinstance(self.protection, Masked)
-        return chosen or (self._fewest(cohort) if masked else cohort // 2 + 1)
+        return chosen or (self._fewest(cohort) if self.protected else cohort // 2 + 1)
 
     def _fewest(self, cohort: int) -> int:
-        return cohort - self.plan(cohort).dropouts if isinstance(self.protection, Masked) else 1
+        return cohort - self.plan(cohort).dropouts if self.protected else 1
 
     def plan(self, cohort: int) -> mask_graph.Plan:
-        """The keys of `[protection]` describe a round. A larger sum is never less careful."""
-        masked = self.protection
-        assert isinstance(masked, Masked)
-        if cohort == self.cohort(cohort):
-            return mask_graph.plan(cohort, masked.colluders, masked.min_parties, masked.threshold)
-        colluders = max(masked.colluders or 0, cohort // 5)
-        least = max(masked.min_parties or 0, cohort // 2 + 1, colluders + 2)
-        return mask_graph.plan(cohort, colluders, least)
+        protection = self.protection
+        assert not isinstance(protection, Unprotected)
+        return (
+            protection.plan(cohort)
+            if cohort == self.cohort(cohort)
+            else protection.wider_plan(cohort)
+        )
+
+    def key_holder(self, members: Collection[str]) -> str:
+        """Who makes the keys, where the protection has any."""
+        chosen = self.protection.key_holder if isinstance(self.protection, Ckks) else None
+        if chosen and chosen not in members:
+            raise InputError(f"protection.key_holder must be one of {listing(members)}.")
+        return chosen or min(members)
+
+    def honest(self, cohort: int) -> int:
+        """The fewest in a sum whose noise is secret. Even with no colluder, each knows its own."""
+        return (plan := self.plan(cohort)).min_parties - max(plan.colluders, 1)
+
+    def turns(self, parties: int) -> int:
+        """The most rounds that one member is invited to, under `[privacy]`."""
+        seats = self.cohort(parties) + self.training.spare_parties
+        return ceil(self.training.rounds * seats / parties)
+
+    @property
+    def protected(self) -> bool:
+        return not isinstance(self.protection, Unprotected)
+
+    @property
+    def has_keys(self) -> bool:
+        return isinstance(self.protection, Paillier | Ckks)
+
+    @property
+    def hides_model(self) -> bool:
+        """From the coordinator, for good."""
+        return isinstance(self.protection, Paillier)
+
+    @property
+    def shows_rounds(self) -> bool:
+        """Whether the members tell their loss and scores as they go."""
+        return not (self.privacy or isinstance(self.protection, Ckks))
+
+    @property
+    def noise(self) -> Where:
+        """By default, the least that needs no trust beyond the job's protection."""
+        assert self.privacy
+        each_step = self.model and self.privacy.unit == "row"
+        return self.privacy.noise or ("shared" if self.protected and not each_step else "local")
+
+    @property
+    def clip(self) -> float | None:
+        """If it is fixed by the job."""
+        return clip if isinstance(clip := self.privacy and self.privacy.clip, float) else None
+
+    @property
+    def noised_scales(self) -> bool:
+        return bool(self.privacy and self.privacy.scales == "noised")
 
     @property
     def label(self) -> str | None:

@@ -56,7 +56,7 @@ def own_census(request: Measure, holding: Holding) -> Summand:
 
 def take_census(cohort: Cohort, draft: Schema) -> Census:
     everyone = len(cohort.names)
-    order = Order("the statistics", everyone, everyone, totals=2 + 3 * len(_numeric(draft)))
+    order = Order("the statistics", everyone, everyone, totals=2 + 3 * len(draft.numeric))
     rows, test_rows, *joint = cohort.sum_of_all(Measure(draft), order).totals
     schema = fitted(draft, joint)
     if isinstance(schema.label, Number) and not schema.label.deviation:
@@ -72,15 +72,22 @@ def own_histograms(request: Count, holding: Holding) -> Summand:
 
 
 def describe(cohort: Cohort, census: Census) -> dict[str, Statistics]:
-    columns, everyone = census.schema.columns, len(cohort.names)
-    sizes = [len(c.values) if isinstance(c, Category) else len(_edges(c)) + 1 for c in columns]
-    order = Order("the histograms", everyone, everyone, counts=sum(sizes))
-    joint = cohort.sum_of_all(Count(census.schema), order).counts
-    result = {}
-    for column, counts in zip(columns, np.split(joint, np.cumsum(sizes)), strict=False):
-        shared = Statistics(
-            int(counts.sum()), census.rows - int(counts.sum()), counts=counts.tolist()
-        )
+    everyone = len(cohort.names)
+    order = Order("the histograms", everyone, everyone, counts=sum(bins(census.schema)))
+    return described(census, cohort.sum_of_all(Count(census.schema), order).counts)
+
+
+def bins(schema: Schema) -> list[int]:
+    return [
+        len(c.values) if isinstance(c, Category) else len(_edges(c)) + 1 for c in schema.columns
+    ]
+
+
+def described(census: Census, joint: Integers) -> dict[str, Statistics]:
+    result, parts = {}, np.split(joint, np.cumsum(bins(census.schema)))
+    for column, counts in zip(census.schema.columns, parts, strict=False):
+        count = int(counts.sum().clip(0, census.rows))
+        shared = Statistics(count, census.rows - count, counts=counts.tolist())
         result[column.name] = (
             msgspec.structs.replace(shared, categories=column.values)
             if isinstance(column, Category)
@@ -100,7 +107,7 @@ def moments(schema: Schema, rows: Rows) -> Moments:
     would tell how the rows are split, and a column near 1e9 would lose a variance near 1.
     """
     result = []
-    for values, repeats in _distinct_values(schema, rows):
+    for values, repeats in distinct_values(schema, rows):
         units = list(map(int, np.rint(values.astype(np.float64) * float(_GRID)).tolist()))
         weighted = list(map(mul, units, repeats.tolist()))
         total, squares = sum(weighted), sum(map(mul, units, weighted))
@@ -123,22 +130,11 @@ def fitted(schema: Schema, joint: Moments) -> Schema:
         variance = max(squares / count - mean**2, Fraction(0))
         return Number(column.name, float(mean), sqrt(variance))
 
-    columns = [fit(column) if isinstance(column, Number) else column for column in schema.columns]
-    image, label = schema.image, schema.label
-    if image:
-        image = msgspec.structs.replace(
-            image, channels=[fit(channel) for channel in image.channels]
-        )
-    return Schema(schema.task, columns, image, fit(label) if isinstance(label, Number) else label)
+    return schema.with_numeric(list(map(fit, schema.numeric)))
 
 
-def _numeric(schema: Schema) -> list[Number]:
-    everything = *schema.columns, *(schema.image.channels if schema.image else ()), schema.label
-    return [column for column in everything if isinstance(column, Number)]
-
-
-def _distinct_values(schema: Schema, rows: Rows) -> Iterator[tuple[Array, Array]]:
-    """For each of `_numeric` in turn, the values that occur and how often."""
+def distinct_values(schema: Schema, rows: Rows) -> Iterator[tuple[Array, Array]]:
+    """For each of `Schema.numeric` in turn, the values that occur and how often."""
 
     def of_column(column: Number) -> tuple[Array, Array]:
         numbers = rows.numbers(column.name)

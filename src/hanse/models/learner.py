@@ -53,6 +53,12 @@ class Learner(Protocol):
     ) -> tuple[Weights, float]:
         """Take one step for each batch. Return weights in a new vector, and a row's mean loss."""
 
+    def clipped(self, weights: Weights, batch: Batch, clip: float) -> Floats:
+        """The sum of the rows' gradients, each cut to that length, or to none if not finite."""
+
+    def check_private(self, by_row: bool) -> None:
+        """Raise `InputError`, with the fix, if noise on its parameters would not protect it."""
+
     def predict(self, weights: Weights, inputs: Floats) -> Floats:
         """A row of `Problem.outputs` logits, or one standardised number, for each input."""
 

@@ -42,6 +42,18 @@ class LinearLearner:
                 total_loss, rows = total_loss + loss, rows + len(flat)
             return Weights(parameters.astype(np.float32), weights.buffers), total_loss / rows
 
+    def clipped(self, weights: Weights, batch: Batch, clip: float) -> Floats:
+        """A row's gradient is an outer product, whose length is that of its two factors."""
+        weight, bias = self._unflatten(weights.parameters.astype(np.float64))
+        flat = np.nan_to_num(batch[0]).reshape(len(batch[0]), -1).astype(np.float64)
+        _, slope = _LOSSES[self._problem.task](flat @ weight.T + bias, batch[1])
+        lengths = np.sqrt(np.square(slope).sum(axis=1) * (np.square(flat).sum(axis=1) + 1))
+        slope = np.nan_to_num(slope * (clip / np.maximum(lengths, clip))[:, None])
+        return np.concatenate([(slope.T @ flat).ravel(), slope.sum(axis=0)], dtype=np.float32)
+
+    def check_private(self, by_row: bool) -> None:
+        """It has only parameters, and takes each row alone."""
+
     def predict(self, weights: Weights, inputs: Floats) -> Floats:
         weight, bias = self._unflatten(weights.parameters)
         outputs: Floats = inputs.reshape(len(inputs), -1) @ weight.T + bias

@@ -56,8 +56,8 @@ def score(task: str, tally: Tally, unit: float = 1.0) -> dict[str, float]:
         return {"rmse": unit * float(tally.totals[0] / tally.rows) ** 0.5}
     if task == "multiclass":
         return {"accuracy": int(tally.counts[1]) / tally.rows}
-    negatives, positives = tally.counts.reshape(2, BINS).astype(np.float64)
-    right = negatives[: BINS // 2].sum() + positives[BINS // 2 :].sum()
+    negatives, positives = tally.counts.reshape(2, -1).astype(np.float64)
+    right = negatives[: len(negatives) // 2].sum() + positives[len(positives) // 2 :].sum()
     metrics = {"accuracy": float(right / tally.rows)}
     if pairs := negatives.sum() * positives.sum():
         metrics["auc"] = float(positives @ (negatives.cumsum() - negatives / 2) / pairs)

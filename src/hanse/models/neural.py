@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from hanse.arrays import Array, Floats
 from hanse.errors import InputError
+from hanse.models import row_gradients
 from hanse.models.learner import Batch, Descent, Problem, Weights
 from hanse.storage import Tensors
 
@@ -73,6 +74,7 @@ class TorchLearner:
             for name, buffer in self._module.named_buffers()
             if name in saved and buffer.dtype != torch.bool and buffer.isfinite().all()
         ]
+        self._rows = row_gradients.RowGradients(self._module, self._row_loss)
         self._fresh = True
 
     def signature(self) -> str:
@@ -105,6 +107,15 @@ class TorchLearner:
                 self._step(loss, descent)
                 total_loss, rows = total_loss + loss.item() * len(targets), rows + len(targets)
         return self._read(), total_loss / rows
+
+    def clipped(self, weights: Weights, batch: Batch, clip: float) -> Floats:
+        self._write(weights)
+        self._module.train()
+        inputs, targets = torch.tensor(batch[0], dtype=self._dtype), torch.from_numpy(batch[1])
+        return self._rows.clipped_sum(inputs, targets, clip).float().numpy()
+
+    def check_private(self, by_row: bool) -> None:
+        row_gradients.check(self._module, by_row, self._problem.shape, self._dtype)
 
     def predict(self, weights: Weights, inputs: Floats) -> Floats:
         self._write(weights)
@@ -161,8 +172,13 @@ class TorchLearner:
                     parameter.sub_(gradient, alpha=descent.learning_rate)
 
     def _forward(self, inputs: Floats) -> torch.Tensor:
-        outputs: torch.Tensor = self._module(torch.tensor(inputs, dtype=self._dtype))
-        outputs = outputs.reshape(len(inputs), -1)
+        return self._logits(self._module(torch.tensor(inputs, dtype=self._dtype)), len(inputs))
+
+    def _row_loss(self, outputs: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        return self._loss(self._logits(outputs, 1), target[None])
+
+    def _logits(self, outputs: torch.Tensor, rows: int) -> torch.Tensor:
+        outputs = outputs.reshape(rows, -1)
         if self._problem.task == "binary" and outputs.shape[1] == 2:
             return outputs[:, 1:] - outputs[:, :1]  # two logits say no more than their difference
         return outputs

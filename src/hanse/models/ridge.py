@@ -8,7 +8,7 @@ So every task is a ridge regression. That ranks rows well, but its margins are n
 they are calibrated. Several classes are fitted one against the rest.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import log_softmax
@@ -21,11 +21,12 @@ Rows = slice | Integers
 class Block:
     """Centred inputs, rounded to integers of so many bits, since those are what is encrypted."""
 
-    def __init__(self, inputs: Doubles, penalty: float, bits: int) -> None:
+    def __init__(self, inputs: Doubles, penalty: float, bits: int, noise: float = 0.0) -> None:
+        """`noise` is in the gradient of an input that reaches 1. A penalty as large holds it in."""
         self.units = np.abs(inputs).max(axis=0) / 2**bits
         self.integers = np.rint(inputs / self.units).astype(np.int64)
-        self.penalty = penalty
-        self.hessian = self.gram(slice(None)) + penalty * np.eye(len(self.units))
+        self.penalty = penalty + noise * 2**bits * self.units[:, None]
+        self.hessian = self.gram(slice(None)) + self.penalty * np.eye(len(self.units))
         self.inverse = pseudo_inverse(self.hessian)
 
     def scores(self, weights: Doubles, rows: Rows = slice(None)) -> Doubles:
@@ -68,6 +69,16 @@ class Goal:
         values -= values.mean(axis=0)
         spread = float(np.sqrt(np.square(values).sum() / len(values)))
         return cls(task, labels, values / spread, spread)
+
+    def within(self, low: float, high: float) -> "Goal":
+        """With values between -1 and 1 that each follow from their own label alone."""
+        if self.task != "regression":
+            classes = np.arange(self.values.shape[1]) if self.values.shape[1] > 1 else 1
+            return replace(self, values=np.where(self.labels[:, None] == classes, 1.0, -1.0))
+        half = (high - low) / 2
+        return replace(
+            self, values=((self.labels[:, None] - low) / half - 1).clip(-1, 1), spread=half
+        )
 
     def loss(self, squares: float) -> float:
         """For each row, from the sum of squared residuals and the penalty."""

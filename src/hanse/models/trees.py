@@ -10,6 +10,7 @@ A tree knows a split only as a party and a record number. What that record means
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import sqrt
 from typing import Protocol
 
 import msgspec
@@ -40,6 +41,7 @@ class Column:
     index: int
     bins: int  # the last is for missing values
     ordered: bool
+    noise: float = 0.0  # the deviation in each of its sums
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,8 @@ def grow(
         made += (cuts := [cut for *_, cut in chosen])
         sides, families = features.divide(cuts, [node.rows for node, *_ in chosen]), []
         for (node, histogram, cut), (record, goes_left) in zip(chosen, sides, strict=True):
+            if len(np.unique(goes_left[in_sample[node.rows]])) < 2:  # as noise can have it
+                continue
             left, right = leaf(node.rows[goes_left]), leaf(node.rows[~goes_left])
             share = float(left.total[1] / node.total[1])
             tree[node.index] = Fork(cut.column.party, record, left.index, share)
@@ -155,7 +159,12 @@ def best_cut(
     lighter = np.minimum(left[..., 1], total[1] - left[..., 1])
     allowed = (lighter > 0) & (lighter * units[1] >= limits.min_child_weight)
     allowed &= np.take_along_axis(filled, order, axis=1)[..., None]
-    gains = np.where(allowed, score(left) + score(total - left) - score(total), 0)
+    gains = score(left) + score(total - left) - score(total)
+    if (noise := np.array([c.noise * sqrt(c.bins / 2) for c in columns])[:, None, None]).any():
+        # Noise alone would win where few rows are on one side, so take off what it is likely to add
+        allowed &= lighter >= 2 * noise
+        gains -= (2 * noise * units[0]) ** 2 / (np.maximum(lighter, 1) * units[1] + limits.l2)
+    gains = np.where(allowed, gains, 0)
 
     at, prefix, side = np.unravel_index(gains.argmax(), gains.shape)
     # Measured against the largest gradient, so that a label's unit does not matter.

@@ -23,38 +23,21 @@ Who learns what. The coordinator: the sum, and whose inputs are in it. A member:
 which of them dropped out, and how many members delivered.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 from hanse.arrays import Words
 from hanse.crypto import shamir, stream
-from hanse.crypto.identity import Identity
 from hanse.crypto.sealing import SealingKey, seal
 from hanse.errors import RunError
 from hanse.net.channel import BrokenOff, Channel, broadcast, gather
 from hanse.net.wire import Large, Message
-from hanse.protocols import ring
-from hanse.protocols.mask_graph import Plan
+from hanse.protocols import ring, sums
 from hanse.protocols.ring import Element, FixedPoint
-from hanse.protocols.sums import Approval, Order, Sum, Summand, TooFew
+from hanse.protocols.sums import Approval, Invitation, Order, Sum, Summand, Terms, TooFew
 
 MESSAGES = 4
 """How many a member sends in one sum, and so at how many points it can drop out."""
 _ENTRY_BYTES = 4096  # room for one party's keys, parcel or share
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What a party brings to every sum. It comes from the job and never from the coordinator."""
-
-    identity: Identity
-    plan: Callable[[int], Plan]
-    limit: float
-
-
-class Invitation(Message, frozen=True):
-    topic: str
-    capacity: int
 
 
 class Keys(Message, frozen=True):
@@ -94,10 +77,8 @@ class Shares(Message, frozen=True):
 def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms) -> None:
     """A member's side. Raises `BrokenOff` if the sum goes on without it, or is void."""
     me, identity = terms.identity.name, terms.identity
-    invitation = coordinator.receive(Invitation)
-    topic = invitation.topic
-    coordinator.require(invitation.capacity >= cohort, "the capacity is too small")
-    plan = terms.plan(cohort)
+    invitation = sums.invited(coordinator, cohort)
+    topic, plan = invitation.topic, terms.plan(cohort)
     element = FixedPoint(plan.cohort, invitation.capacity, terms.limit).encode(summand)
 
     # 1. Publish keys.
@@ -113,7 +94,7 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms
     with coordinator.blamed():
         for name, keys in neighbours.items():
             identity.verify(name, keys.signature, topic, "keys", keys.mask, keys.share)
-        points = _points(identity)
+        points = identity.points()
         holders = [points[name] for name in (me, *neighbours)]
         pair_shares = shamir.split(pair_seed, plan.threshold, holders)
         own_shares = shamir.split(own_seed, plan.threshold, holders)
@@ -173,15 +154,7 @@ def collect(members: Mapping[str, Channel], order: Order, approve: Approval, ter
     plan = terms.plan(order.cohort)
 
     def those_left(names: list[str], approve: Approval = lambda names: None) -> dict[str, Channel]:
-        try:
-            if len(names) < (needed := plan.cohort - plan.dropouts):
-                raise TooFew(f"{len(names)} of {plan.cohort} parties stayed, and it needs {needed}")
-            approve(names)
-        except TooFew:
-            for name in names:
-                members[name].dismiss()
-            raise
-        return {name: members[name] for name in names}
+        return sums.those_left(members, names, plan.cohort - plan.dropouts, plan.cohort, approve)
 
     # 1. Pass each member's keys to its neighbours. If more are invited than needed, the first.
     broadcast(members.values(), Invitation(order.topic, order.capacity))
@@ -217,7 +190,7 @@ def collect(members: Mapping[str, Channel], order: Order, approve: Approval, ter
     # 4. Gather shares, and take off the masks that did not cancel.
     for name, member in present.items():
         member.send(Delivered(len(delivered), graph[name] & present.keys()))
-    points = _points(terms.identity)
+    points = terms.identity.points()
     shares: dict[str, dict[int, bytes]] = {name: {} for name in graph}
     for name, message in gather(present, Shares, most=most):
         owed = graph[name] | {name} if plan.complete else graph[name]
@@ -248,8 +221,3 @@ def collect(members: Mapping[str, Channel], order: Order, approve: Approval, ter
 
 def _seed_for(neighbour: str, pair_seed: bytes) -> bytes:
     return stream.derive(pair_seed, f"mask with {neighbour}")
-
-
-def _points(identity: Identity) -> dict[str, int]:
-    """Where each party's shares are taken. Zero is where the secret lies."""
-    return {name: point for point, name in enumerate(sorted(identity.roster), start=1)}

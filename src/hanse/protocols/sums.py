@@ -1,13 +1,17 @@
 """What every way of summing takes and gives, however it protects its inputs."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
 
 from hanse.arrays import Floats, Integers
+from hanse.crypto.identity import Identity
 from hanse.errors import RunError
+from hanse.net.channel import Channel
+from hanse.net.wire import Message
+from hanse.protocols.mask_graph import Plan
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,11 @@ class Summand:
     """Added exactly, at four bytes each."""
     totals: Sequence[float | Fraction] = ()
     """For a few values of any size. A fraction is kept to 2^-160, and a float to 2^-32."""
+
+    def beside(self, tail: "Summand") -> "Summand":
+        """With more counts and totals at the end."""
+        counts = np.concatenate([self.counts, tail.counts])
+        return replace(self, counts=counts, totals=[*self.totals, *tail.totals])
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,11 @@ class Order:
     counts: int = 0
     totals: int = 0
 
+    def beside(self, tail: Summand) -> "Order":
+        """With room for a tail of that size."""
+        counts, totals = self.counts + len(tail.counts), self.totals + len(tail.totals)
+        return replace(self, counts=counts, totals=totals)
+
 
 @dataclass(frozen=True)
 class Sum:
@@ -47,6 +61,30 @@ class Sum:
     totals: list[Fraction]
     rounding: float = 0.0
     """The furthest that `mean` can be from the exact weighted mean, before it becomes a float."""
+    sealed: bytes = b""
+    """What stands for the vector, where the coordinator may not read it."""
+
+    def split(self, tail: Summand) -> tuple["Sum", "Sum"]:
+        """What comes before a tail of that size, and the tail."""
+        counts, totals = len(self.counts) - len(tail.counts), len(self.totals) - len(tail.totals)
+        return (
+            replace(self, counts=self.counts[:counts], totals=self.totals[:totals]),
+            replace(self, counts=self.counts[counts:], totals=self.totals[totals:]),
+        )
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a party brings to every sum. It comes from the job and never from the coordinator."""
+
+    identity: Identity
+    plan: Callable[[int], Plan]
+    limit: float
+
+
+class Invitation(Message, frozen=True):
+    topic: str
+    capacity: int
 
 
 Approval = Callable[[list[str]], None]
@@ -63,6 +101,31 @@ class Unsummable(RunError):
 
 class OutOfRange(Unsummable):
     """A value of the vector lies outside the agreed range."""
+
+
+def invited(coordinator: Channel, cohort: int) -> Invitation:
+    invitation = coordinator.receive(Invitation)
+    coordinator.require(invitation.capacity >= cohort, "the capacity is too small")
+    return invitation
+
+
+def those_left(
+    members: Mapping[str, Channel],
+    names: list[str],
+    needed: int,
+    cohort: int,
+    approve: Approval = lambda names: None,
+) -> dict[str, Channel]:
+    """If they are too few to go on, they are dismissed."""
+    try:
+        if len(names) < needed:
+            raise TooFew(f"{len(names)} of {cohort} parties stayed, and it needs {needed}")
+        approve(names)
+    except TooFew:
+        for name in names:
+            members[name].dismiss()
+        raise
+    return {name: members[name] for name in names}
 
 
 def check(summand: Summand) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import ceil
 from statistics import median
 from typing import Any
 
@@ -84,7 +85,17 @@ def verdict(feature: Mapping[str, Any]) -> str:
 def scored_on(summary: Summary) -> str:
     rows, kind = summary["scored_on"]["rows"], summary["scored_on"]["set"]
     caveat = ", as the job has no test rows" if kind == "training" else ""
+    caveat += ", with noise" if summary["scored_on"].get("noisy") else ""
     return f"Scored on {rows:,} {kind} rows{caveat}."
+
+
+def spent(summary: Summary) -> str:
+    return f"Privacy spent: epsilon {epsilon(summary['epsilon'])}, at delta {summary['delta']:g}."
+
+
+def epsilon(value: float) -> str:
+    """Rounded up."""
+    return f"{ceil(round(value * 100, 6)) / 100:,.2f}"
 
 
 def metric(key: str, value: float | None) -> str:

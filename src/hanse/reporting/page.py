@@ -58,7 +58,8 @@ def _curves(summary: Summary) -> dict[str, Markup]:
         return {}
     from hanse.reporting import curves  # Matplotlib is slow to import
 
-    titles, step = {**figures.METRICS, "loss": "Training loss"}, figures.step_name(summary).title()
+    titles = {**figures.METRICS, "loss": "Training loss", "epsilon": "Privacy spent (epsilon)"}
+    step = figures.step_name(summary).title()
     drawn = {
         title: curves.curve(history, key, _levels(summary, key), step)
         for key, title in titles.items()
@@ -85,7 +86,7 @@ def _levels(summary: Summary, key: str) -> dict[str, float]:
 
 def _bins(column: Mapping[str, Any]) -> list[tuple[str, int]]:
     """A column's bars, each with its caption. Empty bins at either end are left off."""
-    counts = column.get("counts", [])
+    counts = [max(count, 0) for count in column.get("counts", [])]  # noise can take one below
     if categories := column.get("categories"):
         ranked = sorted(zip(categories, counts, strict=True), key=lambda pair: -pair[1])
         if rest := ranked[MOST_CATEGORIES_DRAWN:]:
@@ -95,5 +96,5 @@ def _bins(column: Mapping[str, Any]) -> list[tuple[str, int]]:
         return []
     inner = (f"{low} to {high}" for low, high in pairwise(edges))
     captions = [f"under {edges[0]}", *inner, f"{edges[-1]} or more"]
-    filled = [index for index, count in enumerate(counts) if count]
+    filled = [index for index, count in enumerate(counts) if count] or [0]
     return list(zip(captions, counts, strict=True))[filled[0] : filled[-1] + 1]

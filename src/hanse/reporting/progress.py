@@ -38,7 +38,7 @@ class _Display:
         self._bars, self._live = bars, live
         self._task: TaskID | None = None
         self._warnings: dict[str, float] = {}  # when each was last shown
-        self._activity, self._done, self._scores = events.Began(""), 0, ""
+        self._activity, self._done, self._scores, self._spent = events.Began(""), 0, "", ""
 
     def show(self, event: events.Event) -> None:
         match event:
@@ -58,8 +58,11 @@ class _Display:
                 self._begin(event)
             case events.Scored(metrics=metrics):
                 self._scores = "".join(f"  {k} {figures.metric(k, v)}" for k, v in metrics.items())
+            case events.Spent(epsilon):
+                self._spent = f"  epsilon {figures.epsilon(epsilon)}"
             case events.Stepped(step, loss=loss) | events.Trained(step, loss):
-                self._advance(step, ("" if loss is None else f"  loss {loss:.4f}") + self._scores)
+                shown = "" if loss is None else f"  loss {loss:.4f}"
+                self._advance(step, shown + self._scores + self._spent)
             case events.Compared() if self._activity.activity == "Comparing":
                 self._advance(self._done + 1, "")
 

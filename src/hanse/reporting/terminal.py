@@ -53,8 +53,9 @@ def outcome(summary: Summary) -> RenderableType:
     headline = summary["disclosure"]["headline"]
     found = [figures.aligned(summary)] if "aligned_rows" in summary else []
     found += [figures.screened(summary)] if summary.get("features") else []
+    found += [figures.spent(summary)] if "epsilon" in summary else []
     if "statistics" in summary:
-        return Group(_statistics(summary), effort, headline)
+        return Group(_statistics(summary), *found, effort, headline)
     if not summary["metrics"]:
         if summary["history"]:
             found.append("The label holder has the metrics. This party's share is in its folder.")

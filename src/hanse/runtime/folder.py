@@ -9,11 +9,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from hanse.errors import InputError
-from hanse.events import Began, Ended, Record, Started, Stepped, Trained
+from hanse.events import Began, Ended, Record, Spent, Started, Stepped, Trained
 from hanse.kind import MODEL_FILE
 from hanse.storage import Journal
 
 EVENTS, SUMMARY, REPORT = "events.jsonl", "summary.json", "report.html"
+_WORK = Stepped | Trained | Spent
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class RunFolder:
         events = [record.event for party in parties for record in self.journal(party).read()]
         # Other parties count on one that has begun to train, even if it has made no step yet.
         begun = len(parties) == 1 and any(isinstance(e, Began) and e.steps for e in events)
-        return self.finished() or begun or any(isinstance(e, Stepped | Trained) for e in events)
+        return self.finished() or begun or any(isinstance(e, _WORK) for e in events)
 
     def check_room(self, parties: Iterable[str], force: bool) -> None:
         if not force and self.finished():

@@ -62,9 +62,10 @@ def _add(summary: Summary, party: str | None, event: events.Event) -> None:
         case events.Stepped(step) | events.Trained(step):
             entry = summary["history"].setdefault(step, {"step": step})
             entry |= {k: v for k, v in msgspec.structs.asdict(event).items() if v is not None}
-        case events.Scored(step, metrics, rows, on):
+        case events.Scored(step, metrics, rows, on, noisy):
             summary["history"].setdefault(step, {"step": step}).update(metrics)
-            summary.update(metrics=metrics, scored_on={"rows": rows, "set": on}, steps=step)
+            scored_on = {"rows": rows, "set": on} | ({"noisy": True} if noisy else {})
+            summary.update(metrics=metrics, scored_on=scored_on, steps=step)
         case events.Described(columns):
             summary["statistics"] = msgspec.to_builtins(columns)
         case events.Compared(name, metrics):
@@ -82,6 +83,11 @@ def _add(summary: Summary, party: str | None, event: events.Event) -> None:
             summary["correlations"] = {"features": names, "matrix": matrix}
         case events.Tabulated(name, table):
             summary[name] = table
+        case events.Spent(epsilon, delta, step):
+            summary.update(epsilon=max(epsilon, summary.get("epsilon", 0.0)), delta=delta)
+            if step:
+                entry = summary["history"].setdefault(step, {"step": step})
+                entry["epsilon"] = max(epsilon, entry.get("epsilon", 0.0))
         case events.Warned(text) if text not in summary["warnings"]:
             summary["warnings"].append(text)
 

@@ -4,6 +4,7 @@ from itertools import chain
 
 from hanse.disclosure import UNAUDITED, Disclosure, Fact, View
 from hanse.models.boosting import Trees
+from hanse.privacy.settings import Budget
 from hanse.settings import COORDINATOR
 from hanse.vertical.regression import disclosure as regression
 from hanse.vertical.screening import disclosure as screening
@@ -23,11 +24,13 @@ def disclose(job: Vertical, outputs: int | None, rows: int | None) -> Disclosure
     elif job.model:
         stages.append(regression.state(job, job.model, rows))
     matching = _matching(job)
+    noised = [_noise(job, job.privacy, rows)] if job.privacy else []
     purpose = ", and then ".join(stage.purpose for stage in stages or [matching])
+    stages += noised
     return Disclosure(
         job=f"{len(job.parties)} parties with different columns {purpose}.",
         protection=job.protection.kind,
-        headline=_headline(job),
+        headline=" ".join([_headline(job), *(stage.purpose for stage in noised)]),
         views=_views(job, [matching, *stages]),
         limits=[*chain(*(stage.limits for stage in (*stages, matching))), UNAUDITED],
         warnings=[warning for stage in stages for warning in stage.warnings],
@@ -74,6 +77,32 @@ def _views(job: Vertical, stages: list[Statement]) -> list[View]:
         never = "An id, value, label, gradient or coefficient."
         views.append(View(COORDINATOR, [asked], [never], ["The others follow the protocol."]))
     return views
+
+
+def _noise(job: Vertical, budget: Budget, rows: int | None) -> Statement:
+    if isinstance(job.model, Trees):
+        return Statement(
+            f"Noise hides each row's bins in the feature holders' sums, with {budget}.",
+            [Fact("Those sums have noise. Its size, and how much is spent.", ("Allowance",))],
+            [Fact("How many levels of trees to plan its noise for.", ("Demand",))],
+            limits=[
+                f"A feature holder's sums are, up to {budget}, as likely as if any one row were in "
+                "other bins. Unprotected: the labels; where its bins are cut, and their number; "
+                "and the side that each row takes at each of its splits, which is exact."
+            ],
+            warnings=budget.cautions(rows or 0),
+        )
+    return Statement(
+        f"Noise hides each label in the feature holders' gradients, with {budget}.",
+        [],
+        [Fact("Its gradients have noise, and it is told the size of that.")],
+        limits=[
+            f"All feature holders' gradients are, up to {budget}, as likely as if any one label "
+            "were another. Unprotected: every party's columns; the number of classes; and the "
+            "slopes that calibrate the scores."
+        ],
+        warnings=budget.cautions(rows or 0),
+    )
 
 
 def _matching(job: Vertical) -> Statement:

@@ -1,15 +1,18 @@
 """The keys of a vertical job."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
 from hanse.common import settings as common
 from hanse.data.sheet import Reading
+from hanse.data.text import name_key
 from hanse.errors import InputError, suggestion
 from hanse.kind import Job, Party
 from hanse.models.boosting import Penalty, Trees
 from hanse.net.settings import Contact
+from hanse.privacy.settings import Budget
 from hanse.settings import COORDINATOR, Choice, Count, Positive, Settings, Share, check_party_names
 
 MAX_PARTIES = 100
@@ -64,6 +67,10 @@ class Lattice(Choice, frozen=True, tag="lattice"):
     pass
 
 
+class Privacy(Budget, frozen=True):
+    unit: Literal["row"] = "row"
+
+
 class Vertical(Job, frozen=True, tag="vertical"):
     data: Data = msgspec.field(default_factory=Data)
     parties: dict[str, Party] = {}
@@ -72,6 +79,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
     features: Features | None = None
     model: Trees | Linear | Scorecard | None = None
     protection: Paillier | Lattice | common.Unprotected = Paillier()
+    privacy: Privacy | None = None
 
     def __post_init__(self) -> None:
         check_party_names(self.parties)
@@ -96,6 +104,23 @@ class Vertical(Job, frozen=True, tag="vertical"):
         if self.coordinator and not isinstance(self.model, Linear):
             raise InputError("Only regression and scorecards use a [coordinator]. Remove it.")
         self._check_evidence()
+        if self.privacy and (refusal := next(self._against_privacy(), None)):
+            raise InputError(refusal)
+
+    def _against_privacy(self) -> Iterator[str]:
+        if self.screening or not self.model:
+            yield (
+                "[privacy] is for trees and linear models. Screening and scorecards show exact "
+                "counts and correlations, which would void it."
+            )
+        if isinstance(self.model, Linear):
+            if self.model.batch_size:
+                yield "[privacy] pays for one gradient over all rows. Remove model.batch_size."
+            if isinstance(self.protection, common.Unprotected):
+                yield "With no protection the residuals travel in the clear, which voids [privacy]."
+            ranges = map(name_key, self.data.ranges)
+            if self.data.task == "regression" and name_key(self.data.label or "") not in ranges:
+                yield "Noise needs a bound on the label. Give its range in data.ranges."
 
     def _check_evidence(self) -> None:
         features = self.features or Features()

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from gmpy2 import mpz
@@ -8,9 +10,9 @@ from scipy.stats import kstest
 from hanse.crypto.lattice import INNER
 from hanse.crypto.paillier import PublicKey
 from hanse.net.channel import ProtocolError
+from hanse.protocols.paillier_bulk import Packing
 from hanse.protocols.product import LATTICE_ROWS
-from hanse.protocols.product.histogram import VALUE_BITS, Indicators
-from hanse.protocols.product.paillier_bulk import Packing
+from hanse.protocols.product.histogram import NOISE_ROWS, VALUE_BITS, Indicators
 from tests.products import ENGINES
 from tests.products import histograms as multiply
 from tests.support import Transcript
@@ -39,10 +41,11 @@ def test_it_is_the_matrix_product(engine, size, width):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("size", [63, 64])
-def test_every_row_at_the_edge_does_not_spill(engine, size):
+def test_every_row_and_the_most_noise_at_the_edge_do_not_spill(engine, size):
     rows, values = np.arange(size), np.tile([EDGE, -EDGE], (size, 1))
-    sums = multiply(engine, one_bin(size), rows, values, [rows], np.array([0]))
-    assert sums.tolist() == [[[size * EDGE, -size * EDGE]]]
+    noise = partial(np.full, fill_value=NOISE_ROWS * values[0])
+    sums = multiply(engine, one_bin(size), rows, values, [rows], np.array([0]), noise=noise)
+    assert sums.tolist() == [[((size + NOISE_ROWS) * values[0]).tolist()]]
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -16,8 +16,8 @@ from gmpy2 import mpz
 from hanse import workers
 from hanse.arrays import Array, Integers
 from hanse.crypto import paillier
+from hanse.protocols.paillier_bulk import Packing, buckets, encrypt_all
 from hanse.protocols.product.dense import BITS, MAX_SENDERS, Check, Shape, Unmask
-from hanse.protocols.product.paillier_bulk import Packing, buckets, encrypt_all
 
 _TASK_ROWS, _TASK_COLUMNS = 8192, 3
 

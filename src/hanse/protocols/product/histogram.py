@@ -4,7 +4,7 @@ M has an indicator for each bin of each column. V is shared once, and then summe
 of groups of rows.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -19,6 +19,15 @@ VALUE_BITS = 28
 """Every value lies within 2^VALUE_BITS of zero, so a sum over `MAX_ROWS` is exact in a double."""
 LANES = 2
 """The number of columns of V."""
+NOISE_ROWS = 2**16
+"""Noise in a sum may be as large as so many more rows could make it."""
+
+Noise = Callable[[tuple[int, ...]], Integers]
+"""What to add to the sums, given their shape: groups x bins x lanes."""
+
+
+def no_noise(shape: tuple[int, ...]) -> Integers:
+    return np.zeros(shape, np.int64)
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class Answerer(Protocol):
 
     def accept(self) -> None: ...
 
-    def answer(self) -> None: ...
+    def answer(self, noise: Noise = no_noise) -> None: ...
 
 
 class RowSets(msgspec.Struct, frozen=True):

@@ -9,7 +9,7 @@ from hanse.arrays import Integers, Words
 from hanse.net.channel import Channel
 from hanse.net.wire import Large
 from hanse.protocols.product import check_integers, histogram
-from hanse.protocols.product.histogram import LANES, VALUE_BITS, Indicators
+from hanse.protocols.product.histogram import LANES, VALUE_BITS, Indicators, Noise, no_noise
 
 
 class ClearValues(Large, frozen=True):
@@ -53,7 +53,8 @@ class Answerer:
         histogram.check_shared(self.asker, self.matrix, shared.rows, len(shared.values) / LANES)
         self._rows, self._values = shared.rows, shared.values.reshape(-1, LANES)
 
-    def answer(self) -> None:
+    def answer(self, noise: Noise = no_noise) -> None:
         groups, columns = histogram.hear(self.asker, self.matrix, self._rows)
         sums = [self.matrix.sums(self._rows[at], self._values[at], columns) for at in groups]
-        self.asker.send(ClearSums(np.array(sums, np.int64).ravel()))
+        exact = np.array(sums, np.int64)
+        self.asker.send(ClearSums(exact + noise(exact.shape)))

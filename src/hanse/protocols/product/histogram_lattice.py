@@ -28,12 +28,20 @@ from hanse.crypto.polynomials import centred, compiled, mirrored, reduced
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
 from hanse.protocols.product import LATTICE_ROWS, check_integers, histogram
-from hanse.protocols.product.histogram import LANES, VALUE_BITS, Indicators
+from hanse.protocols.product.histogram import (
+    LANES,
+    NOISE_ROWS,
+    VALUE_BITS,
+    Indicators,
+    Noise,
+    no_noise,
+)
 
-SCALE = INNER.modulus // (2 * (LATTICE_ROWS << VALUE_BITS) + 1)
+SCALE = INNER.modulus // (2 * (LATTICE_ROWS + NOISE_ROWS << VALUE_BITS) + 1)
 
 _TILE_BINS, _TILE_WIDTH = 64, 128  # of the hint, in one polynomial of the outer ring
 _TILES = INNER.size // _TILE_WIDTH  # in a band of `_TILE_BINS` bins
+_MOST_GROUPS = 2**12
 _WORDS = LANES * len(INNER.primes)  # for one row
 
 
@@ -154,14 +162,16 @@ class Answerer:
     def accept(self) -> None:
         pass
 
-    def answer(self) -> None:
+    def answer(self, noise: Noise = no_noise) -> None:
         asker, matrix = self._asker, self._matrix
         question, rows = asker.receive(Question), matrix.bins.shape[1]
-        asker.require(0 <= question.groups <= rows, "it asked about more groups than rows")
+        asker.require(
+            0 <= question.groups <= min(rows, _MOST_GROUPS), "it asked about too many groups"
+        )
         columns = histogram.checked_columns(asker, matrix, question.columns)
         bands, places = _bands_of(_bins_of(matrix.widths, columns))
         starts = np.cumsum([0, *matrix.widths[columns]])
-        for _ in range(question.groups):
+        for added in noise((question.groups, len(places), LANES)):
             words = asker.receive(HiddenValues).words
             asker.require(len(words) == rows * _WORDS, "its values do not fit the rows")
             sums = _add(matrix.bins, columns.astype(np.int64), starts, words.reshape(rows, _WORDS))
@@ -170,7 +180,7 @@ class Answerer:
             asker.require(len(hint) == LANES * len(bands), "it masked another part of the hint")
             reply = INNER.integers(sums.T.reshape(LANES, len(INNER.primes), len(places)))
             reply -= hint.reshape(LANES, len(bands) * _TILE_BINS)[:, places]
-            reply += lattice.flood(OUTER.flood_bits, *reply.shape)
+            reply += lattice.flood(OUTER.flood_bits, *reply.shape) + SCALE * added.T.astype(object)
             asker.send(FloodedSums(INNER.residues(reply)))
 
 

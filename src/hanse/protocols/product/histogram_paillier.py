@@ -23,9 +23,16 @@ from hanse.arrays import Array, Integers, Words
 from hanse.crypto.paillier import PrivateKey, PublicKey
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
+from hanse.protocols.paillier_bulk import Packing, buckets, decrypt_all, encrypt_all
 from hanse.protocols.product import check_integers, histogram
-from hanse.protocols.product.histogram import LANES, VALUE_BITS, Indicators
-from hanse.protocols.product.paillier_bulk import Packing, buckets, encrypt_all
+from hanse.protocols.product.histogram import (
+    LANES,
+    NOISE_ROWS,
+    VALUE_BITS,
+    Indicators,
+    Noise,
+    no_noise,
+)
 
 _PRODUCTS_A_TASK = 40_000
 
@@ -71,10 +78,9 @@ class Asker:
             holder.require(
                 len(raw) == size and public.are_ciphertexts(raw), "its sums are malformed"
             )
-            tasks = workers.pieces(public.from_bytes(raw), 24)
-            plaintexts = workers.spread(partial(_decrypt, self._key), tasks, self._check)
+            plaintexts = decrypt_all(self._key, raw, self._check)
             with holder.blamed():
-                lanes = np.array(list(map(self._packing.unpack, chain(*plaintexts))), np.int64)
+                lanes = np.array(list(map(self._packing.unpack, plaintexts)), np.int64)
             sums = lanes.ravel()[: len(groups) * bins * LANES]
             answers[name] = sums.reshape(len(groups), bins, LANES)
         return answers
@@ -100,10 +106,15 @@ class Answerer:
         sound = workers.spread(self._key.are_ciphertexts, tasks, self._asker.check)
         self._asker.require(all(sound), "a value is not a ciphertext")
 
-    def answer(self) -> None:
+    def answer(self, noise: Noise = no_noise) -> None:
         groups, columns = histogram.hear(self._asker, self._matrix, self._rows)
         sums = self._histograms(groups, columns)
         packing = _packing(self._key, len(self._rows))
+        added = noise((len(groups), self._matrix.widths[columns].sum(), LANES)).reshape(-1, LANES)
+        for at in np.flatnonzero(added.any(axis=1)):
+            sums[at] = (
+                sums[at] * self._key.bare(packing.pack(added[at].tolist())) % self._key.square
+            )
         tasks = workers.pieces(sums, 4 * packing.cells)
         packed = workers.spread(partial(_pack, self._key, packing), tasks, self._asker.check)
         self._asker.send(EncryptedSums(b"".join(packed)))
@@ -132,12 +143,8 @@ class Answerer:
 
 
 def _packing(key: PublicKey, rows: int) -> Packing:
-    """A cell is one bin's sums, each with room for every shared row."""
-    return Packing(key, VALUE_BITS + rows.bit_length() + 1, LANES)
-
-
-def _decrypt(key: PrivateKey, ciphertexts: Sequence[mpz]) -> list[int]:
-    return list(map(key.decrypt, ciphertexts))
+    """A cell is one bin's sums, each with room for every shared row and for noise."""
+    return Packing(key, VALUE_BITS + (rows + NOISE_ROWS).bit_length() + 1, LANES)
 
 
 def _add(key: PublicKey, widths: Integers, task: tuple[bytes, Array]) -> list[mpz]:

@@ -16,6 +16,7 @@ import numpy as np
 from hanse.arrays import Doubles, Integers
 from hanse.models.ridge import Block, Goal, pseudo_inverse
 from hanse.vertical.regression.joint import Joint
+from hanse.vertical.regression.noise import Blur
 
 _NEGLIGIBLE = 1e-16  # of the loss of guessing: what the rounding of inputs leaves
 
@@ -39,9 +40,13 @@ class State:
         return cls(weights, gradient, direction, squares, promise)
 
 
-def lead(joint: Joint, state: State, goal: Goal, epoch: int) -> None:
+def lead(joint: Joint, state: State, goal: Goal, epoch: int, blur: Blur | None) -> None:
     block = joint.block
-    if epoch == 1:
+    if epoch == 1 and blur:
+        state.weights, values, bounds = blur.first(block, goal, joint.seats)
+        joint.with_noise(values, bounds)
+        state.promise[0] = joint.total(None)
+    elif epoch == 1:
         state.weights = block.inverse @ block.gradient(goal.values)
         joint.from_label_holder(residuals := block.scores(state.weights) - goal.values)
         state.squares[0] = -_dots(residuals, goal.values)
@@ -55,10 +60,10 @@ def lead(joint: Joint, state: State, goal: Goal, epoch: int) -> None:
     state.promise[0] = joint.total(None)
 
 
-def follow(joint: Joint, state: State, epoch: int) -> None:
+def follow(joint: Joint, state: State, epoch: int, noisy: bool) -> None:
     block = joint.block
     if epoch == 1:
-        state.gradient = joint.from_label_holder(None)
+        state.gradient = joint.with_noise(None, None) if noisy else joint.from_label_holder(None)
         state.direction = -block.inverse @ state.gradient
         state.promise[0] = joint.total(-_dots(state.gradient, state.direction))
 
@@ -82,7 +87,7 @@ def lead_batches(
         gradient = joint.from_feature_holders(None, rows) + block.gradient(residuals, rows)
         joint.from_label_holder(residuals, rows)
         squares += _dots(residuals, residuals) + joint.total(None)
-        squares += block.penalty / len(batches) * _dots(state.weights, state.weights)
+        squares += _dots(state.weights, block.penalty / len(batches) * state.weights)
         _descend(joint, state, gradient, rows, epoch - 1 + number / len(batches), len(batches))
     state.promise = state.squares - squares if epoch > 1 else squares
     state.squares = squares

@@ -75,6 +75,8 @@ def _limits(job: Vertical, model: Linear, rows: int | None) -> list[str]:
         "two adds another. With as many sums as it has inputs, those are known up to a linear map. "
         "Over categories or bins, a score shows which rows have the same ones.",
     ]
+    if job.privacy:  # of which the first two are no longer true
+        del limits[:2]
     if job.screening and job.screening.correlations:
         limits.append(
             "With the correlations, a label holder that has as many columns of numbers as a "
@@ -90,7 +92,7 @@ def _limits(job: Vertical, model: Linear, rows: int | None) -> list[str]:
 
 def _warnings(job: Vertical, model: Linear, rows: int | None) -> list[str]:
     warnings = []
-    if rows and rows < _REDUCIBLE_ROWS and job.data.task != "regression":
+    if rows and rows < _REDUCIBLE_ROWS and job.data.task != "regression" and not job.privacy:
         warnings.append(
             "With so few rows, a feature holder may take its gradient apart into the labels, "
             "above all if the label holder has no column of numbers."

@@ -1,18 +1,19 @@
-"""The three things that a regression does across parties. All parties make the same calls."""
+"""The things that a regression does across parties. All parties make the same calls."""
 
 from fractions import Fraction
 from itertools import count
 
 import numpy as np
 
-from hanse.arrays import Doubles
+from hanse.arrays import Doubles, Integers
 from hanse.models.ridge import Block, Rows
 from hanse.net.channel import Lost
 from hanse.net.wire import Message
 from hanse.protocols import clear_sum, mask_graph, masked_sum
 from hanse.protocols.product import dense
-from hanse.protocols.sums import Order, Summand, TooFew
+from hanse.protocols.sums import Order, Summand, Terms, TooFew
 from hanse.vertical.party import Party
+from hanse.vertical.regression import noise
 
 
 class Totals(Message, frozen=True):
@@ -25,6 +26,7 @@ class Joint:
     def __init__(self, party: Party, block: Block, widest: int, outputs: int) -> None:
         self.block, self.outputs, self.parties = block, outputs, len(party.job.parties)
         self._party, self._widest, self._sums = party, widest, count(1)
+        self.seats = widest * (self.parties - 1)  # for noise: each holder has its own
         self._exchange = party.exchange()
 
     def from_feature_holders(self, scores: Doubles | None, rows: Rows = slice(None)) -> Doubles:
@@ -32,21 +34,30 @@ class Joint:
         job = self._party.job
         squares = self.total(None if scores is None else np.square(scores).sum(axis=0))
         bounds = _power_above(np.sqrt(np.abs(squares)))
-        return self._product(job.feature_holders, job.holders, scores, bounds, rows)
+        values, matrix = _rounded(scores, bounds), self.block.integers[rows]
+        return self._product(job.feature_holders, job.holders, values, bounds, matrix)
 
     def from_label_holder(self, residuals: Doubles | None, rows: Rows = slice(None)) -> Doubles:
         """Every feature holder gets X^T r."""
         job = self._party.job
-        bounds = self._announce(None if residuals is None else _power_above(abs(residuals).max(0)))
-        if residuals is None:
-            self._party.label_holder.require((bounds > 0).all(), "its bound is not positive")
-        return self._product([job.label_holder], job.feature_holders, residuals, bounds, rows)
+        bounds = self._bounds(None if residuals is None else _power_above(abs(residuals).max(0)))
+        values, matrix = _rounded(residuals, bounds), self.block.integers[rows]
+        return self._product([job.label_holder], job.feature_holders, values, bounds, matrix)
+
+    def with_noise(self, values: Integers | None, bounds: Doubles | None) -> Doubles:
+        """As `from_label_holder`, of values that `noise.Blur` has made."""
+        job = self._party.job
+        first = (job.holders.index(self._party.name) - 1) * self._widest
+        matrix = noise.with_seats(self.block.integers, self.seats, first)
+        return self._product(
+            [job.label_holder], job.feature_holders, values, self._bounds(bounds), matrix
+        )
 
     def total(self, mine: Doubles | None) -> Doubles:
         """Every party gets the sum of the feature holders' numbers. Several mask theirs."""
         party, cohort = self._party, self.parties - 1
         order = Order(f"total {next(self._sums)}", cohort, cohort, totals=self.outputs)
-        terms = masked_sum.Terms(party.site.identity, _needing_all, 1)
+        terms = Terms(party.site.identity, _needing_all, 1)
         if mine is not None:
             summand = Summand(totals=list(map(Fraction, mine.tolist())))
             if cohort > 1:
@@ -74,14 +85,27 @@ class Joint:
         leader.require(np.isfinite(values).all(), "a total is not finite")
         return values
 
+    def _bounds(self, mine: Doubles | None) -> Doubles:
+        bounds = self._announce(mine)
+        if mine is None:
+            self._party.label_holder.require((bounds > 0).all(), "its bound is not positive")
+        return bounds
+
     def _product(
-        self, senders: list[str], to: list[str], values: Doubles | None, bounds: Doubles, rows: Rows
+        self,
+        senders: list[str],
+        to: list[str],
+        values: Integers | None,
+        bounds: Doubles,
+        matrix: Integers,
     ) -> Doubles:
-        matrix, units = self.block.integers[rows], bounds / 2**dense.BITS
-        integers = None if values is None else np.rint(values / units).astype(np.int64)
         shape = dense.Shape(len(matrix), self._widest, self.outputs)
-        product = self._exchange.product(senders, to, shape, matrix, integers)
-        return np.asarray(product * self.block.units[:, None] * units)
+        product = self._exchange.product(senders, to, shape, matrix, values)
+        return np.asarray(product * self.block.units[:, None] * (bounds / 2**dense.BITS))
+
+
+def _rounded(values: Doubles | None, bounds: Doubles) -> Integers | None:
+    return None if values is None else np.rint(values / (bounds / 2**dense.BITS)).astype(np.int64)
 
 
 def _needing_all(cohort: int) -> mask_graph.Plan:

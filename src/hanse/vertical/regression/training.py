@@ -13,6 +13,7 @@ from hanse.data import limits
 from hanse.errors import InputError, listing
 from hanse.events import Began, Compared, Stepped, Tabulated, Trained, Warned
 from hanse.models import assessment, ridge
+from hanse.models.boosting import Penalty
 from hanse.models.ridge import Block, Goal
 from hanse.net.wire import Message
 from hanse.protocols.product import dense
@@ -21,6 +22,7 @@ from hanse.vertical.party import Party
 from hanse.vertical.regression import descent, sheets, terms
 from hanse.vertical.regression.descent import State
 from hanse.vertical.regression.joint import Joint
+from hanse.vertical.regression.noise import Blur
 from hanse.vertical.regression.terms import Design, Points, Scores
 from hanse.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
 from hanse.vertical.steps import Checkpoint, Kept
@@ -36,6 +38,7 @@ class Width(Message, frozen=True):
 class Extent(Message, frozen=True):
     widest: Inputs
     outputs: Annotated[int, msgspec.Meta(ge=1, le=limits.CATEGORIES)]
+    noise: Penalty
 
 
 class Epoch(Message, frozen=True):
@@ -54,8 +57,14 @@ def lead(party: Party, model: Linear) -> None:
     """The label holder's side."""
     job, site, own, holders = party.job, party.site, party.own, party.feature_holders
     design, goal = _design(party), _goal(job, own)
-    widest = max(design.width, *(holder.receive(Width).inputs for holder in holders.values()))
-    party.tell(extent := Extent(widest, own.schema.outputs))
+    widths, outputs = (
+        [holder.receive(Width).inputs for holder in holders.values()],
+        own.schema.outputs,
+    )
+    blur = Blur(party, job.privacy, sum(widths), outputs) if job.privacy else None
+    if blur:
+        goal = goal.within(*job.data.span(job.data.label or "", own.schema) or (0, 1))
+    party.tell(extent := Extent(max(design.width, *widths), outputs, blur.size if blur else 0.0))
     joint, checkpoint = _joint(party, model, design, extent), Checkpoint(site.folder)
     checkpoint.lead(party.name, holders, "epoch")
     state, epoch = _restore(checkpoint, design, extent), len(checkpoint.steps)
@@ -79,11 +88,12 @@ def lead(party: Party, model: Linear) -> None:
         if batches := _batches(party, model, epoch):
             descent.lead_batches(joint, state, goal, epoch, batches)
         else:
-            descent.lead(joint, state, goal, epoch)
+            descent.lead(joint, state, goal, epoch, blur)
         seconds = time.perf_counter() - started
         if _evaluates(model, epoch):
             party.score(epoch, calibrated()[2])
-        site.emit(Stepped(epoch, seconds, joint.parties, goal.loss(float(state.squares.sum()))))
+        loss = None if blur else goal.loss(float(state.squares.sum()))
+        site.emit(Stepped(epoch, seconds, joint.parties, loss))
         _save(checkpoint, state)
     if not settled():
         advice = "Raise model.epochs, and go on with --resume."
@@ -126,7 +136,7 @@ def follow(party: Party, model: Linear) -> None:
         if batches := _batches(party, model, epoch):
             descent.follow_batches(joint, state, epoch, batches)
         else:
-            descent.follow(joint, state, epoch)
+            descent.follow(joint, state, epoch, noisy=bool(party.job.privacy))
         site.emit(Trained(epoch, seconds=time.perf_counter() - started))
         _save(checkpoint, state)
 
@@ -168,8 +178,8 @@ def _goal(job: Vertical, own: Matched) -> Goal:
     return Goal.of(job.data.task, own.targets[: own.training], own.schema.outputs)
 
 
-def _block(job: Vertical, model: Linear, design: Design) -> Block:
-    return Block(design.inputs(), ridge.penalty(job.data.task, model.l2), dense.BITS)
+def _block(job: Vertical, model: Linear, design: Design, noise: float = 0.0) -> Block:
+    return Block(design.inputs(), ridge.penalty(job.data.task, model.l2), dense.BITS, noise)
 
 
 def _joint(party: Party, model: Linear, design: Design, extent: Extent) -> Joint:
@@ -177,11 +187,13 @@ def _joint(party: Party, model: Linear, design: Design, extent: Extent) -> Joint
     if not widest:
         raise InputError("No party has a column left to learn from.")
     way_out = "Leave columns out or group categories, since each category is an input."
+    sizes.check_rows(party.job, rows + 2 * widest * len(party.job.parties) * bool(extent.noise))
     sizes.check_width("Training has", rows, widest, way_out)
     way_out = "Raise it, or remove it to take all rows at once."
     sizes.check_width("model.batch_size is", model.batch_size or rows, widest, way_out)
     limits.check_values(party.name, rows * design.width)
-    return Joint(party, _block(party.job, model, design), widest, extent.outputs)
+    block = _block(party.job, model, design, 0.0 if party.leads else extent.noise)
+    return Joint(party, block, widest, extent.outputs)
 
 
 def _batches(party: Party, model: Linear, epoch: int) -> list[Integers]:

@@ -31,7 +31,7 @@ def warnings(job: Vertical, model: Trees, outputs: int | None, rows: int | None)
             "Gradient sampling shows feature holders which rows are hard to predict, and that can "
             "give most labels away, encrypted or not. model.row_fraction does not."
         )
-    if outputs and rows:
+    if outputs and rows and not job.privacy:
         in_a_bin = model.drawn * rows / (model.bins << model.depth - 1)
         if vectors(model, outputs) >= rows / 10 or in_a_bin < 10:
             result.append(
@@ -108,4 +108,4 @@ def _limits(job: Vertical, model: Trees, outputs: int | None, rows: int | None) 
         "rows, the label holder can solve for every row's bin. Here it sees up to "
         f"{count:,}{each}: {ratio}. Fewer is not safe: one sum of a few rows can give them away."
     )
-    return [labels, sums]
+    return [labels] if job.privacy else [labels, sums]

@@ -28,7 +28,7 @@ from hanse.models.boosting import Booster, Trees
 from hanse.models.trees import Column, Cut, Gradients, Tree
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
-from hanse.protocols.product.histogram import Answerer, Asker, RowSets
+from hanse.protocols.product.histogram import Answerer, Asker, Noise, RowSets
 from hanse.vertical.trees.routing import Sides, receive_sides
 from hanse.vertical.trees.splits import Binned, Choice
 
@@ -55,11 +55,15 @@ class Partners:
     product: Asker
     records: dict[str, int] = field(default_factory=dict)
     """How many each has made, which is the number of its next."""
+    noisy: bool = False
+    levels: int = 0  # that they have been asked about
 
 
-def columns_of(party: str, widths: Sequence[int], ordered: Sequence[bool]) -> list[Column]:
+def columns_of(
+    party: str, widths: Sequence[int], ordered: Sequence[bool], noise: float = 0
+) -> list[Column]:
     pairs = enumerate(zip(widths, ordered, strict=True))
-    return [Column(party, index, bins, is_ordered) for index, (bins, is_ordered) in pairs]
+    return [Column(party, index, bins, is_ordered, noise) for index, (bins, is_ordered) in pairs]
 
 
 def boost(
@@ -90,13 +94,15 @@ def boost(
     return forest, cuts
 
 
-def assist(label_holder: Channel, model: Trees, binned: Binned, sums: Answerer) -> None:
+def assist(
+    label_holder: Channel, model: Trees, binned: Binned, sums: Answerer, noise: Noise
+) -> None:
     """A feature holder's side of one tree."""
     sums.accept()
     levels = 0
     while isinstance(label_holder.receive_any(Level, Grown), Level):
         label_holder.require((levels := levels + 1) <= model.depth, "its tree is too deep")
-        sums.answer()
+        sums.answer(noise)
         splits = label_holder.receive(Splits)
         rows = splits.rows.checked(label_holder, binned.columns.values.shape[1])
         once = len(np.unique(splits.rows.rows)) == len(splits.rows.rows)
@@ -129,11 +135,14 @@ class _Features:
             chosen = {party: self._chosen(party) for party in self.partners.channels}
             totals = np.array([group.sum(axis=0) for group in values])[:, None]
             for party, sums in self.partners.product.ask(groups, chosen).items():
-                ends = np.cumsum([c.bins for c in self.columns if c.party == party], dtype=np.intp)
-                by_column = np.diff(sums.cumsum(axis=1)[:, ends - 1], axis=1, prepend=0)
-                sound = (by_column == totals).all() and (sums[..., 1] >= 0).all()
+                widths = np.array([c.bins for c in self.columns if c.party == party], np.intp)
+                excess = (
+                    np.diff(sums.cumsum(axis=1)[:, widths.cumsum() - 1], axis=1, prepend=0) - totals
+                )
+                sound = self.partners.noisy or (not excess.any() and (sums[..., 1] >= 0).all())
                 self.partners.channels[party].require(sound, "its sums do not add up")
-                parts.append(sums)
+                parts.append(sums - np.repeat(excess // widths[:, None], widths, axis=1))
+            self.partners.levels += 1
         return np.concatenate(parts, axis=1)
 
     def divide(self, cuts: Sequence[Cut], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
@@ -154,7 +163,8 @@ class _Features:
             for party, channel in partners.channels.items():
                 answers = receive_sides(channel, [rows[index] for index in owned[party]])
                 for index, answer in zip(owned[party], answers, strict=True):
-                    channel.require(0 < answer.sum() < len(answer), "its split has an empty side")
+                    sound = partners.noisy or 0 < answer.sum() < len(answer)
+                    channel.require(sound, "its split has an empty side")
                     sides[index] = partners.records[party], answer
                     partners.records[party] += 1
         return [sides[index] for index in range(len(cuts))]

@@ -10,18 +10,19 @@ import numpy as np
 
 from hanse.arrays import Doubles
 from hanse.data import limits
-from hanse.errors import InputError
+from hanse.errors import InputError, RunError
 from hanse.events import Began, Compared, Importance, Ranked, Stepped, Trained, Warned
 from hanse.models import assessment
 from hanse.models.boosting import Booster, Trees
 from hanse.net.wire import Message
+from hanse.protocols.product.histogram import no_noise
 from hanse.settings import Count
 from hanse.vertical import sizes
 from hanse.vertical.party import Party, engine
 from hanse.vertical.settings import Vertical
 from hanse.vertical.steps import Checkpoint, Gain, Kept, Step
 from hanse.vertical.tables import Matched
-from hanse.vertical.trees import disclosure, growing, routing
+from hanse.vertical.trees import disclosure, growing, noise, routing
 from hanse.vertical.trees.splits import Binned, Columns, Rule
 
 
@@ -61,17 +62,27 @@ def lead(party: Party, model: Trees) -> None:
         routing.add_outputs(forest, margins, own, holders, places)
         return margins
 
-    margins, partners = margins_after(steps), _partners(party, layouts, steps)
+    margins, levels = margins_after(steps), party.own.schema.outputs * model.depth
+    demand = levels * (model.trees - model.local_trees)
+    allowances = noise.Allowances(party, job.privacy, demand) if job.privacy else None
+    partners = _partners(party, layouts, steps, allowances)
     site.emit(Began("Growing trees", model.trees, len(steps)))
     while not model.done([step.test_loss for step in steps]):
         number, started, known = len(steps) + 1, time.perf_counter(), len(own.rules)
         joint = number > model.local_trees
+        if joint and allowances and not allowances.cover(partners.levels + levels):
+            if not steps:
+                raise RunError("A feature holder's privacy budget went on trees that were lost.")
+            site.emit(Warned(f"A feature holder's privacy budget was spent by tree {len(steps)}."))
+            break
         party.tell(Boost(margins.shape[1] * joint))
         forest, cuts = growing.boost(
             model, booster, margins, number, {party.name: binned}, partners if joint else None
         )
         seconds = time.perf_counter() - started
         party.score(number, margins)
+        if allowances:
+            allowances.report(number, partners.levels)
         loss = booster.loss(margins, slice(booster.training))
         site.emit(Stepped(number, seconds, 1 + len(holders) * joint, loss))
         checkpoint.save(
@@ -104,13 +115,16 @@ def follow(party: Party, model: Trees) -> None:
     own.rules[:] = _rules_in(steps := checkpoint.steps)
     routing.answer(label_holder, own)
 
+    source = noise.Source(party, job.privacy, len(own.features)) if job.privacy else None
     sums = engine(job).answerer(label_holder, binned.matrix)
     site.emit(Began("Growing trees", model.trees, len(steps)))
     while isinstance(request := label_holder.receive_any(Boost, Keep), Boost):
         label_holder.require(len(steps) < model.trees, "it grows more trees than the job has")
         known, started = len(own.rules), time.perf_counter()
         for _ in range(request.trees):
-            growing.assist(label_holder, model, binned, sums)
+            growing.assist(label_holder, model, binned, sums, source or no_noise)
+        if source:
+            source.report(len(steps) + 1)
         site.emit(Trained(len(steps) + 1, seconds=time.perf_counter() - started))
         checkpoint.save(rules=own.rules[known:])
 
@@ -163,17 +177,21 @@ def _layouts(party: Party) -> dict[str, Layout]:
 
 
 def _partners(
-    party: Party, layouts: Mapping[str, Layout], steps: Sequence[Step]
+    party: Party,
+    layouts: Mapping[str, Layout],
+    steps: Sequence[Step],
+    allowances: noise.Allowances | None,
 ) -> growing.Partners:
     widths = {name: np.array(layout.bins, np.int64) for name, layout in layouts.items()}
     asker = engine(party.job).asker(party.feature_holders, widths, party.own.training)
-    columns = [
-        column
-        for name, layout in layouts.items()
-        for column in growing.columns_of(name, layout.bins, layout.ordered)
-    ]
+    columns = []
+    for name, layout in layouts.items():
+        deviation = noise.deviation(
+            allowances.of[name].multiplier if allowances else 0, len(layout.bins)
+        )
+        columns += growing.columns_of(name, layout.bins, layout.ordered, deviation)
     records = Counter(gain.party for step in steps for gain in step.gains)
-    return growing.Partners(party.feature_holders, columns, asker, records)
+    return growing.Partners(party.feature_holders, columns, asker, records, noisy=bool(allowances))
 
 
 def _ranking(party: Party, layouts: Mapping[str, Layout], steps: Sequence[Step]) -> Ranked:

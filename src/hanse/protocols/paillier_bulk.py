@@ -1,8 +1,9 @@
-"""Paillier in bulk, for both shapes of product: many numbers to a plaintext, and many rows."""
+"""Paillier in bulk: many numbers to a plaintext, and many rows."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from io import BytesIO
+from itertools import chain
 
 import gmpy2
 from gmpy2 import mpz
@@ -48,12 +49,21 @@ def encrypt_all(
     return joined.getvalue()
 
 
+def decrypt_all(key: PrivateKey, raw: bytes, check: Callable[[], None]) -> list[int]:
+    tasks = workers.pieces(key.public.from_bytes(raw), 24)
+    return [*chain(*workers.spread(partial(_decrypt, key), tasks, check))]
+
+
 def buckets(ciphertexts: Sequence[mpz], places: Array, count: int, modulus: mpz) -> list[mpz]:
     """For each place, the encrypted sum of the ciphertexts that go there."""
     sums = [mpz(1)] * count
     for at, ciphertext in zip(places.tolist(), ciphertexts, strict=True):
         sums[at] = sums[at] * ciphertext % modulus
     return sums
+
+
+def _decrypt(key: PrivateKey, ciphertexts: Sequence[mpz]) -> list[int]:
+    return list(map(key.decrypt, ciphertexts))
 
 
 def _encrypt(key: PrivateKey | EncryptionKey, window: int, plaintexts: Sequence[int]) -> bytes:

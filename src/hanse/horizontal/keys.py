@@ -1,0 +1,130 @@
+"""Keys that last as long as the run, since its checkpoints are encrypted under them.
+
+Under `paillier` every member has one Paillier key for sums, and one AES key for the model. Under
+`ckks` the key holder alone has the secret. The coordinator keeps only the last of what is public.
+"""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from gmpy2 import mpz
+
+from hanse import storage
+from hanse.crypto import paillier, stream
+from hanse.errors import InputError
+from hanse.horizontal.protections import CKKS_INPUTS, Ckks, Paillier
+from hanse.horizontal.settings import Horizontal
+from hanse.kind import Site
+from hanse.net import wire
+from hanse.net.channel import broadcast
+from hanse.net.wire import Message
+from hanse.protocols import dealing
+from hanse.settings import COORDINATOR
+
+_FILE, _NONCE_BYTES = "keys.safetensors", 12
+
+
+class Deal(Message, frozen=True):
+    inputs: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _Header(storage.Stored, frozen=True, kw_only=True):
+    rounds: int
+
+
+@dataclass(frozen=True, repr=False)
+class Keys:
+    public: list[bytes]
+    secret: bytes
+    rounds: int
+
+    @classmethod
+    def load(cls, folder: Path) -> "Keys":
+        if not (folder / _FILE).exists():
+            raise InputError(f"{folder / _FILE} is missing, and the run cannot go on without it.")
+        header, tensors = storage.read_tensors(folder / _FILE, _Header)
+        *public, secret = (tensors[str(at)].tobytes() for at in range(len(tensors)))
+        return cls(public, secret, header.rounds)
+
+    def save(self, folder: Path) -> None:
+        parts = enumerate([*self.public, self.secret])
+        tensors = {str(at): np.frombuffer(part, np.uint8) for at, part in parts}
+        storage.write_tensors(folder / _FILE, _Header(rounds=self.rounds), tensors, private=True)
+
+    def paillier_public(self) -> paillier.PublicKey:
+        return paillier.PublicKey(mpz.from_bytes(self.public[-1]))
+
+    def paillier_private(self) -> paillier.PrivateKey:
+        return paillier.PrivateKey(*map(mpz.from_bytes, self._parts()[:3]))
+
+    def seal(self, plain: bytes) -> bytes:
+        nonce = secrets.token_bytes(_NONCE_BYTES)
+        return nonce + AESGCM(self._parts()[3]).encrypt(nonce, plain, None)
+
+    def unseal(self, sealed: bytes) -> bytes:
+        nonce, rest = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
+        try:
+            return AESGCM(self._parts()[3]).decrypt(nonce, rest, None)
+        except InvalidTag:
+            raise ValueError("its model was not sealed by a member") from None
+
+    def _parts(self) -> tuple[bytes, ...]:
+        parts: tuple[bytes, ...] = wire.unpack(self.secret, tuple[bytes, bytes, bytes, bytes])
+        return parts
+
+
+def dealer(job: Horizontal, site: Site) -> str:
+    return job.key_holder(site.identity.roster.keys() - {COORDINATOR})
+
+
+def relay(site: Site, job: Horizontal, inputs: int) -> None:
+    """The coordinator's side."""
+    if not job.has_keys:
+        return
+    if isinstance(job.protection, Ckks) and inputs > CKKS_INPUTS:
+        raise InputError(
+            f"The columns and their categories make {inputs:,} inputs, and under ckks the limit is "
+            f'{CKKS_INPUTS}. Leave some out, or set protection.kind = "paillier".'
+        )
+    holder = dealer(job, site)
+    broadcast(site.channels.values(), Deal(inputs))
+    keys = Keys(dealing.relay(site.channels, holder)[-1:], b"", job.training.rounds)
+    site.channels[holder].require(keys.public, "it dealt no key")
+    if isinstance(job.protection, Paillier):
+        with site.channels[holder].blamed():
+            bits = keys.paillier_public().n.bit_length()
+        site.channels[holder].require(bits == job.protection.key_bits, "its key has another length")
+    keys.save(site.folder)
+
+
+def take(site: Site, job: Horizontal) -> None:
+    """A member's side."""
+    if not job.has_keys:
+        return
+    coordinator, rounds, own = site.channels[COORDINATOR], job.training.rounds, []
+    inputs = coordinator.receive(Deal).inputs
+
+    def make() -> tuple[list[bytes], bytes]:
+        if isinstance(job.protection, Paillier):
+            key = paillier.PrivateKey.generate(job.protection.key_bits)
+            *parts, modulus = (
+                key.public.to_bytes([n]) for n in (key.p, key.q, key.base, key.public.n)
+            )
+            return [modulus], msgspec.msgpack.encode([*parts, stream.new_seed()])
+        from hanse.crypto import ckks
+
+        coordinator.require(inputs <= CKKS_INPUTS, "its model is too wide")
+        scheme = ckks.scheme(rounds, inputs + 2)
+        secret, public, rotations = scheme.generate()
+        own.append(secret)
+        start = scheme.encrypt(scheme.load("PublicKey", public), np.eye(inputs + 2)[-1])
+        return [public, rotations, ckks.write(start)], b""
+
+    public, shared = dealing.take(coordinator, site.identity, dealer(job, site), make)
+    Keys(public, own[0] if own else shared, rounds).save(site.folder)

@@ -1,0 +1,180 @@
+"""The coordinator's side of the rounds."""
+
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+from math import log
+
+import msgspec
+
+from hanse.data.schema import Examples, Schema
+from hanse.errors import RunError, listing
+from hanse.events import Began, Scored, Stepped, Warned
+from hanse.horizontal import checkpoint, evaluation, fedavg, model_file
+from hanse.horizontal.checkpoint import Progress
+from hanse.horizontal.cohort import Cohort
+from hanse.horizontal.fedavg import Model
+from hanse.horizontal.recipes import Averaging
+from hanse.horizontal.spending import GAUGE, Spending
+from hanse.horizontal.training import ADVICE, Begin, Finish, Outcome, Train
+from hanse.kind import MODEL_FILE
+from hanse.models import metrics
+from hanse.models.metrics import Tally
+from hanse.protocols.sums import Order, Sum, Summand, TooFew
+from hanse.settings import COORDINATOR
+
+MAX_VOID_ROUNDS = 10
+_NOTABLE = 0.02  # two deviations of an accuracy
+
+
+@dataclass
+class Leader:
+    recipe: Averaging
+    spending: Spending | None
+    cohort: Cohort
+    test: Examples | None
+    progress: Progress
+    model: Model
+    _void_rounds: int = 0
+    _warned_of_rounding: bool = False
+
+    def __post_init__(self) -> None:
+        self.job, self.site, self.learner = self.recipe.job, self.recipe.site, self.recipe.learner
+        self.census = self.progress.census
+        empty = metrics.empty(self.census.schema.task)
+        self._tally = Summand(counts=empty.counts, totals=empty.totals)
+
+    def lead(self) -> None:
+        training, signature = self.job.training, self.learner.signature()
+        begin = Begin(self.census, signature, self.cohort.lineage, not self.test, self.recipe.grid)
+        self.cohort.greet(
+            begin, resumed=self.cohort.has_opened("round 1") or self.progress.step > 0
+        )
+        paid_for = self.spending.account.plan.steps if self.spending else training.rounds
+        self.site.emit(Began("Training", training.rounds, self.progress.step))
+        with checkpoint.writer(self.site.folder) as save:
+            while not self.progress.done(training) and self.progress.step < paid_for:
+                self.progress = self._round()
+                save(self.progress, self.model)
+        if paid_for < training.rounds:
+            self.site.emit(Warned(f"The privacy budget was spent by round {paid_for}, the last."))
+        if not self.progress.changed:
+            raise RunError("Too many parties dropped out of every round: nothing was trained.")
+        if (self.progress.best_loss or 0) > 1.5 * _loss_of_guessing(self.census.schema):
+            self.site.emit(Warned(f"The model's loss stayed above that of guessing. {ADVICE}"))
+        self._finish()
+
+    def _round(self) -> Progress:
+        job, step, started = self.job, self.progress.step + 1, time.perf_counter()
+        # A run that finished and is taken further has had this model scored by everyone.
+        scored = self.test or self.cohort.has_opened(self._final())
+        score = job.shows_rounds and self._due(step - 1) and not scored
+        tail = GAUGE if self.spending else Summand(totals=[0.0] * job.shows_rounds)
+        tail = tail.beside(self._tally) if score else tail
+        try:
+            head, shown = self._sum(Train(step, self.model, score), tail).split(tail)
+        except TooFew as error:
+            self._skip(step, error)
+            parties, loss, progress = 0, None, self.progress.after_void()
+        else:
+            if score:
+                self._report(step - 1, Tally(shown.counts, shown.totals[1:]))
+            if self.spending:
+                self.spending.read_gauge(step, shown.counts)
+            sealed = Model(sealed=head.sealed)
+            self.model = sealed if head.sealed else self.recipe.apply(self.model, step, head)
+            loss = float(shown.totals[0] / shown.weight) if job.shows_rounds else None
+            self._check(step, loss or 0.0, head)
+            parties, self._void_rounds = len(head.parties), 0
+            progress = self.progress.after(loss, job.training)
+        if self.test and self._due(step) and not self.model.sealed:
+            self._score_here(step, self.test)
+        self.site.emit(Stepped(step, time.perf_counter() - started, parties, loss))
+        return progress
+
+    def _sum(self, request: Train, tail: Summand) -> Sum:
+        cohort, step = self.cohort, request.step
+        order = self.recipe.order(step).beside(tail)
+        later = (f"round {step + ahead + 1}" for ahead in range(MAX_VOID_ROUNDS))
+        # If it counted now, it would sum the inputs of that later round over other parties.
+        if not cohort.has_opened(order.topic) and any(map(cohort.has_opened, later)):
+            raise TooFew("it was void before the resume")
+        invite = partial(fedavg.select, self.job, cohort.names, step)
+        return cohort.sum(request, order, invite, self.recipe.summation(self.model, None).collect)
+
+    def _finish(self) -> None:
+        cohort, step, everyone = self.cohort, self.progress.step, len(self.cohort.names)
+        self.site.emit(Began("Scoring the final model"))
+        self.model = model = self.recipe.final(self.model, cohort)
+        if not model.sealed:
+            tensors = self.learner.export(model.weights)
+            model_file.save(self.site.folder, self.job, self.census.schema, step, tensors)
+        awaited = cohort.present(lambda names: len(names) == everyone)
+        scored, holders = (self._score_here(step, self.test), []) if self.test else self._ask(step)
+
+        present = cohort.present(awaited.issubset)
+        cohort.tell(Finish(step, model, score=False), sorted(present.difference(holders)))
+        told = cohort.confirm(Outcome(**msgspec.structs.asdict(scored)), sorted(present))
+        told.update(holders)
+        if missed := [name for name in cohort.names if name not in told]:
+            file = f"{min(told) if model.sealed else COORDINATOR}/{MODEL_FILE}"
+            self.site.emit(Warned(f"{listing(missed)} missed the final model. Pass on {file}."))
+
+    def _ask(self, step: int) -> tuple[Scored, list[str]]:
+        """Have the members score the final model. Also gives those who did."""
+        everyone, schema = len(self.cohort.names), self.census.schema
+        request, order = Finish(step, self.model, True), Order(self._final(), everyone, everyone)
+        if not self.spending:
+            total = self.cohort.sum(request, order.beside(self._tally))
+            return self._report(step, Tally(total.counts, total.totals)), total.parties
+        order = replace(order, totals=evaluation.coarse_size(schema)).beside(GAUGE)
+        counts, noise = self.spending.read("scores", total := self.cohort.sum(request, order), 1)
+        rows = self.census.test_rows or self.census.rows
+        units = rows if self.job.privacy and self.job.privacy.unit == "row" else len(total.parties)
+        if (margin := noise * len(counts) ** 0.5 / units) > _NOTABLE:
+            size = f"by about {margin:.2f}" if margin < 0.3 else "anywhere"
+            advice = "Score the model on rows of your own, with hanse predict."
+            self.site.emit(Warned(f"Noise can move the joint metrics {size}. {advice}"))
+        return self._emit(step, evaluation.noisy_score(schema, counts), rows), total.parties
+
+    def _final(self) -> str:
+        return f"the model after round {self.progress.changed}"
+
+    def _due(self, step: int) -> bool:
+        return step > 0 and step % self.job.training.evaluate_every == 0
+
+    def _score_here(self, step: int, test: Examples) -> Scored:
+        tally = evaluation.tally(self.census.schema, self.learner, self.model.weights, [test])
+        return self._report(step, tally)
+
+    def _report(self, step: int, tally: Tally) -> Scored:
+        return self._emit(step, evaluation.score(self.census.schema, tally), tally.rows)
+
+    def _emit(self, step: int, scores: dict[str, float], rows: int) -> Scored:
+        held_out = self.test or self.census.test_rows
+        noisy = bool(self.spending and not self.test)
+        scored = Scored(step, scores, rows, "test" if held_out else "training", noisy)
+        self.site.emit(scored)
+        return scored
+
+    def _skip(self, step: int, error: TooFew) -> None:
+        self._void_rounds += 1
+        if self._void_rounds >= MAX_VOID_ROUNDS:
+            raise RunError(f"{MAX_VOID_ROUNDS} rounds in a row were void. In the last, {error}.")
+        self.site.emit(Warned(f"Round {step} changed nothing: {error}."))
+
+    def _check(self, step: int, loss: float, total: Sum) -> None:
+        if loss > 100 * _loss_of_guessing(self.census.schema):
+            raise RunError(f"Training diverged in round {step}: the loss is {loss:.3g}. {ADVICE}")
+        if total.rounding > 1e-4 and not self._warned_of_rounding:
+            self._warned_of_rounding = True
+            self.site.emit(
+                Warned(
+                    f"Masking may round a weight by up to {total.rounding:.0e} in a round. "
+                    "A lower protection.range rounds more finely."
+                )
+            )
+
+
+def _loss_of_guessing(schema: Schema) -> float:
+    return 0.5 if schema.task == "regression" else log(max(2, schema.outputs))

@@ -1,0 +1,157 @@
+"""A member's side of the rounds."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from hanse.common.holding import Holding
+from hanse.errors import InputError, RunError
+from hanse.events import Began, Scored, Trained
+from hanse.horizontal import checkpoint, evaluation, model_file
+from hanse.horizontal.cohort import Ready
+from hanse.horizontal.fedavg import Model, Reveal
+from hanse.horizontal.keys import Keys
+from hanse.horizontal.protections import Ckks
+from hanse.horizontal.recipes import Averaging
+from hanse.horizontal.spending import Spending
+from hanse.horizontal.summation import summation
+from hanse.horizontal.training import ADVICE, Begin, Finish, Outcome, Train
+from hanse.models.learner import Weights
+from hanse.net import wire
+from hanse.net.channel import BrokenOff
+from hanse.protocols.sums import OutOfRange, Sum, Summand, Unsummable
+from hanse.settings import COORDINATOR
+
+Outage = Callable[[int], int | None]
+"""For a simulated member and a round: after how many messages it drops out, if it does."""
+
+
+class Member:
+    """It keeps nothing in memory from one request to the next."""
+
+    def __init__(
+        self,
+        recipe: Averaging,
+        spending: Spending | None,
+        begin: Begin,
+        holding: Holding,
+        outage: Outage,
+    ) -> None:
+        self._recipe, self._spending, self._outage = recipe, spending, outage
+        self._job, self._site, self._learner = recipe.job, recipe.site, recipe.learner
+        self._name, self._schema = self._site.identity.name, begin.census.schema
+        self._coordinator = self._site.channels[COORDINATOR]
+        if self._learner.signature() != begin.signature:
+            raise InputError(f"The model that {self._name} built differs from the coordinator's.")
+        checkpoint.follow(self._site.folder, begin.lineage)
+        self._keys = Keys.load(self._site.folder) if self._job.hides_model else None
+        self._examples = self._schema.examples(holding.train)
+        tests = [self._schema.examples(holding.test)] if holding.test else []
+        self._scored = tests if begin.census.test_rows else [self._examples]
+
+    def take_part(self) -> None:
+        self._coordinator.send(Ready())
+        self._site.emit(Began("Training", self._job.training.rounds))
+        done = False
+        while not done:
+            with suppress(BrokenOff):
+                done = self._answer()
+
+    def _answer(self) -> bool:
+        coordinator, sizes = self._coordinator, self._learner.sizes()
+        blind = isinstance(self._job.protection, Ckks)
+        most = None if blind else 4 * sizes[0] + 8 * sizes[1] + 512
+        coordinator.drop_after(None)
+        request = coordinator.receive_any(Train, Finish, Reveal, Outcome, most=most)
+        if isinstance(request, Outcome):
+            coordinator.send(Ready())
+            self._site.emit(Scored(**msgspec.structs.asdict(request)))
+            return True
+        if isinstance(request, Reveal):
+            self._recipe.reveal(request)
+        elif isinstance(request, Finish):
+            self._finish(request)
+        else:
+            step, score, held = request.step, request.score, [request.model]
+            del request
+            with _explained(step, self._name):
+                self._train(step, held, score)
+        return False
+
+    def _train(self, step: int, held: list[Model], score: bool) -> None:
+        """It takes the model out of the list, so as to let go of it: masking needs the room."""
+        job, recipe, started = self._job, self._recipe, time.perf_counter()
+        self._coordinator.require(job.shows_rounds or not score, "it asked for scores too soon")
+        model = held.pop() if isinstance(job.protection, Ckks) else self._read(held.pop())
+        summand, loss = recipe.update(model, step, self._examples)
+        tail = self._spending.gauge(step) if self._spending else Summand()
+        if job.shows_rounds:
+            tail = Summand(totals=[len(self._examples) * (loss or 0.0)])
+            tail = tail.beside(self._tally(model.weights)) if score else tail
+        conceal = partial(self._conceal, model, step, tail) if self._keys else None
+        del model
+        self._coordinator.drop_after(self._outage(step))
+        contribute = recipe.summation(None, conceal).contribute
+        contribute(self._coordinator, summand.beside(tail), job.cohort(recipe.everyone))
+        self._site.emit(Trained(step, loss, time.perf_counter() - started))
+
+    def _finish(self, request: Finish) -> None:
+        step, weights = request.step, self._read(request.model).weights
+        tensors = self._learner.export(weights)
+        model_file.save(self._site.folder, self._job, self._schema, step, tensors)
+        if not request.score:
+            return
+        if self._spending:
+            counts = evaluation.coarse(self._schema, self._learner, weights, self._scored)
+            summand = self._spending.figures("scores", counts, 1, sum(map(len, self._scored)))
+        else:
+            summand = self._tally(weights)
+        with _explained(step, self._name):
+            contribute = summation(self._job, self._site).contribute
+            contribute(self._coordinator, summand, self._recipe.everyone)
+
+    def _read(self, model: Model) -> Model:
+        if self._keys and model.sealed:
+            with self._coordinator.blamed():
+                model = wire.decode(self._keys.unseal(model.sealed), Model)
+        fits = _fits(model.weights, self._learner.sizes())
+        self._coordinator.require(fits, "its model has another size, or is not finite")
+        adapts = self._job.privacy and self._job.privacy.unit == "party"
+        self._coordinator.require(model.clip or not adapts, "its clip is zero")
+        return model
+
+    def _conceal(self, model: Model, step: int, tail: Summand, total: Sum) -> Sum:
+        """Where this member is the one to read the sum, it takes the coordinator's step for it."""
+        assert self._keys
+        head, shown = total.split(tail)
+        sealed = self._keys.seal(wire.encode(self._recipe.apply(model, step, head)).whole)
+        counts = np.concatenate([np.zeros_like(head.counts), shown.counts])
+        totals = [*(0 * hidden for hidden in head.totals), *shown.totals]
+        return replace(shown, counts=counts, totals=totals, sealed=sealed)
+
+    def _tally(self, weights: Weights) -> Summand:
+        tally = evaluation.tally(self._schema, self._learner, weights, self._scored)
+        return Summand(counts=tally.counts, totals=tally.totals)
+
+
+def _fits(weights: Weights, sizes: tuple[int, int]) -> bool:
+    finite = np.isfinite(weights.parameters).all() and np.isfinite(weights.buffers).all()
+    return bool(finite) and (len(weights.parameters), len(weights.buffers)) == sizes
+
+
+@contextmanager
+def _explained(step: int, name: str) -> Iterator[None]:
+    try:
+        yield
+    except OutOfRange as error:
+        raise RunError(
+            f"Round {step}: {name} cannot mask its update, since {error}. Training has most likely "
+            f"diverged. {ADVICE} If such updates are right, raise protection.range."
+        ) from None
+    except Unsummable as error:
+        raise RunError(f"Training diverged at {name} in round {step}: {error}. {ADVICE}") from None

@@ -1,0 +1,167 @@
+"""The joint statistics under `[privacy]`. Counts of rows stay exact, and all else has noise.
+
+Noise needs a bound on what one row can add, and a column's own extremes are secret. So:
+
+1. Where the job declares no range, the members count values by their power of four. The column's
+   span is that of the counts that stand out from the noise.
+2. They add up each column's values and their squares, held to its span.
+3. With no model, they count histograms, as they do without noise.
+"""
+
+from collections.abc import Iterator
+from math import sqrt
+
+import msgspec
+import numpy as np
+
+from hanse.arrays import Array, Doubles
+from hanse.common.holding import Holding
+from hanse.data.rows import Rows
+from hanse.data.schema import Number, Schema
+from hanse.errors import listing
+from hanse.events import Statistics, Warned
+from hanse.horizontal import statistics
+from hanse.horizontal.cohort import Cohort
+from hanse.horizontal.settings import Horizontal
+from hanse.horizontal.spending import GAUGE, Spending
+from hanse.horizontal.statistics import Census, Count
+from hanse.kind import Emit
+from hanse.net.channel import Channel
+from hanse.net.wire import Message
+from hanse.protocols.sums import Order, Summand
+
+Span = tuple[float, float]
+
+_POWERS = 4.0 ** np.arange(-12, 25)
+_EDGES = np.concatenate([-_POWERS[::-1], [0, 0], _POWERS])
+"""Of cells that hold their end further from zero. Zero has one of its own."""
+_STANDS_OUT = 4.5  # deviations, which noise alone reaches in one column of 4,000
+
+
+class Locate(Message, frozen=True):
+    pass
+
+
+class Estimate(Message, frozen=True):
+    spans: list[Span]
+
+
+class Sizes(Message, frozen=True):
+    schema: Schema
+    scored: bool  # whether the members are to score the model
+
+
+def take_census(
+    cohort: Cohort, job: Horizontal, draft: Schema, spending: Spending, emit: Emit
+) -> Census:
+    """The coordinator's side, once it has sent `Sizes`."""
+    everyone, columns = len(cohort.names), draft.numeric
+    spans = [job.data.span(column.name, draft) for column in columns]
+    if unknown := spans.count(None):
+        size = unknown * (len(_EDGES) - 1)
+        counts, deviation = _sum(cohort, spending, "spans", Locate(), size, sqrt(unknown))
+        found = (_span(cells > _STANDS_OUT * deviation) for cells in counts.reshape(unknown, -1))
+        spans = [span or next(found) for span in spans]
+    known = [span or (0.0, 0.0) for span in spans]
+    fitted = [Number(column.name, 0.0, 0.0) for column in columns]
+    if columns:
+        size = 3 * len(columns)
+        sums, deviation = _sum(cohort, spending, "moments", Estimate(known), size, sqrt(size))
+        parts = zip(columns, known, sums.reshape(-1, 3), strict=True)
+        fitted = [_fit(*part, deviation) for part in parts]
+    if lost := [column.name for column in fitted if not column.deviation]:
+        emit(
+            Warned(
+                f"The noise hides any spread in {listing(lost)}, so that counts as constant. "
+                'Declare it in data.ranges, or set privacy.scales = "exact" to leave means and '
+                "deviations unprotected."
+            )
+        )
+    if isinstance(draft.label, Number) and not fitted[-1].deviation:
+        fitted[-1] = msgspec.structs.replace(fitted[-1], deviation=1.0)
+    order = Order("the rows", everyone, everyone, totals=2)
+    rows, test_rows = cohort.sum_of_all(statistics.Measure(Schema(draft.task, [])), order).totals
+    return Census(draft.with_numeric(fitted), int(rows), int(test_rows))
+
+
+def own_census(
+    coordinator: Channel, job: Horizontal, draft: Schema, holding: Holding, spending: Spending
+) -> Iterator[Summand]:
+    """A member's side: its input to each sum in turn."""
+    rows, columns = holding.train, list(_weighed(draft, holding.train))
+    pairs = zip(draft.numeric, columns, strict=True)
+    if unknown := [own for column, own in pairs if not job.data.span(column.name, draft)]:
+        coordinator.receive(Locate)
+        counts = [np.bincount(_cells(values), each, len(_EDGES) - 1) for values, each in unknown]
+        yield spending.figures("spans", np.concatenate(counts), sqrt(len(unknown)), len(rows))
+    if columns:
+        spans = coordinator.receive(Estimate).spans
+        sound = len(spans) == len(columns) and all(-1e30 < a <= b < 1e30 for a, b in spans)
+        coordinator.require(sound, "its spans are impossible")
+        sums = [_moments(*own, span) for own, span in zip(columns, spans, strict=True)]
+        yield spending.figures("moments", np.concatenate(sums), sqrt(3 * len(sums)), len(rows))
+    coordinator.receive(statistics.Measure)
+    yield Summand(totals=[len(rows), holding.test_rows])
+
+
+def own_histograms(request: Count, holding: Holding, spending: Spending) -> Summand:
+    counts = statistics.own_histograms(request, holding).counts.astype(np.float64)
+    return spending.figures("histograms", counts, _reach(request.schema), len(holding.train))
+
+
+def describe(
+    cohort: Cohort, job: Horizontal, census: Census, spending: Spending
+) -> dict[str, Statistics]:
+    """Counts are left as the noise has them, below zero too, so that sums of them are unbiased."""
+    assert job.privacy
+    schema, size = census.schema, sum(statistics.bins(census.schema))
+    counts, _ = _sum(cohort, spending, "histograms", Count(schema), size, _reach(schema))
+    rows = census.rows / len(cohort.names) if job.privacy.unit == "party" else 1
+    return statistics.described(census, np.rint(counts * rows).astype(np.int64))
+
+
+def _sum(
+    cohort: Cohort, spending: Spending, kind: str, request: Message, size: int, sensitivity: float
+) -> tuple[Doubles, float]:
+    order = Order(f"the {kind}", len(cohort.names), len(cohort.names), totals=size).beside(GAUGE)
+    return spending.read(kind, cohort.sum_of_all(request, order), sensitivity)
+
+
+def _reach(schema: Schema) -> float:
+    return sqrt(max(len(schema.columns), 1))
+
+
+def _weighed(schema: Schema, rows: Rows) -> Iterator[tuple[Doubles, Doubles]]:
+    """Each column's values and their weights. A row weighs one, however many pixels it has."""
+    channels = schema.image.channels if schema.image else []
+    pairs = zip(schema.numeric, statistics.distinct_values(schema, rows), strict=True)
+    for column, (values, repeats) in pairs:
+        cells = schema.shape[1] * schema.shape[2] if column in channels else 1
+        yield values.astype(np.float64), repeats / cells
+
+
+def _cells(values: Doubles) -> Array:
+    outward = np.searchsorted(_POWERS, np.abs(values)).clip(max=len(_POWERS) - 1) + 1
+    return np.asarray(len(_POWERS) + np.sign(values).astype(np.int64) * outward)
+
+
+def _span(standing_out: Array) -> Span | None:
+    cells = np.flatnonzero(standing_out)
+    return (float(_EDGES[cells[0]]), float(_EDGES[cells[-1] + 1])) if len(cells) else None
+
+
+def _moments(values: Doubles, weights: Doubles, span: Span) -> Doubles:
+    """Of the values as they lie between -1 and 1 in their span."""
+    low, high = span
+    inside = (2 * (values.clip(low, high) - low) / (high - low or 1) - 1).clip(-1, 1)
+    return np.array([weights.sum(), weights @ inside, weights @ inside**2])
+
+
+def _fit(column: Number, span: Span, sums: Doubles, deviation: float) -> Number:
+    """The more noise, the nearer this stays to an even spread over the span."""
+    (low, high), count = span, max(sums[0], deviation)
+    doubt = (deviation / count) ** 2
+    mean = np.clip(sums[1] / count / (1 + 3 * doubt), -1, 1)
+    variance = np.clip(sums[2] / count - mean**2, min(sqrt(doubt), 1 / 3), 1)
+    half = (high - low) / 2
+    return Number(column.name, float(low + half * (1 + mean)), float(half * sqrt(variance)))

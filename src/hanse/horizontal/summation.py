@@ -1,0 +1,47 @@
+"""Both sides of the sum that `[protection]` chooses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from hanse.common.settings import Unprotected
+from hanse.horizontal.keys import Keys
+from hanse.horizontal.protections import Paillier, Threshold
+from hanse.horizontal.settings import Horizontal
+from hanse.kind import Site
+from hanse.net.channel import Channel
+from hanse.protocols import clear_sum, masked_sum, paillier_sum
+from hanse.protocols.sums import Approval, Order, Sum, Summand, Terms
+
+Conceal = Callable[[Sum], Sum]
+Collect = Callable[[dict[str, Channel], Order, Approval], Sum]
+
+
+@dataclass(frozen=True)
+class Summation:
+    contribute: Callable[[Channel, Summand, int], None]
+    """Takes the size of the cohort, which a member works out from the job for itself."""
+    collect: Collect
+
+
+def summation(job: Horizontal, site: Site, conceal: Conceal | None = None) -> Summation:
+    """Where a member is the one to read the sum, `conceal` gives what the coordinator may see."""
+    if isinstance(job.protection, Unprotected):
+        return Summation(clear_sum.contribute, clear_sum.collect)
+    terms = Terms(site.identity, job.plan, job.protection.range)
+    if isinstance(job.protection, Paillier):
+        keys, shown = Keys.load(site.folder), conceal or (lambda total: total)
+
+        def encrypted(coordinator: Channel, summand: Summand, cohort: int) -> None:
+            key = keys.paillier_private()
+            paillier_sum.contribute(coordinator, summand, cohort, terms, key, shown)
+
+        public = keys.paillier_public()
+        return Summation(encrypted, partial(paillier_sum.collect, terms=terms, key=public))
+    if isinstance(job.protection, Threshold):
+        from hanse.protocols import threshold_sum  # numba is slow to import
+
+        contribute, collect = threshold_sum.contribute, threshold_sum.collect
+    else:
+        contribute, collect = masked_sum.contribute, masked_sum.collect
+    return Summation(partial(contribute, terms=terms), partial(collect, terms=terms))

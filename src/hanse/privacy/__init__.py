@@ -1,0 +1,1 @@
+"""Differential privacy: secret noise, the mechanisms that add it, and what they spend."""

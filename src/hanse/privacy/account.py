@@ -1,0 +1,111 @@
+"""What one party may release in a run, and what it has. It is on disk, and so outlasts a resume.
+
+A release is recorded before it leaves. The last few are kept, and one that is asked for again is
+given again as it was: that costs nothing, where fresh noise would cost a second time.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from hanse import storage
+from hanse.arrays import Array
+from hanse.errors import RunError
+from hanse.privacy import accountant
+from hanse.privacy.accountant import Release
+
+_KEPT = 4  # of each kind: more than the steps that a resume goes back
+
+
+class Plan(storage.Stored, frozen=True, kw_only=True):
+    """Made once, at the start. So a run that is resumed with more steps keeps its noise."""
+
+    delta: float
+    releases: dict[str, Release]  # by kind
+    steps: int = 0
+
+
+class Entry(storage.Stored, frozen=True, kw_only=True):
+    kind: str
+    step: int
+
+
+class Exhausted(RunError):
+    pass
+
+
+class Account:
+    def __init__(self, folder: Path, make_plan: Callable[[], Plan]) -> None:
+        self._folder = folder / "privacy"
+        self._journal = storage.Journal(self._folder / "spent.jsonl", Entry, durable=True)
+        self._entries = self._journal.read()
+        if not (path := self._folder / "plan.json").exists():
+            self._folder.mkdir(exist_ok=True)
+            storage.write(path, msgspec.json.encode(make_plan()))
+        self.plan = storage.decode(path.read_bytes(), Plan, path)
+        self._spent = Counter(entry.kind for entry in self._entries)
+
+    def left(self, kind: str) -> int:
+        return self.plan.releases[kind].times - self._spent[kind]
+
+    def epsilon(self) -> float:
+        """So far. No part of a plan costs more than the whole, whose tighter bound is at hand."""
+        planned, delta = self.plan.releases, self.plan.delta
+        spent = [replace(release, times=self._spent[kind]) for kind, release in planned.items()]
+        whole = accountant.epsilon(tuple(planned.values()), delta)
+        slow = any(release.rate < 1 for release in spent)
+        bound = accountant.renyi_epsilon if slow else accountant.epsilon
+        return min(bound(tuple(spent), delta), whole)
+
+    def spend(self, kind: str, step: int = 0) -> Release:
+        """For a release that is not kept."""
+        self._require(kind)
+        self._journal.append(entry := Entry(kind=kind, step=step))
+        self._entries.append(entry)
+        self._spent[kind] += 1
+        return self.plan.releases[kind]
+
+    def once(self, kind: str, step: int, draw: Callable[[Release], Array]) -> Array:
+        entry = Entry(kind=kind, step=step)
+        if (path := self._path(entry)).exists() and entry in self._entries:
+            return storage.read_tensors(path, Entry)[1]["released"]
+        self._require(kind)
+        released = draw(self.plan.releases[kind])
+        storage.write_tensors(path, entry, {"released": released})
+        self.spend(kind, step)
+        for old in [one for one in self._entries if one.kind == kind][-_KEPT - 1 : -_KEPT]:
+            self._path(old).unlink(missing_ok=True)
+        return released
+
+    def _require(self, kind: str) -> None:
+        if self.left(kind) < 1:
+            party = self._folder.parent.name
+            raise Exhausted(f"{party} is asked for more than its privacy budget allows.")
+
+    def _path(self, entry: Entry) -> Path:
+        return self._folder / f"{entry.kind}-{entry.step}.safetensors"
+
+
+def plan(
+    most: float,
+    delta: float,
+    shares: Mapping[str, float],
+    last: tuple[str, Release],
+    steps: int = 0,
+) -> Plan:
+    """Each of `shares` is one release that takes so much of the budget, and `last` takes the rest.
+
+    The budget is shared out as the inverse of the noise's variance, which is what adds up.
+    """
+    kind, rest = last
+    whole = accountant.calibrate(Release(1, discrete=rest.discrete), (), most, delta)
+    first = {
+        name: replace(whole, multiplier=whole.multiplier / share**0.5)
+        for name, share in shares.items()
+        if share
+    }
+    rest = accountant.calibrate(rest, tuple(first.values()), most, delta)
+    return Plan(delta=delta, releases={kind: rest, **first}, steps=steps)

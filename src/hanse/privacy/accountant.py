@@ -1,0 +1,104 @@
+"""From noise to epsilon and back, by Google's `dp-accounting`.
+
+It has two accountants, and each gives an upper bound. Renyi's is quick, and takes any of our noise.
+That of privacy loss distributions is up to a fifth tighter, but is slow and takes only Gaussians.
+Neighbouring data differ in that one unit adds nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from math import exp, log, sqrt
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from hanse.arrays import Doubles
+
+# Whole numbers, since the Skellam bound holds only for those.
+_ORDERS = np.array([*range(2, 41), *(round(40 * 1.2**power) for power in range(1, 36))])
+_MOST_SAMPLED = 512  # beyond which order a sample is slow to account for, and counts as all rows
+_MOST_TIGHTENED = 100  # beyond which epsilon promises nothing, and e^epsilon nears overflow
+
+
+class Release(msgspec.Struct, frozen=True):
+    """Something that leaves a party: so many steps, on a Poisson sample each, and so many times."""
+
+    multiplier: float
+    """The noise's deviation, over the most that one unit can change."""
+    times: int = 1
+    rate: float = 1.0
+    steps: int = 1
+    discrete: bool = False
+    """Skellam noise, which must not be sampled. `NoisySum` keeps it within the Gaussian's bound."""
+
+
+def renyi_epsilon(releases: Sequence[Release], delta: float) -> float:
+    from dp_accounting import rdp  # slow to import
+
+    curves = (r.times * r.steps * _renyi(r.multiplier, r.rate) for r in releases)
+    return float(rdp.compute_epsilon(_ORDERS, sum(curves, np.zeros(len(_ORDERS))), delta)[0])
+
+
+@lru_cache(maxsize=1024)
+def epsilon(releases: tuple[Release, ...], delta: float) -> float:
+    """The lower of the two bounds."""
+    from dp_accounting import pld
+
+    bound = renyi_epsilon(releases, delta)
+    if any(release.discrete for release in releases) or not 0 < bound < _MOST_TIGHTENED:
+        return bound
+    accountant = pld.PLDAccountant(value_discretization_interval=bound / 4000)
+    # Gaussians on all rows add up to one Gaussian.
+    if precision := sum(r.times * r.steps / r.multiplier**2 for r in releases if r.rate == 1):
+        accountant.compose(_event(1 / sqrt(precision), 1))
+    for release in releases:
+        if release.rate < 1 and release.times:
+            accountant.compose(
+                _event(release.multiplier, release.rate), release.times * release.steps
+            )
+    return min(bound, float(accountant.get_epsilon(delta)))
+
+
+@lru_cache(maxsize=1024)
+def calibrate(release: Release, beside: tuple[Release, ...], most: float, delta: float) -> Release:
+    """The release, with about the least noise at which it and the others stay within `most`."""
+
+    def at(multiplier: float) -> Release:
+        return msgspec.structs.replace(release, multiplier=multiplier)
+
+    return at(_least(lambda multiplier: epsilon((at(multiplier), *beside), delta), most))
+
+
+def _least(spent: Callable[[float], float], most: float) -> float:
+    from scipy.optimize import brentq
+
+    def excess(power: float) -> float:
+        return log(max(spent(exp(power)), most / 1000) / most)
+
+    low, high = -1.0, 1.0
+    while excess(high) > 0:
+        low, high = high, high + 2
+    while excess(low) <= 0:
+        low, high = low - 1, low
+    multiplier: float = exp(brentq(excess, low, high, xtol=5e-4))
+    while spent(multiplier) > most:
+        multiplier *= 1.001
+    return multiplier
+
+
+@lru_cache(maxsize=4096)
+def _renyi(multiplier: float, rate: float) -> Doubles:
+    from dp_accounting import rdp
+
+    parts = (_ORDERS[_ORDERS <= _MOST_SAMPLED], rate), (_ORDERS[_ORDERS > _MOST_SAMPLED], 1)
+    curves = [rdp.RdpAccountant(some).compose(_event(multiplier, at)).rdp for some, at in parts]
+    # At tiny rates rounding can leave a divergence below zero, which would count as no loss at all.
+    return np.asarray(np.abs(np.concatenate(curves)))
+
+
+def _event(multiplier: float, rate: float) -> Any:
+    import dp_accounting
+
+    gaussian = dp_accounting.GaussianDpEvent(multiplier)
+    return dp_accounting.PoissonSampledDpEvent(rate, gaussian) if rate < 1 else gaussian

@@ -1,0 +1,178 @@
+"""Jobs under `[privacy]`. Noise has no seed, so each bound is some six deviations wide."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import hanse
+from hanse import InputError, RunError
+from hanse.horizontal import casting
+from tests.support import (
+    CLEAR,
+    Transcript,
+    clinics,
+    crash_at,
+    job,
+    patients,
+    simulate,
+    under,
+    weights,
+)
+
+ROW, PARTY = {"privacy.epsilon": 3}, {"privacy.epsilon": 3, "privacy.unit": "party"}
+EVEN = {name: patients(64, seed=n) for n, name in enumerate("abcde")}
+WIDE = {
+    "model": {"kind": "mlp", "hidden": [3000]},
+    "training": {"rounds": 1, "learning_rate": 1e-9},
+    "privacy.scales": "exact",
+}
+
+
+def planned(folder, party="a"):
+    return json.loads(Path(folder, party, "privacy/plan.json").read_text())["releases"]
+
+
+def spent(folder, party="a"):
+    lines = Path(folder, party, "privacy/spent.jsonl").read_text().splitlines()
+    return [(entry["kind"], entry["step"]) for entry in map(json.loads, lines)]
+
+
+def change(keys):
+    """Of a model that learns nothing, so that all of it is noise."""
+    _, folder = simulate(EVEN, keys, tap=(transcript := Transcript()))
+    start, end = (
+        np.frombuffer(transcript.of(kind)[0][2]["model"]["weights"]["parameters"], "f4")
+        for kind in ("Train", "Finish")
+    )
+    return end - start, planned(folder)["round"]
+
+
+def test_rows_are_learnt_from_within_the_budget_and_one_seed_gives_other_noise():
+    data, test = {name: patients(2000, n) for n, name in enumerate("abc")}, patients(2000, 9)
+    runs = [hanse.run(job(), data=data, overrides=ROW, quiet=True) for _ in range(2)]
+    assert (weights(runs[0]) != weights(runs[1])).all()
+    for run in runs:
+        assert roc_auc_score(test.sick, run.predict(test)["probability"]) > 0.85
+        assert run.metrics["auc"] == pytest.approx(0.89, abs=0.1)
+    epsilons = [entry["epsilon"] for entry in runs[0].history]
+    assert 0 < epsilons[0] < epsilons[1] < epsilons[-1] <= runs[0].summary["epsilon"] == 3
+    assert not any(entry.get("loss") for entry in runs[0].history)
+    assert "epsilon" in (runs[0].folder / "report.html").read_text().lower()
+    kinds = [kind for kind, _ in spent(runs[0].folder)]
+    assert kinds == ["spans", "moments", *["round"] * 4, "scores"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "leavers", "variance"),
+    [
+        (CLEAR | {"privacy.noise": "coordinator"}, "", 1),
+        ({"privacy.noise": "local"}, "b", 4),
+        ({}, "", 5 / 2),  # three must stay, and one of those may collude
+        ({}, "bd", 3 / 2),
+        (under("threshold"), "bd", 3 / 2),
+    ],
+)
+def test_a_partys_noise_has_the_stated_variance_with_dropouts_too(
+    keys, leavers, variance, monkeypatch
+):
+    monkeypatch.setattr(
+        casting, "_outage", lambda _, name: lambda _: 2 if name in leavers else None
+    )
+    noise, release = change(PARTY | WIDE | keys | {"privacy.clip": 0.5})
+    expected = release["multiplier"] * 0.5 * variance**0.5 / (5 - len(leavers))
+    assert noise.std() == pytest.approx(expected, rel=0.03)
+    assert (noise != 0).mean() > 0.999
+
+
+def test_a_rows_noise_has_the_stated_variance():
+    """A clip so small leaves little of a gradient, beside noise in every coordinate."""
+    keys = {"privacy.clip": 1e-3, "training": {"rounds": 1, "learning_rate": 100}}
+    noise, release = change(ROW | WIDE | keys)
+    assert (release["rate"], release["steps"]) == (0.5, 2)
+    expected = 100 * release["multiplier"] * 1e-3 * 2**0.5 / 32 / 5**0.5
+    assert noise.std() == pytest.approx(expected, rel=0.05)
+    assert (noise != 0).mean() > 0.999
+
+
+@pytest.mark.parametrize("keys", [ROW, PARTY])
+@pytest.mark.parametrize("frame", [("Masked", 4), ("Train", 12), ("Shares", 27), ("Finish", 3)])
+def test_a_resumed_run_has_spent_what_an_unbroken_one_has(keys, frame):
+    with pytest.raises(RunError, match="the power failed"):
+        simulate(EVEN, keys, out="run", tap=crash_at(frame[1], frame[0]))
+    summary, _ = simulate(EVEN, keys, out="run", resume=True)
+    assert (summary["status"], summary["steps"], summary["epsilon"]) == ("finished", 4, 3)
+    for party in EVEN:
+        rounds = [("round", step) for step in range(1, 5)]
+        assert spent("run", party) == [("spans", 0), ("moments", 0), *rounds, ("scores", 0)]
+
+
+def test_a_run_that_is_taken_further_stops_where_its_budget_does():
+    simulate(EVEN, PARTY, out="run")
+    before = weights("run"), spent("run")
+    summary, _ = simulate(EVEN, PARTY | {"training.rounds": 9}, out="run", resume=True)
+    assert (summary["steps"], summary["epsilon"]) == (4, 3)
+    assert "The privacy budget was spent by round 4, the last." in summary["warnings"]
+    assert (weights("run").tolist(), spent("run")) == (before[0].tolist(), before[1])
+    with pytest.raises(InputError, match=r"privacy\.epsilon"):
+        simulate(EVEN, PARTY | {"privacy.epsilon": 9}, out="run", resume=True)
+
+
+def test_sampled_members_pay_only_for_their_turns():
+    keys = {"training.rounds": 5, "training.parties_per_round": 3}
+    summary, folder = simulate(EVEN, PARTY | keys)
+    assert planned(folder)["round"]["times"] == 3
+    assert [sum(kind == "round" for kind, _ in spent(folder, p)) for p in EVEN] == [3] * 5
+    assert [entry["parties"] for entry in summary["history"]] == [3] * 5
+
+
+def test_declared_ranges_and_a_coordinators_test_rows_cost_nothing():
+    patients(50, 9).to_csv("test.csv", index=False)
+    keys = {"data.ranges": {"Age": [18, 90], "dose": [0, 12]}, "coordinator.test": "test.csv"}
+    summary, folder = simulate(EVEN, ROW | keys | {"data.categories.ward": ["east", "west"]})
+    assert planned(folder).keys() == {"moments", "round"}
+    assert all("auc" in entry for entry in summary["history"])
+    assert not any("No noise protects" in warning for warning in summary["warnings"])
+
+
+@pytest.mark.parametrize("keys", [{}, CLEAR, under("paillier")])
+def test_joint_statistics_are_near_the_true_ones_but_not_them(keys):
+    data = {name: patients(5000, n) for n, name in enumerate("abc")}
+    summary, _ = simulate(data, ROW | keys, job(model=None, training=None))
+    pooled, (age, ward) = pd.concat(data.values()), map(summary["statistics"].get, ("age", "ward"))
+    assert 0 < abs(age["mean"] - pooled.age.mean()) < 1.5
+    assert age["deviation"] == pytest.approx(pooled.age.std(), rel=0.4)
+    np.testing.assert_allclose(ward["counts"], pooled.ward.value_counts().sort_index(), atol=60)
+    assert sum(age["counts"]) == pytest.approx(15_000, abs=400)
+    assert summary["epsilon"] == 3
+
+
+def test_a_numeric_label_is_learnt_and_scored_with_noise():
+    data = {
+        name: patients(4000, n).assign(cost=lambda t: 3 * t.dose) for n, name in enumerate("ab")
+    }
+    keys = {"data": {"label": "cost", "task": "regression"}, "privacy.epsilon": 8}
+    assert simulate(data, keys)[0]["metrics"]["rmse"] < 3
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"privacy.epsilon": 0}, "privacy.epsilon"),
+        ({"privacy": {"unit": "row"}}, "epsilon"),
+        ({"privacy.delta": 1}, "privacy.delta"),
+        ({"privacy.noise": "shared"}, "noise at every local step"),
+        ({"privacy.clip": "adaptive"}, "adaptive clip is for"),
+        ({"training.tolerance": 0.1}, "The loss has no noise"),
+        (PARTY | CLEAR | {"privacy.noise": "shared"}, "only a share of the noise"),
+        (PARTY | under("paillier") | {"privacy.noise": "coordinator"}, "a member reads the sum"),
+        ({"data.ranges.age": [3, 3]}, "must be .lowest, highest."),
+        ({"data.ranges.height": [0, 3]}, "data.ranges names 'height'"),
+    ],
+)
+def test_a_mix_that_would_void_the_promise_is_refused_with_the_reason(keys, said):
+    with pytest.raises(InputError, match=said):
+        simulate(clinics(), ROW | keys)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from hanse.errors import InputError
+from hanse.models.learner import Descent, Problem
+from hanse.models.linear import LinearLearner
+from hanse.models.neural import TorchLearner
+
+RANDOM = np.random.default_rng(0)
+INPUTS, LABELS = RANDOM.normal(size=(9, 4)).astype("f4"), RANDOM.integers(0, 3, 9)
+PROBLEM = Problem("multiclass", (4,), 3)
+
+
+class Recurrent(nn.Module):
+    def __init__(self, batch_first=True):
+        super().__init__()
+        self.cell = nn.GRU(1, 3, batch_first=batch_first)
+        self.unused = nn.Linear(1, 1)
+
+    def forward(self, x):
+        return self.cell(x[..., None])[0][:, -1]
+
+
+def around(layer):
+    return lambda: nn.Sequential(nn.Linear(4, 6), layer, nn.Tanh(), nn.Linear(6, 3))
+
+
+def learner(make):
+    return TorchLearner(make, PROBLEM, 0) if make else LinearLearner(PROBLEM)
+
+
+@pytest.mark.parametrize("make", [None, around(nn.GroupNorm(2, 6)), Recurrent])
+def test_the_clipped_sum_is_that_of_plain_steps_on_single_rows(make):
+    model = learner(make)
+    model.check_private(by_row=True)
+    start = model.train(model.initial(), [(INPUTS, LABELS)], Descent(0.5))[0]
+    rows = [[(INPUTS[[at]], LABELS[[at]])] for at in range(9)]
+    steps = np.array(
+        [start.parameters - model.train(start, r, Descent(1))[0].parameters for r in rows]
+    )
+    lengths = np.linalg.norm(steps, axis=1)
+    expected = np.minimum(1, (clip := float(np.median(lengths))) / lengths) @ steps
+    np.testing.assert_allclose(model.clipped(start, (INPUTS, LABELS), clip), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("make", [None, around(nn.Identity())])
+@pytest.mark.parametrize("value", [1e30, np.inf])
+def test_a_wild_row_adds_no_more_than_the_clip(make, value):
+    model, inputs = learner(make), INPUTS.copy()
+    inputs[0] = value
+    with np.errstate(all="ignore"):
+        sums = [model.clipped(model.initial(), (inputs[n:], LABELS[n:]), 1) for n in (0, 1)]
+    assert np.linalg.norm(sums[0] - sums[1]) <= 1 + 1e-5
+
+
+@pytest.mark.parametrize(
+    ("make", "by_row", "said"),
+    [
+        (around(nn.BatchNorm1d(6)), True, "'1'.*BatchNorm1d, mixes the rows.*GroupNorm"),
+        (around(nn.BatchNorm1d(6)), False, "keeps statistics.*track_running_stats=False"),
+        (lambda: Recurrent(batch_first=False), True, "depends on the other rows.*batch_first"),
+        (around(nn.Softmax(dim=0)), True, "depends on the other rows"),
+    ],
+)
+def test_a_layer_that_noise_would_not_cover_is_refused_with_the_fix(make, by_row, said):
+    torch.manual_seed(0)
+    with pytest.raises(InputError, match=said):
+        learner(make).check_private(by_row)

@@ -1,0 +1,65 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from hanse.horizontal.protections import Threshold
+from hanse.net.channel import ProtocolError
+from hanse.protocols import threshold_sum
+from hanse.protocols.sums import Summand, TooFew
+from hanse.protocols.threshold_sum import Dealt, Decrypt, Encrypted, KeyShares
+from tests import sums
+from tests.sums import HUB, altering, assert_is_the_sum, inputs
+from tests.support import Transcript
+
+
+def add_up(summands, *arguments, **options):
+    plan = Threshold(threshold=3).plan
+    return sums.add_up(summands, *arguments, protocol=threshold_sum, plan=plan, **options)
+
+
+@pytest.mark.parametrize("steps", [(0, 0), (1, 1), (2, 2), (3, 3), (0, 3), (3, 4), (2, 1)])
+def test_it_finishes_when_all_but_the_threshold_drop_at_any_step(steps):
+    drops = dict(zip(("p00", "p01"), steps, strict=True))
+    assert_is_the_sum(add_up(inputs(5), drops), inputs(5), drops)
+
+
+@pytest.mark.parametrize("step", range(4))
+def test_with_one_fewer_it_is_void(step):
+    with pytest.raises(TooFew):
+        add_up(inputs(5), dict.fromkeys(("p00", "p02", "p04"), step))
+
+
+def test_after_a_dropout_others_decrypt_another_ciphertext():
+    add_up(inputs(5), {"p01": 3}, transcript := Transcript())
+    asked = {(tuple(f["members"]), f["words"]) for *_, f in transcript.of("Decrypt")}
+    assert sorted(names for names, _ in asked) == [("p00", "p01", "p02"), ("p00", "p02", "p03")]
+    assert len({words for _, words in asked}) == 2
+
+
+def test_values_at_the_edge_of_the_range_and_exact_totals_span_several_polynomials():
+    edge = np.tile(np.array([16, -16], "f4"), 9000)
+    summand = Summand(60_000, edge, np.full(3, 2**32 // 4 - 1), [Fraction(-(3**70), 2**100)])
+    total = add_up({f"p{n:02}": summand for n in range(4)})
+    np.testing.assert_allclose(total.mean, edge, atol=1e-6)
+    assert (total.counts == 2**32 - 4).all()
+    assert total.totals == [4 * summand.totals[0]]
+
+
+def swapped(parts):
+    return dict(zip(parts, reversed(parts.values()), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("alter", "complaint"),
+    [
+        (altering(HUB, Dealt, parts=swapped), "coordinator.*signature"),
+        (altering(HUB, Decrypt, inputs=lambda _: 1), "too few parties"),
+        (altering(HUB, Decrypt, members=lambda names: names[:2]), "wrong members"),
+        (altering("p01", KeyShares, part=lambda raw: raw[4:]), "p01.*malformed"),
+        (altering("p01", Encrypted, words=lambda words: ~words), "p01.*malformed"),
+    ],
+)
+def test_a_message_that_breaks_the_protocol_names_its_sender(alter, complaint):
+    with pytest.raises(ProtocolError, match=complaint):
+        add_up(inputs(4), alter=alter)
