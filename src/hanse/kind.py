@@ -11,7 +11,7 @@ from hanse.data.sources import Source
 from hanse.disclosure import Disclosure
 from hanse.events import Event
 from hanse.models.catalogue import Permit
-from hanse.net.channel import Channel, Muster
+from hanse.net.channel import Channel, Muster, Notice, unnoticed
 from hanse.net.settings import Contact, Timing
 from hanse.settings import Choice
 from hanse.storage import Stored
@@ -78,6 +78,7 @@ class Site:
     folder: Path
     emit: Emit
     muster: Muster = lambda enough: []
+    notice: Notice = unnoticed
 
 
 @dataclass(frozen=True)

@@ -71,12 +71,14 @@ class Leader:
         score = job.shows_rounds and self._due(step - 1) and not scored
         tail = GAUGE if self.spending else Summand(totals=[0.0] * job.shows_rounds)
         tail = tail.beside(self._tally) if score else tail
+        self.site.notice(request := Train(step, self.model, score))
         try:
-            head, shown = self._sum(Train(step, self.model, score), tail).split(tail)
+            head, shown = self._sum(request, tail).split(tail)
         except TooFew as error:
             self._skip(step, error)
             parties, loss, progress = 0, None, self.progress.after_void()
         else:
+            self.site.notice(head)
             if score:
                 self._report(step - 1, Tally(shown.counts, shown.totals[1:]))
             if self.spending:

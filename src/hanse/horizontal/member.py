@@ -89,6 +89,7 @@ class Member:
         self._coordinator.require(job.shows_rounds or not score, "it asked for scores too soon")
         model = held.pop() if isinstance(job.protection, Ckks) else self._read(held.pop())
         summand, loss = recipe.update(model, step, self._examples)
+        self._site.notice(summand)
         tail = self._spending.gauge(step) if self._spending else Summand()
         if job.shows_rounds:
             tail = Summand(totals=[len(self._examples) * (loss or 0.0)])
@@ -123,6 +124,7 @@ class Member:
         self._coordinator.require(fits, "its model has another size, or is not finite")
         adapts = self._job.privacy and self._job.privacy.unit == "party"
         self._coordinator.require(model.clip or not adapts, "its clip is zero")
+        self._site.notice(model)
         return model
 
     def _conceal(self, model: Model, step: int, tail: Summand, total: Sum) -> Sum:

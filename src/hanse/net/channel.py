@@ -89,11 +89,20 @@ Muster = Callable[[Callable[[set[str]], bool]], list[str]]
 connection is new. Such a peer is at the start of its role."""
 
 
+Notice = Callable[[object], None]
+"""Is shown what a role receives, and what it works out from that. Only an audit looks."""
+
+
+def unnoticed(thing: object) -> None:
+    pass
+
+
 class Channel:
     def __init__(self, peer: str, transport: Transport) -> None:
         self.peer = peer
         self.transport = transport
         self.bytes_sent = 0
+        self.notice: Notice = unnoticed
         self._sends_left: int | None = None
 
     @property
@@ -130,6 +139,7 @@ class Channel:
             raise ProtocolError(self.peer, f"its message is not {kinds} ({error!r:.200})") from None
         if isinstance(message, BreakOff):
             raise BrokenOff(f"{self.peer} broke off.")
+        self.notice(message)
         return message
 
     def require(self, condition: object, fault: str) -> None:

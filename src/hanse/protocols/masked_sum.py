@@ -74,6 +74,10 @@ class Shares(Message, frozen=True):
     shares: dict[str, bytes]
 
 
+class OwnSeed(bytes):
+    """Of a member that delivered, which the coordinator rebuilds."""
+
+
 def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms) -> None:
     """A member's side. Raises `BrokenOff` if the sum goes on without it, or is void."""
     me, identity = terms.identity.name, terms.identity
@@ -204,6 +208,7 @@ def collect(members: Mapping[str, Channel], order: Order, approve: Approval, ter
     for name in graph:
         seed = shamir.combine(shares[name], plan.threshold)
         if name in present:
+            members[name].notice(OwnSeed(seed))
             total.mask(seed, -1)
             continue
         mask_key = SealingKey(seed)

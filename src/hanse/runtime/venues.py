@@ -20,6 +20,8 @@ from hanse.runtime.seat import Seat
 Parts = Mapping[str, Callable[[Mapping[str, Channel]], Table]]
 Begin = Callable[[], None]
 """To be called before a role touches its folder."""
+Witness = Callable[[str, str, object], None]
+"""Is shown a party, whom it has something from or else itself again, and that thing."""
 
 
 class Venue(Protocol):
@@ -38,6 +40,7 @@ class Venue(Protocol):
 @dataclass(frozen=True)
 class Here:
     tap: Tap | None = None
+    witness: Witness = lambda party, peer, thing: None
     complete: bool = True
 
     def perform(self, job: Job, cast: Cast, run: Path, recorder: Recorder, begin: Begin) -> None:
@@ -46,8 +49,13 @@ class Here:
 
         def part(party: str, channels: dict[str, Channel]) -> None:
             emit = recorder.for_party(party, channels)
+            for peer, channel in channels.items():
+                channel.notice = partial(self.witness, party, peer)
+            notice = partial(self.witness, party, party)
             try:
-                cast.roles[party](Site(identities[party], channels, run / party, emit))
+                cast.roles[party](
+                    Site(identities[party], channels, run / party, emit, notice=notice)
+                )
             finally:
                 emit(Left())
 

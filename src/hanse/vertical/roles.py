@@ -57,6 +57,7 @@ def label_holder(site: Site, job: Vertical, table: Table) -> None:
         site.emit(Warned(advice))
     if job.screening:
         party.own = screening.lead(party, job.screening)
+    site.notice(party.own)
     if isinstance(job.model, Trees):
         trees.lead(party, job.model)
     elif job.model:
@@ -78,6 +79,7 @@ def feature_holder(site: Site, job: Vertical, table: Table) -> None:
     sizes.check_rows(job, party.own.training)
     if job.screening:
         party.own = screening.follow(party, job.screening)
+    site.notice(party.own)
     if isinstance(job.model, Trees):
         trees.follow(party, job.model)
     elif job.model:

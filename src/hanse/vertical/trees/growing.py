@@ -16,7 +16,7 @@ split. A feature holder: its own splits, the rows of each node that it splits, a
 shows it of the nodes that are summed.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -44,6 +44,25 @@ class Grown(Message, frozen=True):
 class Splits(Large, frozen=True):
     choices: list[Choice]
     rows: RowSets
+
+
+@dataclass(frozen=True)
+class Summed:
+    """What the label holder has of one feature holder after a level's step 1."""
+
+    columns: Sequence[Column]
+    groups: Sequence[Integers]
+    values: Sequence[Integers]
+    sums: Integers
+
+
+@dataclass(frozen=True)
+class Divided:
+    """And after step 3, for each of its splits."""
+
+    cut: Cut
+    rows: Integers
+    goes_left: Array
 
 
 @dataclass
@@ -132,18 +151,24 @@ class _Features:
             add_up = partial(binned.matrix.sums, columns=self._chosen(party))
             parts.append(np.array(list(map(add_up, groups, values))))
         if self.partners:
-            chosen = {party: self._chosen(party) for party in self.partners.channels}
-            totals = np.array([group.sum(axis=0) for group in values])[:, None]
-            for party, sums in self.partners.product.ask(groups, chosen).items():
-                widths = np.array([c.bins for c in self.columns if c.party == party], np.intp)
-                excess = (
-                    np.diff(sums.cumsum(axis=1)[:, widths.cumsum() - 1], axis=1, prepend=0) - totals
-                )
-                sound = self.partners.noisy or (not excess.any() and (sums[..., 1] >= 0).all())
-                self.partners.channels[party].require(sound, "its sums do not add up")
-                parts.append(sums - np.repeat(excess // widths[:, None], widths, axis=1))
-            self.partners.levels += 1
+            parts += self._ask(self.partners, groups, values)
         return np.concatenate(parts, axis=1)
+
+    def _ask(
+        self, partners: Partners, groups: Sequence[Integers], values: Sequence[Integers]
+    ) -> Iterator[Integers]:
+        """A column's bins add up to a known total. What noise adds to that is taken off them."""
+        chosen = {party: self._chosen(party) for party in partners.channels}
+        totals = np.array([group.sum(axis=0) for group in values])[:, None]
+        partners.levels += 1
+        for party, sums in partners.product.ask(groups, chosen).items():
+            columns, channel = [c for c in self.columns if c.party == party], partners.channels[party]
+            widths = np.array([column.bins for column in columns], np.intp)
+            by_column = np.diff(sums.cumsum(axis=1)[:, widths.cumsum() - 1], axis=1, prepend=0)
+            exact = (by_column == totals).all() and (sums[..., 1] >= 0).all()
+            channel.require(exact or partners.noisy, "its sums do not add up")
+            channel.notice(Summed(columns, groups, values, sums))
+            yield sums - np.repeat((by_column - totals) // widths[:, None], widths, axis=1)
 
     def divide(self, cuts: Sequence[Cut], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
         owned = {
@@ -165,6 +190,7 @@ class _Features:
                 for index, answer in zip(owned[party], answers, strict=True):
                     sound = partners.noisy or 0 < answer.sum() < len(answer)
                     channel.require(sound, "its split has an empty side")
+                    channel.notice(Divided(cuts[index], rows[index], answer))
                     sides[index] = partners.records[party], answer
                     partners.records[party] += 1
         return [sides[index] for index in range(len(cuts))]
