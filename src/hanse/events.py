@@ -57,7 +57,8 @@ class Scored(_Event, frozen=True):
     metrics: dict[str, float]
     rows: int
     on: Literal["test", "training"]
-    noisy: bool = False
+    noise: float = 0.0
+    """About how far noise moves an accuracy."""
 
 
 class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -71,6 +72,8 @@ class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
     categories: list[str] = []
     counts: list[int] = []
     """One for each category, or else one below each edge and one from the last edge up."""
+    noise: float = 0.0
+    """The deviation of the noise in each of those."""
 
 
 class Described(_Event, frozen=True):

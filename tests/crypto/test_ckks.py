@@ -2,28 +2,28 @@ import numpy as np
 import pytest
 
 from hanse.crypto import ckks
-from hanse.horizontal.protections import CKKS_ROUNDS
+from hanse.horizontal.protections import CKKS_PRECISIONS
 
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.fixture(scope="module")
-def keyed():
-    scheme = ckks.Scheme(maps=8, width=6)
+@pytest.fixture(scope="module", params=[(8, 14), (3, 19), (4, 28)])
+def keyed(request):
+    scheme = ckks.Scheme(request.param[0], 6, request.param[1])
     return scheme, *map(scheme.load, ("SecretKey", "PublicKey", "GaloisKeys"), scheme.generate())
 
 
 def test_maps_agree_with_numpy_to_the_stated_depth_and_one_more_is_an_error(keyed):
     scheme, secret, public, rotations = keyed
     hidden = scheme.encrypt(public, plain := RANDOM.normal(size=6))
-    for change in RANDOM.normal(0, 0.1, (8, 6, 6)):
+    for change in RANDOM.normal(0, 0.1, (scheme._maps, 6, 6)):
         total = scheme.begin(hidden)
         scheme.add(total, scheme.multiply(public, rotations, change, hidden))
         hidden, plain = scheme.end(total), plain + change @ plain
     shown = scheme.decrypt(secret, scheme.load("Ciphertext", ckks.write(hidden)))
     np.testing.assert_allclose(shown[:6], plain, atol=5e-3)
     assert not (shown * 2**12 % 1).any()
-    with pytest.raises(ValueError, match="all of its 8 maps"):
+    with pytest.raises(ValueError, match=r"all of its . maps"):
         scheme.multiply(public, rotations, np.eye(6), hidden)
 
 
@@ -42,4 +42,4 @@ def test_what_is_malformed_or_too_deep_for_128_bits_is_refused(keyed):
         with pytest.raises(ValueError, match="malformed"):
             scheme.load("Ciphertext", bad)
     with pytest.raises(ValueError, match="no ring has room"):
-        ckks.Scheme(CKKS_ROUNDS + 1, 4)
+        ckks.Scheme(CKKS_PRECISIONS[scheme._bits] + 1, 4, scheme._bits)

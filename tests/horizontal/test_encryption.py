@@ -58,6 +58,16 @@ def test_under_ckks_members_get_no_weights_until_the_end_and_logistic_loss_ranks
         run(keys | {"training.rounds": 5}, folder, resume=True)
 
 
+def test_under_ckks_small_steps_on_a_wide_model_are_kept_or_refused():
+    inputs = np.random.default_rng(0).normal(size=(4, 50, 60))
+    data = {name: (rows, rows.sum(axis=1)) for name, rows in zip("abcd", inputs, strict=True)}
+    keys = {"data": {"task": "regression"}, "training.rounds": 2}
+    clear, hidden = (weights(simulate(data, keys | kind)[1]) for kind in (CLEAR, under("ckks")))
+    assert np.linalg.norm(hidden - clear) < 0.05 * np.linalg.norm(clear)
+    with pytest.raises(InputError, match="would be lost in rounding"):
+        run(under("ckks") | {"training": {"rounds": 2, "learning_rate": 1e-8}})
+
+
 @pytest.mark.parametrize("rate", [1.8, 50])
 def test_under_ckks_divergence_is_an_error_and_not_a_wrong_model(rate):
     with pytest.raises(RunError, match=r"diverged.*learning_rate"):

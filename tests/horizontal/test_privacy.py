@@ -1,6 +1,7 @@
 """Jobs under `[privacy]`. Noise has no seed, so each bound is some six deviations wide."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -150,6 +151,35 @@ def test_joint_statistics_are_near_the_true_ones_but_not_them(keys):
     assert summary["epsilon"] == 3
 
 
+def test_a_narrow_column_far_from_zero_is_warned_of_until_it_has_a_range():
+    data = {
+        name: patients(3000, n).assign(year=lambda t: 2000 + t.dose) for n, name in enumerate("ab")
+    }
+    table = job(model=None, training=None, data={"ignore": ["age", "dose"]})
+    assert "Noise hides the spread of 'year'" in str(simulate(data, ROW, table)[0]["warnings"])
+    summary, _ = simulate(data, ROW | {"data.ranges.year": [1998, 2012]}, table)
+    assert "Noise hides" not in str(summary["warnings"])
+    assert summary["statistics"]["year"]["deviation"] == pytest.approx(2, rel=0.25)
+
+
+def test_a_range_in_another_unit_and_metrics_that_mean_nothing_are_told_of():
+    keys = PARTY | {"data.ranges": {"age": [0, 1], "ward": [0, 1]}}
+    result = hanse.run(job(), data=EVEN, overrides=keys, quiet=True)
+    assert "100% of 'age' lies outside" in str(result.summary["warnings"])
+    assert "'ward', which holds categories" in str(result.summary["warnings"])
+    assert "Noise DROWNS these metrics" in str(result)
+    with pytest.raises(InputError, match="hides where the values of every column lie"):
+        simulate(EVEN, {"privacy.epsilon": 0.01, "data.ignore": ["ward", "dose"]})
+
+
+def test_a_member_cannot_start_afresh_once_the_others_have_sent_their_noise():
+    with pytest.raises(RunError, match="the power failed"):
+        simulate(EVEN, PARTY, out="run", tap=crash_at(1, "Estimate"))
+    shutil.rmtree("run/b")
+    with pytest.raises(InputError, match="b must go on from the folder that it began with"):
+        simulate(EVEN, PARTY, out="run", resume=True)
+
+
 def test_a_numeric_label_is_learnt_and_scored_with_noise():
     data = {
         name: patients(4000, n).assign(cost=lambda t: 3 * t.dose) for n, name in enumerate("ab")
@@ -166,6 +196,7 @@ def test_a_numeric_label_is_learnt_and_scored_with_noise():
         ({"privacy.delta": 1}, "privacy.delta"),
         ({"privacy.noise": "shared"}, "noise at every local step"),
         ({"privacy.clip": "adaptive"}, "adaptive clip is for"),
+        ({"training": {"parties_per_round": 2, "spare_parties": 1}}, "a spare would spend"),
         ({"training.tolerance": 0.1}, "The loss has no noise"),
         (PARTY | CLEAR | {"privacy.noise": "shared"}, "only a share of the noise"),
         (PARTY | under("paillier") | {"privacy.noise": "coordinator"}, "a member reads the sum"),

@@ -1,6 +1,7 @@
 """Vertical jobs under `[privacy]`. Noise has no seed, so each bound is some six deviations wide."""
 
 import json
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -79,7 +80,7 @@ def test_a_feature_holders_sums_have_the_stated_variance():
 def test_a_gradients_noise_is_the_stated_multiple_of_what_one_label_can_change():
     """With every input at the edge, so that the bound is reached."""
     party, inputs = SimpleNamespace(site=SimpleNamespace(folder=Path(), emit=print)), 1500
-    blur, labels = Blur(party, Budget(epsilon=2), inputs, 1), np.arange(50) % 2
+    blur, labels = Blur(party, Budget(epsilon=2), inputs, 1, 0), np.arange(50) % 2
     matrix = with_seats(np.full((50, inputs), 2**BITS), inputs, 0).astype(float)
     nothing = Block(np.zeros((50, 0)), 1, BITS)
 
@@ -104,9 +105,13 @@ def test_a_crash_costs_a_tree_but_never_more_than_the_budget():
     assert "A feature holder's privacy budget was spent by tree 2." in summary["warnings"]
 
 
-def test_a_regression_that_is_resumed_sends_the_same_noise_again():
+def test_a_resumed_regression_sends_the_same_noise_again_but_only_for_the_same_rows():
     with pytest.raises(RunError, match="the power failed"):
-        simulate(SMALL, LATTICE | USUAL, linear(), "run", tap=crash_at(1, "Totals"))
+        simulate(SMALL, LATTICE | USUAL, linear(), "run", tap=crash_at(2, "OpenedProducts"))
+    shutil.copytree("run", "other")
+    Path("other/bureau/checkpoint.json").unlink()
+    with pytest.raises(RunError, match="more than its privacy budget"):
+        simulate(SMALL, LATTICE | USUAL, linear(), "other", resume=True)
     assert simulate(SMALL, LATTICE | USUAL, linear(), "run", resume=True)[0]["epsilon"] <= 2
     assert len(Path("run/bank/privacy/spent.jsonl").read_text().splitlines()) == 1
 

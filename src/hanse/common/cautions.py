@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from hanse.common.holding import Holding
-from hanse.common.settings import Data
+from hanse.common.settings import PIXELS, Data
 from hanse.data.rows import Rows
 from hanse.data.schema import UNSEEN, Category, Schema, brightness
+from hanse.data.text import name_key
 from hanse.errors import listing
 
 _LIKE_AN_ID = re.compile(r"(?i:(.*[ _])?(id|idx|index))|.*[a-z]I[Dd]")
@@ -29,6 +30,24 @@ def of_training(data: Data, schema: Schema, holding: Holding) -> Iterator[str]:
             yield (
                 f"{rows.source}: data.categories does not list {values} for {name!r}, "
                 f"so {strays.sum():,} of its cells count as missing."
+            )
+
+
+def of_ranges(data: Data, rows: Rows) -> Iterator[str]:
+    for name, (low, high) in data.ranges.items():
+        if name == PIXELS and rows.images is not None:
+            values = brightness(rows.images[:100]).astype(np.float64)
+        elif name_key(name) not in rows.names:
+            continue
+        elif data.kind_of(name, rows) == "text":
+            yield f"data.ranges names {name!r}, which holds categories, so that does nothing."
+            continue
+        else:
+            values = rows.numbers(name)
+        if (share := ((values < low) | (values > high)).mean()) > 0.05:
+            yield (
+                f"{rows.source}: {share:.0%} of {name!r} lies outside its data.ranges, "
+                f"{low:g} to {high:g}. Is that in another unit?"
             )
 
 

@@ -1,6 +1,7 @@
 """A party's own rows: reading them, and noticing if they change under a run."""
 
 import hashlib
+import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from hanse.data.rows import Rows
 from hanse.data.sheet import Reading
 from hanse.errors import InputError, suggestion
 from hanse.kind import Inputs, Party
+
+_HELD = "checkpoint.json"
 
 
 @dataclass(frozen=True)
@@ -71,11 +74,17 @@ def check_owners(given: Collection[str | None], parties: Collection[str]) -> Non
 
 class HeldRows(storage.Stored, frozen=True, kw_only=True):
     digest: str
+    token: int = 0
+    """Drawn when the folder is new. It stands for the rows, and tells nothing of them."""
+
+
+def token(folder: Path) -> int:
+    return storage.decode((folder / _HELD).read_bytes(), HeldRows, folder / _HELD).token
 
 
 def check_unchanged(folder: Path, party: str, holding: Holding, resumed: bool) -> None:
     """With other rows, a resumed run would be wrong, and would show what had changed."""
-    path, now = folder / "checkpoint.json", HeldRows(digest=holding.digest())
+    path, now = folder / _HELD, HeldRows(digest=holding.digest(), token=secrets.randbits(48))
     if not (resumed or path.exists()):
         storage.write(path, msgspec.json.encode(now))
     elif not path.exists():
@@ -83,7 +92,7 @@ def check_unchanged(folder: Path, party: str, holding: Holding, resumed: bool) -
             f"The run is under way, so {party} must go on from the folder that it began with: give "
             "that, and --resume. Or else every party must start afresh with --force."
         )
-    elif storage.decode(path.read_bytes(), HeldRows, path) != now:
+    elif storage.decode(path.read_bytes(), HeldRows, path).digest != now.digest:
         raise InputError(
             f"The data of {party} has changed since this run began. "
             "Put it back to resume, or have every party start afresh with --force."

@@ -51,7 +51,7 @@ class Data(Settings, frozen=True):
                 )
         for name, (low, high) in self.ranges.items():
             if low >= high:
-                raise InputError(f"data.ranges.{name} must be [lowest, highest], and they differ.")
+                raise InputError(f"data.ranges.{name} must be [lowest, highest], in that order.")
 
     def span(self, column: str, schema: Schema) -> tuple[float, float] | None:
         """Where the job says that a column's numbers lie."""

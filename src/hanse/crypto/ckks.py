@@ -2,12 +2,12 @@
 
 A matrix is applied by its diagonals, in baby and giant steps (Halevi and Shoup, 2018). The vector
 is repeated through all slots, so a diagonal's polynomial has only 2 * width coefficients to round.
-That is why 14 bits are enough for a matrix, and why one prime of the modulus lasts four maps.
+That is why a small matrix needs as few as 14 bits, and one prime of the modulus lasts four maps.
 """
 
 import tempfile
 from functools import lru_cache
-from math import ceil, isqrt
+from math import ceil, isqrt, sqrt
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from tenseal import sealapi as seal
 
 from hanse.arrays import Doubles
 
-_MATRIX_BITS, _MAPS_A_PRIME = 14, 4
+_PRIME_BITS = 57  # at most
 _SCALE_BITS, _LAST_PRIME_BITS, _SPECIAL_PRIME_BITS = 36, 48, 58
 _SHOWN_BITS = 12  # after the point. The noise begins some five bits further down.
 
@@ -26,8 +26,9 @@ Ciphertext = Any
 class Scheme:
     """SEAL refuses any modulus that is too large for 128-bit security."""
 
-    def __init__(self, maps: int, width: int) -> None:
-        levels = [_MATRIX_BITS * _MAPS_A_PRIME] * ceil(maps / _MAPS_A_PRIME)
+    def __init__(self, maps: int, width: int, matrix_bits: int) -> None:
+        self._bits, self._maps_a_prime = matrix_bits, _PRIME_BITS // matrix_bits
+        levels = [matrix_bits * self._maps_a_prime] * ceil(maps / self._maps_a_prime)
         bits, security = [_LAST_PRIME_BITS, *levels, _SPECIAL_PRIME_BITS], seal.SEC_LEVEL_TYPE.TC128
         fits = (
             n
@@ -44,8 +45,8 @@ class Scheme:
             seal.CKKSEncoder(self._context),
             seal.Evaluator(self._context),
         )
-        self._size, self._maps, self._levels = size, maps, len(levels)
-        self.width = max(4, 1 << (width - 1).bit_length())
+        self._size, self._maps = size, maps
+        self.width = _padded(width)
         self._baby = 1 << isqrt(self.width).bit_length() - 1
 
     def generate(self) -> tuple[bytes, bytes, bytes]:
@@ -82,12 +83,12 @@ class Scheme:
             evaluator.rotate_vector(turned[-1], 1, rotations, following := seal.Ciphertext())
             turned.append(following)
         padded, places = np.pad(matrix, (0, self.width - len(matrix))), np.arange(self.width)
-        scale = vector.scale * 2**_MATRIX_BITS
+        scale = vector.scale * 2**self._bits
         total, zero = (self._encrypt(public, np.zeros(1), level, scale) for _ in range(2))
         for giant in reversed(range(0, self.width, self._baby)):
             for baby, factor in enumerate(turned):
                 diagonal = padded[(places - giant) % self.width, (places + baby) % self.width]
-                if not (plain := self._encode(diagonal, level, 2.0**_MATRIX_BITS)).is_zero():
+                if not (plain := self._encode(diagonal, level, 2.0**self._bits)).is_zero():
                     evaluator.multiply_plain(factor, plain, product := seal.Ciphertext())
                     evaluator.add_inplace(total, product)
             if giant:
@@ -98,7 +99,7 @@ class Scheme:
     def begin(self, vector: Ciphertext) -> Ciphertext:
         """The vector as its product with the identity, to which other products can be added."""
         self._require(vector)
-        one = self._encode(np.ones(self.width), vector.parms_id(), 2.0**_MATRIX_BITS)
+        one = self._encode(np.ones(self.width), vector.parms_id(), 2.0**self._bits)
         self._evaluator.multiply_plain(vector, one, product := seal.Ciphertext())
         return product
 
@@ -109,7 +110,7 @@ class Scheme:
         self._evaluator.add_inplace(total, product)
 
     def end(self, total: Ciphertext) -> Ciphertext:
-        if total.scale > 2 ** (_SCALE_BITS + _MATRIX_BITS * (_MAPS_A_PRIME - 0.5)):
+        if total.scale > 2 ** (_SCALE_BITS + self._bits * (self._maps_a_prime - 0.5)):
             self._evaluator.rescale_to_next_inplace(total)
         return total
 
@@ -135,6 +136,15 @@ class Scheme:
 
 
 scheme = lru_cache(maxsize=2)(Scheme)
+
+
+def rounding(width: int, matrix_bits: int) -> float:
+    """The deviation that encoding adds to each entry of a matrix."""
+    return sqrt(2 * _padded(width) / 12) / (1 << matrix_bits)
+
+
+def _padded(width: int) -> int:
+    return max(4, 1 << (width - 1).bit_length())
 
 
 def write(thing: Any) -> bytes:

@@ -31,7 +31,7 @@ Values = Annotated[list[str], msgspec.Meta(max_length=limits.CATEGORIES)]
 
 
 class Survey(Message, frozen=True):
-    pass
+    summed: bool  # whether an earlier start of this run got as far as a sum
 
 
 class Columns(Message, frozen=True):
@@ -73,7 +73,7 @@ def answer(coordinator: Channel, job: Horizontal, holding: Holding) -> None:
 
 def agree(cohort: Cohort, job: Horizontal, emit: Emit) -> Schema:
     """The coordinator's side. The schema's means and deviations are still to be measured."""
-    offers = cohort.ask(Survey(), Columns)
+    offers = cohort.ask(Survey(cohort.has_summed), Columns)
     image = _common_image(offers)
     names = _common_columns(job, offers, emit)
     unknown = [name for name in names if not job.data.declared(name)]

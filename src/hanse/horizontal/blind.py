@@ -4,7 +4,7 @@ With squared loss, or logistic loss to second order, a step of SGD is an affine 
 and so is any run of steps. The encrypted vector is the weights, the bias and a 1.
 
 1. A member works its map out in the clear, and applies it, less the identity and weighted by its
-   share of all rows, to the encrypted vector.
+   share of the rows, to the encrypted vector.
 2. The coordinator adds those changes to the vector.
 3. After the last round, the key holder decrypts.
 
@@ -53,7 +53,13 @@ class Blind(Averaging):
         own, self._width = Keys.load(self.site.folder), self.learner.sizes()[0] + 1
         if self.job.training.rounds != own.rounds:
             raise InputError(f"Under ckks the rounds are fixed by the keys, at {own.rounds}.")
-        self._scheme = ckks.scheme(own.rounds, self._width)
+        steps = fedavg.local_steps(self.job.training, self.census.rows // self.everyone)
+        if not keys.survives(self.job, self.census.schema, self.everyone, steps, own.bits):
+            raise InputError(
+                "Under ckks, steps so small would be lost in rounding. Raise training.local_epochs "
+                "or training.learning_rate, or lower training.rounds to 26, which rounds finest."
+            )
+        self._scheme = ckks.scheme(own.rounds, self._width, own.bits)
         self._start, self._secret = own.public[-1], own.secret
         self._public = list(map(self._scheme.load, ("PublicKey", "GaloisKeys"), own.public[:-1]))
 
@@ -64,7 +70,7 @@ class Blind(Averaging):
         change = self._map(step, examples) - np.eye(self._width)
         if not (np.abs(change) < _LARGEST).all():
             raise Unsummable("its steps grow without bound")
-        change *= len(examples) / self.census.rows
+        change *= len(examples) / self.census.rows * self.everyone / self.job.cohort(self.everyone)
         with self.site.channels[COORDINATOR].blamed():
             vector = self._scheme.load("Ciphertext", model.sealed)
             product = self._scheme.multiply(self._public[0], self._public[1], change, vector)

@@ -29,7 +29,7 @@ def cast(job: Horizontal, inputs: Inputs) -> Cast:
         catalogue.check(job.model, inputs.permit)
     if isinstance(job.protection, Ckks) and not importlib.util.find_spec("tenseal"):
         raise InputError(
-            "protection.kind 'ckks' needs TenSEAL. Install Hanse with its 'ckks' extra."
+            "protection.kind 'ckks' needs TenSEAL. Install Hanse with its extra, '.[ckks]'."
         )
     held, learners = holdings.load(job, inputs), _SharedLearner(job, inputs.permit).get
     parts = {}

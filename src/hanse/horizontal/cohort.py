@@ -82,6 +82,10 @@ class Cohort:
         if name not in self.present(lambda names: name in names):
             raise Absent(name, f"{name} {why}, but did not come back in time. Resume when it is.")
 
+    @property
+    def has_summed(self) -> bool:
+        return bool(self._opened)
+
     def has_opened(self, topic: str) -> bool:
         return topic in self._opened
 

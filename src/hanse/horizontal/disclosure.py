@@ -74,7 +74,8 @@ def _coordinator(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
         ] * job.shows_rounds
         figures += f"; in each round, {' and '.join(each_round)}" * bool(each_round)
         when = ", and" if job.shows_rounds else "; at the end,"
-        figures += "" if shared_test else f"{when} {_TALLIES[job.data.task]}"
+        tally = _TALLIES[job.data.task].replace("fine", "coarse" if job.privacy else "fine")
+        figures += "" if shared_test else f"{when} {tally}"
     listed = "its text columns" + (
         " and label" if job.label and job.data.task != "regression" else ""
     )
@@ -138,9 +139,9 @@ def _member(job: Horizontal, plan: Plan | None) -> View:
             f"{allies if plan.colluders else 'No member colludes'} with the coordinator.",
         ]
         if isinstance(job.protection, Threshold):
-            assumes.append(f"Fewer than {plan.threshold} help it to decrypt anything else.")
+            assumes.append(f"No {plan.threshold} members pool their keys with the coordinator.")
         if isinstance(job.protection, Ckks):
-            holder = job.protection.key_holder or "the first member by name"
+            holder = job.protection.key_holder or min(job.parties, default="the first by name")
             assumes.append(
                 f"The key holder, {holder}, decrypts only the final model, though it could read "
                 "every round's. It does not collude with the coordinator."
@@ -151,10 +152,12 @@ def _member(job: Horizontal, plan: Plan | None) -> View:
 
 
 def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
+    noised = job.privacy and job.noise != "coordinator"
+    exact = "The coordinator's sums are exact" if job.privacy else "Sums and models are exact"
     limits = [
-        "Sums and models are exact, with no noise. They can give away facts about rows, and a sum "
-        "of few rows can give away the rows themselves."
-    ] * (not job.privacy)
+        f"{exact}, with no noise. They can give away facts about rows, and a sum of few rows can "
+        "give away the rows themselves."
+    ] * (not noised)
     if job.hides_model:
         limits.append(
             "All members have one key. One that shares it with the coordinator lays every input "
@@ -175,7 +178,7 @@ def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
                 "exactly for some linear models"
             )
         through = ", or ".join(causes)
-        if job.privacy:
+        if noised:
             shown = "that member's row count"
         limits.append(f"Comparing sums that differ by a member (through {through}) shows {shown}.")
         if not (widest := job.plan(parties)).complete:

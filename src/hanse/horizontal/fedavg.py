@@ -44,10 +44,8 @@ def select(job: Horizontal, members: Sequence[str], step: int, present: set[str]
     """
     count = job.cohort(len(members))
     if job.privacy:
-        seats = count + job.training.spare_parties
         order = seeds.generator(job.seed, "select").permutation(len(members))
-        due = [members[at] for at in np.roll(order, -(step - 1) * seats)[:seats]]
-        return [name for name in (*sorted(due[:count]), *due[count:]) if name in present]
+        return sorted(present & {members[at] for at in np.roll(order, -(step - 1) * count)[:count]})
     order = seeds.generator(job.seed, "select", step).permutation(len(members))
     drawn = [members[at] for at in order if members[at] in present]
     return sorted(drawn[:count]) + drawn[count:][: job.training.spare_parties]

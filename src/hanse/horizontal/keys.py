@@ -17,8 +17,10 @@ from gmpy2 import mpz
 
 from hanse import storage
 from hanse.crypto import paillier, stream
+from hanse.data.schema import Schema
 from hanse.errors import InputError
-from hanse.horizontal.protections import CKKS_INPUTS, Ckks, Paillier
+from hanse.horizontal import fedavg
+from hanse.horizontal.protections import CKKS_INPUTS, CKKS_PRECISIONS, Ckks, Paillier
 from hanse.horizontal.settings import Horizontal
 from hanse.kind import Site
 from hanse.net import wire
@@ -32,10 +34,12 @@ _FILE, _NONCE_BYTES = "keys.safetensors", 12
 
 class Deal(Message, frozen=True):
     inputs: Annotated[int, msgspec.Meta(ge=1)]
+    bits: int  # of CKKS_PRECISIONS
 
 
 class _Header(storage.Stored, frozen=True, kw_only=True):
     rounds: int
+    bits: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,6 +47,7 @@ class Keys:
     public: list[bytes]
     secret: bytes
     rounds: int
+    bits: int
 
     @classmethod
     def load(cls, folder: Path) -> "Keys":
@@ -50,12 +55,14 @@ class Keys:
             raise InputError(f"{folder / _FILE} is missing, and the run cannot go on without it.")
         header, tensors = storage.read_tensors(folder / _FILE, _Header)
         *public, secret = (tensors[str(at)].tobytes() for at in range(len(tensors)))
-        return cls(public, secret, header.rounds)
+        return cls(public, secret, header.rounds, header.bits)
 
     def save(self, folder: Path) -> None:
         parts = enumerate([*self.public, self.secret])
         tensors = {str(at): np.frombuffer(part, np.uint8) for at, part in parts}
-        storage.write_tensors(folder / _FILE, _Header(rounds=self.rounds), tensors, private=True)
+        storage.write_tensors(
+            folder / _FILE, _Header(rounds=self.rounds, bits=self.bits), tensors, private=True
+        )
 
     def paillier_public(self) -> paillier.PublicKey:
         return paillier.PublicKey(mpz.from_bytes(self.public[-1]))
@@ -83,18 +90,31 @@ def dealer(job: Horizontal, site: Site) -> str:
     return job.key_holder(site.identity.roster.keys() - {COORDINATOR})
 
 
-def relay(site: Site, job: Horizontal, inputs: int) -> None:
+def survives(job: Horizontal, schema: Schema, parties: int, steps: int, bits: int) -> bool:
+    """Whether rounding under `ckks` moves a member's part of a round by under a twentieth."""
+    from hanse.crypto import ckks
+
+    curvature = 1 if schema.task == "regression" else 1 / 4  # along a standardised input
+    pull = min(1, fedavg.descent(job, schema, 1, "").learning_rate * curvature * steps)
+    return pull / job.cohort(parties) > 20 * ckks.rounding(schema.size + 2, bits)
+
+
+def relay(site: Site, job: Horizontal, schema: Schema) -> None:
     """The coordinator's side."""
     if not job.has_keys:
         return
-    if isinstance(job.protection, Ckks) and inputs > CKKS_INPUTS:
+    if isinstance(job.protection, Ckks) and schema.size > CKKS_INPUTS:
         raise InputError(
-            f"The columns and their categories make {inputs:,} inputs, and under ckks the limit is "
-            f'{CKKS_INPUTS}. Leave some out, or set protection.kind = "paillier".'
+            f"The columns and their categories make {schema.size:,} inputs, and under ckks the "
+            f'limit is {CKKS_INPUTS}. Leave some out, or set protection.kind = "paillier".'
         )
-    holder = dealer(job, site)
-    broadcast(site.channels.values(), Deal(inputs))
-    keys = Keys(dealing.relay(site.channels, holder)[-1:], b"", job.training.rounds)
+    holder, bits = dealer(job, site), 0
+    if isinstance(job.protection, Ckks):
+        lasting = [bits for bits, most in CKKS_PRECISIONS.items() if job.training.rounds <= most]
+        fine = (bits for bits in lasting if survives(job, schema, len(site.channels), 1, bits))
+        bits = next(fine, lasting[-1])
+    broadcast(site.channels.values(), Deal(schema.size, bits))
+    keys = Keys(dealing.relay(site.channels, holder)[-1:], b"", job.training.rounds, bits)
     site.channels[holder].require(keys.public, "it dealt no key")
     if isinstance(job.protection, Paillier):
         with site.channels[holder].blamed():
@@ -108,7 +128,7 @@ def take(site: Site, job: Horizontal) -> None:
     if not job.has_keys:
         return
     coordinator, rounds, own = site.channels[COORDINATOR], job.training.rounds, []
-    inputs = coordinator.receive(Deal).inputs
+    inputs, bits = msgspec.structs.astuple(coordinator.receive(Deal))
 
     def make() -> tuple[list[bytes], bytes]:
         if isinstance(job.protection, Paillier):
@@ -119,12 +139,13 @@ def take(site: Site, job: Horizontal) -> None:
             return [modulus], msgspec.msgpack.encode([*parts, stream.new_seed()])
         from hanse.crypto import ckks
 
-        coordinator.require(inputs <= CKKS_INPUTS, "its model is too wide")
-        scheme = ckks.scheme(rounds, inputs + 2)
+        sound = inputs <= CKKS_INPUTS and rounds <= CKKS_PRECISIONS.get(bits, 0)
+        coordinator.require(sound, "its model is too wide, or too fine")
+        scheme = ckks.scheme(rounds, inputs + 2, bits)
         secret, public, rotations = scheme.generate()
         own.append(secret)
         start = scheme.encrypt(scheme.load("PublicKey", public), np.eye(inputs + 2)[-1])
         return [public, rotations, ckks.write(start)], b""
 
     public, shared = dealing.take(coordinator, site.identity, dealer(job, site), make)
-    Keys(public, own[0] if own else shared, rounds).save(site.folder)
+    Keys(public, own[0] if own else shared, rounds, bits).save(site.folder)

@@ -24,7 +24,6 @@ from hanse.protocols.sums import Order, Sum, Summand, TooFew
 from hanse.settings import COORDINATOR
 
 MAX_VOID_ROUNDS = 10
-_NOTABLE = 0.02  # two deviations of an accuracy
 
 
 @dataclass
@@ -133,11 +132,8 @@ class Leader:
         counts, noise = self.spending.read("scores", total := self.cohort.sum(request, order), 1)
         rows = self.census.test_rows or self.census.rows
         units = rows if self.job.privacy and self.job.privacy.unit == "row" else len(total.parties)
-        if (margin := noise * len(counts) ** 0.5 / units) > _NOTABLE:
-            size = f"by about {margin:.2f}" if margin < 0.3 else "anywhere"
-            advice = "Score the model on rows of your own, with hanse predict."
-            self.site.emit(Warned(f"Noise can move the joint metrics {size}. {advice}"))
-        return self._emit(step, evaluation.noisy_score(schema, counts), rows), total.parties
+        margin = min(noise * len(counts) ** 0.5 / units, 1)
+        return self._emit(step, evaluation.noisy_score(schema, counts), rows, margin), total.parties
 
     def _final(self) -> str:
         return f"the model after round {self.progress.changed}"
@@ -152,10 +148,9 @@ class Leader:
     def _report(self, step: int, tally: Tally) -> Scored:
         return self._emit(step, evaluation.score(self.census.schema, tally), tally.rows)
 
-    def _emit(self, step: int, scores: dict[str, float], rows: int) -> Scored:
+    def _emit(self, step: int, scores: dict[str, float], rows: int, noise: float = 0) -> Scored:
         held_out = self.test or self.census.test_rows
-        noisy = bool(self.spending and not self.test)
-        scored = Scored(step, scores, rows, "test" if held_out else "training", noisy)
+        scored = Scored(step, scores, rows, "test" if held_out else "training", noise)
         self.site.emit(scored)
         return scored
 

@@ -24,6 +24,8 @@ def unsound(job: "Horizontal") -> Iterator[str]:
 
 
 def _of_ckks(job: "Horizontal") -> Iterator[str]:
+    if not job.model:
+        yield "ckks encrypts a model, and the job has no [model]. Remove [protection]."
     if not isinstance(job.model, Linear) or job.data.task == "multiclass":
         yield (
             "Under ckks a round must be an affine map, which takes a linear model and a binary or "
@@ -39,7 +41,7 @@ def _of_ckks(job: "Horizontal") -> Iterator[str]:
     if job.privacy:
         yield (
             "Under ckks members cannot read their updates, so they cannot clip them for [privacy]. "
-            'Set protection.kind = "paillier".'
+            "Choose any other protection.kind."
         )
 
 
@@ -58,6 +60,11 @@ def _of_privacy(job: "Horizontal", privacy: "Privacy") -> Iterator[str]:
         yield (
             "Under paillier a member reads the sum before the coordinator could add noise to it. "
             'Set privacy.noise = "shared".'
+        )
+    if job.training.spare_parties:
+        yield (
+            "Under [privacy] a spare would spend its budget on updates that are not used. "
+            "Remove training.spare_parties."
         )
     if privacy.clip == "adaptive" and privacy.unit == "row":
         yield 'An adaptive clip is for privacy.unit = "party". Give privacy.clip a number.'

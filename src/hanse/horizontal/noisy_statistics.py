@@ -11,14 +11,14 @@ Noise needs a bound on what one row can add, and a column's own extremes are sec
 from collections.abc import Iterator
 from math import sqrt
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from hanse.arrays import Array, Doubles
 from hanse.common.holding import Holding
 from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema
-from hanse.errors import listing
+from hanse.errors import InputError, listing
 from hanse.events import Statistics, Warned
 from hanse.horizontal import statistics
 from hanse.horizontal.cohort import Cohort
@@ -36,6 +36,7 @@ _POWERS = 4.0 ** np.arange(-12, 25)
 _EDGES = np.concatenate([-_POWERS[::-1], [0, 0], _POWERS])
 """Of cells that hold their end further from zero. Zero has one of its own."""
 _STANDS_OUT = 4.5  # deviations, which noise alone reaches in one column of 4,000
+_ADVICE = "Declare in data.ranges where the values lie, as narrowly as you can."
 
 
 class Locate(Message, frozen=True):
@@ -63,25 +64,30 @@ def take_census(
         found = (_span(cells > _STANDS_OUT * deviation) for cells in counts.reshape(unknown, -1))
         spans = [span or next(found) for span in spans]
     known = [span or (0.0, 0.0) for span in spans]
-    fitted = [Number(column.name, 0.0, 0.0) for column in columns]
+    fits = []
     if columns:
         size = 3 * len(columns)
         sums, deviation = _sum(cohort, spending, "moments", Estimate(known), size, sqrt(size))
         parts = zip(columns, known, sums.reshape(-1, 3), strict=True)
-        fitted = [_fit(*part, deviation) for part in parts]
-    if lost := [column.name for column in fitted if not column.deviation]:
-        emit(
-            Warned(
-                f"The noise hides any spread in {listing(lost)}, so that counts as constant. "
-                'Declare it in data.ranges, or set privacy.scales = "exact" to leave means and '
-                "deviations unprotected."
-            )
-        )
+        fits = [_fit(*part, deviation) for part in parts]
+    fitted = [column for column, _ in fits]
+    if job.model and not draft.image and draft.columns:
+        lost = {column.name for column in fitted if not column.deviation}
+        if all(column.name in lost for column in draft.columns):
+            raise InputError(f"Noise hides where the values of every column lie. {_ADVICE}")
     if isinstance(draft.label, Number) and not fitted[-1].deviation:
-        fitted[-1] = msgspec.structs.replace(fitted[-1], deviation=1.0)
+        fitted[-1] = replace(fitted[-1], deviation=1.0)
     order = Order("the rows", everyone, everyone, totals=2)
     rows, test_rows = cohort.sum_of_all(statistics.Measure(Schema(draft.task, [])), order).totals
-    return Census(draft.with_numeric(fitted), int(rows), int(test_rows))
+    blurred = [column.name for column, clear in fits if not clear]
+    warn(census := Census(draft.with_numeric(fitted), int(rows), int(test_rows), blurred), emit)
+    return census
+
+
+def warn(census: Census, emit: Emit) -> None:
+    if census.blurred:
+        hidden = f"Noise hides the spread of {listing(census.blurred)}"
+        emit(Warned(f"{hidden}. Their deviations may be far off, or zero. {_ADVICE}"))
 
 
 def own_census(
@@ -115,9 +121,14 @@ def describe(
     """Counts are left as the noise has them, below zero too, so that sums of them are unbiased."""
     assert job.privacy
     schema, size = census.schema, sum(statistics.bins(census.schema))
-    counts, _ = _sum(cohort, spending, "histograms", Count(schema), size, _reach(schema))
+    counts, noise = _sum(cohort, spending, "histograms", Count(schema), size, _reach(schema))
     rows = census.rows / len(cohort.names) if job.privacy.unit == "party" else 1
-    return statistics.described(census, np.rint(counts * rows).astype(np.int64))
+    columns = statistics.described(census, np.rint(counts * rows).astype(np.int64))
+    unknown = {"mean": None, "deviation": None}
+    return {
+        name: replace(one, noise=noise * rows, **unknown if one.deviation == 0 else {})
+        for name, one in columns.items()
+    }
 
 
 def _sum(
@@ -157,11 +168,13 @@ def _moments(values: Doubles, weights: Doubles, span: Span) -> Doubles:
     return np.array([weights.sum(), weights @ inside, weights @ inside**2])
 
 
-def _fit(column: Number, span: Span, sums: Doubles, deviation: float) -> Number:
-    """The more noise, the nearer this stays to an even spread over the span."""
+def _fit(column: Number, span: Span, sums: Doubles, deviation: float) -> tuple[Number, bool]:
+    """The more noise, the nearer this stays to an even spread over the span. Also says whether
+    the column's own spread stands out from the noise."""
     (low, high), count = span, max(sums[0], deviation)
     doubt = (deviation / count) ** 2
     mean = np.clip(sums[1] / count / (1 + 3 * doubt), -1, 1)
     variance = np.clip(sums[2] / count - mean**2, min(sqrt(doubt), 1 / 3), 1)
     half = (high - low) / 2
-    return Number(column.name, float(low + half * (1 + mean)), float(half * sqrt(variance)))
+    fitted = Number(column.name, float(low + half * (1 + mean)), float(half * sqrt(variance)))
+    return fitted, bool(half and sums[2] / count - mean**2 > 3 * sqrt(doubt * (2 + 4 * mean**2)))

@@ -12,6 +12,8 @@ Range = Annotated[float, msgspec.Meta(ge=1e-6, le=1e12)]
 
 CKKS_ROUNDS, CKKS_INPUTS = 52, 126
 """All rounds share one modulus, and the width sets what a round costs."""
+CKKS_PRECISIONS = {14: CKKS_ROUNDS, 19: 39, 28: 26}
+"""The bits that a member's steps may be rounded to, and how many rounds the modulus then lasts."""
 MOST_PARTIES = {"threshold": 100, "ckks": 20}
 """Under the one every two members swap 160 kB in each sum, and under the other each keeps keys of
 up to 200 MB."""
@@ -37,8 +39,11 @@ class Masked(Choice, frozen=True, tag="masked"):
 class Threshold(Masked, frozen=True, tag="threshold"):
     def plan(self, cohort: int) -> Plan:
         """By default, a sum finishes so long as enough stay to decrypt it."""
-        if (needed := self.threshold or cohort // 2 + 1) < 2:
-            raise ValueError("threshold must be at least 2, or one member could decrypt alone.")
+        if not 2 <= (needed := self.threshold or cohort // 2 + 1) <= cohort:
+            raise ValueError(
+                f"threshold must be from 2 to {cohort}, the members in a round. "
+                "With 1, one member could decrypt alone."
+            )
         colluders = min(cohort // 5, needed - 2) if self.colluders is None else self.colluders
         least = self.min_parties or min(max(needed, colluders + 2), cohort)
         return mask_graph.plan(cohort, colluders, least, needed)

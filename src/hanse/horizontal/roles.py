@@ -43,7 +43,7 @@ def coordinator(site: Site, job: Horizontal, test: Rows | None, learners: Learne
             columns = noisy_statistics.describe(cohort, job, census, spending)
         else:
             columns = statistics.describe(cohort, census)
-        cohort.ask(statistics.Published(columns), Ready)
+        cohort.ask(statistics.Published(census, columns), Ready)
         site.emit(Described(columns))
         return
 
@@ -61,9 +61,11 @@ def member(
     channel, everyone = site.channels[COORDINATOR], len(site.identity.roster) - 1
     opening = channel.receive_any(agreement.Survey, training.Begin)
     resumed = isinstance(opening, training.Begin)
-    check_unchanged(site.folder, site.identity.name, holding, resumed)
+    check_unchanged(site.folder, site.identity.name, holding, resumed or opening.summed)
     if not resumed:
         agreement.answer(channel, job, holding)
+        for caution in cautions.of_ranges(job.data, holding.train):
+            site.emit(Warned(caution))
         keys.take(site, job)
         for summand in _own_census(site, job, holding):
             summation(job, site).contribute(channel, summand, everyone)
@@ -77,7 +79,9 @@ def member(
         else:
             summand = statistics.own_histograms(request, holding)
         summation(job, site).contribute(channel, summand, everyone)
-        site.emit(Described(channel.receive(statistics.Published).columns))
+        published = channel.receive(statistics.Published)
+        noisy_statistics.warn(published.census, site.emit)
+        site.emit(Described(published.columns))
         channel.send(Ready())
         return
 
@@ -86,6 +90,7 @@ def member(
     site.emit(Loaded(rows, holding.test_rows, labels.counts(schema, holding.train)))
     for caution in cautions.of_training(job.data, schema, holding):
         site.emit(Warned(caution))
+    noisy_statistics.warn(begin.census, site.emit)
     if job.privacy:
         learners(schema).check_private(job.privacy.unit == "row")
     spending = Spending(job, site, schema, rows, begin.scored) if job.privacy else None
@@ -101,7 +106,7 @@ def _measure(
     spending: Spending | None,
     test: Rows | None,
 ) -> Census:
-    keys.relay(site, job, draft.size)
+    keys.relay(site, job, draft)
     texts = [c.name for c in draft.columns if isinstance(c, Category)]
     if spending and (listed := [name for name in texts if not job.data.declared(name)]):
         advice = "Declare them in data.categories."

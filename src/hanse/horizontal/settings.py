@@ -180,8 +180,7 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
 
     def turns(self, parties: int) -> int:
         """The most rounds that one member is invited to, under `[privacy]`."""
-        seats = self.cohort(parties) + self.training.spare_parties
-        return ceil(self.training.rounds * seats / parties)
+        return ceil(self.training.rounds * self.cohort(parties) / parties)
 
     @property
     def protected(self) -> bool:

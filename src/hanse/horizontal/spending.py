@@ -72,7 +72,8 @@ class Spending:
         return Summand(counts=(np.arange(len(GAUGE.counts)) == hundredths).astype(np.int64))
 
     def read_gauge(self, step: int, marks: Integers) -> None:
-        self.report(step, int(np.flatnonzero(marks).max(initial=0)) / 100 * self._privacy.epsilon)
+        hundredths = int(np.flatnonzero(marks).max(initial=0))
+        self.report(step, round(hundredths * self._privacy.epsilon / 100, 12))
 
     def report(self, step: int, epsilon: float = 0.0) -> None:
         self._highest = max(self._highest, epsilon)

@@ -35,6 +35,8 @@ class Census(msgspec.Struct, frozen=True):
     schema: Schema
     rows: int
     test_rows: int
+    blurred: list[str] = []
+    """The columns whose spread is lost in noise."""
 
 
 class Measure(Message, frozen=True):
@@ -46,6 +48,7 @@ class Count(Message, frozen=True):
 
 
 class Published(Message, frozen=True):
+    census: Census
     columns: dict[str, Statistics]
 
 

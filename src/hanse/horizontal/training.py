@@ -45,4 +45,4 @@ class Outcome(Message, frozen=True):
     metrics: dict[Literal["accuracy", "auc", "rmse"], float]
     rows: Count
     on: Literal["test", "training"]
-    noisy: bool
+    noise: Annotated[float, msgspec.Meta(ge=0, le=1)]

@@ -74,7 +74,7 @@ class Account:
             return storage.read_tensors(path, Entry)[1]["released"]
         self._require(kind)
         released = draw(self.plan.releases[kind])
-        storage.write_tensors(path, entry, {"released": released})
+        storage.write_tensors(path, entry, {"released": released}, private=True)
         self.spend(kind, step)
         for old in [one for one in self._entries if one.kind == kind][-_KEPT - 1 : -_KEPT]:
             self._path(old).unlink(missing_ok=True)
@@ -83,7 +83,10 @@ class Account:
     def _require(self, kind: str) -> None:
         if self.left(kind) < 1:
             party = self._folder.parent.name
-            raise Exhausted(f"{party} is asked for more than its privacy budget allows.")
+            raise Exhausted(
+                f"{party} is asked for more than its privacy budget allows. A new run, with "
+                "--force, would spend as much again."
+            )
 
     def _path(self, entry: Entry) -> Path:
         return self._folder / f"{entry.kind}-{entry.step}.safetensors"

@@ -14,8 +14,8 @@ class Budget(Settings, frozen=True):
     def cautions(self, units: int) -> list[str]:
         """`units` is how many are protected, where that is known."""
         weak = [f"An epsilon of {self.epsilon:g} promises little."] * (self.epsilon > 10)
-        if self.delta * units >= 1:
-            weak.append(f"Among {units:,}, that delta lets one be given away. Lower privacy.delta.")
+        if self.delta * (units := units or 1000) >= 1:
+            weak.append(f"That delta lets one in {units:,} be given away. Lower privacy.delta.")
         return weak
 
     def __str__(self) -> str:

@@ -85,8 +85,19 @@ def verdict(feature: Mapping[str, Any]) -> str:
 def scored_on(summary: Summary) -> str:
     rows, kind = summary["scored_on"]["rows"], summary["scored_on"]["set"]
     caveat = ", as the job has no test rows" if kind == "training" else ""
-    caveat += ", with noise" if summary["scored_on"].get("noisy") else ""
     return f"Scored on {rows:,} {kind} rows{caveat}."
+
+
+def doubts(summary: Summary) -> list[str]:
+    """What noise does to the figures shown."""
+    if columns := [one for one in summary.get("statistics", {}).values() if "noise" in one]:
+        each = max(one["noise"] for one in columns)
+        whole = max(one["noise"] * len(one.get("counts", ())) ** 0.5 for one in columns)
+        return [f"Noise moves each count by about {each:,.0f}, and a total by up to {whole:,.0f}."]
+    if (noise := summary.get("scored_on", {}).get("noise", 0)) < 0.005:
+        return []
+    size = f"moves these metrics by about {noise:.2f}" if noise < 0.3 else "DROWNS these metrics"
+    return [f"Noise {size}. Score the model on rows of your own, with hanse predict."]
 
 
 def spent(summary: Summary) -> str:

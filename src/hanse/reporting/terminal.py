@@ -54,6 +54,7 @@ def outcome(summary: Summary) -> RenderableType:
     found = [figures.aligned(summary)] if "aligned_rows" in summary else []
     found += [figures.screened(summary)] if summary.get("features") else []
     found += [figures.spent(summary)] if "epsilon" in summary else []
+    found += figures.doubts(summary)
     if "statistics" in summary:
         return Group(_statistics(summary), *found, effort, headline)
     if not summary["metrics"]:

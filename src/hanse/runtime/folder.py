@@ -45,7 +45,7 @@ class RunFolder:
         if not found:
             raise InputError(
                 f"{self.path} holds no trained model. Give the folder of a finished run "
-                "whose job has a [model]."
+                "whose job has a [model], or under paillier that of a member."
             )
         return {path.parent.name: path for path in found}
 

@@ -62,9 +62,9 @@ def _add(summary: Summary, party: str | None, event: events.Event) -> None:
         case events.Stepped(step) | events.Trained(step):
             entry = summary["history"].setdefault(step, {"step": step})
             entry |= {k: v for k, v in msgspec.structs.asdict(event).items() if v is not None}
-        case events.Scored(step, metrics, rows, on, noisy):
+        case events.Scored(step, metrics, rows, on, noise):
             summary["history"].setdefault(step, {"step": step}).update(metrics)
-            scored_on = {"rows": rows, "set": on} | ({"noisy": True} if noisy else {})
+            scored_on = {"rows": rows, "set": on} | ({"noise": noise} if noise else {})
             summary.update(metrics=metrics, scored_on=scored_on, steps=step)
         case events.Described(columns):
             summary["statistics"] = msgspec.to_builtins(columns)

@@ -95,7 +95,7 @@ def _noise(job: Vertical, budget: Budget, rows: int | None) -> Statement:
     return Statement(
         f"Noise hides each label in the feature holders' gradients, with {budget}.",
         [],
-        [Fact("Its gradients have noise, and it is told the size of that.")],
+        [Fact("The labels enter only its first gradient, with noise whose size it is told.")],
         limits=[
             f"All feature holders' gradients are, up to {budget}, as likely as if any one label "
             "were another. Unprotected: every party's columns; the number of classes; and the "

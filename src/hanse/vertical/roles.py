@@ -97,9 +97,10 @@ def _open(site: Site, job: Vertical, table: Table) -> None:
     site.emit(
         Loaded(len(holding.train), holding.test_rows, labels.counts(table.schema, holding.train))
     )
-    for caution in cautions.of_training(job.data, table.schema, holding):
-        site.emit(Warned(caution))
     rows, name = holding.train, site.identity.name
+    slips = cautions.of_training(job.data, table.schema, holding)
+    for caution in (*slips, *cautions.of_ranges(job.data, rows)):
+        site.emit(Warned(caution))
     unused = set(map(name_key, (*job.data.ignore, job.data.label or "")))
     blank = [rows.names[key] for key in rows.names.keys() - unused if rows.kind(key) == "empty"]
     if blank and job.uses_columns:

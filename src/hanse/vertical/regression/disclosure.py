@@ -21,8 +21,8 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
             (*_PRODUCT, "MaskedProducts"),
         ),
         Fact(
-            "The loss, and three totals a step over the feature holders' scores and gradients."
-            + " Each one's part of those is masked." * several,
+            f"{'Three' if job.privacy else 'The loss, and three'} totals a step over the feature "
+            "holders' scores and gradients." + " Each one's part of those is masked." * several,
             ("Keys", "Parcels", "Masked", "Shares") if several else ("Clear",),
         ),
         Fact(

@@ -11,7 +11,7 @@ Labels lie within 1 of zero, and inputs within 2^BITS. The noise takes two rows 
 high and a low digit: the high one alone would leave a gradient's last digits exact.
 """
 
-from math import sqrt
+from math import prod, sqrt
 
 import numpy as np
 
@@ -29,14 +29,20 @@ _OWN = 0.2  # of the budget, for the label holder's own fit
 
 
 class Blur:
-    """The label holder's side. `inputs` are those of all feature holders together."""
+    """The label holder's side. `inputs` and `tokens` are those of all feature holders added up.
 
-    def __init__(self, party: Party, budget: Budget, inputs: int, outputs: int) -> None:
+    After a crash the same noise is sent again, but only to the same tokens. Two gradients of
+    different inputs with one noise would have an exact difference.
+    """
+
+    def __init__(
+        self, party: Party, budget: Budget, inputs: int, outputs: int, tokens: int
+    ) -> None:
         last = "gradient", Release(1)
         self._account = Account(
             party.site.folder, lambda: account.plan(budget.epsilon, budget.delta, {}, last)
         )
-        self._party, self._outputs = party, outputs
+        self._party, self._outputs, self._tokens = party, outputs, tokens
         self._multiplier = self._account.plan.releases["gradient"].multiplier
         self._reach = 2 * sqrt(min(outputs, 2))  # of one label's change
         self._theirs = self._multiplier * sqrt(inputs / (1 - _OWN))
@@ -50,7 +56,9 @@ class Blur:
     def first(self, block: Block, goal: Goal, seats: int) -> tuple[Doubles, Integers, Doubles]:
         """Its own weights, the values to send, and what 2^BITS of those stands for."""
         width, shape = len(block.units), (len(block.units) + seats, self._outputs)
-        draws = self._account.once("gradient", 0, lambda _: noise.gaussian(1, shape[0] * shape[1]))
+        draws = self._account.once(
+            "gradient", self._tokens, lambda _: noise.gaussian(1, prod(shape))
+        )
         self._report()
         own, theirs = np.split(draws.reshape(shape), [width])
         longest = np.linalg.norm(block.integers, axis=1).max()

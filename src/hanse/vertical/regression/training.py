@@ -9,6 +9,7 @@ import numpy as np
 
 from hanse import seeds
 from hanse.arrays import Doubles, Integers
+from hanse.common import holding
 from hanse.data import limits
 from hanse.errors import InputError, listing
 from hanse.events import Began, Compared, Stepped, Tabulated, Trained, Warned
@@ -33,6 +34,7 @@ Inputs = Annotated[int, msgspec.Meta(ge=0, le=limits.COLUMNS * limits.CATEGORIES
 
 class Width(Message, frozen=True):
     inputs: Inputs
+    token: Annotated[int, msgspec.Meta(ge=0, lt=2**48)]
 
 
 class Extent(Message, frozen=True):
@@ -57,11 +59,9 @@ def lead(party: Party, model: Linear) -> None:
     """The label holder's side."""
     job, site, own, holders = party.job, party.site, party.own, party.feature_holders
     design, goal = _design(party), _goal(job, own)
-    widths, outputs = (
-        [holder.receive(Width).inputs for holder in holders.values()],
-        own.schema.outputs,
-    )
-    blur = Blur(party, job.privacy, sum(widths), outputs) if job.privacy else None
+    told, outputs = [holder.receive(Width) for holder in holders.values()], own.schema.outputs
+    widths, tokens = [one.inputs for one in told], sum(one.token for one in told)
+    blur = Blur(party, job.privacy, sum(widths), outputs, tokens) if job.privacy else None
     if blur:
         goal = goal.within(*job.data.span(job.data.label or "", own.schema) or (0, 1))
     party.tell(extent := Extent(max(design.width, *widths), outputs, blur.size if blur else 0.0))
@@ -112,7 +112,7 @@ def lead(party: Party, model: Linear) -> None:
 def follow(party: Party, model: Linear) -> None:
     """A feature holder's side."""
     site, label_holder, design = party.site, party.label_holder, _design(party)
-    label_holder.send(Width(design.width))
+    label_holder.send(Width(design.width, holding.token(site.folder)))
     extent = label_holder.receive(Extent)
     label_holder.require(extent.widest >= design.width, "it left out our inputs")
     several = party.job.data.task == "multiclass"

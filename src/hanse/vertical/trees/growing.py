@@ -162,7 +162,10 @@ class _Features:
         totals = np.array([group.sum(axis=0) for group in values])[:, None]
         partners.levels += 1
         for party, sums in partners.product.ask(groups, chosen).items():
-            columns, channel = [c for c in self.columns if c.party == party], partners.channels[party]
+            columns, channel = (
+                [c for c in self.columns if c.party == party],
+                partners.channels[party],
+            )
             widths = np.array([column.bins for column in columns], np.intp)
             by_column = np.diff(sums.cumsum(axis=1)[:, widths.cumsum() - 1], axis=1, prepend=0)
             exact = (by_column == totals).all() and (sums[..., 1] >= 0).all()

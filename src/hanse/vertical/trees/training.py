@@ -7,6 +7,7 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from hanse.arrays import Doubles
 from hanse.data import limits
@@ -74,6 +75,7 @@ def lead(party: Party, model: Trees) -> None:
             if not steps:
                 raise RunError("A feature holder's privacy budget went on trees that were lost.")
             site.emit(Warned(f"A feature holder's privacy budget was spent by tree {len(steps)}."))
+            model = replace(model, trees=max(len(steps), model.local_trees + 1))  # for the baseline
             break
         party.tell(Boost(margins.shape[1] * joint))
         forest, cuts = growing.boost(
