@@ -24,6 +24,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.trees
 	$(BIN)/python -m benchmarks.regression
 	$(BIN)/python -m benchmarks.lattice
+	$(BIN)/python -m benchmarks.audit
 	$(BIN)/python -m benchmarks.network
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.partition

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 from hanse.errors import HanseError, InputError, RunError
 
 if TYPE_CHECKING:
-    from hanse.api import Result, demo, explain, join, keygen, predict, report, run
+    from hanse.api import Result, audit, demo, explain, join, keygen, predict, report, run
 
 __all__ = [
     "HanseError",
     "InputError",
     "Result",
     "RunError",
+    "audit",
     "demo",
     "explain",
     "join",

@@ -4,8 +4,9 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ Folder = str | os.PathLike[str]
 
 
 class Result:
-    """A finished run, as `run` and `join` return it."""
+    """A finished run, as `run`, `join` and `audit` return it."""
 
     def __init__(self, folder: Path, summary: dict[str, Any], local: Document | None) -> None:
         self.folder = folder
@@ -52,7 +53,8 @@ class Result:
         return f"<Result protection={self.summary['protection']} metrics={self.metrics}>"
 
     def __str__(self) -> str:
-        return terminal.as_text(terminal.outcome(self.summary))
+        shown = terminal.findings if "attacks" in self.summary else terminal.outcome
+        return terminal.as_text(shown(self.summary))
 
 
 def run(
@@ -88,7 +90,34 @@ def run(
         RunError: The run could not finish.
     """
     settings, inputs = _load(job, data, test, overrides, local)
-    return _play(settings, inputs, out, local, quiet, Options(_name(job), compare, resume, force))
+    options = Options(_name(job), compare, resume, force)
+    return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
+
+
+def audit(
+    job: Document,
+    *,
+    out: Folder | None = None,
+    attacks: Collection[str] = (),
+    data: Source | Mapping[str, Source] = None,
+    test: Source | Mapping[str, Source] = None,
+    overrides: Mapping[str, Any] | None = None,
+    local: Document | None = None,
+    force: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Play a job and its unprotected twin, attack what each role sees, and write a report.
+
+    `attacks` are names, and by default all that the kind of job has. The findings are in the
+    result's `summary`. The other arguments and the errors are those of `run`.
+    """
+    from hanse.auditing.audit import audit
+
+    settings, inputs = _load(job, data, test, overrides, local)
+    work = partial(
+        audit, settings, inputs, names=[attacks] if isinstance(attacks, str) else attacks
+    )
+    return _carry_out(work, out, local, quiet, Options(_name(job), force=force))
 
 
 def keygen(name: str, *, out: Folder = ".", days: int = certificates.DAYS) -> str:
@@ -120,7 +149,7 @@ def join(
     inputs = job_file.inputs(folder, local, _own(party, data), _own(party, test), party)
     venue = _across(settings, inputs, key)
     options = Options(_name(job), resume=resume, force=force, venue=venue)
-    return _play(settings, inputs, out, local, quiet, options)
+    return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
 
 
 def explain(
@@ -167,22 +196,23 @@ def predict(
 
 
 def report(run: Folder) -> Path:
-    """Rebuild a run's summary and report from its events, and give the report's path."""
-    path = Path(run) / REPORT
-    page.write(summary.write(RunFolder(Path(run))), path)
+    """Rebuild a run's summary and report from its events, or an audit's report. Gives its path."""
+    folder, path = RunFolder(Path(run)), Path(run) / REPORT
+    page.write(folder.audit() or summary.write(folder), path)
     return path
 
 
 def demo(name: str = demos.DEFAULT, *, out: Folder | None = None, quiet: bool = False) -> Result:
     """Write an example's job and data to a new folder, and run it there with a comparison."""
     job = demos.write(name, None if out is None else Path(out))
+    if demos.DEMOS[name].audits:
+        return audit(job, out=job.parent / "audit", quiet=quiet)
     compare = demos.DEMOS[name].trains
     return run(job, out=job.parent / "run", compare=compare, quiet=quiet)
 
 
-def _play(
-    job: Job,
-    inputs: Inputs,
+def _carry_out(
+    work: Callable[..., summary.Summary],
     out: Folder | None,
     local: Document | None,
     quiet: bool,
@@ -193,7 +223,7 @@ def _play(
     if out is None:
         weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
     with progress.shown(quiet) as listener:
-        result.summary = play(job, inputs, Path(out or folder), replace(options, listener=listener))
+        result.summary = work(Path(out or folder), options=replace(options, listener=listener))
     page.write(result.summary, folder / REPORT)
     return result
 

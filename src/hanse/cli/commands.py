@@ -57,7 +57,8 @@ def _options(
 @app.command()
 def demo(
     name: Annotated[
-        str, Argument(metavar="[NAME]", help="digits, clinics, statistics, vertical, or cnn.")
+        str,
+        Argument(metavar="[NAME]", help="digits, clinics, statistics, vertical, cnn, or audit."),
     ] = "digits",
     out: Annotated[
         Path | None, Option(metavar="DIR", help="A new folder. By default, hanse-demo/NAME.")
@@ -101,6 +102,36 @@ def run(
             force=force,
         )
     _show(result)
+
+
+@app.command()
+def audit(
+    job: Job,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The audit's folder. By default, audits/JOB.")
+    ] = None,
+    attack: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Try only this attack. May be repeated.")
+    ] = None,
+    assignments: Assignments = None,
+    local: Local = None,
+    fail_on_leak: Annotated[
+        bool, Option("--fail-on-leak", help="Exit with 3 if any attack on the job succeeds.")
+    ] = False,
+    force: Annotated[bool, Option("--force", help="Replace the audit in DIR.")] = False,
+) -> None:
+    """Attack a job with what each role really sees."""
+    result = hanse.audit(
+        job,
+        out=out or Path("audits", job.stem),
+        attacks=attack or (),
+        overrides=_overrides(assignments),
+        local=local,
+        force=force,
+    )
+    _show(result)
+    if fail_on_leak and result.summary["leak"]:
+        raise typer.Exit(3)
 
 
 @app.command()

@@ -77,6 +77,7 @@ class Demo:
     write_data: Callable[[Path], None]
     trains: bool = True
     needs_torch: bool = False
+    audits: bool = False
 
 
 DEMOS = {
@@ -85,6 +86,7 @@ DEMOS = {
     "digits": Demo(_digits),
     "vertical": Demo(_clinic_and_laboratory),
     "cnn": Demo(_digits, needs_torch=True),
+    "audit": Demo(_digits, needs_torch=True, audits=True),
 }
 
 

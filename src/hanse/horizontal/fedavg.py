@@ -17,6 +17,7 @@ import msgspec
 import numpy as np
 
 from hanse import seeds
+from hanse.arrays import Integers
 from hanse.data.schema import Examples, Schema
 from hanse.horizontal.settings import Horizontal, Training
 from hanse.models.catalogue import Linear
@@ -55,11 +56,15 @@ def local_steps(training: Training, rows: int) -> int:
     return training.local_steps or (training.local_epochs or 1) * ceil(rows / training.batch_size)
 
 
-def batches(examples: Examples, size: int, steps: int, seed: int) -> Iterator[Batch]:
+def drawn(rows: int, size: int, steps: int, seed: int) -> Iterator[Integers]:
     """Shuffled epochs, cut evenly: a last batch of one row would unsettle a step or a BatchNorm."""
-    random, rows = np.random.default_rng(seed), len(examples)
+    random = np.random.default_rng(seed)
     epochs = (np.array_split(random.permutation(rows), ceil(rows / size)) for _ in count())
-    for batch in islice((batch for epoch in epochs for batch in epoch), steps):
+    return islice((batch for epoch in epochs for batch in epoch), steps)
+
+
+def batches(examples: Examples, size: int, steps: int, seed: int) -> Iterator[Batch]:
+    for batch in drawn(len(examples), size, steps, seed):
         yield examples.inputs[batch], examples.targets[batch]
 
 

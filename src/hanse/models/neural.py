@@ -103,7 +103,7 @@ class TorchLearner:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(descent.seed)
             for inputs, targets in batches:
-                loss = self._loss(self._forward(inputs), torch.from_numpy(targets))
+                loss = self.loss(self._forward(inputs), torch.from_numpy(targets))
                 self._step(loss, descent)
                 total_loss, rows = total_loss + loss.item() * len(targets), rows + len(targets)
         return self._read(), total_loss / rows
@@ -136,6 +136,21 @@ class TorchLearner:
         except RuntimeError as error:
             raise ValueError(" ".join(str(error).split())) from None
         return self._read()
+
+    def opened(self, weights: Weights) -> nn.Module:
+        """The module behind `outputs`, which has those weights until any other method is called."""
+        self._write(weights)
+        return self._module
+
+    def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self._logits(self._module(inputs.to(self._dtype)), len(inputs))
+
+    def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        if self._problem.task == "multiclass":
+            return functional.cross_entropy(outputs, targets)
+        if self._problem.task == "binary":
+            return functional.binary_cross_entropy_with_logits(outputs[:, 0], targets.to(outputs))
+        return functional.mse_loss(outputs[:, 0], targets.to(outputs)) / 2
 
     def _try_out(self) -> None:
         """Refuse a module that does not fit the data now, and give lazy layers their shapes."""
@@ -172,23 +187,16 @@ class TorchLearner:
                     parameter.sub_(gradient, alpha=descent.learning_rate)
 
     def _forward(self, inputs: Floats) -> torch.Tensor:
-        return self._logits(self._module(torch.tensor(inputs, dtype=self._dtype)), len(inputs))
+        return self.outputs(torch.tensor(inputs))
 
     def _row_loss(self, outputs: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        return self._loss(self._logits(outputs, 1), target[None])
+        return self.loss(self._logits(outputs, 1), target[None])
 
     def _logits(self, outputs: torch.Tensor, rows: int) -> torch.Tensor:
         outputs = outputs.reshape(rows, -1)
         if self._problem.task == "binary" and outputs.shape[1] == 2:
             return outputs[:, 1:] - outputs[:, :1]  # two logits say no more than their difference
         return outputs
-
-    def _loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        if self._problem.task == "multiclass":
-            return functional.cross_entropy(outputs, targets)
-        if self._problem.task == "binary":
-            return functional.binary_cross_entropy_with_logits(outputs[:, 0], targets.to(outputs))
-        return functional.mse_loss(outputs[:, 0], targets.to(outputs)) / 2
 
     def _buffers(self) -> list[torch.Tensor]:
         return [self._module.get_buffer(name) for name in self._buffer_names]

@@ -11,12 +11,13 @@ from markupsafe import Markup
 from rich.filesize import decimal
 
 from hanse import storage
-from hanse.reporting import figures
+from hanse.reporting import audit, figures
 from hanse.runtime.summary import Summary
 
 MOST_PARTIES_DRAWN = 100
 MOST_COLUMNS_DRAWN = 200
 MOST_CATEGORIES_DRAWN = 12
+MOST_CELLS_SHOWN = 30
 
 # Matplotlib's style is global, and on Python 3.11.7 two threads that compile templates
 # can crash each other (CPython gh-106905).
@@ -38,6 +39,9 @@ def _render(summary: Summary) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(size=decimal, number=figures.number, count="{:,}".format)
+    if "attacks" in summary:
+        page = templates.get_template("audit.html")
+        return page.render(run=summary, audit=audit, most_columns=MOST_CELLS_SHOWN)
     parties = summary["parties"]
     members = {name: party for name, party in parties.items() if party["rows"]}
     columns = list(summary.get("statistics", {}).items())

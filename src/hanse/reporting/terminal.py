@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from hanse.disclosure import Disclosure
-from hanse.reporting import figures
+from hanse.reporting import audit, figures
 from hanse.runtime.summary import Summary
 
 MOST_COLUMNS_LISTED = 40
@@ -70,6 +70,25 @@ def outcome(summary: Summary) -> RenderableType:
         cells = (figures.metric(key, row.metrics.get(key)) for key in figures.metric_keys(summary))
         table.add_row(row.name, *cells)
     return Group(table, *found, f"{figures.scored_on(summary)} {effort}", headline)
+
+
+def findings(summary: Summary) -> RenderableType:
+    twinned = any("unprotected" in attack for attack in summary["attacks"].values())
+    sides = ["This job", "With no protection"][: 1 + twinned]
+    table = Table(
+        "Attack", "Who, and from what", *sides, box=box.HORIZONTALS, pad_edge=False, show_lines=True
+    )
+    table.columns[0].no_wrap = True
+    for name, attack in summary["attacks"].items():
+        for row in audit.rows(attack):
+            cells = (
+                f"{'LEAK. ' * one['leak']}{one['verdict']} {audit.figures(one)}" if one else "-"
+                for one in (row.job, row.unprotected)[: len(sides)]
+            )
+            table.add_row(name, f"{row.role}, from {row.seen}", *cells)
+    notes = [f"{name} was not tried. {reason}" for name, reason in summary["not_run"].items()]
+    below = [*summary["notes"], *notes, audit.headline(summary), _bullets(audit.advice(summary))]
+    return Group(*[table] * bool(summary["attacks"]), *below)
 
 
 def _statistics(summary: Summary) -> Table:

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from filelock import FileLock, Timeout
 
+from hanse import storage
 from hanse.errors import InputError
 from hanse.events import Began, Ended, Record, Spent, Started, Stepped, Trained
 from hanse.kind import MODEL_FILE
@@ -33,6 +36,15 @@ class RunFolder:
     def finished(self) -> bool:
         marks = [r.event for r in self.journal().read() if isinstance(r.event, Started | Ended)]
         return marks[-1:] == [Ended("finished")]
+
+    def audit(self) -> dict[str, Any] | None:
+        """The summary of the audit that is here in place of a run, if there is one."""
+        with suppress(OSError, msgspec.DecodeError):
+            found = msgspec.json.decode(raw := (self.path / SUMMARY).read_bytes(), type=dict)
+            if "attacks" in found:
+                storage.decode(raw, storage.Stored, self.path / SUMMARY)
+                return found
+        return None
 
     def models(self) -> dict[str, Path]:
         """By party. The path may also be one party's folder, or a model file itself."""

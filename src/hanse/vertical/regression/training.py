@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
@@ -30,6 +31,14 @@ from hanse.vertical.steps import Checkpoint, Kept
 from hanse.vertical.tables import Matched
 
 Inputs = Annotated[int, msgspec.Meta(ge=0, le=limits.COLUMNS * limits.CATEGORIES)]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a feature holder's gradients have come to."""
+
+    block: Block
+    weights: Doubles
 
 
 class Width(Message, frozen=True):
@@ -140,6 +149,7 @@ def follow(party: Party, model: Linear) -> None:
         site.emit(Trained(epoch, seconds=time.perf_counter() - started))
         _save(checkpoint, state)
 
+    site.notice(Fitted(joint.block, state.weights))
     label_holder.require(epoch, "it keeps a model that was never fitted")
     sound = len(asked.values) == extent.outputs**2 and (np.abs(asked.values) < 1e100).all()
     label_holder.require(sound, "its calibration is impossible")

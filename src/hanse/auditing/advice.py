@@ -1,0 +1,39 @@
+"""The setting that would help against each leak, given what the job has already."""
+
+from hanse.common.settings import Unprotected
+from hanse.horizontal.settings import Horizontal
+from hanse.models.boosting import Trees
+from hanse.vertical.settings import Lattice, Vertical
+
+_ROWS = 'Add [privacy] with unit = "row" and epsilon = 3'
+
+
+def against_rebuilding(job: Horizontal, own_message: bool) -> str:
+    if own_message and not job.protected:
+        return 'Set protection.kind = "masked".'
+    if job.privacy and job.noise == "coordinator":
+        return 'Set privacy.noise = "shared".'
+    more = "put more rows in a round, by training.batch_size, local_steps or parties_per_round."
+    return f"{_noise(job)}. It also helps to {more}"
+
+
+def against_memory(job: Horizontal) -> str:
+    return f"{_noise(job)}. Fewer training.rounds, or training.weight_decay, help too."
+
+
+def against_label_guess(job: Vertical) -> str:
+    if isinstance(job.protection, Unprotected):
+        return 'Set protection.kind = "paillier" or "lattice".'
+    if not isinstance(job.model, Trees):
+        return f"{_noise(job)}. That hides each label, but not what a party's own columns predict."
+    if job.model.gradient_sampling and not isinstance(job.protection, Lattice):
+        return "Use model.row_fraction in place of model.gradient_sampling."
+    return "Raise model.local_trees. Nothing hides what a party's own columns predict."
+
+
+def against_bin_guess(job: Vertical) -> str:
+    return f"{_noise(job)}, against the sums. Only fewer or shallower trees show fewer sides."
+
+
+def _noise(job: Horizontal | Vertical) -> str:
+    return "Lower privacy.epsilon" if job.privacy else _ROWS

@@ -1,0 +1,102 @@
+"""Moving made-up rows until their gradient is the one that was sent.
+
+Sources. Zhu et al., "Deep Leakage from Gradients" (2019), match it in squared distance by L-BFGS.
+Geiping et al., "Inverting Gradients" (2020), match only its direction by Adam, and prefer smooth
+images. Both are tried, and the closer match is the guess. Labels are read first, as in Zhao et al.,
+"iDLG" (2020): the last bias has the gradient mean(prediction - label).
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from scipy.special import expit, softmax
+from torch import Tensor
+
+from hanse.arrays import Array, Floats
+from hanse.auditing.attacks.knowledge import Public, Update
+from hanse.auditing.attacks.network import Network
+
+MOST_ROWS = 10
+_STEPS, _CLOSE = 120, 1e-3
+_SMOOTHNESS = 0.003
+
+Gradient = Callable[[Tensor], Sequence[Tensor]]
+
+
+def guess(public: Public, update: Update) -> tuple[Floats, Array]:
+    """Rows, and their labels."""
+    shape, seeded = (min(update.rows, MOST_ROWS), *public.schema.shape), torch.Generator()
+    start = 0.3 * torch.randn(shape, generator=seeded.manual_seed(update.step))
+    labels = _labels(public, update, start.numpy())
+    network, targets = Network(public, update.start), torch.from_numpy(labels)
+    parts = torch.split(torch.tensor(update.gradient), list(map(torch.numel, network.parameters)))
+    sent = [part.view_as(one).to(one) for part, one in zip(parts, network.parameters, strict=True)]
+
+    def gradient(rows: Tensor) -> Sequence[Tensor]:
+        return network.gradient(rows, targets)
+
+    def miss(rows: Tensor) -> float:
+        return float(_angle(gradient(rows), sent).detach().nan_to_num(2))
+
+    best = _by_direction(public, start, gradient, sent)
+    if miss(best) > _CLOSE:
+        best = min(best, _by_distance(start, gradient, sent), key=miss)
+    return best.nan_to_num().numpy(), labels
+
+
+def _labels(public: Public, update: Update, rows: Floats) -> Array:
+    """A young model predicts much the same for made-up rows as for true ones."""
+    outputs, task = public.learner.predict(update.start, rows), public.schema.task
+    place = Network(public, update.start).last_bias()
+    bias = update.gradient[place or slice(0)][-outputs.shape[1] :]
+    bias = bias if len(bias) == outputs.shape[1] else np.zeros(outputs.shape[1])
+    if task == "regression":
+        return np.full(len(rows), outputs.mean() - bias[0], np.float32)
+    if task == "binary":
+        shares = np.array([1, 0]) + np.array([-1, 1]) * (expit(outputs).mean() - bias[0])
+    else:
+        shares = softmax(outputs, axis=1).mean(axis=0) - bias
+    # Each row goes to the class that is furthest short of its share.
+    shortfalls = shares * len(rows) - np.arange(len(rows))[:, None]
+    return np.argsort(-shortfalls, axis=None)[: len(rows)] % len(shares)
+
+
+def _by_direction(
+    public: Public, start: Tensor, gradient: Gradient, sent: Sequence[Tensor]
+) -> Tensor:
+    rows = start.clone().requires_grad_()
+    optimiser = torch.optim.Adam([rows], lr=0.3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
+    for _ in range(_STEPS):
+        loss = _angle(gradient(rows), sent)
+        if public.schema.image:
+            edges = (rows.diff(dim=side).abs().sum() for side in (-1, -2))
+            loss = loss + _SMOOTHNESS * sum(edges) / rows.numel()
+        (rows.grad,) = torch.autograd.grad(loss, rows)
+        optimiser.step()
+        schedule.step()
+        if public.schema.image:
+            rows.detach().clamp_(*map(torch.from_numpy, public.pixel_range()))
+    return rows.detach()
+
+
+def _by_distance(start: Tensor, gradient: Gradient, sent: Sequence[Tensor]) -> Tensor:
+    rows, scale = start.clone().requires_grad_(), 1e3 / _dot(sent, sent).clamp(min=1e-30)
+
+    def distance() -> Tensor:
+        gaps = [own - theirs for own, theirs in zip(gradient(rows), sent, strict=True)]
+        (rows.grad,) = torch.autograd.grad(loss := _dot(gaps, gaps) * scale, rows)
+        return loss.detach()
+
+    optimiser = torch.optim.LBFGS([rows], max_iter=_STEPS // 2, line_search_fn="strong_wolfe")
+    optimiser.step(distance)  # type: ignore[no-untyped-call]
+    return rows.detach()
+
+
+def _angle(own: Sequence[Tensor], sent: Sequence[Tensor]) -> Tensor:
+    return 1 - _dot(own, sent) / (_dot(own, own) * _dot(sent, sent)).clamp(min=1e-30).sqrt()
+
+
+def _dot(left: Sequence[Tensor], right: Sequence[Tensor]) -> Tensor:
+    return torch.stack([a.flatten() @ b.flatten() for a, b in zip(left, right, strict=True)]).sum()

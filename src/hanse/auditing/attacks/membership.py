@@ -1,0 +1,47 @@
+"""Telling which of some known rows a model was trained on. A higher score says that one was.
+
+Sources. Yeom et al. (2018) go by the loss alone. But some rows are easy for any model, so shadow
+models (Shokri et al., 2017) are trained on random halves of the rows in question, to learn how each
+fares when it is left out. Confidence is on the logit scale, as in Carlini et al., "Membership
+Inference Attacks From First Principles" (2022).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import logsumexp
+
+from hanse.arrays import Doubles
+from hanse.auditing.attacks.knowledge import Public
+from hanse.data.schema import Examples
+from hanse.models.learner import Weights
+
+SHADOWS = 8
+
+
+def by_loss(public: Public, weights: Weights, rows: Examples) -> Doubles:
+    """Falls as the loss rises."""
+    outputs = np.nan_to_num(public.learner.predict(weights, rows.inputs)).astype(np.float64)
+    if public.schema.task == "regression":
+        return np.asarray(-np.log(np.abs(outputs[:, 0] - rows.targets) + 1e-6))
+    if public.schema.task == "binary":
+        return np.asarray(outputs[:, 0] * (2 * rows.targets - 1))
+    true = rows.targets[:, None] == np.arange(outputs.shape[1])
+    return np.asarray(outputs[true] - logsumexp(np.where(true, -np.inf, outputs), axis=1))
+
+
+def when_left_out(public: Public, rows: Examples, train: Callable[[Examples], Weights]) -> Doubles:
+    """Each row's mean confidence, among the shadows that did not have it."""
+    random, total = np.random.default_rng(0), np.zeros(len(rows))
+    for _ in range(SHADOWS // 2):
+        first = random.permutation(len(rows)) % 2 == 0
+        for half in (first, ~first):
+            shadow = train(Examples(rows.inputs[half], rows.targets[half]))
+            total += by_loss(public, shadow, rows) * ~half
+    return total / (SHADOWS // 2)
+
+
+def by_shadows(confidence: Doubles, left_out: Doubles) -> Doubles:
+    """What the shadows do not explain. They have had fewer rows, so their scale is fitted too."""
+    known = np.column_stack([left_out, np.ones(len(left_out))])
+    return np.asarray(confidence - known @ np.linalg.lstsq(known, confidence)[0])

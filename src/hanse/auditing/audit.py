@@ -1,0 +1,108 @@
+"""An audit from start to end: play the job and its unprotected twin, attack both, and sum up."""
+
+import json
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hanse import storage
+from hanse.auditing import horizontal, vertical
+from hanse.auditing.findings import Case, Finding, Moot
+from hanse.common.settings import Unprotected
+from hanse.errors import InputError, listing, suggestion
+from hanse.events import Began, Event, Started, Warned
+from hanse.horizontal.settings import Horizontal
+from hanse.kind import Emit, Inputs, Job
+from hanse.runtime.folder import EVENTS, REPORT, SUMMARY, RunFolder
+from hanse.runtime.play import Options, play
+from hanse.runtime.summary import Summary
+from hanse.runtime.venues import Here
+from hanse.vertical.settings import Vertical
+
+Outcomes = dict[str, list[Finding] | Moot]
+
+
+def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: Options) -> Summary:
+    assert isinstance(job, Horizontal | Vertical)
+    if not job.model:
+        raise InputError("An audit attacks a model and its training, and the job has no [model].")
+    known = horizontal.NAMES if isinstance(job, Horizontal) else vertical.NAMES
+    for name in sorted(set(names).difference(known)):
+        raise InputError(f"A {job.kind} job has no attack {name!r}. {suggestion(name, known)}")
+    chosen, notes = [name for name in known if name in names or not names], list[str]()
+    if isinstance(job, Horizontal) and "membership" in chosen:
+        job, notes = horizontal.prepared(job, inputs)
+    bare = msgspec.structs.replace(job, protection=Unprotected(), privacy=None)
+
+    with RunFolder(out).locked():
+        _check_room(out, options.force)
+        summary, outcomes = _attack(job, inputs, chosen, options.name, options.listener)
+        twin: Outcomes = {}
+        if bare != job:
+            options.listener(Began("The same job again, with no protection"))
+            _, twin = _attack(bare, inputs, chosen, options.name, _hushed(options.listener))
+        attacks = {
+            name: _gravest(found) | _beside(twin.get(name))
+            for name, found in outcomes.items()
+            if isinstance(found, list)
+        }
+        summary |= {
+            "leak": any(attack["leak"] for attack in attacks.values()),
+            "attacks": attacks,
+            "not_run": {n: one.reason for n, one in outcomes.items() if isinstance(one, Moot)},
+            "notes": notes,
+        }
+        text = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
+        storage.write(out / SUMMARY, text)
+    return dict(json.loads(text))
+
+
+def _check_room(out: Path, force: bool) -> None:
+    if (out / EVENTS).exists():
+        raise InputError(f"{out} holds a run, and an audit never touches one. Use another --out.")
+    if RunFolder(out).audit():
+        if not force:
+            raise InputError(f"{out} holds an audit. Use another --out, or --force to replace it.")
+    elif taken := [name for name in (SUMMARY, REPORT) if (out / name).exists()]:
+        raise InputError(f"{out} has {listing(taken)}, which is no audit's. Use another --out.")
+
+
+def _attack(
+    job: Horizontal | Vertical, inputs: Inputs, names: Sequence[str], title: str, emit: Emit
+) -> tuple[Summary, Outcomes]:
+    case: Case = (
+        horizontal.Case(job, inputs) if isinstance(job, Horizontal) else vertical.Case(job, inputs)
+    )
+    with tempfile.TemporaryDirectory(prefix="hanse-") as scratch:
+        options = Options(title, listener=emit, venue=Here(witness=case.see))
+        summary = play(job, inputs, Path(scratch), options)
+        attacks, outcomes = case.attacks(Path(scratch)), Outcomes()
+    for name in names:
+        emit(Began(f"Attacking by {name}"))
+        try:
+            outcomes[name] = list(attacks[name]()) or Moot("No role sees anything that it takes.")
+        except Moot as moot:
+            outcomes[name] = moot
+    return summary, outcomes
+
+
+def _gravest(findings: Sequence[Finding]) -> dict[str, Any]:
+    """Its figures stand for the attack. All the findings follow, with their exhibits."""
+    gravest = max(findings, key=lambda finding: finding.gravity)
+    figures = msgspec.to_builtins(msgspec.structs.replace(gravest, exhibits=[]))
+    return dict(figures, findings=findings)
+
+
+def _beside(twin: list[Finding] | Moot | None) -> dict[str, Any]:
+    return {"unprotected": _gravest(twin)} if isinstance(twin, list) else {}
+
+
+def _hushed(emit: Emit) -> Emit:
+    def progress_only(event: Event) -> None:
+        if not isinstance(event, Started | Warned):
+            emit(event)
+
+    return progress_only

@@ -1,0 +1,119 @@
+"""The rows of a horizontal job, for scoring guesses at them. Every input is scaled to 0..1.
+
+Among many guesses and many rows, some pair is close by luck. So the baseline gets as many guesses,
+and a row counts as recovered only if a guess singles it out from all the others.
+"""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from hanse.arrays import Array, Doubles, Floats, Integers
+from hanse.auditing.attacks.knowledge import Public
+from hanse.auditing.findings import Exhibit, Shown
+from hanse.data.schema import Category, Examples
+
+_SCORED = 8  # the closest pairs of an update, whose mean error stands for it
+_EXACT, _NEARER = 1e-8, 4  # than the baseline
+_LUCK = 1e-4  # that one guess singles a row out
+_FEWEST_FOR_A_MEAN = 20  # rows, or it would itself be a reconstruction
+
+
+@dataclass(frozen=True)
+class Score:
+    error: float
+    baseline: float
+    recovered: Integers
+    exhibits: list[Exhibit]
+
+
+class Truth:
+    def __init__(self, public: Public, parts: Sequence[Examples]) -> None:
+        self._schema = public.schema
+        inputs = np.concatenate([part.inputs for part in parts])
+        self.targets = np.concatenate([part.targets for part in parts])
+        low, high = public.pixel_range() if self._schema.image else (inputs.min(0), inputs.max(0))
+        self._low, self._span = low, np.where(high > low, high - low, np.float32(np.inf))
+        self.rows = self.scaled(inputs)
+        self._blind = self.scaled(np.zeros((1, *self._schema.shape), np.float32))
+        if len(inputs) >= _FEWEST_FOR_A_MEAN:
+            self._blind = np.vstack([self._blind, self.rows.mean(axis=0)])
+
+    def scaled(self, inputs: Floats) -> Floats:
+        return np.asarray(((inputs - self._low) / self._span).clip(0, 1).reshape(len(inputs), -1))
+
+    def score(self, guesses: Floats, places: Integers) -> Score:
+        """Of guesses at the rows in those places. Each is matched to a row of its own."""
+        guesses, rows = self.scaled(guesses), self.rows[places]
+        which, at, errors = _matched(guesses, rows)
+        count = min(len(errors), _SCORED)
+        baseline = _matched(self._blind_guesses(len(guesses), count), rows)[2][:count].mean()
+        close = errors < _errors(self._blind, rows[at]).min(axis=0) / _NEARER
+        hit = errors < _EXACT
+        hit[close] |= self._singled_out(guesses[which[close]], rows[at[close]], len(places))
+        exhibits = [
+            self.exhibit(rows[at[pair]], guesses[which[pair]], bool(hit[pair]))
+            for pair in np.argsort(~hit, kind="stable")[:_SCORED]
+        ]
+        return Score(float(errors[:count].mean()), float(baseline), places[at[hit]], exhibits)
+
+    def exhibit(self, row: Floats, guess: Floats, recovered: bool) -> Exhibit:
+        error = float(np.square(row - guess, dtype=np.float64).mean())
+        return Exhibit(self._shown(row), self._shown(guess), error, recovered)
+
+    def _blind_guesses(self, many: int, count: int) -> Floats:
+        """The means, and rows whose every input is some other row's."""
+        many *= len(self.rows) >= _FEWEST_FOR_A_MEAN
+        donors = np.random.default_rng(0).integers(len(self.rows), size=(many, self._schema.size))
+        return np.vstack([*[self._blind] * count, np.take_along_axis(self.rows, donors, axis=0)])
+
+    def _singled_out(self, guesses: Floats, rows: Floats, among: int) -> Array:
+        """In d dimensions, a point's nearest row is r times as far as its next, in squares, with a
+        chance of r^(d / 2). So a table with few columns takes a far closer guess."""
+        columns = self._schema.size if self._schema.image else len(self._schema.columns)
+        ratio = min(1 / 3, (_LUCK * len(self.rows) / among) ** (2 / columns))
+        nearest = np.full(len(rows), np.inf)
+        for some in np.array_split(self.rows, len(self.rows) // 4096 + 1) if len(rows) else ():
+            others = np.where(_errors(rows, some) > _EXACT, _errors(guesses, some), np.inf)
+            nearest = np.minimum(nearest, others.min(axis=1))
+        return np.asarray(np.square(guesses - rows).mean(axis=1) < ratio * nearest)
+
+    def _shown(self, row: Floats) -> Shown:
+        if self._schema.image:
+            return _png(row.reshape(self._schema.shape))
+        inputs, cells = iter(self._low + row * np.nan_to_num(self._span, posinf=0)), {}
+        for column in self._schema.columns:
+            if isinstance(column, Category):
+                marks = [next(inputs) for _ in column.values]
+                cells[column.name] = column.values[np.argmax(marks)] if max(marks) > 0.1 else ""
+            else:
+                value = column.mean + float(next(inputs)) * column.deviation
+                digits = 3 - int(np.floor(np.log10(column.deviation or 1)))
+                cells[column.name] = f"{round(value, digits) + 0.0:.6g}"
+        return cells
+
+
+def _errors(guesses: Floats, rows: Floats) -> Doubles:
+    left, right = guesses.astype(np.float64), rows.astype(np.float64)
+    squares = np.square(left).sum(axis=1)[:, None] + np.square(right).sum(axis=1)
+    return np.asarray(np.maximum(squares - 2 * left @ right.T, 0) / rows.shape[1])
+
+
+def _matched(guesses: Floats, rows: Floats) -> tuple[Integers, Integers, Doubles]:
+    """The closest pairs first. Logarithms keep an exact pair from being broken up for poor ones."""
+    errors = _errors(guesses, rows)
+    which, at = linear_sum_assignment(np.log(errors + _EXACT))
+    order = np.argsort(errors[which, at])
+    return which[order], at[order], errors[which, at][order]
+
+
+def _png(image: Floats) -> str:
+    from matplotlib.image import imsave
+
+    colours = image if len(image) == 3 else np.repeat(1 - image[:1], 3, axis=0)
+    imsave(file := io.BytesIO(), np.moveaxis(colours, 0, -1), metadata={"Software": ""})
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,154 @@
+"""What each role of a vertical job makes of all that reaches it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hanse.arrays import Array, Doubles, Floats
+from hanse.auditing.attacks import label_guess
+from hanse.auditing.attacks.label_guess import Split
+from hanse.common.settings import Unprotected
+from hanse.models.boosting import Trees
+from hanse.protocols.product.dense import Vectors
+from hanse.protocols.product.histogram import LANES, VALUE_BITS, Groups, RowSets
+from hanse.protocols.product.histogram_clear import ClearValues
+from hanse.protocols.product.histogram_paillier import EncryptedValues
+from hanse.vertical.regression.training import Fitted
+from hanse.vertical.settings import Vertical
+from hanse.vertical.tables import Matched
+from hanse.vertical.trees.growing import Divided, Grown, Level, Splits, Summed
+from hanse.vertical.trees.splits import Binned, Columns
+
+_MOST_ENTRIES = 2**27  # of rows in all that a view keeps, and of its equations as a matrix
+_MOST_VECTORS = 3000
+
+
+class FeatureHolder:
+    own: Matched
+
+    def __init__(self) -> None:
+        self._trees: list[list[object]] = [[]]
+        self._residuals = b""
+        self._fitted: Doubles | None = None
+
+    def see(self, thing: object) -> None:
+        if isinstance(thing, Matched):
+            self.own = thing
+        elif isinstance(thing, Fitted):
+            self._fitted = thing.block.scores(thing.weights)
+        elif isinstance(thing, Vectors) and hasattr(self, "own") and not self._residuals:
+            (self._residuals,) = thing.parcels.values()
+        elif isinstance(thing, Grown) and 16 * len(self._trees) * self.own.training < _MOST_ENTRIES:
+            self._trees.append([])
+        elif isinstance(thing, Grown):
+            self._trees[-1] = []
+        elif isinstance(thing, Level | Groups | Splits | ClearValues):
+            self._trees[-1].append(thing)
+        elif isinstance(thing, EncryptedValues):
+            self._trees[-1].append(thing.rows.copy())
+
+    def guesses(self, job: Vertical, outputs: int) -> Iterator[tuple[str, Sequence[Doubles]]]:
+        """What it has seen, and from that a score for each output and row."""
+        clear, rows = isinstance(job.protection, Unprotected), self.own.training
+        if not isinstance(model := job.model, Trees):
+            assert self._fitted is not None
+            yield "its own gradients", list(self._fitted[:rows].T)
+            if clear and len(self._residuals) == 8 * rows * outputs:
+                sent = np.frombuffer(self._residuals, "<i8").reshape(rows, outputs)
+                yield "the residuals, in the clear", list(-sent.T.astype(np.float64))
+            return
+        forests = [self._trees[output:-1:outputs] for output in range(outputs)]
+        binned = Binned(Columns(self.own.features, self.own.values), rows, model.bins)
+        splits = ([*self._splits(forest, binned)] for forest in forests)
+        yield "how the trees divide the rows", [label_guess.guess(some, rows) for some in splits]
+        if clear:
+            yield "the gradients, in the clear", list(map(self._from_gradients, forests))
+        elif model.gradient_sampling and isinstance(forests[0][0][0], np.ndarray):
+            drawn = (np.concatenate([tree[0] for tree in forest]) for forest in forests)
+            yield (
+                "which rows are sampled",
+                [np.bincount(one, minlength=rows).astype(float) for one in drawn],
+            )
+
+    def _from_gradients(self, forest: Sequence[Sequence[object]]) -> Doubles:
+        scores = np.zeros(self.own.training)
+        for sent, *_ in reversed(forest):
+            assert isinstance(sent, ClearValues)
+            scores[sent.rows] = -sent.values[::LANES]
+        return scores
+
+    def _splits(self, forest: Sequence[Sequence[object]], binned: Binned) -> Iterator[Split]:
+        """Its own. And where it is told which rows to sum, those that others have made."""
+        training = self.own.training
+        for tree, messages in enumerate(forest):
+            level, nodes = -1, np.full(training, -1)
+            told = any(isinstance(message, Groups) for message in messages)
+            last = sum(isinstance(message, Level) for message in messages) - 1
+            for message in messages:
+                level += isinstance(message, Level)
+                for group in _sets(message.groups) if isinstance(message, Groups) else ():
+                    if level:
+                        family = np.flatnonzero(nodes == nodes[group[0]])
+                        yield Split(tree, level - 1, family, np.isin(family, group))
+                    nodes[group] = nodes.max() + 1
+                if isinstance(message, Splits) and (level == last or not told):
+                    for choice, asked in zip(message.choices, _sets(message.rows), strict=True):
+                        asked = asked[asked < training]
+                        yield Split(tree, level, asked, binned.split(choice, asked)[1])
+
+
+class LabelHolder:
+    own: Matched
+
+    def __init__(self) -> None:
+        self._summed: dict[str, list[Summed]] = defaultdict(list)
+        self._vectors: dict[str, int] = defaultdict(int)
+        self._possible: dict[tuple[str, int], Array] = {}
+
+    def see(self, source: str, thing: object) -> None:
+        if isinstance(thing, Matched):
+            self.own = thing
+        elif isinstance(thing, Summed):
+            self._vectors[source] += LANES * len(thing.groups)
+            if self._vectors[source] <= min(_MOST_VECTORS, _MOST_ENTRIES // self.own.training):
+                self._summed[source].append(thing)
+        elif isinstance(thing, Divided):
+            column, trained = thing.cut.column, thing.rows < self.own.training
+            left = np.isin(np.arange(column.bins), thing.cut.left)
+            left[-1] = thing.cut.missing_left
+            possible = self.possible(source, column.index, column.bins)
+            possible[thing.rows[trained]] &= thing.goes_left[trained, None] == left
+
+    def possible(self, party: str, column: int, bins: int) -> Array:
+        """Rows x bins: those that no split has ruled out."""
+        if (party, column) not in self._possible:
+            self._possible[party, column] = np.ones((self.own.training, bins), bool)
+        return self._possible[party, column]
+
+    def levels(self, party: str, column: int) -> list[int]:
+        """Those in which it has asked about the column."""
+        asked = enumerate(self._summed[party])
+        return [at for at, level in asked if any(one.index == column for one in level.columns)]
+
+    def vectors(self, party: str, levels: Sequence[int]) -> tuple[Floats, float]:
+        """Vectors x rows, and the variance of the noise in their sums."""
+        asked = [self._summed[party][at] for at in levels]
+        pairs = [pair for one in asked for pair in zip(one.groups, one.values, strict=True)]
+        vectors = np.zeros((len(pairs), LANES, self.own.training), np.float32)
+        for vector, (group, values) in zip(vectors, pairs, strict=True):
+            vector[:, group] = values.T / 2**VALUE_BITS
+        noise = asked[0].columns[0].noise / 2**VALUE_BITS if asked else 0
+        return vectors.reshape(-1, self.own.training), noise**2
+
+    def sums(self, party: str, levels: Sequence[int], column: int, bins: int) -> Doubles:
+        """Vectors x bins."""
+        parts: list[Array] = [np.zeros((0, bins))]
+        for level in (self._summed[party][at] for at in levels):
+            first = sum(one.bins for one in level.columns if one.index < column)
+            parts.append(level.sums[:, first : first + bins].swapaxes(1, 2).reshape(-1, bins))
+        return np.asarray(np.concatenate(parts) / 2**VALUE_BITS)
+
+
+def _sets(sets: RowSets) -> list[Array]:
+    return np.split(sets.rows, sets.sizes.cumsum())[:-1]

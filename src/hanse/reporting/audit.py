@@ -1,0 +1,74 @@
+"""An audit's findings as rows, so that the terminal and the report agree."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hanse.runtime.summary import Summary
+
+Finding = Mapping[str, Any]
+
+ATTACKS = {
+    "first_layer": "Reads rows out of the update of a dense first layer.",
+    "gradient_matching": "Moves made-up rows until their gradient is the one that was sent.",
+    "membership": "Tells whether a known row was among the training rows.",
+    "inversion": "Rebuilds each class's typical input. The originals are the classes' means.",
+    "label_guess": "Guesses at the labels, with none to start from.",
+    "bin_guess": "Solves for the bin that each row is in, in another party's columns.",
+}
+CAVEAT = "An attack that fails proves nothing: a better one may succeed."
+
+
+@dataclass(frozen=True)
+class Row:
+    role: str
+    seen: str
+    job: Finding | None
+    """If the role has that view under the job as it is."""
+    unprotected: Finding | None
+
+
+def rows(attack: Mapping[str, Any]) -> Iterator[Row]:
+    own, twin = (
+        {(one["role"], one["seen"]): one for one in side.get("findings", ())}
+        for side in (attack, attack.get("unprotected", {}))
+    )
+    for view in own | twin:
+        yield Row(*view, own.get(view), twin.get(view))
+
+
+def headline(summary: Summary) -> str:
+    leaks = [name for name, attack in summary["attacks"].items() if attack["leak"]]
+    if not summary["attacks"]:
+        return "None of these attacks could be tried on this job."
+    if not leaks:
+        return f"Nothing was recovered by these attacks. {CAVEAT}"
+    return (
+        f"This job leaks, by {len(leaks)} of {len(summary['attacks'])} attacks: {', '.join(leaks)}."
+    )
+
+
+def figures(finding: Finding) -> str:
+    if "error" in finding:
+        said = f"Error {finding['error']:.2g}, baseline {finding['baseline']:.2g}."
+        return said + (
+            f" Labels {finding['labels_right']:.0%} right." if "labels_right" in finding else ""
+        )
+    if "accuracy" in finding:
+        return f"{finding['accuracy']:.0%} of bins right, baseline {finding['baseline']:.0%}."
+    said = f"AUC {_within(finding, 'auc', '.3f')}."
+    if "tpr" in finding:
+        said += f" At 1% false positives it finds {_within(finding, 'tpr', '.1%')}."
+    if "auc_allowed" in finding:
+        said += f" Epsilon allows {finding['auc_allowed']:.3f} and {finding['tpr_allowed']:.1%}."
+    return said
+
+
+def advice(summary: Summary) -> list[str]:
+    findings = (one for attack in summary["attacks"].values() for one in attack["findings"])
+    return list(dict.fromkeys(one["advice"] for one in findings if one["leak"]))
+
+
+def _within(finding: Finding, key: str, form: str) -> str:
+    low, high = finding[f"{key}_interval"]
+    return f"{finding[key]:{form}} ({low:{form}} to {high:{form}})"
