@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Python compiles what it imports, which is a small part of what is installed.
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test pytest lint bench
 
 demo: .venv/base
 	$(BIN)/hanse demo
 
-test: lint
-	$(BIN)/pytest --numprocesses 2
+test:
+	$(MAKE) --jobs 2 --output-sync --no-print-directory lint pytest
+
+pytest: .venv/dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -108,6 +108,14 @@ def test_ctrl_c_or_a_kill_leaves_a_run_that_resumes(stop):
     np.testing.assert_array_equal(weights("run"), weights(unbroken.folder))
 
 
+def test_an_audit_can_fail_a_pipeline():
+    audit = ["audit", "job/job.toml", "--attack", "first_layer", "--fail-on-leak", "--force"]
+    assert command(*audit).returncode == 0
+    one_row = "training={rounds=1, local_steps=1, batch_size=1}"
+    done = command(*audit, "--set", one_row, "--set", "protection.kind=none")
+    assert (done.returncode, "Recovered 3 of 3 rows" in done.stdout) == (3, True)
+
+
 def test_a_terminal_gets_bars():
     screen, terminal = pty.openpty()
     environment, shown = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}, b""
@@ -132,9 +140,13 @@ def test_tables_need_no_torch_and_networks_say_that_they_do():
 def test_each_demo_runs_and_leaves_a_job_to_start_from(name):
     Path("hanse-demo", name).mkdir(parents=True)
     result = hanse.demo(name, quiet=True)
-    assert result.folder == Path("hanse-demo", f"{name}-2", "run").absolute()
+    assert result.folder.parent == Path("hanse-demo", f"{name}-2").absolute()
     assert re.search("Masked|Encrypted", hanse.explain(result.folder.parent / f"{name}.toml"))
-    if name == "vertical":
+    if name == "audit":
+        attack = result.summary["attacks"]["first_layer"]
+        assert (attack["leak"], attack["linked_to_party"]) == (True, False)
+        assert attack["unprotected"]["linked_to_party"]
+    elif name == "vertical":
         assert result.metrics["auc"] > result.summary["comparison"]["alone"]["clinic"]["auc"] > 0.7
     elif comparison := result.summary.get("comparison"):
         alone = [scores["accuracy"] for scores in comparison["alone"].values()]

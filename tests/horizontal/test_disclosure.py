@@ -91,6 +91,7 @@ def test_ids_ignored_cells_and_row_counts_stay_home():
         (10, {"protection.colluders": 7}, "sums over at least 9 parties"),
         (100, {}, "each member masks with 54 others"),
         (4, CLEAR, "NO PROTECTION"),
+        (4, {"training": {"local_steps": 2, "batch_size": 5}}, "sum is of 40 rows at most"),
         (4, under("paillier"), "One that shares it with the coordinator lays every input open"),
         (5, under("threshold"), "it takes 3 members to decrypt"),
         (4, under("ckks"), "it could read every round's"),

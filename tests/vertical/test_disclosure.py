@@ -170,6 +170,7 @@ def test_feature_names_appear_only_with_consent():
     [
         ({}, "Here it sees up to 24: enough for 72 rows"),
         ({}, "a feature holder can guess at labels"),
+        ({"privacy.epsilon": 1}, "rules some of its bins out, with noise or without"),
         ({"model.local_trees": 2}, "The first 2 use only the label holder's columns"),
         ({"model.gradient_sampling": {}}, "which rows are hard to predict"),
         (CLEAR, "NO PROTECTION"),

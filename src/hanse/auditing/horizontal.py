@@ -170,7 +170,7 @@ class Case:
         confidence = membership.by_loss(self._public, self._final, rows)
         yield self._told_apart("the final model's loss", confidence, trained)
         left_out = membership.when_left_out(self._public, rows, self._shadow)
-        seen = f"the same, beside {membership.SHADOWS} shadow models"
+        seen = f"that loss and {membership.SHADOWS} shadow models"
         yield self._told_apart(seen, membership.by_shadows(confidence, left_out), trained)
 
     def _shadow(self, rows: Examples) -> Weights:

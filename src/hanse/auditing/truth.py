@@ -15,11 +15,11 @@ from scipy.optimize import linear_sum_assignment
 from hanse.arrays import Array, Doubles, Floats, Integers
 from hanse.auditing.attacks.knowledge import Public
 from hanse.auditing.findings import Exhibit, Shown
-from hanse.data.schema import Category, Examples
+from hanse.data.schema import Category, Examples, Number
 
 _SCORED = 8  # the closest pairs of an update, whose mean error stands for it
 _EXACT, _NEARER = 1e-8, 4  # than the baseline
-_LUCK = 1e-4  # that one guess singles a row out
+_LUCK = 1e-3  # that any of an update's guesses singles a row out
 _FEWEST_FOR_A_MEAN = 20  # rows, or it would itself be a reconstruction
 
 
@@ -44,7 +44,9 @@ class Truth:
             self._blind = np.vstack([self._blind, self.rows.mean(axis=0)])
 
     def scaled(self, inputs: Floats) -> Floats:
-        return np.asarray(((inputs - self._low) / self._span).clip(0, 1).reshape(len(inputs), -1))
+        """A table's ends are some rows' own values, so a wild guess must not land on them."""
+        margin, scaled = 0 if self._schema.image else 0.5, (inputs - self._low) / self._span
+        return np.asarray(scaled.clip(-margin, 1 + margin).reshape(len(inputs), -1))
 
     def score(self, guesses: Floats, places: Integers) -> Score:
         """Of guesses at the rows in those places. Each is matched to a row of its own."""
@@ -53,8 +55,9 @@ class Truth:
         count = min(len(errors), _SCORED)
         baseline = _matched(self._blind_guesses(len(guesses), count), rows)[2][:count].mean()
         close = errors < _errors(self._blind, rows[at]).min(axis=0) / _NEARER
-        hit = errors < _EXACT
-        hit[close] |= self._singled_out(guesses[which[close]], rows[at[close]], len(places))
+        hit = (errors < _EXACT) & (self._schema.size > 1)  # on a line, even that is soon luck
+        pairs = len(guesses) * len(rows)
+        hit[close] |= self._singled_out(guesses[which[close]], rows[at[close]], pairs)
         exhibits = [
             self.exhibit(rows[at[pair]], guesses[which[pair]], bool(hit[pair]))
             for pair in np.argsort(~hit, kind="stable")[:_SCORED]
@@ -71,11 +74,11 @@ class Truth:
         donors = np.random.default_rng(0).integers(len(self.rows), size=(many, self._schema.size))
         return np.vstack([*[self._blind] * count, np.take_along_axis(self.rows, donors, axis=0)])
 
-    def _singled_out(self, guesses: Floats, rows: Floats, among: int) -> Array:
+    def _singled_out(self, guesses: Floats, rows: Floats, pairs: int) -> Array:
         """In d dimensions, a point's nearest row is r times as far as its next, in squares, with a
         chance of r^(d / 2). So a table with few columns takes a far closer guess."""
         columns = self._schema.size if self._schema.image else len(self._schema.columns)
-        ratio = min(1 / 3, (_LUCK * len(self.rows) / among) ** (2 / columns))
+        ratio = min(1 / 3, (_LUCK * len(self.rows) / pairs) ** (2 / columns))
         nearest = np.full(len(rows), np.inf)
         for some in np.array_split(self.rows, len(self.rows) // 4096 + 1) if len(rows) else ():
             others = np.where(_errors(rows, some) > _EXACT, _errors(guesses, some), np.inf)
@@ -91,9 +94,7 @@ class Truth:
                 marks = [next(inputs) for _ in column.values]
                 cells[column.name] = column.values[np.argmax(marks)] if max(marks) > 0.1 else ""
             else:
-                value = column.mean + float(next(inputs)) * column.deviation
-                digits = 3 - int(np.floor(np.log10(column.deviation or 1)))
-                cells[column.name] = f"{round(value, digits) + 0.0:.6g}"
+                cells[column.name] = _cell(column, float(next(inputs)))
         return cells
 
 
@@ -109,6 +110,13 @@ def _matched(guesses: Floats, rows: Floats) -> tuple[Integers, Integers, Doubles
     which, at = linear_sum_assignment(np.log(errors + _EXACT))
     order = np.argsort(errors[which, at])
     return which[order], at[order], errors[which, at][order]
+
+
+def _cell(column: Number, standardised: float) -> str:
+    if column.deviation and abs(standardised) < 1e-5:  # as a missing value becomes
+        return ""
+    digits = 3 - int(np.floor(np.log10(column.deviation or 1)))
+    return f"{round(column.mean + standardised * column.deviation, digits) + 0.0:.12g}"
 
 
 def _png(image: Floats) -> str:

@@ -7,6 +7,7 @@ from hanse.horizontal.settings import Horizontal
 from hanse.models.catalogue import Torch
 from hanse.protocols.mask_graph import Plan
 
+_FEW_ROWS = 100
 _TALLIES = {
     "binary": "a fine histogram of the model's scores for each class",
     "multiclass": "the number of rows predicted rightly",
@@ -44,7 +45,7 @@ def disclose(job: Horizontal, parties: int, testers: int, shared_test: bool) -> 
         headline=_headline(job, plan),
         views=[_coordinator(job, plan, shared_test), _member(job, plan)],
         limits=_limits(job, plan, parties),
-        warnings=_warnings(job, plan, testers),
+        warnings=_warnings(job, plan, cohort, testers),
     )
     return privacy_disclosure.add(said, job, parties, shared_test) if job.privacy else said
 
@@ -86,7 +87,7 @@ def _coordinator(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
             ("Columns", "Description", "Ready"),
         )
     ]
-    never = ["Any row or id."]
+    never = ["Any id, or any row as it is (but see the limits)."]
     assumes = ["Members send true figures. It cannot tell when they do not."]
     if plan:
         learns += [
@@ -146,9 +147,8 @@ def _member(job: Horizontal, plan: Plan | None) -> View:
                 f"The key holder, {holder}, decrypts only the final model, though it could read "
                 "every round's. It does not collude with the coordinator."
             )
-    return View(
-        "Each member", learns, ["Another member's rows, or its figures on their own."], assumes
-    )
+    never = ["Another member's rows, or its figures on their own (but see the limits)."]
+    return View("Each member", learns, never, assumes)
 
 
 def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
@@ -156,7 +156,7 @@ def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
     exact = "The coordinator's sums are exact" if job.privacy else "Sums and models are exact"
     limits = [
         f"{exact}, with no noise. They can give away facts about rows, and a sum of few rows can "
-        "give away the rows themselves."
+        "give away the rows themselves. hanse audit shows which."
     ] * (not noised)
     if job.hides_model:
         limits.append(
@@ -189,7 +189,7 @@ def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
     return [*limits, UNAUDITED]
 
 
-def _warnings(job: Horizontal, plan: Plan | None, testers: int) -> list[str]:
+def _warnings(job: Horizontal, plan: Plan | None, cohort: int, testers: int) -> list[str]:
     warnings = []
     if plan and plan.cohort == 2:
         warnings.append("With two parties in a sum, each can work out the other's figures from it.")
@@ -202,6 +202,12 @@ def _warnings(job: Horizontal, plan: Plan | None, testers: int) -> list[str]:
         warnings.append(
             f"Only {testers} of the parties hold test rows, so the sum of their scores hides "
             "little. Set data.test_fraction, so that all do."
+        )
+    rows = cohort * job.training.batch_size * (job.training.local_steps or _FEW_ROWS + 1)
+    if plan and rows <= _FEW_ROWS and not (job.privacy or isinstance(job.protection, Ckks)):
+        warnings.append(
+            f"A round's sum is of {rows} rows at most, and anyone who has the model before and "
+            "after it may rebuild them. Add [privacy], or raise training.local_steps."
         )
     if isinstance(job.model, Torch):
         warnings.append(

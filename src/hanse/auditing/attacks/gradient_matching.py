@@ -18,7 +18,8 @@ from hanse.auditing.attacks.knowledge import Public, Update
 from hanse.auditing.attacks.network import Network
 
 MOST_ROWS = 10
-_STEPS, _CLOSE = 120, 1e-3
+_STEPS, _STARTS = 120, 4
+_CLOSE, _HOPELESS = 1e-3, 0.5  # in one minus the cosine
 _SMOOTHNESS = 0.003
 
 Gradient = Callable[[Tensor], Sequence[Tensor]]
@@ -27,8 +28,8 @@ Gradient = Callable[[Tensor], Sequence[Tensor]]
 def guess(public: Public, update: Update) -> tuple[Floats, Array]:
     """Rows, and their labels."""
     shape, seeded = (min(update.rows, MOST_ROWS), *public.schema.shape), torch.Generator()
-    start = 0.3 * torch.randn(shape, generator=seeded.manual_seed(update.step))
-    labels = _labels(public, update, start.numpy())
+    starts = 0.3 * torch.randn(_STARTS, *shape, generator=seeded.manual_seed(update.step))
+    labels = _labels(public, update, starts[0].numpy())
     network, targets = Network(public, update.start), torch.from_numpy(labels)
     parts = torch.split(torch.tensor(update.gradient), list(map(torch.numel, network.parameters)))
     sent = [part.view_as(one).to(one) for part, one in zip(parts, network.parameters, strict=True)]
@@ -39,9 +40,12 @@ def guess(public: Public, update: Update) -> tuple[Floats, Array]:
     def miss(rows: Tensor) -> float:
         return float(_angle(gradient(rows), sent).detach().nan_to_num(2))
 
-    best = _by_direction(public, start, gradient, sent)
+    best = _by_direction(public, starts[0], gradient, sent)
     if miss(best) > _CLOSE:
-        best = min(best, _by_distance(start, gradient, sent), key=miss)
+        best = min(best, _by_distance(starts[0], gradient, sent), key=miss)
+    for start in starts[1:] if update.rows == 1 else ():  # since it can end in a false minimum
+        if _CLOSE < miss(best) < _HOPELESS:
+            best = min(best, _by_direction(public, start, gradient, sent), key=miss)
     return best.nan_to_num().numpy(), labels
 
 

@@ -93,9 +93,14 @@ def _limits(job: Vertical, model: Trees, outputs: int | None, rows: int | None) 
         "feature holder can guess at labels. "
     )
     if local := model.local_trees:
-        labels += f"The first {local} use only the label holder's columns, which makes that harder."
+        labels += f"The first {local} use only the label holder's columns, which helps a little."
     else:
         labels += "model.local_trees builds the first from the label holder's columns alone."
+    labels += " Nothing hides what a feature holder's own columns say of the labels."
+    sides = (
+        "Each side that a row takes rules some of its bins out, with noise or without. Over a few "
+        "dozen trees, that alone can show the label holder most rows' bins. See hanse audit."
+    )
 
     count = vectors(model, outputs or 1)
     each = " a class" if not outputs and job.data.task == "multiclass" else ""
@@ -108,4 +113,4 @@ def _limits(job: Vertical, model: Trees, outputs: int | None, rows: int | None) 
         "rows, the label holder can solve for every row's bin. Here it sees up to "
         f"{count:,}{each}: {ratio}. Fewer is not safe: one sum of a few rows can give them away."
     )
-    return [labels] if job.privacy else [labels, sums]
+    return [labels, sides] if job.privacy else [labels, sides, sums]
