@@ -50,6 +50,32 @@ class Stepped(_Event, frozen=True):
     seconds: float
     parties: int
     loss: float | None = None
+    virtual_time: float | None = None
+
+
+class Standing(msgspec.Struct, frozen=True):
+    score: float
+    turns: int
+    strikes: int
+    shut_out: bool
+
+
+class Rated(_Event, frozen=True):
+    members: dict[str, Standing]
+
+
+class Personalised(_Event, frozen=True):
+    """A member's metrics on its own rows."""
+
+    joint: dict[str, float]
+    own: dict[str, float]
+    on: Literal["test", "training"]
+
+
+class Misbehaved(_Event, frozen=True):
+    attack: str
+    success: float | None = None
+    """Of a backdoor: the share of marked rows that the final model puts in its class."""
 
 
 class Scored(_Event, frozen=True):
@@ -185,6 +211,9 @@ Event = (
     | Screened
     | Correlated
     | Tabulated
+    | Rated
+    | Personalised
+    | Misbehaved
     | Spent
     | Warned
     | Waited

@@ -33,8 +33,9 @@ R = TypeVar("R", bound=Stored)
 Tensors = dict[str, np.ndarray]
 
 
-def write(path: Path, content: bytes) -> None:
+def write(path: Path, content: bytes, private: bool = False) -> None:
     with _replacing(path) as draft:
+        draft.touch(0o600 if private else 0o666)
         draft.write_bytes(content)
 
 

@@ -46,6 +46,15 @@ def test_of_two_members_each_reads_the_others_row_off_the_model():
     assert member["verdict"] == "Recovered 2 of 2 rows, which can be only one party's."
 
 
+@pytest.mark.parametrize("others", [1, 11])
+@pytest.mark.parametrize("name", ["a", "z"])
+def test_a_party_of_one_row_is_found_wherever_it_stands(name, others):
+    data = {f"m{n}": patients(30, n) for n in range(others)} | {name: patients(1, 99)}
+    keys = {"training.rounds": 1} | (CLEAR if others > 1 else {})
+    result = hanse.audit(job(), attacks="first_layer", data=data, overrides=keys, quiet=True)
+    assert result.summary["attacks"]["first_layer"]["recovered"] == 1
+
+
 def test_noise_that_the_coordinator_adds_does_not_hide_rows_from_it():
     keys = {"privacy": {"epsilon": 1, "unit": "party", "noise": "coordinator", "scales": "exact"}}
     attack = digits("first_layer", {"kind": "mlp", "hidden": [200]}, keys)
@@ -144,11 +153,12 @@ def test_it_touches_neither_a_run_nor_an_earlier_audit_nor_a_strangers_files():
     ("table", "attacks", "said"),
     [
         (job(model=None, training=None), (), "has no .model."),
+        (job(), ["gradient_matching"], "No attack could be tried. A linear model"),
         (job(), ["membershp"], "Did you mean 'membership'"),
         (job(), ["label_guess"], "A horizontal job has no attack"),
     ],
 )
-def test_a_mistake_is_refused_before_any_work(table, attacks, said):
+def test_a_mistake_is_refused_and_leaves_nothing(table, attacks, said):
     with pytest.raises(InputError, match=said):
         hanse.audit(table, out="out", attacks=attacks, data=clinics())
     assert not Path("out").exists()

@@ -122,7 +122,7 @@ def test_a_round_that_fails_while_unmasking_is_repeated_for_the_same_parties(dro
     summary = run("run", EVERYONE, tap=transcript)
     assert [entry["parties"] for entry in summary["history"]] == [5] * 6
     assert {fields["count"] for *_, fields in transcript.of("Delivered")} == {5}
-    assert "round 2, attempt 3" in {fields["topic"] for *_, fields in transcript.of("Invitation")}
+    assert any(f["topic"].startswith("round 2, attempt 3") for *_, f in transcript.of("Invitation"))
 
 
 def test_a_void_round_does_not_get_a_final_model_scored_again(drops):

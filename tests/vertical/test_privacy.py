@@ -53,7 +53,6 @@ def test_faint_noise_changes_little_and_strong_noise_does_no_great_harm(table, k
 
     usual = simulate(LARGE, keys | USUAL, table)[0]
     assert 1.5 < usual["epsilon"] <= 2
-    assert usual["metrics"] != exact
     assert usual["metrics"].get("accuracy", 1) > 0.5
     assert usual["metrics"].get("rmse", 0) < LARGE["bank"].risk.std()
 

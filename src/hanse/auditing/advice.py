@@ -5,6 +5,7 @@ from hanse.horizontal.settings import Horizontal
 from hanse.models.boosting import Trees
 from hanse.vertical.settings import Lattice, Vertical
 
+LIKE_ROWS = "Audit with data.test_fraction, in place of test files."
 _ROWS = 'Add [privacy] with unit = "row" and epsilon = 3'
 
 

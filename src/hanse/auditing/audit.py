@@ -40,6 +40,10 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
     with RunFolder(out).locked():
         _check_room(out, options.force)
         summary, outcomes = _attack(job, inputs, chosen, options.name, options.listener)
+        if len(moot := [one.reason for one in outcomes.values() if isinstance(one, Moot)]) == len(
+            chosen
+        ):
+            raise InputError(f"No attack could be tried. {' '.join(moot)}")
         twin: Outcomes = {}
         if bare != job:
             options.listener(Began("The same job again, with no protection"))
@@ -56,7 +60,7 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
             "notes": notes,
         }
         text = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
-        storage.write(out / SUMMARY, text)
+        storage.write(out / SUMMARY, text, private=True)
     return dict(json.loads(text))
 
 

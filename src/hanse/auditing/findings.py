@@ -28,7 +28,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     leak: bool
     verdict: str
     baseline: float
-    advice: str = ""
+    advice: str
 
     error: float | None = None
     errors: list[float] = []

@@ -1,9 +1,7 @@
 """The attacks on a horizontal job: each is given one role's view, and scored against the rows."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from functools import cached_property
-from itertools import accumulate, chain, zip_longest
+from itertools import accumulate
 from math import ceil, exp
 from pathlib import Path
 
@@ -16,7 +14,8 @@ from hanse.auditing import advice, horizontal_views, ranking
 from hanse.auditing.attacks import first_layer, inversion, membership
 from hanse.auditing.attacks.knowledge import Public, Update
 from hanse.auditing.findings import FAILED, Attack, Finding, Moot
-from hanse.auditing.truth import Score, Truth
+from hanse.auditing.rebuilt import EXHIBITS, Rebuilt
+from hanse.auditing.truth import Truth
 from hanse.common.settings import PIXELS
 from hanse.data.schema import Examples, brightness
 from hanse.horizontal import fedavg, holdings, model_file
@@ -24,14 +23,14 @@ from hanse.horizontal.settings import Horizontal
 from hanse.kind import MODEL_FILE, Inputs
 from hanse.models import catalogue
 from hanse.models.learner import Weights
-from hanse.settings import COORDINATOR
 
 NAMES = "first_layer", "gradient_matching", "membership", "inversion"
 HELD_OUT = 0.25
 
 _OWN, _SUM = "one member's own message", "a round's sum"
 _ANYONE = "Anyone with the model"
-_EXHIBITS, _TRIES = 10, 2  # updates, after which a slow attack that finds nothing gives up
+_UNLIKE = "More than epsilon allows: most likely, the test rows are unlike the training rows."
+_TRIES = 2  # updates, after which a slow attack that finds nothing gives up
 _FEWEST_ASKED, _MOST_ASKED = 20, 2000  # rows on each side of a membership test
 _MOST_SHADOW_STEPS = 1500
 
@@ -43,6 +42,10 @@ def prepared(job: Horizontal, inputs: Inputs) -> tuple[Horizontal, list[str]]:
     held = holdings.load(job, inputs)
     rows = sum(len(holding.train) for holding in held.members.values())
     tested = held.shared_test or any(holding.test for holding in held.members.values())
+    if tested and not job.data.test_fraction:
+        return job, [
+            "If the test rows differ from the training rows, membership measures that too."
+        ]
     if tested or rows * HELD_OUT < _FEWEST_ASKED:
         return job, []
     data = msgspec.structs.replace(job.data, test_fraction=HELD_OUT)
@@ -53,20 +56,18 @@ def prepared(job: Horizontal, inputs: Inputs) -> tuple[Horizontal, list[str]]:
 class Case:
     def __init__(self, job: Horizontal, inputs: Inputs) -> None:
         self._job, self._permit, self._held = job, inputs.permit, holdings.load(job, inputs)
-        self._coordinator, self._member = horizontal_views.Coordinator(), horizontal_views.Member()
-        self._spy = horizontal_views.best_placed(job, list(self._held.members))
-        sizes = [len(holding.train) for holding in self._held.members.values()]
-        self._first = dict(zip(self._held.members, accumulate([0, *sizes]), strict=False))
-        self._training = sum(sizes)
+        sizes = {name: len(holding.train) for name, holding in self._held.members.items()}
+        self._views = horizontal_views.Views(job, sizes)
+        self._first = dict(zip(sizes, accumulate([0, *sizes.values()]), strict=False))
+        self._training = sum(sizes.values())
 
     def see(self, party: str, source: str, thing: object) -> None:
-        if party == COORDINATOR:
-            self._coordinator.see(source, thing)
-        elif party == self._spy:
-            self._member.see(source, thing)
+        self._views.see(party, source, thing)
 
     def attacks(self, run: Path) -> Mapping[str, Attack]:
-        header, tensors = storage.read_tensors(run / self._spy / MODEL_FILE, model_file.Header)
+        header, tensors = storage.read_tensors(
+            run / min(self._first) / MODEL_FILE, model_file.Header
+        )
         schema, members = header.preprocessing, self._held.members.values()
         seed = seeds.derive(self._job.seed, "model")
         learner = catalogue.build(header.model, model_file.problem(schema), seed, self._permit)
@@ -90,66 +91,35 @@ class Case:
             raise Moot("A linear model has only its first layer, which is read directly.")
         from hanse.auditing.attacks import gradient_matching
 
+        if not gradient_matching.applies(self._public):
+            raise Moot("The model has no gradient by its inputs, as with an embedding.")
         return self._rebuild(lambda one: gradient_matching.guess(self._public, one), slow=True)
 
     def _rebuild(self, guess: Guess, slow: bool = False) -> Iterator[Finding]:
-        for role, seen, updates in self._updates:
-            scores, right, rows = list[Score](), [], set[int]()
-            for update in updates:
-                guesses, labels = guess(update)
-                rows.update(places := self._places(update))
-                scores.append(self._truth.score(guesses, places))
-                if labels is not None and self._job.data.task != "regression":
-                    right.append(_labels_right(labels, self._truth.targets[places]))
-                if slow and len(scores) == _TRIES and not any(len(s.recovered) for s in scores):
+        if self._job.weak:
+            raise Moot("It takes updates of the whole model. Audit the job without [weak].")
+        usual, views = ceil(self._training / len(self._first)), self._views
+        for role, seen, kept in (
+            ("The coordinator", _OWN, views.messages),
+            ("The coordinator", _SUM, views.sums),
+            ("A member", "the model's change over a round, less its own part", views.changes),
+        ):
+            outcome = Rebuilt(self._truth)
+            for one in kept:
+                update = horizontal_views.update(self._job, self._public, one, usual)
+                outcome.add(*guess(update), self._places(update), len(update.parties))
+                if slow and len(outcome.scores) == _TRIES and not outcome.promising:
                     break
-            found = len({row for score in scores for row in score.recovered})
-            in_turn = filter(None, chain(*zip_longest(*(score.exhibits for score in scores))))
-            whose = _whose(seen, min(len(update.parties) for update in updates))
-            yield Finding(
-                role=role,
-                seen=seen,
-                leak=found > 0,
-                verdict=f"Recovered {found:,} of {len(rows):,} rows, {whose}." if found else FAILED,
-                advice=advice.against_rebuilding(self._job, seen == _OWN) if found else "",
-                error=float(np.mean([score.error for score in scores])),
-                baseline=float(np.mean([score.baseline for score in scores])),
-                errors=[score.error for score in scores],
-                recovered=found,
-                rows=len(rows),
-                linked_to_party=found > 0 and seen == _OWN,
-                labels_right=float(np.mean(right)) if right else None,
-                exhibits=list(in_turn)[:_EXHIBITS],
-            )
-
-    @cached_property
-    def _updates(self) -> list[tuple[str, str, list[Update]]]:
-        coordinator, everyone = self._coordinator, len(self._held.members)
-        usual, others = ceil(self._training / everyone), []
-        for seen, own in self._member.changes:
-            summed = coordinator.summed.get(seen.step, [])
-            rest, values = [name for name in summed if name != self._spy], seen.values
-            if rest and self._spy in summed and len(own.vector):
-                share = min(own.weight * everyone / (self._training * len(summed)), 0.999)
-                values = (values - share * own.vector) / (1 - share)
-            others += [replace(seen, parties=rest, values=values)] * bool(rest)
-        views = [
-            ("The coordinator", _OWN, coordinator.messages),
-            ("The coordinator", _SUM, coordinator.sums * (everyone > 1)),
-            ("A member", "the model's change over a round, less its own part", others),
-        ]
-        return [
-            (role, seen, [horizontal_views.update(self._job, self._public, s, usual) for s in some])
-            for role, seen, some in views
-            if some
-        ]
+            if outcome.scores:
+                help_ = advice.against_rebuilding(self._job, seen == _OWN and len(self._first) > 1)
+                yield outcome.finding(role, seen, seen == _OWN, help_)
 
     def _places(self, update: Update) -> Integers:
-        """Of the rows that went into it. Under row privacy that is a secret, so all count."""
+        """Of the rows that went into it. Where privacy or a strategy draws them, all count."""
         job, places = self._job, []
         for party in update.parties:
             own = self._first[party] + np.arange(len(self._held.members[party].train))
-            if not (job.privacy and job.privacy.unit == "row"):
+            if not ((job.privacy and job.privacy.unit == "row") or job.strategy):
                 steps = fedavg.local_steps(job.training, len(own))
                 seed = fedavg.descent(job, self._public.schema, update.step, party).seed
                 batches = fedavg.drawn(len(own), job.training.batch_size, steps, seed)
@@ -207,6 +177,8 @@ class Case:
         odds = exp(min(budget.epsilon, 100))
         most = odds / (1 + odds), odds * ranking.FALSE_POSITIVES
         auc, tpr = (min(one + budget.delta, 1) for one in most)
+        if auc_interval[0] > auc or tpr_interval[0] > tpr:
+            finding = msgspec.structs.replace(finding, verdict=_UNLIKE, advice=advice.LIKE_ROWS)
         return msgspec.structs.replace(finding, auc_allowed=auc, tpr_allowed=tpr)
 
     def _inversion(self) -> Iterator[Finding]:
@@ -235,7 +207,7 @@ class Case:
             linked_to_party=False,
             correlation=alike,
             exhibits=[
-                truth.exhibit(*pair, False) for pair in zip(means[:_EXHIBITS], scaled, strict=False)
+                truth.exhibit(*pair, False) for pair in zip(means[:EXHIBITS], scaled, strict=False)
             ],
         )
 
@@ -247,16 +219,3 @@ class Case:
             float(np.min(ends, initial=0)),
             float(np.max(ends, initial=1)),
         )
-
-
-def _whose(seen: str, parties: int) -> str:
-    if seen == _OWN:
-        return "and whose they are"
-    return "though not whose they are" if parties > 1 else "which can be only one party's"
-
-
-def _labels_right(guesses: Array, labels: Array) -> float:
-    """The share of the guessed labels that the rows have, each row counting once."""
-    classes = max(guesses.max(), labels.max()) + 1
-    both = np.minimum(*(np.bincount(one, minlength=classes) for one in (guesses, labels)))
-    return float(both.sum() / len(guesses))

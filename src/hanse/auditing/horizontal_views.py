@@ -1,8 +1,9 @@
-"""What the coordinator and one member make of all that reaches them: updates to attack."""
+"""What the coordinator and the members make of all that reaches them: updates to attack."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from threading import Lock
 
 import numpy as np
 
@@ -13,14 +14,14 @@ from hanse.horizontal.fedavg import Model
 from hanse.horizontal.settings import Horizontal
 from hanse.horizontal.training import Finish, Train
 from hanse.models.learner import Weights
-from hanse.net.wire import Message
+from hanse.protocols import sparse
 from hanse.protocols.clear_sum import Clear
 from hanse.protocols.masked_sum import Masked, OwnSeed
 from hanse.protocols.ring import Element
 from hanse.protocols.sums import Sum, Summand
+from hanse.settings import COORDINATOR
 
-MESSAGES, SUMS = 10, 3
-"""How many of each are attacked. They are the first, since a young model gives most away."""
+_MESSAGES, _SUMS = 10, 3
 _CIPHERTEXTS = {"Ciphertexts": "ciphertexts", "Encrypted": "words", "Change": "ciphertext"}
 
 
@@ -35,61 +36,96 @@ class Seen:
 
 
 @dataclass
-class Coordinator:
-    messages: list[Seen] = field(default_factory=list)
-    sums: list[Seen] = field(default_factory=list)
-    summed: dict[int, list[str]] = field(default_factory=dict)
-    _round: Train | None = None
+class Weakest:
+    """The few that are to be attacked: those of the fewest rows, and then the earliest, since a
+    young model gives most away."""
 
-    def see(self, source: str, thing: object) -> None:
-        if isinstance(thing, Train):
-            self._round = thing
-        elif self._round:
-            self._in_round(self._round.step, self._round.model, source, thing)
+    most: int
+    _kept: dict[tuple[int, ...], Seen] = field(default_factory=dict)
 
-    def _in_round(self, step: int, model: Model, source: str, thing: object) -> None:
+    def offer(self, rank: tuple[int, ...], make: Callable[[], Seen]) -> None:
+        if rank not in self._kept and (len(self._kept) < self.most or rank < max(self._kept)):
+            self._kept[rank] = make()
+            self._kept = dict(sorted(self._kept.items())[: self.most])
+
+    def __iter__(self) -> Iterator[Seen]:
+        return iter(self._kept.values())
+
+
+class Views:
+    """Each `Seen` comes from one role's view alone. Only the choice among them draws on `held`,
+    which is each member's number of rows."""
+
+    def __init__(self, job: Horizontal, held: Mapping[str, int]) -> None:
+        self.messages, self.sums, self.changes = Weakest(_MESSAGES), Weakest(_SUMS), Weakest(_SUMS)
+        self._used = {name: rows_used(job, rows) for name, rows in held.items()}
+        self._usual, self._sent = sum(held.values()) / len(held), Counter[str]()
+        self._round: Train | None = None
+        self._summed: dict[int, list[str]] = {}
+        self._steps: dict[str, int] = {}
+        self._turns: dict[tuple[str, int], tuple[Weights, Summand]] = {}
+        self._lock = Lock()
+
+    def see(self, party: str, source: str, thing: object) -> None:
+        with self._lock:
+            if party != COORDINATOR:
+                self._at_member(party, thing)
+            elif isinstance(thing, Train | Finish):
+                self._round = thing if isinstance(thing, Train) else None
+                self._turns = {k: v for k, v in self._turns.items() if k[1] >= thing.step - 1}
+            elif self._round:
+                self._at_coordinator(self._round.step, self._round.model.weights, source, thing)
+
+    def _at_coordinator(self, step: int, start: Weights, source: str, thing: object) -> None:
         if isinstance(thing, Sum):
-            self.summed[step], self._round = thing.parties, None
-            if len(self.sums) < SUMS and not thing.sealed:
+            (summed := self._summed.setdefault(step, [])).extend(thing.parties)
+            if not thing.sealed and len(thing.parties) > 1:
                 values = thing.mean if len(thing.mean) else thing.counts
-                self.sums.append(Seen(step, thing.parties, model.weights, values.copy()))
+                rank = self._rows(thing.parties), step, len(summed)
+                self.sums.offer(rank, lambda: Seen(step, thing.parties, start, values.copy()))
         elif isinstance(thing, OwnSeed):  # which leaves only the masks of pairs
             for seen in self.messages:
                 if (seen.step, seen.parties) == (step, [source]):
                     Element(seen.values.view(np.uint32), 0, 0).mask(thing, -1)
-        elif len(self.messages) < MESSAGES and (sent := _input(thing)) is not None:
-            rows = thing.weight if isinstance(thing, Clear) and len(thing.vector) else 0
-            self.messages.append(Seen(step, [source], model.weights, sent.copy(), rows))
+        elif isinstance(thing, Clear | Masked) or type(thing).__name__ in _CIPHERTEXTS:
+            self._sent[source] += 1
+            told = (
+                thing.weight
+                if isinstance(thing, Clear) and (thing.packed or len(thing.vector))
+                else 0
+            )
+            rank = self._sent[source], self._used[source], self._sent.total()
+            self.messages.offer(
+                rank, lambda: Seen(step, [source], start, _input(thing, start).copy(), told)
+            )
 
-
-@dataclass
-class Member:
-    """The model's change over a round is the sum, of which it knows its own part."""
-
-    changes: list[tuple[Seen, Summand]] = field(default_factory=list)
-    _step: int = 0
-    _last: tuple[int, Weights] | None = None
-    _own: Summand = field(default_factory=Summand)
-
-    def see(self, source: str, thing: object) -> None:
+    def _at_member(self, name: str, thing: object) -> None:
+        """The model's change over a round is the sum, of which a member knows its own part."""
         if isinstance(thing, Train | Finish):
-            self._step = thing.step + isinstance(thing, Finish)
-        elif isinstance(thing, Summand):
-            self._own = thing
-        elif isinstance(thing, Model) and len(self.changes) < SUMS:
-            if self._last and self._last[0] == self._step - 1:
-                step, start = self._last
-                change = thing.weights.parameters - start.parameters
-                self.changes.append((Seen(step, [], start, change), self._own))
-            self._last = self._step, thing.weights
+            self._steps[name] = thing.step + isinstance(thing, Finish)
+        elif isinstance(thing, Summand) and (turn := (name, self._steps[name])) in self._turns:
+            self._turns[turn] = self._turns[turn][0], thing
+        elif isinstance(thing, Model):
+            step = self._steps[name] - 1
+            self._turns[name, step + 1] = thing.weights, Summand()
+            summed = self._summed.get(step, [])
+            if (name, step) in self._turns and (rest := [one for one in summed if one != name]):
+                start, own = self._turns[name, step]
+                share = min(own.weight / self._usual / len(summed), 0.999) * (name in summed)
+
+                def others() -> Seen:
+                    change = thing.weights.parameters - start.parameters
+                    return Seen(step, rest, start, (change - share * own.vector) / (1 - share))
+
+                if len(own.vector) == len(thing.weights.parameters):
+                    self.changes.offer((self._rows(rest), step), others)
+
+    def _rows(self, parties: Sequence[str]) -> int:
+        return sum(self._used[name] for name in parties)
 
 
-def best_placed(job: Horizontal, members: Sequence[str]) -> str:
-    """The first member that is in two rounds running. All are sent the model after the last."""
-    steps = range(1, job.training.rounds + 1)
-    invited = (set(fedavg.select(job, members, step, set(members))) for step in steps)
-    pairs = pairwise(chain(invited, [set(members)]))
-    return next(min(first & second) for first, second in pairs if first & second)
+def rows_used(job: Horizontal, rows: int) -> int:
+    return min(rows, fedavg.local_steps(job.training, rows) * job.training.batch_size)
 
 
 def update(job: Horizontal, public: Public, seen: Seen, usual_rows: int) -> Update:
@@ -106,20 +142,24 @@ def update(job: Horizontal, public: Public, seen: Seen, usual_rows: int) -> Upda
         gradient = -(values + decay * start.parameters) / (descent.learning_rate * steps)
     else:
         gradient = _unit(np.median(values) - values)
-    each = min(rows, steps * job.training.batch_size)
-    return Update(seen.step, seen.parties, start, gradient, each * len(seen.parties))
+    return Update(
+        seen.step, seen.parties, start, gradient, rows_used(job, rows) * len(seen.parties)
+    )
 
 
-def _input(thing: object) -> Array | None:
+def _input(message: object, start: Weights) -> Array:
     """A member's input to a round. A ciphertext is read as the numbers that its bytes make."""
-    if isinstance(thing, Clear):
-        return thing.vector if len(thing.vector) else thing.counts
-    if isinstance(thing, Masked):
-        return thing.words.view(np.int32)
-    if isinstance(thing, Message) and (name := _CIPHERTEXTS.get(type(thing).__name__)):
-        raw = memoryview(getattr(thing, name))
-        return np.frombuffer(raw, np.int32, min(raw.nbytes // 4, 2**22))
-    return None
+    if isinstance(message, Clear):
+        vector = (
+            sparse.unpack(message.packed, len(start.parameters))
+            if message.packed
+            else message.vector
+        )
+        return vector if len(vector) else message.counts
+    if isinstance(message, Masked):
+        return message.words.view(np.int32)
+    raw = memoryview(getattr(message, _CIPHERTEXTS[type(message).__name__]))
+    return np.frombuffer(raw, np.int32, min(raw.nbytes // 4, 2**22))
 
 
 def _unit(values: Doubles) -> Floats:

@@ -53,7 +53,7 @@ class FeatureHolder:
         clear, rows = isinstance(job.protection, Unprotected), self.own.training
         if not isinstance(model := job.model, Trees):
             assert self._fitted is not None
-            yield "its own gradients", list(self._fitted[:rows].T)
+            yield "its own coefficients", list(self._fitted[:rows].T)
             if clear and len(self._residuals) == 8 * rows * outputs:
                 sent = np.frombuffer(self._residuals, "<i8").reshape(rows, outputs)
                 yield "the residuals, in the clear", list(-sent.T.astype(np.float64))

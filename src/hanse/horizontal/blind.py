@@ -28,6 +28,7 @@ from hanse.horizontal import fedavg, keys
 from hanse.horizontal.cohort import Cohort
 from hanse.horizontal.fedavg import Model, Reveal
 from hanse.horizontal.keys import Keys
+from hanse.horizontal.parts import State
 from hanse.horizontal.recipes import Averaging
 from hanse.horizontal.summation import Conceal, Summation
 from hanse.models.learner import Weights
@@ -66,7 +67,9 @@ class Blind(Averaging):
     def initial(self) -> Model:
         return Model(sealed=self._start)
 
-    def update(self, model: Model, step: int, examples: Examples) -> tuple[Summand, float | None]:
+    def change(
+        self, model: Model, step: int, examples: Examples, memory: State
+    ) -> tuple[Weights, float | None]:
         change = self._map(step, examples) - np.eye(self._width)
         if not (np.abs(change) < _LARGEST).all():
             raise Unsummable("its steps grow without bound")
@@ -75,9 +78,16 @@ class Blind(Averaging):
             vector = self._scheme.load("Ciphertext", model.sealed)
             product = self._scheme.multiply(self._public[0], self._public[1], change, vector)
         self._change = Change(ckks.write(product))
-        return Summand(), None
+        return Model().weights, None
 
-    def summation(self, model: Model | None, conceal: Conceal | None) -> Summation:
+    def summand(
+        self, model: Model, step: int, change: Weights, rows: int, memory: State
+    ) -> Summand:
+        return Summand()
+
+    def summation(
+        self, model: Model | None, conceal: Conceal | None, digest: str = ""
+    ) -> Summation:
         return Summation(
             lambda coordinator, *_: coordinator.send(self._change), partial(self._collect, model)
         )
@@ -104,7 +114,7 @@ class Blind(Averaging):
 
     def _map(self, step: int, examples: Examples) -> Doubles:
         """To second order, the logistic loss has the derivative z / 4 - (y - 1/2)."""
-        descent = fedavg.descent(self.job, self.census.schema, step, self.site.identity.name)
+        descent = self._descent(step)
         slope, middle = (1, 0) if self.census.schema.task == "regression" else (1 / 4, 1 / 2)
         whole = np.eye(self._width)
         with np.errstate(all="ignore"):

@@ -2,6 +2,7 @@
 
 import importlib.util
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from typing import cast as treat_as
@@ -11,8 +12,9 @@ from hanse.data.schema import Schema
 from hanse.disclosure import Disclosure
 from hanse.errors import InputError
 from hanse.horizontal import comparison, disclosure, holdings, model_file, roles
-from hanse.horizontal.member import Outage
+from hanse.horizontal.lineup import Lineup
 from hanse.horizontal.protections import Ckks
+from hanse.horizontal.script import ALLIES, Outage, Script
 from hanse.horizontal.settings import Horizontal
 from hanse.kind import Cast, Inputs
 from hanse.models import catalogue
@@ -31,15 +33,16 @@ def cast(job: Horizontal, inputs: Inputs) -> Cast:
         raise InputError(
             "protection.kind 'ckks' needs TenSEAL. Install Hanse with its extra, '.[ckks]'."
         )
-    held, learners = holdings.load(job, inputs), _SharedLearner(job, inputs.permit).get
+    held, learners = holdings.load(job, inputs), _Learners(job, inputs.permit)
     parts = {}
     if inputs.plays(COORDINATOR):
         test = held.shared_test
         parts[COORDINATOR] = partial(roles.coordinator, job=job, test=test, learners=learners)
+    scripts = {} if inputs.party else _scripts(job, held)
     for name, holding in held.members.items():
-        outage = (lambda step: None) if inputs.party else _outage(job, name)
+        script = scripts.get(name, Script())
         parts[name] = partial(
-            roles.member, job=job, holding=holding, learners=learners, outage=outage
+            roles.member, job=job, holding=holding, learners=learners, script=script
         )
     compare = partial(comparison.compare, job=job, holdings=held, learners=learners)
     said = disclose(job, inputs) if inputs.party else _disclose_loaded(job, held)
@@ -65,6 +68,15 @@ def _disclose_loaded(job: Horizontal, held: holdings.Holdings) -> Disclosure:
     return disclosure.disclose(job, len(held.members), testers, bool(held.shared_test))
 
 
+def _scripts(job: Horizontal, held: holdings.Holdings) -> dict[str, Script]:
+    hostile = Lineup(job, list(held.members)).hostile
+    allies = [held.members[name].train for name in sorted(hostile)[:ALLIES]]
+    return {
+        name: Script(_outage(job, name), job.simulate.attack if name in hostile else None, allies)
+        for name in held.members
+    }
+
+
 def _outage(job: Horizontal, party: str) -> Outage:
     """A party drops out of a round once at most, so it is back if that round must be repeated."""
     messages = _MESSAGES.get(job.protection.kind, 1)
@@ -80,8 +92,8 @@ def _outage(job: Horizontal, party: str) -> Outage:
     return in_round
 
 
-class _SharedLearner:
-    """One learner for all parties, whose every call runs on one thread.
+class _Learners:
+    """One learner of each width for all parties, whose every call runs on one thread.
 
     A hundred parties then cost one model's memory and one pool of PyTorch threads, and cannot
     disturb each other's use of PyTorch's global random state.
@@ -90,19 +102,28 @@ class _SharedLearner:
     def __init__(self, job: Horizontal, permit: catalogue.Permit) -> None:
         self._job, self._permit = job, permit
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="learner")
-        self._learner: Learner | None = None
+        self._built: dict[bool, Learner] = {}
 
-    def get(self, schema: Schema) -> Learner:
-        self._worker.submit(self._build, schema).result()
-        return treat_as(Learner, self)
+    def __call__(self, schema: Schema, narrow: bool = False) -> Learner:
+        learner = self._worker.submit(self._build, schema, narrow).result()
+        return treat_as(Learner, _Shared(learner, self._worker))
 
-    def _build(self, schema: Schema) -> None:
-        assert self._job.model
-        if not self._learner:
-            seed = seeds.derive(self._job.seed, "model")
-            problem = model_file.problem(schema)
-            self._learner = catalogue.build(self._job.model, problem, seed, self._permit)
+    def _build(self, schema: Schema, narrow: bool) -> Learner:
+        job, model = self._job, self._job.model
+        assert model
+        if narrow and job.weak and isinstance(model, catalogue.Mlp | catalogue.Cnn):
+            model = job.weak.narrowed(model)
+        if narrow not in self._built:
+            seed, problem = seeds.derive(job.seed, "model"), model_file.problem(schema)
+            self._built[narrow] = catalogue.build(model, problem, seed, self._permit)
+        return self._built[narrow]
+
+
+@dataclass(frozen=True)
+class _Shared:
+    learner: Learner
+    worker: ThreadPoolExecutor
 
     def __getattr__(self, name: str) -> Any:
-        method = getattr(self._learner, name)
-        return lambda *arguments: self._worker.submit(method, *arguments).result()
+        method = getattr(self.learner, name)
+        return lambda *arguments: self.worker.submit(method, *arguments).result()

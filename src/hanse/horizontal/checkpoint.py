@@ -18,6 +18,8 @@ from hanse.horizontal.statistics import Census
 from hanse.kind import Emit
 from hanse.models.learner import Weights
 
+_STATE = "state."
+
 
 class Progress(storage.Stored, frozen=True, kw_only=True):
     census: Census
@@ -25,6 +27,7 @@ class Progress(storage.Stored, frozen=True, kw_only=True):
     changed: int = 0  # the last round that was not void: it names the model
     best_loss: float | None = None
     stale_rounds: int = 0
+    clock: float = 0.0  # the virtual one
 
     def after_void(self) -> "Progress":
         return replace(self, step=self.step + 1)
@@ -46,6 +49,7 @@ def save(folder: Path, progress: Progress, model: Model) -> None:
     """The one before is kept too, in case this one is later found damaged."""
     tensors = msgspec.structs.asdict(model.weights)
     tensors |= {"clip": np.array(model.clip), "sealed": np.frombuffer(model.sealed, np.uint8)}
+    tensors |= {_STATE + key: vector for key, vector in model.state.items()}
     storage.write_tensors(_path(folder, progress.step), progress, tensors)
     _path(folder, progress.step - 2).unlink(missing_ok=True)
 
@@ -76,7 +80,12 @@ def latest(folder: Path, emit: Emit) -> tuple[Progress, Model] | None:
         else:
             weights = Weights(tensors["parameters"], tensors["buffers"])
             clip, sealed = float(tensors.get("clip", 0)), bytes(tensors.get("sealed", b""))
-            return progress, Model(weights, clip, sealed)
+            state = {
+                k.removeprefix(_STATE): v
+                for k, v in sorted(tensors.items())
+                if k.startswith(_STATE)
+            }
+            return progress, Model(weights, clip, sealed, state)
     return None
 
 

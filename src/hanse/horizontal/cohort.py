@@ -1,16 +1,16 @@
 """The members as the coordinator sees them: it can tell, ask, and have them add things up."""
 
 import secrets
-from collections import ChainMap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from hanse.errors import RunError, listing
+from hanse.horizontal.fedavg import Model
 from hanse.horizontal.settings import Horizontal
 from hanse.horizontal.summation import Collect, summation
 from hanse.kind import Site
-from hanse.net.channel import Absent, Channel, Closed, M, broadcast, gather
+from hanse.net.channel import Absent, Channel, Closed, M, broadcast, first, gather
 from hanse.net.wire import Message
 from hanse.protocols.sums import Order, Sum, TooFew
 from hanse.storage import Journal, Stored
@@ -30,6 +30,19 @@ class Ready(Message, frozen=True):
     """A member's answer to the greeting, and to the last word."""
 
 
+@dataclass(frozen=True)
+class Team:
+    """One sum, and how to come by it."""
+
+    request: Message
+    order: Order
+    invite: Callable[[set[str]], list[str]] = sorted
+    """From among those who are present."""
+    collect: Collect | None = None
+    model: Model | None = None
+    """That the request holds, to which the sum is then bound."""
+
+
 class Cohort:
     """Until `greet`, every member is needed. From then on, they may come and go."""
 
@@ -39,8 +52,8 @@ class Cohort:
         self._site = site
         self._journal = Journal(site.folder / "sums.jsonl", Opened, durable=True)
         records = self._journal.read()
-        earlier = {record.topic: record.parties for record in records}
-        self._opened = ChainMap({}, earlier)  # of this start's topics, only the last can recur
+        self._opened = {record.topic: record.parties for record in records}
+        self._begun = {topic.partition(",")[0] for topic in self._opened}
         self.lineage = records[0].lineage if records else secrets.token_hex(16)
         """Names this record of sums. Members refuse a coordinator that has lost it."""
 
@@ -53,7 +66,8 @@ class Cohort:
 
     def sum_of_all(self, request: Message, order: Order) -> Sum:
         try:
-            return self._try(request, order, self.names, 1, len(self.names), None)
+            self.tell(request, self.names)
+            return self._try(Team(request, order), self.names, len(self.names), 1)
         except TooFew:
             for channel in self._channels.values():
                 channel.check()
@@ -73,9 +87,14 @@ class Cohort:
         self.tell(message, members := self._some(names))
         return {name for name, _ in gather(members, Ready)}
 
-    def present(self, enough: Callable[[set[str]], bool]) -> set[str]:
-        """Who can be asked now, after a limited wait if they are not enough."""
-        self._greet_again(self._muster(enough))
+    def present(
+        self, enough: Callable[[set[str]], bool], returned: Callable[[str], object] = id
+    ) -> set[str]:
+        """Who can be asked now, after a limited wait if they are not enough. `returned` is told
+        of each that has a new connection, and so has forgotten what it was asked."""
+        self._greet_again(new := self._muster(enough))
+        for name in new:
+            returned(name)
         return {name for name in self.names if self._channels[name].connected}
 
     def need(self, name: str, why: str) -> None:
@@ -86,38 +105,69 @@ class Cohort:
     def has_summed(self) -> bool:
         return bool(self._opened)
 
-    def has_opened(self, topic: str) -> bool:
-        return topic in self._opened
+    def opened(self, topic: str) -> list[str]:
+        """Whose inputs were in that sum, if its unmasking has begun."""
+        return self._opened.get(topic, [])
 
-    def sum(
-        self,
-        request: Message,
-        order: Order,
-        invite: Callable[[set[str]], list[str]] = sorted,
-        collect: Collect | None = None,
-    ) -> Sum:
-        """Raises `TooFew` if the sum is void. One that a lost connection spoiled is tried again.
+    def has_begun(self, topic: str) -> bool:
+        """Whether that sum was opened before a resume, or any that is a part of it."""
+        return topic in self._begun or topic in self._opened
+
+    def next_answer(self, names: Iterable[str], expected: type[M], most: int) -> Channel:
+        return first(list(self._some(names).values()), expected, most)
+
+    def dismiss(self, names: Iterable[str]) -> None:
+        for channel in self._some(names).values():
+            channel.dismiss()
+
+    def sum(self, team: Team) -> Sum:
+        """Raises `TooFew` if the sum is void."""
+        return self._settle(team, self._invite(team))
+
+    def sums(self, teams: Sequence[Team]) -> list[Sum]:
+        """All work at once. Void sums are left out, and `TooFew` is raised if all are."""
+        totals, problem = list[Sum](), TooFew("nobody is left to invite")
+        for team, invited in zip(teams, list(map(self._invite, teams)), strict=True):
+            try:
+                total = self._settle(team, invited)
+            except TooFew as error:
+                problem = error
+            else:
+                totals += total.parts or [total]
+        if not totals:
+            raise problem
+        return totals
+
+    def _invite(self, team: Team) -> list[str]:
+        required = self.opened(team.order.topic)
+        present = self._quorate(team.order.topic, required, self._quorum(team.order))
+        self.tell(team.request, invited := required or team.invite(present))
+        return invited
+
+    def _quorum(self, order: Order) -> int:
+        return len(self.opened(order.topic)) or self._job.quorum(order.cohort)
+
+    def _settle(self, team: Team, invited: list[str]) -> Sum:
+        """A sum that a lost connection spoiled is tried again.
 
         The difference of two sums of the same inputs is the input of whoever is in just one. So
         once the unmasking of a topic has begun, it is only ever summed again over the very same
         parties: after a crash, and after too few answered for it to finish.
         """
+        topic = team.order.topic
         for attempt in range(1, ATTEMPTS + 1):
-            required = self._opened.get(order.topic, [])
-            quorum = len(required) or self._job.quorum(order.cohort)
-            present = self._quorate(order.topic, required, quorum)
-            invited = required or invite(present)
+            invited = self._invite(team) if attempt > 1 else invited
             try:
-                return self._try(request, order, invited, attempt, quorum, collect)
+                return self._try(team, invited, self._quorum(team.order), attempt)
             except TooFew as error:
                 problem = error
                 lost = not all(self._channels[name].connected for name in invited)
-                if not (lost or self.has_opened(order.topic)):
+                if not (lost or self.opened(topic)):
                     break
-        if not self.has_opened(order.topic):
+        if not self.opened(topic):
             raise problem
         raise RunError(
-            f"The sum for {order.topic} needs each of {listing(self._opened[order.topic])}, "
+            f"The sum for {topic} needs each of {listing(self.opened(topic))}, "
             f"but {problem}. Resume when they are all back."
         )
 
@@ -142,15 +192,9 @@ class Cohort:
             "(network.rejoin). Start every party again with --resume.",
         )
 
-    def _try(
-        self,
-        request: Message,
-        order: Order,
-        invited: list[str],
-        attempt: int,
-        quorum: int,
-        collect: Collect | None,
-    ) -> Sum:
+    def _try(self, team: Team, invited: list[str], quorum: int, attempt: int) -> Sum:
+        order = team.order
+
         def approve(delivered: list[str]) -> None:
             if len(delivered) < quorum:
                 absent = listing(name for name in invited if name not in delivered)
@@ -159,11 +203,11 @@ class Cohort:
                 self._journal.append(
                     Opened(topic=order.topic, parties=delivered, lineage=self.lineage)
                 )
-                self._opened.maps[0] = {order.topic: delivered}
+                self._opened[order.topic] = delivered
 
-        self.tell(request, invited)
-        once = replace(order, topic=f"{order.topic}, attempt {attempt}")
-        collect = collect or summation(self._job, self._site).collect
+        bound = f", model {team.model.digest()}" if team.model and self._job.protected else ""
+        once = replace(order, topic=f"{order.topic}, attempt {attempt}{bound}")
+        collect = team.collect or summation(self._job, self._site).collect
         return collect(self._some(invited), once, approve)
 
     def _some(self, names: Iterable[str]) -> dict[str, Channel]:

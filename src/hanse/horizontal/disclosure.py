@@ -1,7 +1,10 @@
 """Who learns what in a horizontal job."""
 
+from collections.abc import Iterator
+
 from hanse.disclosure import UNAUDITED, Disclosure, Fact, View
 from hanse.horizontal import privacy_disclosure
+from hanse.horizontal.parts.compression import Quantise
 from hanse.horizontal.protections import Ckks, Paillier, Threshold
 from hanse.horizontal.settings import Horizontal
 from hanse.models.catalogue import Torch
@@ -31,9 +34,10 @@ _MESSAGES = {
 def disclose(job: Horizontal, parties: int, testers: int, shared_test: bool) -> Disclosure:
     """`testers` members hold test rows, or with `shared_test` the coordinator does."""
     cohort = job.cohort(parties)
-    plan = job.plan(cohort) if job.protected else None
+    plan = job.plan(min(job.sum_sizes(parties))) if job.protected else None
     if job.model:
-        purpose = f"train one model ({job.model.kind}), in up to {job.training.rounds} rounds"
+        purpose = f"train one model ({job.model.kind}), in up to {job.training.rounds} round"
+        purpose += "s" * (job.training.rounds > 1)
         purpose += f" of {cohort} parties each" if cohort < parties else ""
     else:
         purpose = "compute joint statistics"
@@ -44,8 +48,8 @@ def disclose(job: Horizontal, parties: int, testers: int, shared_test: bool) -> 
         protection=job.protection.kind,
         headline=_headline(job, plan),
         views=[_coordinator(job, plan, shared_test), _member(job, plan)],
-        limits=_limits(job, plan, parties),
-        warnings=_warnings(job, plan, cohort, testers),
+        limits=[*_of_parts(job), *_limits(job, plan, parties)],
+        warnings=_warnings(job, plan, plan.cohort if plan else cohort, testers),
     )
     return privacy_disclosure.add(said, job, parties, shared_test) if job.privacy else said
 
@@ -151,6 +155,26 @@ def _member(job: Horizontal, plan: Plan | None) -> View:
     return View("Each member", learns, never, assumes)
 
 
+def _of_parts(job: Horizontal) -> Iterator[str]:
+    if job.group:
+        yield (
+            f"For the defence, the coordinator sees the sum of each group of {job.group}, and not "
+            "only that of all. Such a sum has few rows, and groups change each round, so it can "
+            "come to know much of each member's updates."
+        )
+    if job.defence:
+        yield (
+            "The defence holds while most of what it compares is honest, and does not stop small "
+            "lies, such as a backdoor. Row counts, scales and metrics are taken on trust."
+        )
+    if job.weak:
+        yield "The weak members' changes have a sum of their own, and all know who they are."
+    if job.protected and isinstance(job.compression, Quantise):
+        yield "With each sum comes that of the fourth powers of the changes' lengths."
+    if job.personal:
+        yield "A personal model stays with its member. It has no noise, and tells on its rows."
+
+
 def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
     noised = job.privacy and job.noise != "coordinator"
     exact = "The coordinator's sums are exact" if job.privacy else "Sums and models are exact"
@@ -191,7 +215,11 @@ def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
 
 def _warnings(job: Horizontal, plan: Plan | None, cohort: int, testers: int) -> list[str]:
     warnings = []
-    if plan and plan.cohort == 2:
+    if job.group:
+        warnings.append(
+            f"The coordinator sees sums over as few as {job.plan(job.group).min_parties} members."
+        )
+    elif plan and plan.cohort == 2:
         warnings.append("With two parties in a sum, each can work out the other's figures from it.")
     elif plan and plan.min_parties == 2:
         warnings.append(

@@ -1,14 +1,15 @@
-"""Federated averaging, as pure functions: select, train, and apply.
+"""Federated averaging, and the local steps that all strategies share.
 
 McMahan et al., "Communication-Efficient Learning of Deep Networks from Decentralized Data" (2017):
 
     w <- w + sum over k of (n_k / n) * (w_k - w)
 
 where party k reached w_k from w by local steps on its n_k rows. Every random choice depends only
-on the seed, the round and the party, so the weights are all the state that there is.
+on the seed, the round and the party, so a `Model` is all that the coordinator need keep.
 """
 
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Iterator
 from itertools import count, islice
 from math import ceil, prod
 from typing import Annotated
@@ -19,11 +20,12 @@ import numpy as np
 from hanse import seeds
 from hanse.arrays import Integers
 from hanse.data.schema import Examples, Schema
+from hanse.horizontal.parts import State
 from hanse.horizontal.settings import Horizontal, Training
 from hanse.models.catalogue import Linear
 from hanse.models.learner import Batch, Descent, Weights
+from hanse.net import wire
 from hanse.net.wire import Large
-from hanse.protocols.sums import Sum, Summand
 
 
 class Model(Large, frozen=True):
@@ -32,24 +34,17 @@ class Model(Large, frozen=True):
     weights: Weights = Weights(np.zeros(0, np.float32), np.zeros(0))
     clip: Annotated[float, msgspec.Meta(ge=0, le=1e12)] = 0.0
     sealed: bytes = b""
+    state: State = {}
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for part in wire.encode(self).parts:
+            digest.update(part)
+        return digest.hexdigest()
 
 
 class Reveal(Large, frozen=True):
     ciphertext: bytes
-
-
-def select(job: Horizontal, members: Sequence[str], step: int, present: set[str]) -> list[str]:
-    """The round's members and then its spares. For one who is away, the next in the draw comes.
-
-    Under `[privacy]` each turn costs, so members take theirs in one fixed order, with no stand-ins.
-    """
-    count = job.cohort(len(members))
-    if job.privacy:
-        order = seeds.generator(job.seed, "select").permutation(len(members))
-        return sorted(present & {members[at] for at in np.roll(order, -(step - 1) * count)[:count]})
-    order = seeds.generator(job.seed, "select", step).permutation(len(members))
-    drawn = [members[at] for at in order if members[at] in present]
-    return sorted(drawn[:count]) + drawn[count:][: job.training.spare_parties]
 
 
 def local_steps(training: Training, rows: int) -> int:
@@ -89,14 +84,3 @@ def _default_rate(job: Horizontal, schema: Schema) -> float:
         return 0.01 if regression else 0.05
     length = 1 + (prod(schema.shape) if schema.image else len(schema.columns))
     return min(0.1, (0.2 if regression else 4) / length)
-
-
-def update(before: Weights, after: Weights, rows: int) -> Summand:
-    """Uses `after` up. Buffers are on no known scale, so they go among the totals."""
-    change = np.subtract(after.parameters, before.parameters, out=after.parameters)
-    return Summand(rows, change, totals=(rows * (after.buffers - before.buffers)).tolist())
-
-
-def apply(weights: Weights, total: Sum) -> Weights:
-    change = [float(one / total.weight) for one in total.totals]
-    return Weights(weights.parameters + total.mean, weights.buffers + change)

@@ -1,20 +1,24 @@
 """The coordinator's side of the rounds."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from math import log
+from statistics import median
 
 import msgspec
+import numpy as np
 
 from hanse.data.schema import Examples, Schema
 from hanse.errors import RunError, listing
-from hanse.events import Began, Scored, Stepped, Warned
-from hanse.horizontal import checkpoint, evaluation, fedavg, model_file
+from hanse.events import Began, Rated, Scored, Standing, Stepped, Warned
+from hanse.horizontal import checkpoint, evaluation, model_file
 from hanse.horizontal.checkpoint import Progress
-from hanse.horizontal.cohort import Cohort
+from hanse.horizontal.cohort import Cohort, Team
 from hanse.horizontal.fedavg import Model
+from hanse.horizontal.parts.strategies import FedBuff
 from hanse.horizontal.recipes import Averaging
+from hanse.horizontal.schedules import MAX_VOID_ROUNDS, Buffered, Together
 from hanse.horizontal.spending import GAUGE, Spending
 from hanse.horizontal.training import ADVICE, Begin, Finish, Outcome, Train
 from hanse.kind import MODEL_FILE
@@ -22,8 +26,6 @@ from hanse.models import metrics
 from hanse.models.metrics import Tally
 from hanse.protocols.sums import Order, Sum, Summand, TooFew
 from hanse.settings import COORDINATOR
-
-MAX_VOID_ROUNDS = 10
 
 
 @dataclass
@@ -42,19 +44,22 @@ class Leader:
         self.census = self.progress.census
         empty = metrics.empty(self.census.schema.task)
         self._tally = Summand(counts=empty.counts, totals=empty.totals)
+        self._buffered = isinstance(self.job.strategy, FedBuff)
+        schedule = Buffered if self._buffered else Together
+        self._schedule = schedule(self.recipe, self.cohort, self.progress.clock)
 
     def lead(self) -> None:
         training, signature = self.job.training, self.learner.signature()
         begin = Begin(self.census, signature, self.cohort.lineage, not self.test, self.recipe.grid)
-        self.cohort.greet(
-            begin, resumed=self.cohort.has_opened("round 1") or self.progress.step > 0
-        )
+        self.cohort.greet(begin, resumed=self.cohort.has_begun("round 1") or self.progress.step > 0)
         paid_for = self.spending.account.plan.steps if self.spending else training.rounds
         self.site.emit(Began("Training", training.rounds, self.progress.step))
         with checkpoint.writer(self.site.folder) as save:
             while not self.progress.done(training) and self.progress.step < paid_for:
                 self.progress = self._round()
                 save(self.progress, self.model)
+        self._schedule.close()
+        self._rate()
         if paid_for < training.rounds:
             self.site.emit(Warned(f"The privacy budget was spent by round {paid_for}, the last."))
         if not self.progress.changed:
@@ -66,47 +71,63 @@ class Leader:
     def _round(self) -> Progress:
         job, step, started = self.job, self.progress.step + 1, time.perf_counter()
         # A run that finished and is taken further has had this model scored by everyone.
-        scored = self.test or self.cohort.has_opened(self._final())
+        scored = self.test or self._buffered or self.cohort.opened(self._final())
         score = job.shows_rounds and self._due(step - 1) and not scored
         tail = GAUGE if self.spending else Summand(totals=[0.0] * job.shows_rounds)
         tail = tail.beside(self._tally) if score else tail
         self.site.notice(request := Train(step, self.model, score))
         try:
-            head, shown = self._sum(request, tail).split(tail)
+            totals = [total.split(tail) for total in self._schedule.sums(request, tail)]
         except TooFew as error:
             self._skip(step, error)
             parties, loss, progress = 0, None, self.progress.after_void()
         else:
-            self.site.notice(head)
-            if score:
-                self._report(step - 1, Tally(shown.counts, shown.totals[1:]))
-            if self.spending:
-                self.spending.read_gauge(step, shown.counts)
-            sealed = Model(sealed=head.sealed)
-            self.model = sealed if head.sealed else self.recipe.apply(self.model, step, head)
-            loss = float(shown.totals[0] / shown.weight) if job.shows_rounds else None
-            self._check(step, loss or 0.0, head)
-            parties, self._void_rounds = len(head.parties), 0
+            heads, tails = zip(*totals, strict=True)
+            loss = self._read(step, tails, score)
+            self._check(step, loss or 0.0, heads[0])
+            self._advance(step, heads)
+            parties, self._void_rounds = sum(len(head.parties) for head in heads), 0
             progress = self.progress.after(loss, job.training)
         if self.test and self._due(step) and not self.model.sealed:
             self._score_here(step, self.test)
-        self.site.emit(Stepped(step, time.perf_counter() - started, parties, loss))
-        return progress
+        clock = self._schedule.clock
+        shown = clock if job.simulate.slow else None
+        self.site.emit(Stepped(step, time.perf_counter() - started, parties, loss, shown))
+        return msgspec.structs.replace(progress, clock=clock)
 
-    def _sum(self, request: Train, tail: Summand) -> Sum:
-        cohort, step = self.cohort, request.step
-        order = self.recipe.order(step).beside(tail)
-        later = (f"round {step + ahead + 1}" for ahead in range(MAX_VOID_ROUNDS))
-        # If it counted now, it would sum the inputs of that later round over other parties.
-        if not cohort.has_opened(order.topic) and any(map(cohort.has_opened, later)):
-            raise TooFew("it was void before the resume")
-        invite = partial(fedavg.select, self.job, cohort.names, step)
-        return cohort.sum(request, order, invite, self.recipe.summation(self.model, None).collect)
+    def _read(self, step: int, tails: Sequence[Sum], score: bool) -> float | None:
+        """Gives the loss. Under a defence it is the median, which no liar can stop a run with."""
+        counts = np.sum([tail.counts for tail in tails], axis=0)
+        totals = list(map(sum, zip(*(tail.totals for tail in tails), strict=True)))
+        if score:
+            self._report(step - 1, Tally(counts, totals[1:]))
+        if self.spending:
+            self.spending.read_gauge(step, counts)
+        if not self.job.shows_rounds:
+            return None
+        if self.job.defence:
+            return float(median(tail.totals[0] / tail.weight for tail in tails))
+        return float(totals[0] / sum(tail.weight for tail in tails))
+
+    def _advance(self, step: int, heads: Sequence[Sum]) -> None:
+        if sealed := heads[0].sealed:
+            self.site.notice(heads[0])
+            self.model = Model(sealed=sealed)
+        else:
+            self.model = self.recipe.apply(self.model, step, heads)
+
+    def _rate(self) -> None:
+        if self.job.defence and self.job.defence.reputation:
+            one = self.recipe.lineup.reputation(self.model.state)
+            columns = one.scores, one.turns.astype(int), one.strikes.astype(int), one.shut_out
+            standings = map(Standing, *(column.tolist() for column in columns))
+            self.site.emit(Rated(dict(zip(one.members, standings, strict=True))))
 
     def _finish(self) -> None:
         cohort, step, everyone = self.cohort, self.progress.step, len(self.cohort.names)
         self.site.emit(Began("Scoring the final model"))
         self.model = model = self.recipe.final(self.model, cohort)
+        self.site.notice(Finish(step, model, score=False))
         if not model.sealed:
             tensors = self.learner.export(model.weights)
             model_file.save(self.site.folder, self.job, self.census.schema, step, tensors)
@@ -126,10 +147,11 @@ class Leader:
         everyone, schema = len(self.cohort.names), self.census.schema
         request, order = Finish(step, self.model, True), Order(self._final(), everyone, everyone)
         if not self.spending:
-            total = self.cohort.sum(request, order.beside(self._tally))
+            total = self.cohort.sum(Team(request, order.beside(self._tally), model=self.model))
             return self._report(step, Tally(total.counts, total.totals)), total.parties
         order = replace(order, totals=evaluation.coarse_size(schema)).beside(GAUGE)
-        counts, noise = self.spending.read("scores", total := self.cohort.sum(request, order), 1)
+        total = self.cohort.sum(Team(request, order, model=self.model))
+        counts, noise = self.spending.read("scores", total, 1)
         rows = self.census.test_rows or self.census.rows
         units = rows if self.job.privacy and self.job.privacy.unit == "row" else len(total.parties)
         margin = min(noise * len(counts) ** 0.5 / units, 1)
@@ -162,7 +184,8 @@ class Leader:
 
     def _check(self, step: int, loss: float, total: Sum) -> None:
         if loss > 100 * _loss_of_guessing(self.census.schema):
-            raise RunError(f"Training diverged in round {step}: the loss is {loss:.3g}. {ADVICE}")
+            advice = "That is simulate.attack at work." if self.job.simulate.attack else ADVICE
+            raise RunError(f"Training diverged in round {step}: the loss is {loss:.3g}. {advice}")
         if total.rounding > 1e-4 and not self._warned_of_rounding:
             self._warned_of_rounding = True
             self.site.emit(

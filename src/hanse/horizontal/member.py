@@ -1,34 +1,39 @@
 """A member's side of the rounds."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from math import ceil, isfinite
 
 import msgspec
 import numpy as np
 
+from hanse.arrays import Array
 from hanse.common.holding import Holding
 from hanse.errors import InputError, RunError
-from hanse.events import Began, Scored, Trained
-from hanse.horizontal import checkpoint, evaluation, model_file
+from hanse.events import Began, Personalised, Scored, Trained
+from hanse.horizontal import checkpoint, evaluation, memory, model_file
 from hanse.horizontal.cohort import Ready
 from hanse.horizontal.fedavg import Model, Reveal
 from hanse.horizontal.keys import Keys
+from hanse.horizontal.parts.compression import REACH
+from hanse.horizontal.parts.personal import Personal
 from hanse.horizontal.protections import Ckks
 from hanse.horizontal.recipes import Averaging
+from hanse.horizontal.script import Script
 from hanse.horizontal.spending import Spending
 from hanse.horizontal.summation import summation
 from hanse.horizontal.training import ADVICE, Begin, Finish, Outcome, Train
-from hanse.models.learner import Weights
+from hanse.models.learner import Learner, Weights
 from hanse.net import wire
 from hanse.net.channel import BrokenOff
 from hanse.protocols.sums import OutOfRange, Sum, Summand, Unsummable
 from hanse.settings import COORDINATOR
 
-Outage = Callable[[int], int | None]
-"""For a simulated member and a round: after how many messages it drops out, if it does."""
+PERSONAL_FILE = "personal.safetensors"
+_VECTORS = 3  # the most that a model has: its parameters, and Adam's two
 
 
 class Member:
@@ -40,12 +45,13 @@ class Member:
         spending: Spending | None,
         begin: Begin,
         holding: Holding,
-        outage: Outage,
+        script: Script,
     ) -> None:
-        self._recipe, self._spending, self._outage = recipe, spending, outage
+        self._whole, self._spending, self._script = recipe, spending, script
         self._job, self._site, self._learner = recipe.job, recipe.site, recipe.learner
         self._name, self._schema = self._site.identity.name, begin.census.schema
         self._coordinator = self._site.channels[COORDINATOR]
+        self._recipe = recipe.widths[self._name in recipe.lineup.weak]
         if self._learner.signature() != begin.signature:
             raise InputError(f"The model that {self._name} built differs from the coordinator's.")
         checkpoint.follow(self._site.folder, begin.lineage)
@@ -53,6 +59,7 @@ class Member:
         self._examples = self._schema.examples(holding.train)
         tests = [self._schema.examples(holding.test)] if holding.test else []
         self._scored = tests if begin.census.test_rows else [self._examples]
+        self._taught = script.poisoned(self._examples, self._schema)
 
     def take_part(self) -> None:
         self._coordinator.send(Ready())
@@ -65,7 +72,7 @@ class Member:
     def _answer(self) -> bool:
         coordinator, sizes = self._coordinator, self._learner.sizes()
         blind = isinstance(self._job.protection, Ckks)
-        most = None if blind else 4 * sizes[0] + 8 * sizes[1] + 512
+        most = None if blind else 4 * _VECTORS * sizes[0] + 8 * sizes[1] + 1024
         coordinator.drop_after(None)
         request = coordinator.receive_any(Train, Finish, Reveal, Outcome, most=most)
         if isinstance(request, Outcome):
@@ -87,40 +94,67 @@ class Member:
         """It takes the model out of the list, so as to let go of it: masking needs the room."""
         job, recipe, started = self._job, self._recipe, time.perf_counter()
         self._coordinator.require(job.shows_rounds or not score, "it asked for scores too soon")
-        model = held.pop() if isinstance(job.protection, Ckks) else self._read(held.pop())
-        summand, loss = recipe.update(model, step, self._examples)
-        self._site.notice(summand)
+        digest, rows = held[0].digest() if job.protected else "", len(self._examples)
+        blind, learner = isinstance(job.protection, Ckks), recipe.learner
+        model = held.pop() if blind else self._read(held.pop(), learner)
+        own = memory.before(self._site.folder, step)
+        change, loss = recipe.change(model, step, self._taught, own)
+        change = self._script.sent(change, recipe, model, step)
+        self._site.notice(Summand(rows, change.parameters))
+        summand = recipe.summand(model, step, change, rows, own)
         tail = self._spending.gauge(step) if self._spending else Summand()
         if job.shows_rounds:
-            tail = Summand(totals=[len(self._examples) * (loss or 0.0)])
-            tail = tail.beside(self._tally(model.weights)) if score else tail
+            tail = Summand(totals=[rows * (loss or 0.0)])
+            tail = tail.beside(self._tally(model.weights, learner)) if score else tail
         conceal = partial(self._conceal, model, step, tail) if self._keys else None
-        del model
-        self._coordinator.drop_after(self._outage(step))
-        contribute = recipe.summation(None, conceal).contribute
-        contribute(self._coordinator, summand.beside(tail), job.cohort(recipe.everyone))
-        self._site.emit(Trained(step, loss, time.perf_counter() - started))
+        del model, change
+        self._coordinator.drop_after(self._script.outage(step))
+        contribute = recipe.summation(None, conceal, digest).contribute
+        with memory.kept(self._site.folder, step, own):
+            contribute(self._coordinator, summand.beside(tail), recipe.lineup.cohort(recipe.weak))
+        shown = loss if loss is not None and isfinite(loss) else None
+        self._site.emit(Trained(step, shown, time.perf_counter() - started))
 
     def _finish(self, request: Finish) -> None:
-        step, weights = request.step, self._read(request.model).weights
+        step, weights = request.step, self._read(request.model, self._learner).weights
         tensors = self._learner.export(weights)
         model_file.save(self._site.folder, self._job, self._schema, step, tensors)
+        self._script.own_up(self._whole, weights, self._examples)
+        if self._job.personal:
+            self._personalise(self._job.personal, step, weights)
         if not request.score:
             return
         if self._spending:
             counts = evaluation.coarse(self._schema, self._learner, weights, self._scored)
             summand = self._spending.figures("scores", counts, 1, sum(map(len, self._scored)))
         else:
-            summand = self._tally(weights)
+            summand = self._tally(weights, self._learner)
         with _explained(step, self._name):
-            contribute = summation(self._job, self._site).contribute
+            contribute = summation(self._job, self._site, model=request.model.digest()).contribute
             contribute(self._coordinator, summand, self._recipe.everyone)
 
-    def _read(self, model: Model) -> Model:
+    def _personalise(self, personal: Personal, step: int, joint: Weights) -> None:
+        job, schema, folder = self._job, self._schema, self._site.folder
+        steps = personal.epochs * ceil(len(self._examples) / job.training.batch_size)
+        lesson = self._whole.lesson(step + 1, self._examples, steps)
+        own, lesson = personal.own(joint, lesson, memory.before(folder, step + 1))
+        own = lesson(own)[0] if steps else own
+        if not np.isfinite(own.parameters).all():
+            raise RunError(f"The personal model of {self._name} diverged. {ADVICE}")
+        model_file.save(folder, job, schema, step, self._learner.export(own), PERSONAL_FILE)
+        if self._scored:
+            tallies = (
+                evaluation.tally(schema, self._learner, w, self._scored) for w in (joint, own)
+            )
+            before, after = (evaluation.score(schema, tally) for tally in tallies)
+            held_out = self._whole.census.test_rows
+            self._site.emit(Personalised(before, after, "test" if held_out else "training"))
+
+    def _read(self, model: Model, learner: Learner) -> Model:
         if self._keys and model.sealed:
             with self._coordinator.blamed():
                 model = wire.decode(self._keys.unseal(model.sealed), Model)
-        fits = _fits(model.weights, self._learner.sizes())
+        fits = _fits(model, learner.sizes())
         self._coordinator.require(fits, "its model has another size, or is not finite")
         adapts = self._job.privacy and self._job.privacy.unit == "party"
         self._coordinator.require(model.clip or not adapts, "its clip is zero")
@@ -131,19 +165,22 @@ class Member:
         """Where this member is the one to read the sum, it takes the coordinator's step for it."""
         assert self._keys
         head, shown = total.split(tail)
-        sealed = self._keys.seal(wire.encode(self._recipe.apply(model, step, head)).whole)
+        sealed = self._keys.seal(wire.encode(self._recipe.apply(model, step, [head])).whole)
         counts = np.concatenate([np.zeros_like(head.counts), shown.counts])
         totals = [*(0 * hidden for hidden in head.totals), *shown.totals]
         return replace(shown, counts=counts, totals=totals, sealed=sealed)
 
-    def _tally(self, weights: Weights) -> Summand:
-        tally = evaluation.tally(self._schema, self._learner, weights, self._scored)
+    def _tally(self, weights: Weights, learner: Learner) -> Summand:
+        tally = evaluation.tally(self._schema, learner, weights, self._scored)
         return Summand(counts=tally.counts, totals=tally.totals)
 
 
-def _fits(weights: Weights, sizes: tuple[int, int]) -> bool:
-    finite = np.isfinite(weights.parameters).all() and np.isfinite(weights.buffers).all()
-    return bool(finite) and (len(weights.parameters), len(weights.buffers)) == sizes
+def _fits(model: Model, sizes: tuple[int, int]) -> bool:
+    parameters, buffers = model.weights.parameters, model.weights.buffers
+    vectors: list[Array] = [parameters, buffers, *model.state.values()]
+    finite = all(np.isfinite(one).all() for one in vectors)
+    state = all(len(one) == (1 if key == REACH else sizes[0]) for key, one in model.state.items())
+    return finite and state and (len(parameters), len(buffers)) == sizes
 
 
 @contextmanager

@@ -1,13 +1,59 @@
-"""Mixes of privacy and protection that cannot work, or would not give what they seem to."""
+"""Mixes of settings that cannot work, or would not give what they seem to."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from hanse.horizontal.parts.misbehaviour import Backdoor
+from hanse.horizontal.parts.strategies import FedBuff
 from hanse.horizontal.protections import CKKS_ROUNDS, Ckks
-from hanse.models.catalogue import Linear
+from hanse.models.catalogue import Cnn, Linear, Mlp
 
 if TYPE_CHECKING:
     from hanse.horizontal.settings import Horizontal, Privacy
+
+CLASHES = [
+    (
+        "ckks",
+        ["[strategy]", "[personal]", "[compression]", "[defence]", "simulate.attack"],
+        "nobody can read a change, or the model before the end",
+    ),
+    ("paillier", ["[defence]", "[weak]"], "the coordinator cannot read a sum, or cut the model"),
+    (
+        "fedbuff",
+        ["a protection"],
+        'a protected sum needs members who start together. Set protection.kind = "none"',
+    ),
+    ("fedbuff", ["[privacy]"], "the budget is planned for turns in a fixed order"),
+    (
+        "fedbuff",
+        ["[weak]", "training.quorum", "training.spare_parties"],
+        "a buffer is of whoever answers first",
+    ),
+    (
+        "[privacy]",
+        ["layers", "maml", "augmentation"],
+        "the noise is planned for plain steps on whole models and single rows",
+    ),
+    ("[privacy]", ["[weak]"], "the budget is planned for turns in a fixed order"),
+    (
+        'privacy.unit = "party"',
+        ["[compression]", "[defence]", "scaffold"],
+        "its noise needs one sum of whole, clipped changes",
+    ),
+    (
+        "[weak]",
+        ["[defence]", "[personal]", "scaffold"],
+        "it needs every member to hold the same weights",
+    ),
+    ("[weak]", ["training.quorum"], "each width has a sum of its own"),
+    (
+        "defence.group",
+        ["training.quorum", "training.spare_parties"],
+        "each group has a sum of its own",
+    ),
+    ("scaffold", ["layers", "maml"], "its controls follow from plain steps on the whole model"),
+]
+"""The first does not go with any of the second, for that reason."""
 
 
 def unsound(job: "Horizontal") -> Iterator[str]:
@@ -21,6 +67,72 @@ def unsound(job: "Horizontal") -> Iterator[str]:
         yield from _of_ckks(job)
     if job.privacy:
         yield from _of_privacy(job, job.privacy)
+    yield from _of_parts(job)
+    used = _used(job)
+    for first, seconds, reason in CLASHES:
+        for second in filter(used.__contains__, seconds if first in used else ()):
+            yield f"{first} does not go with {second}: {reason}."
+
+
+def too_few(job: "Horizontal", parties: int) -> Iterator[str]:
+    cohort, fewest = job.cohort(parties), 1 + job.protected
+    if job.defence and cohort < 3 * (job.group or 1):
+        what = f"groups of {job.group}" if job.group else "members"
+        yield (
+            f"A defence needs three {what} to compare, and a round has {cohort} members."
+            + ' Lower defence.group, or set protection.kind = "none".' * job.protected
+        )
+    if job.weak and min(sizes := job.sum_sizes(parties)) < fewest:
+        yield (
+            f"Each width has a sum of its own, which takes {fewest} members. A round would have "
+            f"{sizes[1]} weak ones and {sizes[0]} others."
+        )
+    buffer, least = (
+        isinstance(job.strategy, FedBuff) and job.strategy.buffer,
+        3 if job.defence else 1,
+    )
+    if buffer and not least <= buffer <= parties:
+        yield f"strategy.buffer must be from {least} to {parties}, the number of parties."
+
+
+def _used(job: "Horizontal") -> set[str]:
+    """By the names that `CLASHES` has for them."""
+    tables = "privacy", "strategy", "personal", "compression", "defence", "weak"
+    choices = job.protection, job.strategy, job.personal
+    keys = {
+        'privacy.unit = "party"': job.privacy and job.privacy.unit == "party",
+        "augmentation": (one := job.strategy)
+        and (one.mixup or one.shift or one.flip or one.balance),
+        "a protection": job.protected,
+        "defence.group": job.group,
+        "simulate.attack": job.simulate.attack,
+        "training.quorum": job.training.quorum,
+        "training.spare_parties": job.training.spare_parties,
+    }
+    used = {f"[{name}]" for name in tables if getattr(job, name)} | {k for k in keys if keys[k]}
+    return used | {choice.kind for choice in choices if choice}
+
+
+def _of_parts(job: "Horizontal") -> Iterator[str]:
+    if not job.model:
+        wanting = (
+            "[strategy]",
+            "[personal]",
+            "[compression]",
+            "[defence]",
+            "[weak]",
+            "simulate.attack",
+        )
+        yield from (f"{name} needs a [model]." for name in wanting if name in _used(job))
+    if job.weak and not (isinstance(job.model, Mlp | Cnn) and job.model != Mlp(())):
+        yield "[weak] cuts hidden layers, so it needs model.kind 'mlp' or 'cnn'."
+    if job.defence and job.defence.group and not job.protected:
+        yield "defence.group is for a protection. With none, a defence sees every member's change."
+    if job.data.task == "regression":
+        if job.strategy and job.strategy.balance:
+            yield "strategy.balance weighs classes, and a numeric label has none."
+        if isinstance(job.simulate.attack, Backdoor):
+            yield "A backdoor leads to a class, and a numeric label has none."
 
 
 def _of_ckks(job: "Horizontal") -> Iterator[str]:

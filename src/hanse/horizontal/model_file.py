@@ -30,7 +30,12 @@ def problem(schema: Schema) -> Problem:
 
 
 def save(
-    folder: Path, job: Horizontal, schema: Schema, rounds: int, tensors: storage.Tensors
+    folder: Path,
+    job: Horizontal,
+    schema: Schema,
+    rounds: int,
+    tensors: storage.Tensors,
+    name: str = MODEL_FILE,
 ) -> None:
     assert job.model
     header = Header(
@@ -41,7 +46,7 @@ def save(
         rounds=rounds,
         protection=job.protection.kind,
     )
-    storage.write_tensors(folder / MODEL_FILE, header, tensors)
+    storage.write_tensors(folder / name, header, tensors)
 
 
 def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage) -> Table:

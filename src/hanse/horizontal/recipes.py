@@ -1,34 +1,40 @@
-"""What a member makes of the model in a round, and what becomes of the sum of those."""
+"""A round's pipeline: what a member makes of the model, and what becomes of the sums of those.
 
-from collections.abc import Iterable, Iterator
+member:       augment, train, misbehave, compress
+coordinator:  expand, combine, judge, move
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from math import sqrt
+from functools import cached_property, partial
+from math import ceil, sqrt
 
 import numpy as np
 
-from hanse.arrays import Floats, Integers
+from hanse import seeds
+from hanse.arrays import Doubles, Floats, Integers
 from hanse.data.schema import Examples
-from hanse.errors import InputError
 from hanse.horizontal import fedavg
 from hanse.horizontal.cohort import Cohort
 from hanse.horizontal.fedavg import Model, Reveal
+from hanse.horizontal.lineup import Lineup
+from hanse.horizontal.parts import State, augmentation, compression, slices
+from hanse.horizontal.parts.personal import FineTune, Lesson
+from hanse.horizontal.parts.strategies import SHARED, FedAvg, Scaffold
 from hanse.horizontal.settings import Horizontal
-from hanse.horizontal.spending import Spending
 from hanse.horizontal.statistics import Census
 from hanse.horizontal.summation import Conceal, Summation, summation
 from hanse.kind import Site
-from hanse.models.learner import Batch, Learner, Weights
+from hanse.models.learner import Batch, Descent, Learner, Weights
 from hanse.net.channel import ProtocolError
-from hanse.privacy import clipping
-from hanse.privacy.accountant import Release
-from hanse.privacy.noisy_sum import NoisySum
+from hanse.protocols import sums
 from hanse.protocols.sums import Order, Sum, Summand
 from hanse.settings import COORDINATOR
 
 
 @dataclass
 class Averaging:
-    """Federated averaging. The other recipes each change a part of it."""
+    """The recipes for privacy and for encrypted models each change a part of this one."""
 
     job: Horizontal
     site: Site
@@ -36,138 +42,161 @@ class Averaging:
     learner: Learner
     grid: float = field(default=0.0, kw_only=True)
     """Of updates that travel as integers. The coordinator chooses it, and privacy holds on any."""
+    narrow: Learner | None = field(default=None, kw_only=True)
+    """The weak members'."""
+    places: Integers | None = field(default=None, kw_only=True)
+    """If this is their recipe, where its parameters lie in the whole model."""
+
+    @cached_property
+    def lineup(self) -> Lineup:
+        return Lineup(self.job, sorted(self.site.identity.roster.keys() - {COORDINATOR}))
+
+    @cached_property
+    def widths(self) -> list["Averaging"]:
+        """This recipe, and then that of any weak members."""
+        if not self.narrow:
+            return [self]
+        places = slices.places(self.narrow, self.learner)
+        return [self, replace(self, learner=self.narrow, narrow=None, places=places)]
+
+    @property
+    def weak(self) -> bool:
+        return self.places is not None
 
     @property
     def everyone(self) -> int:
-        return len(self.site.identity.roster) - 1
+        return len(self.lineup.members)
 
-    def initial(self) -> Model:
-        return Model(self.learner.initial())
+    @property
+    def strategy(self) -> FedAvg:
+        return self.job.strategy or FedAvg()
 
-    def order(self, step: int) -> Order:
-        parameters, buffers = self.learner.sizes()
-        cohort = self.job.cohort(self.everyone)
-        return Order(f"round {step}", cohort, self.census.rows, parameters, totals=buffers)
+    # Both sides.
 
-    def update(self, model: Model, step: int, examples: Examples) -> tuple[Summand, float | None]:
-        """A member's input, and its own loss."""
-        trained, loss = self._train(model.weights, step, examples)
-        return fedavg.update(model.weights, trained, len(examples)), loss
+    def order(self, model: Model, step: int) -> Order:
+        topic, cohort = f"round {step}" + ", narrow" * self.weak, self.lineup.cohort(self.weak)
+        order = self._codec(model, step).order(Order(topic, cohort, self.census.rows))
+        return replace(order, totals=order.totals + self._buffers)
 
-    def summation(self, model: Model | None, conceal: Conceal | None) -> Summation:
-        return summation(self.job, self.site, conceal)
+    def summation(
+        self, model: Model | None, conceal: Conceal | None, digest: str = ""
+    ) -> Summation:
+        return summation(self.job, self.site, conceal, digest)
 
-    def apply(self, model: Model, step: int, total: Sum) -> Model:
-        return Model(fedavg.apply(model.weights, total))
+    @property
+    def _buffers(self) -> int:
+        """How many travel. They are on no known scale, so they go last among the totals."""
+        return self.learner.sizes()[1]
 
-    def final(self, model: Model, cohort: Cohort) -> Model:
-        return model
+    def _codec(self, model: Model, step: int) -> compression.Whole:
+        job, size, rows = self.job, self.learner.sizes()[0], self.census.rows / self.everyone
+        steps = fedavg.local_steps(job.training, ceil(rows))
+        first = self._descent(step).learning_rate * sqrt(steps / size)  # of gradients of length 1
+        reach = float(model.state.get(compression.REACH, [first])[0])
+        seed = seeds.derive(job.seed, "compress", step)
+        whole = compression.Whole(size, self.lineup.cohort(self.weak), rows, seed, reach)
+        return compression.codec(job.compression, job.protected, whole)
+
+    def _descent(self, step: int, usual: float = 0) -> Descent:
+        return fedavg.descent(self.job, self.census.schema, step, self.site.identity.name, usual)
+
+    # A member's side.
+
+    def change(
+        self, model: Model, step: int, examples: Examples, memory: State
+    ) -> tuple[Weights, float | None]:
+        """How its steps have moved the weights, and its loss."""
+        start, lesson = model.weights, self.lesson(step, examples)
+        lesson = replace(lesson, descent=self._steered(lesson.descent, model, examples, memory))
+        end, loss = (self.job.personal or FineTune()).train(start, lesson, memory)
+        moved = np.subtract(end.parameters, start.parameters, out=end.parameters)
+        return Weights(moved, end.buffers - start.buffers), loss
+
+    def summand(
+        self, model: Model, step: int, change: Weights, rows: int, memory: State
+    ) -> Summand:
+        sums.check(Summand(rows, change.parameters))
+        if isinstance(self.strategy, Scaffold):
+            memory[SHARED] = memory.get(SHARED, 0) + self._shift(model, step, change.parameters)
+        seed = self._descent(step).seed
+        packed = self._codec(model, step).pack(change.parameters, rows, memory, seed)
+        return packed.beside(Summand(totals=(rows * change.buffers[: self._buffers]).tolist()))
+
+    def lesson(self, step: int, examples: Examples, steps: int = 0) -> Lesson:
+        descent = self._descent(step)
+        return Lesson(self.learner, partial(self._batches, examples, descent.seed, steps), descent)
 
     def reveal(self, request: Reveal) -> None:
         raise ProtocolError(COORDINATOR, "it asked to decrypt a model that is not encrypted")
 
-    def _train(self, weights: Weights, step: int, examples: Examples) -> tuple[Weights, float]:
-        descent = fedavg.descent(self.job, self.census.schema, step, self.site.identity.name)
-        return self.learner.train(weights, self._batches(examples, descent.seed), descent)
+    def _steered(self, plain: Descent, model: Model, examples: Examples, memory: State) -> Descent:
+        drift, steps = None, fedavg.local_steps(self.job.training, len(examples))
+        if SHARED in model.state:
+            drift = (memory.get(SHARED, 0) - model.state[SHARED]) / np.float32(steps)
+        return self.strategy.steer(plain, model.weights.parameters, drift)
 
-    def _batches(self, examples: Examples, seed: int) -> Iterable[Batch]:
-        training = self.job.training
-        steps = fedavg.local_steps(training, len(examples))
-        return self._while_wanted(fedavg.batches(examples, training.batch_size, steps, seed))
+    def _shift(self, model: Model, step: int, change: Floats) -> Floats:
+        return Scaffold.shift_of(change, self._descent(step).learning_rate, model.state)
+
+    def _batches(self, examples: Examples, seed: int, steps: int = 0) -> Iterable[Batch]:
+        steps = steps or fedavg.local_steps(self.job.training, len(examples))
+        plain = fedavg.batches(examples, self.job.training.batch_size, steps, seed)
+        return self._while_wanted(augmentation.augmented(plain, examples, self.strategy, seed))
 
     def _while_wanted(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
             self.site.channels[COORDINATOR].check()
             yield batch
 
-
-@dataclass
-class PrivateRows(Averaging):
-    """Each member trains by DP-SGD. Buffers never travel, since they would have no noise."""
-
-    spending: Spending
-
-    def order(self, step: int) -> Order:
-        return replace(super().order(step), totals=0)
-
-    def update(self, model: Model, step: int, examples: Examples) -> tuple[Summand, float | None]:
-        job, (start, buffers) = self.job, (model.weights.parameters, model.weights.buffers)
-        clip = job.clip or clipping.FIRST_CLIP
-
-        def clipped_sum(parameters: Floats, rows: Integers) -> Floats:
-            self.site.channels[COORDINATOR].check()
-            batch = examples.inputs[rows], examples.targets[rows]
-            return self.learner.clipped(Weights(parameters, buffers), batch, clip)
-
-        def draw(release: Release) -> Floats:
-            usual = _usual_rate(release, len(examples)) / clip
-            descent = fedavg.descent(job, self.census.schema, step, self.site.identity.name, usual)
-            rates = descent.learning_rate, descent.weight_decay
-            return (
-                clipping.descend(start, clipped_sum, len(examples), release, clip, *rates) - start
-            )
-
-        return Summand(len(examples), self.spending.account.once("round", step, draw)), None
-
-    def apply(self, model: Model, step: int, total: Sum) -> Model:
-        return Model(Weights(model.weights.parameters + total.mean, model.weights.buffers))
-
-
-def _usual_rate(release: Release, rows: int) -> float:
-    """For a clip of 1: the rate at which all of a run's noise moves a weight by about 0.15."""
-    noise = release.multiplier * sqrt(release.times * release.steps) / (release.rate * rows)
-    return min(0.5, 0.15 / noise)
-
-
-@dataclass
-class PrivateParties(Averaging):
-    """McMahan et al., "Learning Differentially Private Recurrent Language Models" (2018): every
-    member weighs the same, and its whole update is clipped. It travels as lifted counts."""
-
-    spending: Spending
-
-    def __post_init__(self) -> None:
-        self.grid = self.grid or self._noisy().widest_grid(self._lift)
-        if self.grid < 4 * sqrt(self._length):
-            raise InputError(
-                "The noise leaves no room for so large a model, in a sum over so many parties. "
-                "Raise privacy.epsilon, or lower training.parties_per_round or training.rounds."
-            )
+    # The side of whoever reads the sums.
 
     def initial(self) -> Model:
-        return Model(self.learner.initial(), self.job.clip or clipping.FIRST_CLIP)
+        return Model(self.learner.initial())
 
-    def order(self, step: int) -> Order:
-        cohort = self.job.cohort(self.everyone)
-        return Order(f"round {step}", cohort, cohort, counts=self._length)
+    def for_members(self, model: Model) -> Model:
+        shown = {key: model.state[key] for key in (SHARED, compression.REACH) if key in model.state}
+        weights = model.weights
+        if self.places is not None:
+            weights = Weights(weights.parameters[self.places], weights.buffers)
+        return Model(weights, model.clip, model.sealed, shown)
 
-    def update(self, model: Model, step: int, examples: Examples) -> tuple[Summand, float | None]:
-        trained, loss = self._train(model.weights, step, examples)
+    def apply(self, model: Model, step: int, totals: Sequence[Sum]) -> Model:
+        state, rows = dict(model.state), sum(total.weight for total in totals)
+        change = self._combined(model, step, totals, state)
+        self._codec(model, step).note(totals, state)
+        if isinstance(self.strategy, Scaffold):
+            shift = rows / self.census.rows * self._shift(model, step, change)
+            state[SHARED] = state.get(SHARED, 0) + shift
+        parameters = model.weights.parameters + self.strategy.move(change, state)
+        return Model(Weights(parameters, self._measured(model, totals)), model.clip, state=state)
 
-        def draw(release: Release) -> Integers:
-            change = trained.parameters - model.weights.parameters
-            values = clipping.bounded(change, self.job.clip or model.clip, not self.job.clip)
-            return self._noisy().at_member(values).astype(np.int32)
+    def final(self, model: Model, cohort: Cohort) -> Model:
+        return Model(model.weights, model.clip, model.sealed)
 
-        released = self.spending.account.once("round", step, draw).astype(np.int64)
-        return Summand(counts=released + self._lift), loss if np.isfinite(loss) else None
+    def _combined(self, model: Model, step: int, totals: Sequence[Sum], state: State) -> Floats:
+        parts, size = [], len(model.weights.parameters)
+        for total in totals:
+            recipe = self.widths[total.parties[0] in self.lineup.weak]
+            at = slice(None) if recipe.places is None else recipe.places
+            parts.append((change := recipe._codec(model, step).unpack(total), total.weight, at))
+            whole = slices.overlaid(parts[-1:], size) if recipe.weak else change
+            self.site.notice(replace(total, mean=whole))
+        if not (defence := self.job.defence):
+            return (
+                change if len(parts) == 1 and len(change) == size else slices.overlaid(parts, size)
+            )
+        centre = defence.centre(changes := np.array([change for change, *_ in parts]))
+        if defence.reputation:
+            state |= self.lineup.reputation(state).judged(
+                [t.parties for t in totals], changes, centre
+            )
+        return centre
 
-    def apply(self, model: Model, step: int, total: Sum) -> Model:
-        exact, parties = total.counts - len(total.parties) * self._lift, len(total.parties)
-        mean = self.spending.finish("round", step, self._noisy(), exact) / parties
-        change, clip = clipping.unbounded(mean, model.clip, not self.job.clip)
-        parameters = model.weights.parameters + change.astype(np.float32)
-        return Model(Weights(parameters, model.weights.buffers), clip)
-
-    @property
-    def _length(self) -> int:
-        return self.learner.sizes()[0] + (not self.job.clip)
-
-    @property
-    def _lift(self) -> int:
-        return (2**31 - 1) // self.job.cohort(self.everyone)
-
-    def _noisy(self) -> NoisySum:
-        return self.spending.noisy_sum(
-            "round", self.job.cohort(self.everyone), self._length, self.grid
-        )
+    def _measured(self, model: Model, totals: Sequence[Sum]) -> Doubles:
+        """The buffers, which no strategy touches."""
+        if not self._buffers:
+            return model.weights.buffers
+        rows = [total.weight for total in totals]
+        each = np.array([[float(x / t.weight) for x in t.totals[-self._buffers :]] for t in totals])
+        moved = np.median(each, axis=0) if self.job.defence else np.average(each, 0, rows)
+        return np.asarray(model.weights.buffers + moved)

@@ -1,20 +1,24 @@
 """A horizontal job from start to end: agree, measure, then train or describe."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Protocol
 
 from hanse.common import cautions, labels
 from hanse.common.holding import Holding, check_unchanged
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Schema
-from hanse.errors import listing
+from hanse.errors import InputError, listing
 from hanse.events import Began, Described, Loaded, Warned
 from hanse.horizontal import agreement, checkpoint, keys, noisy_statistics, statistics, training
 from hanse.horizontal.cohort import Cohort, Ready
 from hanse.horizontal.leader import Leader
-from hanse.horizontal.member import Member, Outage
+from hanse.horizontal.member import Member
+from hanse.horizontal.noisy_recipes import PrivateParties, PrivateRows
 from hanse.horizontal.noisy_statistics import Sizes
+from hanse.horizontal.parts.personal import Layers
 from hanse.horizontal.protections import Ckks
-from hanse.horizontal.recipes import Averaging, PrivateParties, PrivateRows
+from hanse.horizontal.recipes import Averaging
+from hanse.horizontal.script import Script
 from hanse.horizontal.settings import Horizontal
 from hanse.horizontal.spending import Spending
 from hanse.horizontal.statistics import Census
@@ -24,7 +28,9 @@ from hanse.models.learner import Learner
 from hanse.protocols.sums import Summand
 from hanse.settings import COORDINATOR
 
-Learners = Callable[[Schema], Learner]
+
+class Learners(Protocol):
+    def __call__(self, schema: Schema, narrow: bool = False) -> Learner: ...
 
 
 def coordinator(site: Site, job: Horizontal, test: Rows | None, learners: Learners) -> None:
@@ -47,7 +53,7 @@ def coordinator(site: Site, job: Horizontal, test: Rows | None, learners: Learne
         site.emit(Described(columns))
         return
 
-    recipe = _recipe(site, job, census, learners(census.schema), spending)
+    recipe = _recipe(site, job, census, learners, spending)
     examples = census.schema.examples(test) if test else None
     state = resumed or (checkpoint.Progress(census=census), recipe.initial())
     leader = Leader(recipe, spending, cohort, examples, *state)
@@ -56,7 +62,7 @@ def coordinator(site: Site, job: Horizontal, test: Rows | None, learners: Learne
 
 
 def member(
-    site: Site, job: Horizontal, holding: Holding, learners: Learners, outage: Outage
+    site: Site, job: Horizontal, holding: Holding, learners: Learners, script: Script
 ) -> None:
     channel, everyone = site.channels[COORDINATOR], len(site.identity.roster) - 1
     opening = channel.receive_any(agreement.Survey, training.Begin)
@@ -94,8 +100,8 @@ def member(
     if job.privacy:
         learners(schema).check_private(job.privacy.unit == "row")
     spending = Spending(job, site, schema, rows, begin.scored) if job.privacy else None
-    recipe = _recipe(site, job, begin.census, learners(schema), spending, begin.grid)
-    Member(recipe, spending, begin, holding, outage).take_part()
+    recipe = _recipe(site, job, begin.census, learners, spending, begin.grid)
+    Member(recipe, spending, begin, holding, script).take_part()
 
 
 def _measure(
@@ -130,16 +136,23 @@ def _recipe(
     site: Site,
     job: Horizontal,
     census: Census,
-    learner: Learner,
+    learners: Learners,
     spending: Spending | None,
     grid: float = 0.0,
 ) -> Averaging:
+    learner, narrow = learners(census.schema), learners(census.schema, True) if job.weak else None
+    if job.strategy and (job.strategy.shift or job.strategy.flip) and not census.schema.image:
+        raise InputError("strategy.shift and strategy.flip are for images, and this is a table.")
+    if isinstance(job.personal, Layers) and job.personal.last >= len(learner.layers()):
+        raise InputError(
+            f"personal.last must leave a layer to share, and the model has {len(learner.layers())}."
+        )
     if isinstance(job.protection, Ckks):
         from hanse.horizontal.blind import Blind  # which needs an extra
 
         return Blind(job, site, census, learner)
     if not (job.privacy and spending):
-        return Averaging(job, site, census, learner)
+        return Averaging(job, site, census, learner, narrow=narrow)
     if job.privacy.unit == "row":
         return PrivateRows(job, site, census, learner, spending)
     return PrivateParties(job, site, census, learner, spending, grid=grid)

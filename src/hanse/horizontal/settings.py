@@ -11,6 +11,12 @@ from hanse.data.sheet import Reading
 from hanse.data.splits import ByColumn, Iid, Split
 from hanse.errors import InputError, listing
 from hanse.horizontal import mixes, protections
+from hanse.horizontal.parts.compression import Quantise, TopK
+from hanse.horizontal.parts.defences import Defence
+from hanse.horizontal.parts.misbehaviour import Attack
+from hanse.horizontal.parts.personal import Personal
+from hanse.horizontal.parts.slices import Weak
+from hanse.horizontal.parts.strategies import Strategy
 from hanse.horizontal.protections import Ckks, Masked, Paillier, Threshold
 from hanse.kind import Job, Party
 from hanse.models.catalogue import Model
@@ -27,12 +33,19 @@ class Coordinator(Contact, frozen=True):
     test: str | None = None
 
 
+class Slow(Settings, frozen=True):
+    fraction: Share = 0.2
+    factor: Positive = 10.0
+
+
 class Simulate(Settings, frozen=True):
     data: str | None = None
     test: str | None = None
     parties: Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTIES)] | None = None
     split: Split = Iid()
     dropout: Share = 0.0
+    slow: Slow | None = None
+    attack: Attack | None = None
 
     @property
     def deals(self) -> bool:
@@ -75,6 +88,11 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     training: Training = Training()
     protection: Masked | Paillier | Threshold | Ckks | Unprotected = Masked()
     privacy: Privacy | None = None
+    strategy: Strategy | None = None
+    personal: Personal | None = None
+    compression: Quantise | TopK | None = None
+    defence: Defence | None = None
+    weak: Weak | None = None
 
     def __post_init__(self) -> None:
         check_party_names(self.parties)
@@ -123,17 +141,19 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
             raise InputError(
                 f"The job has {parties:,} parties, and under {kind} the limit is {most}."
             )
-        if self.protected:
-            if self.cohort(parties) < 2:
-                key = "training.parties_per_round" if parties > 1 else "the number of parties"
-                raise InputError(
-                    f"A sum over one party cannot be hidden. Raise {key}, "
-                    'or set protection.kind = "none".'
-                )
-            try:
-                self.plan(self.cohort(parties))
-            except ValueError as error:
-                raise InputError(f"protection.{error}") from None
+        if self.protected and self.cohort(parties) < 2:
+            key = "training.parties_per_round" if parties > 1 else "the number of parties"
+            raise InputError(
+                f"A sum over one party cannot be hidden. Raise {key}, "
+                'or set protection.kind = "none".'
+            )
+        if refusal := next(mixes.too_few(self, parties), None):
+            raise InputError(refusal)
+        try:
+            for size in self.sum_sizes(parties) if self.protected else ():
+                self.plan(size)
+        except ValueError as error:
+            raise InputError(f"protection.{error}") from None
         cohort, training = self.cohort(parties), self.training
         if cohort + training.spare_parties > parties:
             raise InputError(
@@ -149,6 +169,19 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     def cohort(self, parties: int) -> int:
         """How many of so many parties a round is planned for."""
         return self.training.parties_per_round or parties
+
+    def sum_sizes(self, parties: int) -> list[int]:
+        """How many each of a round's sums is planned for: of the whole model, and of any slice."""
+        if not self.weak:
+            return [self.group or self.cohort(parties)]
+        weak = len(set(self.weak.parties)) or round(self.weak.fraction * parties)
+        narrow = round(self.cohort(parties) * weak / parties)
+        return [self.cohort(parties) - narrow, narrow]
+
+    @property
+    def group(self) -> int | None:
+        """How many are summed for a defence to compare, if it cannot see each."""
+        return (self.defence.group or 3) if self.defence and self.protected else None
 
     def quorum(self, cohort: int) -> int:
         """The fewest inputs that make a sum count. The key describes a round, as in `plan`."""

@@ -24,11 +24,13 @@ class Summation:
     collect: Collect
 
 
-def summation(job: Horizontal, site: Site, conceal: Conceal | None = None) -> Summation:
+def summation(
+    job: Horizontal, site: Site, conceal: Conceal | None = None, model: str = ""
+) -> Summation:
     """Where a member is the one to read the sum, `conceal` gives what the coordinator may see."""
     if isinstance(job.protection, Unprotected):
-        return Summation(clear_sum.contribute, clear_sum.collect)
-    terms = Terms(site.identity, job.plan, job.protection.range)
+        return Summation(clear_sum.contribute, partial(clear_sum.collect, apart=bool(job.defence)))
+    terms = Terms(site.identity, job.plan, job.protection.range, model)
     if isinstance(job.protection, Paillier):
         keys, shown = Keys.load(site.folder), conceal or (lambda total: total)
 

@@ -1,7 +1,7 @@
 """The seam between a federation and whatever it trains."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 import msgspec
@@ -30,11 +30,19 @@ class Weights(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Descent:
-    """How to step: w <- w - learning_rate * (gradient + weight_decay * w)."""
+    """How to step: w <- w - learning_rate * (gradient + weight_decay * w + offset)."""
 
     learning_rate: float
     weight_decay: float = 0.0
     seed: int = 0
+    offset: Floats | None = None
+
+    def offset_by(self, more: Floats) -> "Descent":
+        return replace(self, offset=more if self.offset is None else self.offset + more)
+
+    def toward(self, anchor: Floats, pull: float) -> "Descent":
+        """With pull / 2 |w - anchor|^2 added to the loss."""
+        return replace(self, weight_decay=self.weight_decay + pull).offset_by(-pull * anchor)
 
 
 class Learner(Protocol):
@@ -45,6 +53,12 @@ class Learner(Protocol):
 
     def sizes(self) -> tuple[int, int]:
         """The lengths of its parameters and of its buffers."""
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Of the tensors that its parameters are, in their order."""
+
+    def layers(self) -> list[int]:
+        """Where each layer's parameters start."""
 
     def initial(self) -> Weights: ...
 

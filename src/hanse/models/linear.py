@@ -21,6 +21,12 @@ class LinearLearner:
     def sizes(self) -> tuple[int, int]:
         return prod(self._shape) + self._shape[0], 0
 
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [self._shape, self._shape[:1]]
+
+    def layers(self) -> list[int]:
+        return [0]
+
     def initial(self) -> Weights:
         return Weights(np.zeros(self.sizes()[0], np.float32), np.zeros(0))
 
@@ -37,6 +43,8 @@ class LinearLearner:
                 slope *= descent.learning_rate / len(flat)
                 if descent.weight_decay:
                     parameters *= 1 - descent.learning_rate * descent.weight_decay
+                if descent.offset is not None:
+                    parameters -= descent.learning_rate * descent.offset
                 weight -= slope.T @ flat
                 bias -= slope.sum(axis=0)
                 total_loss, rows = total_loss + loss, rows + len(flat)

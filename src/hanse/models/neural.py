@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from itertools import accumulate, groupby, pairwise
 from math import prod
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -89,6 +90,20 @@ class TorchLearner:
     def sizes(self) -> tuple[int, int]:
         return sum(map(torch.numel, self._parameters)), sum(map(torch.numel, self._buffers()))
 
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [tuple(parameter.shape) for parameter in self._parameters]
+
+    def layers(self) -> list[int]:
+        owners = (
+            name.rpartition(".")[0]
+            for name, p in self._module.named_parameters()
+            if p.requires_grad
+        )
+        starts = accumulate(map(torch.numel, self._parameters), initial=0)
+        return [
+            next(some)[1] for _, some in groupby(zip(owners, starts, strict=False), itemgetter(0))
+        ]
+
     def initial(self) -> Weights:
         """Seldom wanted twice, so it is built again and not kept."""
         fresh = self if self._fresh else TorchLearner(self._make, self._problem, self._seed)
@@ -99,12 +114,12 @@ class TorchLearner:
     ) -> tuple[Weights, float]:
         self._write(weights)
         self._module.train()
-        total_loss, rows = 0.0, 0
+        total_loss, rows, offsets = 0.0, 0, self._shaped(descent.offset)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(descent.seed)
             for inputs, targets in batches:
                 loss = self.loss(self._forward(inputs), torch.from_numpy(targets))
-                self._step(loss, descent)
+                self._step(loss, descent, offsets)
                 total_loss, rows = total_loss + loss.item() * len(targets), rows + len(targets)
         return self._read(), total_loss / rows
 
@@ -177,7 +192,13 @@ class TorchLearner:
         if found != wanted:
             raise InputError(f"For a batch of shape {shape} the model gives {found}, not {wanted}.")
 
-    def _step(self, loss: torch.Tensor, descent: Descent) -> None:
+    def _shaped(self, flat: Floats | None) -> list[torch.Tensor]:
+        parts = [torch.empty_like(parameter) for parameter in self._parameters if flat is not None]
+        if flat is not None:
+            _fill(parts, flat)
+        return parts
+
+    def _step(self, loss: torch.Tensor, descent: Descent, offsets: list[torch.Tensor]) -> None:
         gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True)
         with torch.no_grad():
             for parameter, gradient in zip(self._parameters, gradients, strict=True):
@@ -185,6 +206,8 @@ class TorchLearner:
                     parameter.mul_(1 - descent.learning_rate * descent.weight_decay)
                 if gradient is not None:
                     parameter.sub_(gradient, alpha=descent.learning_rate)
+            for parameter, offset in zip(self._parameters, offsets, strict=False):
+                parameter.sub_(offset, alpha=descent.learning_rate)
 
     def _forward(self, inputs: Floats) -> torch.Tensor:
         return self.outputs(torch.tensor(inputs))

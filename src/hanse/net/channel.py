@@ -212,6 +212,14 @@ def gather(
         channel.dismiss(late=needed > 0)
 
 
+def first(channels: Sequence[Channel], expected: type[M], most: int) -> Channel:
+    """One that has something to receive, or has ended. With no clock, the first."""
+    deadline = channels[0].transport.deadline
+    if not (channel := _first_ready(channels, _wanted([expected], most), deadline)):
+        raise Absent(channels[0].peer, f"Nobody has answered in {deadline:g} s (network.deadline).")
+    return channel
+
+
 def _wanted(expected: Sequence[type[Message]], most: int | None) -> Wanted:
     if not (most or any(issubclass(kind, wire.Large) for kind in expected)):
         most = wire.USUAL_BYTES

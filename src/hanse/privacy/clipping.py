@@ -6,6 +6,7 @@ from math import exp, sqrt
 import numpy as np
 
 from hanse.arrays import Doubles, Floats, Integers
+from hanse.models.learner import Descent
 from hanse.privacy import noise
 from hanse.privacy.accountant import Release
 
@@ -20,8 +21,7 @@ def descend(
     rows: int,
     release: Release,
     clip: float,
-    learning_rate: float,
-    weight_decay: float,
+    descent: Descent,
 ) -> Floats:
     """Abadi et al., "Deep Learning with Differential Privacy" (2016).
 
@@ -32,8 +32,9 @@ def descend(
         total = noise.gaussian(release.multiplier * clip, len(parameters))
         if len(batch := noise.sample(rows, release.rate)):
             total += clipped_sum(parameters, batch)
-        step = total / (release.rate * rows) + weight_decay * parameters
-        parameters = (parameters - learning_rate * step).astype(np.float32)
+        step = total / (release.rate * rows) + descent.weight_decay * parameters
+        step += 0 if descent.offset is None else descent.offset
+        parameters = (parameters - descent.learning_rate * step).astype(np.float32)
     return parameters
 
 

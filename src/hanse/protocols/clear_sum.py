@@ -8,7 +8,7 @@ import numpy as np
 from hanse.arrays import Floats, Words, blocks
 from hanse.net.channel import Channel, gather
 from hanse.net.wire import Large
-from hanse.protocols import ring, sums
+from hanse.protocols import ring, sparse, sums
 from hanse.protocols.sums import Approval, Order, Sum, Summand, TooFew
 
 
@@ -17,34 +17,51 @@ class Clear(Large, frozen=True):
     vector: Floats
     counts: Words
     totals: bytes
+    packed: bytes = b""
 
 
 def contribute(coordinator: Channel, summand: Summand, cohort: int) -> None:
     sums.check(summand)
     vector, counts = np.asarray(summand.vector, np.float32), summand.counts.astype(np.uint32)
-    coordinator.send(Clear(summand.weight, vector, counts, ring.pack(summand.totals)))
+    totals = ring.pack(summand.totals)
+    coordinator.send(Clear(summand.weight, vector, counts, totals, summand.packed))
 
 
-def collect(members: Mapping[str, Channel], order: Order, approve: Approval) -> Sum:
-    parties, weight = [], 0
+def collect(
+    members: Mapping[str, Channel], order: Order, approve: Approval, apart: bool = False
+) -> Sum:
+    parties, weight, parts = [], 0, []
     vector, counts = np.zeros(order.vector, np.float32), np.zeros(order.counts, np.int64)
     totals = [Fraction(0)] * order.totals
     for name, clear in gather(members, Clear, most=ring.most_bytes(order), enough=order.cohort):
-        require = members[name].require
-        lengths = len(clear.vector), len(clear.counts), len(clear.totals) / ring.SLOT_BYTES
-        require(lengths == (order.vector, order.counts, order.totals), "its input has another size")
-        require(1 <= clear.weight <= order.capacity, "its weight is impossible")
-        require(np.isfinite(clear.vector).all(), "its input is not finite")
+        one = read(members[name], clear, order)
         parties.append(name)
-        weight += clear.weight
+        weight += one.weight
         for block in blocks(order.vector):
-            vector[block] += clear.vector[block] * (clear.weight / order.capacity)
-        counts += clear.counts
-        totals = [a + b for a, b in zip(totals, ring.unpack(clear.totals), strict=True)]
-        del clear  # before the next is read
+            vector[block] += one.mean[block] * (one.weight / order.capacity)
+        counts += one.counts
+        totals = [a + b for a, b in zip(totals, one.totals, strict=True)]
+        parts += [one] * apart
+        del clear, one  # before the next is read
     if not parties:
         raise TooFew("every party dropped out")
     parties.sort()
     approve(parties)
     vector *= order.capacity / weight
-    return Sum(parties, weight, vector, counts, totals)
+    return Sum(
+        parties, weight, vector, counts, totals, parts=sorted(parts, key=lambda one: one.parties)
+    )
+
+
+def read(member: Channel, clear: Clear, order: Order) -> Sum:
+    """One party's input, as a sum of its own."""
+    with member.blamed():
+        vector = sparse.unpack(clear.packed, order.vector) if clear.packed else clear.vector
+    lengths = len(vector), len(clear.counts), len(clear.totals) / ring.SLOT_BYTES
+    member.require(
+        lengths == (order.vector, order.counts, order.totals), "its input has another size"
+    )
+    member.require(1 <= clear.weight <= order.capacity, "its weight is impossible")
+    member.require(np.isfinite(vector).all(), "its input is not finite")
+    counts, totals = clear.counts.astype(np.int64), ring.unpack(clear.totals)
+    return Sum([member.peer], clear.weight, vector, counts, totals)

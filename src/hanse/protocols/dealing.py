@@ -12,6 +12,7 @@ from hanse.crypto.identity import Identity
 from hanse.crypto.sealing import SealingKey, seal
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
+from hanse.protocols import sums
 
 _TOPIC = "the members' keys"
 
@@ -42,7 +43,7 @@ def offer(identity: Identity, topic: str, key: SealingKey) -> Offer:
 
 def verified(coordinator: Channel, identity: Identity, topic: str) -> dict[str, bytes]:
     offers = coordinator.receive(Offers).offers
-    with coordinator.blamed():
+    with sums.alike(coordinator):
         for name, theirs in offers.items():
             identity.verify(name, theirs.signature, topic, "sealing key", theirs.key)
     coordinator.require(coordinator.peer not in offers, "it offered a key of its own")

@@ -81,7 +81,7 @@ class OwnSeed(bytes):
 def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms) -> None:
     """A member's side. Raises `BrokenOff` if the sum goes on without it, or is void."""
     me, identity = terms.identity.name, terms.identity
-    invitation = sums.invited(coordinator, cohort)
+    invitation = sums.invited(coordinator, cohort, terms)
     topic, plan = invitation.topic, terms.plan(cohort)
     element = FixedPoint(plan.cohort, invitation.capacity, terms.limit).encode(summand)
 
@@ -95,9 +95,10 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms
     neighbours = coordinator.receive(Neighbours).keys
     coordinator.require(me not in neighbours, "it made a party its own neighbour")
     coordinator.require(len(neighbours) <= plan.degree, "it named too many neighbours")
-    with coordinator.blamed():
+    with sums.alike(coordinator):
         for name, keys in neighbours.items():
             identity.verify(name, keys.signature, topic, "keys", keys.mask, keys.share)
+    with coordinator.blamed():
         points = identity.points()
         holders = [points[name] for name in (me, *neighbours)]
         pair_shares = shamir.split(pair_seed, plan.threshold, holders)

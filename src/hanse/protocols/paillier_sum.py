@@ -61,7 +61,7 @@ def contribute(
     conceal: Callable[[Sum], Sum],
 ) -> None:
     """A member's side. `conceal` turns the sum into what the coordinator may have."""
-    invitation = sums.invited(coordinator, cohort)
+    invitation = sums.invited(coordinator, cohort, terms)
     encoding = FixedPoint(cohort, invitation.capacity, terms.limit)
     sizes = len(summand.vector), len(summand.counts), len(summand.totals)
     order = Order(invitation.topic, cohort, invitation.capacity, *sizes)

@@ -1,6 +1,7 @@
 """What every way of summing takes and gives, however it protects its inputs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
@@ -9,7 +10,7 @@ import numpy as np
 from hanse.arrays import Floats, Integers
 from hanse.crypto.identity import Identity
 from hanse.errors import RunError
-from hanse.net.channel import Channel
+from hanse.net.channel import Channel, ProtocolError
 from hanse.net.wire import Message
 from hanse.protocols.mask_graph import Plan
 
@@ -25,6 +26,8 @@ class Summand:
     """Added exactly, at four bytes each."""
     totals: Sequence[float | Fraction] = ()
     """For a few values of any size. A fraction is kept to 2^-160, and a float to 2^-32."""
+    packed: bytes = b""
+    """The vector as `sparse` packs it, in its place. Only the clear sum takes that."""
 
     def beside(self, tail: "Summand") -> "Summand":
         """With more counts and totals at the end."""
@@ -63,6 +66,8 @@ class Sum:
     """The furthest that `mean` can be from the exact weighted mean, before it becomes a float."""
     sealed: bytes = b""
     """What stands for the vector, where the coordinator may not read it."""
+    parts: Sequence["Sum"] = ()
+    """Each party's own, if they were sent in the clear and are wanted."""
 
     def split(self, tail: Summand) -> tuple["Sum", "Sum"]:
         """What comes before a tail of that size, and the tail."""
@@ -80,6 +85,9 @@ class Terms:
     identity: Identity
     plan: Callable[[int], Plan]
     limit: float
+    model: str = ""
+    """The hash of the model that its input was made from. The topic must end with it, and keys and
+    masks are signed and sealed for the topic: so members with different models cannot add up."""
 
 
 class Invitation(Message, frozen=True):
@@ -103,10 +111,21 @@ class OutOfRange(Unsummable):
     """A value of the vector lies outside the agreed range."""
 
 
-def invited(coordinator: Channel, cohort: int) -> Invitation:
+def invited(coordinator: Channel, cohort: int, terms: Terms) -> Invitation:
     invitation = coordinator.receive(Invitation)
     coordinator.require(invitation.capacity >= cohort, "the capacity is too small")
+    coordinator.require(invitation.topic.endswith(terms.model), "its sum is for another model")
     return invitation
+
+
+@contextmanager
+def alike(coordinator: Channel) -> Iterator[None]:
+    """While checking the signatures on other members' keys."""
+    try:
+        yield
+    except ValueError as error:
+        fault = f"{error}, so it has swapped a key, or sent members different models"
+        raise ProtocolError(coordinator.peer, fault) from None
 
 
 def those_left(

@@ -75,7 +75,7 @@ class Decrypted(Message, frozen=True):
 def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms) -> None:
     """A member's side. Raises `BrokenOff` if the sum goes on without it, or is void."""
     identity, ring, plan = terms.identity, JOINT.ring, terms.plan(cohort)
-    invitation = sums.invited(coordinator, cohort)
+    invitation = sums.invited(coordinator, cohort, terms)
     me, topic, points = identity.name, invitation.topic, identity.points()
     values = _spread(FixedPoint(cohort, invitation.capacity, terms.limit).encode(summand))
 

@@ -39,8 +39,6 @@ def rows(attack: Mapping[str, Any]) -> Iterator[Row]:
 
 def headline(summary: Summary) -> str:
     leaks = [name for name, attack in summary["attacks"].items() if attack["leak"]]
-    if not summary["attacks"]:
-        return "None of these attacks could be tried on this job."
     if not leaks:
         return f"Nothing was recovered by these attacks. {CAVEAT}"
     return (
@@ -49,6 +47,8 @@ def headline(summary: Summary) -> str:
 
 
 def figures(finding: Finding) -> str:
+    if "correlation" in finding:
+        return f"Correlation {finding['correlation']:.2f} with the classes' differences."
     if "error" in finding:
         said = f"Error {finding['error']:.2g}, baseline {finding['baseline']:.2g}."
         return said + (

@@ -27,7 +27,7 @@ _RENDERING = threading.Lock()
 def write(summary: Summary, path: Path) -> None:
     with _RENDERING:
         html = _render(summary)
-    storage.write(path, html.encode(errors="replace"))
+    storage.write(path, html.encode(errors="replace"), private="attacks" in summary)
 
 
 def _render(summary: Summary) -> str:

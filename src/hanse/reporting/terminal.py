@@ -88,7 +88,7 @@ def findings(summary: Summary) -> RenderableType:
             table.add_row(name, f"{row.role}, from {row.seen}", *cells)
     notes = [f"{name} was not tried. {reason}" for name, reason in summary["not_run"].items()]
     below = [*summary["notes"], *notes, audit.headline(summary), _bullets(audit.advice(summary))]
-    return Group(*[table] * bool(summary["attacks"]), *below)
+    return Group(table, *below)
 
 
 def _statistics(summary: Summary) -> Table:

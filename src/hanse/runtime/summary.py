@@ -1,6 +1,7 @@
 """`summary.json`, folded from a run's events. A step that a resume repeated counts once."""
 
 from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from hanse.runtime.folder import SUMMARY, RunFolder
 
 Summary = dict[str, Any]
 
+_SUSPECT = 0.5  # a reputation
 _OF_THE_SPEAKER = events.Trained | events.Scored | events.Screened | events.Tabulated
 
 
@@ -44,6 +46,8 @@ def fold(folder: RunFolder) -> Summary:
                 summary["parties"][party]["bytes_sent"] += record.bytes_sent
     summary["history"] = [entry for _, entry in sorted(summary["history"].items())]
     summary["seconds"] = _seconds([record for records in journals.values() for record in records])
+    if personal := [one["personal"] for one in summary["parties"].values() if "personal" in one]:
+        summary["personal"] = _over_parties(personal)
     summary["settings"] = started.settings
     summary["disclosure"] = msgspec.json.decode(msgspec.json.encode(started.disclosure))
     return summary
@@ -83,6 +87,14 @@ def _add(summary: Summary, party: str | None, event: events.Event) -> None:
             summary["correlations"] = {"features": names, "matrix": matrix}
         case events.Tabulated(name, table):
             summary[name] = table
+        case events.Rated(members):
+            summary["reputation"] = msgspec.to_builtins(members)
+            summary["suspects"] = [name for name, one in members.items() if one.score < _SUSPECT]
+        case events.Personalised():
+            summary["parties"][party]["personal"] = msgspec.structs.asdict(event)
+        case events.Misbehaved(attack, success):
+            shown = {} if success is None else {"backdoor_success": success}
+            summary["parties"][party] |= {"attack": attack, **shown}
         case events.Spent(epsilon, delta, step):
             summary.update(epsilon=max(epsilon, summary.get("epsilon", 0.0)), delta=delta)
             if step:
@@ -90,6 +102,19 @@ def _add(summary: Summary, party: str | None, event: events.Event) -> None:
                 entry["epsilon"] = max(epsilon, entry.get("epsilon", 0.0))
         case events.Warned(text) if text not in summary["warnings"]:
             summary["warnings"].append(text)
+
+
+def _over_parties(personal: list[dict[str, Any]]) -> dict[str, Any]:
+    """The mean of one metric, and that of the worst tenth."""
+    metric = "rmse" if "rmse" in personal[0]["own"] else "accuracy"
+    result: dict[str, Any] = {"metric": metric, "on": personal[0]["on"]}
+    for model in ("joint", "own"):
+        values = sorted((one[model][metric] for one in personal), reverse=metric == "rmse")
+        result[model] = {
+            "mean": fmean(values),
+            "worst_tenth": fmean(values[: -(-len(values) // 10)]),
+        }
+    return result
 
 
 def _seconds(records: list[events.Record]) -> float:

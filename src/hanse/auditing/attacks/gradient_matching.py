@@ -25,6 +25,10 @@ _SMOOTHNESS = 0.003
 Gradient = Callable[[Tensor], Sequence[Tensor]]
 
 
+def applies(public: Public) -> bool:
+    return Network(public, public.learner.initial()).follows_inputs()
+
+
 def guess(public: Public, update: Update) -> tuple[Floats, Array]:
     """Rows, and their labels."""
     shape, seeded = (min(update.rows, MOST_ROWS), *public.schema.shape), torch.Generator()

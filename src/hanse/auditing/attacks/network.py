@@ -28,6 +28,12 @@ class Network:
         loss = self._learner.loss(self._learner.outputs(inputs), targets)
         return torch.autograd.grad(loss, self.parameters, create_graph=True, materialize_grads=True)
 
+    def follows_inputs(self) -> bool:
+        """Whether a gradient leads back to them."""
+        rows = torch.zeros(2, *self._shape, requires_grad=True)
+        total = self._learner.outputs(rows).sum()
+        return torch.autograd.grad(total, rows, allow_unused=True)[0] is not None
+
     def first_dense(self) -> tuple[slice, slice] | None:
         """The weight and the bias of a trained layer that takes a whole row as it is."""
         rows, calls = self._traced()
