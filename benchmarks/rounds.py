@@ -67,8 +67,9 @@ def megabytes_up(run):
 
 
 def strategies():
-    for kind in ("fedavg", "fedadam", "fedavgm", "scaffold", "fedyogi", "fedprox"):
-        keys = SHARDS | {"strategy.kind": kind, "training.rounds": 400}
+    for kind in ("fedavg", "fedavgm", "fedadam", "fedyogi", "fedprox", "scaffold"):
+        keys = SHARDS | {"strategy.kind": kind, "training.rounds": 300}
+        keys |= {"training.learning_rate": 0.03} if kind == "scaffold" else {}  # or it diverges
         report(f"{kind}, to 97%", keys, rounds, until=0.97)
 
 

@@ -113,8 +113,8 @@ def simulate(data, overrides=None, table=None, out=None, test=None, tap=None, **
     return play(settings, inputs, folder, Options("test", venue=Here(tap), **options)), folder
 
 
-def tensors(folder, party="coordinator"):
-    return load_file(Path(folder, party, "model.safetensors"))
+def tensors(folder, party="coordinator", file="model"):
+    return load_file(Path(folder, party, f"{file}.safetensors"))
 
 
 def weights(folder, party="coordinator"):

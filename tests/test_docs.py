@@ -1,5 +1,6 @@
 """The docs are run as a reader would follow them."""
 
+import json
 import os
 import re
 import subprocess
@@ -40,6 +41,8 @@ def follow(*pages, **replacements):
 
 def test_the_vertical_pages_run_as_written():
     follow("docs/vertical.md", "docs/regression.md")
+    demo = json.loads(Path("patients/run/summary.json").read_text())
+    assert demo["metrics"]["auc"] > demo["comparison"]["alone"]["clinic"]["auc"] > 0.7
     assert "points" in Path("patients/points.csv").read_text().splitlines()[0]
     assert Path("patients/predictions.csv").read_text().startswith("patient,prediction,probability")
 

@@ -51,7 +51,11 @@ CLASHES = [
         ["training.quorum", "training.spare_parties"],
         "each group has a sum of its own",
     ),
-    ("scaffold", ["layers", "maml"], "its controls follow from plain steps on the whole model"),
+    (
+        "scaffold",
+        ["layers", "maml", "quantise", "[defence]"],
+        "its controls follow from the exact mean of plain steps",
+    ),
 ]
 """The first does not go with any of the second, for that reason."""
 
@@ -98,7 +102,7 @@ def too_few(job: "Horizontal", parties: int) -> Iterator[str]:
 def _used(job: "Horizontal") -> set[str]:
     """By the names that `CLASHES` has for them."""
     tables = "privacy", "strategy", "personal", "compression", "defence", "weak"
-    choices = job.protection, job.strategy, job.personal
+    choices = job.protection, job.strategy, job.personal, job.compression
     keys = {
         'privacy.unit = "party"': job.privacy and job.privacy.unit == "party",
         "augmentation": (one := job.strategy)

@@ -107,7 +107,8 @@ class Averaging:
     ) -> tuple[Weights, float | None]:
         """How its steps have moved the weights, and its loss."""
         start, lesson = model.weights, self.lesson(step, examples)
-        lesson = replace(lesson, descent=self._steered(lesson.descent, model, examples, memory))
+        steered = self._steered(lesson.descent, model, step, len(examples), memory)
+        lesson = replace(lesson, descent=steered)
         end, loss = (self.job.personal or FineTune()).train(start, lesson, memory)
         moved = np.subtract(end.parameters, start.parameters, out=end.parameters)
         return Weights(moved, end.buffers - start.buffers), loss
@@ -129,14 +130,20 @@ class Averaging:
     def reveal(self, request: Reveal) -> None:
         raise ProtocolError(COORDINATOR, "it asked to decrypt a model that is not encrypted")
 
-    def _steered(self, plain: Descent, model: Model, examples: Examples, memory: State) -> Descent:
-        drift, steps = None, fedavg.local_steps(self.job.training, len(examples))
+    def _steered(
+        self, plain: Descent, model: Model, step: int, rows: int, memory: State
+    ) -> Descent:
+        drift, steps = None, fedavg.local_steps(self.job.training, rows)
         if SHARED in model.state:
-            drift = (memory.get(SHARED, 0) - model.state[SHARED]) / np.float32(steps)
+            unit = np.float32(steps * plain.learning_rate / self._decay(step))
+            drift = (memory.get(SHARED, 0) - model.state[SHARED]) / unit
         return self.strategy.steer(plain, model.weights.parameters, drift)
 
     def _shift(self, model: Model, step: int, change: Floats) -> Floats:
-        return Scaffold.shift_of(change, self._descent(step).learning_rate, model.state)
+        return Scaffold.shift_of(change, self._decay(step), model.state)
+
+    def _decay(self, step: int) -> float:
+        return max(self.job.training.learning_rate_decay ** (step - 1), 1e-20)
 
     def _batches(self, examples: Examples, seed: int, steps: int = 0) -> Iterable[Batch]:
         steps = steps or fedavg.local_steps(self.job.training, len(examples))

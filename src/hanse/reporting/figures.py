@@ -100,6 +100,35 @@ def doubts(summary: Summary) -> list[str]:
     return [f"Noise {size}. Score the model on rows of your own, with hanse predict."]
 
 
+def personal(summary: Summary) -> str:
+    found = summary["personal"]
+
+    def said(model: str) -> str:
+        mean, worst = (metric(found["metric"], value) for value in found[model].values())
+        return f"{mean} (worst tenth {worst})" if len(summary["parties"]) > 1 else mean
+
+    rows = f"{METRICS[found['metric']]} on each party's own {found['on']} rows"
+    return f"{rows}: {said('joint')} with the joint model, and {said('own')} with its own."
+
+
+def suspects(summary: Summary) -> str:
+    if not (names := summary["suspects"]):
+        return "No member's changes were mostly far from the others'."
+    out = sum(one["shut_out"] for one in summary["reputation"].values())
+    shown, rest = names[:MOST_PARTIES_LISTED], len(names[MOST_PARTIES_LISTED:])
+    more = f" and {rest} more" * bool(rest)
+    return f"Mostly far from the others: {', '.join(shown)}{more}. {out} shut out."
+
+
+def attackers(summary: Summary) -> list[str]:
+    if not (hostile := [party for party in summary["parties"].values() if "attack" in party]):
+        return []
+    said = f"The simulation had {len(hostile)} members attack by {hostile[0]['attack']}."
+    if rates := [party["backdoor_success"] for party in hostile if "backdoor_success" in party]:
+        said += f" The backdoor works on {sum(rates) / len(rates):.0%} of their marked rows."
+    return [said]
+
+
 def spent(summary: Summary) -> str:
     return f"Privacy spent: epsilon {epsilon(summary['epsilon'])}, at delta {summary['delta']:g}."
 

@@ -51,6 +51,7 @@ def _render(summary: Summary) -> str:
         keys=figures.metric_keys(summary),
         curves=_curves(summary),
         members=members,
+        most_parties=MOST_PARTIES_DRAWN,
         drawn=dict(list(members.items())[:MOST_PARTIES_DRAWN]),
         classes=next((list(p.get("labels", ())) for p in members.values()), []),
         columns=[(name, column, _bins(column)) for name, column in columns[:MOST_COLUMNS_DRAWN]],

@@ -49,12 +49,16 @@ def explanation(disclosure: Disclosure, network: list[str]) -> RenderableType:
 def outcome(summary: Summary) -> RenderableType:
     sent = decimal(sum(party["bytes_sent"] for party in summary["parties"].values()))
     steps = f"{figures.steps(summary)}, " if summary["history"] else ""
+    if summary["history"] and (clock := summary["history"][-1].get("virtual_time")):
+        steps += f"{clock:g} turns of virtual time, "
     effort = f"{steps}{summary['seconds']:.1f} s, {sent} sent."
     headline = summary["disclosure"]["headline"]
     found = [figures.aligned(summary)] if "aligned_rows" in summary else []
     found += [figures.screened(summary)] if summary.get("features") else []
     found += [figures.spent(summary)] if "epsilon" in summary else []
-    found += figures.doubts(summary)
+    found += [figures.personal(summary)] if "personal" in summary else []
+    found += [figures.suspects(summary)] if "suspects" in summary else []
+    found += figures.attackers(summary) + figures.doubts(summary)
     if "statistics" in summary:
         return Group(_statistics(summary), *found, effort, headline)
     if not summary["metrics"]:

@@ -23,7 +23,7 @@ class FedAvg(Choice, frozen=True, tag="fedavg"):
     balance: bool = False
 
     def steer(self, plain: Descent, start: Floats, drift: Floats | None) -> Descent:
-        """A member's steps. `drift` is its entry of SCAFFOLD's less the model's, for each step."""
+        """A member's steps. `drift` is SCAFFOLD's c_i - c, once there is a c."""
         return plain
 
     def move(self, change: Floats, state: State) -> Floats:
@@ -45,17 +45,17 @@ class Scaffold(FedAvg, frozen=True, tag="scaffold"):
 
         c_i <- c_i - c - change / (steps * rate).
 
-    Here the controls are kept times the steps. Then c follows from the mean change however many
-    steps each member takes, and no second vector need be sent.
+    Here the controls are kept times the steps and the first round's rate. Then c follows from the
+    mean change whatever steps each member takes, and no second vector need be sent.
     """
 
     def steer(self, plain: Descent, start: Floats, drift: Floats | None) -> Descent:
         return plain if drift is None else plain.offset_by(-drift)
 
     @staticmethod
-    def shift_of(change: Floats, rate: float, state: State) -> Floats:
+    def shift_of(change: Floats, decay: float, state: State) -> Floats:
         """Of a member's control. That of the model moves by the mean, times the members' share."""
-        return np.asarray(-change / rate - state.get(SHARED, 0), np.float32)
+        return np.asarray(-change / decay - state.get(SHARED, 0), np.float32)
 
 
 class FedAvgM(FedAvg, frozen=True, tag="fedavgm"):
