@@ -53,7 +53,7 @@ def test_the_network_page_runs_as_written():
 
 
 def test_the_tutorial_and_the_model_page_run_as_written():
-    follow("docs/tutorial.md", "docs/runs.md", "docs/privacy.md", "docs/audit.md")
+    follow("docs/tutorial.md", "docs/runs.md", "docs/privacy.md", "docs/audit.md", "docs/rounds.md")
     for name in ("predictions.csv", "own.csv"):
         assert Path("clinics", name).read_text().startswith("sample,prediction,probability\nS")
 

@@ -97,11 +97,11 @@ def test_no_protection_shows_in_every_output(capsys):
 
 
 def test_many_parties_are_summed_up():
-    keys = CLEAR | {"simulate.parties": 120, "training.rounds": 1}
+    keys = CLEAR | {"simulate.parties": 102, "training.rounds": 1}
     _, folder = simulate(patients(600), keys, compare=True)
     text = Page(hanse.report(folder)).text
-    assert "Median of 120 alone" in text
-    assert "the first 100 of 120" in text
+    assert "Median of 102 alone" in text
+    assert "the first 100 of 102" in text
 
 
 def test_a_failed_run_has_a_report_that_says_so():

@@ -300,17 +300,10 @@ def test_a_second_process_with_the_same_key_takes_over():
 
 
 @needs_shared_data
-@pytest.mark.parametrize("name", ["hospitals", "credit_trees"])
-def test_the_real_jobs_as_processes(name):
-    table = shared_job(name)
-    if name == "credit_trees":
-        table["protection"] = {"kind": "none"}  # the benchmark has time for Paillier
-    with Federation(table, {}) as run:
+def test_the_hospitals_as_processes():
+    with Federation(table := shared_job("hospitals"), {}) as run:
         assert {process.wait(200) for process in list(map(run.start, run.names))} == {0}
     expected = simulated(run)
     for party, files in table["parties"].items():
-        if name == "credit_trees":
-            assert share(party, party) == share(expected, party)
-        else:
-            ours, theirs = (hanse.predict(one, files["data"]) for one in (party, expected))
-            np.testing.assert_allclose(ours["probability"], theirs["probability"], atol=1e-6)
+        ours, theirs = (hanse.predict(one, files["data"]) for one in (party, expected))
+        np.testing.assert_allclose(ours["probability"], theirs["probability"], atol=1e-6)

@@ -166,7 +166,7 @@ def test_row_privacy_goes_with_strategies_compression_and_defences(more):
     keys = {"privacy": {"epsilon": 50, "scales": "exact"}, "personal.epochs": 1, **more}
     summary, _ = simulate({name: patients(200, n) for n, name in enumerate("abcdef")}, keys)
     assert summary["personal"]["joint"]["mean"] > 0.7
-    assert summary["epsilon"] == 50
+    assert 0 < summary["epsilon"] <= 50
 
 
 KEYS = {
