@@ -19,6 +19,7 @@ from hanse.auditing.truth import Truth
 from hanse.common.settings import PIXELS
 from hanse.data.schema import Examples, brightness
 from hanse.horizontal import fedavg, holdings, model_file
+from hanse.horizontal.parts.strategies import FedBuff
 from hanse.horizontal.settings import Horizontal
 from hanse.kind import MODEL_FILE, Inputs
 from hanse.models import catalogue
@@ -117,9 +118,11 @@ class Case:
     def _places(self, update: Update) -> Integers:
         """Of the rows that went into it. Where privacy or a strategy draws them, all count."""
         job, places = self._job, []
+        secret = job.privacy and job.privacy.unit == "row"
+        drawn = job.strategy and (job.strategy.balance or isinstance(job.strategy, FedBuff))
         for party in update.parties:
             own = self._first[party] + np.arange(len(self._held.members[party].train))
-            if not ((job.privacy and job.privacy.unit == "row") or job.strategy):
+            if not (secret or drawn):
                 steps = fedavg.local_steps(job.training, len(own))
                 seed = fedavg.descent(job, self._public.schema, update.step, party).seed
                 batches = fedavg.drawn(len(own), job.training.batch_size, steps, seed)
