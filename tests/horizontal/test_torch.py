@@ -51,6 +51,14 @@ def own_code(monkeypatch):
     return job(model={"kind": "torch", "factory": "own_models:Awkward"})
 
 
+def test_late_changes_leave_a_variance_positive(own_code):
+    keys = CLEAR | {"strategy": {"kind": "fedbuff", "buffer": 1}, "training.rounds": 3}
+    result = hanse.run(
+        own_code, data=clinics(), overrides=keys, local="mine/local.toml", quiet=True
+    )
+    assert (load_file(result.folder / "a/model.safetensors")["norm.running_var"] > 0.1).all()
+
+
 @pytest.mark.parametrize("protection", [{}, CLEAR])
 def test_buffers_counters_and_frozen_and_tied_layers_survive(own_code, protection):
     keys = protection | {"training.batch_size": 30, "training.weight_decay": 0.01}

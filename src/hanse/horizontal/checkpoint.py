@@ -28,6 +28,7 @@ class Progress(storage.Stored, frozen=True, kw_only=True):
     best_loss: float | None = None
     stale_rounds: int = 0
     clock: float = 0.0  # the virtual one
+    missed: dict[str, int] = {}
 
     def after_void(self) -> "Progress":
         return replace(self, step=self.step + 1)

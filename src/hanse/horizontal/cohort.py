@@ -122,14 +122,21 @@ class Cohort:
 
     def sum(self, team: Team) -> Sum:
         """Raises `TooFew` if the sum is void."""
-        return self._settle(team, self._invite(team))
+        return self._settle(team, self._invite(team), self._invite)
 
-    def sums(self, teams: Sequence[Team]) -> list[Sum]:
-        """All work at once. Void sums are left out, and `TooFew` is raised if all are."""
+    def sums(self, teams: Sequence[Team], asked: Callable[[str], object]) -> list[Sum]:
+        """All work at once. Void sums are left out, and `TooFew` is raised if all are.
+        `asked` is told of each member that is sent a request."""
+
+        def invite(team: Team) -> list[str]:
+            for name in (invited := self._invite(team)):
+                asked(name)
+            return invited
+
         totals, problem = list[Sum](), TooFew("nobody is left to invite")
-        for team, invited in zip(teams, list(map(self._invite, teams)), strict=True):
+        for team, invited in zip(teams, list(map(invite, teams)), strict=True):
             try:
-                total = self._settle(team, invited)
+                total = self._settle(team, invited, invite)
             except TooFew as error:
                 problem = error
             else:
@@ -147,7 +154,7 @@ class Cohort:
     def _quorum(self, order: Order) -> int:
         return len(self.opened(order.topic)) or self._job.quorum(order.cohort)
 
-    def _settle(self, team: Team, invited: list[str]) -> Sum:
+    def _settle(self, team: Team, invited: list[str], invite: Callable[[Team], list[str]]) -> Sum:
         """A sum that a lost connection spoiled is tried again.
 
         The difference of two sums of the same inputs is the input of whoever is in just one. So
@@ -156,7 +163,7 @@ class Cohort:
         """
         topic = team.order.topic
         for attempt in range(1, ATTEMPTS + 1):
-            invited = self._invite(team) if attempt > 1 else invited
+            invited = invite(team) if attempt > 1 else invited
             try:
                 return self._try(team, invited, self._quorum(team.order), attempt)
             except TooFew as error:

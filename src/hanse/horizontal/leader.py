@@ -20,7 +20,7 @@ from hanse.horizontal.parts.strategies import FedBuff
 from hanse.horizontal.recipes import Averaging
 from hanse.horizontal.schedules import MAX_VOID_ROUNDS, Buffered, Together
 from hanse.horizontal.spending import GAUGE, Spending
-from hanse.horizontal.training import ADVICE, Begin, Finish, Outcome, Train
+from hanse.horizontal.training import Begin, Finish, Outcome, Train, advice
 from hanse.kind import MODEL_FILE
 from hanse.models import metrics
 from hanse.models.metrics import Tally
@@ -46,7 +46,9 @@ class Leader:
         self._tally = Summand(counts=empty.counts, totals=empty.totals)
         self._buffered = isinstance(self.job.strategy, FedBuff)
         schedule = Buffered if self._buffered else Together
-        self._schedule = schedule(self.recipe, self.cohort, self.progress.clock)
+        self._schedule = schedule(
+            self.recipe, self.cohort, self.progress.clock, dict(self.progress.missed)
+        )
 
     def lead(self) -> None:
         training, signature = self.job.training, self.learner.signature()
@@ -65,7 +67,9 @@ class Leader:
         if not self.progress.changed:
             raise RunError("Too many parties dropped out of every round: nothing was trained.")
         if (self.progress.best_loss or 0) > 1.5 * _loss_of_guessing(self.census.schema):
-            self.site.emit(Warned(f"The model's loss stayed above that of guessing. {ADVICE}"))
+            self.site.emit(
+                Warned(f"The model's loss stayed above that of guessing. {advice(self.job)}")
+            )
         self._finish()
 
     def _round(self) -> Progress:
@@ -93,7 +97,7 @@ class Leader:
         clock = self._schedule.clock
         shown = clock if job.simulate.slow else None
         self.site.emit(Stepped(step, time.perf_counter() - started, parties, loss, shown))
-        return msgspec.structs.replace(progress, clock=clock)
+        return msgspec.structs.replace(progress, clock=clock, missed=dict(self._schedule.missed))
 
     def _read(self, step: int, tails: Sequence[Sum], score: bool) -> float | None:
         """Gives the loss. Under a defence it is the median, which no liar can stop a run with."""
@@ -184,8 +188,9 @@ class Leader:
 
     def _check(self, step: int, loss: float, total: Sum) -> None:
         if loss > 100 * _loss_of_guessing(self.census.schema):
-            advice = "That is simulate.attack at work." if self.job.simulate.attack else ADVICE
-            raise RunError(f"Training diverged in round {step}: the loss is {loss:.3g}. {advice}")
+            raise RunError(
+                f"Training diverged in round {step}: the loss is {loss:.3g}. {advice(self.job)}"
+            )
         if total.rounding > 1e-4 and not self._warned_of_rounding:
             self._warned_of_rounding = True
             self.site.emit(

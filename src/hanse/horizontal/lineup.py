@@ -42,7 +42,9 @@ class Lineup:
         return self.job.sum_sizes(len(self.members))[weak]
 
     def reputation(self, state: State) -> Reputation:
-        return Reputation.of(self.members, self.job.group or 1, state)
+        job, everyone, group = self.job, len(self.members), self.job.group or 1
+        needed = max(3 * group, job.training.quorum or 0, job.buffer(everyone))
+        return Reputation.of(self.members, group, everyone - needed, state)
 
     def select(
         self, step: int, present: Collection[str], state: State, weak: bool = False

@@ -18,14 +18,16 @@ from hanse.horizontal import checkpoint, evaluation, memory, model_file
 from hanse.horizontal.cohort import Ready
 from hanse.horizontal.fedavg import Model, Reveal
 from hanse.horizontal.keys import Keys
+from hanse.horizontal.parts import State
 from hanse.horizontal.parts.compression import REACH
 from hanse.horizontal.parts.personal import Personal
 from hanse.horizontal.protections import Ckks
 from hanse.horizontal.recipes import Averaging
 from hanse.horizontal.script import Script
+from hanse.horizontal.settings import Horizontal
 from hanse.horizontal.spending import Spending
 from hanse.horizontal.summation import summation
-from hanse.horizontal.training import ADVICE, Begin, Finish, Outcome, Train
+from hanse.horizontal.training import ADVICE, Begin, Finish, Outcome, Train, advice
 from hanse.models.learner import Learner, Weights
 from hanse.net import wire
 from hanse.net.channel import BrokenOff
@@ -33,6 +35,7 @@ from hanse.protocols.sums import OutOfRange, Sum, Summand, Unsummable
 from hanse.settings import COORDINATOR
 
 PERSONAL_FILE = "personal.safetensors"
+_NAME_BYTES = 300
 _VECTORS = 3  # the most that a model has: its parameters, and Adam's two
 
 
@@ -72,7 +75,11 @@ class Member:
     def _answer(self) -> bool:
         coordinator, sizes = self._coordinator, self._learner.sizes()
         blind = isinstance(self._job.protection, Ckks)
-        most = None if blind else 4 * _VECTORS * sizes[0] + 8 * sizes[1] + 1024
+        most = (
+            None
+            if blind
+            else 4 * _VECTORS * sizes[0] + 8 * sizes[1] + 1024 + _NAME_BYTES * self._whole.everyone
+        )
         coordinator.drop_after(None)
         request = coordinator.receive_any(Train, Finish, Reveal, Outcome, most=most)
         if isinstance(request, Outcome):
@@ -85,19 +92,19 @@ class Member:
             self._finish(request)
         else:
             step, score, held = request.step, request.score, [request.model]
+            own = memory.before(self._site.folder, request.missed.get(self._name, step))
             del request
-            with _explained(step, self._name):
-                self._train(step, held, score)
+            with _explained(step, self._name, self._job):
+                self._train(step, held, score, own)
         return False
 
-    def _train(self, step: int, held: list[Model], score: bool) -> None:
+    def _train(self, step: int, held: list[Model], score: bool, own: State) -> None:
         """It takes the model out of the list, so as to let go of it: masking needs the room."""
         job, recipe, started = self._job, self._recipe, time.perf_counter()
         self._coordinator.require(job.shows_rounds or not score, "it asked for scores too soon")
         digest, rows = held[0].digest() if job.protected else "", len(self._examples)
         blind, learner = isinstance(job.protection, Ckks), recipe.learner
         model = held.pop() if blind else self._read(held.pop(), learner)
-        own = memory.before(self._site.folder, step)
         change, loss = recipe.change(model, step, self._taught, own)
         change = self._script.sent(change, recipe, model, step)
         self._site.notice(Summand(rows, change.parameters))
@@ -110,8 +117,8 @@ class Member:
         del model, change
         self._coordinator.drop_after(self._script.outage(step))
         contribute = recipe.summation(None, conceal, digest).contribute
-        with memory.kept(self._site.folder, step, own):
-            contribute(self._coordinator, summand.beside(tail), recipe.lineup.cohort(recipe.weak))
+        memory.keep(self._site.folder, step, own)
+        contribute(self._coordinator, summand.beside(tail), recipe.lineup.cohort(recipe.weak))
         shown = loss if loss is not None and isfinite(loss) else None
         self._site.emit(Trained(step, shown, time.perf_counter() - started))
 
@@ -129,7 +136,7 @@ class Member:
             summand = self._spending.figures("scores", counts, 1, sum(map(len, self._scored)))
         else:
             summand = self._tally(weights, self._learner)
-        with _explained(step, self._name):
+        with _explained(step, self._name, self._job):
             contribute = summation(self._job, self._site, model=request.model.digest()).contribute
             contribute(self._coordinator, summand, self._recipe.everyone)
 
@@ -184,13 +191,15 @@ def _fits(model: Model, sizes: tuple[int, int]) -> bool:
 
 
 @contextmanager
-def _explained(step: int, name: str) -> Iterator[None]:
+def _explained(step: int, name: str, job: Horizontal) -> Iterator[None]:
     try:
         yield
     except OutOfRange as error:
         raise RunError(
             f"Round {step}: {name} cannot mask its update, since {error}. Training has most likely "
-            f"diverged. {ADVICE} If such updates are right, raise protection.range."
+            f"diverged. {advice(job)} If such updates are right, raise protection.range."
         ) from None
     except Unsummable as error:
-        raise RunError(f"Training diverged at {name} in round {step}: {error}. {ADVICE}") from None
+        raise RunError(
+            f"Training diverged at {name} in round {step}: {error}. {advice(job)}"
+        ) from None

@@ -1,33 +1,26 @@
 """What a member carries from one of its rounds to the next. It is on disk, like all that lasts."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from hanse import storage
 from hanse.horizontal.parts import State
-from hanse.net.channel import BrokenOff
 
 _KEPT = 4  # more than the rounds that a resume goes back
 
 
 def before(folder: Path, step: int) -> State:
-    earlier = [path for path in _files(folder) if path < _path(folder, step)]
-    return storage.read_tensors(earlier[-1], storage.Stored)[1] if earlier else {}
+    """Whatever it had from that round on did not count, and is forgotten."""
+    files = _files(folder)
+    while files and files[-1] >= _path(folder, step):
+        files.pop().unlink()
+    return storage.read_tensors(files[-1], storage.Stored)[1] if files else {}
 
 
-@contextmanager
-def kept(folder: Path, step: int, memory: State) -> Iterator[None]:
-    """From before its change is sent, unless that then turns out not to count."""
+def keep(folder: Path, step: int, memory: State) -> None:
     if memory:
         storage.write_tensors(_path(folder, step), storage.Stored(), memory)
         for path in _files(folder)[:-_KEPT]:
             path.unlink()
-    try:
-        yield
-    except BrokenOff:
-        _path(folder, step).unlink(missing_ok=True)
-        raise
 
 
 def _files(folder: Path) -> list[Path]:

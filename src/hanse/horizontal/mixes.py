@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from hanse.horizontal.parts.misbehaviour import Backdoor
-from hanse.horizontal.parts.strategies import FedBuff
 from hanse.horizontal.protections import CKKS_ROUNDS, Ckks
 from hanse.models.catalogue import Cnn, Linear, Mlp
 
@@ -31,7 +30,7 @@ CLASHES = [
     ),
     (
         "[privacy]",
-        ["layers", "maml", "augmentation"],
+        ["layers", "ditto", "maml", "augmentation"],
         "the noise is planned for plain steps on whole models and single rows",
     ),
     ("[privacy]", ["[weak]"], "the budget is planned for turns in a fixed order"),
@@ -91,12 +90,12 @@ def too_few(job: "Horizontal", parties: int) -> Iterator[str]:
             f"Each width has a sum of its own, which takes {fewest} members. A round would have "
             f"{sizes[1]} weak ones and {sizes[0]} others."
         )
-    buffer, least = (
-        isinstance(job.strategy, FedBuff) and job.strategy.buffer,
-        3 if job.defence else 1,
-    )
-    if buffer and not least <= buffer <= parties:
+    if (buffer := job.buffer(parties)) and not (
+        least := 3 if job.defence else 1
+    ) <= buffer <= parties:
         yield f"strategy.buffer must be from {least} to {parties}, the number of parties."
+    if (attack := job.simulate.attack) and not round(attack.fraction * parties):
+        yield f"simulate.attack.fraction leaves none of the {parties} parties to attack. Raise it."
 
 
 def _used(job: "Horizontal") -> set[str]:

@@ -45,7 +45,7 @@ class PrivateRows(Averaging):
 
         def draw(release: Release) -> Floats:
             plain = self._descent(step, _usual_rate(release, rows) / clip)
-            descent = self._steered(plain, model, step, rows, memory)
+            descent = self._steered(plain, model, step, memory)
             return clipping.descend(start, clipped_sum, rows, release, clip, descent) - start
 
         return Weights(self.spending.account.once("round", step, draw), buffers[:0]), None

@@ -72,5 +72,5 @@ def _unprotected(job: Horizontal, shared_test: bool) -> list[str]:
         "the values of any text column or label that data.categories does not declare",
         *["each column's count, mean and deviation, as the job asks"] * (not job.noised_scales),
         *["the coordinator's own test rows"] * shared_test,
-        "in a simulation's report, each party's counts and the baselines of --compare",
+        "in a simulation's report, each party's counts and scores, and what --compare adds",
     ]

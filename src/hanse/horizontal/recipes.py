@@ -14,6 +14,7 @@ import numpy as np
 from hanse import seeds
 from hanse.arrays import Doubles, Floats, Integers
 from hanse.data.schema import Examples
+from hanse.events import Warned
 from hanse.horizontal import fedavg
 from hanse.horizontal.cohort import Cohort
 from hanse.horizontal.fedavg import Model, Reveal
@@ -90,12 +91,17 @@ class Averaging:
 
     def _codec(self, model: Model, step: int) -> compression.Whole:
         job, size, rows = self.job, self.learner.sizes()[0], self.census.rows / self.everyone
-        steps = fedavg.local_steps(job.training, ceil(rows))
-        first = self._descent(step).learning_rate * sqrt(steps / size)  # of gradients of length 1
+        first = self._descent(step).learning_rate * sqrt(
+            self._steps() / size
+        )  # of gradients of length 1
         reach = float(model.state.get(compression.REACH, [first])[0])
         seed = seeds.derive(job.seed, "compress", step)
         whole = compression.Whole(size, self.lineup.cohort(self.weak), rows, seed, reach)
         return compression.codec(job.compression, job.protected, whole)
+
+    def _steps(self, rows: float = 0) -> int:
+        """Of a member with so many rows, or else of the usual one."""
+        return fedavg.local_steps(self.job.training, ceil(rows or self.census.rows / self.everyone))
 
     def _descent(self, step: int, usual: float = 0) -> Descent:
         return fedavg.descent(self.job, self.census.schema, step, self.site.identity.name, usual)
@@ -107,7 +113,7 @@ class Averaging:
     ) -> tuple[Weights, float | None]:
         """How its steps have moved the weights, and its loss."""
         start, lesson = model.weights, self.lesson(step, examples)
-        steered = self._steered(lesson.descent, model, step, len(examples), memory)
+        steered = self._steered(lesson.descent, model, step, memory)
         lesson = replace(lesson, descent=steered)
         end, loss = (self.job.personal or FineTune()).train(start, lesson, memory)
         moved = np.subtract(end.parameters, start.parameters, out=end.parameters)
@@ -117,10 +123,11 @@ class Averaging:
         self, model: Model, step: int, change: Weights, rows: int, memory: State
     ) -> Summand:
         sums.check(Summand(rows, change.parameters))
+        moved = change.parameters
         if isinstance(self.strategy, Scaffold):
-            memory[SHARED] = memory.get(SHARED, 0) + self._shift(model, step, change.parameters)
-        seed = self._descent(step).seed
-        packed = self._codec(model, step).pack(change.parameters, rows, memory, seed)
+            moved = moved * np.float32(self._steps() / self._steps(rows))
+            memory[SHARED] = memory.get(SHARED, 0) + self._shift(model, step, moved)
+        packed = self._codec(model, step).pack(moved, rows, memory, self._descent(step).seed)
         return packed.beside(Summand(totals=(rows * change.buffers[: self._buffers]).tolist()))
 
     def lesson(self, step: int, examples: Examples, steps: int = 0) -> Lesson:
@@ -130,12 +137,10 @@ class Averaging:
     def reveal(self, request: Reveal) -> None:
         raise ProtocolError(COORDINATOR, "it asked to decrypt a model that is not encrypted")
 
-    def _steered(
-        self, plain: Descent, model: Model, step: int, rows: int, memory: State
-    ) -> Descent:
-        drift, steps = None, fedavg.local_steps(self.job.training, rows)
+    def _steered(self, plain: Descent, model: Model, step: int, memory: State) -> Descent:
+        drift = None
         if SHARED in model.state:
-            unit = np.float32(steps * plain.learning_rate / self._decay(step))
+            unit = np.float32(self._steps() * plain.learning_rate / self._decay(step))
             drift = (memory.get(SHARED, 0) - model.state[SHARED]) / unit
         return self.strategy.steer(plain, model.weights.parameters, drift)
 
@@ -146,7 +151,7 @@ class Averaging:
         return max(self.job.training.learning_rate_decay ** (step - 1), 1e-20)
 
     def _batches(self, examples: Examples, seed: int, steps: int = 0) -> Iterable[Batch]:
-        steps = steps or fedavg.local_steps(self.job.training, len(examples))
+        steps = steps or self._steps(len(examples))
         plain = fedavg.batches(examples, self.job.training.batch_size, steps, seed)
         return self._while_wanted(augmentation.augmented(plain, examples, self.strategy, seed))
 
@@ -170,7 +175,9 @@ class Averaging:
     def apply(self, model: Model, step: int, totals: Sequence[Sum]) -> Model:
         state, rows = dict(model.state), sum(total.weight for total in totals)
         change = self._combined(model, step, totals, state)
-        self._codec(model, step).note(totals, state)
+        (codec := self._codec(model, step)).note(totals, state)
+        if step > 1 and state.get(compression.REACH, [0])[0] > 3 * codec.reach:
+            self.site.emit(Warned(compression.SHORTENED))
         if isinstance(self.strategy, Scaffold):
             shift = rows / self.census.rows * self._shift(model, step, change)
             state[SHARED] = state.get(SHARED, 0) + shift
@@ -192,11 +199,13 @@ class Averaging:
             return (
                 change if len(parts) == 1 and len(change) == size else slices.overlaid(parts, size)
             )
-        centre = defence.centre(changes := np.array([change for change, *_ in parts]))
+        changes = np.array([change for change, *_ in parts])
+        if len(changes) < 3:  # too few groups to compare, and the shortest can do least harm
+            return np.asarray(changes[np.linalg.norm(changes, axis=1).argmin()])
+        centre, senders = defence.centre(changes), [total.parties for total in totals]
         if defence.reputation:
-            state |= self.lineup.reputation(state).judged(
-                [t.parties for t in totals], changes, centre
-            )
+            steps = [self._steps(total.weight / len(total.parties)) for total in totals]
+            state |= self.lineup.reputation(state).judged(senders, steps, changes, centre)
         return centre
 
     def _measured(self, model: Model, totals: Sequence[Sum]) -> Doubles:

@@ -2,15 +2,14 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import partial
+from itertools import zip_longest
 from math import sqrt
 
-from msgspec.structs import replace as replaced
-
 from hanse import seeds
+from hanse.arrays import Doubles
 from hanse.horizontal.cohort import Cohort, Team
-from hanse.horizontal.fedavg import Model
-from hanse.horizontal.parts.strategies import FedBuff
 from hanse.horizontal.recipes import Averaging
 from hanse.horizontal.training import Train
 from hanse.net.channel import BrokenOff, Lost
@@ -28,6 +27,8 @@ class Together:
     recipe: Averaging
     cohort: Cohort
     clock: float
+    missed: dict[str, int]
+    """For each member whose latest changes have not counted, the round of the first of those."""
 
     def sums(self, request: Train, tail: Summand) -> list[Sum]:
         """Raises `TooFew` if the round is void."""
@@ -36,20 +37,24 @@ class Together:
         # If it counted now, it would sum the inputs of that later round over other parties.
         if not self.cohort.has_begun(f"round {step}") and any(map(self.cohort.has_begun, later)):
             raise TooFew("it was void before the resume")
-        totals = self.cohort.sums(self._teams(request, tail))
-        if recipe.job.defence and len(totals) < 3:
+        totals = self.cohort.sums(
+            self._teams(request, tail), lambda name: self.missed.setdefault(name, step)
+        )
+        # A round whose groups were opened must count, or the next would open the same inputs.
+        if recipe.job.defence and not recipe.job.group and len(totals) < 3:
             raise TooFew(f"a defence needs three changes to compare, and has {len(totals)}")
         self.clock += max(recipe.lineup.duration(name) for one in totals for name in one.parties)
-        return totals
+        return _counted(totals, self.missed)
 
     def close(self) -> None:
         pass
 
     def _teams(self, request: Train, tail: Summand) -> list[Team]:
         lineup, model, step, teams = self.recipe.lineup, request.model, request.step, []
+        missed = dict(self.missed) if lineup.job.carries_over else {}
         for recipe in self.recipe.widths:
             order = recipe.order(model, step).beside(tail)
-            shown = replaced(request, model=recipe.for_members(model))
+            shown = Train(step, recipe.for_members(model), request.score, missed)
             invite = partial(lineup.select, step, state=model.state, weak=recipe.weak)
             collect = recipe.summation(model, None).collect
             teams.append(Team(shown, order, invite, collect, shown.model))
@@ -69,8 +74,21 @@ class Together:
         ]
 
 
+def _counted(totals: list[Sum], missed: dict[str, int]) -> list[Sum]:
+    for name in (name for total in totals for name in total.parties):
+        del missed[name]
+    return totals
+
+
 def _among(names: list[str], present: set[str]) -> list[str]:
     return sorted(present.intersection(names))
+
+
+@dataclass(frozen=True)
+class _Turn:
+    due: float
+    step: int
+    buffers: Doubles  # that it started from
 
 
 @dataclass
@@ -81,41 +99,46 @@ class Buffered:
     recipe: Averaging
     cohort: Cohort
     clock: float
-    _busy: dict[str, tuple[float, int]] = field(
-        default_factory=dict
-    )  # when due, and from which step
+    missed: dict[str, int]
+    _busy: dict[str, _Turn] = field(default_factory=dict)
 
     def sums(self, request: Train, tail: Summand) -> list[Sum]:
-        recipe, step, strategy = self.recipe, request.step, self.recipe.job.strategy
-        assert isinstance(strategy, FedBuff)
-        shown = replaced(request, model=recipe.for_members(request.model))
-        order, arrived = recipe.order(request.model, step).beside(tail), list[Sum]()
-        wanted = strategy.buffer or max(order.cohort // 2, 3 if recipe.job.defence else 1)
+        recipe, busy = self.recipe, self._busy
+        order, arrived = recipe.order(request.model, request.step).beside(tail), list[Sum]()
+        wanted, most = recipe.job.buffer(recipe.everyone), ring.most_bytes(order)
         asked: set[str] = set()  # twice in one step, a member would send the same change
         while len(arrived) < wanted:
-            self._fill(shown, request.model, asked, wanted)
-            if not self._busy:
+            self._fill(request, asked, wanted)
+            if not busy:
                 raise TooFew(f"only {len(arrived)} of the {wanted} for a buffer answered")
-            due, most = sorted(self._busy, key=self._busy.__getitem__), ring.most_bytes(order)
-            channel = self.cohort.next_answer(due, Clear, most)
-            self.clock, since = self._busy.pop(channel.peer)
+            soonest = sorted(busy, key=lambda name: (busy[name].due, busy[name].step))
+            channel = self.cohort.next_answer(soonest, Clear, most)
+            self.clock = (turn := busy.pop(channel.peer)).due
             with suppress(BrokenOff, Lost):
                 one = clear_sum.read(channel, channel.receive(Clear, most=most), order)
-                arrived.append(replace(one, mean=one.mean / sqrt(1 + step - since)))
+                arrived.append(_brought_up(one, turn, request))
                 asked.add(channel.peer)
-        return arrived
+        return _counted(arrived, self.missed)
 
     def close(self) -> None:
         self.cohort.dismiss(self._busy)
 
-    def _fill(self, request: Train, model: Model, asked: set[str], fewest: int) -> None:
-        lineup, step = self.recipe.lineup, request.step
-        busy = self._busy
+    def _fill(self, request: Train, asked: set[str], fewest: int) -> None:
+        lineup, busy, step, model = self.recipe.lineup, self._busy, request.step, request.model
         here = self.cohort.present(lambda names: len(names) >= fewest, lambda n: busy.pop(n, None))
-        drawn = lineup.select(step, here - busy.keys() - asked, model.state)
-        drawn = (
-            seeds.generator(lineup.job.seed, "fill", step, len(asked)).permutation(drawn).tolist()
-        )
-        self.cohort.tell(request, names := drawn[: lineup.cohort() - len(busy)])
-        self._busy |= {name: (self.clock + lineup.duration(name), step) for name in names}
+        idle = lineup.select(step, here - busy.keys() - asked, model.state)
+        drawn = seeds.generator(lineup.job.seed, "fill", step, len(asked)).permutation(idle)
+        names = drawn[: lineup.cohort() - len(busy)].tolist()
+        missed = {name: self.missed[name] for name in names if name in self.missed}
+        self.cohort.tell(Train(step, self.recipe.for_members(model), False, missed), names)
+        for name in names:
+            busy[name] = _Turn(self.clock + lineup.duration(name), step, model.weights.buffers)
+            self.missed.setdefault(name, step)
         asked.update(names)
+
+
+def _brought_up(one: Sum, turn: _Turn, now: Train) -> Sum:
+    """A late change counts for less. Buffers are measured, so they end as the member's did."""
+    since = one.weight * (turn.buffers - now.model.weights.buffers)
+    totals = [a + Fraction(b) for a, b in zip_longest(one.totals, since.tolist(), fillvalue=0)]
+    return replace(one, mean=one.mean / sqrt(1 + now.step - turn.step), totals=totals)

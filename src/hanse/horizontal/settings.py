@@ -16,7 +16,7 @@ from hanse.horizontal.parts.defences import Defence
 from hanse.horizontal.parts.misbehaviour import Attack
 from hanse.horizontal.parts.personal import Personal
 from hanse.horizontal.parts.slices import Weak
-from hanse.horizontal.parts.strategies import Strategy
+from hanse.horizontal.parts.strategies import FedBuff, Scaffold, Strategy
 from hanse.horizontal.protections import Ckks, Masked, Paillier, Threshold
 from hanse.kind import Job, Party
 from hanse.models.catalogue import Model
@@ -178,6 +178,17 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
         narrow = round(self.cohort(parties) * weak / parties)
         return [self.cohort(parties) - narrow, narrow]
 
+    def buffer(self, parties: int) -> int:
+        """How many changes make a round of `fedbuff`. Under any other strategy, none."""
+        if not isinstance(self.strategy, FedBuff):
+            return 0
+        return self.strategy.buffer or max(self.cohort(parties) // 2, 3 if self.defence else 1)
+
+    @property
+    def carries_over(self) -> bool:
+        """Whether a member's next change depends on which of its last have counted."""
+        return isinstance(self.strategy, Scaffold) or isinstance(self.compression, TopK)
+
     @property
     def group(self) -> int | None:
         """How many are summed for a defence to compare, if it cannot see each."""
@@ -196,7 +207,7 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
         assert not isinstance(protection, Unprotected)
         return (
             protection.plan(cohort)
-            if cohort == self.cohort(cohort)
+            if cohort <= self.cohort(cohort)
             else protection.wider_plan(cohort)
         )
 

@@ -12,12 +12,17 @@ from typing import Annotated, Literal
 import msgspec
 
 from hanse.horizontal.fedavg import Model
+from hanse.horizontal.settings import Horizontal
 from hanse.horizontal.statistics import Census
 from hanse.net.wire import Large, Message
 from hanse.privacy.noisy_sum import FINEST_GRID
 from hanse.settings import Count
 
 ADVICE = "Lower training.learning_rate, to a tenth for a start."
+
+
+def advice(job: Horizontal) -> str:
+    return "That is simulate.attack at work." if job.simulate.attack else ADVICE
 
 
 class Begin(Message, frozen=True):
@@ -32,6 +37,8 @@ class Train(Large, frozen=True):
     step: Count
     model: Model
     score: bool
+    missed: dict[str, Count] = {}
+    """From which round on a member's changes have not counted, so that it can forget them."""
 
 
 class Finish(Large, frozen=True):

@@ -34,16 +34,23 @@ def test_rounding_takes_its_bits_and_is_unbiased(bits):
     assert many == pytest.approx(one / 40**0.5, rel=0.1)
 
 
-@pytest.mark.parametrize("kind", [Largest, Drawn])
-def test_what_topk_leaves_out_is_sent_later(kind):
+def test_what_topk_leaves_out_is_sent_later():
     memory, sent = {}, []
     for step, change in enumerate(CHANGES):
-        codec = kind(SIZE, 1, 1, step, 1, 0.05)
+        codec = Largest(SIZE, 1, 1, step, 1, 0.05)
         sent.append(added(codec, [codec.pack(change, 1, memory, 0)])[0])
     assert np.count_nonzero(sent, axis=1).tolist() == [1000] * 10
     np.testing.assert_allclose(sum(sent) + memory["unsent"], CHANGES.sum(axis=0), atol=1e-6)
-    largest = np.abs(CHANGES[0])[sent[0] != 0].min() >= np.abs(CHANGES[0])[sent[0] == 0].max()
-    assert largest == (kind is Largest)
+    assert np.abs(CHANGES[0])[sent[0] != 0].min() >= np.abs(CHANGES[0])[sent[0] == 0].max()
+
+
+def test_under_a_protection_all_send_the_coordinates_of_the_round():
+    codecs = [Drawn(SIZE, 10, 1, seed, 1, 0.05) for seed in (1, 2)]
+    first, second = (
+        added(c, [c.pack(one, 1, {}, n) for n, one in enumerate(CHANGES)])[0] for c in codecs
+    )
+    np.testing.assert_allclose(first[first != 0], CHANGES.mean(axis=0)[first != 0], atol=1e-7)
+    assert np.count_nonzero(first) == 1000 > 10 * np.count_nonzero(first * second)
 
 
 @pytest.mark.parametrize(("cohort", "in_a_word"), [(2, 8), (10, 5), (40, 4), (10_000, 2)])

@@ -42,10 +42,11 @@ def test_a_little_is_the_papers_z():
     np.testing.assert_allclose(sent, CHANGES.mean(axis=0) - 1.75 * CHANGES.std(axis=0), atol=0.01)
 
 
-def test_no_more_than_a_third_are_shut_out():
+@pytest.mark.parametrize(("spare", "out"), [(3, [0, 2]), (1, [0]), (0, [])])
+def test_no_more_than_a_third_are_shut_out_nor_any_that_a_round_needs(spare, out):
     strikes = np.array([9, 8, 9, 9, 1, 0], "f4")
-    standing = Reputation("abcdef", 1, np.full(6, 9, "f4"), strikes)
-    assert standing.shut_out.tolist() == [True, False, True, False, False, False]
+    standing = Reputation("abcdef", 1, spare, np.full(6, 9, "f4"), strikes)
+    assert np.flatnonzero(standing.shut_out).tolist() == out
 
 
 @pytest.mark.parametrize("kind", ["median", "trimmed_mean", "krum", "clip"])
@@ -59,6 +60,26 @@ def test_a_defence_withstands_flipped_signs_and_names_who_sends_them(kind):
     assert summary["reputation"][hostile(summary)[0]]["shut_out"]
     assert hostile(summary)[0] in str(result)
     assert "shut out" in Path(result, "report.html").read_text()
+
+
+def test_a_large_honest_party_is_no_suspect():
+    data = {
+        name: patients(rows, rows + n)
+        for n, (name, rows) in enumerate(zip("abcde", [600, *[40] * 4], strict=True))
+    }
+    assert simulate(data, CLEAR | {"defence": {}, "training.rounds": 8})[0]["suspects"] == []
+
+
+def test_no_model_has_its_inputs_opened_in_two_groupings():
+    keys = {"defence.group": 2, "simulate.parties": 6, "simulate.dropout": 0.15}
+    summary, _ = simulate(patients(300), keys, DEALT, tap=(transcript := Transcript()))
+    assert {2, 4} & {entry["parties"] for entry in summary["history"]}
+    topics, models = {}, {}
+    for _, to, fields in transcript:
+        topics[to] = fields.get("topic", topics.get(to))
+        if fields["type"] == "Delivered" and topics[to].startswith("round"):
+            models.setdefault(topics[to][-64:], set()).add(topics[to].split(",")[0])
+    assert {len(rounds) for rounds in models.values()} == {1}
 
 
 def test_the_mean_does_not():

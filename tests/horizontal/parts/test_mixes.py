@@ -187,7 +187,7 @@ KEYS = {
     "quantise": {"compression.kind": "quantise"},
     "scaffold": {"strategy.kind": "scaffold"},
     **{kind: under(kind) for kind in ("ckks", "paillier")},
-    **{kind: {"personal.kind": kind} for kind in ("layers", "maml")},
+    **{kind: {"personal.kind": kind} for kind in ("layers", "ditto", "maml")},
 }
 
 
@@ -211,6 +211,7 @@ def test_each_clash_is_refused_with_its_reason(first, second):
         (MLP | CLEAR | {"weak.parties": ["z"]}, "weak.parties names 'z'"),
         (MLP | {"weak.width": 0.5}, "give one of them"),
         ({"personal.kind": "layers"}, "must leave a layer to share"),
+        ({"simulate.attack.fraction": 0.1}, "leaves none of the 3 parties"),
         ({"strategy.flip": True}, "are for images"),
         (CLEAR | {"strategy": {"kind": "fedbuff", "buffer": 4}}, "from 1 to 3"),
         ({"strategy.mu": 1}, "Unknown key 'strategy.mu' under kind 'fedavg'"),

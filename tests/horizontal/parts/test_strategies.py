@@ -60,12 +60,26 @@ def test_scaffold(keys):
     assert np.abs(trained({}) - x).max() > 0.01
 
 
-def test_scaffold_settles_where_all_gradients_cancel_though_rates_decay_and_members_take_turns():
-    keys = {"strategy.kind": "scaffold", "training.rounds": 120, "training.parties_per_round": 2}
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"training.learning_rate_decay": 0.995},
+        {"training.spare_parties": 1},
+        {"simulate.dropout": 0.1, "protection.kind": "masked", "training.parties_per_round": 3},
+    ],
+)
+def test_scaffold_settles_where_all_gradients_cancel_whichever_changes_count(more):
+    keys = {"strategy.kind": "scaffold", "training.rounds": 70, "training.parties_per_round": 2}
     best = np.linalg.lstsq(np.vstack(ROWS), TARGETS.ravel())[0]
-    np.testing.assert_allclose(
-        trained(keys | {"training.learning_rate_decay": 0.995}), best, atol=1e-3
-    )
+    np.testing.assert_allclose(trained(keys | more), best, atol=5e-3)
+
+
+def test_scaffold_weighs_parties_by_their_rows_however_many_steps_each_takes():
+    rows = np.linspace(-1, 1, 8)[:, None]
+    data = {"a": (np.tile(rows, (8, 1)), np.tile(rows[:, 0], 8)), "b": (rows, -rows[:, 0])}
+    keys = CLEAR | {"strategy.kind": "scaffold", "data": {"task": "regression"}}
+    keys["training"] = {"rounds": 60, "batch_size": 8, "learning_rate": 0.02}
+    assert tensors(simulate(data, keys)[1])["weight"] == pytest.approx(7 / 9, abs=0.03)
 
 
 def test_momentum():

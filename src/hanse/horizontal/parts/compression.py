@@ -23,6 +23,10 @@ from hanse.settings import Choice
 
 REACH = "reach"
 """In the model's state: the largest deviation of a change that `NarrowRing` has room for."""
+SHORTENED = (
+    "Compression cut a change to under half its length, since it was far longer than the last "
+    "round's. If parties differ much in size, invite all to each round, or remove [compression]."
+)
 
 _FEWEST_BITS = 2048  # of a whole vector: to send less would save nothing beside the rest
 _SAMPLE = 20_000
@@ -101,16 +105,14 @@ class Largest(Whole):
 
 @dataclass(frozen=True)
 class Drawn(Largest):
-    """All members send the same coordinates, which the seed draws for each round."""
+    """All members send the same coordinates, which the seed draws for each round. The rest is
+    dropped: kept for a turn that comes by chance, it would pile up and overshoot."""
 
     def order(self, order: Order) -> Order:
         return replace(order, vector=self._count)
 
     def pack(self, change: Floats, rows: int, memory: State, seed: int) -> Summand:
-        unsent, kept = change + memory.get("unsent", 0), self._kept()
-        sent, unsent[kept] = unsent[kept], 0
-        memory["unsent"] = unsent
-        return Summand(rows, sent)
+        return Summand(rows, change[self._kept()])
 
     def unpack(self, total: Sum) -> Floats:
         change = np.zeros(self.size, np.float32)

@@ -45,8 +45,8 @@ class Scaffold(FedAvg, frozen=True, tag="scaffold"):
 
         c_i <- c_i - c - change / (steps * rate).
 
-    Here the controls are kept times the steps and the first round's rate. Then c follows from the
-    mean change whatever steps each member takes, and no second vector need be sent.
+    Here each change is scaled to the usual number of steps, and the controls are kept times those
+    and the first round's rate. Then c follows from the mean change, and no second vector is sent.
     """
 
     def steer(self, plain: Descent, start: Floats, drift: Floats | None) -> Descent:
