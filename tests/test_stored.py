@@ -15,6 +15,8 @@ from tests.support import ROOT
     ("name", "rows", "key", "steps"),
     [
         ("horizontal-1", "a.csv", "training.rounds", 3),
+        ("horizontal-2", "a.csv", "training.rounds", 2),
+        ("horizontal-3", "a.csv", "training.rounds", 2),
         ("vertical-1", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.trees", 2),
         ("vertical-2", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.epochs", 1),
     ],
@@ -31,4 +33,7 @@ def test_a_stored_run_still_predicts_reports_and_resumes(name, rows, key, steps)
     assert {key: rebuilt[key] for key in stored} == stored
 
     further = hanse.run("job.toml", out="run", overrides={key: steps + 1}, resume=True)
-    assert [e["seconds"] for e in further.history[:-1]] == [e["seconds"] for e in stored["history"]]
+    assert [e["seconds"] for e in further.history[:steps]] == [
+        e["seconds"] for e in stored["history"]
+    ]
+    assert len(further.history) == steps + ("epsilon" not in stored)  # whose budget is spent
