@@ -110,24 +110,28 @@ def buffer():
         report(f"{kind}, to 96%", keys, virtual_time, rounds, until=0.96)
 
 
-def weak():
-    """Each of 100 parties has two shards of one digit. The weak half has the digits from 5 up."""
+def weak(splits=(2, 1)):
+    """Each party has two shards. With 2, those of the weak half are the digits from 5 up."""
     (pixels, digits), test = images.read_idx_folder(SHARED / "data/mnist")
-    halves, results = np.split(np.argsort(digits, kind="stable"), 2), {}
-    for seed in SEEDS:
-        random = seeds.generator(seed, "shards")
-        hands = [random.permutation(half.reshape(100, -1)).reshape(50, -1) for half in halves]
-        data = {f"p{n:02}": (pixels[at], digits[at]) for n, at in enumerate(np.vstack(hands))}
-        narrow = {"weak": {"width": 0.25, "parties": list(data)[50:]}}
+
+    def one(seed, split, count, keys):
+        random, parts = (
+            seeds.generator(seed, "shards"),
+            np.split(np.argsort(digits, kind="stable"), split),
+        )
+        shards = np.vstack([random.permutation(part.reshape(-1, 300)) for part in parts])
+        data = {
+            f"p{n:02}": (pixels[at], digits[at])
+            for n, at in enumerate(shards.reshape(100, -1)[:count])
+        }
+        table = {"simulate": {}, "parties": {name: {} for name in data}}
+        keys = keys | {"seed": seed, "data.categories.label": list(range(10))}
+        return run(keys, table=table, data=data, test={None: test})
+
+    narrow = {"weak": {"width": 0.25, "parties": [f"p{n}" for n in range(50, 100)]}}
+    for split in splits:
         for title, count, keys in (("left out", 50, {}), ("narrow", 100, narrow)):
-            parties = dict(list(data.items())[:count])
-            table = {"simulate": {}, "parties": {name: {} for name in parties}}
-            keys = keys | {"seed": seed, "data.categories.label": list(range(10))}
-            results.setdefault(title, []).append(
-                run(keys, table=table, data=parties, test={None: test})
-            )
-    for title, runs in results.items():
-        show(title, runs, accuracy)
+            show(f"{title}, {split}", [one(seed, split, count, keys) for seed in SEEDS], accuracy)
 
 
 def defences(attacks=("sign_flip", "label_flip", "backdoor", "little", "free_ride")):
