@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.harness import SHARED
 from hanse import RunError, seeds
 from hanse.data import images
-from hanse.events import Scored
+from hanse.events import Scored, Stepped
 from hanse.runtime import job_file, summary
 from hanse.runtime.folder import RunFolder
 from hanse.runtime.play import Options, play
@@ -32,7 +32,7 @@ def run(keys, until=2.0, **given):
     def listen(event):
         if isinstance(event, Scored) and event.metrics["accuracy"] >= until:
             reached.append(event)
-        elif reached and type(event).__name__ == "Stepped":
+        elif reached and isinstance(event, Stepped):
             raise RunError("It has got there.")
 
     (table, home), reached = job_file.read(SHARED / "jobs/mnist.toml"), []
@@ -103,14 +103,14 @@ def compression():
 
 def buffer():
     def virtual_time(run):
-        return run["history"][-1]["virtual_time"] + 0 * rounds(run)
+        return np.nan if np.isnan(rounds(run)) else run["history"][-1]["virtual_time"]
 
     for kind in ("fedavg", "fedbuff"):
         keys = {"simulate.slow": {}, "strategy.kind": kind, "training.rounds": 300}
         report(f"{kind}, to 96%", keys, virtual_time, rounds, until=0.96)
 
 
-def weak(splits=(2, 1)):
+def weak():
     """Each party has two shards. With 2, those of the weak half are the digits from 5 up."""
     (pixels, digits), test = images.read_idx_folder(SHARED / "data/mnist")
 
@@ -129,7 +129,7 @@ def weak(splits=(2, 1)):
         return run(keys, table=table, data=data, test={None: test})
 
     narrow = {"weak": {"width": 0.25, "parties": [f"p{n}" for n in range(50, 100)]}}
-    for split in splits:
+    for split in (2, 1):
         for title, count, keys in (("left out", 50, {}), ("narrow", 100, narrow)):
             show(f"{title}, {split}", [one(seed, split, count, keys) for seed in SEEDS], accuracy)
 

@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 
 import hanse
-from hanse.horizontal import fedavg
+from hanse.horizontal.lineup import Lineup
 from tests.federation import Federation, until
 from tests.support import clinics, job, lenders, share, trees, weights
 
@@ -96,10 +96,10 @@ def replay(run):
     """The weights of an unprotected simulation whose rounds have the members that the run's had."""
     rounds = summed(run)
 
-    def select(job, members, step, present):
+    def select(lineup, step, present, **_):
         return rounds.get(f"round {step}", [])
 
-    with mock.patch.object(fedavg, "select", select):
+    with mock.patch.object(Lineup, "select", select):
         result = hanse.run(run.job, overrides={"protection": {"kind": "none"}}, quiet=True)
     return weights(result)
 

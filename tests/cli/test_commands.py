@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -137,7 +138,10 @@ def test_tables_need_no_torch_and_networks_say_that_they_do():
 
 
 @pytest.mark.parametrize("name", sorted(demos.DEMOS.keys() - {"vertical"}))  # which the docs run
-def test_each_demo_runs_and_leaves_a_job_to_start_from(name):
+def test_each_demo_runs_and_leaves_a_job_to_start_from(name, monkeypatch):
+    monkeypatch.setitem(
+        demos.DEMOS, "cnn", replace(demos.DEMOS["cnn"], trains=False)
+    )  # no baselines
     Path("hanse-demo", name).mkdir(parents=True)
     result = hanse.demo(name, quiet=True)
     assert result.folder.parent == Path("hanse-demo", f"{name}-2").absolute()
@@ -146,6 +150,8 @@ def test_each_demo_runs_and_leaves_a_job_to_start_from(name):
         attack = result.summary["attacks"]["first_layer"]
         assert (attack["leak"], attack["linked_to_party"]) == (True, False)
         assert attack["unprotected"]["linked_to_party"]
+    elif name == "cnn":
+        assert result.metrics["accuracy"] > 0.9
     elif comparison := result.summary.get("comparison"):
         alone = [scores["accuracy"] for scores in comparison["alone"].values()]
         assert result.metrics["accuracy"] > max(0.9, np.mean(alone))

@@ -26,9 +26,9 @@ def hitch(monkeypatch):
     """What a member does, once, as it is about to train: by (party, round)."""
     plan, descent = {}, fedavg.descent
 
-    def delayed(job, schema, step, party):
+    def delayed(job, schema, step, party, *more):
         plan.pop((party, step), lambda: None)()
-        return descent(job, schema, step, party)
+        return descent(job, schema, step, party, *more)
 
     monkeypatch.setattr(fedavg, "descent", delayed)
     return plan
