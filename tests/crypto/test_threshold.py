@@ -7,8 +7,9 @@ import pytest
 from hanse.crypto import threshold
 from hanse.crypto.lattice import JOINT
 from hanse.crypto.polynomials import centred
+from hanse.horizontal.protections import MOST_PARTIES
 
-RING, SEED = JOINT.ring, bytes(32)
+RING, SEED, MOST = JOINT.ring, bytes(32), MOST_PARTIES["threshold"]
 VALUES = np.random.default_rng(0).integers(-(2**51), 2**51, JOINT.size)
 
 
@@ -48,13 +49,13 @@ def test_a_masked_term_is_of_no_use_without_its_partner(five):
 
 
 def test_the_noise_of_the_most_parties_lies_far_below_the_flood_and_the_floods_fit():
-    key, shares = joint_key(threshold.MAX_PARTIES, 1, [1])
-    total = reduce(RING.add, (threshold.encrypt(key, VALUES) for _ in range(threshold.MAX_PARTIES)))
+    key, shares = joint_key(MOST, 1, [1])
+    total = reduce(RING.add, (threshold.encrypt(key, VALUES) for _ in range(MOST)))
     exact = RING.subtract(total[:, 0], RING.products(total[:, 1:], shares[1][None, None])[:, 0])
     error = centred(RING.integers(RING.restore(exact)), JOINT.room)
     assert 0 < np.abs(error).max() < 2 ** (JOINT.flood_bits - 60)
-    assert (threshold.MAX_PARTIES + 1) << JOINT.flood_bits < JOINT.room // 2
-    assert (opened(total, shares, [1]) == threshold.MAX_PARTIES * VALUES).all()
+    assert (MOST + 1) << JOINT.flood_bits < JOINT.room // 2
+    assert (opened(total, shares, [1]) == MOST * VALUES).all()
 
 
 def test_200_encryptions_of_0_and_1_all_differ(five):

@@ -40,10 +40,9 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
     with RunFolder(out).locked():
         _check_room(out, options.force)
         summary, outcomes = _attack(job, inputs, chosen, options.name, options.listener)
-        if len(moot := [one.reason for one in outcomes.values() if isinstance(one, Moot)]) == len(
-            chosen
-        ):
-            raise InputError(f"No attack could be tried. {' '.join(moot)}")
+        not_run = {name: one.reason for name, one in outcomes.items() if isinstance(one, Moot)}
+        if len(not_run) == len(chosen):
+            raise InputError(f"No attack could be tried. {' '.join(not_run.values())}")
         twin: Outcomes = {}
         if bare != job:
             options.listener(Began("The same job again, with no protection"))
@@ -56,7 +55,7 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
         summary |= {
             "leak": any(attack["leak"] for attack in attacks.values()),
             "attacks": attacks,
-            "not_run": {n: one.reason for n, one in outcomes.items() if isinstance(one, Moot)},
+            "not_run": not_run,
             "notes": notes,
         }
         text = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"

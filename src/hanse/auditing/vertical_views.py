@@ -11,7 +11,7 @@ from hanse.auditing.attacks.label_guess import Split
 from hanse.common.settings import Unprotected
 from hanse.models.boosting import Trees
 from hanse.protocols.product.dense import Vectors
-from hanse.protocols.product.histogram import LANES, VALUE_BITS, Groups, RowSets
+from hanse.protocols.product.histogram import LANES, VALUE_BITS, Groups
 from hanse.protocols.product.histogram_clear import ClearValues
 from hanse.protocols.product.histogram_paillier import EncryptedValues
 from hanse.vertical.regression.training import Fitted
@@ -87,13 +87,13 @@ class FeatureHolder:
             last = sum(isinstance(message, Level) for message in messages) - 1
             for message in messages:
                 level += isinstance(message, Level)
-                for group in _sets(message.groups) if isinstance(message, Groups) else ():
+                for group in message.groups.sets() if isinstance(message, Groups) else ():
                     if level:
                         family = np.flatnonzero(nodes == nodes[group[0]])
                         yield Split(tree, level - 1, family, np.isin(family, group))
                     nodes[group] = nodes.max() + 1
                 if isinstance(message, Splits) and (level == last or not told):
-                    for choice, asked in zip(message.choices, _sets(message.rows), strict=True):
+                    for choice, asked in zip(message.choices, message.rows.sets(), strict=True):
                         asked = asked[asked < training]
                         yield Split(tree, level, asked, binned.split(choice, asked)[1])
 
@@ -148,7 +148,3 @@ class LabelHolder:
             first = sum(one.bins for one in level.columns if one.index < column)
             parts.append(level.sums[:, first : first + bins].swapaxes(1, 2).reshape(-1, bins))
         return np.asarray(np.concatenate(parts) / 2**VALUE_BITS)
-
-
-def _sets(sets: RowSets) -> list[Array]:
-    return np.split(sets.rows, sets.sizes.cumsum())[:-1]

@@ -17,10 +17,6 @@ from hanse.crypto import lattice, stream
 from hanse.crypto.lattice import JOINT, PublicKey, Seeded
 from hanse.crypto.polynomials import centred
 
-MAX_PARTIES = 100
-"""Each sends each a share, of 160 kB. The noise budget has room for 128."""
-SUM_BITS = 58
-"""A sum of messages must lie within 2^SUM_BITS of zero."""
 _AT_ONCE = 8  # polynomials, whose temporaries then stay in the processor's cache
 
 
@@ -46,6 +42,7 @@ def polynomials(values: int) -> int:
 
 
 def encrypt(key: PublicKey, values: Integers) -> Words:
+    """A sum of these must be of 128 parties at most, and lie within 2^58 of zero."""
     messages = np.pad(values, (0, -len(values) % JOINT.size)).reshape(-1, JOINT.size)
     result = np.empty((len(messages), 2, *JOINT.ring.shape), np.uint32)
     for at in range(0, len(messages), _AT_ONCE):

@@ -54,7 +54,7 @@ class Member:
         self._job, self._site, self._learner = recipe.job, recipe.site, recipe.learner
         self._name, self._schema = self._site.identity.name, begin.census.schema
         self._coordinator = self._site.channels[COORDINATOR]
-        self._recipe = recipe.widths[self._name in recipe.lineup.weak]
+        self._recipe = recipe.widths[1] if self._name in recipe.lineup.weak else recipe
         if self._learner.signature() != begin.signature:
             raise InputError(f"The model that {self._name} built differs from the coordinator's.")
         checkpoint.follow(self._site.folder, begin.lineage)

@@ -91,9 +91,8 @@ class Averaging:
 
     def _codec(self, model: Model, step: int) -> compression.Whole:
         job, size, rows = self.job, self.learner.sizes()[0], self.census.rows / self.everyone
-        first = self._descent(step).learning_rate * sqrt(
-            self._steps() / size
-        )  # of gradients of length 1
+        # Before any is measured, the deviation that gradients of length 1 would give.
+        first = self._descent(step).learning_rate * sqrt(self._steps() / size)
         reach = float(model.state.get(compression.REACH, [first])[0])
         seed = seeds.derive(job.seed, "compress", step)
         whole = compression.Whole(size, self.lineup.cohort(self.weak), rows, seed, reach)

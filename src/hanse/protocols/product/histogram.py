@@ -76,6 +76,9 @@ class RowSets(msgspec.Struct, frozen=True):
     def checked(self, sender: Channel, rows: int) -> list[Words]:
         sound = self.sizes.sum() == len(self.rows) and (self.rows < rows).all()
         sender.require(sound, "it named rows that do not exist")
+        return self.sets()
+
+    def sets(self) -> list[Words]:
         return np.split(self.rows, self.sizes.cumsum())[:-1]
 
 
