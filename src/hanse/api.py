@@ -19,7 +19,7 @@ from hanse.horizontal import planning
 from hanse.kind import Inputs, Job
 from hanse.net import certificates
 from hanse.reporting import page, progress, terminal, tracking
-from hanse.runtime import job_file, kinds, ledgers, prediction, seat, summary
+from hanse.runtime import job_file, kinds, ledgers, prediction, seat, stored_job, summary
 from hanse.runtime.folder import REPORT, RunFolder
 from hanse.runtime.job_file import Document
 from hanse.runtime.play import Options, play
@@ -94,8 +94,10 @@ def run(
         InputError: The job, the data or an argument is wrong.
         RunError: The run could not finish.
     """
-    settings, inputs = _load(job, data, test, overrides, local)
-    options = Options(_name(job), compare, resume, force)
+    table, folder = _table(job, data)
+    settings, defaults = _parse(table, overrides, resumed=out if resume else None)
+    inputs = job_file.inputs(folder, local, _by_party(data), _by_party(test))
+    options = Options(_name(job), compare, resume, force, defaults=defaults)
     return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
 
 
@@ -150,10 +152,10 @@ def join(
     The other arguments and the errors are those of `run`.
     """
     table, folder = job_file.read(job)
-    settings = job_file.parse(table, overrides or {})
+    settings, defaults = _parse(table, overrides, resumed=out if resume else None)
     inputs = job_file.inputs(folder, local, _own(party, data), _own(party, test), party)
     venue = Across(_seat(settings, inputs, key))
-    options = Options(_name(job), resume=resume, force=force, venue=venue)
+    options = Options(_name(job), resume=resume, force=force, venue=venue, defaults=defaults)
     return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
 
 
@@ -269,10 +271,12 @@ def verify(
     if job is None and overrides:
         raise InputError("--set changes a job. Give --job too.")
     verification = ledgers.Verification()
+    places = [Path(place) for place in (run, *others)]
     if job is not None:
         table, folder = job_file.read(job)
-        verification = ledgers.Verification.of(job_file.parse(table, overrides or {}), folder)
-    return verification.verify([Path(place) for place in (run, *others)], chain, sender)
+        settings, defaults = _parse(table, overrides)
+        verification = ledgers.Verification.of(settings, defaults, folder, places)
+    return verification.verify(places, chain, sender)
 
 
 def statement(run: Folder, *, party: str | None = None) -> dict[str, Array]:
@@ -357,11 +361,27 @@ def _load(
     overrides: Mapping[str, Any] | None,
     local: Document | None,
 ) -> tuple[Job, Inputs]:
+    table, folder = _table(job, data)
+    settings = job_file.parse(table, overrides or {})
+    return settings, job_file.inputs(folder, local, _by_party(data), _by_party(test))
+
+
+def _table(job: Document, data: Source) -> tuple[job_file.Table, Path]:
+    """Read a job, whose parties may be named by the data alone."""
     table, folder = job_file.read(job)
     if isinstance(data, Mapping):
         table.setdefault("parties", {name: {} for name in data})
-    settings = job_file.parse(table, overrides or {})
-    return settings, job_file.inputs(folder, local, _by_party(data), _by_party(test))
+    return table, folder
+
+
+def _parse(
+    table: job_file.Table, overrides: Mapping[str, Any] | None, resumed: Folder | None = None
+) -> tuple[Job, list[str]]:
+    """Give the job, with the defaults of any run that it resumes, and the keys that it left out."""
+    job = job_file.parse(table, overrides or {})
+    if resumed is not None:
+        job = stored_job.resuming(RunFolder(Path(resumed)).started(), table, job)
+    return job, job_file.left_out(table, job)
 
 
 def _by_party(rows: Source) -> Mapping[str | None, Source]:

@@ -23,6 +23,8 @@ class Started(_Event, frozen=True):
     parties: list[PartyName]  # that are played here. The first speaks for the run.
     settings: dict[str, Any]
     disclosure: Disclosure
+    defaults: list[str] | None = None
+    """The keys of `settings` that the job left out. Version 0.1 did not record them."""
 
 
 class Loaded(_Event, frozen=True):

@@ -44,6 +44,10 @@ class Job(Choice, frozen=True, kw_only=True):
         """In a job that nobody leads, which of the parties are linked."""
         return None
 
+    def derived_defaults(self) -> dict[str, Any]:
+        """The values, by dotted key, of the unset keys whose default follows from other keys."""
+        return {}
+
     def purse(self) -> Purse:
         return Purse()
 

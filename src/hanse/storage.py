@@ -1,9 +1,13 @@
-"""Files that survive a crash and say which format they are in. None is a pickle."""
+"""Files that survive a crash and say which format they are in. None is a pickle.
+
+They hold ids, shares and keys, so only their owner may read them.
+"""
 
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -17,6 +21,7 @@ from hanse.errors import InputError
 FORMAT = 1
 LATEST = 2
 """A record takes a later format only where a reader of the first would get it wrong."""
+FILE_MODE, FOLDER_MODE = 0o600, 0o700
 
 
 class Stored(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,9 +38,14 @@ R = TypeVar("R", bound=Stored)
 Tensors = dict[str, np.ndarray]
 
 
-def write(path: Path, content: bytes, private: bool = False) -> None:
+def make_folder(path: Path) -> None:
+    """Make a folder of Hanse's own, or close an existing one to other users."""
+    path.mkdir(FOLDER_MODE, exist_ok=True)
+    path.chmod(FOLDER_MODE)
+
+
+def write(path: Path, content: bytes) -> None:
     with _replacing(path) as draft:
-        draft.touch(0o600 if private else 0o666)
         draft.write_bytes(content)
 
 
@@ -43,6 +53,8 @@ def write(path: Path, content: bytes, private: bool = False) -> None:
 def _replacing(path: Path) -> Iterator[Path]:
     """Replace a file in one step: a reader finds the old content or the new, never a mix."""
     draft = path.with_name(f".{path.name}.draft")
+    draft.unlink(missing_ok=True)
+    draft.touch(FILE_MODE)
     yield draft
     with draft.open("r+b") as file:
         os.fsync(file.fileno())
@@ -60,17 +72,15 @@ def decode(text: bytes | str, record: type[R], path: Path) -> R:
         raise Damaged(f"{path} is damaged: {error}") from None
 
 
-def write_tensors(path: Path, record: Stored, tensors: Tensors, private: bool = False) -> None:
+def write_tensors(path: Path, record: Stored, tensors: Tensors) -> None:
     """Write a plain safetensors file, with the record as JSON under the metadata key `hanse`."""
     text = msgspec.json.encode(record).decode()
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     metadata = {"hanse": text, "sha256": _checksum(text, tensors)}
     with _replacing(path) as draft:
-        draft.touch(0o600 if private else 0o666)
-        usual = draft.stat().st_mode  # safetensors would ignore the user's umask
         try:
             safetensors.numpy.save_file(tensors, draft, metadata)
-            draft.chmod(usual)
+            draft.chmod(FILE_MODE)  # safetensors puts a file of its own in the draft's place
         except safetensors.SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from None
 
@@ -119,7 +129,7 @@ class Journal(Generic[R]):
         self._path, self._record, self._durable = path, record, durable
 
     def append(self, *records: R) -> None:
-        with self._path.open("a+b") as file:
+        with open(self._path, "a+b", opener=partial(os.open, mode=FILE_MODE)) as file:
             file.seek(max(file.tell() - 1, 0))
             if file.read(1) not in (b"", b"\n"):
                 file.truncate(self._path.read_bytes().rfind(b"\n") + 1)

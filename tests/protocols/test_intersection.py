@@ -12,7 +12,7 @@ from tests.support import Transcript
 ids = st.lists(st.text("07é", min_size=1, max_size=3), min_size=1, max_size=25, unique=True)
 
 
-def intersect(own, others, method="dh", tap=None):
+def intersect(own, others, method="auto", tap=None):
     """What the leader finds in common with each, and what each is told."""
 
     def lead(channels):
@@ -46,7 +46,7 @@ def test_the_leader_learns_each_overlap_and_the_others_only_the_common_one(own, 
     check(own, others, "dh")
 
 
-@pytest.mark.parametrize(("method", "size"), [("dh", 1900), ("rsa", 1100)])
+@pytest.mark.parametrize(("method", "size"), [("dh", 2100), ("rsa", 1100)])
 def test_lists_that_are_spread_over_workers(method, size, two_workers):
     check([str(n) for n in range(size)], {"a": [str(3 * n) for n in range(size)]}, method)
 

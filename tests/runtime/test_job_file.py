@@ -17,6 +17,10 @@ def parse(*assignments):
     return job_file.parse(table, dict(map(job_file.parse_assignment, assignments)))
 
 
+def fingerprint(settings):
+    return job_file.fingerprint(job_file.agreed(settings))
+
+
 def test_what_is_left_out_is_safe():
     settings = parse("protection={}", "model={}")
     assert (settings.protection.kind, settings.model.kind, settings.format) == (
@@ -104,13 +108,13 @@ def test_any_value_for_any_key_is_taken_or_refused_with_a_message(changes):
     for key, value in changes:
         with suppress(InputError):
             settings = job_file.parse(job_file.read(NAMED)[0], {key: value})
-            assert len(job_file.fingerprint(settings)) == 32
+            assert len(fingerprint(settings)) == 32
 
 
 def test_the_fingerprint_fills_in_defaults_and_leaves_out_paths():
     same = parse("parties.a.data=elsewhere.csv", "training.batch_size=32", "protection.kind=masked")
-    assert job_file.fingerprint(same) == job_file.fingerprint(parse())
-    assert job_file.fingerprint(parse("training.batch_size=33")) != job_file.fingerprint(parse())
+    assert fingerprint(same) == fingerprint(parse())
+    assert fingerprint(parse("training.batch_size=33")) != fingerprint(parse())
 
 
 def test_local_paths_start_from_the_local_file_and_yield_to_arguments():

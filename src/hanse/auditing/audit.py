@@ -71,7 +71,7 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
             "notes": notes,
         }
         text = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
-        storage.write(out / SUMMARY, text, private=True)
+        storage.write(out / SUMMARY, text)
     return dict(json.loads(text))
 
 

@@ -8,14 +8,15 @@ from hanse.protocols.product import engines
 from hanse.settings import Choice, Settings
 
 MATCHING = {
-    "dh": "Diffie-Hellman, or for large tables by oblivious transfer",
+    "dh": "Diffie-Hellman",
+    "auto": "Diffie-Hellman, or for large tables by oblivious transfer",
     "kkrt": "oblivious transfer",
     "rsa": "blind RSA signatures",
 }
 
 
 class Alignment(Settings, frozen=True):
-    kind: Method = "dh"
+    kind: Method = "auto"
 
 
 class Paillier(Choice, frozen=True, tag="paillier"):

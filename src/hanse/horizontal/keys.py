@@ -60,9 +60,7 @@ class Keys:
     def save(self, folder: Path) -> None:
         parts = enumerate([*self.public, self.secret])
         tensors = {str(at): np.frombuffer(part, np.uint8) for at, part in parts}
-        storage.write_tensors(
-            folder / _FILE, _Header(rounds=self.rounds, bits=self.bits), tensors, private=True
-        )
+        storage.write_tensors(folder / _FILE, _Header(rounds=self.rounds, bits=self.bits), tensors)
 
     def paillier_public(self) -> paillier.PublicKey:
         return paillier.PublicKey(mpz.from_bytes(self.public[-1]))

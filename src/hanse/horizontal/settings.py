@@ -149,6 +149,24 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     def contacts(self) -> dict[str, Contact]:
         return {COORDINATOR: self.coordinator, **self.parties}
 
+    def derived_defaults(self) -> dict[str, Any]:
+        derived: dict[str, Any] = {}
+        parties = len(self.parties) or self.simulate.parties
+        if self.protected and parties and not self.weak:
+            plan = self.plan(*self.sum_sizes(parties))
+            derived["protection.min_parties"] = plan.min_parties
+            if isinstance(self.protection, Masked):
+                derived["protection.colluders"] = plan.colluders
+            if isinstance(self.protection, Threshold):
+                derived["protection.threshold"] = plan.threshold
+        if self.model and not self.training.local_steps:
+            derived["training.local_epochs"] = self.training.local_epochs or 1
+        if self.privacy:
+            derived["privacy.noise"] = self.noise
+        if self.group:
+            derived["defence.group"] = self.group
+        return derived
+
     def purse(self) -> Purse:
         budget = (
             money.exact(given) if self.incentives and (given := self.incentives.budget) else NOTHING
@@ -247,11 +265,8 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     def plan(self, cohort: int) -> mask_graph.Plan:
         protection = self.protection
         assert not isinstance(protection, Unprotected)
-        return (
-            protection.plan(cohort)
-            if cohort <= self.cohort(cohort)
-            else protection.wider_plan(cohort)
-        )
+        is_of_a_round = cohort <= (self.group or self.cohort(cohort))
+        return protection.plan(cohort) if is_of_a_round else protection.wider_plan(cohort)
 
     def key_holder(self, members: Collection[str]) -> str:
         """Who makes the keys, where the protection has any."""

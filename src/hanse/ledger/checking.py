@@ -1,6 +1,6 @@
 """Checking a finished copy of a ledger: by itself, and against a model, a job and other copies."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,8 @@ _CUT = "The file is cut short, or this party did not see the run finish."
 class Agreed:
     """What a job says that its ledger must have."""
 
-    fingerprint: str
+    fingerprints: Collection[str]
+    """Of the job with today's defaults, and with those that an earlier run of it took."""
     purse: Purse
     keys: Mapping[str, bytes]
     """Of its certificates, if it has any, with any leader's first."""
@@ -27,6 +28,8 @@ class Checked:
 
     path: Path
     holder: str
+    job: str
+    """The fingerprint of the job that it ends under."""
     hashes: list[str]
     told: list[str]
     """What each entry is, in a few words."""
@@ -93,8 +96,9 @@ class Kept(Checked):
             self._signed |= {line.party: bool(line.signature) for line in record.lines}
             self._opened = len(self.told) if entry.terms else self._opened
         self.hashes, self.closed = book.hashes, book.closed
-        for fault in self.unfinished(self):
+        if fault := next(self.unfinished(self), None):
             raise storage.Damaged(fault)
+        self.job = book.terms.job
         self.holder, self.whole, self.owed = book.holder, book.whole, float(book.owed[book.holder])
 
     def findings(self) -> Iterator[str]:
@@ -117,7 +121,7 @@ class Kept(Checked):
         """The last opening must be the job's. Signatures after it vouch for all that came before,
         so parties may have changed their keys."""
         terms = self.book.terms
-        if (terms.job, terms.purse) != (agreed.fingerprint, agreed.purse):
+        if self.job not in agreed.fingerprints or terms.purse != agreed.purse:
             yield self._other_job(self._opened)
         if agreed.keys and terms.keeper != next(iter(agreed.keys)):
             yield f"{self.at(self._opened)}: its keeper, {terms.keeper}, does not lead the job."
@@ -140,6 +144,7 @@ class Shared(Checked):
         held = [record.entry for record in rules.records(path, shared.Record, self.chain.add)]
         self.hashes, self._last = self.chain.hashes, held[-1]
         self.closed = self._last.kind == "closing"
+        self.job = self._last.job
         pairs = zip(held, self.hashes, strict=True)
         self.told = [f"the {one.kind} {one.turn[0]} (hash {hashed[:12]})" for one, hashed in pairs]
         proven = filter(self.chain.proves, shared.exposures(path).read())
@@ -154,7 +159,7 @@ class Shared(Checked):
             yield f"EXPOSED, for signing two versions of one turn: {listing(sorted(self.exposed))}."
 
     def against_job(self, agreed: Agreed) -> Iterator[str]:
-        if self.closed and self._last.job != agreed.fingerprint:
+        if self.closed and self.job not in agreed.fingerprints:
             yield self._other_job(len(self.hashes))
         held = {claim.party: claim.identity for claim in self.chain.records[0].entry.claims}
         yield from self._wrong_key(1, dict.fromkeys(agreed.keys, b"") | held, agreed)

@@ -102,7 +102,7 @@ class AdapterLearner(TextLearner):
 def write(folder: Path, model: Lora, tensors: storage.Tensors) -> None:
     """As `peft.PeftModel.from_pretrained` reads it."""
     config = {"peft_type": "LORA", "base_model_name_or_path": model.base, **_settings(model)}
-    folder.mkdir(exist_ok=True)
+    storage.make_folder(folder)
     storage.write(folder / "adapter_config.json", msgspec.json.format(msgspec.json.encode(config)))
     storage.write(folder / "adapter_model.safetensors", safetensors.numpy.save(dict(tensors)))
 

@@ -43,7 +43,7 @@ class Account:
         self._journal = storage.Journal(self._folder / "spent.jsonl", Entry, durable=True)
         self._entries = self._journal.read()
         if not (path := self._folder / "plan.json").exists():
-            self._folder.mkdir(exist_ok=True)
+            storage.make_folder(self._folder)
             storage.write(path, msgspec.json.encode(make_plan()))
         self.plan = storage.decode(path.read_bytes(), Plan, path)
         self._spent = Counter(entry.kind for entry in self._entries)
@@ -77,7 +77,7 @@ class Account:
             return storage.read_tensors(path, Entry)[1]["released"]
         self._require(kind)
         released = draw(self.plan.releases[kind])
-        storage.write_tensors(path, entry, {"released": released}, private=True)
+        storage.write_tensors(path, entry, {"released": released})
         self.spend(kind, step)
         for old in [one for one in self._entries if one.kind == kind][-_KEPT - 1 : -_KEPT]:
             self._path(old).unlink(missing_ok=True)

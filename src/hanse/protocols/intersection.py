@@ -34,10 +34,10 @@ from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
 from hanse.protocols import kkrt
 
-Method = Literal[oprf.Method, "kkrt"]
+Method = Literal["auto", oprf.Method, "kkrt"]
 
 LARGE = range(2000, 15_000_001)
-"""Ids on the larger side, for which `dh` gives way to `kkrt`. More would not fit a message."""
+"""Ids on the larger side, for which `auto` takes `kkrt`. More would not fit a message."""
 TO_LEADER = "Parameters", "Evaluated", "Basis", "Corrections"
 TO_RESPONDER = "Size", "Blinded", "Matched", "Choices", "Pairs", "Rows"
 
@@ -142,8 +142,10 @@ def respond(leader: Channel, ids: Sequence[str], method: Method) -> Integers:
     return order[places]
 
 
-def _chosen(method: Method, *sizes: int) -> Method:
-    return "kkrt" if method == "dh" and max(sizes) in LARGE else method
+def _chosen(method: Method, *sizes: int) -> Literal[oprf.Method, "kkrt"]:
+    if method == "auto":
+        return "kkrt" if max(sizes) in LARGE else "dh"
+    return method
 
 
 def _as_tags(raw: bytes) -> pa.Array:

@@ -28,7 +28,7 @@ _RENDERING = threading.Lock()
 def write(summary: Summary, path: Path) -> None:
     with _RENDERING:
         html = _render(summary)
-    storage.write(path, html.encode(errors="replace"), private="attacks" in summary)
+    storage.write(path, html.encode(errors="replace"))
 
 
 def live(summary: Summary) -> str:

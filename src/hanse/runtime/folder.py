@@ -65,8 +65,8 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         lock, new = self.path / ".lock", not self.path.exists()
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            held = FileLock(lock).acquire(blocking=False)
+            self.path.mkdir(storage.FOLDER_MODE, parents=True, exist_ok=True)
+            held = FileLock(lock, mode=storage.FILE_MODE).acquire(blocking=False)
         except Timeout:
             raise InputError(f"Another run is writing to {self.path} right now.") from None
         except OSError as error:
@@ -107,7 +107,7 @@ class RunFolder:
         """Make room for a new run. If that comes to nothing, put back what was there."""
         old, aside, valued = self._old_entries(), self.path / ".replaced", self.has_work()
         shutil.rmtree(aside, ignore_errors=True)
-        aside.mkdir()
+        storage.make_folder(aside)
         for path in filter(Path.exists, old):
             path.rename(aside / path.name)
         try:

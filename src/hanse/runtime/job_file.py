@@ -100,7 +100,12 @@ def machine(local: Document | None) -> tuple[Local, Path]:
 
 
 def agreed(job: Job) -> Table:
-    """Every setting by its dotted key, with defaults filled in, and paths and contacts left out."""
+    """Every setting by its dotted key, with every default resolved that the data has no say in."""
+    return flattened(job) | job.derived_defaults()
+
+
+def flattened(job: Job) -> Table:
+    """The job's settings by their dotted keys, without paths and contacts."""
     table = msgspec.json.decode(msgspec.json.encode(job))
     table["parties"] = sorted(table["parties"])
     table.pop(settings.COORDINATOR, None)
@@ -111,10 +116,16 @@ def agreed(job: Job) -> Table:
     return flat | {key: True for key in ("model.start", "text.vocabulary") if flat.get(key)}
 
 
-def fingerprint(job: Job) -> bytes:
-    """Unset keys are left out, so that a release which adds one still verifies older ledgers."""
-    given = {key: value for key, value in agreed(job).items() if value is not None}
-    return hashlib.sha256(msgspec.json.encode(given, order="sorted")).digest()
+def left_out(table: Table, job: Job) -> list[str]:
+    """The keys that have their default, since the table that the job was parsed from lacks them."""
+    given = {key for key, value in _flatten(table, "").items() if value is not None}
+    return sorted(flattened(job).keys() - given - {"parties", settings.COORDINATOR})
+
+
+def fingerprint(agreed: Table) -> bytes:
+    """The hash of a job's settings, to which its messages and its ledger are bound."""
+    in_use = {key: value for key, value in agreed.items() if value is not None}
+    return hashlib.sha256(msgspec.json.encode(in_use, order="sorted")).digest()
 
 
 def _flatten(table: Table, prefix: str) -> Table:

@@ -9,11 +9,13 @@ import msgspec
 
 from hanse import storage
 from hanse.errors import InputError, RunError
+from hanse.events import Started
 from hanse.kind import MODEL_FILE, Job, Table
 from hanse.ledger import anchor, checking, entries, statement
 from hanse.ledger.checking import Agreed, Checked
 from hanse.runtime import job_file, seat
 from hanse.runtime.folder import SUMMARY, RunFolder
+from hanse.runtime.stored_job import StoredJob
 
 _MOST_FAULTS = 8
 
@@ -37,13 +39,26 @@ class Verification:
     unclosed: list[Checked] = field(default_factory=list)
     copies: int = 0
     models: int = 0
+    former_defaults: dict[str, job_file.Table] = field(default_factory=dict)
+    """For each fingerprint that the job may have, the defaults in it that differ from today's."""
 
     @classmethod
-    def of(cls, job: Job, folder: Path) -> "Verification":
+    def of(
+        cls, job: Job, left_out: Sequence[str], folder: Path, places: Sequence[Path]
+    ) -> "Verification":
+        """Hold ledgers to a job. Where it is silent, it means the defaults that the run took."""
         named = any(contact.certificate for contact in job.contacts().values())
         roster = seat.certified(job, folder) if named else {}
         keys = {name: entries.point(certificate.key) for name, certificate in roster.items()}
-        return cls(Agreed(job_file.fingerprint(job).hex(), job.purse(), keys))
+        settings = job_file.agreed(job)
+        recorded = [StoredJob.of(run) for run in map(_started, places) if run]
+        former = {
+            job_file.fingerprint(stored.settings).hex(): stored.former_defaults(settings, left_out)
+            for stored in (StoredJob.as_released(job, left_out), *recorded)
+            if not stored.changes(settings, left_out)
+        }
+        former[job_file.fingerprint(settings).hex()] = {}
+        return cls(Agreed(former.keys(), job.purse(), keys), former_defaults=former)
 
     def verify(self, places: Sequence[Path], chain: str | None, sender: str | None) -> str:
         """What has been found to hold. Raises `RunError` with what does not."""
@@ -103,6 +118,8 @@ class Verification:
             yield "It is of this job, and signed with the keys of its certificates."
         else:
             yield "It is of this job, which has no certificates: anyone could have made its keys."
+        for key, value in self.former_defaults.get(copy.job, {}).items():
+            yield f"The job leaves {key} out, and the run took {value!r}: not today's default."
 
     def _anchored(self, url: str | None, sender: str | None) -> Iterator[str]:
         assert self.fullest
@@ -153,6 +170,12 @@ def _copies(place: Path) -> dict[str | None, Path]:
         raise InputError(f"{place} holds no ledger. Give the folder of a run, or of one party.")
     started = RunFolder(place).started()
     return {n: place / n / entries.FILE for n in [*(started.parties if started else ()), *found]}
+
+
+def _started(place: Path) -> Started | None:
+    """The record of the run that a run's folder, a party's folder or a ledger belongs to."""
+    folder = place.resolve().parent if place.is_file() else place.resolve()
+    return RunFolder(folder.parent if (folder / entries.FILE).is_file() else folder).started()
 
 
 def _own(place: Path, party: str | None) -> Path:

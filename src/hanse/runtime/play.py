@@ -1,16 +1,16 @@
 """A run from start to end: claim its folder, start or resume, play the roles, and sum up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from hanse import workers
+from hanse import storage, workers
 from hanse.errors import InputError, listing
 from hanse.events import Ended, Started, Warned
 from hanse.kind import Emit, Inputs, Job
-from hanse.runtime import job_file, kinds, summary
+from hanse.runtime import job_file, kinds, stored_job, summary
 from hanse.runtime.folder import REPORT, RunFolder
 from hanse.runtime.recorder import Recorder
 from hanse.runtime.venues import Here, Venue
@@ -24,6 +24,8 @@ class Options:
     force: bool = False
     listener: Emit = lambda event: None
     venue: Venue = field(default_factory=Here)
+    defaults: Sequence[str] = ()
+    """The keys that the job's file left out."""
 
 
 def play(job: Job, inputs: Inputs, out: Path, options: Options) -> summary.Summary:
@@ -36,13 +38,14 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> summary.Summa
         raise InputError(
             f"model.start lies in {out}, which this run would replace. Use another --out."
         )
-    start = Started(job.kind, options.name, list(cast.roles), job_file.agreed(job), cast.disclosure)
+    settings, defaults = job_file.agreed(job), list(options.defaults)
+    start = Started(job.kind, options.name, list(cast.roles), settings, cast.disclosure, defaults)
     recorder = Recorder(folder, start.parties[0], options.listener)
     emit = recorder.for_party(None, {})
 
     with folder.locked():
         previous = folder.started()
-        same = bool(previous and previous.settings == start.settings)
+        same = bool(previous and not stored_job.StoredJob.of(previous).changes(settings, defaults))
         resumed = options.resume and (same or folder.has_work())
         if previous and resumed:
             _check_resumable(previous, start)
@@ -75,7 +78,7 @@ def _under_way(folder: RunFolder, start: Started, emit: Emit) -> Iterator[None]:
     try:
         (folder.path / REPORT).unlink(missing_ok=True)
         for party in start.parties:
-            (folder.path / party).mkdir(exist_ok=True)
+            storage.make_folder(folder.path / party)
         summary.write(folder)
         yield
         emit(Ended("finished"))
@@ -90,14 +93,8 @@ def _under_way(folder: RunFolder, start: Started, emit: Emit) -> Iterator[None]:
 
 
 def _check_resumable(previous: Started, now: Started) -> None:
-    old, new = previous.settings, now.settings
-    changed = [
-        key
-        for key in sorted(old.keys() | new.keys())
-        if old.get(key) != new.get(key)
-        and not key.startswith("network.")
-        and not kinds.named(now.kind).may_change(key, old.get(key), new.get(key))
-    ]
+    old = previous.settings
+    changed = stored_job.forbidden_changes(previous, now.settings, now.defaults or ())
     if previous.parties != now.parties and not changed:
         raise InputError(
             f"Cannot resume, since this folder is that of {listing(previous.parties)}, "

@@ -67,7 +67,8 @@ class Seat:
     def identity(self, run: bytes) -> Identity:
         keys = {name: certificate.key for name, certificate in self.roster.items()}
         station = self.station
-        return Identity(station.name, station.key, keys, job_file.fingerprint(self.job), run)
+        fingerprint = job_file.fingerprint(job_file.agreed(self.job))
+        return Identity(station.name, station.key, keys, fingerprint, run)
 
 
 def take(job: Job, folder: Path, party: str, key_file: Path, bind: str | None) -> Seat:

@@ -47,7 +47,7 @@ class Here:
 
     def perform(self, job: Job, cast: Cast, run: Path, recorder: Recorder, begin: Begin) -> None:
         begin()
-        identities = introduce(cast.roles, job_file.fingerprint(job))
+        identities = introduce(cast.roles, job_file.fingerprint(job_file.agreed(job)))
 
         def part(party: str, channels: dict[str, Channel]) -> None:
             emit = recorder.for_party(party, channels)

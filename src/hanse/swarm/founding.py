@@ -98,7 +98,7 @@ def found(
         raise RunError(
             f"{error} A swarm needs every peer to begin: start them all again."
         ) from None
-    storage.write(site.folder / _FILE, msgspec.json.encode(founded), private=True)
+    storage.write(site.folder / _FILE, msgspec.json.encode(founded))
     return founded
 
 

@@ -1,0 +1,109 @@
+"""The job that a run has stored, with every default resolved, so that defaults are free to change.
+
+A run records its settings, and which of them its job left out. Where a job is silent on one of
+those, it means the run's value, whatever the default has become. Runs of version 0.1 recorded
+their settings alone, so `_RELEASE_DEFAULTS` has the defaults that have changed since.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Self
+
+from hanse.events import Started
+from hanse.kind import Job
+from hanse.runtime import job_file, kinds
+from hanse.runtime.job_file import Table
+
+_RELEASE_DEFAULTS: dict[str, Table] = {
+    "vertical": {"alignment.kind": "dh"},
+    "transfer": {"alignment.kind": "dh"},
+    "swarm": {"protection.min_parties": 2},
+}
+_ADDED_SINCE_RELEASE = ("protection.min_rows",)
+
+
+@dataclass(frozen=True)
+class StoredJob:
+    settings: Table
+    """Every setting by its dotted key, as the run's ledger names them."""
+    defaults: Table
+    """The settings that its job left out, with the values that the run took for them."""
+
+    @classmethod
+    def of(cls, started: Started) -> Self:
+        settings = started.settings
+        if started.defaults is not None:
+            return cls(settings, {key: settings[key] for key in started.defaults})
+        former = _RELEASE_DEFAULTS.get(started.kind, {})
+        defaults = {key: value for key, value in settings.items() if value == former.get(key)}
+        return cls(settings, defaults | _small_sums(settings, len(started.parties) - 1))
+
+    @classmethod
+    def as_released(cls, job: Job, left_out: Collection[str]) -> Self:
+        """What version 0.1 would have stored for a job. A ledger on its own is held to this."""
+        former = _RELEASE_DEFAULTS.get(job.kind, {})
+        settings = job_file.flattened(job)
+        for key in left_out:
+            settings[key] = former.get(key, settings[key])
+            if key in _ADDED_SINCE_RELEASE:
+                del settings[key]
+        return cls(settings, {key: settings[key] for key in left_out if key in settings})
+
+    def changes(self, settings: Table, left_out: Collection[str]) -> list[str]:
+        """The keys in which a job differs from this one, other than by leaving a default out."""
+        added_since = set(left_out) - self.settings.keys()
+        same = added_since | self._left_out_of_both(settings, left_out)
+        differing = (self.settings.keys() | settings.keys()) - same
+        had = self.settings | self.defaults
+        return sorted(key for key in differing if settings.get(key) != had.get(key))
+
+    def former_defaults(self, settings: Table, left_out: Collection[str]) -> Table:
+        """The overrides that give a job the defaults that the run took, where today's differ."""
+        return {
+            key: self.defaults[key]
+            for key in sorted(self._left_out_of_both(settings, left_out))
+            if self.defaults[key] not in (None, settings.get(key))
+        }
+
+    def _left_out_of_both(self, settings: Table, left_out: Collection[str]) -> set[str]:
+        """Where the default `kind` of a table has changed, a job lacks that kind's keys too."""
+
+        def is_left_out(key: str) -> bool:
+            kind = key.rpartition(".")[0] + ".kind"
+            return key in left_out or (key not in settings and kind in left_out)
+
+        return set(filter(is_left_out, self.defaults))
+
+
+def forbidden_changes(started: Started, settings: Table, left_out: Collection[str]) -> list[str]:
+    """The keys that keep a job from resuming a run."""
+    may_change = kinds.named(started.kind).may_change
+    return [
+        key
+        for key in StoredJob.of(started).changes(settings, left_out)
+        if not key.startswith("network.")
+        and not may_change(key, started.settings.get(key), settings.get(key))
+    ]
+
+
+def resuming(started: Started | None, table: Table, job: Job) -> Job:
+    """The job of that table, with the defaults of the run that it resumes, if it can resume it."""
+    settings, left_out = job_file.agreed(job), job_file.left_out(table, job)
+    if not started or forbidden_changes(started, settings, left_out):
+        return job
+    former = StoredJob.of(started).former_defaults(settings, left_out)
+    return job_file.parse(job_file.read(table)[0], former)
+
+
+def _small_sums(settings: Table, members_played: int) -> Table:
+    """In version 0.1, a sum that was planned for two or three members could be of two."""
+    if "protection.min_parties" not in settings or settings["protection.min_parties"]:
+        return {}
+    members = len(settings["parties"]) or settings["simulate.parties"] or members_played
+    cohort = settings["training.parties_per_round"] or members
+    if "weak.fraction" in settings:
+        weak = len(settings["weak.parties"]) or round(settings["weak.fraction"] * members)
+        narrow = round(cohort * weak / members)
+        has_pair = min(narrow, cohort - narrow) == 2
+        return {"protection.min_parties": 2, "protection.colluders": 0} if has_pair else {}
+    return {"protection.min_parties": 2} if (settings.get("defence.group") or cohort) <= 3 else {}
