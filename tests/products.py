@@ -68,19 +68,23 @@ def listening(flooded):
     decrypted, summed = [], []
     phase, integers = lattice.SecretKey.phase, histogram_lattice.centred
 
-    def spy_on_phase(key, released):
-        result = phase(key, released)
-        decrypted.extend(centred(result, key._scheme.room).ravel())
+    def spy_on_phase(key, *released):
+        result = phase(key, *released)
+        decrypted.extend((result % key._scheme.room - key._scheme.room // 2).ravel())
         return result
 
     def spy_on_sums(scaled, modulus):
         result = integers(scaled, modulus)
-        summed.extend(centred(result, histogram_lattice.SCALE).ravel())
+        (rings,) = (one for one in histogram_lattice.RINGS if one.inner.modulus == modulus)
+        summed.extend(centred(result, rings.scale).ravel())
         return result
 
-    flood = lattice.flood if flooded else lambda bits, *shape: np.zeros(shape, object)
+    def middle(modulus, *shape):
+        """In place of a mask or a flood. It keeps the rounding right, and hides no noise."""
+        return np.full(shape, modulus // 2, object)
+
     with (
-        patch.object(lattice, "flood", flood),
+        patch.object(lattice, "masks", lattice.masks if flooded else middle),
         patch.object(lattice.SecretKey, "phase", spy_on_phase),
         patch.object(histogram_lattice, "centred", spy_on_sums),
     ):

@@ -9,13 +9,12 @@ from hanse.crypto import lattice
 from hanse.crypto.lattice import DENSE, INNER, JOINT, OUTER, PublicKey, Released, SecretKey, Seeded
 from hanse.crypto.polynomials import centred
 
-# HomomorphicEncryption.org (2018), table 1: ternary secrets, deviation 3.2, 128 classical bits.
-MOST_BITS = {1024: 27, 2048: 54, 4096: 109, 8192: 218}
+# Bossuat et al., ePrint 2024/463: ternary secrets, deviation 3.19, 128 classical bits.
+MOST_BITS = {4096: 106, 8192: 214}
+RINGS = INNER, lattice.WIDE_INNER, OUTER.ring, lattice.WIDE_OUTER.ring, DENSE.ring, JOINT.ring
 
 
-@pytest.mark.parametrize(
-    "ring", [INNER, OUTER.ring, DENSE.ring, JOINT.ring], ids=lambda r: str(r.shape)
-)
+@pytest.mark.parametrize("ring", RINGS, ids=lambda ring: f"{log2(ring.modulus):.0f} bits")
 def test_the_parameters_are_within_the_table_for_128_bits(ring):
     assert log2(ring.modulus) <= MOST_BITS[ring.size]
     assert len(set(primes := ring.primes.tolist())) == len(primes)
@@ -45,7 +44,7 @@ def test_ciphertexts_add_and_only_their_key_opens_them(scheme):
     own = key.encrypt(ring.residues(left)[:, : len(scheme.message_primes)]).expanded(scheme, 1)
     released, masks = public.release(ring.add(own, public.encrypt(right)), 64)
     for reader, reads in ((key, True), (SecretKey(scheme), False)):
-        opened = centred(reader.decrypt(released) - masks, scheme.messages)
+        opened = centred(reader.decrypt(released, 1, 64) - masks, scheme.messages)
         assert ((opened == (left + right)[:, ::64]) == reads).all()
 
 
@@ -56,7 +55,8 @@ def test_200_encryptions_of_0_and_1_all_differ():
     ciphertexts = public.encrypt(bits)
     assert len({one[part, :, :4].tobytes() for one in ciphertexts for part in (0, 1)}) == 400
     released, masks = public.release(ciphertexts, DENSE.size)
-    assert centred(key.decrypt(released) - masks, DENSE.messages).tolist() == [[0], [1]] * 100
+    opened = key.decrypt(released, 200, DENSE.size)
+    assert centred(opened - masks, DENSE.messages).tolist() == [[0], [1]] * 100
 
 
 def test_a_release_shares_nothing_with_what_went_in():
@@ -74,4 +74,25 @@ def test_what_is_malformed_is_refused():
             PublicKey(OUTER, seeded)
     for stride, b, a in ((0, zeros, zeros), (2, zeros, zeros), (1, zeros, ~zeros)):
         with pytest.raises(ValueError, match="malformed"):
-            key.decrypt(Released(stride, b, a))
+            key.decrypt(Released(stride, b, a), 1, 1)
+
+
+def test_oversized_noise_from_the_keys_holder_shows_it_nothing_of_the_factor():
+    """It sends a ciphertext whose noise is a quarter of the room, and has that multiplied."""
+    key, ring, planted = SecretKey(OUTER), OUTER.ring, OUTER.room // 4
+    public = PublicKey(OUTER, key.public)
+    noise = np.zeros((1, ring.size), np.int64)
+    noise[0, 0] = planted
+    crafted = key.public.expanded(OUTER, 1)
+    crafted[:, 0] = ring.add(crafted[:, 0], ring.of(noise))
+    secret = lattice.ternary(1, 1, ring.size)
+    product = ring.products(crafted.swapaxes(0, 1), ring.of(secret)).swapaxes(0, 1)
+
+    def share_read(released):
+        seen = centred(key.phase(released, 1, 1), OUTER.room).astype(float)
+        return (np.rint(seen / planted) == secret[0]).mean()
+
+    flood = ring.residues(lattice.flood(56, 1, ring.size))
+    only_flooded = Released(1, ring.add(ring.restore(product[:, 0].copy()), flood), product[:, 1])
+    assert share_read(only_flooded) == 1
+    assert share_read(public.release(product, 1)[0]) < 1 / 3

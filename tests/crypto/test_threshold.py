@@ -53,8 +53,8 @@ def test_the_noise_of_the_most_parties_lies_far_below_the_flood_and_the_floods_f
     total = reduce(RING.add, (threshold.encrypt(key, VALUES) for _ in range(MOST)))
     exact = RING.subtract(total[:, 0], RING.products(total[:, 1:], shares[1][None, None])[:, 0])
     error = centred(RING.integers(RING.restore(exact)), JOINT.room)
-    assert 0 < np.abs(error).max() < 2 ** (JOINT.flood_bits - 60)
-    assert (MOST + 1) << JOINT.flood_bits < JOINT.room // 2
+    assert 0 < np.abs(error).max() < 2 ** (threshold.FLOOD_BITS - 60)
+    assert JOINT.room // 2 > (MOST + 1) << threshold.FLOOD_BITS
     assert (opened(total, shares, [1]) == MOST * VALUES).all()
 
 

@@ -9,7 +9,9 @@ wraps round without touching the noise. Ciphertexts are arrays of count x (b, a)
 transformed form.
 
 Noise tells the key holder how a ciphertext was computed. So the only way for one to go back is
-`PublicKey.release`, which floods it. `docs/lattice.md` has the budget of each scheme.
+`PublicKey.release`, which masks it uniformly over the whole modulus, noise and all. Each side then
+rounds its own share, as in Huang et al., "Cheetah" (2022). `docs/lattice.md` has the budget of each
+scheme.
 """
 
 import secrets
@@ -28,6 +30,7 @@ NOISE_BOUND = 21
 """Noise is the count of heads in twice so many tosses, less this. Its deviation is 3.24."""
 
 _PRIMES_27 = 133857281, 133644289, 133611521, 133513217
+_PRIMES_26 = 67043329, 66994177
 _PRIMES_30 = 1073692673, 1073643521, 1073479681, 1073430529, 1073299457, 1073233921, 1073184769
 
 
@@ -36,7 +39,6 @@ class Scheme:
     size: int
     message_primes: Sequence[int]
     room_primes: Sequence[int]
-    flood_bits: int
 
     @cached_property
     def ring(self) -> Ring:
@@ -51,12 +53,15 @@ class Scheme:
         return prod(self.room_primes)
 
 
-INNER = Ring(4096, _PRIMES_27)
+INNER = Ring(4096, _PRIMES_27[:2] + _PRIMES_26)
 """In which rows are hidden, when they are to be summed into bins."""
-OUTER = Scheme(8192, _PRIMES_27, _PRIMES_30[:2], flood_bits=56)
+OUTER = Scheme(8192, INNER.primes.tolist(), _PRIMES_30[:2])
 """Whose messages are the numbers of `INNER`."""
-DENSE = Scheme(8192, _PRIMES_30[:3], _PRIMES_30[3:], flood_bits=116)
-JOINT = Scheme(8192, _PRIMES_30[:2], _PRIMES_30[2:5], flood_bits=80)
+WIDE_INNER = Ring(8192, _PRIMES_27)
+"""For so many rows that their sums need a larger modulus, and so a larger ring."""
+WIDE_OUTER = Scheme(8192, _PRIMES_27, _PRIMES_30[:2])
+DENSE = Scheme(8192, _PRIMES_30[:3], _PRIMES_30[3:])
+JOINT = Scheme(8192, _PRIMES_30[:2], _PRIMES_30[2:5])
 """Whose secret is shared among many."""
 
 
@@ -135,13 +140,17 @@ class PublicKey:
         return ring.add(blinded, ring.transform(added))
 
     def release(self, ciphertexts: Words, stride: int) -> tuple[Released, Array]:
-        """Re-randomise, flood and mask. Also gives the masks, which are count x (size / stride)."""
+        """Re-randomise and mask. Also gives the masks of the messages, as count x (size / stride).
+
+        What the key's holder sees is uniform whatever the ciphertexts' noise was, even if it chose
+        that noise itself. The rounded shares are off by one with a chance of noise / room.
+        """
         scheme, ring, count = self._scheme, self._scheme.ring, len(ciphertexts)
         fresh = ring.add(ciphertexts, self.encrypt(np.zeros((count, scheme.size), np.int64)))
         b = ring.restore(fresh[:, 0].copy())[..., ::stride]
-        drawn = masks(scheme.messages, count, b.shape[-1])
-        hiding = drawn * scheme.room + flood(scheme.flood_bits, *drawn.shape)
-        return Released(stride, ring.add(b, ring.residues(hiding)), fresh[:, 1]), drawn
+        drawn = masks(ring.modulus, count, b.shape[-1])
+        released = Released(stride, ring.add(b, ring.residues(drawn)), fresh[:, 1])
+        return released, drawn // scheme.room
 
 
 class SecretKey:
@@ -160,17 +169,21 @@ class SecretKey:
         hiding = ring.products(uniform(ring, seed, count)[:, None], self._secret)[:, 0]
         return Seeded(seed, ring.add(hiding, ring.transform(noisy)))
 
-    def phase(self, released: Released) -> Array:
-        """b - a s, which is room * m + e, as Python's integers."""
-        ring, stride = self._scheme.ring, released.stride
-        if stride < 1 or ring.size % stride:
+    def phase(self, released: Released, count: int, stride: int) -> Array:
+        """b - a s, which is room * m + e and the mask, as Python's integers.
+
+        Each coefficient that is opened tells of the secret. So a release of any other number of
+        ciphertexts or coefficients than is due is a `ValueError`.
+        """
+        ring = self._scheme.ring
+        if released.stride != stride:
             raise ValueError("a ciphertext is malformed")
-        count = released.a.size // prod(ring.shape)
         a = checked(ring, released.a.ravel(), count, 1, *ring.shape)
         b = checked(ring, released.b.ravel(), count, len(ring.primes), ring.size // stride)
         hiding = ring.restore(ring.products(a, self._secret))[:, 0, :, ::stride]
         return ring.integers(b.astype(np.int64) - hiding)
 
-    def decrypt(self, released: Released) -> Array:
-        room = self._scheme.room
-        return centred((self.phase(released) + room // 2) // room, self._scheme.messages)
+    def decrypt(self, released: Released, count: int, stride: int) -> Array:
+        """The masked messages."""
+        scheme = self._scheme
+        return centred(self.phase(released, count, stride) // scheme.room, scheme.messages)

@@ -17,6 +17,7 @@ from hanse.crypto import lattice, stream
 from hanse.crypto.lattice import JOINT, PublicKey, Seeded
 from hanse.crypto.polynomials import centred
 
+FLOOD_BITS = 80
 _AT_ONCE = 8  # polynomials, whose temporaries then stay in the processor's cache
 
 
@@ -88,8 +89,8 @@ def decode(phase: Words) -> Integers:
 
 
 def _flood(count: int) -> Words:
-    """Uniform within 2^flood_bits of zero, from two words."""
-    ring, low_bits = JOINT.ring, JOINT.flood_bits + 1 - 62
+    """Uniform within 2^FLOOD_BITS of zero, from two words."""
+    ring, low_bits = JOINT.ring, FLOOD_BITS + 1 - 62
     high, low = stream.secret_words(2, count, ring.size)
     upper = ring.times(ring.residues(high.view(np.int64) >> 2), 1 << low_bits)
     return ring.transform(ring.add(upper, ring.residues(low >> 64 - low_bits)))

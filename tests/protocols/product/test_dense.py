@@ -1,3 +1,4 @@
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,8 +6,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from hanse.crypto.identity import introduce
+from hanse.crypto.lattice import DENSE, Released
+from hanse.net import wire
 from hanse.net.channel import ProtocolError
-from hanse.protocols.product import dense
+from hanse.protocols.product import dense, dense_lattice
 from tests.products import ENGINES, products
 from tests.support import Transcript
 
@@ -73,7 +76,7 @@ def test_the_keys_holder_decrypts_nothing_but_a_mask(engine):
     public = ENGINES[engine]().cipher.read(key.public)
     vector = public.encrypt(ONES, shape, lambda: None)
     twice = [public.multiply(ONES, vector, shape, lambda: None) for _ in range(2)]
-    opened = [key.open(masked) for masked, _ in twice]
+    opened = [key.open(masked, shape) for masked, _ in twice]
     assert opened[0] != opened[1]
     assert [unmask(raw).item() for (_, unmask), raw in zip(twice, opened, strict=True)] == [20, 20]
 
@@ -86,21 +89,60 @@ def test_what_is_malformed_is_refused(engine):
     for wrong in (vector[:-4], b"\xff" * len(vector)):
         with pytest.raises(ValueError, match="ciphertext"):
             public.multiply(ONES, wrong, shape, lambda: None)
-    for read in (cipher.read, key.open):
+    for read in (cipher.read, lambda raw: key.open(raw, shape)):
         with pytest.raises(ValueError, match=r"."):
             read(vector[:100])
 
 
 def test_a_key_that_its_owner_did_not_sign_is_refused():
-    identities = introduce("abc", b"job") | {"c": introduce("abc", b"job")["c"]}
-    with pytest.raises(ProtocolError, match="c broke the protocol"):
-        products("clear", {"a": ONES}, {"b": ONES}, "c", identities=identities)
+    identities = introduce("abc", b"job") | {"b": introduce("abc", b"job")["b"]}
+    with pytest.raises(ProtocolError, match="b broke the protocol"):
+        products("clear", {"a": ONES}, {"b": ONES}, identities=identities)
 
 
 def test_the_coordinator_never_gets_a_vector():
     products("lattice", {"a": ONES}, {"b": ONES}, "c", transcript := Transcript())
     kinds = {fields["type"] for _, to, fields in transcript if to == "c"}
-    assert kinds == {"MaskedProducts", "Multiplied"}
+    assert kinds == {"Announcements", "MaskedProducts", "Multiplied"}
+
+
+def test_the_paillier_key_does_not_open_the_values_that_it_sent():
+    cipher, shape = ENGINES["paillier"]().cipher, dense.Shape(20, 1, 1)
+    vector = cipher.read((key := cipher.generate()).public).encrypt(ONES, shape, lambda: None)
+    assert len(key.open(vector, dense.Shape(20, 20 * 33, 1))) == len(vector)
+    with pytest.raises(ValueError, match="another number of ciphertexts"):
+        key.open(vector, shape)
+
+
+def test_the_lattice_key_does_not_open_itself():
+    """With a = -room and b = 0, every coefficient that is opened is one of the secret's."""
+    key, ring = ENGINES["lattice"]().cipher.generate(), DENSE.ring
+    a = np.zeros((1, ring.size), object)
+    a[0, 0] = -DENSE.room
+    whole_key = Released(1, np.zeros(ring.shape, np.uint32), ring.of(a))
+    assert set(key._key.decrypt(whole_key, 1, 1).ravel()) == {-1, 0, 1}
+    with pytest.raises(ValueError, match="malformed"):
+        key.open(wire.encode(dense_lattice._Masked(whole_key)).whole, dense.Shape(300, 5, 1))
+
+
+@pytest.mark.parametrize("coordinator", [None, "c"])
+def test_each_lattice_product_has_a_key_of_its_own(coordinator):
+    values = np.ones((20, dense_lattice.MOST_STRETCHES + 1), int)  # which takes two products
+    products("lattice", {"a": ONES}, {"b": values}, coordinator, sent := Transcript())
+    keys = [str(fields) for _, to, fields in sent.of("ProductKeys") if to == "a"]
+    assert len(set(keys)) == len(keys) == len(sent.of("Vectors")) > 1
+
+
+def test_a_coordinator_opens_only_what_every_party_has_announced(monkeypatch):
+    announce = dense.Exchange._announce
+
+    def wider_at_the_hub(exchange, coordinator, due):
+        wide = msgspec.structs.replace(due, shape=dense.Shape(20, 999, 1))
+        announce(exchange, coordinator, wide if exchange._circle.me == "a" else due)
+
+    monkeypatch.setattr(dense.Exchange, "_announce", wider_at_the_hub)
+    with pytest.raises(ProtocolError, match="announced different products"):
+        products("clear", {"a": ONES}, {"b": ONES}, "c")
 
 
 @given(arrays(np.int64, (2, 50, 3), elements=st.integers(-EDGE, EDGE)), st.integers(1, 128))

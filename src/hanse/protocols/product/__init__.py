@@ -15,7 +15,7 @@ MAX_ROWS = 2**25
 LATTICE_ROWS = 2**21
 """The most that the lattice engine's noise budget has room for."""
 LATTICE_BINS = 2**14
-"""Of all holders together. The asker keeps 200 kB of hint for each."""
+"""Of all holders together. The asker keeps 200 kB of hint for each, or 400 kB past 950,000 rows."""
 
 
 def check_integers(values: Integers, bits: int, most_rows: int = MAX_ROWS) -> None:

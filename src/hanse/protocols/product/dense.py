@@ -11,6 +11,11 @@ Learning without Third-Party Coordinator" (2019), without one.
 Under a coordinator's key, the hub adds the senders' ciphertexts up on their way. It adds nothing in
 the clear, so a sum shows no more than its terms would, and needs no fresh randomness.
 
+A key's holder cannot tell a product from any other ciphertext. So it opens only as many numbers as
+the product has, and only once for each recipient. A coordinator has no data, so every party signs
+for it what is due. Under the lattice engine, what is opened also tells of the secret key, and each
+product has a fresh one.
+
 Assumes. Everyone follows these steps, and the coordinator pools what it has with nobody. The keys
 are signed, since they pass through the hub.
 
@@ -18,6 +23,7 @@ Who learns what. A recipient: M^T V, with V the sum of the other senders' values
 coordinator for each of them. A key's holder: how many numbers it decrypts.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -55,9 +61,6 @@ class Shape:
 class PublicKey(Protocol):
     """Anything malformed raises `ValueError`."""
 
-    def most_lanes(self, shape: Shape) -> int:
-        """How many can be encrypted at once."""
-
     def encrypt(self, values: Integers, shape: Shape, check: Check) -> bytes: ...
 
     def add(self, vectors: list[bytes], shape: Shape) -> bytes: ...
@@ -71,13 +74,29 @@ class PublicKey(Protocol):
 class PrivateKey(Protocol):
     public: bytes
 
-    def open(self, masked: bytes) -> bytes: ...
+    def open(self, masked: bytes, shape: Shape) -> bytes:
+        """Raises `ValueError` for anything but one product of that shape."""
 
 
 @dataclass(frozen=True)
 class Cipher:
     generate: Callable[[], PrivateKey]
     read: Callable[[bytes], PublicKey]
+    most_lanes: Callable[[Shape], int]
+    """How many lanes can be encrypted at once."""
+    single_use: bool = False
+    """Whether a key serves only one product."""
+
+
+class _Due(msgspec.Struct, frozen=True):
+    """What a coordinator is to open next."""
+
+    shape: Shape
+    recipients: list[str]
+
+
+class Announcements(Parcels, frozen=True):
+    pass
 
 
 class ProductKeys(Parcels, frozen=True):
@@ -111,17 +130,13 @@ class Exchange:
         parties: Sequence[str],
         coordinator: str | None = None,
     ) -> None:
-        self._circle, self._coordinator = circle, coordinator
+        self._circle, self._identity, self._cipher = circle, identity, cipher
+        self._parties, self._coordinator = parties, coordinator
         self._check = next(iter(circle.channels.values())).check
-        self._own = None if coordinator else cipher.generate()
-        mine = _signed(identity, self._own) if self._own else b""
-        owners = [coordinator] if coordinator else parties
-        self._keys = {circle.me: cipher.read(self._own.public)} if self._own else {}
-        for owner, raw in circle.publish(ProductKeys, owners, parties, mine).items():
-            with _blamed(owner):
-                public, signature = wire.unpack(raw, tuple[bytes, bytes])
-                identity.verify(owner, signature, "product key", public)
-                self._keys[owner] = cipher.read(public)
+        self._number = 0  # of the product, to which its announcement and its keys are bound
+        self._own: PrivateKey | None = None
+        self._keys: dict[str, PublicKey] = {}
+        self._keyed: set[tuple[str, str]] = set()  # each owner of a key, with a party that has it
 
     def product(
         self,
@@ -139,7 +154,7 @@ class Exchange:
             check_integers(values, BITS)
             values = values.astype(np.int64, copy=False)
             total += exact(matrix, values) if me in recipients else 0
-        most = next(iter(self._keys.values())).most_lanes(shape)
+        most = self._cipher.most_lanes(shape)
         for start in range(0, shape.lanes, most):
             some = slice(start, start + most)
             part = Shape(shape.rows, shape.width, min(most, shape.lanes - start))
@@ -160,6 +175,11 @@ class Exchange:
         values: Integers | None,
     ) -> list[Array]:
         circle, coordinator, keys = self._circle, self._coordinator, self._keys
+        routes = sorted({(r, coordinator or s) for r in recipients for s in senders if s != r})
+        self._number += 1
+        if coordinator:
+            self._announce(coordinator, _Due(shape, [recipient for recipient, _ in routes]))
+        self._share_keys(senders, recipients)
 
         # 1. Encrypt.
         mine = b""
@@ -179,9 +199,8 @@ class Exchange:
                 )
 
         # 3. Have it opened, and unmask.
-        routes = sorted({(r, coordinator or s) for r in recipients for s in senders if s != r})
         asked = circle.swap(MaskedProducts, routes, masked)
-        answers = _opened(self._own, asked) if self._own else {}
+        answers = _opened(self._own, asked, shape) if self._own else {}
         products, back = [], [(owner, recipient) for recipient, owner in routes]
         for owner, opened in circle.swap(OpenedProducts, back, answers).items():
             with _blamed(owner):
@@ -190,14 +209,47 @@ class Exchange:
                     raise ValueError("it opened a product wrongly")
         return products
 
+    def _announce(self, coordinator: str, due: _Due) -> None:
+        text = msgspec.msgpack.encode(due)
+        signed = _signed(self._identity, f"product {self._number}", text)
+        routes = [(party, coordinator) for party in self._parties]
+        self._circle.swap(Announcements, routes, {coordinator: signed})
+
+    def _share_keys(self, senders: Sequence[str], recipients: Sequence[str]) -> None:
+        """The senders each pass a key to the recipients, or else the coordinator one to all."""
+        circle, topic, mine = self._circle, f"product key {self._number}", b""
+        if self._coordinator:
+            senders, recipients = [self._coordinator], self._parties
+        if self._cipher.single_use:
+            self._own, self._keyed = None, set()
+        if (needed := set(itertools.product(senders, recipients))) <= self._keyed:
+            return
+        self._keyed |= needed
+        if circle.me in senders:
+            if not self._own:
+                self._own = self._cipher.generate()
+                self._keys[circle.me] = self._cipher.read(self._own.public)
+            mine = _signed(self._identity, topic, self._own.public)
+        for owner, raw in circle.publish(ProductKeys, senders, recipients, mine).items():
+            with _blamed(owner):
+                self._keys[owner] = self._cipher.read(_verified(self._identity, owner, topic, raw))
+
 
 def coordinate(hub: Channel, identity: Identity, cipher: Cipher) -> None:
     """The coordinator's side."""
-    key = cipher.generate()
-    hub.send(ProductKeys({identity.name: _signed(identity, key)}))
-    while isinstance(asked := hub.receive_any(MaskedProducts, Multiplied), MaskedProducts):
-        hub.require(asked.parcels.keys() <= identity.roster.keys(), "it relayed for a stranger")
-        hub.send(OpenedProducts(_opened(key, asked.parcels)))
+    key, number = None, 0
+    while isinstance(told := hub.receive_any(Announcements, Multiplied), Announcements):
+        number += 1
+        with hub.blamed():
+            due = _agreed(identity, f"product {number}", told.parcels)
+        if cipher.single_use or not key:
+            key = cipher.generate()
+            signed = _signed(identity, f"product key {number}", key.public)
+            hub.send(ProductKeys({identity.name: signed}))
+        if due.recipients:
+            asked = hub.receive(MaskedProducts).parcels
+            hub.require(asked.keys() == set(due.recipients), "it asked to open what is not due")
+            hub.send(OpenedProducts(_opened(key, asked, due.shape)))
 
 
 def exact(matrix: Integers, values: Integers) -> Array:
@@ -207,15 +259,32 @@ def exact(matrix: Integers, values: Integers) -> Array:
     return np.asarray(sum(parts))
 
 
-def _signed(identity: Identity, key: PrivateKey) -> bytes:
-    return msgspec.msgpack.encode((key.public, identity.sign("product key", key.public)))
+def _signed(identity: Identity, topic: str, text: bytes) -> bytes:
+    return msgspec.msgpack.encode((text, identity.sign(topic, text)))
 
 
-def _opened(key: PrivateKey, asked: Post) -> Post:
+def _verified(identity: Identity, signer: str, topic: str, signed: bytes) -> bytes:
+    parts: tuple[bytes, bytes] = wire.unpack(signed, tuple[bytes, bytes])
+    text, signature = parts
+    identity.verify(signer, signature, topic, text)
+    return text
+
+
+def _agreed(identity: Identity, topic: str, announcements: Post) -> _Due:
+    """What is due, if every other party has signed the same."""
+    others = identity.all_but(identity.name)
+    texts = {_verified(identity, name, topic, announcements.get(name, b"")) for name in others}
+    if len(texts) > 1:
+        raise ValueError("the parties announced different products")
+    due: _Due = wire.unpack(texts.pop(), _Due)
+    return due
+
+
+def _opened(key: PrivateKey, asked: Post, shape: Shape) -> Post:
     answers = {}
     for party, masked in asked.items():
         with _blamed(party):
-            answers[party] = key.open(masked)
+            answers[party] = key.open(masked, shape)
     return answers
 
 

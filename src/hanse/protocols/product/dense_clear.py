@@ -10,9 +10,6 @@ from hanse.protocols.product.dense import Check, Shape, Unmask
 class Key:
     public = b""
 
-    def most_lanes(self, shape: Shape) -> int:
-        return max(1, 2**24 // shape.rows)
-
     def encrypt(self, values: Integers, shape: Shape, check: Check) -> bytes:
         return values.astype("<i8").tobytes()
 
@@ -26,8 +23,12 @@ class Key:
         product = dense.exact(matrix, _read(vector, shape))
         return b"", lambda opened: product
 
-    def open(self, masked: bytes) -> bytes:
+    def open(self, masked: bytes, shape: Shape) -> bytes:
         return b""
+
+
+def most_lanes(shape: Shape) -> int:
+    return max(1, 2**24 // shape.rows)
 
 
 def _read(vector: bytes, shape: Shape) -> Integers:

@@ -39,17 +39,22 @@ class PrivateKey:
         self._key = lattice.SecretKey(DENSE)
         self.public = wire.encode(_Key(self._key.public)).whole
 
-    def open(self, masked: bytes) -> bytes:
-        opened = self._key.decrypt(wire.decode(masked, _Masked).product)
+    def open(self, masked: bytes, shape: Shape) -> bytes:
+        """Of the coefficients that were released, it opens only those of the shape's columns."""
+        length, _ = _layout(shape)
+        together = DENSE.size // length
+        bands = -(-shape.width // together)
+        opened = self._key.decrypt(
+            wire.decode(masked, _Masked).product, bands * shape.lanes, length
+        )
+        columns = np.arange(bands * together).reshape(bands, together).repeat(shape.lanes, axis=0)
+        opened[columns >= shape.width] = 0
         return wire.encode(_Opened(DENSE.ring.residues(opened))).whole
 
 
 class PublicKey:
     def __init__(self, raw: bytes) -> None:
         self._key = lattice.PublicKey(DENSE, wire.decode(raw, _Key).zero)
-
-    def most_lanes(self, shape: Shape) -> int:
-        return MOST_STRETCHES // _layout(shape)[1]
 
     def encrypt(self, values: Integers, shape: Shape, check: Check) -> bytes:
         length, count = _layout(shape)
@@ -67,11 +72,12 @@ class PublicKey:
         ring, (length, count), width = DENSE.ring, _layout(shape), matrix.shape[1]
         factors = _read(vector, shape).swapaxes(1, 2).reshape(-1, count, *ring.shape)
         together, products = ring.size // length, []
-        for first in range(0, width, together):
+        for first in range(0, shape.width, together):
             check()
             stretches = _stretches(matrix[:, first : first + together], length)
             tiles = np.zeros((1, count, ring.size), np.int64)
-            tiles[0, :, : len(stretches) * length] = stretches.swapaxes(0, 1).reshape(count, -1)
+            filled = len(stretches) * length
+            tiles[0, :, :filled] = stretches.swapaxes(0, 1).reshape(count, filled)
             products.append(ring.products(ring.of(tiles), factors))
         released, masks = self._key.release(
             np.array(products, np.uint32).reshape(-1, 2, *ring.shape), length
@@ -88,6 +94,10 @@ class PublicKey:
         return wire.encode(_Masked(released)).whole, unmask
 
 
+def most_lanes(shape: Shape) -> int:
+    return MOST_STRETCHES // _layout(shape)[1]
+
+
 def _layout(shape: Shape) -> tuple[int, int]:
     """The length of a stretch, and their number. Short ones make a short reply, but go in many."""
     if shape.rows > LATTICE_ROWS:
@@ -100,7 +110,7 @@ def _layout(shape: Shape) -> tuple[int, int]:
 def _stretches(columns: Integers, length: int) -> Integers:
     """Columns x stretches x length."""
     padded = np.pad(columns.T, ((0, 0), (0, -len(columns) % length)))
-    return padded.reshape(len(padded), -1, length)
+    return padded.reshape(len(padded), padded.shape[1] // length, length)
 
 
 def _bytes(ciphertexts: Words) -> bytes:

@@ -27,9 +27,11 @@ class PrivateKey:
         self._key = key = paillier.PrivateKey.generate(key_bits)
         self.public = key.public.to_bytes([key.public.n, key.base])
 
-    def open(self, masked: bytes) -> bytes:
+    def open(self, masked: bytes, shape: Shape) -> bytes:
         public = self._key.public
-        if len(masked) % public.ciphertext_bytes or not public.are_ciphertexts(masked):
+        if len(masked) != _ciphertexts(public, shape) * public.ciphertext_bytes:
+            raise ValueError("it asked to open another number of ciphertexts than is due")
+        if not public.are_ciphertexts(masked):
             raise ValueError("a product is not a ciphertext")
         return public.to_bytes(self._key.decrypt(c) % public.n for c in public.from_bytes(masked))
 
@@ -43,9 +45,6 @@ class PublicKey:
         if not key.are_ciphertexts(base):
             raise ValueError("its key is malformed")
         self._encrypting = paillier.EncryptionKey(key, mpz.from_bytes(base))
-
-    def most_lanes(self, shape: Shape) -> int:
-        return Packing(self._key, _lane_bits(shape), 1).cells
 
     def encrypt(self, values: Integers, shape: Shape, check: Check) -> bytes:
         plaintexts = list(map(self._packing(shape).pack, values.tolist()))
@@ -64,7 +63,8 @@ class PublicKey:
     ) -> tuple[bytes, Unmask]:
         key, packing = self._key, self._packing(shape)
         cells = self._cells(matrix, self._sized(vector, shape.rows), check)
-        pieces = list(workers.pieces(cells, packing.cells))
+        zeros = [mpz(1)] * (shape.width - len(cells))  # so that every product has the shape's size
+        pieces = list(workers.pieces(cells + zeros, packing.cells))
         masks = [secrets.randbelow(int(key.n)) - int(key.n >> 1) for _ in pieces]
         masked = workers.spread(
             partial(_mask, key, packing), zip(pieces, masks, strict=True), check
@@ -104,6 +104,15 @@ class PublicKey:
         if len(raw) != count * self._key.ciphertext_bytes:
             raise ValueError("it sent too few or many ciphertexts")
         return raw
+
+
+def most_lanes(shape: Shape, key_bits: int) -> int:
+    return (key_bits - 2) // _lane_bits(shape)
+
+
+def _ciphertexts(key: paillier.PublicKey, shape: Shape) -> int:
+    """How many a product of that shape takes."""
+    return -(-shape.width // Packing(key, _lane_bits(shape), shape.lanes).cells)
 
 
 def _lane_bits(shape: Shape) -> int:

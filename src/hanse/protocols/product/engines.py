@@ -28,7 +28,7 @@ def clear() -> Engine:
     return Engine(
         lambda holders, widths, rows: histogram_clear.Asker(holders, widths),
         histogram_clear.Answerer,
-        dense.Cipher(dense_clear.Key, lambda raw: dense_clear.Key()),
+        dense.Cipher(dense_clear.Key, lambda raw: dense_clear.Key(), dense_clear.most_lanes),
     )
 
 
@@ -39,6 +39,7 @@ def paillier(key_bits: int) -> Engine:
         dense.Cipher(
             partial(dense_paillier.PrivateKey, key_bits),
             partial(dense_paillier.PublicKey, key_bits=key_bits),
+            partial(dense_paillier.most_lanes, key_bits=key_bits),
         ),
     )
 
@@ -46,5 +47,7 @@ def paillier(key_bits: int) -> Engine:
 def lattice() -> Engine:
     from hanse.protocols.product import dense_lattice, histogram_lattice  # numba is slow to import
 
-    cipher = dense.Cipher(dense_lattice.PrivateKey, dense_lattice.PublicKey)
+    cipher = dense.Cipher(
+        dense_lattice.PrivateKey, dense_lattice.PublicKey, dense_lattice.most_lanes, single_use=True
+    )
     return Engine(histogram_lattice.Asker, histogram_lattice.Answerer, cipher)

@@ -2,14 +2,14 @@
 plain additions to be done for each row. The composition is unpublished and unaudited, and
 `docs/lattice.md` argues its security.
 
-A is a public matrix: the rotations of one uniform polynomial for every 4,096 rows.
+A is a public matrix: the rotations of one uniform polynomial for each stretch of rows.
 
 0. Once, a holder works out the hint H = M^T A, and sends it encrypted under a key of its own.
 1. For each vector v, which is zero outside its group, the asker draws a secret s, and sends
-   c = A s + e + SCALE v. From the hint it makes Enc(H s + mask), and releases that too.
+   c = A s + e + scale v. From the hint it makes Enc(H s + mask), and releases that too.
 2. The holder decrypts, and returns M^T c - (H s + mask) + flood. Without the flood, the asker would
    read M^T e, and it knows e.
-3. The asker adds the mask, and rounds off what is below SCALE.
+3. The asker adds the mask, and rounds off what is below the scale.
 
 Assumes. Both follow these steps, and Ring-LWE is hard.
 
@@ -17,14 +17,15 @@ Who learns what. The asker: the sums. A holder: how many groups there are, but n
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from hanse import workers
 from hanse.arrays import Array, Integers, Words
 from hanse.crypto import lattice, stream
-from hanse.crypto.lattice import INNER, OUTER, PublicKey, Released, SecretKey, Seeded
-from hanse.crypto.polynomials import centred, compiled, mirrored, reduced
+from hanse.crypto.lattice import PublicKey, Released, Scheme, SecretKey, Seeded
+from hanse.crypto.polynomials import Ring, centred, compiled, mirrored, reduced
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
 from hanse.protocols.product import LATTICE_ROWS, check_integers, histogram
@@ -37,12 +38,42 @@ from hanse.protocols.product.histogram import (
     no_noise,
 )
 
-SCALE = INNER.modulus // (2 * (LATTICE_ROWS + NOISE_ROWS << VALUE_BITS) + 1)
+FLOOD_BITS = 56
 
 _TILE_BINS, _TILE_WIDTH = 64, 128  # of the hint, in one polynomial of the outer ring
-_TILES = INNER.size // _TILE_WIDTH  # in a band of `_TILE_BINS` bins
 _MOST_GROUPS = 2**12
-_WORDS = LANES * len(INNER.primes)  # for one row
+_PRIMES = 4  # of either inner ring
+_WORDS = LANES * _PRIMES  # for one row
+
+
+@dataclass(frozen=True)
+class Rings:
+    """The rings that take up to so many rows, and still leave room for the flood."""
+
+    inner: Ring
+    outer: Scheme
+    most_rows: int
+
+    @property
+    def scale(self) -> int:
+        return self.inner.modulus // (2 * (self.most_rows + NOISE_ROWS << VALUE_BITS) + 1)
+
+    @property
+    def tiles(self) -> int:
+        """How many polynomials of the outer ring a band of the hint takes."""
+        return self.inner.size // _TILE_WIDTH
+
+
+RINGS = (
+    Rings(lattice.INNER, lattice.OUTER, 950_000),
+    Rings(lattice.WIDE_INNER, lattice.WIDE_OUTER, LATTICE_ROWS),
+)
+
+
+def rings_for(rows: int) -> Rings:
+    if rows > LATTICE_ROWS:
+        raise ValueError(f"the lattice engine takes up to {LATTICE_ROWS:,} rows")
+    return next(rings for rings in RINGS if rows <= rings.most_rows)
 
 
 class PublicMatrix(Message, frozen=True):
@@ -81,13 +112,17 @@ class Asker:
         self._holders, self._widths, self._rows = holders, widths, rows
         self._values = np.zeros((rows, LANES), np.int64)
         broadcast(holders.values(), PublicMatrix(seed := stream.new_seed()))
-        self._public = _public_matrix(seed, rows)[:, None]
+        self._rings = rings = rings_for(rows)
+        self._public = _public_matrix(rings.inner, seed, rows)[:, None]
         self._keys, self._hints = {}, {}
         for name, holder in holders.items():
             with holder.blamed():
-                self._keys[name] = PublicKey(OUTER, holder.receive(HintKey).zero)
+                self._keys[name] = PublicKey(rings.outer, holder.receive(HintKey).zero)
                 self._hints[name] = [
-                    holder.receive(Hint).band.expanded(OUTER, _TILES).swapaxes(0, 1).copy()
+                    holder.receive(Hint)
+                    .band.expanded(rings.outer, rings.tiles)
+                    .swapaxes(0, 1)
+                    .copy()
                     for _ in range(0, widths[name].sum(), _TILE_BINS)
                 ]
 
@@ -109,61 +144,65 @@ class Asker:
         while masks is not None:
             following = next(posed, None)
             for name, holder in self._holders.items():
-                sums[name].append(_unmasked(holder, masks[name]))
+                sums[name].append(_unmasked(self._rings, holder, masks[name]))
             masks = following
         return {name: np.array(each, np.int64) for name, each in sums.items()}
 
     def _pose(self, group: Integers, bins: Mapping[str, Integers]) -> dict[str, Array]:
         """Step 1. Gives the masks of the bins that each holder is asked about."""
-        secrets, values = lattice.ternary(LANES, INNER.size), np.zeros_like(self._values)
+        inner, outer, tiles = self._rings.inner, self._rings.outer, self._rings.tiles
+        secrets, values = lattice.ternary(LANES, inner.size), np.zeros_like(self._values)
         values[group] = self._values[group]
-        hiding = INNER.restore(INNER.products(self._public, INNER.of(secrets[:, None])))
-        scale = INNER.residues(np.array([SCALE], object))[:, 0]
-        words = _hide(hiding, lattice.noise(*values.shape), values, scale, INNER.primes)
+        hiding = inner.restore(inner.products(self._public, inner.of(secrets[:, None])))
+        scale = inner.residues(np.array([self._rings.scale], object))[:, 0]
+        words = _hide(hiding, lattice.noise(*values.shape), values, scale, inner.primes)
         broadcast(self._holders.values(), HiddenValues(words.ravel()))
 
-        pieces = np.zeros((LANES, _TILES, OUTER.size), np.int64)
-        pieces[..., :_TILE_WIDTH] = secrets.reshape(LANES, _TILES, _TILE_WIDTH)
-        factors, masks = mirrored(OUTER.ring.of(pieces)), {}
+        pieces = np.zeros((LANES, tiles, outer.size), np.int64)
+        pieces[..., :_TILE_WIDTH] = secrets.reshape(LANES, tiles, _TILE_WIDTH)
+        factors, masks = mirrored(outer.ring.of(pieces)), {}
         for name, holder in self._holders.items():
             bands, places = _bands_of(bins[name])
-            products = np.empty((LANES, len(bands), 2, *OUTER.ring.shape), np.uint32)
+            products = np.empty((LANES, len(bands), 2, *outer.ring.shape), np.uint32)
             for index, band in enumerate(bands):
-                product = OUTER.ring.products(self._hints[name][band], factors)
+                product = outer.ring.products(self._hints[name][band], factors)
                 products[:, index] = product.swapaxes(0, 1)
             released, drawn = self._keys[name].release(
-                products.reshape(-1, 2, *OUTER.ring.shape), _TILE_WIDTH
+                products.reshape(-1, 2, *outer.ring.shape), _TILE_WIDTH
             )
             holder.send(MaskedHint(released))
             masks[name] = drawn.reshape(LANES, len(bands) * _TILE_BINS)[:, places]
         return masks
 
 
-def _unmasked(holder: Channel, masks: Array) -> Integers:
+def _unmasked(rings: Rings, holder: Channel, masks: Array) -> Integers:
     """Step 3."""
+    inner, scale = rings.inner, rings.scale
     with holder.blamed():
         words = holder.receive(FloodedSums).words
-        reply = lattice.checked(INNER, words, LANES, len(INNER.primes), masks.shape[1])
-    scaled = centred(INNER.integers(reply) + masks, INNER.modulus)
-    return np.array((scaled + SCALE // 2) // SCALE, np.int64).T
+        reply = lattice.checked(inner, words, LANES, len(inner.primes), masks.shape[1])
+    scaled = centred(inner.integers(reply) + masks, inner.modulus)
+    return np.array((scaled + scale // 2) // scale, np.int64).T
 
 
 class Answerer:
     def __init__(self, asker: Channel, matrix: Indicators) -> None:
-        self._asker, self._matrix, self._key = asker, matrix, SecretKey(OUTER)
+        self._asker, self._matrix = asker, matrix
+        self._rings = rings = rings_for(rows := matrix.bins.shape[1])
+        self._key = SecretKey(rings.outer)
         seed = asker.receive(PublicMatrix).seed
         asker.require(len(seed) == stream.SEED_BYTES, "its seed is malformed")
         asker.send(HintKey(self._key.public))
-        for band in _hint(matrix, _public_matrix(seed, matrix.bins.shape[1])):
+        for band in _hint(rings.inner, matrix, _public_matrix(rings.inner, seed, rows)):
             asker.check()
-            tiles = band.reshape(_TILE_BINS, -1, _TILES, _TILE_WIDTH).transpose(2, 1, 0, 3)
-            asker.send(Hint(self._key.encrypt(tiles.reshape(_TILES, -1, OUTER.size))))
+            tiles = band.reshape(_TILE_BINS, -1, rings.tiles, _TILE_WIDTH).transpose(2, 1, 0, 3)
+            asker.send(Hint(self._key.encrypt(tiles.reshape(rings.tiles, -1, rings.outer.size))))
 
     def accept(self) -> None:
         pass
 
     def answer(self, noise: Noise = no_noise) -> None:
-        asker, matrix = self._asker, self._matrix
+        asker, matrix, inner = self._asker, self._matrix, self._rings.inner
         question, rows = asker.receive(Question), matrix.bins.shape[1]
         asker.require(
             0 <= question.groups <= min(rows, _MOST_GROUPS), "it asked about too many groups"
@@ -176,32 +215,31 @@ class Answerer:
             asker.require(len(words) == rows * _WORDS, "its values do not fit the rows")
             sums = _add(matrix.bins, columns.astype(np.int64), starts, words.reshape(rows, _WORDS))
             with asker.blamed():
-                hint = self._key.decrypt(asker.receive(MaskedHint).product)
-            asker.require(len(hint) == LANES * len(bands), "it masked another part of the hint")
-            reply = INNER.integers(sums.T.reshape(LANES, len(INNER.primes), len(places)))
+                masked = asker.receive(MaskedHint).product
+                hint = self._key.decrypt(masked, LANES * len(bands), _TILE_WIDTH)
+            reply = inner.integers(sums.T.reshape(LANES, len(inner.primes), len(places)))
             reply -= hint.reshape(LANES, len(bands) * _TILE_BINS)[:, places]
-            reply += lattice.flood(OUTER.flood_bits, *reply.shape) + SCALE * added.T.astype(object)
-            asker.send(FloodedSums(INNER.residues(reply)))
+            reply += self._rings.scale * added.T.astype(object)
+            reply += lattice.flood(FLOOD_BITS, *reply.shape)
+            asker.send(FloodedSums(inner.residues(reply)))
 
 
-def _public_matrix(seed: bytes, rows: int) -> Words:
-    if rows > LATTICE_ROWS:
-        raise ValueError(f"the lattice engine takes up to {LATTICE_ROWS:,} rows")
-    return lattice.uniform(INNER, seed, -(-rows // INNER.size))
+def _public_matrix(inner: Ring, seed: bytes, rows: int) -> Words:
+    return lattice.uniform(inner, seed, -(-rows // inner.size))
 
 
-def _hint(matrix: Indicators, public: Words) -> Iterator[Words]:
+def _hint(inner: Ring, matrix: Indicators, public: Words) -> Iterator[Words]:
     """Step 0, a band at a time. With m a bin's indicator, its row of H is m(x) a(1/x)."""
     factors, rows = mirrored(public)[None], matrix.bins.shape[1]
     every_bin = [(column, at) for column, width in enumerate(matrix.widths) for at in range(width)]
-    indicator, polynomials = np.zeros((len(public), 1, INNER.size), bool), np.empty_like(public)
+    indicator, polynomials = np.zeros((len(public), 1, inner.size), bool), np.empty_like(public)
     for some in workers.pieces(every_bin, _TILE_BINS):
-        band = np.zeros((_TILE_BINS, *INNER.shape), np.uint32)
+        band = np.zeros((_TILE_BINS, *inner.shape), np.uint32)
         for place, (column, at) in enumerate(some):
             np.equal(matrix.bins[column], at, out=indicator.reshape(-1)[:rows])
             polynomials[:] = indicator
-            band[place] = INNER.products(INNER.transform(polynomials)[None], factors)
-        yield INNER.restore(band)
+            band[place] = inner.products(inner.transform(polynomials)[None], factors)
+        yield inner.restore(band)
 
 
 def _bins_of(widths: Integers, columns: Array) -> Integers:
@@ -216,7 +254,7 @@ def _bands_of(bins: Integers) -> tuple[Integers, Integers]:
 
 @compiled
 def _hide(hiding: Words, noise: Integers, values: Integers, scale: Words, primes: Words) -> Words:
-    """A s + e + SCALE v, with the residues of each row side by side."""
+    """A s + e + scale v, with the residues of each row side by side."""
     size = hiding.shape[-1]
     words = np.empty((len(values), LANES, len(primes)), np.uint32)
     for row in range(len(values)):
