@@ -23,6 +23,12 @@ def two_workers(monkeypatch):
     monkeypatch.setattr("loky.cpu_count", lambda: 2)
 
 
+@pytest.fixture
+def unrounded(monkeypatch):
+    """Partial scores so fine that a vertical regression can be held to the exact pooled one."""
+    monkeypatch.setattr("hanse.vertical.regression.terms.STEPS_A_DEVIATION", 2**40)
+
+
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ARRAYS = {"buffers", "columns", "counts", "parameters", "places", "records", "rows", "sizes"}
 ARRAYS |= {"sums", "values", "vector", "words"}
 CLEAR, LATTICE = {"protection.kind": "none"}, {"protection.kind": "lattice"}
+PAIR = {"protection.min_parties": 2}
 
 needs_shared_data = pytest.mark.skipif(
     not (ROOT.parent / "shared/data").is_dir(),

@@ -39,7 +39,7 @@ def test_a_test_set_that_is_the_training_set():
 def test_parties_that_spell_their_categories_differently():
     data = clinics(2)
     data["b"]["ward"] = data["b"].ward.str[0]
-    assert "No two parties share a value of 'ward'" in warnings(data)
+    assert "Left out: 'ward'. A text value needs 10 rows and two parties" in warnings(data)
 
 
 def test_images_on_another_scale(capsys):
@@ -86,7 +86,7 @@ def test_intervals_are_categories():
 
 def test_arguments_in_other_forms():
     inputs, labels = scipy.sparse.eye(30, 3, format="csr"), np.arange(30) % 2
-    result = hanse.run(job(), data=dict.fromkeys((1, 2), (inputs, labels)), quiet=True)
+    result = hanse.run(job(), data=dict.fromkeys((1, 2, 3), (inputs, labels)), quiet=True)
     assert len(hanse.predict(result, inputs.toarray())["prediction"]) == 30
     with pytest.raises(hanse.InputError, match="is a Series"):
         result.predict(patients(1).iloc[0])

@@ -169,9 +169,10 @@ def explain(
 ) -> str:
     """Check a job, and say in plain words who learns what. The arguments are those of `run`."""
     settings, inputs = _load(job, data, test, overrides, local)
-    disclosure = kinds.named(settings.kind).disclose(settings, inputs)
+    kind = kinds.named(settings.kind)
+    disclosure, columns = kind.disclose(settings, inputs), kind.columns(settings, inputs)
     network = seat.describe(settings, inputs.folder)
-    return terminal.as_text(terminal.explanation(disclosure, network))
+    return terminal.as_text(terminal.explanation(disclosure, columns, network))
 
 
 def predict(

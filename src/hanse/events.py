@@ -217,6 +217,8 @@ class Spent(_Event, frozen=True):
     epsilon: float
     delta: float
     step: int = 0
+    replaced: float = 0.0
+    """The party's epsilon for the whole run, if one unit were replaced by another."""
 
 
 class Offered(_Event, frozen=True):
@@ -270,6 +272,8 @@ class Booked(_Event, frozen=True):
 
 class Warned(_Event, frozen=True):
     text: str
+    private: str = ""
+    """More about it, which names a party's own values, and so goes into no joint summary."""
 
 
 class Waited(_Event, frozen=True):

@@ -170,6 +170,8 @@ J = TypeVar("J", bound=Job)
 class Kind(Generic[J]):
     settings: type[J]
     disclose: Callable[[J, Inputs], Disclosure]
+    columns: Callable[[J, Inputs], list[str]]
+    """Sentences that name the columns that the job uses."""
     cast: Callable[[J, Inputs], Cast]
     predict: Callable[[Mapping[str, Path], Inputs, Emit, Stage], Table]
     """From each party's model file, the columns that `hanse predict` prints."""

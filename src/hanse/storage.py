@@ -19,7 +19,7 @@ import safetensors.numpy
 from hanse.errors import InputError
 
 FORMAT = 1
-LATEST = 2
+LATEST = 3
 """A record takes a later format only where a reader of the first would get it wrong."""
 FILE_MODE, FOLDER_MODE = 0o600, 0o700
 

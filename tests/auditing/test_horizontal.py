@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 
 import hanse
 from hanse import InputError
-from tests.support import CLEAR, clinics, job, patients, under
+from tests.support import CLEAR, PAIR, clinics, job, patients, under
 
 DIGITS = load_digits().images.astype("f4") / 16, load_digits().target
 ONE_ROW = {"rounds": 2, "local_steps": 1, "batch_size": 1, "weight_decay": 0.1}
@@ -41,7 +41,7 @@ def test_a_protection_hides_each_message_but_not_a_sum_of_few_rows(kind):
 
 
 def test_of_two_members_each_reads_the_others_row_off_the_model():
-    attack = digits("first_layer", {"kind": "linear"}, parties=2)
+    attack = digits("first_layer", {"kind": "linear"}, PAIR, parties=2)
     (member,) = (one for one in attack["findings"] if one["role"] == "A member")
     assert member["verdict"] == "Recovered 2 of 2 rows, which can be only one party's."
 
@@ -50,7 +50,7 @@ def test_of_two_members_each_reads_the_others_row_off_the_model():
 @pytest.mark.parametrize("name", ["a", "z"])
 def test_a_party_of_one_row_is_found_wherever_it_stands(name, others):
     data = {f"m{n}": patients(30, n) for n in range(others)} | {name: patients(1, 99)}
-    keys = {"training.rounds": 1} | (CLEAR if others > 1 else {})
+    keys = {"training.rounds": 1} | (CLEAR if others > 1 else PAIR)
     result = hanse.audit(job(), attacks="first_layer", data=data, overrides=keys, quiet=True)
     assert result.summary["attacks"]["first_layer"]["recovered"] == 1
 
@@ -81,7 +81,8 @@ def test_with_row_privacy_nothing_is_rebuilt_even_from_a_clear_message():
 def test_an_overfitted_model_tells_on_its_rows_and_a_private_one_stays_within_its_epsilon():
     random = np.random.default_rng(0)
     data = {name: (random.normal(size=(200, 150)), random.integers(4, size=200)) for name in "ab"}
-    table = job(data={"task": "multiclass"}, privacy={"epsilon": 0.5, "scales": "exact"})
+    declared = {"task": "multiclass", "categories": {"label": [0, 1, 2, 3]}}
+    table = job(data=declared, privacy={"epsilon": 0.5, "scales": "exact"})
     keys = CLEAR | {"training": {"rounds": 10, "learning_rate": 0.3}}
     summary = hanse.audit(
         table, attacks="membership", data=data, overrides=keys, quiet=True
@@ -114,7 +115,10 @@ def test_a_tables_cells_come_back_as_they_were_and_stay_text_in_the_page(task):
         assert exhibit["guess"] == exhibit["original"]
         assert (exhibit["guess"]["age"], exhibit["guess"]["ward"]) in known
     assert summary["attacks"]["gradient_matching"]["error"] < 0.01
-    assert list(summary["not_run"]) == ["inversion"] * (task == "regression")
+    assert list(summary["not_run"]) == [
+        *(["inversion", "scores"] if task == "regression" else []),
+        "rare_values",
+    ]
 
     page = Path("out/report.html").read_text()
     assert "<i>" not in page
@@ -132,7 +136,7 @@ def test_under_ckks_there_is_only_the_ciphertext_and_the_final_model():
 
 
 def test_it_touches_neither_a_run_nor_an_earlier_audit_nor_a_strangers_files():
-    options = {"data": {"a": patients(30), "b": patients(30, 1)}, "quiet": True}
+    options = {"data": clinics(rows=30), "quiet": True}
     hanse.run(job(), out="run", **options)
     hanse.audit(job(), out="audit", attacks="inversion", **options)
     Path("other").mkdir()

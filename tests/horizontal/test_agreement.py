@@ -11,8 +11,8 @@ def test_other_orders_spellings_and_categories_give_the_pooled_model():
     a, b = patients(80).query("ward != 'west'"), patients(80, seed=1).query("ward != 'east'")
     keys = {"training.batch_size": 1000}
     as_saved = b[b.columns[::-1]].assign(sick=b.sick.str.upper()).rename(columns=str.title)
-    federated = simulate({"a": a, "b": as_saved}, keys)[1]
-    pooled = simulate({"all": pd.concat([a, b])}, keys | CLEAR)[1]
+    federated = simulate({"a": a, "b": as_saved, "c": (c := patients(80, 2))}, keys)[1]
+    pooled = simulate({"all": pd.concat([a, b, c])}, keys | CLEAR)[1]
     assert tensors(federated)["weight"].shape == (1, 5)
     np.testing.assert_allclose(weights(federated), weights(pooled), atol=1e-6)
 
@@ -58,8 +58,7 @@ def test_declared_categories_are_never_sent_by_a_member():
     transcript = Transcript()
     _, folder = simulate(clinics(), {"data.categories": declared}, tap=transcript)
     assert tensors(folder)["weight"].shape == (1, 6)
-    for *_, fields in transcript.of("Description"):
-        assert (fields["texts"], fields["classes"]) == ({}, [])
+    assert not transcript.of("Sketch")
 
 
 def test_codes_become_categories_when_asked():
@@ -96,7 +95,7 @@ def test_data_that_does_not_agree_is_refused(change, keys, message):
 
 
 def test_one_class_in_all_is_refused():
-    with pytest.raises(InputError, match="has only 'yes'"):
+    with pytest.raises(InputError, match="only 'yes' is common enough"):
         simulate({name: rows.assign(sick="yes") for name, rows in clinics().items()})
 
 

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import kstest
 
 import hanse
-from tests.support import CLEAR, Transcript, clinics, job, simulate, under
+from tests.support import CLEAR, PAIR, Transcript, clinics, job, simulate, under
 
 JOBS = {
     "model": job(simulate={"dropout": 0.3}, training={"rounds": 4, "evaluate_every": 9}),
@@ -60,6 +60,9 @@ def test_no_single_update_reaches_the_coordinator():
                 "Columns",
                 "Description",
                 "Ready",
+                "Offer",
+                "PublicKeys",
+                "SealedKeys",
                 "Keys",
                 "Parcels",
                 "Shares",
@@ -85,8 +88,8 @@ def test_ids_ignored_cells_and_row_counts_stay_home():
 @pytest.mark.parametrize(
     ("parties", "keys", "said"),
     [
-        (2, {}, "each can work out the other's figures"),
-        (3, {}, "Set protection.min_parties = 3"),
+        (2, PAIR, "each can work out the other's figures"),
+        (3, PAIR, "If all but two parties drop out"),
         (4, {"parties.p0.test": "t.csv"}, "Only 1 of the parties hold test rows"),
         (10, {}, "At most 2 of the 10 members in a sum collude"),
         (10, {"protection.colluders": 7}, "sums over at least 9 parties"),
@@ -96,7 +99,9 @@ def test_ids_ignored_cells_and_row_counts_stay_home():
         (4, under("paillier"), "One that shares it with the coordinator lays every input open"),
         (5, under("threshold"), "it takes 3 members to decrypt"),
         (4, under("ckks"), "it could read every round's"),
-        (4, {"privacy.epsilon": 2}, "Unprotected: who takes part, and counts of rows"),
+        (4, {"privacy.epsilon": 2}, "at most 7.4 times as likely with one row as without it"),
+        (4, {"privacy.epsilon": 8}, "epsilon would be about 19.1"),
+        (4, {"data.ignore": ["note"]}, "every column that all parties have, but those below"),
         (
             4,
             {"privacy": {"epsilon": 2, "unit": "party", "noise": "coordinator"}},
@@ -117,3 +122,11 @@ def test_ids_ignored_cells_and_row_counts_stay_home():
 def test_explain_needs_no_data_and_says_what_is_weak(parties, keys, said):
     table = job(parties={f"p{n}": {"data": "absent.csv"} for n in range(parties)})
     assert said in " ".join(hanse.explain(table, overrides=keys).split())
+
+
+def test_explain_names_the_columns_of_the_tables_that_are_at_hand():
+    data = {name: rows.assign(note="x", id=rows.index) for name, rows in clinics().items()}
+    data["a"]["extra"] = 1
+    said = hanse.explain(job(), data=data, overrides={"data.ignore": ["note"], "data.id": "id"})
+    assert "Used: 'age', 'dose', 'ward'.\n- The label: 'sick'." in said
+    assert "Ignored: 'note'" in said

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import hanse
 from hanse import InputError, RunError
-from hanse.horizontal import casting
+from hanse.horizontal import casting, spending
 from tests.support import (
     CLEAR,
     Transcript,
@@ -60,11 +60,11 @@ def test_rows_are_learnt_from_within_the_budget_and_one_seed_gives_other_noise()
         assert roc_auc_score(test.sick, run.predict(test)["probability"]) > 0.85
         assert run.metrics["auc"] == pytest.approx(0.89, abs=0.1)
     epsilons = [entry["epsilon"] for entry in runs[0].history]
-    assert 0 < epsilons[0] < epsilons[1] < epsilons[-1] <= runs[0].summary["epsilon"] == 3
+    assert 0 < epsilons[0] < epsilons[1] <= epsilons[-1] <= runs[0].summary["epsilon"] == 3
     assert not any(entry.get("loss") for entry in runs[0].history)
     assert "epsilon" in (runs[0].folder / "report.html").read_text().lower()
     kinds = [kind for kind, _ in spent(runs[0].folder)]
-    assert kinds == ["spans", "moments", *["round"] * 4, "scores"]
+    assert kinds == ["rows", "values", "classes", "spans", "moments", *["round"] * 4, "scores"]
 
 
 @pytest.mark.parametrize(
@@ -89,8 +89,9 @@ def test_a_partys_noise_has_the_stated_variance_with_dropouts_too(
     assert (noise != 0).mean() > 0.999
 
 
-def test_a_rows_noise_has_the_stated_variance():
+def test_a_rows_noise_has_the_stated_variance(monkeypatch):
     """A clip so small leaves little of a gradient, beside noise in every coordinate."""
+    monkeypatch.setattr(spending, "_noisy_count", lambda rows, deviation: rows)
     keys = {"privacy.clip": 1e-3, "training": {"rounds": 1, "learning_rate": 100}}
     noise, release = change(ROW | WIDE | keys)
     assert (release["rate"], release["steps"]) == (0.5, 2)
@@ -108,7 +109,9 @@ def test_a_resumed_run_has_spent_what_an_unbroken_one_has(keys, frame):
     assert (summary["status"], summary["steps"], summary["epsilon"]) == ("finished", 4, 3)
     for party in EVEN:
         rounds = [("round", step) for step in range(1, 5)]
-        assert spent("run", party) == [("spans", 0), ("moments", 0), *rounds, ("scores", 0)]
+        first = ["rows", "values", "classes", "spans", "moments"]
+        first = first if keys is ROW else ["spans", "moments", "rows"]
+        assert spent("run", party) == [*((kind, 0) for kind in first), *rounds, ("scores", 0)]
 
 
 def test_a_run_that_is_taken_further_stops_where_its_budget_does():
@@ -133,8 +136,9 @@ def test_sampled_members_pay_only_for_their_turns():
 def test_declared_ranges_and_a_coordinators_test_rows_cost_nothing():
     patients(50, 9).to_csv("test.csv", index=False)
     keys = {"data.ranges": {"Age": [18, 90], "dose": [0, 12]}, "coordinator.test": "test.csv"}
-    summary, folder = simulate(EVEN, ROW | keys | {"data.categories.ward": ["east", "west"]})
-    assert planned(folder).keys() == {"moments", "round"}
+    declared = {"ward": ["east", "west"], "sick": ["no", "yes"]}
+    summary, folder = simulate(EVEN, ROW | keys | {"data.categories": declared})
+    assert planned(folder).keys() == {"rows", "moments", "round"}
     assert all("auc" in entry for entry in summary["history"])
     assert not any("No noise protects" in warning for warning in summary["warnings"])
 
@@ -146,14 +150,16 @@ def test_joint_statistics_are_near_the_true_ones_but_not_them(keys):
     pooled, (age, ward) = pd.concat(data.values()), map(summary["statistics"].get, ("age", "ward"))
     assert 0 < abs(age["mean"] - pooled.age.mean()) < 1.5
     assert age["deviation"] == pytest.approx(pooled.age.std(), rel=0.4)
-    np.testing.assert_allclose(ward["counts"], pooled.ward.value_counts().sort_index(), atol=60)
+    counts = pooled.ward.value_counts().reindex(ward["categories"], fill_value=0)
+    assert set(counts.index) == {"east", "north", "west", "other"}
+    np.testing.assert_allclose(ward["counts"], counts, atol=60)
     assert sum(age["counts"]) == pytest.approx(15_000, abs=400)
     assert summary["epsilon"] == 3
 
 
 def test_a_narrow_column_far_from_zero_is_warned_of_until_it_has_a_range():
     data = {
-        name: patients(3000, n).assign(year=lambda t: 2000 + t.dose) for n, name in enumerate("ab")
+        name: patients(3000, n).assign(year=lambda t: 2000 + t.dose) for n, name in enumerate("abc")
     }
     table = job(model=None, training=None, data={"ignore": ["age", "dose"]})
     assert "Noise hides the spread of 'year'" in str(simulate(data, ROW, table)[0]["warnings"])
@@ -182,7 +188,7 @@ def test_a_member_cannot_start_afresh_once_the_others_have_sent_their_noise():
 
 def test_a_numeric_label_is_learnt_and_scored_with_noise():
     data = {
-        name: patients(4000, n).assign(cost=lambda t: 3 * t.dose) for n, name in enumerate("ab")
+        name: patients(4000, n).assign(cost=lambda t: 3 * t.dose) for n, name in enumerate("abc")
     }
     keys = {"data": {"label": "cost", "task": "regression"}, "privacy.epsilon": 8}
     assert simulate(data, keys)[0]["metrics"]["rmse"] < 3

@@ -102,12 +102,14 @@ def drops(monkeypatch):
 
 def test_an_unmasked_round_is_repeated_only_for_the_same_parties(drops):
     drops["a", 1] = iter([0])
-    break_run(crash_at(5 + 4, "Shares"), EVERYONE)  # the statistics, then all of round 1
+    break_run(
+        crash_at(3 * 5 + 4, "Shares"), EVERYONE
+    )  # the three sums of the start, then all of round 1
 
     drops["b", 1], transcript = repeat(0), Transcript()
     with pytest.raises(RunError, match="round 1 needs each of 'b', 'c', 'd', 'e'"):
         run("run", EVERYONE, resume=True, tap=transcript)
-    assert len(transcript.of("Delivered")) == 5  # for the statistics alone
+    assert len(transcript.of("Delivered")) == 3 * 5  # for those three alone
 
     drops.clear()
     history = run("run", EVERYONE, resume=True)["history"]

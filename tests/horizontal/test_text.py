@@ -51,7 +51,7 @@ def test_a_word_that_too_few_use_never_travels(fewest, kept, keys):
     keys = keys | {"training.rounds": 1, "text.min_parties": fewest}
     _, folder = simulate(data, keys, keyboard(), tap=lambda *frame: sent.append(bytes(frame[2])))
     assert set(known(folder)) == {*WORDS, *kept}
-    limbs = np.frombuffer(b"xylophone\0", "<u2").astype("<i8").tobytes()
+    limbs = np.frombuffer(b"xylophon", "<u2").astype("<u4").tobytes()
     assert not any(b"xylophone" in frame or limbs in frame for frame in sent)
 
 
@@ -113,7 +113,6 @@ def test_a_transcript_is_dealt_out_by_speaker():
         (authors() | {"a": ["...", "!"]}, {}, "has no words"),
         ({name: [f"only{name}"] * 5 for name in "abc"}, {}, "No word is used by 2 parties"),
         (authors(), {"text.vocabulary": "absent.txt"}, "Cannot read text.vocabulary"),
-        (authors(), under("paillier"), "text.vocabulary"),
         (authors(), {"model": {"kind": "mlp"}}, "next_word"),
     ],
 )

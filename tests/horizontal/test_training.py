@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 import hanse
 from hanse import InputError, RunError
-from tests.support import CLEAR, clinics, job, patients, simulate, tensors, weights
+from tests.support import CLEAR, PAIR, clinics, job, patients, simulate, tensors, weights
 
 FULL_BATCH = {"training.batch_size": 10**6, "training.learning_rate": 0.5}
 DEALT = {"simulate.parties": 8}
@@ -32,7 +32,9 @@ def test_full_batch_rounds_are_gradient_descent_on_the_pooled_rows(protection):
         chance = 1 / (1 + np.exp(-inputs @ expected))
         assert entry["loss"] == pytest.approx(-np.log(np.where(labels, chance, 1 - chance)).mean())
         expected -= 0.5 * 0.8**step * inputs.T @ (chance - labels) / len(labels)
-        assert entry["auc"] == pytest.approx(roc_auc_score(labels, inputs @ expected), abs=2e-4)
+        assert entry["accuracy"] == ((inputs @ expected > 0) == labels).mean()
+    auc = roc_auc_score(labels, inputs @ expected)
+    assert summary["metrics"]["auc"] == pytest.approx(auc, abs=5e-4)
     model = tensors(folder)
     np.testing.assert_allclose([*model["weight"][0], *model["bias"]], expected, atol=1e-6)
     assert [entry["step"] for entry in summary["history"]] == [1, 2, 3, 4]
@@ -41,7 +43,9 @@ def test_full_batch_rounds_are_gradient_descent_on_the_pooled_rows(protection):
 
 def test_local_epochs_are_steps_at_each_party_before_the_average():
     data = clinics(2)
-    _, folder = simulate(data, FULL_BATCH | {"training.rounds": 1, "training.local_epochs": 3})
+    _, folder = simulate(
+        data, FULL_BATCH | PAIR | {"training.rounds": 1, "training.local_epochs": 3}
+    )
     pooled, reached = pd.concat(data.values()), []
     for rows in (np.s_[:60], np.s_[60:]):
         inputs, labels, own = (
@@ -57,7 +61,10 @@ def test_local_epochs_are_steps_at_each_party_before_the_average():
 
 
 def test_local_steps_go_on_into_the_next_epoch():
-    data, batches = {"a": patients(64), "b": patients(64, seed=1)}, {"training.batch_size": 16}
+    data, batches = (
+        {"a": patients(64), "b": patients(64, seed=1)},
+        PAIR | {"training.batch_size": 16},
+    )
     by_steps = simulate(data, batches | {"training.local_steps": 8})[1]
     by_epochs = simulate(data, batches | {"training.local_epochs": 2})[1]
     np.testing.assert_array_equal(weights(by_steps), weights(by_epochs))
@@ -119,7 +126,7 @@ def test_evaluate_every_thins_the_metrics_but_keeps_the_last(test):
     summary, _ = simulate(
         clinics(), {"training.rounds": 7, "training.evaluate_every": 3}, test=test
     )
-    assert [entry["step"] for entry in summary["history"] if "auc" in entry] == [3, 6, 7]
+    assert [entry["step"] for entry in summary["history"] if "accuracy" in entry] == [3, 6, 7]
 
 
 def test_federated_metrics_are_those_of_all_test_rows_together():

@@ -9,7 +9,7 @@ MLP = {"kind": "mlp", "hidden": [5, 4]}
 
 @pytest.fixture(scope="module")
 def earlier(tmp_path_factory):
-    data = {"x": patients(400, 7), "y": patients(400, 8)}
+    data = {"x": patients(400, 7), "y": patients(400, 8), "z": patients(400, 9)}
     return simulate(data, {"model": MLP}, out=tmp_path_factory.mktemp("earlier"))[1]
 
 

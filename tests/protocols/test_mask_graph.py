@@ -14,7 +14,8 @@ def test_defaults_bear_a_fifth_colluding_and_a_third_dropping():
         chosen = plan(cohort)
         assert chosen.colluders == cohort // 5
         assert chosen.min_parties >= max(chosen.colluders + 2, cohort // 2 + 1)
-        assert chosen.dropouts >= cohort // 3
+        assert chosen.min_parties >= min(3, cohort)
+        assert chosen.dropouts >= cohort // 3 or cohort == 3
         assert chosen.complete == (cohort < 50)
         assert chosen.threshold > cohort / 2 or not chosen.complete
 

@@ -26,11 +26,13 @@ from tests.support import (
     patients,
     share,
     simulate,
+    under,
     weights,
 )
 
 SWARM = job(kind="swarm", graph={"kind": "ring"})
 STAR = {"graph": {"kind": "listed", "edges": [["a", "b"], ["a", "c"], ["a", "d"], ["c", "d"]]}}
+STAR |= {"protection.min_parties": 2}
 
 
 def run(keys=None, peers=4, **options):
@@ -58,7 +60,7 @@ def test_mixing_keeps_the_average_and_brings_all_to_it(count, layout, seed):
     np.testing.assert_allclose(np.linalg.matrix_power(mixing, 2**12), 1 / count)
 
 
-@pytest.mark.parametrize("keys", [{}, STAR, STAR | CLEAR])
+@pytest.mark.parametrize("keys", [{}, STAR, STAR | under("none")])
 def test_the_models_are_those_worked_out_here(keys):
     """Each takes one step on all its rows, and then the weighted mean."""
     keys = keys | {"training": {"rounds": 3, "batch_size": 999, "learning_rate": 0.5}}
@@ -215,7 +217,8 @@ def test_noise_goes_with_masks_and_with_choosing(keys):
     data = {name: patients(400, n) for n, name in enumerate("abc")}
     (summary, first), (_, second) = (simulate(data, keys, SWARM) for _ in range(2))
     assert 5.5 < summary["epsilon"] <= 6
-    assert float(entries(first, "a")[-1]["claims"][0]["spent"]["epsilon"]) == summary["epsilon"]
+    claims = entries(first, "a")[-1]["claims"]
+    assert max(float(claim["spent"]["epsilon"]) for claim in claims) == summary["epsilon"]
     assert (weights(first, "a") != weights(second, "a")).all()
     assert share(first, "a")["preprocessing"] == share(first, "c")["preprocessing"]
 

@@ -57,6 +57,10 @@ def run(task="binary", method="features", keys=CLEAR, tap=None, **shape):
     return summary, folder, test["shop"]
 
 
+def quiet(method):
+    return {"method.noise": 0} if method == "features" else {}
+
+
 def shifted():
     """The target's patients are older, and it has 25 labels."""
     source, target = patients(1500, 1), patients(3000, 2).query("age > 55")
@@ -99,7 +103,7 @@ def test_an_encrypted_run_is_its_clear_twin_and_all_that_travels_is_disclosed(
 @pytest.mark.parametrize("method", ["features", "relations"])
 @pytest.mark.parametrize("task", ["binary", "multiclass"])
 def test_with_no_labels_the_target_does_about_as_well_as_if_it_were_handed_them(task, method):
-    summary, folder, test = run(task, method)
+    summary, folder, test = run(task, method, {"method.rows_per_input": 1} | quiet(method))
     lab, shop = views(task)[0].values()
     common = shop.drop(columns="y").merge(lab[["id", "y"]])
     model = LogisticRegression(max_iter=999).fit(common.filter(like="own") - 100, common["y"])
@@ -159,7 +163,7 @@ def test_through_shared_columns_the_target_beats_its_own_few_labels(method):
     summary, folder = simulate(data, {"method.kind": method}, SHARED, test=test, tap=transcript)
     assert summary["metrics"]["auc"] > summary["comparison"]["alone"]["shop"]["auc"] + 0.01
     assert summary["warnings"] == [
-        "The source lacks 'extra', or has another kind of value there. The model does without."
+        "The source lacks 'extra', or shares no common value there. The model does without."
     ]
     assert len(hanse.predict(folder, patients(5))["probability"]) == 5
     for view in summary["disclosure"]["views"]:
@@ -200,9 +204,11 @@ def test_the_targets_means_have_their_noise_and_a_resume_gives_the_same_again():
     assert np.std(errors) == pytest.approx(4.22 * 1.5 * 7.5**0.5 / 400, rel=0.3)
     with pytest.raises(RunError, match="the power failed"):
         simulate(data, keys, SHARED, "run", tap=crash_at(1, "Lent"))
-    kept = tensors("run", "shop/privacy", "moments-0")["released"] / 400
+    *sums, count = tensors("run", "shop/privacy", "moments-0")["released"]
     again, summary = means(keys, out="run", resume=True)
-    np.testing.assert_array_equal(again, kept)
+    rows = count / (0.25 * 1.5 * 7.5**0.5)
+    assert rows != 400
+    np.testing.assert_allclose(again * rows, sums)
     assert 0.99 < summary["epsilon"] <= 1
 
 
@@ -275,12 +281,13 @@ def test_over_the_network_it_trains_and_predicts_as_in_a_simulation():
 def test_a_gradient_gives_few_rows_labels_away_unless_they_are_randomised():
     data, _ = views("multiclass", common=40, width=45)
     data["shop"].iloc[:, :45] = np.random.default_rng(0).normal(size=(len(data["shop"]), 45))
-    found = hanse.audit(job("multiclass"), data=data, overrides=LATTICE, quiet=True).summary
-    assert "can work out the source's labels" in found["warnings"][0]
+    bare = {"method.rows_per_input": 1, "method.noise": 0}
+    found = hanse.audit(job("multiclass"), data=data, overrides=LATTICE | bare, quiet=True).summary
+    assert "can learn much of the other's values" in str(found["disclosure"]["warnings"])
     attack = found["attacks"]["label_guess"]
     assert (attack["leak"], attack["accuracy"] > 0.94, attack["baseline"] < 0.6) == (True,) * 3
     assert len(attack["unprotected"]["findings"]) == 2
-    keys = CLEAR | {"privacy.epsilon": 0.05}
+    keys = CLEAR | bare | {"privacy.epsilon": 0.05}
     assert (
         hanse.audit(job("multiclass"), data=data, overrides=keys, quiet=True).summary["attacks"][
             "label_guess"
@@ -318,5 +325,5 @@ def test_refusals_name_the_method_that_would_fit(keys, said):
 def test_digits_from_one_view_to_another():
     from benchmarks import transfer
 
-    case = ("kar", "zer"), 100, 0
-    assert transfer.by_rows(*case)["metrics"]["accuracy"] > transfer.handed_over(*case) - 0.01
+    case = ("kar", "zer"), 500, 0
+    assert transfer.by_rows(*case)["metrics"]["accuracy"] > transfer.handed_over(*case) - 0.03

@@ -37,6 +37,7 @@ def coefficients(folder, data):
     return pd.concat([sheet(folder, party, "coefficients") for party in data]).set_index("column")
 
 
+@pytest.mark.usefixtures("unrounded")
 @pytest.mark.parametrize("l2", [0, 40])
 def test_it_is_ridge_regression_on_the_joined_table(l2):
     summary, folder = simulate(DATA, CLEAR, linear("regression", l2=l2))
@@ -50,6 +51,7 @@ def test_it_is_ridge_regression_on_the_joined_table(l2):
     assert not summary["warnings"]
 
 
+@pytest.mark.usefixtures("unrounded")
 def test_logistic_scores_rank_as_the_second_order_loss_does_and_are_calibrated():
     _, folder = simulate(DATA, CLEAR, linear())
     ours, late = predicted(folder)["probability"], ROWS.late == "yes"
@@ -60,6 +62,7 @@ def test_logistic_scores_rank_as_the_second_order_loss_does_and_are_calibrated()
     assert ours.mean() == pytest.approx(late.mean(), abs=0.005)
 
 
+@pytest.mark.usefixtures("unrounded")
 def test_several_classes_do_as_well_as_under_softmax():
     summary, folder = simulate(DATA, CLEAR, linear("multiclass"), compare=True)
     assert summary["comparison"]["pooled"] == summary["metrics"]
@@ -182,6 +185,7 @@ def test_a_row_that_another_party_lacks_gets_that_partys_average():
     assert answer["note"][0] == "id unknown to bureau; id unknown to telecom"
 
 
+@pytest.mark.usefixtures("unrounded")
 def test_a_scorecards_tables_add_up_to_its_points_which_stand_for_the_odds():
     table = linear(kind="scorecard", base_points=500, base_odds=4, points_to_double=30)
     summary, folder = simulate(DATA, CLEAR, table, compare=True)

@@ -106,6 +106,7 @@ def test_a_feature_holder_cannot_tell_that_a_bin_has_only_one_label():
     assert weights[0] == weights[1] == weights[2] != weights[3]
 
 
+@pytest.mark.usefixtures("unrounded")
 @pytest.mark.parametrize("table", [trees(), linear()], ids=["trees", "linear"])
 @pytest.mark.parametrize("encode", [None, "woe"])
 def test_it_runs_ahead_of_either_model_and_again_at_prediction(table, encode):

@@ -8,13 +8,16 @@ from hanse.transfer.settings import Transfer
 from hanse.vertical.settings import Vertical
 
 LIKE_ROWS = "Audit with data.test_fraction, in place of test files."
+MASK = 'Set protection.kind = "masked".'
+LARGER_CELLS = "Raise protection.min_rows."
+AGAINST_ROW_GUESS = "Give the feature holder more columns, so that a score says less of each."
 _ENCRYPT = 'Set protection.kind = "paillier" or "lattice".'
 _ROWS = 'Add [privacy] with unit = "row" and epsilon = 3'
 
 
 def against_rebuilding(job: Horizontal, own_message: bool) -> str:
     if own_message and not job.protected:
-        return 'Set protection.kind = "masked".'
+        return MASK
     if job.privacy and job.noise == "coordinator":
         return 'Set privacy.noise = "shared".'
     more = "put more rows in a round, by training.batch_size, local_steps or parties_per_round."
@@ -39,7 +42,7 @@ def against_slope_guess(job: Transfer) -> str:
     if isinstance(job.protection, Unprotected):
         return _ENCRYPT
     noise = "Lower privacy.epsilon" if job.privacy else "Add [privacy] with epsilon = 2"
-    return f"{noise}. More common rows, or fewer columns at the target, help too."
+    return f"{noise}. A higher method.rows_per_input or method.noise helps too."
 
 
 def against_bin_guess(job: Vertical) -> str:

@@ -16,6 +16,7 @@ from hanse.auditing.findings import Case, Finding, Moot
 from hanse.common.settings import Unprotected
 from hanse.errors import InputError, listing, suggestion
 from hanse.events import Began, Event, Started, Warned
+from hanse.horizontal.protections import Clear
 from hanse.horizontal.settings import Horizontal
 from hanse.kind import Emit, Inputs, Job
 from hanse.models import catalogue
@@ -42,12 +43,12 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
         raise InputError(f"This job has no attack {name!r}. {suggestion(name, known)}")
     chosen, notes = [name for name in known if name in names or not names], list[str]()
     case = auditor.Case
-    if isinstance(job, Horizontal) and "membership" in chosen:
+    if isinstance(job, Horizontal) and {"membership", "scores"} & set(chosen):
         job, notes = played.with_test_rows(job, inputs)
     if "secret" in chosen:
         job, inputs, secrets = auditor.planted(job, inputs)
         case = partial(case, secrets=secrets)
-    bare = msgspec.structs.replace(job, protection=Unprotected(), privacy=None)
+    bare = _unprotected(job)
 
     with RunFolder(out).locked():
         _check_room(out, options.force)
@@ -73,6 +74,14 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
         text = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
         storage.write(out / SUMMARY, text)
     return dict(json.loads(text))
+
+
+def _unprotected(job: Audited) -> Audited:
+    """The job's twin, with no protection and no noise."""
+    clear = Unprotected()
+    if isinstance(job, Horizontal):
+        clear = Clear(min_rows=job.protection.min_rows)
+    return msgspec.structs.replace(job, protection=clear, privacy=None)
 
 
 def _auditor(job: Audited, inputs: Inputs) -> ModuleType:

@@ -1,23 +1,29 @@
 """The attacks on a horizontal job over tables or images, each scored against the rows."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from hanse.arrays import Array, Floats
-from hanse.auditing import advice
-from hanse.auditing.attacks import first_layer, inversion
+from hanse.auditing import advice, ranking
+from hanse.auditing.attacks import first_layer, histogram_guess, inversion
 from hanse.auditing.attacks.knowledge import Update
 from hanse.auditing.findings import FAILED, Attack, Finding, Moot
-from hanse.auditing.played import ANYONE, OWN, TRIES, Played
+from hanse.auditing.played import ANYONE, FEWEST_ASKED, OWN, TRIES, Played
 from hanse.auditing.rebuilt import EXHIBITS, Rebuilt
 from hanse.auditing.truth import Truth
+from hanse.common import categories
 from hanse.common.settings import PIXELS
-from hanse.data.schema import brightness
+from hanse.data.schema import Category, Schema, brightness
+from hanse.data.text import value_key
+from hanse.horizontal import joint_scores
 from hanse.models import catalogue
+from hanse.protocols import hidden_auc
+from hanse.words import name_key
 
-NAMES = "first_layer", "gradient_matching", "membership", "inversion"
+NAMES = "first_layer", "gradient_matching", "membership", "inversion", "scores", "rare_values"
 
 Guess = Callable[[Update], tuple[Floats, Array | None]]
 
@@ -27,7 +33,7 @@ class Case(Played):
         self._open(run, self._pixels())
         self._truth = Truth(self._public, self._parts)
         attacks = self._first_layer, self._gradient_matching, self._membership, self._inversion
-        return dict(zip(NAMES, attacks, strict=True))
+        return dict(zip(NAMES, (*attacks, self._scores, self._rare_values), strict=True))
 
     def _first_layer(self) -> Iterator[Finding]:
         if isinstance(self._job.model, catalogue.Own):
@@ -86,6 +92,75 @@ class Case(Played):
                 truth.exhibit(*pair, False) for pair in zip(means[:EXHIBITS], scaled, strict=False)
             ],
         )
+
+    def _scores(self) -> Iterator[Finding]:
+        """The test rows were scored, and the training rows stand for people who were not."""
+        total, rows = self._views.scores, self._rows
+        if total is None or self._job.data.task != "binary":
+            raise Moot("No exact histogram of scores is summed in this job.")
+        scored = np.arange(len(rows)) >= self._training
+        if min(scored.sum(), self._training) < FEWEST_ASKED:
+            raise Moot(f"It takes {FEWEST_ASKED} training rows, and as many test rows.")
+        counts = np.array([int(one) % hidden_auc.PRIME for one in total.totals[:-1]], np.float64)
+        logits = self._public.learner.predict(self._final, rows.inputs)
+        seen = counts.reshape(2, -1), joint_scores.cells(logits, rows.targets)
+        auc, interval = ranking.auc(histogram_guess.evidence([seen]), scored)
+        leak = interval[0] > ranking.CHANCE
+        yield Finding(
+            role="The coordinator",
+            seen="the summed histogram of the final model's scores",
+            leak=leak,
+            verdict="Tells the rows that were scored from others." if leak else FAILED,
+            advice=advice.MASK if leak else "",
+            baseline=0.5,
+            rows=len(rows),
+            auc=auc,
+            auc_interval=interval,
+        )
+
+    def _rare_values(self) -> Iterator[Finding]:
+        """The model file lists every value that the coordinator was told."""
+        schema, holdings = self._public.schema, self._held.members.values()
+        texts = [one.name for one in schema.columns if isinstance(one, Category)]
+        first = next(iter(holdings)).train
+        left_out = [*self._job.left_out, self._job.label or "", *(c.name for c in schema.columns)]
+        texts += [name for name in first.without(left_out).names.values() if self._is_text(name)]
+        draft = Schema(schema.task, [Category(name, []) for name in texts])
+        having = Counter[tuple[int, str]]()
+        rows = Counter[tuple[int, str]]()
+        for holding in holdings:
+            for column, spelling, count in categories.own_values(draft, holding):
+                having[column, value_key(spelling)] += 1
+                rows[column, value_key(spelling)] += count
+        rare = {key for key in rows if having[key] < 2 or rows[key] < categories.MIN_VALUE_ROWS}
+        rare = {key for key in rare if not self._job.data.declared(texts[key[0]])}
+        if not rare:
+            raise Moot("No text value is rare, or had by one party alone.")
+        listed = {
+            (texts.index(column.name), value_key(value))
+            for column in schema.columns
+            if isinstance(column, Category)
+            for value in column.values
+            if value != column.other
+        }
+        found = len(rare & listed)
+        yield Finding(
+            role=ANYONE,
+            seen="the categories in the model file",
+            leak=found > 0,
+            verdict=f"Reads {found:,} of {len(rare):,} rare values." if found else FAILED,
+            advice=advice.LARGER_CELLS if found else "",
+            baseline=0.0,
+            rows=len(rare),
+            accuracy=found / len(rare),
+            of="rare values",
+        )
+
+    def _is_text(self, name: str) -> bool:
+        """Whether every member has the column, and some have text in it."""
+        tables = [holding.train for holding in self._held.members.values()]
+        everywhere = all(name_key(name) in rows.names for rows in tables)
+        return everywhere and any(self._job.data.kind_of(name, rows) == "text" for rows in tables)
 
     def _pixels(self) -> tuple[float, float]:
         """The range of the images' format, which is taken to be common knowledge."""

@@ -60,6 +60,8 @@ class Views:
         self.messages, self.sums, self.changes = Weakest(_MESSAGES), Weakest(_SUMS), Weakest(_SUMS)
         self._used = {name: rows_used(job, rows) for name, rows in held.items()}
         self._usual, self._sent = sum(held.values()) / len(held), Counter[str]()
+        self.scores: Sum | None = None
+        """The sum of what the members say of the final model."""
         self._round: Train | None = None
         self._summed: dict[int, list[str]] = {}
         self._steps: dict[str, int] = {}
@@ -73,6 +75,8 @@ class Views:
             elif isinstance(thing, Train | Finish):
                 self._round = thing if isinstance(thing, Train) else None
                 self._turns = {k: v for k, v in self._turns.items() if k[1] >= thing.step - 1}
+            elif isinstance(thing, Sum) and not self._round:
+                self.scores = thing
             elif self._round:
                 self._at_coordinator(self._round.step, self._round.model.weights, source, thing)
 

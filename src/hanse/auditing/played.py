@@ -31,7 +31,7 @@ OWN, _SUM = "one member's own message", "a round's sum"
 ANYONE = "Anyone with the model"
 _UNLIKE = "More than epsilon allows: most likely, the test rows are unlike the training rows."
 TRIES = 2  # updates, after which a slow attack that finds nothing gives up
-_FEWEST_ASKED, _MOST_ASKED = 20, 2000  # rows on each side of a membership test
+FEWEST_ASKED, _MOST_ASKED = 20, 2000  # rows on each side of a membership test
 _MOST_SHADOW_STEPS = 1500
 
 
@@ -44,7 +44,7 @@ def with_test_rows(job: Horizontal, inputs: Inputs) -> tuple[Horizontal, list[st
         return job, [
             "If the test rows differ from the training rows, membership measures that too."
         ]
-    if tested or rows * HELD_OUT < _FEWEST_ASKED:
+    if tested or rows * HELD_OUT < FEWEST_ASKED:
         return job, []
     data = msgspec.structs.replace(job.data, test_fraction=HELD_OUT)
     note = "The job has no test rows, so the audit held a quarter of each party's rows back."
@@ -119,8 +119,8 @@ class Played:
         return np.concatenate(places)
 
     def _membership(self) -> Iterator[Finding]:
-        if min(self._training, len(self._rows) - self._training) < _FEWEST_ASKED:
-            raise Moot(f"It takes {_FEWEST_ASKED} training rows, and as many test rows.")
+        if min(self._training, len(self._rows) - self._training) < FEWEST_ASKED:
+            raise Moot(f"It takes {FEWEST_ASKED} training rows, and as many test rows.")
         random = np.random.default_rng(0)
         sides = np.split(np.arange(len(self._rows)), [self._training])
         asked = random.permutation(

@@ -13,10 +13,12 @@ from hanse.auditing.findings import FAILED, Attack, Finding, Moot
 from hanse.common.settings import Unprotected
 from hanse.kind import Inputs
 from hanse.protocols.product.dense import Vectors
-from hanse.transfer.features.training import Opened, Taught
+from hanse.transfer.features.training import Common, Opened, Taught
 from hanse.transfer.settings import Transfer
 
 NAMES = ("label_guess",)
+
+_CHANCE = 0.05  # that a guess no better than the baseline does so well
 
 
 class Case:
@@ -41,10 +43,12 @@ class Case:
             clear = np.frombuffer(sent.parcels[job.source], "<i8").astype(np.float64)
             views["the source's matrix, in the clear"] = clear.reshape(len(opened.matrix), -1)
         rows = len(taught.labels)
-        baseline = _held_out(opened.matrix[-rows:], taught.labels)
+        common = firsts[job.target, Common]
+        assert isinstance(common, Common)
+        baseline = _held_out(common.inputs, taught.labels)
         for seen, slopes in views.items():
             right = int((slope_guess.guess(slopes[-rows:]) == taught.labels).sum())
-            leak = bool(binom.sf(right - 1, rows, min(baseline, 1 - 1 / rows)) < 0.01)
+            leak = bool(binom.sf(right - 1, rows, min(baseline, 1 - 1 / rows)) < _CHANCE)
             yield Finding(
                 role="The target",
                 seen=seen,

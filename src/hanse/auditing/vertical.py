@@ -8,16 +8,20 @@ import numpy as np
 
 from hanse.arrays import Array, Doubles, Integers
 from hanse.auditing import advice, ranking, vertical_views
+from hanse.auditing.attacks import row_guess
 from hanse.auditing.attacks.bin_guess import Equations
 from hanse.auditing.findings import FAILED, Attack, Finding, Moot
+from hanse.data.schema import Category
 from hanse.kind import Inputs
 from hanse.models.boosting import Trees
 from hanse.vertical.settings import Vertical
 from hanse.vertical.trees.splits import Binned, Columns
 
-NAMES = "label_guess", "bin_guess"
+NAMES = "label_guess", "bin_guess", "row_guess"
 
 _MOST_COLUMNS = 20  # of a party
+_KNOWN_ROWS, _ASKED_ROWS = 30, 100
+_MOST_NUMBERS = 12  # columns, beyond which even an exact score has too few bits
 _NOTABLE = 0.1  # of accuracy, above the commonest bin's share
 
 
@@ -33,7 +37,7 @@ class Case:
             self._holders[party].see(thing)
 
     def attacks(self, run: Path) -> Mapping[str, Attack]:
-        return dict(zip(NAMES, (self._label_guess, self._bin_guess), strict=True))
+        return dict(zip(NAMES, (self._label_guess, self._bin_guess, self._row_guess), strict=True))
 
     def _label_guess(self) -> Iterator[Finding]:
         own = self._leader.own
@@ -87,6 +91,34 @@ class Case:
                 rows=own.training,
                 accuracy=accuracy,
                 columns=columns,
+            )
+
+    def _row_guess(self) -> Iterator[Finding]:
+        if isinstance(self._job.model, Trees):
+            raise Moot("It is for a regression. Trees show the label holder no part of a score.")
+        for name, view in self._holders.items():
+            own = view.own
+            scores = self._leader.scores[name].reshape(-1, self._leader.own.schema.outputs)[:, 0]
+            rows = own.values.T[-len(scores) :]
+            complete = np.flatnonzero(~np.isnan(rows).any(axis=1))[: _KNOWN_ROWS + _ASKED_ROWS]
+            known, asked = np.split(complete, [_KNOWN_ROWS])
+            has_text = any(isinstance(feature, Category) for feature in own.features)
+            if has_text or not (len(asked) and 0 < rows.shape[1] <= _MOST_NUMBERS):
+                continue
+            guesses = row_guess.guess(rows[known], scores[known], scores[asked])
+            right = float(np.isclose(guesses, rows[asked], 1e-9, 0).all(axis=1).mean())
+            commonest = int(np.unique(rows, axis=0, return_counts=True)[1].max()) / len(rows)
+            leak = right > commonest + _NOTABLE
+            yield Finding(
+                role="The label holder",
+                seen=f"the scores from {name}, and {_KNOWN_ROWS} of its rows",
+                leak=leak,
+                verdict="Reads its other rows exactly." if leak else FAILED,
+                advice=advice.AGAINST_ROW_GUESS if leak else "",
+                baseline=commonest,
+                rows=len(asked),
+                accuracy=right,
+                of="rows",
             )
 
     def _solved(self, party: str, widths: Integers) -> Iterator[tuple[int, Integers]]:

@@ -14,6 +14,7 @@ from hanse.protocols.product.dense import Vectors
 from hanse.protocols.product.histogram import LANES, VALUE_BITS, Groups
 from hanse.protocols.product.histogram_clear import ClearValues
 from hanse.protocols.product.histogram_paillier import EncryptedValues
+from hanse.vertical.regression.terms import Scores
 from hanse.vertical.regression.training import Fitted
 from hanse.vertical.settings import Vertical
 from hanse.vertical.tables import Matched
@@ -102,6 +103,8 @@ class LabelHolder:
     own: Matched
 
     def __init__(self) -> None:
+        self.scores: dict[str, Doubles] = {}
+        """Each feature holder's last part of a regression's scores."""
         self._summed: dict[str, list[Summed]] = defaultdict(list)
         self._vectors: dict[str, int] = defaultdict(int)
         self._possible: dict[tuple[str, int], Array] = {}
@@ -109,6 +112,8 @@ class LabelHolder:
     def see(self, source: str, thing: object) -> None:
         if isinstance(thing, Matched):
             self.own = thing
+        elif isinstance(thing, Scores):
+            self.scores[source] = thing.values.copy()
         elif isinstance(thing, Summed):
             self._vectors[source] += LANES * len(thing.groups)
             if self._vectors[source] <= min(_MOST_VECTORS, _MOST_ENTRIES // self.own.training):

@@ -14,10 +14,8 @@ from hanse.ledger.entries import Line, Privacy
 from hanse.ledger.keeping import Copy, Keeper
 from hanse.net.channel import Lost
 
-KEPT = Fact("For the ledger: each party's signatures, and its model's hash.", ("Countersigned",))
-COPIED = Fact(
-    "The ledger: who took part in each step and when, models' hashes, and its own lines.", ("Post",)
-)
+KEPT = Fact("For the ledger: signatures, and models' hashes.", ("Countersigned",))
+COPIED = Fact("The ledger: who took part in each step, and models' hashes.", ("Post",))
 
 
 def keeper(site: Site, job: Job) -> Keeper:

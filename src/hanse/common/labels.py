@@ -1,6 +1,7 @@
 """Finding a label's classes, and a text column's values, across files and parties."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
+from typing import TypeVar
 
 import numpy as np
 
@@ -8,10 +9,14 @@ from hanse.common.holding import Holding
 from hanse.common.settings import Data
 from hanse.data import limits
 from hanse.data.rows import Rows
-from hanse.data.schema import Category, Number, Schema
+from hanse.data.schema import OTHER, Category, Number, Schema
 from hanse.data.text import value_key, value_order
 from hanse.errors import InputError, listing
 from hanse.words import name_key
+
+Values = TypeVar("Values", bound=Sized)
+
+_OPPOSITES = {"no": "yes", "yes": "no", "false": "true", "true": "false", "0": "1"}
 
 
 def own_classes(data: Data, name: str, holding: Holding) -> list[str]:
@@ -20,6 +25,17 @@ def own_classes(data: Data, name: str, holding: Holding) -> list[str]:
         return []
     classes = union(_classes_in(data, name, rows) for rows in holding.parts)
     return within_limit(classes, name, holding.train.source)
+
+
+def check_classes(data: Data, name: str, holding: Holding) -> None:
+    """Refuse a label that has blanks, or does not look like the classes of the job's task."""
+    own_classes(data, name, holding)
+
+
+def undecided(data: Data, name: str) -> Number | Category:
+    """The label as the job gives it. It has no values if its classes are still to be agreed on."""
+    is_settled = data.task == "regression" or data.declared(name)
+    return label(data, name, []) if is_settled else Category(name, [])
 
 
 def counts(schema: Schema, rows: Rows) -> dict[str, int]:
@@ -48,6 +64,47 @@ def label(data: Data, name: str, found: list[str]) -> Number | Category:
     return Category(name, classes)
 
 
+def with_rare(data: Data, name: str, common: list[str], rare: int) -> Number | Category:
+    """A label of these classes, and of so many more that are too rare to be named."""
+    if len(common) < (1 if rare else 2):
+        found = f"only {listing(common)} is" if common else "no class is"
+        raise InputError(
+            f"Of the label {name!r}, {found} common enough to be named, and it takes two to learn. "
+            f"If it has rarer classes, list them all as data.categories.{name}."
+        )
+    if not rare:
+        return label(data, name, common)
+    if data.task == "multiclass":
+        return category(name, common, catch_all=True)
+    if len(common) + rare > 2:
+        raise InputError(
+            f"data.task is 'binary', but the parties' labels are {listing(common)} and {rare} "
+            "rarer. Have all write the two classes in the same way, or set data.task to "
+            "'multiclass'."
+        )
+    return _binary_with_one_named(data, name, common[0])
+
+
+def category(name: str, values: Iterable[str], catch_all: bool) -> Category:
+    """A column of these values. With `catch_all` it takes any value, as "other"."""
+    listed = union([values, [OTHER] if catch_all else []])
+    other = next(one for one in listed if value_key(one) == OTHER) if catch_all else None
+    return Category(name, listed, other)
+
+
+def _binary_with_one_named(data: Data, name: str, common: str) -> Number | Category:
+    """The rare class is named by the job, or by being the opposite of the common one, if it can."""
+    key = value_key(common)
+    is_positive = key == value_key(str(data.positive) if data.positive is not None else "1")
+    if data.positive is not None and not is_positive:
+        return label(data, name, [common, str(data.positive)])
+    if opposite := _OPPOSITES.get(key):
+        cased = opposite.upper() if common.isupper() else opposite
+        return label(data, name, [common, opposite.title() if common.istitle() else cased])
+    other = f"not {common}"
+    return Category(name, [other, common] if is_positive else [common, other], other)
+
+
 def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
     """Checked before they leave, since a wrong task would send out every row's target."""
     codes, classes = rows.categories(label)
@@ -69,7 +126,7 @@ def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
     return classes
 
 
-def union(lists: Iterable[list[str]]) -> list[str]:
+def union(lists: Iterable[Iterable[str]]) -> list[str]:
     spellings: dict[str, str] = {}
     for values in lists:
         for value in values:
@@ -77,7 +134,7 @@ def union(lists: Iterable[list[str]]) -> list[str]:
     return sorted(spellings.values(), key=value_order)
 
 
-def within_limit(values: list[str], column: str | None, where: str) -> list[str]:
+def within_limit(values: Values, column: str | None, where: str) -> Values:
     if len(values) > limits.CATEGORIES:
         raise InputError(
             f"The column {column!r} has {len(values):,} categories in {where}, and the limit is "

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hanse import storage
 from hanse.arrays import Array, Floats
 from hanse.common.model_file import Header
-from hanse.data.schema import Category, Number, Schema
+from hanse.data.schema import OTHER, Category, Number, Schema
 from hanse.data.text import value_key
 from hanse.errors import InputError, listing
 from hanse.kind import MODEL_FILE, Inputs
@@ -34,6 +34,16 @@ class Start:
                 f"model.start is {header.model.told()}, and [model] is {model.told()}."
             )
         return cls(place, header.preprocessing, tensors)
+
+    def draft(self, own: Schema) -> Schema:
+        """The draft with no feature left to agree on, as `schema` puts in the earlier model's."""
+        earlier = {name_key(column.name): column for column in self.trained.columns}
+        columns = [
+            replace(column, values=[OTHER]) if isinstance(column, Category) else column
+            for column in own.columns
+            if name_key(column.name) in earlier
+        ]
+        return replace(own, columns=columns)
 
     def schema(self, own: Schema) -> Schema:
         """The earlier columns and scales, with the earlier label if that fits the new rows."""
@@ -112,7 +122,7 @@ def pulled(descent: Descent, model: Model, anchor: Floats) -> Descent:
 
 
 def _classes(label: Category) -> list[str]:
-    return list(map(value_key, label.values))
+    return [value_key(value) for value in label.values if value != label.other]
 
 
 def _read(place: Path) -> tuple[Header, storage.Tensors]:

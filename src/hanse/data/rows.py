@@ -112,11 +112,7 @@ class Rows:
 
     def categories(self, name: str) -> tuple[Integers, list[str]]:
         """Each row's index into the sorted values that occur, or -1 where the cell is missing."""
-        cells = self._column(name)
-        codes, is_number = cells.codes.astype(np.int64), ~np.isnan(cells.numbers)
-        numbers, positions = np.unique(cells.numbers[is_number], return_inverse=True)
-        codes[is_number] = len(cells.words) + positions
-        spellings = [*cells.words, *map(spell, numbers)]
+        codes, spellings = self.spellings(name)
         counts = np.bincount(codes[codes >= 0], minlength=len(spellings))
         keys = {code: value_key(spellings[code]) for code in np.flatnonzero(counts)}
         usual: dict[str, str] = {}
@@ -126,6 +122,15 @@ class Rows:
         lookup = np.full(len(spellings) + 1, -1)
         lookup[list(keys)] = [order[key] for key in keys.values()]
         return lookup[codes], [usual[key] for key in order]
+
+    def spellings(self, name: str) -> tuple[Integers, list[str]]:
+        """As `categories`, but each spelling of a value has its own index, and some may not
+        occur."""
+        cells = self._column(name)
+        codes, is_number = cells.codes.astype(np.int64), ~np.isnan(cells.numbers)
+        numbers, positions = np.unique(cells.numbers[is_number], return_inverse=True)
+        codes[is_number] = len(cells.words) + positions
+        return codes, [*cells.words, *map(spell, numbers)]
 
     def records(self) -> Array:
         """Each row as a dict of the cells that it fills."""

@@ -18,6 +18,7 @@ from hanse.errors import InputError, listing
 from hanse.tasks import LABELLED, Task
 
 MISSING, UNSEEN = -1, -2
+OTHER = "other"
 
 
 class Number(msgspec.Struct, frozen=True, tag_field="kind", tag="number"):
@@ -33,11 +34,20 @@ class Number(msgspec.Struct, frozen=True, tag_field="kind", tag="number"):
         return np.nan_to_num(scaled).clip(-1e12, 1e12)
 
 
-class Category(msgspec.Struct, frozen=True, tag_field="kind", tag="category"):
-    """Becomes one indicator for each value. A missing or unseen value sets none of them."""
+class Category(msgspec.Struct, frozen=True, tag_field="kind", tag="category", omit_defaults=True):
+    """Becomes one indicator for each value. A missing value sets none of them."""
 
     name: str
     values: list[str]
+    other: str | None = None
+    """The one of `values` that stands for all that are not listed. Without it, those set none."""
+
+    def positions(self, rows: Rows) -> Integers:
+        """As `indices`, but with each unseen value at `other`, if there is one."""
+        indices = self.indices(rows)
+        if self.other is not None:
+            indices[indices == UNSEEN] = self.values.index(self.other)
+        return indices
 
     def indices(self, rows: Rows) -> Integers:
         """Each row's position in `values`, or `MISSING` or `UNSEEN`."""
@@ -95,6 +105,12 @@ class Schema(msgspec.Struct, frozen=True):
         return prod(self.shape)
 
     @property
+    def has_other(self) -> bool:
+        """Whether a column or the label takes unlisted values as "other"."""
+        columns = *self.columns, self.label
+        return any(isinstance(one, Category) and one.other is not None for one in columns)
+
+    @property
     def numeric(self) -> list[Number]:
         """All that is standardised."""
         everything = *self.columns, *(self.image.channels if self.image else ()), self.label
@@ -123,7 +139,7 @@ class Schema(msgspec.Struct, frozen=True):
                 inputs[:, at] = column.standardise(rows.numbers(column.name))
                 at += 1
             else:
-                indices = column.indices(rows)
+                indices = column.positions(rows)
                 inputs[np.flatnonzero(indices >= 0), at + indices[indices >= 0]] = 1
                 at += len(column.values)
         return inputs
@@ -135,7 +151,7 @@ class Schema(msgspec.Struct, frozen=True):
             if np.isnan(values).any():
                 raise rows.unlabelled(self.label.name, np.isnan(values))
             return self.label.standardise(values).astype(np.float32)
-        indices = self.label.indices(rows)
+        indices = self.label.positions(rows)
         if (indices == MISSING).any():
             raise rows.unlabelled(self.label.name, indices == MISSING)
         if len(unseen := np.flatnonzero(indices == UNSEEN)):

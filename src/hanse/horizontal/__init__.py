@@ -7,6 +7,7 @@ from hanse.kind import Kind
 KIND = Kind(
     settings=settings.Horizontal,
     disclose=casting.disclose,
+    columns=casting.used,
     cast=casting.cast,
     predict=model_file.predict,
     serve=model_file.service,

@@ -1,10 +1,10 @@
-"""The parties agree on columns, by name, and on the categories in them.
+"""The parties agree on columns, by name.
 
 1. Each member names its columns. The coordinator keeps those that all have.
-2. Each member says which of those hold text, and which values occur in them and in the label.
+2. Each member says which of those hold numbers, and which text.
 
-Both steps are in the clear: the coordinator learns each member's lists, though not how often a
-value occurs, and the members learn the union. Values that the job declares are never asked for.
+Both steps are in the clear, and name no value. They give a draft of the schema, whose categories
+`text_values` then fills in.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from typing import Annotated
 
 import msgspec
 
-from hanse.common import labels
+from hanse.common import categories, labels
 from hanse.common.holding import Holding
 from hanse.data import limits
 from hanse.data.schema import Category, Image, Number, Schema
@@ -28,7 +28,6 @@ from hanse.tasks import LABELLED
 from hanse.words import name_key
 
 Names = Annotated[list[str], msgspec.Meta(max_length=limits.COLUMNS)]
-Values = Annotated[list[str], msgspec.Meta(max_length=limits.CATEGORIES)]
 
 
 class Survey(Message, frozen=True):
@@ -48,26 +47,38 @@ class Description(Message, frozen=True):
     """A column that is in neither list is empty at this member."""
 
     numbers: Names
-    texts: dict[str, Values]
-    classes: Values
+    texts: Names
 
 
-def answer(coordinator: Channel, job: Horizontal, holding: Holding) -> None:
+class Draft(Message, frozen=True):
+    schema: Schema
+    scored: bool  # whether the members are to score the model
+
+
+def answer(coordinator: Channel, job: Horizontal, holding: Holding) -> Draft:
     """A member's side, once it has received the `Survey`."""
     coordinator.send(reply(Survey(False), job, holding))
-    if job.data.task not in LABELLED:
-        return
-    asked, private = coordinator.receive(Describe), (*job.left_out, job.label or "")
-    for name in asked.columns:
-        coordinator.require(
-            name_key(name) not in map(name_key, private), "it asked about a column left out"
-        )
+    if job.data.task in LABELLED:
+        asked = coordinator.receive(Describe)
+        _check_asked(coordinator, job, asked.columns)
+        coordinator.send(reply(asked, job, holding))
+    draft = coordinator.receive(Draft)
+    undecided = [one for one in categories.undecided(draft.schema) if one is not draft.schema.label]
+    _check_asked(coordinator, job, [column.name for column in undecided])
+    label = draft.schema.label
+    coordinator.require((label and label.name) == job.label, "its label is not the job's")
+    return draft
+
+
+def _check_asked(coordinator: Channel, job: Horizontal, columns: list[str]) -> None:
+    private = set(map(name_key, (*job.left_out, job.label or "")))
+    for name in columns:
+        coordinator.require(name_key(name) not in private, "it asked about a column left out")
         coordinator.require(not job.data.declared(name), "it asked for values that are declared")
-    coordinator.send(reply(asked, job, holding))
 
 
 def reply(request: Message, job: Horizontal, holding: Holding) -> Columns | Description:
-    rows, numbers, texts = holding.train, [], {}
+    rows, numbers, texts = holding.train, [], []
     if job.data.task not in LABELLED:
         return Columns([], None)
     if not isinstance(request, Describe):
@@ -79,13 +90,15 @@ def reply(request: Message, job: Horizontal, holding: Holding) -> Columns | Desc
         if kind == "numbers":
             numbers.append(name)
         elif kind == "text":
-            texts[name] = labels.within_limit(rows.categories(name)[1], name, rows.source)
-    classes = labels.own_classes(job.data, job.label, holding) if job.label else []
-    return Description(numbers, texts, classes)
+            labels.within_limit(rows.categories(name)[1], name, rows.source)
+            texts.append(name)
+    if job.label:
+        labels.check_classes(job.data, job.label, holding)
+    return Description(numbers, texts)
 
 
 def agree(cohort: Everyone, job: Horizontal, emit: Emit) -> Schema:
-    """The coordinator's side. The schema's means and deviations are still to be measured."""
+    """The coordinator's side. The draft's categories, means and deviations are still to come."""
     offers = cohort.ask(Survey(cohort.has_summed), Columns)
     if job.data.task not in LABELLED:  # no column goes into the model, so none is told of
         return Schema(job.data.task, [])
@@ -97,21 +110,12 @@ def agree(cohort: Everyone, job: Horizontal, emit: Emit) -> Schema:
     found = {name: _column(job, name, descriptions) for name in names}
     if empty := [name for name, column in found.items() if not column]:
         emit(Warned(f"No party has a value in {listing(empty)}, so that is left out."))
-    for name in unknown:
-        lists = [v for said in descriptions.values() if len(v := said.texts.get(name, [])) > 1]
-        if len(lists) > 1 and len(labels.union(lists)) == sum(map(len, lists)):
-            emit(Warned(f"No two parties share a value of {name!r}. Do they spell them alike?"))
-    classes = labels.union(description.classes for description in descriptions.values())
-    label = labels.label(job.data, job.label, classes) if job.label else None
-    schema = Schema(job.data.task, list(filter(None, found.values())), image, label)
-    if not schema.shape[0]:
+    label = labels.undecided(job.data, job.label) if job.label else None
+    columns = list(filter(None, found.values()))
+    if not (columns or image):
         raise InputError("The parties have no column in common to work on.")
-    if schema.shape[0] > limits.FEATURES:
-        raise InputError(
-            f"The columns and their categories make {schema.shape[0]:,} inputs, and the limit is "
-            f"{limits.FEATURES:,}. Add those with the most categories to data.ignore."
-        )
-    return schema
+    draft = Schema(job.data.task, columns, image, label)
+    return draft if categories.undecided(draft) else categories.checked(draft)
 
 
 def _common_image(offers: Mapping[str, Columns]) -> Image | None:
@@ -156,13 +160,13 @@ def _column(
     if declared := job.data.declared(name):
         return Category(name, declared)
     numeric = [party for party, said in descriptions.items() if name in said.numbers]
-    texts = {party: said.texts[name] for party, said in descriptions.items() if name in said.texts}
+    texts = [party for party, said in descriptions.items() if name in said.texts]
     if numeric and texts:
         raise InputError(
             f"The column {name!r} holds numbers at {listing(numeric)} but text at "
             f"{listing(texts)}. Code it in the same way everywhere. If each number and each text "
             "is a category of its own, put it in data.categorical."
         )
-    if values := labels.within_limit(labels.union(texts.values()), name, "all parties together"):
-        return Category(name, values)
+    if texts:
+        return Category(name, [])
     return Number(name) if numeric else None

@@ -1,8 +1,10 @@
 """The parties of a horizontal job that this machine plays, made ready."""
 
+from dataclasses import replace
 from functools import partial
 
 from hanse import extras, seeds
+from hanse.common import used_columns
 from hanse.common.learners import Learners
 from hanse.common.warm_start import Start
 from hanse.data.schema import Schema
@@ -65,6 +67,13 @@ def disclose(job: Horizontal, inputs: Inputs) -> Disclosure:
         testers=len(job.parties) if None in testers else len(testers),
         shared_test=holdings.shared_test_source(job, inputs) is not None,
     )
+
+
+def used(job: Horizontal, inputs: Inputs) -> list[str]:
+    dealt = {"": inputs.data.get(None, inputs.path(job.simulate.data))}
+    given = used_columns.tables(job.parties, inputs) or dealt
+    reading = job.reading() if job.model else replace(job.reading(), label=None)
+    return used_columns.in_common(job.data, reading, given, job.left_out)
 
 
 def _disclose_loaded(job: Horizontal, held: holdings.Holdings) -> Disclosure:

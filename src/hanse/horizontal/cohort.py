@@ -80,10 +80,10 @@ class Cohort:
         self.tell(request, self.names)
         return {name: self._channels[name].receive(reply) for name in self.names}
 
-    def sum_of_all(self, request: Message, order: Order) -> Sum:
+    def sum_of_all(self, request: Message, order: Order, collect: Collect | None = None) -> Sum:
         try:
             self.tell(request, self.names)
-            return self._try(Team(request, order), self.names, len(self.names), 1)
+            return self._try(Team(request, order, collect=collect), self.names, len(self.names), 1)
         except TooFew:
             for channel in self._channels.values():
                 channel.check()

@@ -4,21 +4,22 @@ from collections.abc import Iterator, Sequence
 
 from hanse.common import books
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
-from hanse.horizontal import incentives_disclosure, privacy_disclosure
+from hanse.horizontal import incentives_disclosure, joint_scores, privacy_disclosure
 from hanse.horizontal.parts.compression import Quantise
 from hanse.horizontal.protections import Ckks, Paillier, Threshold
 from hanse.horizontal.settings import Horizontal
 from hanse.models.catalogue import Lora
+from hanse.protocols import heavy_hitters
 from hanse.protocols.mask_graph import Plan
 from hanse.tasks import LABELLED
 
 _FEW_ROWS = 100
-_TALLIES = {
-    "binary": "a fine histogram of the model's scores for each class",
-    "multiclass": "the number of rows predicted rightly",
-    "regression": "the squared error",
-    "next_word": "the numbers of words and of right guesses",
-    "reinforcement": "the policy's return",
+_SCORES = {
+    "binary": "accuracy",
+    "multiclass": "accuracy",
+    "regression": "error",
+    "next_word": "accuracy",
+    "reinforcement": "return",
 }
 _KEPT = {
     "next_word": "Any text as it is",
@@ -43,7 +44,9 @@ _MESSAGES = {
 
 def disclose(job: Horizontal, names: Sequence[str], testers: int, shared_test: bool) -> Disclosure:
     """`testers` members hold test rows, or with `shared_test` the coordinator does."""
-    cohort = job.cohort(parties := len(names))
+    parties = len(names)
+    job.check_hidden(parties)
+    cohort = job.cohort(parties)
     plan = job.plan(min(job.sum_sizes(parties))) if job.protected else None
     if job.model:
         purpose = f"train one model ({job.model.kind}), in up to {job.training.rounds} round"
@@ -58,7 +61,7 @@ def disclose(job: Horizontal, names: Sequence[str], testers: int, shared_test: b
         else f"One party is to {purpose}.",
         protection=job.protection.kind,
         headline=_headline(job, plan),
-        views=[_coordinator(job, plan, shared_test), _member(job, plan)],
+        views=[_coordinator(job, plan, shared_test), _member(job, plan, shared_test)],
         limits=[*_of_parts(job), *_limits(job, plan, parties)],
         warnings=_warnings(job, plan, plan.cohort if plan else cohort, testers),
     )
@@ -82,47 +85,33 @@ def _headline(job: Horizontal, plan: Plan | None) -> str:
 
 
 def _coordinator(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
-    tabular = job.data.task in LABELLED
-    figures = "row counts" + ", and each numeric column's count, mean and deviation" * tabular
-    if not job.model:
-        figures += "; a histogram of every column"
+    figures = _figures(job, shared_test)
+    if job.data.task in LABELLED:
+        rows = 2 * job.protection.min_rows
+        told = (
+            f"Each member's column names. The text values that {rows} rows and two members have, "
+            f"and the classes that {rows} rows have. Of the others, only nameless counts."
+        )
+        tagging = (*_DEALT, *(_MASKED[0] if job.hides_model else ()))
+        learns = [Fact(told, ("Columns", "Description", "Ready", *tagging))]
     else:
-        each_round = ["the model update"] * (not job.has_keys) + [
-            "training loss"
-        ] * job.shows_rounds
-        figures += f"; in each round, {' and '.join(each_round)}" * bool(each_round)
-        when = ", and" if job.shows_rounds else "; at the end,"
-        tally = _TALLIES[job.data.task].replace("fine", "coarse" if job.privacy else "fine")
-        figures += "" if shared_test else f"{when} {tally}"
-    listed = "its text columns" + (
-        " and label" if job.label and job.data.task != "regression" else ""
-    )
-    told = (
-        f"its column names, which columns it fills, and which values occur in {listed}, unless "
-        "data.categories declares them"
-    )
-    learns = [
-        Fact(
-            f"From each member: {told if tabular else 'that it is ready'}.",
-            ("Columns", "Ready", *["Description"] * tabular),
-        )
-    ]
-    never = [f"{_KEPT.get(job.data.task, 'Any id, or any row as it is')} (but see the limits)."]
+        learns = [Fact("That each member is ready.", ("Columns", "Ready"))]
+    never = [f"{_KEPT.get(job.data.task, 'An id, a rare text value, or a row as it is')}."]
     if job.text and job.agrees_words:
-        whose = "" if plan else " It sees which members use them, and how often."
+        whose = "" if plan else " It sees which members use them."
         found = (
-            f"Each word that {job.text.min_parties} or more members use, with how many do and how "
-            f"often, and how many other words there are.{whose}"
+            f"Each word that {job.text.min_parties} or more members use. Of all words, how many "
+            f"members use each and how often.{whose}"
         )
-        learns.append(Fact(found, _DEALT))
+        learns.append(Fact(found, (*_DEALT, *(_MASKED[0] if job.hides_model else ()))))
         never.append("The spelling of a word that fewer members use.")
-    assumes = ["Members send true figures. It cannot tell when they do not."]
+    assumes = ["Members send true figures."]
     if plan:
         learns += [
             Fact(f"Summed over members: {figures}.", _MESSAGES[job.protection.kind][0]),
-            Fact("Who took part in each sum, and who dropped out.", ("BreakOff",)),
+            Fact("Who took part in each sum.", ("BreakOff",)),
         ]
-        never.append("One member's figures on their own (but see the limits).")
+        never.append("One member's figures on their own.")
         stay = plan.cohort - plan.dropouts
         assumes.append(f"{stay} of the {plan.cohort} members in a sum stay to its end.")
     else:
@@ -136,9 +125,34 @@ def _coordinator(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
     return View("The coordinator", [*learns, books.KEPT], never, assumes)
 
 
-def _member(job: Horizontal, plan: Plan | None) -> View:
-    agreed = "The agreed columns and categories of all members together"
-    setup = "Survey", "Measure", *["Describe"] * (job.data.task in LABELLED)
+def _figures(job: Horizontal, shared_test: bool) -> str:
+    """What the members add up."""
+    parts = ["row counts, means and deviations" if job.data.task in LABELLED else "row counts"]
+    if not job.model:
+        return f"{parts[0]}; a histogram of every column"
+    score = None if shared_test else _SCORES[job.data.task]
+    each_round = [] if job.has_keys else ["update"]
+    if job.shows_rounds:
+        each_round += filter(None, ("loss", score))
+    if each_round:
+        parts.append(f"each round's {', '.join(each_round)}")
+    if score:
+        histogram = ""
+        if job.data.task == "binary":
+            histogram = " and AUC" if joint_scores.pads(job) else ", and a histogram of its scores"
+        parts.append(f"the final model's {score}{histogram}")
+    return "; ".join(parts)
+
+
+def _member(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
+    agreed = "The agreed columns and categories"
+    tagging: tuple[str, ...] = *_SEALED, *heavy_hitters.MESSAGES
+    if job.hides_model:
+        tagging += _MASKED[1]
+    setup: tuple[str, ...] = "Survey", "Draft", "Measure"
+    if job.data.task in LABELLED:
+        setup += "Describe", "Agreed", *tagging
+    pads = joint_scores.pads(job) and not shared_test
     blind = isinstance(job.protection, Ckks)
     if job.model:
         begun = f"{agreed}, with joint means, deviations and row counts."
@@ -149,31 +163,39 @@ def _member(job: Horizontal, plan: Plan | None) -> View:
             Fact(
                 f"The model in each round that it joins{', encrypted' * blind}, and the final one "
                 "with its metrics.",
-                ("Train", "Finish", "Outcome"),
+                ("Train", "Finish", "Outcome", *(["PadKey"] if pads else [])),
             ),
         ]
     else:
+        cells = f"histograms whose cells have {job.protection.min_rows} rows or more"
+        histograms = "histograms" if job.privacy else cells
         learns = [
-            Fact(f"{agreed}, with joint statistics and histograms.", (*setup, "Count", "Published"))
+            Fact(
+                f"{agreed}, with joint statistics and {histograms}.", (*setup, "Count", "Published")
+            )
         ]
     if job.agrees_words:
         found = "About how many words there are in all, and any guessed word that enough use."
-        learns.append(Fact(found, (*_SEALED, "Sketch", "Spell")))
+        learns.append(Fact(found, tagging))
     assumes = ["The coordinator may see its figures. Rows can be rebuilt from a model update."]
     if plan:
         learns.append(
             Fact(
                 "Any sum that it is asked to decrypt, and whose inputs are in it."
                 if job.hides_model
-                else "Which members it shares a sum with, and which of them dropped out.",
+                else "Who shares a sum with it.",
                 ("Invitation", *_MESSAGES[job.protection.kind][1]),
             )
         )
         allies = f"At most {plan.colluders} of the {plan.cohort} members in a sum collude"
         assumes = [
-            "The coordinator follows the protocol, and is truthful about who takes part.",
+            "The coordinator follows the protocol.",
             f"{allies if plan.colluders else 'No member colludes'} with the coordinator.",
         ]
+        if plan.colluders and job.data.task in LABELLED:
+            assumes.append(
+                "None gives it the keys that hide rare values and the final scores' histogram."
+            )
         if isinstance(job.protection, Threshold):
             assumes.append(f"No {plan.threshold} members pool their keys with the coordinator.")
         if isinstance(job.protection, Ckks):
@@ -182,7 +204,7 @@ def _member(job: Horizontal, plan: Plan | None) -> View:
                 f"The key holder, {holder}, decrypts only the final model, though it could read "
                 "every round's. It does not collude with the coordinator."
             )
-    never = ["Another member's rows, or its figures on their own (but see the limits)."]
+    never = ["Another member's rows, or its figures on their own."]
     return View("Each member", [*learns, books.COPIED], never, assumes)
 
 
@@ -220,8 +242,7 @@ def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
     noised = job.contracts or (job.privacy and job.noise != "coordinator")
     exact = "The coordinator's sums are exact" if job.privacy else "Sums and models are exact"
     limits = [
-        f"{exact}, with no noise. They can give away facts about rows, and a sum of few rows can "
-        "give away the rows themselves. hanse audit shows which."
+        f"{exact}, with no noise, and can give away facts about rows. hanse audit shows which."
     ] * (not noised)
     if job.hides_model:
         limits.append(
@@ -229,29 +250,27 @@ def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
             "open, and so would a large quantum computer."
         )
     if plan:
-        limits.append(
-            "A sum hides a member only among those who add to it: not in a column or category "
-            "that it alone fills, nor from all the others together."
-        )
-        causes = ["another run with other members or rows"]
-        shown = "that member's figures"
-        if job.model:
-            causes[:0] = ["sampling", "a dropout"] if plan.cohort < parties else ["a dropout"]
-            classes = " and its count of each class" if job.data.task == "binary" else ""
-            shown = (
-                f"that member's row count{classes}. It can show its update and scores too, "
-                "exactly for some linear models"
-            )
-        through = ", or ".join(causes)
-        if noised:
-            shown = "that member's row count"
-        limits.append(f"Comparing sums that differ by a member (through {through}) shows {shown}.")
+        if not noised or job.contracts:
+            limits.append(_of_differences(job, plan, parties))
         if not (widest := job.plan(parties)).complete:
             limits.append(
                 f"In a sum over all {parties}, each member masks with {widest.degree} others, "
                 "drawn at random. The chance that such a sum shows more is under 2^-40."
             )
     return [*limits, *[SERVED] * bool(job.model), UNAUDITED]
+
+
+def _of_differences(job: Horizontal, plan: Plan, parties: int) -> str:
+    causes = ["another run"]
+    if job.model and plan.dropouts:
+        causes.insert(0, "a dropout")
+    if job.model and plan.cohort < parties:
+        causes.insert(0, "sampling")
+    shown = "its row count, and can show its update" if job.model else "its figures"
+    return (
+        "A sum hides a member only among those who add to it. Two sums that differ by a member, "
+        f"through {' or '.join(causes)}, show {shown}."
+    )
 
 
 def _warnings(job: Horizontal, plan: Plan | None, cohort: int, testers: int) -> list[str]:
@@ -265,7 +284,7 @@ def _warnings(job: Horizontal, plan: Plan | None, cohort: int, testers: int) -> 
     elif plan and plan.min_parties == 2:
         warnings.append(
             "If all but two parties drop out of a sum, each of those can work out the other's "
-            "figures. Set protection.min_parties = 3 to void such a sum."
+            "figures. Remove protection.min_parties to void such a sum."
         )
     if plan and 0 < testers < plan.min_parties:
         warnings.append(

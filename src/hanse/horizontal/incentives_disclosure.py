@@ -9,6 +9,7 @@ from hanse.horizontal.settings import Horizontal
 from hanse.incentives import menu
 from hanse.incentives.settings import Contracts
 from hanse.privacy import accountant
+from hanse.privacy.settings import meaning
 
 _OWED = "The ledger says what is owed. It moves no money, and cannot make anyone pay."
 
@@ -61,8 +62,8 @@ def _of_contracts(
     )
     unprotected = (
         "Unprotected: who takes part, and counts of rows; column names; each column's count, mean "
-        "and deviation; the values of any text column or label that data.categories does not "
-        "declare; and test rows."
+        "and deviation; the common values of text columns and the label, with their counts; and "
+        "test rows."
     )
     return replace(
         said,
@@ -75,7 +76,12 @@ def _of_contracts(
             ),
             replace(member, learns=[*member.learns, offered]),
         ],
-        limits=[promise, unprotected, *said.limits],
+        limits=[
+            promise,
+            meaning(round(most, 1), terms.delta, "with a row as with another"),
+            unprotected,
+            *said.limits,
+        ],
         warnings=said.warnings
         + [f"A member's epsilon can reach {most:,.0f}, which promises little."] * (most > 10),
     )

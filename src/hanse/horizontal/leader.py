@@ -12,7 +12,7 @@ from hanse.common import model_file
 from hanse.data.schema import Examples
 from hanse.errors import RunError, listing
 from hanse.events import Began, Rated, Scored, Standing, Stepped, Warned
-from hanse.horizontal import checkpoint, evaluation
+from hanse.horizontal import checkpoint, evaluation, joint_scores
 from hanse.horizontal.checkpoint import Progress
 from hanse.horizontal.cohort import ATTEMPTS, Cohort, Team
 from hanse.horizontal.fedavg import Model
@@ -20,12 +20,14 @@ from hanse.horizontal.parts.strategies import FedBuff
 from hanse.horizontal.recipes import Averaging
 from hanse.horizontal.schedules import MAX_VOID_ROUNDS, Buffered, Together
 from hanse.horizontal.spending import GAUGE, Spending
+from hanse.horizontal.summation import unread_by_members
 from hanse.horizontal.training import Begin, Finish, Outcome, Train, advice
 from hanse.horizontal.treasury import Treasury
 from hanse.kind import MODEL_FILE
-from hanse.models import metrics
 from hanse.models.metrics import Tally
-from hanse.protocols.sums import Order, Sum, Summand, TooFew
+from hanse.net.channel import Channel
+from hanse.protocols import hidden_auc
+from hanse.protocols.sums import Approval, Order, Sum, Summand, TooFew
 from hanse.settings import COORDINATOR
 
 
@@ -43,8 +45,7 @@ class Leader:
     def __post_init__(self) -> None:
         self.job, self.site, self.learner = self.recipe.job, self.recipe.site, self.recipe.learner
         self.census = self.progress.census
-        empty = metrics.empty(self.census.schema.task)
-        self._tally = Summand(counts=empty.counts, totals=empty.totals)
+        self._tally = joint_scores.blank(self.census.schema.task)
         self._treasury = Treasury(
             self.recipe, self.spending, self.cohort, self.test, self.model, self.progress.values
         )
@@ -113,7 +114,8 @@ class Leader:
         counts = np.sum([tail.counts for tail in tails], axis=0)
         totals = list(map(sum, zip(*(tail.totals for tail in tails), strict=True)))
         if score:
-            self._report(step - 1, Tally(counts, totals[1:]))
+            tally = Tally(counts, totals[1:])
+            self._emit(step - 1, joint_scores.of_round(self.census.schema, tally), tally.rows)
         if self.spending:
             self.spending.read_gauge(step, counts)
         if not self.job.shows_rounds:
@@ -166,8 +168,7 @@ class Leader:
         request, order = Finish(step, self.model, True), Order(self._final(), everyone, everyone)
         order = self.cohort.within(order, everyone - len(self.cohort.excluded))
         if not self.spending:
-            total = self.cohort.sum(Team(request, order.beside(self._tally), model=self.model))
-            return self._report(step, Tally(total.counts, total.totals)), total.parties
+            return self._ask_exactly(request, order)
         order = replace(order, totals=evaluation.coarse_size(schema)).beside(GAUGE)
         total = self.cohort.sum(Team(request, order, model=self.model))
         counts, noise = self.spending.read("scores", total, 1)
@@ -175,6 +176,18 @@ class Leader:
         units = rows if self.job.privacy and self.job.privacy.unit == "row" else len(total.parties)
         margin = min(noise * len(counts) ** 0.5 / units, 1)
         return self._emit(step, evaluation.noisy_score(schema, counts), rows, margin), total.parties
+
+    def _ask_exactly(self, request: Finish, order: Order) -> tuple[Scored, list[str]]:
+        def padded(members: dict[str, Channel], order: Order, approve: Approval) -> Sum:
+            adding = unread_by_members(self.job, self.site)
+            return adding.collect(hidden_auc.relay_key(members), order, approve)
+
+        order = order.beside(joint_scores.blank(self.census.schema.task, final=True))
+        collect = padded if joint_scores.pads(self.job) else None
+        total = self.cohort.sum(Team(request, order, collect=collect, model=self.model))
+        self.site.notice(total)
+        scores, rows = joint_scores.of_final(self.census.schema, total)
+        return self._emit(request.step, scores, rows), total.parties
 
     def _final(self) -> str:
         return f"the model after round {self.progress.changed}"
@@ -184,9 +197,6 @@ class Leader:
 
     def _score_here(self, step: int, test: Examples) -> Scored:
         tally = evaluation.tally(self.census.schema, self.learner, self.model.weights, [test])
-        return self._report(step, tally)
-
-    def _report(self, step: int, tally: Tally) -> Scored:
         return self._emit(step, evaluation.score(self.census.schema, tally), tally.rows)
 
     def _emit(self, step: int, scores: dict[str, float], rows: int, noise: float = 0) -> Scored:

@@ -16,10 +16,11 @@ from hanse.common.holding import Holding
 from hanse.crypto import stream
 from hanse.errors import InputError, RunError
 from hanse.events import Began, Earned, Misbehaved, Personalised, Scored, Trained, Warned
-from hanse.horizontal import checkpoint, evaluation, memory
+from hanse.horizontal import checkpoint, evaluation, joint_scores, memory
 from hanse.horizontal.cohort import Ready
 from hanse.horizontal.contracted import Contracted, Menu
 from hanse.horizontal.fedavg import Model, Reveal
+from hanse.horizontal.joint_scores import Scorer
 from hanse.horizontal.keys import Keys
 from hanse.horizontal.parts import State
 from hanse.horizontal.parts.compression import REACH
@@ -29,7 +30,7 @@ from hanse.horizontal.recipes import Averaging
 from hanse.horizontal.script import Script
 from hanse.horizontal.settings import Horizontal
 from hanse.horizontal.spending import Spending
-from hanse.horizontal.summation import summation
+from hanse.horizontal.summation import summation, unread_by_members
 from hanse.horizontal.training import ADVICE, Begin, Finish, Outcome, Train, advice
 from hanse.incentives import money
 from hanse.ledger import keeping
@@ -38,6 +39,7 @@ from hanse.ledger.keeping import Post
 from hanse.models.learner import Learner, Weights
 from hanse.net import wire
 from hanse.net.channel import BrokenOff
+from hanse.protocols import hidden_auc
 from hanse.protocols.sums import OutOfRange, Sum, Summand, Unsummable
 from hanse.settings import COORDINATOR
 
@@ -69,6 +71,8 @@ class Member:
         self._examples = self._schema.examples(holding.train)
         tests = [self._schema.examples(holding.test)] if holding.test else []
         self._scored = tests if begin.census.test_rows or self._job.contracts else [self._examples]
+        min_rows = self._job.protection.min_rows
+        self._scorer = Scorer(self._schema, self._scored, min_rows, int(holding.digest(), 16))
         self._taught = script.poisoned(self._examples, self._schema)
         self._ledger, self._turn = books.copy(self._site, self._job), 0
 
@@ -116,7 +120,8 @@ class Member:
         """It takes the model out of the list, so as to let go of it: masking needs the room."""
         job, recipe, started = self._job, self._recipe, time.perf_counter()
         self._coordinator.require(job.shows_rounds or not score, "it asked for scores too soon")
-        digest, rows = held[0].digest() if job.protected else "", len(self._examples)
+        digest = held[0].digest() if job.protected else ""
+        rows = self._spending.rows if self._spending else len(self._examples)
         blind, learner = isinstance(job.protection, Ckks), recipe.learner
         model = held.pop() if blind else self._read(held.pop(), learner)
         change, loss = recipe.change(model, step, self._taught, own)
@@ -126,7 +131,8 @@ class Member:
         tail = self._spending.gauge(step) if self._spending else Summand()
         if job.shows_rounds:
             tail = Summand(totals=[rows * (loss or 0.0)])
-            tail = tail.beside(self._tally(model.weights, learner)) if score else tail
+            if score:
+                tail = tail.beside(self._scorer.of_round(learner, model.weights))
         conceal = partial(self._conceal, model, step, tail) if self._keys else None
         del model, change
         self._coordinator.drop_after(self._script.outage(step))
@@ -164,14 +170,18 @@ class Member:
             self._personalise(self._job.personal, step, weights)
         if not request.score:
             return
+        job, coordinator, digest = self._job, self._coordinator, request.model.digest()
+        adding, key = summation(job, self._site, model=digest), None
+        if joint_scores.pads(job):
+            adding = unread_by_members(job, self._site, digest)
+            key = hidden_auc.take_key(coordinator, self._site.identity)
         if self._spending:
             counts = evaluation.coarse(self._schema, self._learner, weights, self._scored)
             summand = self._spending.figures("scores", counts, 1, sum(map(len, self._scored)))
         else:
-            summand = self._tally(weights, self._learner)
-        with _explained(step, self._name, self._job):
-            contribute = summation(self._job, self._site, model=request.model.digest()).contribute
-            contribute(self._coordinator, summand, self._recipe.everyone)
+            summand = self._scorer.of_final(self._learner, weights, key)
+        with _explained(step, self._name, job):
+            adding.contribute(coordinator, summand, self._recipe.everyone)
 
     def _personalise(self, personal: Personal, step: int, joint: Weights) -> None:
         job, schema, folder = self._job, self._schema, self._site.folder
@@ -209,10 +219,6 @@ class Member:
         counts = np.concatenate([np.zeros_like(head.counts), shown.counts])
         totals = [*(0 * hidden for hidden in head.totals), *shown.totals]
         return replace(shown, counts=counts, totals=totals, sealed=sealed)
-
-    def _tally(self, weights: Weights, learner: Learner) -> Summand:
-        tally = evaluation.tally(self._schema, learner, weights, self._scored)
-        return Summand(counts=tally.counts, totals=tally.totals)
 
 
 def _fits(model: Model, sizes: tuple[int, int]) -> bool:

@@ -187,11 +187,6 @@ def _of_task(job: "Horizontal") -> Iterator[str]:
         yield f"data.task {task!r} has no label. Remove data.label."
     if job.text and job.text.vocabulary and isinstance(model, Lora):
         yield "A pretrained model brings its own vocabulary. Remove text.vocabulary."
-    if job.agrees_words and job.hides_model:
-        yield (
-            "Under paillier a member reads the sums, and could find another's own words in them. "
-            "Give text.vocabulary, or choose another protection.kind."
-        )
 
 
 def _of_parts(job: "Horizontal") -> Iterator[str]:

@@ -36,7 +36,7 @@ class PrivateRows(Averaging):
         self, model: Model, step: int, examples: Examples, memory: State
     ) -> tuple[Weights, float | None]:
         start, buffers = model.weights.parameters, model.weights.buffers
-        clip, rows = self.job.clip or clipping.FIRST_CLIP, len(examples)
+        clip, rows = self.job.clip or clipping.FIRST_CLIP, self.spending.rows
 
         def clipped_sum(parameters: Floats, drawn: Integers) -> Floats:
             self._check_wanted()
@@ -46,7 +46,8 @@ class PrivateRows(Averaging):
         def draw(release: Release) -> Floats:
             plain = self._descent(step, _usual_rate(release, rows) / clip)
             descent = self._steered(plain, model, step, memory)
-            return clipping.descend(start, clipped_sum, rows, release, clip, descent) - start
+            end = clipping.descend(start, clipped_sum, len(examples), rows, release, clip, descent)
+            return end - start
 
         return Weights(self.spending.account.once("round", step, draw), buffers[:0]), None
 

@@ -1,4 +1,4 @@
-"""The joint statistics under `[privacy]`. Counts of rows stay exact, and all else has noise.
+"""The joint statistics under `[privacy]`. Every figure has noise, the counts of rows too.
 
 Noise needs a bound on what one row can add, and a column's own extremes are secret. So:
 
@@ -36,6 +36,7 @@ _POWERS = 4.0 ** np.arange(-12, 25)
 _EDGES = np.concatenate([-_POWERS[::-1], [0, 0], _POWERS])
 """Of cells that hold their end further from zero. Zero has one of its own."""
 _STANDS_OUT = 4.5  # deviations, which noise alone reaches in one column of 4,000
+_USUAL_BITS = 8  # a member's rows are held to between 1 and 2^16, where the unit is a party
 _ADVICE = "Declare in data.ranges where the values lie, as narrowly as you can."
 
 
@@ -49,14 +50,13 @@ class Estimate(Message, frozen=True):
 
 class Sizes(Message, frozen=True):
     schema: Schema
-    scored: bool  # whether the members are to score the model
 
 
 def take_census(
     cohort: Everyone, job: Horizontal, draft: Schema, spending: Spending, emit: Emit
 ) -> Census:
     """The coordinator's side, once it has sent `Sizes`."""
-    everyone, columns = len(cohort.names), draft.numeric
+    columns = draft.numeric
     spans = [job.data.span(column.name, draft) for column in columns]
     if unknown := spans.count(None):
         size = unknown * (len(_EDGES) - 1)
@@ -77,10 +77,9 @@ def take_census(
             raise InputError(f"Noise hides where the values of every column lie. {_ADVICE}")
     if isinstance(draft.label, Number) and not fitted[-1].deviation:
         fitted[-1] = replace(fitted[-1], deviation=1.0)
-    order = Order("the rows", everyone, everyone, totals=2)
-    rows, test_rows = cohort.sum_of_all(statistics.Measure(Schema(draft.task, [])), order).totals
+    rows, test_rows = _rows(cohort, job, draft, spending)
     blurred = [column.name for column, clear in fits if not clear]
-    warn(census := Census(draft.with_numeric(fitted), int(rows), int(test_rows), blurred), emit)
+    warn(census := Census(draft.with_numeric(fitted), rows, test_rows, blurred), emit)
     return census
 
 
@@ -107,7 +106,12 @@ def own_census(
         sums = [_moments(*own, span) for own, span in zip(columns, spans, strict=True)]
         yield spending.figures("moments", np.concatenate(sums), sqrt(3 * len(sums)), len(rows))
     coordinator.receive(statistics.Measure)
-    yield Summand(totals=[len(rows), holding.test_rows])
+    if not _estimates_rows(job, spending):
+        yield Summand(totals=[spending.rows, spending.test_rows])
+        return
+    sizes = np.log2([len(rows), holding.test_rows or 2**_USUAL_BITS]) / _USUAL_BITS - 1
+    summand = spending.figures("rows", len(rows) * sizes.clip(-1, 1), sqrt(2), len(rows))
+    yield summand.beside(Summand(counts=np.array([int(holding.test_rows > 0)])))
 
 
 def own_histograms(request: Count, holding: Holding, spending: Spending) -> Summand:
@@ -129,6 +133,28 @@ def describe(
         name: replace(one, noise=noise * rows, **unknown if one.deviation == 0 else {})
         for name, one in columns.items()
     }
+
+
+def _rows(cohort: Everyone, job: Horizontal, draft: Schema, spending: Spending) -> tuple[int, int]:
+    """The numbers of training and test rows. Where the unit is a party, nothing bounds what one
+    adds to those, so they are estimated from the noisy mean of their logarithms."""
+    everyone, request = len(cohort.names), statistics.Measure(Schema(draft.task, []))
+    order = Order("the rows", everyone, everyone, totals=2)
+    if not _estimates_rows(job, spending):
+        rows, test_rows = cohort.sum_of_all(request, order).totals
+        return int(rows), int(test_rows)
+    last = Summand(counts=np.zeros(1, np.int64))
+    total, testers = cohort.sum_of_all(request, order.beside(GAUGE).beside(last)).split(last)
+    sums, deviation = spending.read("rows", total, sqrt(2))
+    members = np.array([everyone, testers.counts[0]])
+    means = sums * members / (members**2 + 3 * deviation**2)  # nearer to zero, the more noise
+    rows, test_rows = np.ceil(members * 2 ** (_USUAL_BITS * (1 + means.clip(-1, 1)))).tolist()
+    return int(rows), int(test_rows)
+
+
+def _estimates_rows(job: Horizontal, spending: Spending) -> bool:
+    assert job.privacy
+    return job.privacy.unit == "party" and "rows" in spending.account.plan.releases
 
 
 def _sum(

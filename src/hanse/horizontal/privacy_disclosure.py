@@ -4,13 +4,13 @@ from msgspec.structs import replace
 
 from hanse.disclosure import Disclosure, Fact
 from hanse.horizontal.settings import Horizontal
+from hanse.privacy import accountant
+from hanse.privacy.accountant import Release
+from hanse.privacy.settings import Budget
 from hanse.tasks import LABELLED
 
 _CROWD = 30
-_NEIGHBOURS = {
-    "row": "any one row had added nothing",
-    "party": "any one member had added nothing but its noise",
-}
+_UNITS = {"row": "one row", "party": "one member's data"}
 
 
 def add(said: Disclosure, job: Horizontal, parties: int, shared_test: bool) -> Disclosure:
@@ -29,14 +29,14 @@ def add(said: Disclosure, job: Horizontal, parties: int, shared_test: bool) -> D
         learns=[*member.learns, *[asked] * job.noised_scales],
         assumes=[*member.assumes, _trust(job, parties)],
     )
-    promise = (
-        f"With {privacy}, no result that has noise is much more or less likely than if "
-        f"{_NEIGHBOURS[privacy.unit]}. That holds {'against all but the coordinator, ' * trusted}"
-        "for this run with its resumes. Each further run on the same rows spends as much again."
-    )
-    limits = [promise, f"Unprotected: {'; '.join(_unprotected(job, shared_test))}."]
-    if privacy.unit == "row":
-        limits.append("A person with several rows is less well protected.")
+    against = " It does not hold against the coordinator." if trusted else ""
+    promise = privacy.meaning(_UNITS[privacy.unit]) + against
+    several = ", and so does each further row of a person's" if privacy.unit == "row" else ""
+    limits = [
+        promise,
+        f"{_replaced(privacy)} Each further run on the same rows spends more{several}.",
+        f"Unprotected: {'; '.join(_unprotected(job, shared_test))}.",
+    ]
     warnings = privacy.cautions(parties if privacy.unit == "party" else 0)
     if privacy.unit == "party" and job.cohort(parties) < _CROWD:
         warnings.append(
@@ -57,6 +57,15 @@ def add(said: Disclosure, job: Horizontal, parties: int, shared_test: bool) -> D
     )
 
 
+def _replaced(budget: Budget) -> str:
+    """The figure for plain Gaussian noise. Sampled steps differ a little, by each member's rows."""
+    whole = accountant.calibrate(Release(1), (), budget.epsilon, budget.delta)
+    return (
+        "If the data were replaced rather than left out, epsilon would be about "
+        f"{accountant.epsilon_replaced((whole,), budget.delta):,.1f}: the run reports the figure."
+    )
+
+
 def _trust(job: Horizontal, parties: int) -> str:
     if job.noise == "local":
         return "It adds all of its own noise, and trusts nobody for that."
@@ -67,15 +76,17 @@ def _trust(job: Horizontal, parties: int) -> str:
 
 
 def _unprotected(job: Horizontal, shared_test: bool) -> list[str]:
-    return [
-        "who takes part, and counts of rows",
-        *[
-            "column names, and which columns a member fills",
-            "the values of any text column or label that data.categories does not declare",
-        ]
-        * (job.data.task in LABELLED),
-        *["which words enough members use, and how often"] * job.agrees_words,
-        *["each column's count, mean and deviation, as the job asks"] * (not job.noised_scales),
-        *["the coordinator's own test rows"] * shared_test,
-        "in a simulation's report, each party's counts and scores, and what --compare adds",
-    ]
+    assert job.privacy
+    tabular = job.data.task in LABELLED
+    whether = {
+        "who takes part": True,
+        "column names, and which columns a member fills": tabular,
+        "how many rows and members have each value that data.categories does not declare": (
+            tabular and job.privacy.unit == "party"
+        ),
+        "which words enough members use, and how often": job.agrees_words,
+        "each column's count, mean and deviation, as the job asks": not job.noised_scales,
+        "the coordinator's own test rows": shared_test,
+        "in a simulation's report, each party's counts and scores, and what --compare adds": True,
+    }
+    return [what for what, holds in whether.items() if holds]

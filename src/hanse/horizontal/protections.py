@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from hanse.common.settings import Unprotected
 from hanse.protocols import mask_graph
 from hanse.protocols.mask_graph import Plan
 from hanse.settings import Choice, Count
@@ -17,9 +18,16 @@ CKKS_PRECISIONS = {14: CKKS_ROUNDS, 19: 39, 28: 26}
 MOST_PARTIES = {"threshold": 100, "ckks": 20}
 """Under the one every two members swap 160 kB in each sum, and under the other each keeps keys of
 up to 200 MB."""
+MIN_ROWS = 5
+"""The fewest rows that a published figure describes, as is usual in official statistics."""
+
+
+class Clear(Unprotected, frozen=True, tag="none"):
+    min_rows: Count = MIN_ROWS
 
 
 class Masked(Choice, frozen=True, tag="masked"):
+    min_rows: Count = MIN_ROWS
     colluders: Annotated[int, msgspec.Meta(ge=0)] | None = None
     min_parties: Count | None = None
     threshold: Count | None = None
@@ -32,7 +40,7 @@ class Masked(Choice, frozen=True, tag="masked"):
     def wider_plan(self, cohort: int) -> Plan:
         """Of a sum over more than a round's members, which is never less careful."""
         colluders = max(self.colluders or 0, cohort // 5)
-        least = max(self.min_parties or 0, cohort // 2 + 1, colluders + 2)
+        least = max(self.min_parties or 0, mask_graph.usual_min_parties(cohort, colluders))
         return mask_graph.plan(cohort, colluders, least)
 
 
@@ -45,7 +53,7 @@ class Threshold(Masked, frozen=True, tag="threshold"):
                 "With 1, one member could decrypt alone."
             )
         colluders = min(cohort // 5, needed - 2) if self.colluders is None else self.colluders
-        least = self.min_parties or min(max(needed, colluders + 2), cohort)
+        least = self.min_parties or min(max(needed, colluders + 2, mask_graph.FEWEST), cohort)
         return mask_graph.plan(cohort, colluders, least, needed)
 
     def wider_plan(self, cohort: int) -> Plan:
@@ -62,6 +70,7 @@ class Ckks(Masked, frozen=True, tag="ckks"):
 
 class Paillier(Choice, frozen=True, tag="paillier"):
     key_bits: Literal[2048, 3072] = 2048
+    min_rows: Count = MIN_ROWS
     min_parties: Count | None = None
     range: Range = 16.0
 
@@ -69,4 +78,5 @@ class Paillier(Choice, frozen=True, tag="paillier"):
         return mask_graph.plan(cohort, 0, self.min_parties, 1)
 
     def wider_plan(self, cohort: int) -> Plan:
-        return mask_graph.plan(cohort, 0, max(self.min_parties or 0, cohort // 2 + 1), 1)
+        least = max(self.min_parties or 0, mask_graph.usual_min_parties(cohort, 0))
+        return mask_graph.plan(cohort, 0, least, 1)

@@ -5,19 +5,21 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from hanse.common import books, cautions, labels
+from hanse.common import books, categories, cautions, labels
 from hanse.common.holding import Holding, check_unchanged
 from hanse.common.warm_start import Start
 from hanse.data.rows import Rows
-from hanse.data.schema import Category, Schema
+from hanse.data.schema import Schema
 from hanse.errors import InputError, listing
 from hanse.events import Began, Described, Loaded, Warned
 from hanse.horizontal import (
     agreement,
     checkpoint,
     keys,
+    noisy_categories,
     noisy_statistics,
     statistics,
+    text_values,
     training,
     vocabulary,
 )
@@ -60,17 +62,17 @@ def coordinator(
             "Contribution is measured on rows of the coordinator's. Set coordinator.test."
         )
     cohort, resumed = Cohort(job, site), checkpoint.latest(site.folder, site.emit)
-    schema = resumed[0].census.schema if resumed else _agree(site, job, cohort, words)
-    schema = start.schema(schema) if start else schema
-    _check_private(job, learners, schema)
-    spending = Spending(job, site, schema, 0, scored=not test) if job.privacy else None
-    census = resumed[0].census if resumed else _measure(site, job, cohort, schema, spending, test)
+    if resumed:
+        census = resumed[0].census
+        spending = _spending(job, site, census.schema, None, scored=not test)
+    else:
+        census, spending = _found(site, job, cohort, learners, start, words, scored=not test)
 
     if not job.model:
         if spending:
             columns = noisy_statistics.describe(cohort, job, census, spending)
         else:
-            columns = statistics.describe(cohort, census)
+            columns = statistics.describe(cohort, census, job.protection.min_rows)
         with books.kept(site, job) as booked:
             if spending:
                 booked.emit(spending.spent)
@@ -105,21 +107,22 @@ def member(
     resumed = isinstance(opening, training.Begin)
     check_unchanged(site.folder, site.identity.name, holding, resumed or opening.summed)
     if not resumed:
-        agreement.answer(channel, job, holding)
+        draft = agreement.answer(channel, job, holding)
+        spending = _spending(job, site, draft.schema, holding, draft.scored)
+        text_values.offer(site, job, draft.schema, holding, spending)
         if job.agrees_words:
             vocabulary.offer(site, job, holding.train)
         for caution in cautions.of_ranges(job.data, holding.train):
             site.emit(Warned(caution))
         keys.take(site, job)
-        for summand in _own_census(site, job, holding):
+        for summand in _own_census(site, job, holding, spending):
             summation(job, site).contribute(channel, summand, everyone)
 
     if not job.model:
         site.emit(Loaded(len(holding.train), 0))
         request = channel.receive(statistics.Count)
-        if job.privacy:
-            own = Spending(job, site, request.schema, len(holding.train), scored=False)
-            summand = noisy_statistics.own_histograms(request, holding, own)
+        if spending := _spending(job, site, request.schema, holding, scored=False):
+            summand = noisy_statistics.own_histograms(request, holding, spending)
         else:
             summand = statistics.own_histograms(request, holding)
         summation(job, site).contribute(channel, summand, everyone)
@@ -131,23 +134,65 @@ def member(
         return
 
     begin = opening if isinstance(opening, training.Begin) else channel.receive(training.Begin)
-    schema, rows = begin.census.schema, len(holding.train)
-    site.emit(Loaded(rows, holding.test_rows, labels.counts(schema, holding.train)))
+    schema = begin.census.schema
+    spending = _spending(job, site, schema, holding, begin.scored)
+    if spending and spending.covers_categories:
+        holding = noisy_categories.trainable(job.data, schema, holding)
+    site.emit(Loaded(len(holding.train), holding.test_rows, labels.counts(schema, holding.train)))
     for caution in cautions.of_training(job.data, schema, holding):
         site.emit(Warned(caution))
     noisy_statistics.warn(begin.census, site.emit)
     _check_private(job, learners, schema)
-    spending = Spending(job, site, schema, rows, begin.scored) if job.privacy else None
     recipe = _recipe(site, job, begin.census, learners, spending, begin.grid, price)
     Member(recipe, spending, begin, holding, script).take_part()
 
 
-def _agree(site: Site, job: Horizontal, cohort: Cohort, words: list[str]) -> Schema:
+def _found(
+    site: Site,
+    job: Horizontal,
+    cohort: Cohort,
+    learners: Learners,
+    start: Start | None,
+    words: list[str],
+    scored: bool,
+) -> tuple[Census, Spending | None]:
+    """The coordinator's side of all that comes before the rounds: agreeing, then measuring."""
     site.emit(Began("Agreeing on the data"))
     draft = agreement.agree(cohort, job, site.emit)
-    if job.agrees_words and job.privacy:
+    draft = start.draft(draft) if start else draft
+    cohort.tell(agreement.Draft(draft, scored), cohort.names)
+    spending = _spending(job, site, draft, None, scored)
+    _warn_outside_the_budget(site, job, draft, spending)
+
+    schema = text_values.agree(site, job, cohort, draft, spending)
+    words = vocabulary.agree(site, job, cohort) if job.agrees_words else words
+    schema = replace(schema, words=words)
+    schema = start.schema(schema) if start else schema
+    _check_private(job, learners, schema)
+
+    keys.relay(site, job, schema)
+    if not (spending and job.noised_scales):
+        min_rows = 0 if start else job.protection.min_rows  # an earlier model keeps its scales
+        return statistics.take_census(cohort, schema, min_rows, site.emit), spending
+    cohort.tell(Sizes(schema), cohort.names)
+    return noisy_statistics.take_census(cohort, job, schema, spending, site.emit), spending
+
+
+def _spending(
+    job: Horizontal, site: Site, schema: Schema, holding: Holding | None, scored: bool
+) -> Spending | None:
+    return Spending(job, site, schema, holding, scored) if job.privacy else None
+
+
+def _warn_outside_the_budget(
+    site: Site, job: Horizontal, draft: Schema, spending: Spending | None
+) -> None:
+    if spending and job.agrees_words:
         site.emit(Warned("No noise protects which words are in use. Give text.vocabulary."))
-    return replace(draft, words=vocabulary.agree(site, job, cohort) if job.agrees_words else words)
+    names = [column.name for column in categories.undecided(draft)]
+    if spending and names and not spending.covers_categories:
+        found = f"No noise hides a whole member from the common values of {listing(names)}."
+        site.emit(Warned(f"{found} Declare them in data.categories."))
 
 
 def _check_private(job: Horizontal, learners: Learners, schema: Schema) -> None:
@@ -155,32 +200,14 @@ def _check_private(job: Horizontal, learners: Learners, schema: Schema) -> None:
         learners(schema).check_private(not job.privacy or job.privacy.unit == "row")
 
 
-def _measure(
-    site: Site,
-    job: Horizontal,
-    cohort: Cohort,
-    draft: Schema,
-    spending: Spending | None,
-    test: Rows | None,
-) -> Census:
-    keys.relay(site, job, draft)
-    texts = [c.name for c in draft.columns if isinstance(c, Category)]
-    if spending and (listed := [name for name in texts if not job.data.declared(name)]):
-        advice = "Declare them in data.categories."
-        site.emit(Warned(f"No noise protects which values occur in {listing(listed)}. {advice}"))
-    if not (spending and job.noised_scales):
-        return statistics.take_census(cohort, draft)
-    cohort.tell(Sizes(draft, scored=not test), cohort.names)
-    return noisy_statistics.take_census(cohort, job, draft, spending, site.emit)
-
-
-def _own_census(site: Site, job: Horizontal, holding: Holding) -> Iterator[Summand]:
+def _own_census(
+    site: Site, job: Horizontal, holding: Holding, spending: Spending | None
+) -> Iterator[Summand]:
     channel = site.channels[COORDINATOR]
-    if not job.noised_scales:
-        return iter([statistics.own_census(channel.receive(statistics.Measure), holding)])
-    sizes = channel.receive(Sizes)
-    spending = Spending(job, site, sizes.schema, len(holding.train), sizes.scored)
-    return noisy_statistics.own_census(channel, job, sizes.schema, holding, spending)
+    if not (spending and job.noised_scales):
+        return iter([statistics.own_census(channel.receive(statistics.Measure), holding, spending)])
+    schema = channel.receive(Sizes).schema
+    return noisy_statistics.own_census(channel, job, schema, holding, spending)
 
 
 def _recipe(

@@ -17,7 +17,7 @@ from hanse.horizontal.parts.misbehaviour import Attack
 from hanse.horizontal.parts.personal import Personal
 from hanse.horizontal.parts.slices import Weak
 from hanse.horizontal.parts.strategies import FedBuff, Scaffold, Strategy
-from hanse.horizontal.protections import Ckks, Masked, Paillier, Threshold
+from hanse.horizontal.protections import Ckks, Clear, Masked, Paillier, Threshold
 from hanse.incentives import money
 from hanse.incentives.settings import Contracts, Measured
 from hanse.kind import Job, Party
@@ -100,7 +100,7 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     simulate: Simulate = Simulate()
     model: Model | None = None
     training: Training = Training()
-    protection: Masked | Paillier | Threshold | Ckks | Unprotected = Masked()
+    protection: Masked | Paillier | Threshold | Ckks | Clear = Masked()
     privacy: Privacy | None = None
     strategy: Strategy | None = None
     personal: Personal | None = None
@@ -152,7 +152,7 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     def derived_defaults(self) -> dict[str, Any]:
         derived: dict[str, Any] = {}
         parties = len(self.parties) or self.simulate.parties
-        if self.protected and parties and not self.weak:
+        if self.protected and parties and not self.weak and not self._has_pairs(parties):
             plan = self.plan(*self.sum_sizes(parties))
             derived["protection.min_parties"] = plan.min_parties
             if isinstance(self.protection, Masked):
@@ -210,6 +210,20 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
                 f"training.quorum must lie between {self._fewest(cohort)} (the fewest that "
                 f"[protection] allows) and {cohort} (the parties in a round)."
             )
+
+    def check_hidden(self, parties: int) -> None:
+        """Refuse sums of two members, unless the job asks for them. A run's stored job may."""
+        if self._has_pairs(parties):
+            raise InputError(
+                "A sum would be of two members, and each could work out the other's figures from "
+                "it. Give every sum three or more, or accept that with protection.min_parties = 2."
+            )
+
+    def _has_pairs(self, parties: int) -> bool:
+        """Whether a sum is planned for two members, where the job has not asked for that."""
+        if isinstance(self.protection, Unprotected) or self.protection.min_parties:
+            return False
+        return not self.group and min(self.sum_sizes(parties)) < mask_graph.FEWEST
 
     def cohort(self, parties: int) -> int:
         """How many of so many parties a round is planned for."""

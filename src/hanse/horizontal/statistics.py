@@ -12,16 +12,22 @@ from operator import mul
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from hanse.arrays import Array, Integers
+from hanse.common import categories
 from hanse.common.holding import Holding
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number, Schema, brightness
-from hanse.errors import InputError
-from hanse.events import Statistics
+from hanse.errors import InputError, listing
+from hanse.events import Statistics, Warned
+from hanse.horizontal import small_cells
 from hanse.horizontal.cohort import Everyone
+from hanse.horizontal.spending import Spending
+from hanse.kind import Emit
 from hanse.net.wire import Message
 from hanse.protocols.sums import Order, Summand
+from hanse.tasks import LABELLED
 
 _GRID = 2**80  # squared, this is as fine as a sum's totals go
 
@@ -52,16 +58,28 @@ class Published(Message, frozen=True):
     columns: dict[str, Statistics]
 
 
-def own_census(request: Measure, holding: Holding) -> Summand:
-    rows = [len(holding.train), holding.test_rows]
+def own_census(request: Measure, holding: Holding, spending: Spending | None) -> Summand:
+    rows = (
+        (spending.rows, spending.test_rows) if spending else (len(holding.train), holding.test_rows)
+    )
     return Summand(totals=[*rows, *moments(request.schema, holding.train)])
 
 
-def take_census(cohort: Everyone, draft: Schema) -> Census:
+def take_census(cohort: Everyone, draft: Schema, min_rows: int, emit: Emit) -> Census:
+    """A column with under `min_rows` values is left out, since its mean would be of so few."""
     everyone = len(cohort.names)
     order = Order("the statistics", everyone, everyone, totals=2 + 3 * len(draft.numeric))
     rows, test_rows, *joint = cohort.sum_of_all(Measure(draft), order).totals
+    if draft.task in LABELLED and rows < min_rows:
+        raise InputError(
+            f"The parties have fewer rows in all than protection.min_rows, which is {min_rows}."
+        )
+    counts = zip(draft.numeric, joint[0::3], strict=True)
+    if sparse := [column.name for column, count in counts if count < min_rows]:
+        emit(Warned(f"Left out, with under {min_rows} values in all: {listing(sparse)}."))
     schema = fitted(draft, joint)
+    schema = replace(schema, columns=[one for one in schema.columns if one.name not in sparse])
+    categories.checked(schema)
     if isinstance(schema.label, Number) and not schema.label.deviation:
         raise InputError(
             f"The label {schema.label.name!r} never varies: there is nothing to learn."
@@ -74,10 +92,11 @@ def own_histograms(request: Count, holding: Holding) -> Summand:
     return Summand(counts=np.concatenate([np.zeros(0, np.int64), *counts]))
 
 
-def describe(cohort: Everyone, census: Census) -> dict[str, Statistics]:
+def describe(cohort: Everyone, census: Census, min_rows: int) -> dict[str, Statistics]:
     everyone = len(cohort.names)
     order = Order("the histograms", everyone, everyone, counts=sum(bins(census.schema)))
-    return described(census, cohort.sum_of_all(Count(census.schema), order).counts)
+    exact = described(census, cohort.sum_of_all(Count(census.schema), order).counts)
+    return {name: small_cells.merged(column, min_rows) for name, column in exact.items()}
 
 
 def bins(schema: Schema) -> list[int]:
@@ -92,11 +111,9 @@ def described(census: Census, joint: Integers) -> dict[str, Statistics]:
         count = int(counts.sum().clip(0, census.rows))
         shared = Statistics(count, census.rows - count, counts=counts.tolist())
         result[column.name] = (
-            msgspec.structs.replace(shared, categories=column.values)
+            replace(shared, categories=column.values)
             if isinstance(column, Category)
-            else msgspec.structs.replace(
-                shared, mean=column.mean, deviation=column.deviation, edges=_edges(column)
-            )
+            else replace(shared, mean=column.mean, deviation=column.deviation, edges=_edges(column))
         )
     for channel in census.schema.image.channels if census.schema.image else []:
         result[channel.name] = Statistics(census.rows, 0, channel.mean, channel.deviation)
@@ -163,7 +180,7 @@ def _edges(column: Number) -> list[float]:
 
 def _histogram(column: Number | Category, rows: Rows) -> Integers:
     if isinstance(column, Category):
-        indices = column.indices(rows)
+        indices = column.positions(rows)
         return np.bincount(indices[indices >= 0], minlength=len(column.values))
     values, edges = rows.numbers(column.name), _edges(column)
     bins = np.searchsorted(edges, values[~np.isnan(values)], side="right")

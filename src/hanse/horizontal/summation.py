@@ -10,7 +10,7 @@ from hanse.horizontal.protections import Paillier, Threshold
 from hanse.horizontal.settings import Horizontal
 from hanse.kind import Site
 from hanse.net.channel import Channel
-from hanse.protocols import clear_sum, masked_sum, paillier_sum
+from hanse.protocols import clear_sum, mask_graph, masked_sum, paillier_sum
 from hanse.protocols.sums import Approval, Order, Sum, Summand, Terms
 
 Conceal = Callable[[Sum], Sum]
@@ -47,3 +47,16 @@ def summation(
     else:
         contribute, collect = masked_sum.contribute, masked_sum.collect
     return Summation(partial(contribute, terms=terms), partial(collect, terms=terms))
+
+
+def unread_by_members(job: Horizontal, site: Site, model: str = "") -> Summation:
+    """The job's sum, but the masked one under `paillier`, where a member would read the sum."""
+    if not isinstance(job.protection, Paillier):
+        return summation(job, site, model=model)
+
+    def plan(cohort: int) -> mask_graph.Plan:
+        return mask_graph.plan(cohort, 0, job.plan(cohort).min_parties)
+
+    terms = Terms(site.identity, plan, job.protection.range, model)
+    contribute = partial(masked_sum.contribute, terms=terms)
+    return Summation(contribute, partial(masked_sum.collect, terms=terms))

@@ -3,8 +3,8 @@
 In a round, the coordinator sends the model to some members. Each makes an update of it by the job's
 recipe, and adds that to one sum, with a tail for the coordinator to read: its loss, or under
 `[privacy]` how much of its budget is gone. To save a second sum, each also scores the model that it
-was sent and adds that tally: so a round's metrics arrive with the next round. Last, every member is
-sent the final model, keeps it, scores it, and hears the joint score.
+was sent and adds a few scalars: so a round's metrics arrive with the next round. Last, every member
+is sent the final model, keeps it, scores it, and hears the joint score.
 """
 
 from typing import Annotated, Literal

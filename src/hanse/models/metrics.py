@@ -1,7 +1,8 @@
-"""Metrics that add up: each party tallies its own rows, and the sum of the tallies is scored.
+"""Metrics that add up: each set of rows has a tally, and the sum of the tallies is scored.
 
-AUC needs an order over everyone's scores, so a party counts its scores into fixed bins, one
-histogram for each class. Only pairs that share a bin are misjudged, as ties.
+AUC needs an order over all scores, so they are counted into fixed bins, one histogram for each
+class. Only pairs that share a bin are misjudged, as ties. No such histogram leaves a party as it
+is: `horizontal.joint_scores` has what members send.
 """
 
 from collections.abc import Sequence
@@ -48,9 +49,13 @@ def empty(task: str) -> Tally:
     return Tally(np.zeros(counts, np.int64), [0.0] * (task == "regression"))
 
 
+def score_bins(logits: Array) -> Integers:
+    return np.asarray(np.searchsorted(_EDGES, logits))
+
+
 def tally(task: str, outputs: Floats, targets: Array) -> Tally:
     if task == "binary":
-        bins = np.searchsorted(_EDGES, outputs[:, 0]) + BINS * targets
+        bins = score_bins(outputs[:, 0]) + BINS * targets
         return Tally(np.bincount(bins, minlength=2 * BINS), [])
     if task == "multiclass":
         return Tally(np.bincount(outputs.argmax(axis=1) == targets, minlength=2), [])

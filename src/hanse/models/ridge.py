@@ -87,6 +87,11 @@ class Goal:
         floor = self.values.shape[1] * (np.log(2) - 1 / 2)
         return float(floor + squares * self.spread**2 / len(self.values) / 8)
 
+    def usual_slopes(self) -> Doubles:
+        """Slopes that need no label, for a goal from `within`. To second order, a margin is twice
+        the fit to labels of 1 and -1."""
+        return np.eye(self.values.shape[1]) * (self.spread if self.task == "regression" else 2.0)
+
     def calibrate(self, scores: Doubles) -> tuple[Doubles, Doubles]:
         """The slopes and intercepts for which `scores @ slopes + intercepts` are margins."""
         if self.task == "regression":

@@ -26,6 +26,10 @@ class Plan(storage.Stored, frozen=True, kw_only=True):
     delta: float
     releases: dict[str, Release]  # by kind
     steps: int = 0
+    threshold_delta: float = 0.0
+    """The chance, on top of `delta`, that a noisy threshold lets the value of a single row pass."""
+    rows: tuple[int, int] | None = None
+    """The party's numbers of training and test rows with noise, which stand for the true ones."""
 
 
 class Entry(storage.Stored, frozen=True, kw_only=True):
@@ -62,6 +66,10 @@ class Account:
         slow = any(release.rate < 1 for release in spent)
         bound = accountant.renyi_epsilon if slow else accountant.epsilon
         return min(bound(tuple(spent), delta), whole)
+
+    def epsilon_replaced(self) -> float:
+        """Of the whole plan, where one unit is replaced by another rather than left out."""
+        return accountant.epsilon_replaced(tuple(self.plan.releases.values()), self.plan.delta)
 
     def spend(self, kind: str, step: int = 0) -> Release:
         """For a release that is not kept."""
@@ -107,11 +115,14 @@ def plan(
     The budget is shared out as the inverse of the noise's variance, which is what adds up.
     """
     kind, rest = last
-    whole = accountant.calibrate(Release(1, discrete=rest.discrete), (), most, delta)
     first = {
-        name: replace(whole, multiplier=whole.multiplier / share**0.5)
-        for name, share in shares.items()
-        if share
+        name: part(most, delta, share, rest.discrete) for name, share in shares.items() if share
     }
     rest = accountant.calibrate(rest, tuple(first.values()), most, delta)
     return Plan(delta=delta, releases={kind: rest, **first}, steps=steps)
+
+
+def part(most: float, delta: float, share: float, discrete: bool) -> Release:
+    """One release that takes so much of a budget."""
+    whole = accountant.calibrate(Release(1, discrete=discrete), (), most, delta)
+    return replace(whole, multiplier=whole.multiplier / share**0.5)

@@ -2,11 +2,11 @@
 
 It has two accountants, and each gives an upper bound. Renyi's is quick, and takes any of our noise.
 That of privacy loss distributions is up to a fifth tighter, but is slow and takes only Gaussians.
-Neighbouring data differ in that one unit adds nothing.
+Neighbouring data differ in that one unit adds nothing, except in `epsilon_replaced`.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from math import exp, log, sqrt
 from typing import Any
 
@@ -63,6 +63,32 @@ def epsilon(releases: tuple[Release, ...], delta: float) -> float:
                 _event(release.multiplier, release.rate), release.times * release.steps
             )
     return min(bound, float(accountant.get_epsilon(delta)))
+
+
+@lru_cache(maxsize=1024)
+def epsilon_replaced(releases: tuple[Release, ...], delta: float) -> float:
+    """Where one unit is replaced by another, which can move a sum twice as far as leaving it
+    out."""
+    from dp_accounting import NeighboringRelation
+    from dp_accounting.pld import privacy_loss_distribution as losses
+
+    doubled = [msgspec.structs.replace(one, multiplier=one.multiplier / 2) for one in releases]
+    sampled = [release for release in releases if release.rate < 1]
+    if not sampled:
+        return epsilon(tuple(doubled), delta)
+    if (usual := epsilon(releases, delta)) > _MOST_TIGHTENED / 2:  # as if every step took all rows
+        return epsilon(tuple(msgspec.structs.replace(one, rate=1.0) for one in doubled), delta)
+
+    def loss(multiplier: float, rate: float) -> Any:
+        return losses.from_gaussian_mechanism(
+            multiplier,
+            value_discretization_interval=usual / 1000,
+            sampling_prob=rate,
+            neighboring_relation=NeighboringRelation.REPLACE_ONE,
+        )
+
+    parts = (loss(one.multiplier, one.rate).self_compose(one.times * one.steps) for one in releases)
+    return float(reduce(lambda a, b: a.compose(b), parts).get_epsilon_for_delta(delta))
 
 
 @lru_cache(maxsize=1024)

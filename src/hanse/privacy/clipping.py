@@ -19,6 +19,7 @@ def descend(
     parameters: Floats,
     clipped_sum: Callable[[Floats, Integers], Floats],
     rows: int,
+    public_rows: int,
     release: Release,
     clip: float,
     descent: Descent,
@@ -26,13 +27,13 @@ def descend(
     """Abadi et al., "Deep Learning with Differential Privacy" (2016).
 
     An empty batch still takes its noise, and every sum is divided by the expected size of a batch:
-    the true size would tell who is in it.
+    the true size would tell who is in it. That is reckoned from a count of rows that has noise.
     """
     for _ in range(release.steps):
         total = noise.gaussian(release.multiplier * clip, len(parameters))
         if len(batch := noise.sample(rows, release.rate)):
             total += clipped_sum(parameters, batch)
-        step = total / (release.rate * rows) + descent.weight_decay * parameters
+        step = total / (release.rate * public_rows) + descent.weight_decay * parameters
         step += 0 if descent.offset is None else descent.offset
         step *= 1 if descent.frozen is None else ~descent.frozen
         parameters = (parameters - descent.learning_rate * step).astype(np.float32)

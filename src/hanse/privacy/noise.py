@@ -5,7 +5,7 @@ from math import ceil, exp, log, pi, sqrt
 import numpy as np
 from scipy.special import ndtri
 
-from hanse.arrays import Doubles, Integers
+from hanse.arrays import Array, Doubles, Integers
 from hanse.crypto import stream
 
 MOST_DEVIATIONS = 12
@@ -42,8 +42,17 @@ def geometric(scale: float, count: int) -> Integers:
 
 
 def gaussian(deviation: float, count: int) -> Doubles:
+    return _gaussian(stream.secret_words(count), deviation)
+
+
+def keyed_gaussian(key: bytes, deviation: float, count: int) -> Doubles:
+    """The same draws for the same secret key, so that repeating a run does not average them
+    away."""
+    return _gaussian(np.frombuffer(stream.Stream(key).read(8 * count), "<u8"), deviation)
+
+
+def _gaussian(words: Array, deviation: float) -> Doubles:
     """The sign has a bit of its own, so that both tails are as fine as doubles near zero are."""
-    words = stream.secret_words(count)
     size = ndtri(((words >> 1) + 0.5) / 2**64)
     return np.asarray(np.where(words & 1, size, -size) * deviation)
 

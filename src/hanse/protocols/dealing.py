@@ -41,13 +41,26 @@ def offer(identity: Identity, topic: str, key: SealingKey) -> Offer:
     return Offer(key.public, identity.sign(topic, "sealing key", key.public))
 
 
-def verified(coordinator: Channel, identity: Identity, topic: str) -> dict[str, bytes]:
-    offers = coordinator.receive(Offers).offers
+def verified(
+    coordinator: Channel, identity: Identity, topic: str, told: Offers
+) -> dict[str, bytes]:
     with sums.alike(coordinator):
-        for name, theirs in offers.items():
+        for name, theirs in told.offers.items():
             identity.verify(name, theirs.signature, topic, "sealing key", theirs.key)
-    coordinator.require(coordinator.peer not in offers, "it offered a key of its own")
-    return {name: theirs.key for name, theirs in offers.items()}
+    coordinator.require(coordinator.peer not in told.offers, "it offered a key of its own")
+    return {name: theirs.key for name, theirs in told.offers.items()}
+
+
+def sealed_to(
+    coordinator: Channel, identity: Identity, topic: str, told: Offers, secret: bytes
+) -> SealedKeys:
+    """A dealer's secret, sealed and signed for each member that has made an offer."""
+    keys, sealed = verified(coordinator, identity, topic, told), {}
+    with coordinator.blamed():
+        for name, key in keys.items():
+            parcel = seal(secret, key, identity.context(topic, identity.name, name))
+            sealed[name] = parcel, identity.sign(topic, "secret", name, parcel)
+    return SealedKeys(sealed)
 
 
 def take(
@@ -60,13 +73,11 @@ def take(
     me, own = identity.name, SealingKey.generate()
     coordinator.send(offer(identity, _TOPIC, own))
     if me == dealer:
-        keys, (public, secret), sealed = verified(coordinator, identity, _TOPIC), make(), {}
-        with coordinator.blamed():
-            for name, key in keys.items():
-                parcel = seal(secret, key, identity.context(_TOPIC, me, name))
-                sealed[name] = parcel, identity.sign(_TOPIC, "secret", name, parcel)
+        told = coordinator.receive(Offers)
+        public, secret = make()
+        sealed = sealed_to(coordinator, identity, _TOPIC, told, secret)
         coordinator.send(PublicKeys(public, identity.sign(_TOPIC, "public", *public)))
-        coordinator.send(SealedKeys(sealed))
+        coordinator.send(sealed)
         return public, secret
 
     shown, mine = coordinator.receive(PublicKeys), coordinator.receive(SealedKeys).sealed

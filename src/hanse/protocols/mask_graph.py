@@ -14,6 +14,8 @@ from functools import cache
 from itertools import accumulate
 from math import comb
 
+FEWEST = 3
+"""In a sum, by default. Each of two would have the other's input from it."""
 EXPOSURE = Fraction(1, 2**40)
 """The chance, for one sum, that a sparse graph shows the colluders more than the sum."""
 FAILURE = Fraction(1, 2**30)
@@ -66,7 +68,7 @@ def plan(
     if colluders is None:
         colluders = cohort // 5
     if min_parties is None:
-        min_parties = max(majority, colluders + 2)
+        min_parties = usual_min_parties(cohort, colluders)
     if colluders + 2 > cohort:
         raise ValueError(
             f"colluders must be at most {cohort - 2} for a sum over {cohort} parties: "
@@ -89,6 +91,11 @@ def plan(
             f"and {cohort} (the parties in a sum)."
         )
     return Plan(cohort, colluders, min_parties, threshold, cohort - 1)
+
+
+def usual_min_parties(cohort: int, colluders: int) -> int:
+    """A majority, and at least `FEWEST` where the cohort has so many."""
+    return max(cohort // 2 + 1, colluders + 2, min(FEWEST, cohort))
 
 
 def _sparsest(cohort: int, colluders: int, dropouts: int) -> tuple[int, int] | None:

@@ -82,7 +82,7 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms
     # 1 and 2. Make the key.
     sealing, seed = SealingKey.generate(), _public_seed(identity, topic)
     coordinator.send(dealing.offer(identity, topic, sealing))
-    keys = dealing.verified(coordinator, identity, topic)
+    keys = dealing.verified(coordinator, identity, topic, coordinator.receive(dealing.Offers))
     coordinator.require(me in keys and len(keys) <= cohort, "it named the wrong members")
     part, shares = threshold.deal(seed, plan.threshold, [points[name] for name in keys])
     seeds = {name: stream.new_seed() for name in keys}

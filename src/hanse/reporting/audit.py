@@ -13,11 +13,14 @@ ATTACKS = {
     "gradient_matching": "Moves made-up rows until their gradient is the one that was sent.",
     "membership": "Tells whether a known row was among the training rows.",
     "inversion": "Rebuilds each class's typical input. The originals are the classes' means.",
+    "scores": "Tells whether a known row was scored, from the histogram that gives the AUC.",
+    "rare_values": "Looks in the model file for text values that are rare, or are one party's.",
     "words": "Reads which words were used out of the update of an embedding.",
     "word_order": "Moves those words about until their gradient is the one that was sent.",
     "secret": "Plants a random phrase in one party's text, and asks the model to finish it.",
     "label_guess": "Guesses at the labels, with none to start from.",
     "bin_guess": "Solves for the bin that each row is in, in another party's columns.",
+    "row_guess": "Reads a partner's rows out of its scores, given a few of those rows.",
 }
 CAVEAT = "An attack that fails proves nothing: a better one may succeed."
 

@@ -209,7 +209,10 @@ def amount(value: float) -> str:
 
 
 def spent(summary: Summary) -> str:
-    return f"Privacy spent: epsilon {epsilon(summary['epsilon'])}, at delta {summary['delta']:g}."
+    said = f"Privacy spent: epsilon {epsilon(summary['epsilon'])}, at delta {summary['delta']:g}."
+    if replaced := summary.get("epsilon_replaced"):
+        said += f" Against one's data being replaced, not left out, it is {epsilon(replaced)}."
+    return said
 
 
 def epsilon(value: float) -> str:

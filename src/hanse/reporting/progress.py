@@ -50,9 +50,11 @@ class _Display:
                 )
                 for text in disclosure.warnings:
                     self.show(events.Warned(text))
-            case events.Warned(text) if monotonic() - self._warnings.get(text, -inf) > _REPEAT:
+            case events.Warned(text, private) if (
+                monotonic() - self._warnings.get(text, -inf) > _REPEAT
+            ):
                 self._warnings[text] = monotonic()
-                self._say(f"Warning: {text}", "yellow")
+                self._say(f"Warning: {text} {private}".rstrip(), "yellow")
             case events.Waited(text):
                 self._say(text)
             case events.Began():

@@ -28,7 +28,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def explanation(disclosure: Disclosure, network: list[str]) -> RenderableType:
+def explanation(disclosure: Disclosure, columns: list[str], network: list[str]) -> RenderableType:
     table = Table(box=box.HORIZONTALS, show_header=False, pad_edge=False)
     table.add_column(no_wrap=True)
     table.add_column(no_wrap=True)
@@ -39,7 +39,12 @@ def explanation(disclosure: Disclosure, network: list[str]) -> RenderableType:
         for index, (verb, sentences) in enumerate(parts.items()):
             table.add_row("" if index else view.role, verb, _bullets(sentences))
         table.add_section()
-    lists = {"Network": network, "Warnings": disclosure.warnings, "Limits": disclosure.limits}
+    lists = {
+        "Columns": columns,
+        "Network": network,
+        "Warnings": disclosure.warnings,
+        "Limits": disclosure.limits,
+    }
     below = [
         Group(title, _bullets(sentences), "") for title, sentences in lists.items() if sentences
     ]

@@ -19,7 +19,7 @@ _RELEASE_DEFAULTS: dict[str, Table] = {
     "transfer": {"alignment.kind": "dh"},
     "swarm": {"protection.min_parties": 2},
 }
-_ADDED_SINCE_RELEASE = ("protection.min_rows",)
+_ADDED_SINCE_RELEASE = "protection.min_rows", "method.rows_per_input", "method.noise"
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,9 @@ def _add(summary: Summary, party: str | None, event: events.Event) -> None:
         case events.Misbehaved(attack, success):
             shown = {} if success is None else {"backdoor_success": success}
             summary["parties"][party] |= {"attack": attack, **shown}
-        case events.Spent(epsilon, delta, step):
+        case events.Spent(epsilon, delta, step, replaced):
+            if replaced:
+                summary["epsilon_replaced"] = max(replaced, summary.get("epsilon_replaced", 0.0))
             for key, value in (("epsilon", epsilon), ("delta", delta)):
                 summary[key] = max(value, summary.get(key, 0.0))
             if step:
@@ -141,8 +143,10 @@ def _add(summary: Summary, party: str | None, event: events.Event) -> None:
             summary["ledger"] = {"entries": entries, "head": head}
             if owed:
                 summary["payments"] = summary.get("payments", {}) | owed
-        case events.Warned(text) if text not in summary["warnings"]:
-            summary["warnings"].append(text)
+        case events.Warned(text, private):
+            text += f" {private}" if private and len(summary["parties"]) == 1 else ""
+            if text not in summary["warnings"]:
+                summary["warnings"].append(text)
 
 
 def _contribution(credited: events.Credited) -> dict[str, Any]:

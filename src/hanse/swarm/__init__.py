@@ -7,6 +7,7 @@ from hanse.swarm import casting, settings
 KIND = Kind(
     settings=settings.Swarm,
     disclose=casting.disclose,
+    columns=casting.used,
     cast=casting.cast,
     predict=model_file.predict,
     serve=model_file.service,

@@ -41,6 +41,10 @@ def disclose(job: Swarm, inputs: Inputs) -> Disclosure:
     return disclosure.disclose(job, job.graph_of(holdings.names(local, inputs)))
 
 
+def used(job: Swarm, inputs: Inputs) -> list[str]:
+    return casting.used(job.at_a_peer(), inputs)
+
+
 def _killed(job: Swarm, names: Collection[str]) -> set[str]:
     count = round(job.simulate.kill.fraction * len(names)) if job.simulate.kill else 0
     if count == len(names):

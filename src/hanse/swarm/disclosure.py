@@ -7,12 +7,14 @@ from hanse.swarm.settings import Masked, Swarm
 
 
 def disclose(job: Swarm, graph: Graph) -> Disclosure:
+    job.check_hidden(graph)
     peers, degrees = len(graph.peers), [len(names) for names in graph.neighbours.values()]
     clear = [peer for peer in graph.peers if not job.masks(graph, peer)]
     learns = [
         Fact(
-            "From each peer: its column names, which it fills, and which values occur in its text "
-            "columns and label, unless data.categories declares them.",
+            "From each peer: its column names, and which it fills. Of text columns and the label: "
+            f"each value that has {2 * job.protection.min_rows} rows (and, for a column, two "
+            "peers), and the counts of the rest without their names.",
             ("Flood",),
         ),
         Fact(
@@ -35,8 +37,7 @@ def disclose(job: Swarm, graph: Graph) -> Disclosure:
     ]
     headline, warnings = "NO PROTECTION: each peer sees its neighbours' models, in the clear.", []
     if len(clear) < peers:
-        assert isinstance(job.protection, Masked)
-        fewest = job.protection.min_parties
+        fewest = job.fewest_in_a_sum
         headline = (
             f"Masked: a peer gets its neighbours' models only as a sum over at least {fewest}."
         )
@@ -49,8 +50,6 @@ def disclose(job: Swarm, graph: Graph) -> Disclosure:
             "the rounds, or where sums differ by one peer, a peer can work out much of a "
             "neighbour's updates. Masks hide less here than under a coordinator."
         ]
-        if fewest == 2:
-            warnings.append("A sum can be of just two models. See protection.min_parties.")
     if clear:
         learns.append(Fact("In each round, each neighbour's model.", ("Plain",)))
     if clear and isinstance(job.protection, Masked):
@@ -62,14 +61,17 @@ def disclose(job: Swarm, graph: Graph) -> Disclosure:
             f"The models of {listing(exposed)} go in the clear to {listing(clear)}, which have too "
             "few neighbours for masks."
         )
+    if peers == 2:
+        limits.insert(0, "Of two peers, the first can test guesses at the other's rare values.")
     if job.choice:
         limits.insert(0, "Choosing shuts out a model that does badly, but not one with a backdoor.")
     if privacy := job.privacy:
         headline += f" Noise protects each row, with {privacy}."
-        unprotected = "counts of rows, column names, categories that are not declared"
+        unprotected = "column names, and which of them a peer fills"
         unprotected += ", each column's mean and deviation" * (privacy.scales == "exact")
         unprotected += ", and the rows that a peer holds out to choose by" * bool(job.choice)
-        limits[:0] = [f"Each peer adds all of its own noise. Unprotected: {unprotected}."]
+        own_noise = f"Each peer adds all of its own noise. Unprotected: {unprotected}."
+        limits[:0] = [privacy.meaning("one row"), own_noise]
         warnings += privacy.cautions(0)
     else:
         limits[:0] = ["Models have no noise. They can give away facts about rows, or the rows."]

@@ -2,7 +2,7 @@
 
 1. Each peer publishes a key for the ledger, and one to seal to. All sign the ledger's opening.
 2. Of two that have a neighbour in common, the first seals a seed to the other, for their masks.
-3. They agree on columns and categories, as the members of a horizontal job do.
+3. They agree on columns as the members of a horizontal job do, and on categories as `values` says.
 4. Each adds masks to its statistics that cancel with its neighbours', and all add those up.
 
 All of it is signed, and passed on from neighbour to neighbour until everyone has it.
@@ -18,7 +18,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hanse import storage
-from hanse.arrays import Words
+from hanse.arrays import Integers, Words
 from hanse.common.holding import Holding
 from hanse.crypto import stream
 from hanse.crypto.sealing import SealingKey, seal
@@ -37,7 +37,7 @@ from hanse.net.memory import Network
 from hanse.net.wire import Large, Message
 from hanse.protocols.ring import Element, FixedPoint
 from hanse.protocols.sums import Order, Sum, Summand
-from hanse.swarm import scribe
+from hanse.swarm import scribe, values
 from hanse.swarm.averaging import Here
 from hanse.swarm.graph import Graph
 
@@ -80,6 +80,10 @@ class _Seeds(Message, frozen=True):
     sealed: dict[str, bytes]
 
 
+class _Dealt(Message, frozen=True):
+    sealed: dict[str, bytes]
+
+
 class _Masked(Large, frozen=True):
     words: Words
     wide: bytes
@@ -90,7 +94,7 @@ def found(
     job: Horizontal,
     graph: Graph,
     holding: Holding,
-    spending: Callable[[Schema], Spending],
+    spending: Callable[[Schema], Spending | None],
 ) -> Founded:
     try:
         founded = _Assembly(site, job, graph, holding).found(spending)
@@ -111,16 +115,19 @@ class _Assembly:
         self._site, self._job, self._graph, self._holding = site, job, graph, holding
         self.names, self._me, self._floods = list(graph.peers), site.identity.name, 0
         self._identity = replace(site.identity, run=b"")  # until the opening names the run
-        self._summand: Callable[[Any], Summand] = partial(statistics.own_census, holding=holding)
+        self._sealing = SealingKey.generate()
+        self._sealing_keys: dict[str, bytes] = {}
+        self._summand: Callable[[Any], Summand]
 
-    def found(self, spending: Callable[[Schema], Spending]) -> Founded:
-        key, sealing, me = ec.generate_private_key(ec.SECP256R1()), SealingKey.generate(), self._me
+    def found(self, spending: Callable[[Schema], Spending | None]) -> Founded:
+        key, sealing, me = ec.generate_private_key(ec.SECP256R1()), self._sealing, self._me
         identity, job = self._identity, self._identity.job.hex()
         keys = entries.point(key.public_key()), entries.point(identity.roster[me])
         claim = scribe.signed(
             Claim(party=me, key=keys[0], identity=keys[1]), identity.key, job, (0, 0)
         )
-        arrivals = self._everyones(_Arrival(claim, sealing.public))
+        arrivals = self.everyones(_Arrival(claim, sealing.public))
+        self._sealing_keys = {name: arrival.sealing for name, arrival in arrivals.items()}
         claims = [arrivals[name].claim for name in self.names]
         entry = shared.Entry(kind="opening", job=job, turn=(0, 0), claims=claims)
         self._identity = identity = replace(identity, run=bytes.fromhex(run := entry.hash()))
@@ -132,7 +139,7 @@ class _Assembly:
                 for name, seed in seeds.items()
             }
             vote = scribe.signed(Claim(party=me, entry=run), key, run, (0, 0))
-            heard = self._everyones(_Seeds(vote, sealed))
+            heard = self.everyones(_Seeds(vote, sealed))
             for name in set(self._graph.near(me)) - seeds.keys():
                 context = identity.context("seed", name, me)
                 seeds[name] = sealing.open(heard[name].sealed.get(me, b""), context)
@@ -145,11 +152,36 @@ class _Assembly:
     def ask(self, request: Message, reply: type[M]) -> dict[str, M]:
         own = agreement.reply(request, self._job, self._holding)
         assert isinstance(own, reply)
-        return self._everyones(own)
+        return self.everyones(own)
+
+    def deal(self, dealer: str, takers: list[str]) -> bytes:
+        me, topic = self._me, f"key {self._floods}"
+        key, sealed = b"", {}
+        if me == dealer:
+            key = stream.new_seed()
+            for name in takers:
+                context = self._identity.context(topic, dealer, name)
+                sealed[name] = seal(key, self._sealing_keys[name], context)
+        parcel = self.everyones(_Dealt(sealed))[dealer].sealed.get(me, b"")
+        if me not in takers:
+            return b""
+        try:
+            return self._sealing.open(parcel, self._identity.context(topic, dealer, me))
+        except ValueError as error:
+            raise ProtocolError(dealer, str(error)) from None
+
+    def add_counts(self, counts: Integers, pad: bytes | None) -> Integers:
+        order = Order("the values", len(self.names), len(self.names), counts=len(counts))
+        return self._sum(Summand(counts=counts), order, pad).counts
 
     def sum_of_all(self, request: Message, order: Order) -> Sum:
+        return self._sum(self._summand(request), order)
+
+    def _sum(self, summand: Summand, order: Order, pad: bytes | None = None) -> Sum:
         channels, encoding = self._site.channels, FixedPoint(order.cohort, order.capacity, 1)
-        own = encoding.encode(self._summand(request))
+        own = encoding.encode(summand)
+        if pad:
+            Element(own.words, 0, 0).mask(pad, +1)
         for channel in channels.values():
             channel.send(Seed(seed := stream.new_seed()))
             own.mask(seed, +1)
@@ -158,18 +190,23 @@ class _Assembly:
             channel.require(len(seed) == stream.SEED_BYTES, "its seed has another size")
             own.mask(seed, -1)
         total = Element.zero(order)
-        for name, masked in self._everyones(_Masked(own.words, own.wide_to_bytes())).items():
+        for name, masked in self.everyones(_Masked(own.words, own.wide_to_bytes())).items():
             if (len(masked.words), len(masked.wide)) != (len(total.words), total.wide_bytes):
                 raise ProtocolError(name, "its input has another size")
             total.add(masked.words, masked.wide)
+        if pad:
+            Element(total.words, 0, 0).mask(pad, -1)
         return encoding.decode(total, order, self.names)
 
-    def _census(self, spending: Callable[[Schema], Spending]) -> Census:
+    def _census(self, spending: Callable[[Schema], Spending | None]) -> Census:
         job, emit = self._job, self._site.emit
         draft = agreement.agree(self, job, emit)
-        if not job.noised_scales:
-            return statistics.take_census(self, draft)
-        loop, account = Network([("asks", "answers")]), spending(draft)
+        account = spending(draft)
+        draft = values.agree(self._site, job, self, draft, self._holding, account)
+        if not (account and job.noised_scales):
+            self._summand = partial(statistics.own_census, holding=self._holding, spending=account)
+            return statistics.take_census(self, draft, job.protection.min_rows, emit)
+        loop = Network([("asks", "answers")])
         (asking,), (asked,) = (loop.channels(end).values() for end in ("asks", "answers"))
         summands = noisy_statistics.own_census(asked, job, draft, self._holding, account)
 
@@ -180,7 +217,7 @@ class _Assembly:
         self._summand = summand
         return noisy_statistics.take_census(self, job, draft, account, emit)
 
-    def _everyones(self, own: M) -> dict[str, M]:
+    def everyones(self, own: M) -> dict[str, M]:
         self._floods += 1
         identity, topic, raw = self._identity, f"flood {self._floods}", wire.encode(own).whole
         known, news = {self._me: own}, {self._me: (raw, identity.sign(topic, raw))}

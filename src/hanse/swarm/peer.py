@@ -6,8 +6,7 @@ no model is summed over two sets of peers, and no honest peer signs two versions
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from math import ceil
 
 import msgspec
@@ -20,7 +19,7 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.errors import InputError, RunError, listing
 from hanse.events import Began, Concluded, Loaded, Misbehaved, Scored, Stepped, Warned
-from hanse.horizontal import evaluation
+from hanse.horizontal import evaluation, noisy_categories
 from hanse.horizontal.fedavg import Model
 from hanse.horizontal.noisy_recipes import PrivateRows
 from hanse.horizontal.parts import State
@@ -67,7 +66,11 @@ def peer(site: Site, part: Part) -> None:
     job, holding, founded = part.job.at_a_peer(), part.holding, Founded.load(site.folder)
     check_unchanged(site.folder, me := site.identity.name, holding, resumed=False)
     train, held_out = _divided(part.job, me, holding.train)
-    spending = partial(Spending, job, site, rows=len(train), scored=False)
+
+    def spending(schema: Schema) -> Spending | None:
+        trained = Holding(train, holding.test)
+        return Spending(job, site, schema, trained, scored=False) if job.privacy else None
+
     if fresh := not founded:
         _await_all(site, part.job)
         site.emit(Began("Agreeing on the data"))
@@ -75,12 +78,17 @@ def peer(site: Site, part: Part) -> None:
         site.muster(lambda names: len(names) >= max(part.job.masks(part.graph, me), 1))
     founded = founded or founding.found(site, job, part.graph, holding, spending)
     schema, learner = founded.census.schema, part.learners(founded.census.schema)
+    account = spending(schema)
+    if account and account.covers_categories:
+        holding = noisy_categories.trainable(job.data, schema, holding)
+        part = replace(part, holding=holding)
+        train, held_out = _divided(part.job, me, holding.train)
     site.emit(Loaded(len(holding.train), holding.test_rows, labels.counts(schema, holding.train)))
     for caution in cautions.of_training(job.data, schema, holding):
         site.emit(Warned(caution))
-    if job.privacy:
+    if account:
         learner.check_private(True)
-        recipe: Averaging = PrivateRows(job, site, founded.census, learner, spending(schema))
+        recipe: Averaging = PrivateRows(job, site, founded.census, learner, account)
     else:
         recipe = Averaging(job, site, founded.census, learner)
     _Peer(site, part, founded, recipe, train, held_out, fresh).take_part()

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import msgspec
 
-from hanse.common.settings import Data, Unprotected
+from hanse.common.settings import Data
 from hanse.data.sheet import Reading
-from hanse.errors import InputError
+from hanse.errors import InputError, listing
 from hanse.horizontal import settings as horizontal
 from hanse.horizontal.parts.defences import Defence
 from hanse.horizontal.parts.strategies import FedBuff, Scaffold, Strategy
-from hanse.horizontal.protections import Range
+from hanse.horizontal.protections import MIN_ROWS, Clear, Range
 from hanse.horizontal.settings import Horizontal, Privacy, Training
 from hanse.kind import Job, Party
 from hanse.models.boosting import Portion
@@ -39,7 +39,8 @@ class Simulate(horizontal.Simulate, frozen=True):
 
 
 class Masked(Choice, frozen=True, tag="masked"):
-    min_parties: Annotated[int, msgspec.Meta(ge=2)] = 2
+    min_parties: Annotated[int, msgspec.Meta(ge=2)] | None = None
+    min_rows: Count = MIN_ROWS
     range: Range = 16.0
 
 
@@ -56,7 +57,7 @@ class Swarm(Job, frozen=True, tag="swarm"):
     model: Classic = Linear()
     training: Training = Training()
     strategy: Strategy | None = None
-    protection: Masked | Unprotected = Masked()
+    protection: Masked | Clear = Masked()
     privacy: Privacy | None = None
     choice: Choosing | None = None
     defence: Defence | None = None
@@ -97,7 +98,8 @@ class Swarm(Job, frozen=True, tag="swarm"):
     def at_a_peer(self) -> Horizontal:
         shared = "seed", "data", "parties", "simulate", "model", "training", "strategy", "privacy"
         keys = {key: getattr(self, key) for key in shared}
-        return Horizontal(**keys, defence=self.defence, protection=Unprotected())
+        clear = Clear(min_rows=self.protection.min_rows)
+        return Horizontal(**keys, defence=self.defence, protection=clear)
 
     def graph_of(self, names: Sequence[str] | dict[str, Party]) -> Graph:
         if not FEWEST_PEERS <= len(names) <= MOST_PEERS:
@@ -114,8 +116,22 @@ class Swarm(Job, frozen=True, tag="swarm"):
 
     def masks(self, graph: Graph, peer: str) -> int:
         """The fewest in a masked sum for that peer, or 0 if it gets the models in the clear."""
-        fewest = self.protection.min_parties if isinstance(self.protection, Masked) else 0
-        return fewest if len(graph.neighbours[peer]) >= fewest else 0
+        return self.fewest_in_a_sum if len(graph.neighbours[peer]) >= self.fewest_in_a_sum else 0
+
+    @property
+    def fewest_in_a_sum(self) -> int:
+        """Of a peer's neighbours. With the peer itself, the default makes three parties."""
+        return (self.protection.min_parties or 2) if isinstance(self.protection, Masked) else 0
+
+    def check_hidden(self, graph: Graph) -> None:
+        """Refuse a peer with one neighbour, unless the job asks for that. A stored job may."""
+        lonely = [peer for peer in graph.peers if not self.masks(graph, peer)]
+        if lonely and isinstance(self.protection, Masked) and not self.protection.min_parties:
+            raise InputError(
+                f"With one neighbour, {listing(lonely)} would get that neighbour's model in the "
+                "clear. Give every peer two or more, or accept that with "
+                "protection.min_parties = 2."
+            )
 
     @property
     def protected_by(self) -> str:

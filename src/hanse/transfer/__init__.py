@@ -6,6 +6,7 @@ from hanse.transfer import casting, prediction, settings
 KIND = Kind(
     settings=settings.Transfer,
     disclose=casting.disclose,
+    columns=casting.used,
     cast=casting.cast,
     predict=prediction.predict,
     serve=prediction.service,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from hanse.common import holding
+from hanse.common import holding, used_columns
 from hanse.common.learners import Learners
 from hanse.common.warm_start import Start
 from hanse.disclosure import Disclosure
@@ -39,3 +39,8 @@ def disclose(job: Transfer, inputs: Inputs) -> Disclosure:
     if job.data.test_fraction and (inputs.test or job.parties[job.target].test):
         raise InputError("Test rows come from a test file or from data.test_fraction: remove one.")
     return disclosure.disclose(job)
+
+
+def used(job: Transfer, inputs: Inputs) -> list[str]:
+    given = used_columns.tables(job.parties, inputs)
+    return used_columns.of_each(job.data, job.reading(), given)

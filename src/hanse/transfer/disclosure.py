@@ -1,17 +1,31 @@
 """Who learns what in a transfer job."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from hanse.common import books
+from hanse.common.categories import MIN_VALUE_ROWS
 from hanse.common.engines import MATCHING, cipher_name
 from hanse.common.settings import Unprotected
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
+from hanse.models.catalogue import Mlp
+from hanse.privacy.settings import meaning
 from hanse.protocols.intersection import TO_LEADER, TO_RESPONDER
 from hanse.transfer import instances
-from hanse.transfer.settings import Features, Instances, Transfer
+from hanse.transfer.settings import (
+    LABEL_NOISE,
+    ROWS_PER_INPUT,
+    Features,
+    Instances,
+    Relations,
+    Transfer,
+)
 
 _FOLLOW = ["The other follows the protocol, with true data."]
-_TAKES, _GIVES = ("Scaled", "Vectors", "OpenedProducts"), ("Wanted", "MaskedProducts")
+_TAKES, _GIVES = (
+    ("Scaled", "ProductKeys", "Vectors", "OpenedProducts"),
+    ("Wanted", "MaskedProducts"),
+)
 _MODEL = "A model can give away facts about the rows that it was trained on."
 
 
@@ -31,16 +45,15 @@ def disclose(job: Transfer) -> Disclosure:
         return Disclosure(purpose, job.protected_by, "Nothing is sent.", [alone], [_MODEL], [])
     clear = isinstance(job.protection, Unprotected)
     said = _through_rows(job) if job.matches else _through_columns(job)
-    label = "mean and deviation" if job.data.task == "regression" else "classes"
+    label = "mean and deviation" if job.data.task == "regression" else "common classes"
     said.target.append(Fact(f"The label's {label}.", ("Labelled",)))
     if job.privacy:
         epsilon = job.privacy.epsilon
         said.headline += f" The source's labels are randomised, with epsilon {epsilon:g}."
-        said.limits.append(
-            f"All that the target gets is, up to epsilon {epsilon:g}, as likely as if any one "
-            "label were another. Unprotected: the source's columns, what they predict, and the "
-            "classes."
-        )
+        said.limits += [
+            meaning(epsilon, 0, "with a row's true label as with another"),
+            "Unprotected: the source's columns, what they predict, and the common classes.",
+        ]
     hidden = ["An id that it does not have." if job.matches else "An id."]
     rows = ["A row of the other's, as it is (but see the limits)."] * (not (clear and job.matches))
     return Disclosure(
@@ -70,13 +83,19 @@ def _through_rows(job: Transfer) -> _Method:
         else f"Encrypted: {what} travel under {cipher_name(job.protection)}."
     ) + f" Ids are matched privately, by {MATCHING[job.alignment.kind]}."
     matched = "How many ids the other has, and those that both have."
-    said.target.insert(0, Fact(matched, (*TO_LEADER, "ProductKeys")))
-    said.source.insert(0, Fact(matched, (*TO_RESPONDER, "ProductKeys")))
-    said.source.insert(1, Fact("How many inputs the target has.", ("Width", *_GIVES)))
+    said.target.insert(0, Fact(matched, TO_LEADER))
+    said.source.insert(0, Fact(matched, TO_RESPONDER))
+    said.source.insert(1, Fact("How many inputs the target takes part with.", _GIVES))
+    assert isinstance(job.method, Features | Relations)
     said.limits.append(
-        "However many rows are common, one that stands out in the target's columns is laid bare. "
-        "The target leaves out any input in which under five differ, but is trusted to."
+        f"A sum has {job.method.rows_per_input} common rows for each input, so a row shows in it "
+        "about as it does in any fitted model: more so if it stands out in the target's columns."
     )
+    if job.method.rows_per_input < ROWS_PER_INPUT:
+        said.warnings.append(
+            f"With method.rows_per_input under {ROWS_PER_INPUT}, each party can learn much of the "
+            "other's values in the common rows."
+        )
     said.limits.append("A party that adds made-up ids learns whether the other has those too.")
     return said
 
@@ -96,16 +115,20 @@ def _features(job: Transfer) -> _Method:
             ),
         ],
         [gradient, Fact("How many rows the target predicts for.", ("Onward", "Settled", "Asking"))],
-        [
-            "Gradients give labels away. With no more common rows than its last layer has inputs, "
-            "the target can solve for each of those rows' labels, and with more it can in part. "
-            "Hidden layers, and further steps, give it more equations. hanse audit tries it.",
-            "In the same way the source can solve for the target's representation of each common "
-            "row, and for sums over the rows that the target has labels of.",
-            "From a few predictions the target can work out the source's share, and do without it.",
-        ],
-        ["Expect the target to learn the labels of the common rows."] * (not job.privacy),
+        ["From a few predictions the target can work out the source's share, and do without it."],
+        [] if job.privacy else list(_label_warnings(job)),
     )
+
+
+def _label_warnings(job: Transfer) -> Iterator[str]:
+    assert isinstance(job.method, Features)
+    if isinstance(job.model, Mlp) and job.model.hidden:
+        yield (
+            "Hidden layers give the target more equations than there are common rows, so expect it "
+            'to learn most of their labels. Add [privacy], or set model.kind = "linear".'
+        )
+    if job.method.noise < LABEL_NOISE:
+        yield f"With method.noise under {LABEL_NOISE:g}, the target learns more of the labels."
 
 
 def _relations() -> _Method:
@@ -120,20 +143,25 @@ def _relations() -> _Method:
             Fact("The source's model.", ("Lent",)),
         ],
         [],
-        [
-            "With no more common rows than it has inputs, the target can solve for the source's "
-            "standardised values in those rows, and with more it can in part.",
-            _MODEL,
-        ],
+        [_MODEL],
     )
 
 
 def _through_columns(job: Transfer) -> _Method:
-    shared = "The columns that both have, with the source's means, deviations and categories."
+    shared = (
+        "The columns that both have, with the source's means and deviations, and those of the "
+        f"target's own text values that the source has in {MIN_VALUE_ROWS} rows."
+    )
+    has = (
+        "The names of the target's columns, and which of its own common text values the target has."
+    )
     said = _Method(
         "The source hands over a model, as it is. No row travels.",
-        [Fact(shared, ("Shared",)), Fact("The source's model.", ("Lent",))],
-        [Fact("The names of the target's columns, and which hold text.", ("Has",))],
+        [
+            Fact(shared, ("Shared", "Size", "Blinded", "Matched")),
+            Fact("The source's model.", ("Lent",)),
+        ],
+        [Fact(has, ("Has", "Parameters", "Evaluated"))],
         [_MODEL],
     )
     if isinstance(job.method, Instances):
@@ -145,5 +173,4 @@ def _through_columns(job: Transfer) -> _Method:
             budget = f"epsilon {job.method.epsilon:g} and delta {instances.DELTA:g}"
             said.headline += f" Noise protects each row in the target's means, with {budget}."
             said.source.append(Fact(f"{means}, with noise.", ("Moments",)))
-            said.limits.append("The number of the target's rows has no noise.")
     return said

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from hanse.arrays import Array, Integers
 from hanse.common import model_file
+from hanse.common.categories import MIN_VALUE_ROWS
 from hanse.common.learning import Metrics, Trainer
 from hanse.data import limits
 from hanse.data.schema import Category, Examples, Number, Schema
@@ -23,7 +24,7 @@ from hanse.events import Began, Scored, Unadapted, Warned
 from hanse.models.learner import Weights
 from hanse.net.channel import Channel
 from hanse.net.wire import Large, Message
-from hanse.transfer import instances, relations
+from hanse.transfer import instances, projection, relations, values
 from hanse.transfer.party import Party
 from hanse.transfer.relations import Captions
 from hanse.transfer.settings import Instances, Relations
@@ -51,7 +52,7 @@ class Lent(Large, frozen=True):
 def lend(party: Party, targets: Array, common: Integers) -> None:
     """The source's side."""
     job, own, target = party.job, party.own, party.other
-    schema = own.schema if job.matches else _shared(own.schema, target)
+    schema = own.schema if job.matches else _shared(party)
     trainer, chances = party.trainer(schema), None
     examples = Examples(schema.inputs(own.rows), targets)
     if isinstance(job.method, Instances):
@@ -59,11 +60,8 @@ def lend(party: Party, targets: Array, common: Integers) -> None:
     party.site.emit(Began("Training the source's model"))
     weights = trainer.afresh(examples, chances)
     if isinstance(job.method, Relations):
-        names = relations.captions(schema)
-        target.send(
-            Captions(names if own.show_names else [f"input {n + 1}" for n in range(len(names))])
-        )
-        deviations = relations.offer(party.pair(), examples.inputs[common])
+        target.send(Captions(_shown_captions(party, examples.inputs)))
+        deviations = relations.offer(party.pair(), job.method, examples.inputs[common])
         means = examples.inputs[common].mean(axis=0, dtype=np.float64).ravel()
         weights = relations.composed(trainer.learner, weights, np.diag(deviations), means)
     target.send(Lent(weights))
@@ -79,8 +77,11 @@ def borrow(party: Party, label: Number | Category, common: Integers) -> Metrics:
         return tune(party, trainer, _receive(source, trainer))
 
     theirs, inputs = source.receive(Captions).names, own.schema.inputs(own.rows)
-    usable = inputs[common].reshape(len(common), -1) * party.crowded(common)
-    correlations, mapping = relations.find(party.pair(), job.method, usable, len(theirs))
+    usable = inputs.reshape(len(inputs), -1) * party.crowded(common)
+    basis = projection.basis(usable, projection.most_inputs(len(common), job.method.rows_per_input))
+    correlations, mapping = relations.find(
+        party.pair(), job.method, usable[common], basis, len(theirs)
+    )
     party.site.emit(relations.strongest(correlations, relations.captions(own.schema), theirs))
     wide = party.trainer(Schema(job.data.task, list(map(Number, theirs)), None, label))
     shift = -inputs[common].mean(axis=0, dtype=np.float64).ravel() @ mapping
@@ -104,12 +105,21 @@ def tune(party: Party, trainer: Trainer, start: Weights) -> Metrics:
     return metrics
 
 
+def _shown_captions(party: Party, inputs: Array) -> list[str]:
+    """The names of the source's inputs, if it agrees. That of a rare value is never shown."""
+    names = relations.captions(party.own.schema)
+    rows = np.count_nonzero(inputs.reshape(len(inputs), -1), axis=0)
+    shown = (rows >= MIN_VALUE_ROWS) & party.own.show_names
+    return [name if shown[at] else f"input {at + 1}" for at, name in enumerate(names)]
+
+
 def _ask(party: Party) -> Schema:
     own, source = party.own.schema, party.other
     numbers, texts = (
         [c.name for c in own.columns if type(c) is kind] for kind in (Number, Category)
     )
     source.send(Has(numbers, texts, list(own.shape) if own.image else []))
+    values.compare(source, party.job.data, own, party.own.holding)
     shared = source.receive(Shared).schema
     if not shared.size:
         raise _nothing_shared()
@@ -119,18 +129,20 @@ def _ask(party: Party) -> Schema:
     scales = (abs(one.mean) < 1e30 and 0 <= one.deviation < 1e30 for one in shared.numeric)
     source.require(all(scales), "its scales are impossible")
     if unused := [name for key, name in ours.items() if key not in theirs]:
-        lacks = f"The source lacks {listing(unused)}, or has another kind of value there"
+        lacks = f"The source lacks {listing(unused)}, or shares no common value there"
         party.site.emit(Warned(f"{lacks}. The model does without."))
     return shared
 
 
-def _shared(own: Schema, target: Channel) -> Schema:
+def _shared(party: Party) -> Schema:
+    own, target = party.own.schema, party.other
     has = target.receive(Has)
     theirs = {name_key(n): Number for n in has.numbers} | {name_key(n): Category for n in has.texts}
     columns = [
         column for column in own.columns if theirs.get(name_key(column.name)) is type(column)
     ]
     shared = replace(own, columns=columns, image=own.image if has.image == [*own.shape] else None)
+    shared = values.shared(party.site, target, party.job.data, shared, party.own.holding)
     target.send(Shared(shared))
     if not shared.size:
         raise _nothing_shared()

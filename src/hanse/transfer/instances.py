@@ -5,7 +5,7 @@
 2. The source weights a row by exp(theta . values), with the theta at which its own means are those
    (Hainmueller, "Entropy Balancing", 2012). A penalty on theta keeps enough of the rows in play.
 
-Who learns what. The source: those noisy means, and the number of the target's rows. Encryption
+Who learns what. The source: those noisy means. Encryption
 could hide no more, as the weights give the means away.
 """
 
@@ -26,6 +26,7 @@ from hanse.privacy.accountant import Release
 from hanse.transfer.settings import MIN_ROWS, Instances, Transfer
 
 DELTA = 1e-6
+_WEIGHT_OF_COUNT = 0.25  # of a row's length: the count of rows has noise too, for 3% more of it
 
 
 class Moments(Message, frozen=True):
@@ -39,16 +40,20 @@ def describe(site: Site, source: Channel, job: Transfer, keys: Instances, inputs
             f"By instances the target needs {MIN_ROWS} rows, with labels or without, and it has "
             f'{len(inputs)}. Set method.kind = "parameters".'
         )
-    total, clip = _described(inputs).sum(axis=0), _clip(inputs)
+    clip = _clip(inputs)
+    weight = clip * _WEIGHT_OF_COUNT
+    total = np.append(_described(inputs).sum(axis=0), weight * len(inputs))
     if not isinstance(job.protection, Unprotected):
         plan = "moments", Release(1)
         own = account.Account(site.folder, lambda: account.plan(keys.epsilon, DELTA, {}, plan))
-        exact = total
+        exact, reach = total, sqrt(clip**2 + weight**2)
         total = own.once(
-            "moments", 0, lambda one: exact + noise.gaussian(one.multiplier * clip, len(exact))
+            "moments", 0, lambda one: exact + noise.gaussian(one.multiplier * reach, len(exact))
         )
         site.emit(Spent(own.epsilon(), DELTA))
-    source.send(Moments(total / len(inputs)))
+    sums, count = np.split(total, [2 * inputs[0].size])
+    rows = count[0] / weight if len(count) else len(inputs)  # version 0.1 stored no count
+    source.send(Moments(sums / max(rows, MIN_ROWS)))
 
 
 def chances(site: Site, target: Channel, keys: Instances, inputs: Floats) -> Doubles:

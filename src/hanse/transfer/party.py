@@ -35,7 +35,6 @@ class Party:
         return channel
 
     def pair(self) -> Pair:
-        """It makes and swaps keys, so both ask for it at the same point."""
         return Pair(self.site, self.job.target, self.job.protection)
 
     def trainer(self, schema: Schema, model: Model | None = None) -> Trainer:

@@ -38,12 +38,14 @@ class Pair:
         parties = sorted(meeting.identity.roster)
         self._exchange = dense.Exchange(circle, meeting.identity, cipher, parties)
 
-    def give(self, values: Doubles) -> None:
+    def give(self, values: Doubles, widest: int = MOST_ENTRIES) -> None:
+        """The other's matrix may have up to `widest` columns."""
         _check(values)
         rows, lanes = values.shape
         power = int(np.frexp(max(np.abs(values).max(), 2.0**-100))[1])
         self._other.send(Scaled(lanes, power))
         shape = dense.Shape(rows, self._other.receive(Wanted).width, lanes)
+        self._other.require(shape.width <= widest, "it has too many inputs for the common rows")
         integers = np.rint(np.ldexp(values, dense.BITS - power)).astype(np.int64)
         nothing = np.zeros((rows, 0), np.int64)
         self._exchange.product([self._me], [self._other.peer], shape, nothing, integers)

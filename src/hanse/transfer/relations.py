@@ -6,8 +6,8 @@
    what is left, and so on: orthogonal matching pursuit, with a ridge.
 3. That map goes into the first layer of the source's model, which then takes the target's columns.
 
-Who learns what. The target: the correlations. With no more common rows than it has inputs, those
-give it the source's rows.
+Who learns what. The target: the correlations. Where the common rows are too few for its inputs, it
+gets only those of its leading principal components, and estimates the rest.
 """
 
 from typing import Annotated
@@ -15,12 +15,13 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from hanse.arrays import Doubles, Floats
+from hanse.arrays import Array, Doubles, Floats
 from hanse.data import limits
 from hanse.data.schema import Category, Schema
 from hanse.events import Link, Related
 from hanse.models.learner import Learner, Weights
 from hanse.net.wire import Message
+from hanse.transfer import projection
 from hanse.transfer.products import Pair
 from hanse.transfer.settings import Relations
 
@@ -39,21 +40,27 @@ def captions(schema: Schema) -> list[str]:
     return [name for names in each for name in names] or [f"pixel {n}" for n in range(schema.size)]
 
 
-def offer(pair: Pair, common: Floats) -> Doubles:
+def offer(pair: Pair, keys: Relations, common: Floats) -> Doubles:
     """The source's side. Gives the deviations in which its model must take its inputs."""
     values, deviations = _standard(common)
-    pair.give(values)
+    pair.give(values, widest=projection.most_inputs(len(common), keys.rows_per_input))
     return deviations
 
 
-def find(pair: Pair, keys: Relations, common: Floats, width: int) -> tuple[Doubles, Doubles]:
+def find(
+    pair: Pair, keys: Relations, common: Floats, basis: Doubles | None, width: int
+) -> tuple[Doubles, Doubles]:
     """The target's side. Gives the correlations and the map, each its own inputs x the source's."""
-    values, deviations = _standard(common)
-    correlations = pair.take(values, width) / len(values)
+    values, deviations = _standard(common if basis is None else common @ basis)
+    sums = pair.take(values, width) * deviations[:, None]
     own = values * deviations
-    gram = own.T @ own + keys.l2 * len(deviations) * np.eye(len(deviations))
-    sums = correlations * deviations[:, None] * len(values)
-    return correlations, np.column_stack([_pursue(gram, one, keys.links) for one in sums.T])
+    if basis is not None:
+        own, sums = own @ basis.T, basis @ sums
+        deviations = _standard(common)[1]
+    gram = own.T @ own + keys.l2 * values.shape[1] * np.eye(own.shape[1])
+    mapping = np.column_stack([_pursue(gram, one, keys.links) for one in sums.T])
+    correlations = sums / len(values) / np.where(deviations, deviations, np.inf)[:, None]
+    return correlations.clip(-1, 1), mapping if basis is None else basis @ (basis.T @ mapping)
 
 
 def composed(wide: Learner, weights: Weights, mapping: Doubles, shift: Doubles) -> Weights:
@@ -73,7 +80,7 @@ def strongest(correlations: Doubles, ours: list[str], theirs: list[str]) -> Rela
     )
 
 
-def _standard(inputs: Floats) -> tuple[Doubles, Doubles]:
+def _standard(inputs: Array) -> tuple[Doubles, Doubles]:
     flat = inputs.reshape(len(inputs), -1).astype(np.float64)
     deviations = flat.std(axis=0) * (np.ptp(flat, axis=0) > 0)
     return (flat - flat.mean(axis=0)) / np.where(deviations, deviations, np.inf), deviations

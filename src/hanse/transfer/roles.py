@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace as changed
 
 from hanse.arrays import Array, Integers
-from hanse.common import alignment, books, cautions, columns, labels, learning
+from hanse.common import alignment, books, cautions, columns, labels, learning, withheld
 from hanse.common.holding import check_unchanged
 from hanse.common.learners import Learners
 from hanse.common.learning import Metrics
@@ -19,19 +19,17 @@ from hanse.data.schema import Category, Number, Schema
 from hanse.errors import InputError
 from hanse.events import Aligned, Began, Compared, Loaded, Spent, Warned
 from hanse.kind import Site
-from hanse.models.catalogue import Linear, Mlp
+from hanse.models.catalogue import Linear
 from hanse.net.wire import Message
 from hanse.privacy import noise
 from hanse.privacy.account import Account, Plan
 from hanse.privacy.accountant import Release
-from hanse.settings import Count
 from hanse.transfer import handover
 from hanse.transfer.features import training as features
 from hanse.transfer.party import Party
 from hanse.transfer.settings import MIN_ROWS, Features, Transfer
 from hanse.transfer.sides import Own
 
-ROWS_A_COLUMN = 10
 _OTHER_WAY = 'If the parties have columns in common, set method.kind = "parameters" or "instances".'
 
 
@@ -40,10 +38,6 @@ Label = Number | Category
 
 class Labelled(Message, frozen=True):
     label: Label
-
-
-class Width(Message, frozen=True):
-    inputs: Count
 
 
 def target(site: Site, job: Transfer, own: Own, learners: Learners, start: Start | None) -> None:
@@ -64,9 +58,10 @@ def source(site: Site, job: Transfer, own: Own, learners: Learners) -> None:
             common = alignment.follow(party.other, own.rows, job.alignment.kind)
             party.other.require(len(common) >= MIN_ROWS, "it goes on with too few rows")
             _keep_ids(party, common)
-            _warn_of_few(party, len(common), party.other.receive(Width).inputs)
         assert own.schema.label
         party.other.send(Labelled(own.schema.label))
+        label = labels.undecided(job.data, job.label)
+        withheld.tell(site, own.holding, Schema(job.data.task, [], None, label), own.schema)
         if isinstance(job.method, Features):
             features.teach(party, job.method, _targets(party), common)
         else:
@@ -80,8 +75,6 @@ def _from_source(party: Party) -> tuple[Label, Metrics]:
         channels, method = party.site.channels, job.alignment.kind
         common = alignment.lead(channels, own.rows, method, MIN_ROWS, "ids", _OTHER_WAY)
         _keep_ids(party, common)
-        party.other.send(Width(own.schema.size))
-        _warn_of_few(party, len(common), own.schema.size)
     label = party.other.receive(Labelled).label
     party.other.require(_fits(label, job.data.task), "its label is not of the job's task")
     if job.privacy:
@@ -163,21 +156,5 @@ def _targets(party: Party) -> Array:
 def _fits(label: Label, task: str) -> bool:
     if isinstance(label, Number):
         return task == "regression" and 0 < label.deviation < 1e30 and abs(label.mean) < 1e30
-    return 2 <= len(label.values) <= {"binary": 2, "multiclass": 1000}.get(task, 0)
-
-
-def _warn_of_few(party: Party, rows: int, inputs: int) -> None:
-    job, what = party.job, "values"
-    if isinstance(job.method, Features):
-        what, inputs = (
-            "labels",
-            max([inputs, *(job.model.hidden if isinstance(job.model, Mlp) else ())]),
-        )
-    if rows < ROWS_A_COLUMN * inputs:
-        extent = "can work out" if rows <= inputs else "can learn much of"
-        party.site.emit(
-            Warned(
-                f"With {rows:,} common rows for its {inputs:,} inputs, {job.target} {extent} the "
-                f"source's {what} in those rows. It takes about {ROWS_A_COLUMN} rows an input."
-            )
-        )
+    most = {"binary": 2, "multiclass": 1000}.get(task, 0)
+    return 2 <= len(label.values) <= most and label.other in (None, *label.values)

@@ -18,6 +18,10 @@ from hanse.tasks import Labelled
 
 MIN_ROWS = 20
 """In common, or behind a statistic."""
+ROWS_PER_INPUT = 10
+"""With so many common rows for each input, a row's own value is a tenth of the fit at that row."""
+LABEL_NOISE = 1.0
+"""The deviation of the noise on a label that is coded as 2 or -2."""
 
 Epsilon = Annotated[float, msgspec.Meta(ge=0.01, le=100)]
 
@@ -32,11 +36,14 @@ class Features(Choice, frozen=True, tag="features"):
     l2: Positive = 0.125
     steps: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 20
     tolerance: Share = 1e-3
+    rows_per_input: Count = ROWS_PER_INPUT
+    noise: Annotated[float, msgspec.Meta(ge=0, le=100)] = LABEL_NOISE
 
 
 class Relations(Choice, frozen=True, tag="relations"):
     links: Count = 20
     l2: Positive = 0.4
+    rows_per_input: Count = ROWS_PER_INPUT
 
 
 class Instances(Choice, frozen=True, tag="instances"):

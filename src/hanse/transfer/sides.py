@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from hanse import seeds
 from hanse.arrays import Array
-from hanse.common import alignment, columns, holding, labels
+from hanse.common import alignment, columns, holding
 from hanse.common.holding import Holding
 from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema
 from hanse.errors import InputError
 from hanse.kind import Inputs
+from hanse.transfer import values
 from hanse.transfer.settings import Transfer
 from hanse.words import name_key
 
@@ -47,7 +48,7 @@ def read(job: Transfer, inputs: Inputs, name: str) -> Own:
     if not schema.size:
         raise InputError(f"{name} has no column to learn from.")
     if is_source:
-        label = labels.label(job.data, job.label, labels.own_classes(job.data, job.label, files))
+        label = values.label(job.data, job.label, files)
         if isinstance(label, Number):
             label = columns.measured(job.label, files.train.numbers(job.label))
             if not label.deviation:

@@ -6,6 +6,7 @@ from hanse.vertical import casting, prediction, serving, settings
 KIND = Kind(
     settings=settings.Vertical,
     disclose=casting.disclose,
+    columns=casting.used,
     cast=casting.cast,
     predict=prediction.predict,
     serve=serving.service,

@@ -8,7 +8,7 @@ import numpy as np
 
 from hanse import storage
 from hanse.arrays import Integers
-from hanse.common import alignment, holding
+from hanse.common import alignment, holding, used_columns
 from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
 from hanse.errors import InputError
@@ -100,3 +100,8 @@ def _pooled(job: Vertical, here: Mapping[str, Table], run: Path, emit: Emit) -> 
         emit(Compared(None, trees.baseline(job, job.model, joined)[1]))
     else:
         emit(Compared(None, regression.baseline(job, job.model, joined)[1]))
+
+
+def used(job: Vertical, inputs: Inputs) -> list[str]:
+    given = used_columns.tables(job.parties, inputs)
+    return used_columns.of_each(job.data, job.reading(job.label_holder), given)

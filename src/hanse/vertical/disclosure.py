@@ -6,7 +6,7 @@ from hanse.common import books
 from hanse.common.engines import MATCHING, Lattice, cipher_name
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
 from hanse.models.boosting import Trees
-from hanse.privacy.settings import Budget
+from hanse.privacy.settings import Budget, meaning
 from hanse.protocols.intersection import TO_LEADER, TO_RESPONDER
 from hanse.settings import COORDINATOR
 from hanse.vertical.regression import disclosure as regression
@@ -74,7 +74,7 @@ def _views(job: Vertical, stages: list[Statement]) -> list[View]:
         asked = Fact(
             "Uniformly masked numbers to decrypt: so about how many inputs each party has, and "
             "how many steps the run takes.",
-            ("MaskedProducts", "Multiplied"),
+            ("Announcements", "MaskedProducts", "Multiplied"),
         )
         never = "An id, value, label, gradient or coefficient."
         views.append(
@@ -90,9 +90,10 @@ def _noise(job: Vertical, budget: Budget, rows: int | None) -> Statement:
             [Fact("Those sums have noise. Its size, and how much is spent.", ("Allowance",))],
             [Fact("How many levels of trees to plan its noise for.", ("Demand",))],
             limits=[
-                f"A feature holder's sums are, up to {budget}, as likely as if any one row were in "
-                "other bins. Unprotected: the labels; where its bins are cut, and their number; "
-                "and the side that each row takes at each of its splits, which is exact."
+                meaning(budget.epsilon, budget.delta, "with a row in its own bins as in others"),
+                "That is of a feature holder's sums. Unprotected: the labels; where its bins are "
+                "cut, and their number; "
+                "and the side that each row takes at each of its splits, which is exact.",
             ],
             warnings=budget.cautions(rows or 0),
         )
@@ -101,9 +102,9 @@ def _noise(job: Vertical, budget: Budget, rows: int | None) -> Statement:
         [],
         [Fact("The labels enter only its first gradient, with noise whose size it is told.")],
         limits=[
-            f"All feature holders' gradients are, up to {budget}, as likely as if any one label "
-            "were another. Unprotected: every party's columns; the number of classes; and the "
-            "slopes that calibrate the scores."
+            meaning(budget.epsilon, budget.delta, "with a row's true label as with another"),
+            "That is of all that feature holders get. Unprotected: every party's columns, and the "
+            "number of classes.",
         ],
         warnings=budget.cautions(rows or 0),
     )

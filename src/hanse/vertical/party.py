@@ -54,7 +54,7 @@ class Party:
         broadcast(self.feature_holders.values(), message)
 
     def exchange(self) -> dense.Exchange:
-        """Its keys are made and sent when it is first asked for, which all do at the same point."""
+        """One for the whole run, since it numbers the products and keeps their keys."""
         if not self._exchange:
             job, identity = self.job, self.site.identity
             circle = Circle(self.name, job.label_holder, self.site.channels)
@@ -81,7 +81,7 @@ class Party:
     def keep_share(self, steps: Sequence[Step], **parts: Any) -> Share:
         job = self.job
         share = Share(
-            format=2 if self.own.encodings or "terms" in parts else 1,
+            format=3 if parts.get("slopes") else 2 if self.own.encodings or "terms" in parts else 1,
             kind=job.kind,
             model=f"{steps[-1].attempt}-{len(steps)}",
             party=self.name,

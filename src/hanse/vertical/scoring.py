@@ -60,7 +60,8 @@ def ask(
     else:
         margins += terms.scores(share.terms, values, share.outputs)
         for name, holder in holders.items():
-            margins[known[name]] += terms.receive_scores(holder, len(known[name]), share.outputs)
+            theirs = terms.receive_scores(holder, len(known[name]), share.outputs)
+            margins[known[name]] += theirs @ share.slopes if share.slopes else theirs
     drawn_on = np.array(list(places.values())).T >= 0
     if (lacking := ~drawn_on.all(axis=1)).any():
         margins[lacking] += fallback.correction(share, features, values[:, lacking])
@@ -91,7 +92,8 @@ class Ready:
         if share.terms is None:
             routing.answer(label_holder, Columns(_features(share), values, share.rules))
         else:
-            label_holder.send(terms.Scores(terms.scores(share.terms, values, share.outputs)))
+            exact = terms.scores(share.terms, values, share.outputs)
+            label_holder.send(terms.Scores(terms.rounded(exact, share.resolution)))
 
 
 def _values(share: Share, rows: Rows) -> Doubles:

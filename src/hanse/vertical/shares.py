@@ -22,7 +22,8 @@ class Alone(msgspec.Struct, frozen=True):
 
 
 class Share(StoredModel, frozen=True, kw_only=True):
-    """With `encodings` or `terms` it is in format 2, since a reader of 1 would pass those over."""
+    """With `encodings` or `terms` it is in format 2, since a reader of 1 would pass those over.
+    With `slopes` it is in format 3."""
 
     model: str
     """A name that the shares of one model have in common."""
@@ -45,5 +46,11 @@ class Share(StoredModel, frozen=True, kw_only=True):
     terms: list[Term] | None = None
     outputs: int = 0
     points: Points | None = None
+    resolution: list[float] = []
+    """At a feature holder: for each output, the step to which it rounds the scores that it
+    sends."""
+    slopes: list[list[float]] | None = None
+    """At the label holder, under `[privacy]`: what turns the feature holders' scores into
+    margins."""
 
     alone: Alone | None = None

@@ -6,6 +6,7 @@ from hanse.vote import casting, prediction, settings
 KIND = Kind(
     settings=settings.Vote,
     disclose=casting.disclose,
+    columns=casting.used,
     cast=casting.cast,
     predict=prediction.predict,
     may_change=lambda key, before, after: False,

@@ -13,7 +13,7 @@ from hanse.data.schema import Schema
 from hanse.disclosure import Disclosure
 from hanse.errors import InputError
 from hanse.events import Compared, Warned
-from hanse.horizontal import holdings
+from hanse.horizontal import casting, holdings
 from hanse.kind import MODEL_FILE, Cast, Emit, Inputs, Site
 from hanse.models import catalogue
 from hanse.settings import COORDINATOR
@@ -103,3 +103,7 @@ def _alone(job: Vote, inputs: Inputs, query: Rows | None, run: Path, emit: Emit)
             emit(Compared(name, {"accuracy": float(right.mean())}))
         except InputError as error:
             emit(Warned(f"{name} has no score of its own. {error}"))
+
+
+def used(job: Vote, inputs: Inputs) -> list[str]:
+    return casting.used(job.dealing(), inputs)

@@ -15,7 +15,7 @@ def disclose(charter: Charter) -> Disclosure:
         [
             Fact("The winning class for each row. A tie goes to the first.", ("Half",)),
             Fact(
-                "Who voted, and the classes that each knows, unless the job lists them.",
+                "Who voted, and the classes that each has in ten rows, unless the job lists them.",
                 ("Classes", "Ballot", "BreakOff"),
             ),
             Fact(
@@ -75,8 +75,9 @@ def disclose(charter: Charter) -> Disclosure:
         limits[0] = (
             f"With {privacy}, all {privacy.answers:,} answers that the job allows are about as "
             "likely whatever any one voter had cast. That holds against the asker with one "
-            "tallier. Unprotected: the classes that each knows, unless the job lists them."
+            "tallier. Unprotected: each voter's common classes, unless the job lists them."
         )
+        limits.insert(0, privacy.meaning("one voter's ballots"))
         warnings += privacy.cautions(voters)
         if (scale := noise.scale(charter)) > sum(weights) / 4:
             warnings.append(

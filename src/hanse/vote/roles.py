@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from hanse import storage
-from hanse.common import books, columns, labels
+from hanse.common import books, categories, columns, labels, withheld
 from hanse.common.holding import Holding
 from hanse.common.learning import Trainer
 from hanse.data import limits, spreadsheet
@@ -42,13 +42,16 @@ class Roll(Message, frozen=True):
 
 
 class Classes(Message, frozen=True):
-    """That a voter knows, unless the job declares them."""
+    """The classes that a voter knows, unless the job declares them."""
 
     values: Values
+    rare: Annotated[int, msgspec.Meta(ge=0, le=limits.CATEGORIES)] = 0
+    """How many more it has, in too few rows to be named."""
 
 
 class Agreed(Message, frozen=True):
     values: Values
+    other: str | None
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,11 @@ class Member:
     learners: Callable[[Schema], Learner]
     drops: Callable[[], bool] = lambda: False
 
-    def classes(self) -> list[str]:
+    def classes(self) -> Classes:
         job, own = self.job, self.own
         if isinstance(own, Rows):
-            return labels.own_classes(job.data, job.label, Holding(own))
-        return own.classes if own and not job.data.declared(job.label) else []
+            return Classes(*categories.common_classes(job.data, job.label, Holding(own)))
+        return Classes(own.classes if own and not job.data.declared(job.label) else [])
 
     def seated(self, site: Site, label: Category) -> Chamber:
         job, own = self.job, self.own
@@ -74,6 +77,8 @@ class Member:
             rows = own.without(self.charter.unsent)
             schema = replace(columns.standardised(job.data, rows), label=label)
             site.emit(Loaded(len(own), 0, labels.counts(schema, own)))
+            draft = Schema(job.data.task, [], None, labels.undecided(job.data, job.label))
+            withheld.tell(site, Holding(own), draft, schema)
             site.emit(Began("Training its own model"))
             learner = self.learners(schema)
             weights = Trainer(job, schema, learner).afresh(schema.examples(own))
@@ -93,10 +98,10 @@ def asker(site: Site, member: Member, query: Rows | None) -> None:
     job, channels, ledger = member.job, site.channels, books.keeper(site, member.job)
     site.muster(lambda names: True)
     broadcast(channels.values(), Roll())
-    known = {name: answer.values for name, answer in gather(channels, Classes)}
+    known = dict(gather(channels, Classes))
     label = _agreed(job, known | {site.identity.name: member.classes()})
     truth = _truth(job, label, query) if query else None
-    broadcast(channels.values(), agreed := Agreed(label.values))
+    broadcast(channels.values(), agreed := Agreed(label.values, label.other))
     chamber, parts, started = member.seated(site, label), [], time.perf_counter()
 
     def greet(names: list[str]) -> None:
@@ -131,10 +136,12 @@ def other(site: Site, member: Member) -> None:
         with suppress(BrokenOff):
             request = channel.receive_any(Roll, Agreed, Post, *polling.REQUESTS)
             if isinstance(request, Roll):
-                channel.send(Classes(member.classes()))
+                channel.send(member.classes())
             elif isinstance(request, Agreed):
                 channel.require(len(request.values) > 1, "it has too few classes")
-                chamber = member.seated(site, Category(member.job.label, request.values))
+                channel.require(request.other in (None, *request.values), "its other is no class")
+                label = Category(member.job.label, request.values, request.other)
+                chamber = member.seated(site, label)
             elif isinstance(request, Post):
                 ledger.answer(request)
             elif isinstance(request, Query) and member.drops():
@@ -146,20 +153,32 @@ def other(site: Site, member: Member) -> None:
     books.announce(site, ledger)
 
 
-def _agreed(job: Vote, known: Mapping[str, list[str]]) -> Category:
+def _agreed(job: Vote, known: Mapping[str, Classes]) -> Category:
     """Parties that one data set was dealt to may each lack classes. For others that is a slip."""
-    sets = {frozenset(map(value_key, one)): name for name, one in known.items() if one}
-    if len(sets) > 1 and job.parties:
-        told = "; ".join(f"{name} has {listing(known[name])}" for name in [*sets.values()][:4])
+    named = labels.union(one.values for one in known.values())
+    counts = {
+        len(one.values) + one.rare: name for name, one in known.items() if one.values or one.rare
+    }
+    if job.parties and counts and (len(counts) > 1 or len(named) > max(counts)):
+        sets = {frozenset(map(value_key, one.values)): name for name, one in known.items()}
+        some = dict.fromkeys([*counts.values(), *(sets[key] for key in sets if key)])
+        told = "; ".join(f"{name} has {_told(known[name])}" for name in sorted(some)[:4])
         raise InputError(
             f"The parties disagree on the classes: {told}. Spell them alike, and if some parties "
             f"lack a class, list them all as data.categories.{job.label}."
         )
-    if not (sets or job.data.declared(job.label)):
+    if not (counts or job.data.declared(job.label)):
         raise InputError(f"No model names its classes. List them as data.categories.{job.label}.")
-    label = labels.label(job.data, job.label, labels.union(known.values()))
+    if rare := max([0, *(count - len(named) for count in counts)]):
+        label = labels.with_rare(job.data, job.label, named, rare)
+    else:
+        label = labels.label(job.data, job.label, named)
     assert isinstance(label, Category)
     return label
+
+
+def _told(classes: Classes) -> str:
+    return listing(classes.values) + (f" and {classes.rare} rarer" if classes.rare else "")
 
 
 def _truth(job: Vote, label: Category, query: Rows) -> np.ndarray | None:

@@ -6,9 +6,10 @@ from typing import Annotated
 import msgspec
 
 from hanse.common.learning import Training
-from hanse.common.settings import Data, Unprotected
+from hanse.common.settings import Data
 from hanse.data.sheet import Reading
 from hanse.errors import InputError, suggestion
+from hanse.horizontal.protections import Clear
 from hanse.horizontal.settings import Coordinator, Horizontal, Simulate
 from hanse.kind import Job, Party
 from hanse.models.catalogue import Classic, Linear
@@ -83,7 +84,7 @@ class Vote(Job, frozen=True, tag="vote"):
             parties=self.parties,
             simulate=self.simulate,
             model=self.model,
-            protection=Unprotected(),
+            protection=Clear(),
         )
 
     def charter(self, names: Sequence[str]) -> Charter:

@@ -12,7 +12,9 @@ with a penalty on each network. All that joins the parties is the inner product 
     the target's     sum of b b^T     sum of y b^T, its own labels   b^T, for each common row
 
 So each side's slopes are a mixing of the other's matrix. Beyond the paper, the source first fits
-its own labels and is then held near that fit, and any labels of the target's count too.
+its own labels and is then held near that fit, and any labels of the target's count too. It adds
+noise to y and a of the common rows, once. If it has too many inputs for those rows, it follows only
+the leading components of a - b.
 """
 
 from dataclasses import dataclass
@@ -78,6 +80,10 @@ class Side:
 
 @dataclass
 class Source(Side):
+    blur: Doubles | float = 0.0
+    """The noise on the common rows' labels, and then that on their representations."""
+    most_inputs: int | None = None
+
     def __post_init__(self) -> None:
         """Fit its own labels, and whiten the outputs: then P b is a least-squares estimate."""
         network, inputs, ones = self.network, self.inputs, np.ones(len(self.inputs))
@@ -90,25 +96,33 @@ class Source(Side):
             network.layers[-1] @ axes[:, kept] / sizes[kept] ** 0.5 @ axes[:, kept].T
         )
         self._held = network(inputs)
+        label_blur, self._blur = np.broadcast_to(self.blur, (2, *self.labels[: self.common].shape))
+        self._told = self.labels[: self.common] + label_blur
+        self._projector = np.eye(self.common)
+        if self.most_inputs and inputs.shape[1] > self.most_inputs:
+            leading = np.linalg.svd(inputs[: self.common], full_matrices=False)[0]
+            self._projector = leading[:, : self.most_inputs] @ leading[:, : self.most_inputs].T
 
     def translator(self) -> Doubles:
         return self.labels.T @ self.network(self.inputs) / len(self.inputs)
 
     def matrix(self) -> Doubles:
         translator, common = self.translator(), self.network(self.inputs[: self.common])
-        pulls = self.labels[: self.common] @ translator / 4 + self.keys.alignment * common
+        pulls = self._told @ translator / 4 + self.keys.alignment * (common + self._blur)
         return np.vstack([translator.T @ translator / 8, -translator / 4, -pulls])
 
     def mixing(self) -> Doubles:
         shares = self.labels / len(self.inputs) / 4
-        pulls = shares @ self.labels[: self.common].T
-        pulls[: self.common] += self.keys.alignment * np.eye(self.common)
+        pulls = shares @ self._told.T
+        pulls[: self.common] += self.keys.alignment * self._projector
         return np.hstack([shares @ self.translator(), -shares, -pulls])
 
     def alone(self) -> tuple[float, Doubles]:
         outputs = self.network(self.inputs)
-        moved, labels = outputs - self._held, np.square(self.labels[: self.common]).sum() / 8
+        moved, labels = outputs - self._held, np.square(self._told).sum() / 8
+        outputs[: self.common] += self._blur
         loss = self._usual(outputs) + labels + HOLD * np.square(moved).sum() / 2
+        outputs[: self.common] = self._projector @ outputs[: self.common]
         return float(loss), self._aligned * outputs + HOLD * moved
 
     def _stiffness(self, others: float) -> float:

@@ -26,6 +26,13 @@ class Network:
     def __call__(self, inputs: Doubles) -> Doubles:
         return self.seen(inputs)[-1] @ self.layers[-1]
 
+    def before(self, basis: Doubles | None) -> "Network":
+        """The network that does with x what this one does with x @ basis."""
+        if basis is None:
+            return self
+        first, *rest = self.layers
+        return Network([np.vstack([basis @ first[:-1], first[-1]]), *rest])
+
     def seen(self, inputs: Doubles) -> list[Doubles]:
         """What each layer multiplies."""
         result = [np.column_stack([inputs, ones := np.ones(len(inputs))])]

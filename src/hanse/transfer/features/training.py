@@ -5,10 +5,11 @@
 2. The same the other way round, for the source's gradient.
 
 Who learns what. Each party: its own gradient, summed over the rows, and the rough size of the
-other's matrix. The target: the loss. A gradient is as many equations as it has numbers, so with few
-common rows the target can solve for each one's slope, which shows its label.
+other's matrix. The target: the loss. A gradient is an equation for each input, so each side is held
+to a tenth as many inputs as there are common rows, and the source blurs its labels once.
 """
 
+import hashlib
 import secrets
 import time
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ from hanse.events import Began, Scored, Stepped, Trained, Warned
 from hanse.models.catalogue import Mlp
 from hanse.net.wire import Message
 from hanse.privacy import noise
-from hanse.transfer import products
+from hanse.transfer import products, projection
 from hanse.transfer.features import loss, shares
 from hanse.transfer.features.loss import Side, Source, Target
 from hanse.transfer.features.network import Network
@@ -63,6 +64,13 @@ class Opened:
 
 
 @dataclass(frozen=True)
+class Common:
+    """All of the target's inputs for the common rows."""
+
+    inputs: Doubles
+
+
+@dataclass(frozen=True)
 class Taught:
     """The labels of the common rows."""
 
@@ -77,7 +85,11 @@ def learn(party: Party, keys: Features, common: Integers) -> learning.Metrics:
     order = np.concatenate([common, np.flatnonzero(own.labelled)])
     coded = loss.coded(party.examples(schema).targets, schema.outputs) - means
     (inputs, centre), used = _centred(party), party.crowded(common)
-    side = Target(keys, _network(party, len(common)), inputs[order] * used, len(common), coded)
+    inputs = inputs * used
+    basis = projection.basis(inputs, projection.most_inputs(len(common), keys.rows_per_input))
+    taken = inputs[order] if basis is None else inputs[order] @ basis
+    side = Target(keys, _network(party, taken.shape[1], len(common)), taken, len(common), coded)
+    site.notice(Common(inputs[common]))
     pair, losses = party.pair(), [np.inf]
 
     site.emit(Began("Training", keys.steps))
@@ -99,7 +111,7 @@ def learn(party: Party, keys: Features, common: Integers) -> learning.Metrics:
         site.emit(Warned(f"The loss had not settled by step {step}. Raise method.steps."))
 
     source.send(settled := Settled(secrets.token_hex(8)))
-    share = shares.OfTarget(side.network, centre, used, means)
+    share = shares.OfTarget(side.network.before(basis), centre, used, means)
     shares.save(party, settled.model, share.tensors())
     if not (test := own.holding.test):
         source.send(shares.Asking(0))
@@ -120,8 +132,12 @@ def teach(party: Party, keys: Features, labels: Array, common: Integers) -> None
         lied = noise.chance_of_lying(classes, party.job.privacy.epsilon)
         coded = (coded - lied * (4 / classes - 2)) / (1 - lied)
     target.send(Frequencies(means := coded.mean(axis=0).clip(-2, 2)))
-    network = _network(party, len(common))
-    side = Source(keys, network, _centred(party)[0][order], len(common), coded[order] - means)
+    inputs, most = _centred(party)[0], projection.most_inputs(len(common), keys.rows_per_input)
+    network = _network(party, inputs.shape[1], len(common))
+    blur = _blur(inputs, coded, keys.noise)[:, common]
+    side = Source(keys, network, inputs[order], len(common), coded[order] - means, blur, most)
+    has_hidden_layers = len(network.layers) > 1
+    widest = products.MOST_ENTRIES if has_hidden_layers else most + 1  # with the bias
     pair, step = party.pair(), 0
 
     site.emit(Began("Training", keys.steps))
@@ -129,8 +145,8 @@ def teach(party: Party, keys: Features, labels: Array, common: Integers) -> None
         target.require(step < keys.steps, "it takes more steps than the job has")
         step, started = step + 1, time.perf_counter()
         target.send(_turn(side))
-        _give(pair, side)
-        pair.give(np.append(side.matrix()[:outputs], side.alone()[0])[:, None])
+        _give(pair, side, widest)
+        pair.give(np.append(side.matrix()[:outputs], side.alone()[0])[:, None], widest=1)
         stiffness = target.receive(Turn).stiffness
         side.step(_take(party, pair, side), 2 ** (stiffness / 2))
         site.emit(Trained(step, seconds=time.perf_counter() - started))
@@ -139,11 +155,17 @@ def teach(party: Party, keys: Features, labels: Array, common: Integers) -> None
     shares.answer(pair, target, side.translator())
 
 
-def _give(pair: Pair, side: Side) -> None:
+def _blur(inputs: Doubles, coded: Doubles, deviation: float) -> Doubles:
+    """Noise for each row's label, and for its representation. The rows themselves are its key."""
+    key = hashlib.sha256(inputs.tobytes() + coded.tobytes()).digest()
+    return noise.keyed_gaussian(key, deviation, 2 * coded.size).reshape(2, *coded.shape)
+
+
+def _give(pair: Pair, side: Side, widest: int = products.MOST_ENTRIES) -> None:
     matrix = side.matrix()
     if len(side.network.layers) > 1:
         pair.give(matrix.reshape(-1, 1))
-    pair.give(matrix)
+    pair.give(matrix, widest)
 
 
 def _take(party: Party, pair: Pair, side: Side) -> list[Doubles]:
@@ -163,9 +185,9 @@ def _turn(side: Side) -> Turn:
     return Turn(ceil(2 * log2(max(2 * np.linalg.norm(square, 2), 2.0**-40)) + 1e-3))
 
 
-def _network(party: Party, common: int) -> Network:
+def _network(party: Party, inputs: int, common: int) -> Network:
     model, schema = party.job.model, party.own.schema
-    sizes = [schema.size, *(model.hidden if isinstance(model, Mlp) else ()), schema.outputs]
+    sizes = [inputs, *(model.hidden if isinstance(model, Mlp) else ()), schema.outputs]
     weights = sum((a + 1) * b for a, b in pairwise(sizes[:-1]))
     rows = common + 2 * schema.outputs
     products.check_size(rows, max(len(party.own.rows), *sizes))

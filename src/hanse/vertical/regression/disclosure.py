@@ -18,7 +18,7 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
         Fact(
             f"At each step, the scores of the training rows, {how}, and the product of its own "
             f"inputs with {whose}.",
-            (*_PRODUCT, "MaskedProducts"),
+            (*_PRODUCT, "MaskedProducts", *(["Announcements"] if job.coordinator else [])),
         ),
         Fact(
             f"{'Three' if job.privacy else 'The loss, and three'} totals a step over the feature "
@@ -27,7 +27,8 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
         ),
         Fact(
             f"{when}, each feature holder's part of the score of every {scored} row. In "
-            "prediction, that of every row that it asks about.",
+            "prediction, that of every row that it asks about. Each is rounded to 1/32 of their "
+            "deviation.",
             ("Scores",),
         ),
     ]
@@ -35,7 +36,7 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
         Fact(
             "The number of classes, the most inputs that a party has, three totals a step over the "
             "feature holders' scores and gradients, the size of the largest residual to a power of "
-            "two, and the slopes that calibrate the scores.",
+            f"two{'' if job.privacy else ', and the slopes that calibrate the scores'}.",
             ("Extent", "Resume", "Epoch", "Totals", "Score", "Calibrated")
             + ("Invitation", "Neighbours", "Parcels", "Delivered") * several,
         ),
@@ -72,8 +73,8 @@ def _limits(job: Vertical, model: Linear, rows: int | None) -> list[str]:
         "The gradient of a category shows about how many of its rows have each label, and exactly "
         "how many if the label holder has no columns.",
         "A part of a score is a weighted sum of a feature holder's columns, and each class beyond "
-        "two adds another. With as many sums as it has inputs, those are known up to a linear map. "
-        "Over categories or bins, a score shows which rows have the same ones.",
+        "two adds another. With as many sums as it has inputs, those are roughly known up to a "
+        "linear map. Over a few categories or bins, a score shows which rows have the same ones.",
     ]
     if job.privacy:  # of which the first two are no longer true
         del limits[:2]

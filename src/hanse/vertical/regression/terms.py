@@ -14,6 +14,9 @@ from hanse.vertical import bins
 from hanse.vertical.bins import Binning, Feature
 from hanse.vertical.settings import FEW_ROWS, Scorecard
 
+STEPS_A_DEVIATION = 32
+"""Rounding a partial score so finely adds a 12,000th to its variance."""
+
 
 class Slope(msgspec.Struct, frozen=True, tag="slope"):
     """Adds weight * (value - mean) to each output, and nothing for a missing value."""
@@ -54,7 +57,7 @@ class Points(msgspec.Struct, frozen=True):
 
 
 class Scores(Large, frozen=True):
-    """A feature holder's terms, added up for each row."""
+    """A feature holder's terms, added up for each row, and rounded."""
 
     values: Doubles
 
@@ -62,6 +65,22 @@ class Scores(Large, frozen=True):
 def scores(terms: Sequence[Term], values: Doubles, outputs: int) -> Doubles:
     each = (term.scores(column) for term, column in zip(terms, values, strict=True))
     return sum(each, np.zeros((values.shape[1], outputs)))
+
+
+def resolution(training_scores: Doubles) -> list[float]:
+    """For each output, the step to which a feature holder rounds the scores that it sends.
+
+    An exact score is 53 bits about a row. Whoever knows a few rows can solve for the weights, and
+    then read the other rows out of their scores by lattice reduction. Rounded, a score is 7 bits.
+    """
+    steps: list[float] = (training_scores.std(axis=0) / STEPS_A_DEVIATION).tolist()
+    return steps
+
+
+def rounded(exact: Doubles, steps: Sequence[float]) -> Doubles:
+    """Scores that never vary have a step of zero, and a share of version 0.1 has no steps."""
+    step = np.array(steps or [0.0])
+    return np.where(step > 0, np.rint(exact / np.where(step > 0, step, 1)) * step, exact)
 
 
 def receive_scores(holder: Channel, rows: int, outputs: int) -> Doubles:

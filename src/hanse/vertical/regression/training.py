@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -63,7 +63,9 @@ class Score(Message, frozen=True):
 
 
 class Calibrated(Message, frozen=True):
-    values: Doubles  # the slopes: outputs x outputs
+    """The slopes, as outputs x outputs. Under `[privacy]` they are the ones that theory gives."""
+
+    values: Doubles
 
 
 def lead(party: Party, model: Linear) -> None:
@@ -116,10 +118,15 @@ def lead(party: Party, model: Linear) -> None:
     slopes, start, margins = calibrated()
     party.assess(epoch, margins)
     site.emit(_credited(party, each := {n: one @ slopes for n, one in tested.items()}, start))
-    party.tell(Calibrated(slopes))
+    # Fitted slopes follow from the labels with no noise, so under [privacy] they stay here.
+    told_slopes = goal.usual_slopes() if blur else slopes
+    party.tell(Calibrated(told_slopes))
+    correction = np.linalg.solve(told_slopes, slopes).tolist() if blur else None
     alone, metrics = baseline(job, model, {party.name: own})
     fitted = design.terms(state.weights @ slopes)
-    share = _keep(party, model, checkpoint, fitted, extent, start.tolist(), alone)
+    share = _keep(
+        party, model, checkpoint, fitted, extent, start.tolist(), alone=alone, slopes=correction
+    )
     party.assess_losses(share, {name: margins[own.scored] - each[name] for name in holders})
     for holder in holders.values():
         holder.receive(Kept)
@@ -145,9 +152,10 @@ def follow(party: Party, model: Linear) -> None:
     last = False
     while not isinstance(asked := label_holder.receive_any(Epoch, Score, Calibrated), Calibrated):
         if isinstance(asked, Score):
-            last, values = not _evaluates(model, epoch), party.own.values[:, _shown(party)]
-            scores = terms.scores(design.terms(state.weights), values, extent.outputs)
-            label_holder.send(Scores(scores))
+            last = not _evaluates(model, epoch)
+            exact = terms.scores(design.terms(state.weights), party.own.values, extent.outputs)
+            steps = terms.resolution(exact[: party.own.training])
+            label_holder.send(Scores(terms.rounded(exact[_shown(party)], steps)))
             continue
         label_holder.require(epoch < model.epochs and not last, "it asks for more than the job has")
         epoch, started = epoch + 1, time.perf_counter()
@@ -163,7 +171,9 @@ def follow(party: Party, model: Linear) -> None:
     sound = len(asked.values) == extent.outputs**2 and (np.abs(asked.values) < 1e100).all()
     label_holder.require(sound, "its calibration is impossible")
     slopes = asked.values.reshape(extent.outputs, -1)
-    _keep(party, model, checkpoint, design.terms(state.weights @ slopes), extent, [])
+    fitted = design.terms(state.weights @ slopes)
+    exact = terms.scores(fitted, party.own.values[:, : party.own.training], extent.outputs)
+    _keep(party, model, checkpoint, fitted, extent, [], resolution=terms.resolution(exact))
     label_holder.send(Kept())
 
 
@@ -267,7 +277,7 @@ def _keep(
     fitted: list[terms.Term],
     extent: Extent,
     start: list[float],
-    alone: Alone | None = None,
+    **parts: Any,
 ) -> Share:
     points = Points.scale(model) if isinstance(model, Scorecard) else None
     share = party.keep_share(
@@ -276,7 +286,7 @@ def _keep(
         outputs=extent.outputs,
         start=start,
         points=points,
-        alone=alone,
+        **parts,
     )
     if points:
         table = Tabulated("scorecard", sheets.scorecard(party.own, fitted, start, points))

@@ -46,19 +46,20 @@ def state(job: Vertical, keys: Features) -> Statement:
     elif job.weighs and encrypted(job) and not isinstance(job.model, Linear):
         hidden.append("A bin's count of labels, its weight of evidence, or an information value.")
     if keys.correlations:
-        theirs = ("ProductKeys", *("MaskedProducts",) * (not job.coordinator))
+        theirs: tuple[str, ...] = ("ProductKeys",) if job.coordinator else ("MaskedProducts",)
         several = len(job.parties) > 2
         leader.append(
             Fact(
                 "The correlation of every two columns of numbers, whoever holds them. It gets the "
                 f"others' columns {_how(job)}.",
                 ("ProductKeys", "Vectors", "OpenedProducts", "Correlations")
-                + ("MaskedProducts",) * several,
+                + ("MaskedProducts",) * several
+                + (("Announcements",) if job.coordinator else ()),
             )
         )
         text = "How many columns of numbers each party has."
         if several:
-            theirs += ("Vectors", "OpenedProducts")
+            theirs += ("ProductKeys", "Vectors", "OpenedProducts")
             text += " How its own correlate with those of feature holders later in the alphabet."
         holder.append(Fact(text, ("Widths", *theirs)))
         limits.append(

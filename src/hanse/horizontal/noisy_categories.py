@@ -1,0 +1,161 @@
+"""Agreeing on categories under `[privacy]`, with a noisy threshold (Korolova et al., 2009).
+
+Each member adds Gaussian noise to the count of each of its values, and offers only those that stand
+out so far that a value of one row does so with a chance below a share of delta. So all that leaves
+a member, the mere existence of a tag too, is covered by the budget, against the coordinator as
+well.
+
+That takes many rows at a single member. The usual names of classes are no secret, so every member
+offers all of those with a noisy count, whether it has them or not, and they are judged by the sum.
+"""
+
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+from scipy.special import ndtri
+
+from hanse.arrays import Doubles
+from hanse.common import categories
+from hanse.common.categories import Found, Threshold, Value
+from hanse.common.holding import Holding
+from hanse.common.settings import Data
+from hanse.data.schema import UNSEEN, Category, Schema
+from hanse.data.text import value_key
+from hanse.errors import InputError
+from hanse.horizontal.spending import Spending
+from hanse.privacy import noise
+from hanse.protocols.heavy_hitters import AddUp
+from hanse.protocols.sketch import Total
+
+_PAIRS = [
+    ("0", "1"),
+    ("1", "2"),
+    ("-1", "1"),
+    *((case("no"), case("yes")) for case in (str.lower, str.title, str.upper)),
+    *((case("false"), case("true")) for case in (str.lower, str.title, str.upper)),
+]
+_USUAL = {
+    "binary": sorted({name for pair in _PAIRS for name in pair}),
+    "multiclass": [str(number) for number in range(100)],
+}
+_LIFT = 2**24  # keeps a noisy count of a class above zero, as a sketch needs
+_STANDS_OUT = 4.5  # deviations, which noise alone reaches for one of 100 classes in 3,000 runs
+
+
+def own_values(draft: Schema, holding: Holding, spending: Spending) -> list[Value]:
+    """What a member offers. A resumed run offers the same again."""
+    columns, own = categories.undecided(draft), categories.own_values(draft, holding, True)
+    label = len(columns) - 1 if columns[-1] is draft.label else None
+    features = len(columns) - (label is not None)
+    offered = []
+    if features:
+        counted = [value for value in own if value.column != label]
+        noisy, bar = _noisy(spending, "values", counted, features)
+        offered += _one_spelling_each([value for value in noisy if value.rows > bar])
+    if label is not None:
+        counts = {value.spelling: value for value in own if value.column == label}
+        usual = [counts.pop(name, Value(label, name, 0)) for name in _USUAL[draft.task]]
+        noisy, bar = _noisy(spending, "classes", [*usual, *counts.values()], 1)
+        unusual = _one_spelling_each([value for value in noisy[len(usual) :] if value.rows > bar])
+        offered += [one._replace(rows=one.rows + _LIFT) for one in noisy[: len(usual)] + unusual]
+    return offered
+
+
+def find(add_up: AddUp, draft: Schema, threshold: Threshold, spending: Spending) -> list[Found]:
+    """The reader's side. It cannot tell whether a value was withheld, so it takes it that one
+    was."""
+    with_label = categories.undecided(draft)[-1] is draft.label
+    noisy = _LiftedClasses(threshold.rows, threshold.parties)
+    usual = _USUAL[draft.task] if with_label else []
+    found = categories.find(add_up, draft, noisy, spare_cells=len(usual))
+    features = [Found(one.values, withheld=1) for one in found[: len(found) - with_label]]
+    if not with_label:
+        return features
+    usual_keys = set(map(value_key, usual))
+    counts = found[-1].values
+    unusual = {name: rows for name, rows in counts.items() if value_key(name) not in usual_keys}
+    unusual = {name: rows for name, rows in unusual.items() if rows >= threshold.rows}
+    if draft.task == "binary":
+        return [*features, Found(unusual, max(2 - len(unusual), 0)) if unusual else _pair(counts)]
+    deviation = spending.multiplier("classes") * sqrt(spending.everyone)
+    bar = max(_STANDS_OUT * deviation, threshold.rows)
+    clear = {name: rows for name, rows in counts.items() if rows >= bar}
+    return [*features, Found(clear | (unusual or _run_of_numbers(counts, deviation)))]
+
+
+def trainable(data: Data, schema: Schema, holding: Holding) -> Holding:
+    """A member's rows without those of a withheld class. Nobody can be told that there are any."""
+    if not isinstance(label := schema.label, Category) or data.declared(label.name):
+        return holding
+    known = [np.flatnonzero(label.positions(rows) != UNSEEN) for rows in holding.parts]
+    needed = len(holding.train) if schema.task == "binary" else len(holding.train) / 2
+    if len(known[0]) < needed:
+        raise InputError(
+            f"Noise hides the classes of {holding.train.source}. "
+            f"List all the classes as data.categories.{label.name}."
+        )
+    train, *test = (rows.take(kept) for rows, kept in zip(holding.parts, known, strict=True))
+    return Holding(train, test[0] if test and len(test[0]) else None)
+
+
+@dataclass(frozen=True)
+class _LiftedClasses(Threshold):
+    """Every class that is offered is public, or has cleared its member's bar, and is spelled
+    out."""
+
+    def passes(self, total: Total, is_class: bool) -> bool:
+        return is_class or super().passes(total, is_class)
+
+    def rows_in(self, total: Total, is_class: bool) -> int:
+        return total.amount - (_LIFT * total.holders if is_class else 0)
+
+    def is_mostly_rare(self, passing_rows: int, all_rows: int, is_class: bool) -> bool:
+        return not is_class and super().is_mostly_rare(passing_rows, all_rows, is_class)
+
+
+def _noisy(
+    spending: Spending, kind: str, values: list[Value], columns: int
+) -> tuple[list[Value], float]:
+    """The values with noisy counts, and the bar that a secret one must clear. A row adds one to a
+    count in each of so many columns."""
+    deviation = spending.multiplier(kind) * sqrt(columns)
+
+    def draw(_: object) -> Doubles:
+        exact = [value.rows for value in values]
+        return np.asarray(exact + noise.gaussian(deviation, len(values)))
+
+    counts = np.rint(spending.account.once(kind, 0, draw)).astype(int).tolist()
+    chance = (
+        spending.account.plan.threshold_delta / 2 / columns
+    )  # half each, for values and classes
+    bar = 1.5 - deviation * float(ndtri(chance))  # one row, and a half for the rounding
+    return [value._replace(rows=rows) for value, rows in zip(values, counts, strict=True)], bar
+
+
+def _one_spelling_each(values: list[Value]) -> list[Value]:
+    """Or a member with two spellings of a value would count as two parties."""
+    rising = sorted(values, key=lambda value: value.rows)
+    return list({(value.column, value_key(value.spelling)): value for value in rising}.values())
+
+
+def _run_of_numbers(counts: dict[str, int], deviation: float) -> dict[str, int]:
+    """Classes are often numbered from 0 or 1, and stand out together where none does alone. This is
+    the run that best fits classes of one size, less any number that is clearly too rare for it."""
+    numbered = np.array([counts[name] for name in _USUAL["multiclass"]])
+    runs = [range(first, end) for first in (0, 1) for end in range(first + 2, len(numbered) + 1)]
+    run = max(runs, key=lambda one: numbered[one].sum() / sqrt(len(one)))
+    least = numbered[run].mean() - 3 * deviation
+    return {
+        str(number): int(numbered[number])
+        for number in run
+        if least < 0 or numbered[number] > least
+    }
+
+
+def _pair(counts: dict[str, int]) -> Found:
+    """The likeliest of the usual pairs of classes."""
+    by_key = {value_key(name): (rows, name) for name, rows in counts.items()}
+    pairs = [[by_key[value_key(name)] for name in pair] for pair in _PAIRS]
+    likeliest = max(pairs, key=lambda pair: sum(rows for rows, _ in pair))
+    return Found({name: rows for rows, name in likeliest})

@@ -1,0 +1,115 @@
+"""A swarm agrees on categories by `protocols.heavy_hitters`, with peers as the readers.
+
+A reader must lack the key, or it could test guesses at other peers' values. So it adds no values of
+its own, only a pad that hides the sum from the others. Three peers read in turn: any two that share
+a value are then both counted in some turn. In a swarm of two there is no third, so both have the
+key.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from hanse.arrays import Integers
+from hanse.common import categories, withheld
+from hanse.common.categories import Found
+from hanse.common.holding import Holding
+from hanse.crypto import stream
+from hanse.data.schema import Schema
+from hanse.data.text import value_key
+from hanse.horizontal import text_values
+from hanse.horizontal.settings import Horizontal
+from hanse.horizontal.spending import Spending
+from hanse.kind import Site
+from hanse.net.channel import M, ProtocolError
+from hanse.net.wire import Large, Message
+from hanse.protocols import heavy_hitters
+from hanse.protocols.heavy_hitters import Item, Sketch, Spell
+
+_READERS = 3
+
+
+class _Turn(Large, frozen=True):
+    """What a reader asks for next, or what it has found. The other peers say nothing."""
+
+    request: Sketch | Spell | None = None
+    found: list[Found] | None = None
+
+
+class Peers(Protocol):
+    """What this protocol needs of the founding swarm."""
+
+    names: list[str]
+
+    def everyones(self, own: M) -> dict[str, M]:
+        """Pass a message of each peer's to all."""
+
+    def add_counts(self, counts: Integers, pad: bytes | None) -> Integers:
+        """Sum all peers' counts. A peer that gives a pad is the only one that can read the sum."""
+
+    def deal(self, dealer: str, takers: list[str]) -> bytes:
+        """Have one peer seal a fresh key to some others. The rest get no bytes."""
+
+
+def agree(
+    site: Site,
+    job: Horizontal,
+    peers: Peers,
+    draft: Schema,
+    holding: Holding,
+    spending: Spending | None,
+) -> Schema:
+    if not categories.undecided(draft):
+        return draft
+    values = text_values.own_values(draft, holding, spending)
+    wanted = text_values.threshold(job, len(peers.names))
+    has_third = len(peers.names) >= _READERS
+    findings = []
+    for reader in peers.names[: _READERS if has_third else 1]:
+        counted = [name for name in peers.names if name != reader or not has_third]
+        key = peers.deal(counted[0], counted)
+        reading = _Reading(peers, reader, categories.tagged(values, key) if key else {})
+        if site.identity.name == reader:
+            found = text_values.find(reading.add_up, draft, wanted, spending)
+            peers.everyones(_Turn(found=found))
+        else:
+            found = reading.answer(len(categories.undecided(draft)))
+        findings.append(found)
+    joined = [_joined(*each) for each in zip(*findings, strict=True)]
+    schema = categories.decided(draft, joined, job.data, wanted, site.emit)
+    withheld.tell(site, holding, draft, schema)
+    return schema
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """One reader's turn, as one peer takes part in it."""
+
+    peers: Peers
+    reader: str
+    items: Mapping[bytes, Item]
+
+    def add_up(self, request: Message, topic: str, length: int) -> Integers:
+        assert isinstance(request, Sketch | Spell)
+        self.peers.everyones(_Turn(request))
+        return self.peers.add_counts(self._counts(request), stream.new_seed())
+
+    def answer(self, columns: int) -> list[Found]:
+        while (turn := self.peers.everyones(_Turn())[self.reader]).request:
+            self.peers.add_counts(self._counts(turn.request), None)
+        if turn.found is None or len(turn.found) != columns:
+            raise ProtocolError(self.reader, "it found the values of other columns")
+        return turn.found
+
+    def _counts(self, request: Sketch | Spell) -> Integers:
+        return heavy_hitters.summand(request, self.items).counts
+
+
+def _joined(*turns: Found) -> Found:
+    """A value passes if it did in any turn. No turn counts every peer, so more may be withheld."""
+    values: dict[str, tuple[str, int]] = {}
+    for turn in turns:
+        for spelling, rows in turn.values.items():
+            values.setdefault(value_key(spelling), (spelling, rows))
+    most = max(len(turn.values) + turn.withheld for turn in turns)
+    return Found(dict(values.values()), withheld=max(most - len(values), 0))

@@ -1,0 +1,22 @@
+"""Fewer inputs for few common rows.
+
+A sum over the common rows gives its recipient an equation for each of its inputs. With about as
+many inputs as rows, it could solve those for the other party's value in each row. So where the rows
+are few, a party takes part with the leading principal components of its inputs alone.
+"""
+
+import numpy as np
+
+from hanse.arrays import Array, Doubles
+
+
+def most_inputs(common_rows: int, rows_per_input: int) -> int:
+    return max(common_rows // rows_per_input, 1)
+
+
+def basis(inputs: Array, most: int) -> Doubles | None:
+    """Inputs x components, or nothing if the inputs are few enough as they are."""
+    if inputs.shape[1] <= most:
+        return None
+    centred = inputs - inputs.mean(axis=0, dtype=np.float64)
+    return np.asarray(np.linalg.svd(centred, full_matrices=False)[2][:most].T)
