@@ -291,16 +291,6 @@ def test_nobody_can_take_anothers_name_or_place():
     assert not warnings(run, "b")
 
 
-def test_a_second_process_with_the_same_key_takes_over():
-    run = Federation(job(), clinics())
-    coordinator, first = run.join("coordinator"), run.join("a", out="first")
-    until(lambda: "Waiting for b, c." in [e["text"] for e in run.events("coordinator", "waited")])
-    second = run.join("a")
-    assert "Another process has joined as a" in str(first.exception(60))
-    run.join("b"), run.join("c")
-    assert second.result(60).metrics == coordinator.result(60).metrics
-
-
 @needs_shared_data
 def test_the_hospitals_as_processes():
     with Federation(table := shared_job("hospitals"), {}) as run:

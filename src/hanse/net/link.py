@@ -28,6 +28,7 @@ from hanse.net.wire import Frame, Raw
 BEATS = 8
 """In the time of `network.silence`."""
 MAX_UNREAD = 8 * CHUNK_BYTES
+_MOST_SIGNALS = 1000  # in answer to a peer that asks and does not read
 _OVERHEAD = 64  # of keeping a frame, so that empty ones count too
 
 
@@ -93,6 +94,7 @@ class Link:
         self._unread = 0
         self._unconfirmed = 0  # dismissals, until which all that the peer sends is stale
         self._dismissed = False
+        self._pings = self._pongs = 0
         self._last_word: Farewell | None = None
 
     # The role's side.
@@ -157,6 +159,15 @@ class Link:
         with self._work:
             self._signals.append(packet)
             self._work.notify()
+
+    def answers(self) -> bool:
+        """Whether the peer is alive. If it is not, this waits until the link has ended."""
+        with self.news:
+            self._pings += 1
+            ping = self._pings
+            self.signal(packets.Ping())
+            self.news.wait_for(lambda: self.ended or self._pongs >= ping)
+            return not self.ended
 
     def speak(self) -> Iterator[bytes]:
         """The packets to send. It is asked for each only as the network takes the one before."""
@@ -224,13 +235,19 @@ class Link:
         match packet:
             case packets.Beat():
                 return
+            case packets.Ping() if len(self._signals) < _MOST_SIGNALS:
+                self.signal(packets.Pong())
+            case packets.Pong() if self._pongs < self._pings:
+                self._pongs += 1
             case Farewell(party=party) if self._home.leads and party != self.peer:
                 raise Stopped(Farewell("failure", self.peer))
             case Farewell():
                 raise Stopped(packet)
             case packets.Waiting(parties) if not self._home.leads:
                 self._home.waiting(parties)
-            case packets.Dismiss(late) if not self._home.leads and len(self._signals) < 1000:
+            case packets.Dismiss(late) if (
+                not self._home.leads and len(self._signals) < _MOST_SIGNALS
+            ):
                 self._forget()
                 self._dismissed = True
                 self.signal(packets.Dismissed())

@@ -9,7 +9,7 @@ from hanse.errors import listing
 from hanse.net import wire
 from hanse.settings import PartyName
 
-PROTOCOL = 3
+PROTOCOL = 4
 CHUNK_BYTES = 2**19
 MAX_BYTES = 2**22
 """Of one packet. Only the greeting of a job with thousands of parties comes near it."""
@@ -28,6 +28,11 @@ class Hello(Version, frozen=True):
     """Fresh for each process. The leader's goes into every signature."""
     model: str | None = None
     """The name of the model to predict with, or `None` to train."""
+    started: float = 0.0
+    """When the process began to connect, by its own clock."""
+    rival_started: float | None = None
+    """Set by a listener that turns the caller away, because another process of the caller's party
+    is connected and answers. It is that one's `started`."""
 
     @property
     def command(self) -> str:
@@ -70,6 +75,14 @@ class Beat(_Packet, frozen=True):
     pass
 
 
+class Ping(_Packet, frozen=True):
+    """Asks for a `Pong`, as proof that the process at the other end is alive now."""
+
+
+class Pong(_Packet, frozen=True):
+    pass
+
+
 class Whole(_Packet, frozen=True):
     """A frame that is no larger than a chunk."""
 
@@ -105,7 +118,7 @@ class Waiting(_Packet, frozen=True):
     parties: Annotated[list[PartyName], msgspec.Meta(max_length=8)]
 
 
-Reason = Literal["finished", "input", "failure", "absence", "protocol", "replaced"]
+Reason = Literal["finished", "input", "failure", "absence", "protocol"]
 
 
 class Farewell(_Packet, frozen=True):
@@ -122,10 +135,11 @@ class Farewell(_Packet, frozen=True):
             "failure": "The run stopped, since {} failed. " + own,
             "absence": "The run stopped, since {} was away or did not answer.",
             "protocol": "The run stopped, since {} broke the protocol.",
-            "replaced": "Another process has joined as {}, with the same key.",
         }[self.reason].format(self.party)
 
 
-Packet = Beat | Whole | Offer | Fetch | Chunk | Dismiss | Dismissed | Waiting | Farewell
+Packet = (
+    Beat | Ping | Pong | Whole | Offer | Fetch | Chunk | Dismiss | Dismissed | Waiting | Farewell
+)
 
 encode = msgspec.msgpack.encode

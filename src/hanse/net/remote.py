@@ -19,7 +19,7 @@ from hanse.net.channel import Absent, BrokenOff, Channel, Fault, Lost, ProtocolE
 from hanse.net.link import Home, Link, Stopped
 from hanse.net.packets import Farewell, Hello
 from hanse.net.settings import Timing
-from hanse.net.switchboard import Station, Switchboard
+from hanse.net.switchboard import AlreadyRunning, Station, Switchboard
 
 T = TypeVar("T")
 
@@ -40,7 +40,8 @@ class Remote:
     ) -> None:
         self._station, self._timing, self._say = station, timing, say
         self._home = Home(timing, station.leads, spool, warn, self._told_to_wait)
-        self._hello = Hello(packets.PROTOCOL, dict(terms), secrets.token_bytes(32), model)
+        run = secrets.token_bytes(32)
+        self._hello = Hello(packets.PROTOCOL, dict(terms), run, model, started=time.time())
         self._setbacks = 0
         self._links = {peer: Link(peer, self._home) for peer in sorted(station.peers)}
         for link in self._links.values():
@@ -57,6 +58,8 @@ class Remote:
             result = self._until_done(role)
             farewell = Farewell("finished", me)
             return result
+        except AlreadyRunning:
+            raise  # a farewell would stop the run, which is the other process's
         except Exception as error:
             farewell = _blame(error, me)
             if isinstance(error, HanseError | OSError):
@@ -134,6 +137,8 @@ class Remote:
                 if waited >= _QUIET_SECONDS and absent != said:
                     self._announce(said := absent)
                 news.wait((seconds if said else min(seconds, _QUIET_SECONDS)) - waited)
+            if isinstance(board.refusal, AlreadyRunning):
+                raise board.refusal
             new = sorted(peer for peer in here() if board.latest[peer][0] is not self._links[peer])
             for peer in new:
                 link, hello = board.latest[peer]
@@ -158,7 +163,8 @@ class Remote:
 
     def _named(self, absent: list[str]) -> str:
         def name(peer: str) -> str:
-            address, trouble = self._station.peers[peer].address, self._board.trouble.get(peer)
+            address = self._station.peers[peer].address
+            trouble = self._board.trouble.get(peer) or self._board.unreached.get(peer)
             where = f"{peer} at {address}" if address else peer
             return f"{where} ({trouble})" if trouble else where
 
@@ -175,7 +181,7 @@ class Remote:
 
 def _blame(error: Exception, me: str) -> Farewell:
     match error:
-        case Stopped(farewell=farewell) if farewell.reason not in ("finished", "replaced"):
+        case Stopped(farewell=farewell) if farewell.reason != "finished":
             return farewell
         case Fault(party=party):
             return Farewell("protocol" if isinstance(error, ProtocolError) else "absence", party)

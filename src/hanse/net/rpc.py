@@ -1,11 +1,13 @@
 """Connections: one gRPC stream of packets each way, under mutual TLS with pinned certificates."""
 
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import grpc
 from cryptography import x509
@@ -13,6 +15,7 @@ from cryptography import x509
 from hanse.errors import InputError
 from hanse.net import certificates, packets
 from hanse.net.certificates import Certificate, Key
+from hanse.net.proxy import Proxy
 
 _SERVICE, _METHOD = "hanse.Party", "Link"
 _OPTIONS = [
@@ -23,6 +26,8 @@ _OPTIONS = [
     ("grpc.http2.lookahead_bytes", 2**21),
     ("grpc.service_config_disable_resolution", 1),
 ]
+_PROBE_SECONDS = 3  # a party that is told to stop waits for its probe
+_WRONG_CERTIFICATE = "CERTIFICATE_VERIFY_FAILED"  # BoringSSL's name, which gRPC passes on
 
 Serve = Callable[[str, Iterator[bytes], Callable[[], object]], Iterator[bytes]]
 """Given a party, what it sends, and a way to hang up: what to send to it."""
@@ -55,9 +60,9 @@ class Listener:
             self._server.add_secure_port(address, credentials)
         except RuntimeError:
             raise InputError(
-                f"Cannot listen on {address}: the port is taken, or that is not an address of this "
-                'machine. Behind a router or in a container, set bind = "0.0.0.0:PORT" in the '
-                "--local file."
+                f"Cannot listen on {address}. Either the port is taken, as when this party is "
+                "running already, or that is not an address of this machine. Behind a router or "
+                'in a container, set bind = "0.0.0.0:PORT" in the --local file.'
             ) from None
         self._server.start()
 
@@ -89,6 +94,14 @@ class Listener:
         return self._serve(party, _until_it_ends(incoming), context.cancel)
 
 
+@dataclass(frozen=True)
+class Failure:
+    """Why a call got no greeting."""
+
+    text: str
+    cause: Literal["certificate", "proxy", "absence"] = "absence"
+
+
 class Call:
     """One attempt to reach a listener, on a connection of its own."""
 
@@ -99,30 +112,64 @@ class Call:
         own: Certificate,
         listener: Certificate,
         outgoing: Iterator[bytes],
+        proxy: Proxy | None = None,
+        timeout: float | None = None,
     ) -> None:
+        self._address, self._key, self._own, self._proxy = address, key, own, proxy
         tls = grpc.ssl_channel_credentials(listener.pem, certificates.key_pem(key), own.pem)
         options = [
             *_OPTIONS,
             ("grpc.ssl_target_name_override", certificates.HOST_NAME),
             ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.http_proxy", proxy.url) if proxy else ("grpc.enable_http_proxy", 0),
         ]
         self._channel = grpc.secure_channel(f"dns:///{address}", tls, options)
-        self._stream = self._channel.stream_stream(f"/{_SERVICE}/{_METHOD}")(outgoing)
+        self._stream = self._channel.stream_stream(f"/{_SERVICE}/{_METHOD}")(outgoing, timeout)
         self.incoming = _until_it_ends(self._stream)
         self.hang_up, self.close = self._stream.cancel, self._channel.close
 
-    def failure(self) -> tuple[str, bool]:
-        """Why it got no greeting, and whether certificates are the cause. gRPC tells that only in
-        words. If those change, we merely keep trying."""
-        details = self._stream.details() or ""
-        if "CERTIFICATE_VERIFY_FAILED" in details:
-            return "it shows another certificate than the job's, or one out of date", True
-        after_tls = details.endswith(("Socket closed", "Broken pipe", "reset by peer"))
-        if after_tls and "andshake" not in details:
-            return "it does not accept our certificate", True
+    def failure(self) -> Failure:
+        """Why it got no greeting. gRPC tells most of that only in words, and if those change, the
+        cause is taken for an absence, so that the caller keeps trying."""
+        details, proxy = self._stream.details() or "", self._proxy
+        if _WRONG_CERTIFICATE in details:
+            text = "it shows another certificate than the job's, or one out of date"
+            return Failure(text, "certificate")
+        if proxy and (status := re.search(r"proxy returned response code (\d+)", details)):
+            return _from_proxy(proxy, int(status[1]))
+        closed = re.search("Socket closed|Broken pipe|reset by peer", details)
+        unknown = self._stream.code() == grpc.StatusCode.UNAUTHENTICATED
+        if unknown or (closed and self._reaches_a_listener()):
+            return Failure("it does not accept our certificate", "certificate")
+        if closed:
+            return Failure(f"{proxy or 'something on the way'} closes the connection")
         if "resolving" in details or "lookup failed" in details:
-            return "its host name is not known", False
-        return "nobody answers there", False
+            return Failure(f"the host name of {proxy or 'that address'} is not known")
+        return Failure(f"{proxy} does not answer" if proxy else "nobody answers there")
+
+    def _reaches_a_listener(self) -> bool:
+        """Whether a TLS handshake gets as far as the other side's certificate.
+
+        A listener refuses ours by closing the connection, and gRPC has the same words for a proxy
+        or a router that closes it. So we call again and trust only our own certificate. That
+        fails in a way of its own if, and only if, a listener has shown one.
+        """
+        own = self._own
+        probe = Call(self._address, self._key, own, own, iter(()), self._proxy, _PROBE_SECONDS)
+        try:
+            return _WRONG_CERTIFICATE in (probe._stream.details() or "")
+        finally:
+            probe.close()
+
+
+def _from_proxy(proxy: Proxy, status: int) -> Failure:
+    if status == 407:
+        advice = "Give them as http://USER:PASSWORD@HOST:PORT"
+        return Failure(f"{proxy} answers 407, and wants a user and password. {advice}", "proxy")
+    if status < 500:
+        advice = "Have it allow CONNECT to that host and port, or add the host to no_proxy"
+        return Failure(f"{proxy} answers {status}, and refuses to connect. {advice}", "proxy")
+    return Failure(f"{proxy} answers {status}, and cannot reach it")
 
 
 def _until_it_ends(stream: Iterable[bytes]) -> Iterator[bytes]:

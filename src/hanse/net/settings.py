@@ -1,6 +1,8 @@
 """The keys that say how parties reach each other, and how long they wait."""
 
+import ipaddress
 import re
+import socket
 from typing import Annotated
 
 import msgspec
@@ -36,4 +38,19 @@ def check_address(address: str | None, key: str) -> None:
     ):
         raise InputError(
             f'{key} cannot be {listing([address])}. Give a host and a port, as "bank.example:7443".'
+        )
+
+
+def check_can_be_dialled(address: str, key: str) -> None:
+    """Refuse the addresses that stand for every interface, in any of their spellings."""
+    host = address.rpartition(":")[0]
+    try:
+        found = ipaddress.ip_address(host[1:-1] if "[" in host else socket.inet_aton(host))
+    except (OSError, ValueError):
+        return  # it is a name
+    if found.is_unspecified:
+        raise InputError(
+            f"{key} cannot be {listing([address])}, which other machines cannot dial. Give the "
+            f'name or address by which they reach this one, and put bind = "{address}" in the '
+            "listener's --local file."
         )

@@ -1,4 +1,8 @@
-"""Keeps one party connected to its peers: it listens, dials, and watches for silence."""
+"""Keeps one party connected to its peers: it listens, dials, and watches for silence.
+
+A party is one process at a time. When a second one calls, the listener pings the first. If that
+answers it keeps its place, and if its link ends instead, the second is its restart and is let in.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -6,8 +10,10 @@ from dataclasses import dataclass
 from itertools import chain
 from threading import Event, Thread
 
+from msgspec.structs import replace
+
 from hanse.errors import HanseError, InputError
-from hanse.net import packets, rpc
+from hanse.net import packets, proxy, rpc
 from hanse.net.certificates import Certificate, Key
 from hanse.net.channel import Lost
 from hanse.net.link import BEATS, Dropped, Home, Link, Stopped
@@ -15,6 +21,10 @@ from hanse.net.packets import Farewell, Hello
 
 _REFUSALS = 5  # in a row, to be sure that it was no cut connection
 _HANDSHAKE_SECONDS = 5
+
+
+class AlreadyRunning(InputError):
+    """Another process has this party's place. The run is that one's, and goes on."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +53,15 @@ class Switchboard:
         self.latest: dict[str, tuple[Link, Hello]] = {}
         """Each peer's last connection that passed the greeting."""
         self.trouble: dict[str, str] = {}
-        """Why a peer's last attempt to connect failed."""
+        """Why a peer was last turned away, or left."""
+        self.unreached: dict[str, str] = {}
+        """Why our last call to a peer did not get through."""
         self.refusal: HanseError | None = None
-        """Set if the leader will never have us. The leader itself waits for a peer to mend."""
+        """Set if the leader will never have us. The leader itself waits for a peer to mend,
+        and is refused only if it is running already."""
         self._station, self._hello, self._home = station, hello, home
         self._links: set[Link] = set()
+        self._warned: set[str] = set()
         self._closing, self._listener, self._quiet_until = Event(), None, 0.0
 
         peers = station.peers
@@ -86,52 +100,102 @@ class Switchboard:
         link.hang_up = hang_up
         if (first := next(incoming, None)) is None:
             return
-        agreed = self._greet(link, first)
-        if agreed:
+        hello = self._read_greeting(peer, first)
+        rival = self._admit_unless_running(link, hello) if hello else None
+        admitted = hello and not rival
+        if admitted:
             _start(self._listen, link, incoming)
-        yield packets.encode(self._hello)
-        if agreed:
+        yield packets.encode(replace(self._hello, rival_started=rival.started if rival else None))
+        if admitted:
             yield from link.speak()
 
     def _dial(self, peer: str) -> None:
         station, pause, refusals = self._station, 0.0, 0
         address, certificate = station.peers[peer].address, station.peers[peer].certificate
         assert address
+        via = proxy.choose(address, self._warn_once)
         while not (self._closing.wait(pause) or self.refusal):
             link, pause = self._new_link(peer), min(2 * pause + 0.05, 1)
             outgoing = chain([packets.encode(self._hello)], link.speak())
-            call = rpc.Call(address, station.key, station.certificate, certificate, outgoing)
+            call = rpc.Call(address, station.key, station.certificate, certificate, outgoing, via)
             link.hang_up = call.hang_up
             if link.ended:
                 call.hang_up()
             if (first := next(call.incoming, None)) is None:
-                why, refused = call.failure()
-                refusals = refusals + 1 if refused else 0
-                if refusals >= _REFUSALS and peer not in self.latest:
-                    self._refuse(peer, f"{why}. Do both have the same job and certificates?")
-                elif not refused:
-                    self.trouble.setdefault(peer, why)
-            elif self._greet(link, first):
-                self._listen(link, call.incoming)
-                pause = 0.02
+                failure = call.failure()
+                refusals = refusals + 1 if failure.cause == "certificate" else 0
+                self._note_failure(peer, failure, refusals)
+            elif hello := self._read_greeting(peer, first):
+                if hello.rival_started is not None:
+                    self._give_way(peer, hello.rival_started)
+                else:
+                    self._admit(link, hello)
+                    self._listen(link, call.incoming)
+                    pause = 0.02
             link.drop()
             call.close()
 
-    def _greet(self, link: Link, raw: bytes) -> bool:
+    def _note_failure(self, peer: str, failure: rpc.Failure, refusals: int) -> None:
+        if refusals >= _REFUSALS and peer not in self.latest:
+            self._refuse(peer, f"{failure.text}. Do both have the same job and certificates?")
+        elif failure.cause != "certificate":
+            self.unreached[peer] = failure.text
+        if failure.cause == "proxy":
+            self._warn_once(f"Cannot reach {peer}: {failure.text}.")
+
+    def _read_greeting(self, peer: str, raw: bytes) -> Hello | None:
         try:
-            hello = packets.greeting(raw, self._hello)
+            return packets.greeting(raw, self._hello)
         except ValueError as error:
-            self._refuse(link.peer, f"{error}.")
-            return False
+            if peer in self.latest and self.latest[peer][0].connected:
+                self._warn_once(f"Turned away a second process of {peer}: {error}.")
+            else:
+                self._refuse(peer, f"{error}.")
+            return None
+
+    def _admit_unless_running(self, link: Link, hello: Hello) -> Hello | None:
+        """Let a caller in, or give the greeting of the live process that has its place."""
         with self._home.news:
+            while link.peer in self.latest:
+                held, rival = self.latest[link.peer]
+                if held.ended or rival.run == hello.run:
+                    break
+                if held.answers():
+                    self._warn_once(f"Turned away a second process of {link.peer}.")
+                    return rival
+            self._admit(link, hello)
+        return None
+
+    def _admit(self, link: Link, hello: Hello) -> None:
+        with self._home.news:
+            if link.ended:
+                return
+            link.heard_at = time.monotonic()  # it may have waited for an earlier link to end
             if earlier := self.latest.get(link.peer):
-                # Two processes with one key would otherwise oust each other for ever.
-                word = Farewell("replaced", link.peer) if earlier[1].run != hello.run else None
-                earlier[0].end(Lost(f"{link.peer} has connected anew."), word)
+                earlier[0].end(Lost(f"{link.peer} has connected anew."))
             self.latest[link.peer] = link, hello
             self.trouble.pop(link.peer, None)
+            self.unreached.pop(link.peer, None)
             self._home.news.notify_all()
-        return True
+
+    def _give_way(self, peer: str, rival_started: float) -> None:
+        """Leave the party's place to the process that holds it at this peer.
+
+        A later process may have slipped in while one of our connections was down, or two may each
+        have reached some of the peers. So the elder, if it has been let in anywhere, keeps trying.
+        """
+        me = self._station.name
+        with self._home.news:
+            if self.latest and self._hello.started < rival_started:
+                self.trouble[peer] = f"another process is connected there as {me}"
+                self._warn_once(f"Another process has taken the place of {me} at {peer}.")
+            else:
+                self.refusal = AlreadyRunning(
+                    f"{me} is running already: another process with its key is connected to "
+                    f"{peer}, and carries on. To move {me} here, stop that one first, bring its "
+                    "folder, and give --resume."
+                )
+            self._home.news.notify_all()
 
     def _refuse(self, peer: str, why: str) -> None:
         with self._home.news:
@@ -141,6 +205,12 @@ class Switchboard:
                 self._home.warn(f"Turned {peer} away: {why}")
             self.trouble[peer] = why.rstrip(".")
             self._home.news.notify_all()
+
+    def _warn_once(self, text: str) -> None:
+        with self._home.news:
+            if text not in self._warned:
+                self._warned.add(text)
+                self._home.warn(text)
 
     def _listen(self, link: Link, incoming: Iterator[bytes]) -> None:
         for raw in incoming:

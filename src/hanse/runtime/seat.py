@@ -16,6 +16,7 @@ from hanse.kind import Emit, Job
 from hanse.net import certificates
 from hanse.net.certificates import Certificate
 from hanse.net.remote import Remote
+from hanse.net.settings import check_can_be_dialled
 from hanse.net.switchboard import Peer, Station
 from hanse.runtime import job_file
 from hanse.settings import COORDINATOR
@@ -121,11 +122,12 @@ def _callers(job: Job) -> list[tuple[str, str]]:
         raise InputError("This job names no second party that could join it. Use hanse run.")
     links = job.mesh(names) or [(first, name) for name in others]
     for one, other in links:
-        if not (contacts[one].address or contacts[other].address):
+        if not (address := contacts[one].address or contacts[other].address):
             raise InputError(
                 f"Nobody listens on the link between {one!r} and {other!r}. "
                 f'Set {_key(one, "address")} = "HOST:PORT", or {_key(other, "address")}.'
             )
+        check_can_be_dialled(address, _key(one if contacts[one].address else other, "address"))
     return [(other, one) if contacts[one].address else (one, other) for one, other in links]
 
 
