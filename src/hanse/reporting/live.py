@@ -16,6 +16,8 @@ from hanse.runtime.folder import RunFolder
 
 
 class _Handler(BaseHTTPRequestHandler):
+    timeout = 10  # seconds, after which a silent caller's thread ends
+
     def __init__(self, folder: RunFolder, *arguments: Any) -> None:
         self._folder = folder
         with suppress(ConnectionError):

@@ -19,6 +19,7 @@ from hanse.machine import MOST_ID_LENGTH, MOST_ROWS
 from hanse.words import name_key
 
 Row = dict[str, Any]
+_RawRow = dict[str, msgspec.Raw]
 
 PIXELS = "pixels"
 _record: Any = TypedDict  # unlike a struct, it takes any column name
@@ -28,6 +29,10 @@ _Id = (
     Annotated[str, Meta(max_length=MOST_ID_LENGTH, pattern=r"\S")]
     | Annotated[int, Meta(ge=0, le=2**63 - 1)]
 )
+
+
+class _RawBatch(msgspec.Struct):
+    rows: Annotated[list[_RawRow], Meta(min_length=1, max_length=MOST_ROWS)]
 
 
 class Answer(TypedDict):
@@ -53,7 +58,7 @@ class Form:
         """`by_id` says that other parties look the row up."""
         self._schema, self._id, self._decimal = desk.schema, desk.reading.id, desk.reading.decimal
         self._text = desk.reading.text
-        fields: dict[str, Any] = {self._id: _Id if by_id else NotRequired[_Id]} if self._id else {}
+        fields: dict[str, Any] = {self._id: _Id} if self._id else {}
         fields |= {column.name: _field(column) for column in desk.schema.columns}
         if text := desk.reading.text:
             fields[text] = _Text
@@ -61,9 +66,21 @@ class Form:
             size, about = prod(shape := desk.schema.shape), "Whole numbers divided by 255"
             bounds = Meta(min_length=size, max_length=size, description=f"{about}, as {shape}.")
             fields[PIXELS] = Annotated[list[_Number], bounds]
-        self.row = _record("Row", fields)
+        self._optional = [self._id] if self._id and not by_id else []
+        self.row = _record("Row", fields | dict.fromkeys(self._optional, NotRequired[_Id]))
         rows = Annotated[list[self.row], Meta(min_length=1, max_length=MOST_ROWS)]  # type: ignore[name-defined]
         self.batch = _record("Batch", {"rows": rows})
+        self._names = {name_key(name): name for name in fields}
+        self._decoders = {name: msgspec.json.Decoder(kind) for name, kind in fields.items()}
+
+    def read_row(self, body: bytearray) -> list[Row]:
+        """The one row of a request. Raises `msgspec.DecodeError`."""
+        return [self._checked(msgspec.json.decode(body, type=_RawRow), "$")]
+
+    def read_batch(self, body: bytearray) -> list[Row]:
+        """The rows of a request. Raises `msgspec.DecodeError`."""
+        rows = msgspec.json.decode(body, type=_RawBatch).rows
+        return [self._checked(row, f"$.rows[{at}]") for at, row in enumerate(rows)]
 
     def rows(self, given: Sequence[Row]) -> Rows:
         """Each cell is read by itself, since the rows may be of several requests."""
@@ -81,6 +98,35 @@ class Form:
         texts = np.array([row[self._text] for row in given], object) if self._text else None
         lines = np.arange(1, count + 1)
         return Rows("the request", names, cells, lines, ids=ids, images=images, texts=texts)
+
+    def _checked(self, given: _RawRow, path: str) -> Row:
+        """Decode each field by itself. msgspec cannot do a whole row, since its structs refuse
+        names with quotes, and in a `TypedDict` it does not find names beyond ASCII."""
+        if not given.keys() >= self._decoders.keys():
+            given = self._respelled(given, path)
+        row = {}
+        for name, decoder in self._decoders.items():
+            if name in given:
+                try:
+                    row[name] = decoder.decode(given[name])
+                except msgspec.ValidationError as error:
+                    fault, _, within = str(error).removesuffix("`").partition(" - at `$")
+                    raise msgspec.ValidationError(f"{fault} - at `{path}.{name}{within}`") from None
+            elif name not in self._optional:
+                raise msgspec.ValidationError(
+                    f"Object missing required field `{name}` - at `{path}`"
+                )
+        return row
+
+    def _respelled(self, given: _RawRow, path: str) -> _RawRow:
+        """A key names a column as in a file, whatever its case, spacing and form of accents."""
+        found: _RawRow = {}
+        for key, value in given.items():
+            if name := self._names.get(name_key(key)):
+                if name in found:
+                    raise msgspec.ValidationError(f"Two keys name the field `{name}` - at `{path}`")
+                found[name] = value
+        return found
 
 
 def answers(table: Table, parties: Sequence[str]) -> list[Row]:

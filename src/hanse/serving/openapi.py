@@ -10,10 +10,11 @@ from hanse.serving.forms import Answer, Answers, Form, Problem
 _REFUSALS = {
     "400": "The body is not JSON.",
     "401": "The token is missing or wrong.",
+    "408": "The request did not arrive in time.",
     "413": "The body is too large.",
     "415": "The content type is not application/json.",
     "422": "A field is missing or wrong. The error names it.",
-    "429": "Too many rows are waiting.",
+    "429": "Too many rows are waiting, or too many large requests are coming in.",
     "503": "A party that the model needs is away.",
 }
 _PROBES = {

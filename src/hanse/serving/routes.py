@@ -3,16 +3,15 @@
 import hmac
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import msgspec
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
@@ -22,8 +21,9 @@ from hanse.net.loopback import is_loopback
 from hanse.reporting import page
 from hanse.serving import openapi
 from hanse.serving.batching import Batcher, Busy
+from hanse.serving.bodies import Bodies
+from hanse.serving.forms import Row
 
-MOST_BYTES = 2**23
 _SECONDS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -35,6 +35,7 @@ class Routes:
     meeting: Meeting
     batcher: Batcher | None
     token: bytes | None
+    _bodies: Bodies = field(default_factory=Bodies)
 
     def app(self) -> Starlette:
         self._registry = prometheus.CollectorRegistry()
@@ -90,14 +91,26 @@ class Routes:
 
     async def _one(self, request: Request) -> Response:
         assert self.batcher
-        return _json((await self._answer([await _body(request, self.batcher.form.row)]))[0])
+        (answer,) = await self._answer(await self._rows(request, self.batcher.form.read_row))
+        return _json(answer)
 
     async def _several(self, request: Request) -> Response:
         assert self.batcher
-        batch = await _body(request, self.batcher.form.batch)
-        return _json({"answers": await self._answer(batch["rows"])})
+        rows = await self._rows(request, self.batcher.form.read_batch)
+        return _json({"answers": await self._answer(rows)})
 
-    async def _answer(self, rows: list[Any]) -> list[Any]:
+    async def _rows(self, request: Request, read: Callable[[bytearray], list[Row]]) -> list[Row]:
+        content_type = request.headers.get("content-type", "").split(";")[0]
+        if content_type.strip().lower() != "application/json":
+            raise HTTPException(415, "Content-Type must be application/json.")
+        try:
+            return read(await self._bodies.read(request))
+        except msgspec.ValidationError as error:
+            raise HTTPException(422, str(error)) from None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise HTTPException(400, "The body is not JSON in UTF-8.") from None
+
+    async def _answer(self, rows: list[Row]) -> list[Row]:
         assert self.batcher
         try:
             return await self.batcher.answer(rows)
@@ -125,22 +138,6 @@ class Routes:
 
     def _whole(self) -> bool:
         return all(channel.connected for channel in self.meeting.channels.values())
-
-
-async def _body(request: Request, form: Any) -> Any:
-    if request.headers.get("content-type", "").split(";")[0].strip().lower() != "application/json":
-        raise HTTPException(415, "Content-Type must be application/json.")
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MOST_BYTES:
-                raise HTTPException(413, f"The body is over the limit of {MOST_BYTES >> 20} MiB.")
-        return msgspec.json.decode(body, type=form)
-    except msgspec.ValidationError as error:
-        raise HTTPException(422, str(error)) from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ClientDisconnect):
-        raise HTTPException(400, "The body is not JSON in UTF-8.") from None
 
 
 async def _refusal(request: Request, error: Exception) -> Response:

@@ -19,6 +19,7 @@ from hanse.net.loopback import is_loopback, listen, url_of
 from hanse.runtime.seat import Seat
 from hanse.serving import links
 from hanse.serving.batching import Batcher
+from hanse.serving.connection import Connection
 from hanse.serving.routes import Routes
 
 _FEWEST_TOKEN_BYTES = 16
@@ -112,6 +113,7 @@ def _configured(routes: Routes, keys: Serving) -> uvicorn.Config:
         access_log=False,
         server_header=False,
         proxy_headers=False,
+        http=Connection,
         lifespan="off",
         ws="none",
         timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
