@@ -10,6 +10,7 @@ import pytest
 
 import hanse
 from hanse import InputError, RunError
+from hanse.ledger import anchor
 from tests.federation import free_address
 from tests.support import CLEAR, clinics, simulate
 
@@ -70,3 +71,42 @@ def test_a_head_is_anchored_and_no_other_ledger_passes_for_it(node):
     path.write_text(path.read_text().replace(sent, f"0x{0:064}"))
     with pytest.raises(RunError, match="in no block"):
         hanse.verify("run", chain=url)
+
+
+@pytest.mark.parametrize("fate", ["dropped", "waiting"])
+def test_an_anchor_that_was_never_mined_gives_way_to_the_next(node, monkeypatch, fate):
+    (url, chain), _ = node, simulate(clinics(), CLEAR, out="run")
+    tester, payer = chain.provider.ethereum_tester, chain.eth.accounts[0]
+    Path("funded").write_text(f"{1:064x}")
+    monkeypatch.setattr(anchor, "_PATIENCE", 0.01)
+    tester.auto_mine_transactions = False
+    with pytest.raises(RunError, match=r"in no block after .* anchor again") as caught:
+        hanse.anchor("run", chain=url, key="funded")
+    first = chain.eth.get_transaction(str(caught.value).split()[2])
+    with pytest.raises(RunError, match=r"(?s)has no anchor.*in no block"):
+        hanse.verify("run", chain=url)
+
+    if fate == "dropped":
+        tester._pending_transactions.clear()
+    tester.auto_mine_transactions = True
+    monkeypatch.setattr(anchor, "_PATIENCE", 60)
+    sent = hanse.anchor("run", chain=url, key="funded", to=chain.eth.accounts[1]).split()[-1]
+    second = chain.eth.get_transaction(sent)
+    assert second["nonce"] == first["nonce"]
+    assert (second["gasPrice"] > first["gasPrice"] * 1.125) == (fate == "waiting")
+    said = hanse.verify("run", chain=url, sender=payer)
+    assert "Entry 6 is anchored in block" in said
+    assert f"{first['hash'].hex()} is in no block of this chain. It is passed over." in said
+
+
+def test_another_accounts_anchor_does_not_spoil_the_senders(node):
+    (url, chain), _ = node, simulate(clinics(), CLEAR, out="run")
+    for number in (1, 2):
+        Path("key").write_text(f"{number:064x}")
+        hanse.anchor("run", chain=url, key="key")
+    first, second, third = chain.eth.accounts[:3]
+    said = hanse.verify("run", chain=url, sender=second)
+    assert f"from {second} to" in said
+    assert f"is from {first}, and not from {second.lower()}. It is passed over." in said
+    with pytest.raises(RunError, match="has no anchor"):
+        hanse.verify("run", chain=url, sender=third)

@@ -7,7 +7,7 @@ may hold a token, and a file from someone else must not choose whom we call.
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +21,7 @@ from hanse.settings import Count
 
 _FILE, _MARK = "anchors.jsonl", b"hanse ledger "
 _PATIENCE = 300  # seconds, for a block
+_OUTBID_PERCENT = 115  # nodes replace a waiting transaction for 10 or 12.5 percent more
 
 
 class Anchor(storage.Stored, frozen=True, kw_only=True):
@@ -28,6 +29,10 @@ class Anchor(storage.Stored, frozen=True, kw_only=True):
     transaction: Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-f]{64}\Z")]
     entries: Count
     head: Hash
+
+
+class NoProof(RunError):
+    """An anchor says nothing for a ledger, nor against it. Another may do in its place."""
 
 
 def journal(ledger: Path) -> storage.Journal[Anchor]:
@@ -55,6 +60,8 @@ class Chain:
             self.id = int(self._eth.chain_id)
 
     def put(self, ledger: Path, hashes: list[str], key: Path, to: str | None) -> Anchor:
+        from web3.exceptions import TimeExhausted
+
         sender, eth = self._account(key), self._eth
         with _answering():
             transfer = {
@@ -68,17 +75,28 @@ class Chain:
                 "nonce": eth.get_transaction_count(sender.address, "pending"),
                 "chainId": self.id,
             }
+            if stuck := self._stuck(ledger, sender.address):
+                outbid = stuck["gasPrice"] * _OUTBID_PERCENT // 100 + 1
+                transfer |= {"nonce": stuck["nonce"], "gasPrice": max(transfer["gasPrice"], outbid)}
             sent = eth.send_raw_transaction(sender.sign_transaction(transfer).raw_transaction)
         anchor = Anchor(
             chain=self.id, transaction=sent.to_0x_hex(), entries=len(hashes), head=hashes[-1]
         )
         journal(ledger).append(anchor)  # now, since it may be mined after we have given up
         with _answering():
-            eth.wait_for_transaction_receipt(sent, _PATIENCE, poll_latency=1)
+            try:
+                eth.wait_for_transaction_receipt(sent, _PATIENCE, poll_latency=1)
+            except TimeExhausted:
+                raise RunError(
+                    f"The anchor {anchor.transaction} is in no block after {_PATIENCE:g} s. It may "
+                    "still be mined, which hanse verify --chain shows. Or anchor again, to replace "
+                    "it at a higher price."
+                ) from None
         return anchor
 
     def confirm(self, anchor: Anchor, hashes: list[str], sender: str | None) -> str:
-        """What the chain says of it. Raises `Damaged` unless that bears the ledger out."""
+        """What the chain says of it. Raises `Damaged` if that speaks against the ledger, and
+        `NoProof` if it was never mined or is another account's."""
         from web3.exceptions import TransactionNotFound
 
         name = f"The anchor {anchor.transaction}"
@@ -87,17 +105,30 @@ class Chain:
                 found = self._eth.get_transaction(anchor.transaction)
                 block = self._eth.get_transaction_receipt(anchor.transaction)["blockNumber"]
             except TransactionNotFound:
-                raise storage.Damaged(f"{name} is in no block of this chain.") from None
+                raise NoProof(f"{name} is in no block of this chain.") from None
             time = datetime.fromtimestamp(self._eth.get_block(block)["timestamp"], UTC)
         head = "".join(hashes[anchor.entries - 1 : anchor.entries])
         if not head or found["input"] != _MARK + bytes.fromhex(head):
             raise storage.Damaged(f"{name} is not of this ledger's entry {anchor.entries}.")
         if sender and found["from"].lower() != sender:
-            raise storage.Damaged(f"{name} is from {found['from']}, and not from {sender}.")
+            raise NoProof(f"{name} is from {found['from']}, and not from {sender}.")
         return (
             f"Entry {anchor.entries} is anchored in block {block} of chain {self.id}, of "
             f"{time:%Y-%m-%d %H:%M} UTC, from {found['from']} to {found['to']}."
         )
+
+    def _stuck(self, ledger: Path, sender: str) -> Any:
+        """An earlier anchor of this ledger and account that waits for a block, if there is one.
+        An account's transactions are mined in order, so a new one must take its place."""
+        from web3.exceptions import TransactionNotFound
+
+        for anchor in reversed(journal(ledger).read()):
+            if anchor.chain == self.id:
+                with suppress(TransactionNotFound):
+                    found = self._eth.get_transaction(anchor.transaction)
+                    if found["blockNumber"] is None and found["from"] == sender:
+                        return found
+        return None
 
     def _account(self, key: Path) -> Any:
         try:

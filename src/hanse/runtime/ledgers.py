@@ -127,12 +127,19 @@ class Verification:
             yield from ["Its anchors were not checked. Give --chain for that."] * bool(self.anchors)
             return
         chain, hashes = anchor.Chain(url), self.fullest.hashes
-        found = [one for one in self.anchors.values() if one.chain == chain.id]
-        if not any(one.entries == len(hashes) for one in found):
-            self.faults.append(f"Its head has no anchor on chain {chain.id}. See hanse anchor.")
-        for one in found:
-            with self._noted():
-                yield chain.confirm(one, hashes, sender)
+        anchored, passed_over = False, []
+        for one in (one for one in self.anchors.values() if one.chain == chain.id):
+            try:
+                with self._noted():
+                    yield chain.confirm(one, hashes, sender)
+                    anchored = anchored or one.entries == len(hashes)
+            except anchor.NoProof as reason:
+                passed_over.append(str(reason))
+        if anchored:
+            yield from (f"{reason} It is passed over." for reason in passed_over)
+        else:
+            lack = f"Its head has no anchor on chain {chain.id}. See hanse anchor."
+            self.faults += [lack, *passed_over]
 
     @contextmanager
     def _noted(self) -> Iterator[None]:
