@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from collections import defaultdict
 
 import kubernetes_validate
 import pytest
@@ -31,6 +32,23 @@ def test_a_manifest_fits_its_schema_and_the_commands(path):
     container["startupProbes"] = container.pop("startupProbe")
     with pytest.raises(kubernetes_validate.ValidationError):
         kubernetes_validate.validate(workload, "1.33", strict=True)
+
+
+def test_pods_that_share_a_claim_for_one_node_are_kept_on_one_node():
+    paths, users = DEPLOY.glob("kubernetes/*"), defaultdict(list)
+    resources = [one for path in paths for one in yaml.safe_load_all(path.read_text())]
+    for pod in (one["spec"]["template"] for one in resources if "template" in one["spec"]):
+        for volume in pod["spec"]["volumes"]:
+            if claim := volume.get("persistentVolumeClaim"):
+                users[claim["claimName"]].append(pod)
+    (sharing,) = (pods for pods in users.values() if len(pods) > 1)
+    for pod in sharing:
+        affinity = pod["spec"]["affinity"]["podAffinity"]
+        (term,) = affinity["requiredDuringSchedulingIgnoredDuringExecution"]
+        assert term["topologyKey"] == "kubernetes.io/hostname"
+        # Its own labels must match too, or the first of them would never be scheduled.
+        wanted = term["labelSelector"]["matchLabels"].items()
+        assert all(wanted <= other["metadata"]["labels"].items() for other in sharing)
 
 
 def test_the_compose_file_fits_its_schema_and_the_commands():

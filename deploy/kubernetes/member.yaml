@@ -14,9 +14,15 @@ spec:
   backoffLimit: 10
   template:
     metadata:
-      labels: { app: town }
+      labels: { app: town, claim: town-work }
     spec:
       restartPolicy: OnFailure
+      # Only one node at a time can mount town-work, so all pods that use it keep to one node.
+      affinity:
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - labelSelector: { matchLabels: { claim: town-work } }
+              topologyKey: kubernetes.io/hostname
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true

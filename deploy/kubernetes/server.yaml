@@ -9,13 +9,30 @@ spec:
     matchLabels: { app: server }
   template:
     metadata:
-      labels: { app: server }
+      labels: { app: server, claim: town-work }
     spec:
+      # Only one node at a time can mount town-work, so all pods that use it keep to one node.
+      affinity:
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - labelSelector: { matchLabels: { claim: town-work } }
+              topologyKey: kubernetes.io/hostname
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
         seccompProfile: { type: RuntimeDefault }
+      initContainers:
+        - name: await-model
+          image: hanse
+          imagePullPolicy: IfNotPresent
+          command: [sh, -c, "trap 'exit 1' TERM; until test -s /work/run/town/model.safetensors; do sleep 2; done"]
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: work, mountPath: /work, readOnly: true }
       containers:
         - name: hanse
           image: hanse
@@ -34,7 +51,7 @@ spec:
           volumeMounts:
             - { name: job, mountPath: /job }
             - { name: keys, mountPath: /keys }
-            - { name: work, mountPath: /work }
+            - { name: work, mountPath: /work, readOnly: true }
             - { name: tmp, mountPath: /tmp }
       volumes:
         - { name: job, configMap: { name: hanse-job } }
