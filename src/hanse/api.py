@@ -154,7 +154,7 @@ def join(
     table, folder = job_file.read(job)
     settings, defaults = _parse(table, overrides, resumed=out if resume else None)
     inputs = job_file.inputs(folder, local, _own(party, data), _own(party, test), party)
-    venue = Across(_seat(settings, inputs, key))
+    venue = Across(_seat(settings, inputs, key), resumes=resume)
     options = Options(_name(job), resume=resume, force=force, venue=venue, defaults=defaults)
     return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
 

@@ -324,6 +324,35 @@ def test_over_the_network_a_peer_dies_and_rejoins(monkeypatch):
     assert "All 4 copies agree" in hanse.verify(*swarm.names, job=swarm.job)
 
 
+@pytest.mark.parametrize("layout", ["complete", "ring"])
+def test_a_peer_that_returns_after_the_end_stops_soon_and_its_advice_works(monkeypatch, layout):
+    table = SWARM | {"graph": {"kind": layout}, "training": {"rounds": 8}}
+    swarm, descent = Federation(table, clinics(4), listeners="abc"), fedavg.descent
+
+    def scripted(job, schema, step, party, *rest):
+        if (party, step) == ("a", 3):
+            raise OSError("the power failed")
+        return descent(job, schema, step, party, *rest)
+
+    monkeypatch.setattr(fedavg, "descent", scripted)
+    futures = [swarm.join(name) for name in swarm.names]
+    assert [bool(future.exception(60)) for future in futures] == [True, False, False, False]
+    late = swarm.join("a", resume=True, overrides={"network.rejoin": 0.3}).exception(30)
+    assert isinstance(late, RunError)
+    assert "(network.rejoin). They may have finished without a" in str(late)
+    assert not Path("a/a/model.safetensors").exists()
+
+    theirs = np.array([weights(name, name) for name in "bcd"])
+    others = [swarm.join(name, resume=True) for name in "bcd"]
+    waits = len(swarm.events("b", "waited"))
+    until(lambda: "Waiting for a" in str(swarm.events("b", "waited")[waits:]))
+    swarm.join("a", resume=True).result(60)
+    assert all(future.result(60) for future in others)
+    assert (weights("a", "a") >= theirs.min(axis=0) - 1e-5).all()
+    assert (weights("a", "a") <= theirs.max(axis=0) + 1e-5).all()
+    assert "All 4 copies agree" in hanse.verify(*swarm.names, job=swarm.job)
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
     [

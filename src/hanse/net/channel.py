@@ -148,9 +148,10 @@ class Channel:
         self.notice(message)
         return message
 
-    def has(self, *expected: type[Message], most: int | None = None) -> bool:
-        """Whether to receive now would not wait. With no clock, that is taken for granted."""
-        return bool(_first_ready([self], _wanted(expected, most), 0))
+    def has(self, *expected: type[Message], most: int | None = None, within: float = 0) -> bool:
+        """Whether to receive would not wait, now or `within` so many seconds. With no clock, that
+        is taken for granted."""
+        return bool(_first_ready([self], _wanted(expected, most), within))
 
     def require(self, condition: object, fault: str) -> None:
         """Check something that the peer sent."""

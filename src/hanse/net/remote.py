@@ -50,12 +50,15 @@ class Remote:
         self.run = self._hello.run
         """The leader's name for the run."""
 
-    def play(self, role: Callable[[], T]) -> T:
-        """A party that does not lead has finished only when the leader says that all have."""
+    def play(self, role: Callable[[], T], returning: bool = False) -> T:
+        """A party that does not lead has finished only when the leader says that all have.
+
+        `returning` says that it left in the middle of the run, which may have ended since.
+        """
         me, farewell = self._station.name, None
         self._board = Switchboard(self._station, self._hello, self._home)
         try:
-            result = self._until_done(role)
+            result = self._until_done(role, returning)
             farewell = Farewell("finished", me)
             return result
         except AlreadyRunning:
@@ -92,8 +95,10 @@ class Remote:
         """Note that a step has been made, so that earlier setbacks are forgiven."""
         self._setbacks = 0
 
-    def _until_done(self, role: Callable[[], T]) -> T:
-        key, needed = "wait", 1 if self._station.equal else len(self._links)
+    def _until_done(self, role: Callable[[], T], returning: bool) -> T:
+        needed = 1 if self._station.equal else len(self._links)
+        # Equals go on without each other. So any that are still at work are there to be found.
+        key = "rejoin" if returning and self._station.equal else "wait"
         while True:
             seconds = getattr(self._timing, key)
             self._muster(lambda here: len(here) >= needed, seconds)
@@ -112,7 +117,7 @@ class Remote:
             except (Lost, BrokenOff) as error:
                 if absent:
                     came = "come" if key == "wait" else "come back"
-                    advice = "" if key == "wait" else " Start every party again with --resume."
+                    advice = self._way_forward(key, returning)
                     text = f"{self._named(absent)} did not {came} within {seconds:g} s"
                     raise Absent(absent[0], f"{text} (network.{key}).{advice}") from None
                 self._setbacks += self._station.leads
@@ -121,6 +126,21 @@ class Remote:
             for link in self._links.values():
                 link.drop()
             key = "rejoin"
+
+    def _way_forward(self, key: str, returning: bool) -> str:
+        me = self._station.name
+        if returning and self._station.equal:
+            return (
+                f" They may have finished without {me}, which has no final model. Have its "
+                f"neighbours join again with --resume, and then {me}: they wait for it, and it "
+                "takes up their model and their ledger. If they have not finished either, start "
+                "all within that time, or raise it."
+            )
+        if key == "rejoin":
+            return " Start every party again with --resume."
+        if returning:
+            return " If the run has ended meanwhile, start every party again with --resume."
+        return ""
 
     def _muster(self, enough: Callable[[set[str]], bool], seconds: float) -> list[str]:
         board, news, started = self._board, self._home.news, time.monotonic()

@@ -14,6 +14,7 @@ from hanse.net import threads
 from hanse.net.channel import Channel
 from hanse.net.memory import Network, Tap
 from hanse.runtime import job_file
+from hanse.runtime.folder import RunFolder
 from hanse.runtime.recorder import Recorder
 from hanse.runtime.seat import Seat
 
@@ -80,11 +81,13 @@ class Across:
     seat: Seat
     without: Collection[str] = ()
     complete: bool = False
+    resumes: bool = False
 
     def perform(self, job: Job, cast: Cast, run: Path, recorder: Recorder, begin: Begin) -> None:
         ((party, role),) = cast.roles.items()
         remote = self.seat.connect(run / party, recorder.for_party(None, {}))
-        record = recorder.for_party(party, remote.channels)
+        record, folder = recorder.for_party(party, remote.channels), RunFolder(run)
+        returning = self.resumes and folder.has_work() and not folder.finished()
 
         def emit(event: Event) -> None:
             record(event)
@@ -97,7 +100,7 @@ class Across:
             role(Site(identity, remote.channels, emit, remote.muster, folder=run / party))
 
         try:
-            remote.play(attempt)
+            remote.play(attempt, returning)
         finally:
             emit(Left())
 

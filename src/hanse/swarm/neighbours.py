@@ -5,8 +5,12 @@ from each. A message says where its sender is. An earlier one is dropped, and a 
 its sender has passed this phase by. A peer waits only for a neighbour that it has heard from on the
 present connection, which has then undertaken to send in every phase. So a wait is always for a
 peer that is further behind, and waits cannot form a circle.
+
+A run that has ended is closed again for the sake of a peer that missed its end. That peer has only
+the one turn in which to take a model, so then all wait a limited time to hear from each other.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -33,9 +37,11 @@ N = TypeVar("N", bound=Note)
 
 
 class Neighbours:
-    def __init__(self, site: Site, kinds: Sequence[type[Message]], most: int, heard: bool) -> None:
-        """`heard` says that all have just been heard from."""
-        self._site, self._most = site, most
+    def __init__(
+        self, site: Site, kinds: Sequence[type[Message]], most: int, heard: bool, patience: float
+    ) -> None:
+        """`heard` says that all have just been heard from. `patience` is in seconds."""
+        self._site, self._most, self._patience = site, most, patience
         self._kinds: list[type[Message]] = [*kinds, Pass]
         self._active = set(site.channels if heard else ())
         self._ahead: dict[str, Note] = {}
@@ -45,7 +51,8 @@ class Neighbours:
     def begin(self, turn: Turn) -> bool:
         """Whether any neighbour is there, after a limited wait if none is."""
         self._at = (*turn, -1)
-        for name in self._site.muster(bool):
+        needed = len(self._site.channels) if self._closes_again else 1
+        for name in self._site.muster(lambda names: len(names) >= needed):
             self._active.discard(name)
             self._gone.discard(name)
             self._ahead.pop(name, None)
@@ -71,11 +78,23 @@ class Neighbours:
         for name, channel in self._site.channels.items():
             wanted = name in self._active or not at[2]
             channel.send((note(at, name) if wanted else None) or Pass(at))
+        if self._closes_again and not at[2]:
+            self._await_first_notes()
         if not (self._active or at[2]) and (there := self._connected()):
             with suppress(Absent):
                 first([self._site.channels[name] for name in there], *self._kinds, most=self._most)
         heard = {name: self._next(name) for name in self._site.channels if name not in self._gone}
         return {name: one for name, one in heard.items() if isinstance(one, kind)}
+
+    @property
+    def _closes_again(self) -> bool:
+        return self._at[1] > 1
+
+    def _await_first_notes(self) -> None:
+        until = time.monotonic() + self._patience
+        for name in set(self._connected()) - self._active:
+            left = max(until - time.monotonic(), 0)
+            self._site.channels[name].has(*self._kinds, most=self._most, within=left)
 
     def _connected(self) -> list[str]:
         channels = self._site.channels

@@ -119,7 +119,8 @@ class _Peer:
                 job.choice, schema.task, learner, schema.examples(held_out)
             )
         most = 4 * learner.sizes()[0] + 48 * learner.sizes()[1] + _LEDGER_BYTES
-        self._neighbours = Neighbours(site, (Here, Call, Plain, Hidden, Gossip), most, fresh)
+        kinds = Here, Call, Plain, Hidden, Gossip
+        self._neighbours = Neighbours(site, kinds, most, fresh, job.network.rejoin)
         self._averager = Averager(job, part.graph, self._me, founded.seeds)
         self._scribe = Scribe(site, founded.opening, founded.signer(), part.graph.hops)
 
@@ -136,6 +137,8 @@ class _Peer:
         site.emit(Began("Training", self._rounds, self._turn[0]))
         if attack := self._part.script.attack:
             site.emit(Misbehaved(attack.kind))
+        if turn[1] > 1:
+            _await(site, self._job, self._missed_the_closing())
         while True:
             if not turn[1] and (back := self._part.away(turn[0])) is not None:
                 if not back:
@@ -147,6 +150,12 @@ class _Peer:
                 return None
             else:
                 turn = later
+
+    def _missed_the_closing(self) -> set[str]:
+        """The neighbours that are not in the ledger's closing, or all if it has none."""
+        last = self._scribe.chain.records[-1].entry
+        signers = {claim.party for claim in last.claims} if last.kind == "closing" else set()
+        return self._site.channels.keys() - signers
 
     def _take(self, turn: Turn) -> Turn | None:
         """Gives the turn to take next, unless this was the last."""
@@ -282,12 +291,16 @@ def _divided(job: Swarm, name: str, rows: Rows) -> tuple[Rows, Rows | None]:
 
 
 def _await_all(site: Site, job: Swarm) -> None:
+    if absent := _await(site, job, set(site.channels)):
+        late = f"{listing(absent)} did not come within {job.network.wait:g} s (network.wait)."
+        raise Absent(absent[0], late)
+
+
+def _await(site: Site, job: Swarm, wanted: set[str]) -> list[str]:
+    """Wait up to `network.wait` for some neighbours, and give those that have not come."""
+    absent: list[str] = []
     for _ in range(ceil(job.network.wait / job.network.rejoin)):
-        site.muster(lambda names: len(names) == len(site.channels))
-        if not (
-            absent := [name for name, channel in site.channels.items() if not channel.connected]
-        ):
-            return
-    raise Absent(
-        absent[0], f"{listing(absent)} did not come within {job.network.wait:g} s (network.wait)."
-    )
+        site.muster(wanted.issubset)
+        if not (absent := sorted(name for name in wanted if not site.channels[name].connected)):
+            break
+    return absent
