@@ -15,7 +15,13 @@ Positive = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
 Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 
 COORDINATOR = "coordinator"
-PARTY_NAME = r"\A\w[\w-]{0,63}\Z"
+# `\w` lacks the marks that join letters: accents, and the vowels of Hebrew, Arabic, the scripts of
+# South Asia, Thai, Lao, Burmese and Khmer.
+_MARKS = (
+    r"\u0300-\u036f\u05b0-\u05bc\u064b-\u065f\u0670\u0900-\u0963\u0981-\u0df3"
+    r"\u0e31-\u0e3a\u0e47-\u0e4e\u0eb1-\u0ecd\u102b-\u103e\u17b6-\u17d3"
+)
+PARTY_NAME = rf"\A\w[\w{_MARKS}-]{{0,63}}\Z"
 PartyName = Annotated[str, msgspec.Meta(pattern=PARTY_NAME)]
 """Safe as the name of a folder."""
 

@@ -110,7 +110,8 @@ _crew = _Crew()
 
 
 def _serve(parent: int) -> None:
-    """Ctrl-C reaches every process, and is the parent's to act on. No worker outlives it."""
+    """Ctrl-C reaches every process, as SIGTERM may, and is the parent's to act on. No worker
+    outlives it."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -118,5 +119,6 @@ def _serve(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

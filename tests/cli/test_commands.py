@@ -88,8 +88,8 @@ def test_a_mistake_gets_one_message_and_its_exit_code(arguments, code, said):
     assert "Traceback" not in done.stderr
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_ctrl_c_or_a_kill_leaves_a_run_that_resumes(stop):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_ctrl_c_sigterm_or_a_kill_leaves_a_run_that_resumes(stop):
     rounds = {"training.rounds": 30}
     arguments = ["run", "job/job.toml", "--out", "run", "--set", "training.rounds=30"]
     with subprocess.Popen(
@@ -102,7 +102,7 @@ def test_ctrl_c_or_a_kill_leaves_a_run_that_resumes(stop):
         process.send_signal(stop)
         said = process.communicate(timeout=60)[1]
     status = json.loads(Path("run/summary.json").read_text())["status"]
-    if stop == signal.SIGINT:
+    if stop != signal.SIGKILL:
         assert (process.returncode, status) == (1, "interrupted")
         assert "--resume" in said
     else:

@@ -1,25 +1,48 @@
 """The `hanse` command. It imports the library only once a command runs."""
 
 import os
+import signal
 import sys
 from typing import NoReturn
 
-from hanse.cli.commands import app
 from hanse.errors import HanseError, InputError
+
+_TYPERS_INTERRUPT = 130  # the exit code into which it turns Ctrl-C
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, _interrupt)
     # CSV is UTF-8 whatever the locale, and a name that a terminal cannot show is no reason to fail.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we tell of failed connections ourselves
     try:
-        app(prog_name="hanse")
+        _run_command()
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 1)
     except InputError as error:
         _fail(error, 2)
     except (HanseError, OSError) as error:
         _fail(error, 1)
 
 
-def _fail(error: Exception, code: int) -> NoReturn:
+def _run_command() -> None:
+    from hanse.cli.commands import app
+
+    try:
+        app(prog_name="hanse")
+    except SystemExit as end:
+        if end.code == _TYPERS_INTERRUPT:
+            raise KeyboardInterrupt from None
+        raise
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """Treat SIGTERM as Ctrl-C. With no handler it would kill us in mid-step, and as process 1 of a
+    container it would be ignored. `timeout` sends it twice, which must not cut the clearing up."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _fail(error: Exception | str, code: int) -> NoReturn:
     print(f"Error: {error}", file=sys.stderr)
     sys.exit(code)

@@ -3,7 +3,6 @@
 import gc
 import os
 import re
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -235,12 +234,14 @@ def serve(
     assignments: Assignments = None,
 ) -> None:
     """Answer requests for a run's model over HTTP."""
-    joint = _joint(job, party, key, assignments)
-    served = hanse.serve(folder, _files(data), host=host, port=port, local=local, **joint)
-    with _until_stopped(), served as server:
-        gc.freeze()  # or every full collection holds up all requests while it walks our imports
-        print(f"Serving at {server.url}. Its routes are at /docs.", flush=True)
-        server.wait()
+    with suppress(KeyboardInterrupt):
+        joint = _joint(job, party, key, assignments)
+        with hanse.serve(
+            folder, _files(data), host=host, port=port, local=local, **joint
+        ) as server:
+            gc.freeze()  # or every full collection holds up all requests while it walks our imports
+            print(f"Serving at {server.url}. Its routes are at /docs.", flush=True)
+            server.wait()
 
 
 @app.command()
@@ -255,7 +256,7 @@ def report(
     from hanse.reporting.live import shown
     from hanse.runtime.folder import RunFolder
 
-    with _until_stopped(), shown(RunFolder(folder), port) as url:
+    with suppress(KeyboardInterrupt), shown(RunFolder(folder), port) as url:
         print(f"Open {url}. Ctrl-C ends this view, and not the run.", flush=True)
         while True:
             time.sleep(1)
@@ -332,13 +333,6 @@ def _resumable() -> Iterator[None]:
         raise hanse.RunError("Interrupted. Run it again with --resume to go on.") from None
 
 
-@contextmanager
-def _until_stopped() -> Iterator[None]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        yield
-
-
 def _joint(
     job: Path | None, party: str | None, key: Path | None, assignments: list[str] | None
 ) -> dict[str, Any]:
@@ -359,8 +353,11 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
 
 
 def _party_and_file(text: str) -> tuple[str | None, str]:
-    named = re.fullmatch(r"([\w-]+)=(.+)", text)
-    return (named[1], named[2]) if named and not Path(text).exists() else (None, text)
+    from hanse.settings import PARTY_NAME
+
+    party, _, file = text.partition("=")
+    named = file and re.match(PARTY_NAME, party) and not Path(text).exists()
+    return (party, file) if named else (None, text)
 
 
 def _show(result: "hanse.Result") -> None:

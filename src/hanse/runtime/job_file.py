@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -42,7 +43,8 @@ def read(document: Document) -> tuple[Table, Path]:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as that.") from None
     except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        hint = "" if content.isascii() else ' A key beyond a-z needs quotes: [parties."Zürich"].'
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
 def parse(table: Table, overrides: Mapping[str, Any]) -> Job:
@@ -64,10 +66,11 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not (equals and key.strip()):
         raise InputError(f"--set takes KEY=VALUE, such as training.rounds=10, but got {text!r}.")
+    key = re.sub(r'(^|\.)"([^".]+)"(?=\.|$)', r"\1\2", key.strip())  # quoted, as in a file
     try:
-        return key.strip(), _toml(f"value = {value}")["value"]
+        return key, _toml(f"value = {value}")["value"]
     except ValueError:
-        return key.strip(), value.strip()
+        return key, value.strip()
 
 
 def inputs(
