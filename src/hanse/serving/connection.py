@@ -6,10 +6,11 @@ stops in its headers or its body, or never reads its answers, would be kept for 
 
 import asyncio
 import time
+from collections import deque
 from http import HTTPStatus
 
 import msgspec
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 SILENCE_SECONDS = 10.0
 """How long a caller may send nothing, when it is its turn."""
@@ -29,12 +30,16 @@ class Connection(HttpToolsProtocol):
         self._unanswered = 0  # whole requests; -1 while the rest of a refused one comes in
         self._in_request = self._unread_answers = False
         self._head_bytes = 0
+        self._requests = deque[RequestResponseCycle]()
         self._timer = self.loop.call_later(SILENCE_SECONDS / 10, self._check)
         if len(self.connections) > MOST_CONNECTIONS:
             self._make_room()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
+        for request in self._requests:  # uvicorn tells only the last, and the first would write on
+            request.disconnected = True
+        self._requests.clear()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -59,6 +64,10 @@ class Connection(HttpToolsProtocol):
         self._in_request = True
         super().on_message_begin()
 
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        self._requests.append(self.cycle)
+
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
@@ -72,6 +81,7 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self._turn_began = self._heard_at = time.monotonic()
         self._unanswered -= 1
+        self._requests.popleft()
         super().on_response_complete()
 
     @property
