@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 unexport PYTHONDONTWRITEBYTECODE
 
 FIGURES := masked_sum accuracy protections privacy rounds contracts incentives trees regression lattice \
-	transfer text cartpole swarm garbling serving crowd audit network faults partition
+	transfer text cartpole swarm garbling serving crowd audit leaks network faults partition
 
 .PHONY: demo test pytest lint bench figures
 
