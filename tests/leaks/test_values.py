@@ -14,6 +14,7 @@ from hanse.common import categories
 from hanse.common.categories import Threshold, Value
 from hanse.data.schema import Category, Schema
 from hanse.protocols import heavy_hitters
+from hanse.swarm import founding
 from tests.support import CLEAR, Transcript, clinics, job, patients, share, simulate, under
 
 SWARM = {"kind": "swarm", "data": {"label": "sick"}, "training": {"rounds": 1}}
@@ -147,6 +148,20 @@ def test_a_binary_label_with_a_rare_class_still_trains(common, rare, positive, c
     assert sorted(summary["parties"]["a"]["labels"].values()) == [4, 56]
 
 
+def test_a_swarms_readers_pass_on_no_count_and_keep_other_for_a_rare_class(monkeypatch):
+    data, told, gather = clinics(), [], founding._Assembly.all_gather
+    for name, rows in data.items():
+        rows.loc[:14, "sick"] = f"only {name}"
+    data["a"].loc[15, "sick"] = "kuru"
+    monkeypatch.setattr(
+        founding._Assembly, "all_gather", lambda peer, own: told.append(own) or gather(peer, own)
+    )
+    _, folder = simulate(data, {"data.task": "multiclass"}, SWARM)
+    assert agreed(folder)["sick"] == ["no", "only a", "only b", "only c", "other", "yes"]
+    found = [one for own in told for one in getattr(own, "found", None) or ()]
+    assert {rows for one in found for rows in one.values.values()} == {0}
+
+
 def test_classes_that_are_all_rare_must_be_declared():
     data = {name: rows[:4] for name, rows in clinics().items()}
     with pytest.raises(hanse.InputError, match=r"list them all as data\.categories\.sick"):
@@ -189,7 +204,7 @@ def test_any_text_is_counted_and_spelled_out(parties):
     def add_up(request, topic, length):
         return sum(heavy_hitters.summand(request, own).counts for own in items)
 
-    (found,) = categories.find(add_up, draft, Threshold(rows=1))
+    (found,) = categories.find(add_up, draft, Threshold(rows=1), len(items))
     assert found.values.keys() <= {text for own in parties for text in own}
     assert sum(found.values.values()) == sum(sum(own.values()) for own in parties)
     assert found.withheld == 0

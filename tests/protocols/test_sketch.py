@@ -11,7 +11,7 @@ tags = st.binary(min_size=sketch.TAG_BYTES, max_size=sketch.TAG_BYTES)
 @given(st.lists(tags, max_size=80, unique=True), st.randoms(), st.integers(1, 60))
 def test_a_sum_of_sketches_gives_the_true_totals_or_a_width_that_will(pool, random, width):
     sets = [random.sample(pool, random.randint(0, len(pool))) for _ in range(4)]
-    amounts = [{tag: random.randint(0, sketch.MOST_AMOUNT) for tag in own} for own in sets]
+    amounts = [{tag: random.randint(0, 2**32 - 1) for tag in own} for own in sets]
     for _ in range(12):
         summed = sum(sketch.of(own, width) for own in amounts)
         if (found := sketch.totals(summed)) is not None:

@@ -39,6 +39,7 @@ _COLUMN_BYTES = 2
 _SPELLING_BYTES = 2
 _VALUE_BYTES = TAG_BYTES - _COLUMN_BYTES - _SPELLING_BYTES
 _CELLS_A_COLUMN = 16  # in each row of the first sketch, which then holds about 35 values a column
+_MEMBERS_A_CELL = 10  # the more members a sum has, the fewer tags each can add to one 32-bit cell
 
 
 class Value(NamedTuple):
@@ -129,10 +130,13 @@ def tagged(values: Iterable[Value], key: bytes) -> dict[bytes, Item]:
     return items
 
 
-def find(add_up: AddUp, draft: Schema, threshold: Threshold, spare_cells: int = 0) -> list[Found]:
+def find(
+    add_up: AddUp, draft: Schema, threshold: Threshold, members: int, spare_cells: int = 0
+) -> list[Found]:
     """The reader's side. Gives what it has found of each `undecided` column."""
     columns = undecided(draft)
-    totals = heavy_hitters.count(add_up, "values", _CELLS_A_COLUMN * len(columns) + spare_cells)
+    cells = max(_CELLS_A_COLUMN, members // _MEMBERS_A_CELL)
+    totals = heavy_hitters.count(add_up, "values", cells * len(columns) + spare_cells)
     by_column: list[dict[bytes, Total]] = [{} for _ in columns]
     for tag, total in totals.items():
         by_column[int.from_bytes(tag[:_COLUMN_BYTES]) % len(columns)][tag] = total
@@ -202,7 +206,8 @@ def _passing(
     passing, all_rows = {}, 0
     for variants in spellings.values():
         total = Total(*map(sum, zip(*(tags[tag] for tag in variants), strict=True)))
-        all_rows += (rows := threshold.rows_in(total, is_class))
+        rows = threshold.rows_in(total, is_class)
+        all_rows += rows
         if threshold.passes(total, is_class):
             passing[max(variants, key=lambda tag: tags[tag].amount)] = rows
     mostly_rare = threshold.is_mostly_rare(sum(passing.values()), all_rows, is_class)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sized
 from typing import TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from hanse.common.holding import Holding
 from hanse.common.settings import Data
@@ -20,7 +21,7 @@ _OPPOSITES = {"no": "yes", "yes": "no", "false": "true", "true": "false", "0": "
 
 
 def own_classes(data: Data, name: str, holding: Holding) -> list[str]:
-    """None for a regression, or where the job declares them."""
+    """A party's classes. The list is empty for a regression, or where the job declares them."""
     if data.task == "regression" or data.declared(name):
         return []
     classes = union(_classes_in(data, name, rows) for rows in holding.parts)
@@ -99,8 +100,9 @@ def _binary_with_one_named(data: Data, name: str, common: str) -> Number | Categ
     if data.positive is not None and not is_positive:
         return label(data, name, [common, str(data.positive)])
     if opposite := _OPPOSITES.get(key):
-        cased = opposite.upper() if common.isupper() else opposite
-        return label(data, name, [common, opposite.title() if common.istitle() else cased])
+        rare = opposite.upper() if common.isupper() else opposite
+        rare = opposite.title() if common.istitle() else rare
+        return replace(label(data, name, [common, rare]), other=rare)
     other = f"not {common}"
     return Category(name, [other, common] if is_positive else [common, other], other)
 

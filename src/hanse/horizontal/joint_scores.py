@@ -16,12 +16,9 @@ from hanse.horizontal import evaluation
 from hanse.horizontal.settings import Horizontal
 from hanse.models import metrics
 from hanse.models.learner import Learner, Weights
-from hanse.models.metrics import Tally
+from hanse.models.metrics import BINS, Tally
 from hanse.protocols import hidden_auc
 from hanse.protocols.sums import Sum, Summand
-
-BINS = 256
-"""For each class. Pairs in one bin count as ties, which moves an AUC by well under 0.001."""
 
 _CLASSIFIED = "binary", "multiclass"
 
@@ -37,9 +34,12 @@ class Scorer:
     """A number that stays the same through a run, and that no other party can guess."""
 
     def of_round(self, learner: Learner, weights: Weights) -> Summand:
-        """While a model puts nearly all rows in one class, the wrong ones are the member's count of
-        the others, which sums that differ by a member would show. So that count is then rounded, up
-        or down by the secret, to a multiple of `min_rows`."""
+        """For classes, the counts of wrong and right predictions.
+
+        If the model predicts almost only one class, those are the member's counts of the classes,
+        which sums that differ by a member would show. The wrong count is then rounded to a multiple
+        of `min_rows`, with a secret offset.
+        """
         if self.schema.task not in _CLASSIFIED:
             return self._tally(learner, weights)
         outputs, targets = self._outputs(learner, weights)
@@ -96,8 +96,10 @@ def of_final(schema: Schema, total: Sum) -> tuple[dict[str, float], int]:
         return of_round(schema, tally), tally.rows
     tally, positives = Tally(total.counts[:2], []), int(total.counts[2])
     scores = of_round(schema, tally)
-    if pairs := positives * (tally.rows - positives):
-        scores["auc"] = min(hidden_auc.pairs_right(total.totals, len(total.parties)) / pairs, 1)
+    pairs = positives * (tally.rows - positives)
+    right = hidden_auc.pairs_right(total.totals, len(total.parties))
+    if pairs and right <= pairs:  # it is far above where a member has sent a wrong pad
+        scores["auc"] = right / pairs
     return scores, tally.rows
 
 
@@ -108,7 +110,7 @@ def pads(job: Horizontal) -> bool:
 
 def cells(outputs: Array, targets: Integers) -> Integers:
     """Each row's cell of the histogram, in which the negative rows' bins come first."""
-    return metrics.score_bins(outputs[:, 0]) // (metrics.BINS // BINS) + BINS * targets
+    return metrics.score_bins(outputs[:, 0]) + BINS * targets
 
 
 def _guesses(outputs: Doubles) -> Integers:

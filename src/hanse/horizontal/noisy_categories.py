@@ -1,14 +1,14 @@
 """Agreeing on categories under `[privacy]`, with a noisy threshold (Korolova et al., 2009).
 
-Each member adds Gaussian noise to the count of each of its values, and offers only those that stand
-out so far that a value of one row does so with a chance below a share of delta. So all that leaves
-a member, the mere existence of a tag too, is covered by the budget, against the coordinator as
-well.
+Each member adds Gaussian noise to its counts, and offers only the values above a threshold. A value
+that one row has passes with a chance below a share of delta. So the budget covers even the
+existence of a tag, against the coordinator as well.
 
 That takes many rows at a single member. The usual names of classes are no secret, so every member
 offers all of those with a noisy count, whether it has them or not, and they are judged by the sum.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import sqrt
 
@@ -35,11 +35,11 @@ _PAIRS = [
     *((case("no"), case("yes")) for case in (str.lower, str.title, str.upper)),
     *((case("false"), case("true")) for case in (str.lower, str.title, str.upper)),
 ]
-_USUAL = {
+_PUBLIC_CLASSES = {
     "binary": sorted({name for pair in _PAIRS for name in pair}),
     "multiclass": [str(number) for number in range(100)],
 }
-_LIFT = 2**24  # keeps a noisy count of a class above zero, as a sketch needs
+_COUNT_OFFSET = 2**24  # keeps a noisy count of a class above zero, as a sketch needs
 _STANDS_OUT = 4.5  # deviations, which noise alone reaches for one of 100 classes in 3,000 runs
 
 
@@ -55,37 +55,50 @@ def own_values(draft: Schema, holding: Holding, spending: Spending) -> list[Valu
         offered += _one_spelling_each([value for value in noisy if value.rows > bar])
     if label is not None:
         counts = {value.spelling: value for value in own if value.column == label}
-        usual = [counts.pop(name, Value(label, name, 0)) for name in _USUAL[draft.task]]
+        usual = [counts.pop(name, Value(label, name, 0)) for name in _PUBLIC_CLASSES[draft.task]]
         noisy, bar = _noisy(spending, "classes", [*usual, *counts.values()], 1)
         unusual = _one_spelling_each([value for value in noisy[len(usual) :] if value.rows > bar])
-        offered += [one._replace(rows=one.rows + _LIFT) for one in noisy[: len(usual)] + unusual]
+        offered += [
+            one._replace(rows=one.rows + _COUNT_OFFSET) for one in noisy[: len(usual)] + unusual
+        ]
     return offered
 
 
-def find(add_up: AddUp, draft: Schema, threshold: Threshold, spending: Spending) -> list[Found]:
-    """The reader's side. It cannot tell whether a value was withheld, so it takes it that one
-    was."""
+def find(
+    add_up: AddUp,
+    draft: Schema,
+    threshold: Threshold,
+    members: int,
+    multiplier: Callable[[str], float],
+) -> list[Found]:
+    """The reader's side. It cannot tell whether a value was withheld, and assumes that one was."""
     with_label = categories.undecided(draft)[-1] is draft.label
-    noisy = _LiftedClasses(threshold.rows, threshold.parties)
-    usual = _USUAL[draft.task] if with_label else []
-    found = categories.find(add_up, draft, noisy, spare_cells=len(usual))
-    features = [Found(one.values, withheld=1) for one in found[: len(found) - with_label]]
-    if not with_label:
+    public = _PUBLIC_CLASSES[draft.task] if with_label else []
+    lifted = _LiftedClasses(threshold.rows, threshold.parties)
+    found = categories.find(add_up, draft, lifted, members, spare_cells=len(public))
+    counts = found.pop().values if with_label else None
+    features = [Found(one.values, withheld=1) for one in found]
+    if counts is None:
         return features
-    usual_keys = set(map(value_key, usual))
-    counts = found[-1].values
-    unusual = {name: rows for name, rows in counts.items() if value_key(name) not in usual_keys}
-    unusual = {name: rows for name, rows in unusual.items() if rows >= threshold.rows}
+
+    public_keys = set(map(value_key, public))
+    offered = {
+        name: rows
+        for name, rows in counts.items()
+        if value_key(name) not in public_keys and rows >= threshold.rows
+    }
     if draft.task == "binary":
-        return [*features, Found(unusual, max(2 - len(unusual), 0)) if unusual else _pair(counts)]
-    deviation = spending.multiplier("classes") * sqrt(spending.everyone)
-    bar = max(_STANDS_OUT * deviation, threshold.rows)
-    clear = {name: rows for name, rows in counts.items() if rows >= bar}
-    return [*features, Found(clear | (unusual or _run_of_numbers(counts, deviation)))]
+        missing = max(2 - len(offered), 0)
+        return [*features, Found(offered, missing) if offered else _pair(counts)]
+    deviation = multiplier("classes") * sqrt(members)
+    least = max(_STANDS_OUT * deviation, threshold.rows)
+    clear = {name: rows for name, rows in counts.items() if rows >= least}
+    return [*features, Found(clear | (offered or _run_of_numbers(counts, deviation)))]
 
 
 def trainable(data: Data, schema: Schema, holding: Holding) -> Holding:
-    """A member's rows without those of a withheld class. Nobody can be told that there are any."""
+    """A member's rows without those of a withheld class. No other party is told that there are any,
+    unless so many are lost that the member stops."""
     if not isinstance(label := schema.label, Category) or data.declared(label.name):
         return holding
     known = [np.flatnonzero(label.positions(rows) != UNSEEN) for rows in holding.parts]
@@ -108,7 +121,7 @@ class _LiftedClasses(Threshold):
         return is_class or super().passes(total, is_class)
 
     def rows_in(self, total: Total, is_class: bool) -> int:
-        return total.amount - (_LIFT * total.holders if is_class else 0)
+        return total.amount - (_COUNT_OFFSET * total.holders if is_class else 0)
 
     def is_mostly_rare(self, passing_rows: int, all_rows: int, is_class: bool) -> bool:
         return not is_class and super().is_mostly_rare(passing_rows, all_rows, is_class)
@@ -134,7 +147,7 @@ def _noisy(
 
 
 def _one_spelling_each(values: list[Value]) -> list[Value]:
-    """Or a member with two spellings of a value would count as two parties."""
+    """Keep each value's most frequent spelling, so that one member cannot count as two parties."""
     rising = sorted(values, key=lambda value: value.rows)
     return list({(value.column, value_key(value.spelling)): value for value in rising}.values())
 
@@ -142,7 +155,7 @@ def _one_spelling_each(values: list[Value]) -> list[Value]:
 def _run_of_numbers(counts: dict[str, int], deviation: float) -> dict[str, int]:
     """Classes are often numbered from 0 or 1, and stand out together where none does alone. This is
     the run that best fits classes of one size, less any number that is clearly too rare for it."""
-    numbered = np.array([counts[name] for name in _USUAL["multiclass"]])
+    numbered = np.array([counts[name] for name in _PUBLIC_CLASSES["multiclass"]])
     runs = [range(first, end) for first in (0, 1) for end in range(first + 2, len(numbered) + 1)]
     run = max(runs, key=lambda one: numbered[one].sum() / sqrt(len(one)))
     least = numbered[run].mean() - 3 * deviation

@@ -33,7 +33,7 @@ _PLANNING = Lock()  # simulated parties of one size then share one calibration
 
 
 class Spending:
-    """One party's. The coordinator has no rows, and draws on its own only if it adds the noise."""
+    """One party's privacy budget. The coordinator spends its own only if it adds the noise."""
 
     def __init__(
         self, job: Horizontal, site: Site, schema: Schema, holding: Holding | None, scored: bool
@@ -87,7 +87,8 @@ class Spending:
         return np.asarray(total / noisy.grid)
 
     def gauge(self, step: int) -> Summand:
-        self.report(step, epsilon := self.account.epsilon())
+        epsilon = self.account.epsilon()
+        self.report(step, epsilon)
         hundredths = ceil(round(100 * epsilon / self._privacy.epsilon, 6))
         return Summand(counts=(np.arange(len(GAUGE.counts)) == hundredths).astype(np.int64))
 

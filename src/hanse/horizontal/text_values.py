@@ -35,7 +35,7 @@ def agree(
     if not categories.undecided(draft):
         return draft
     wanted = threshold(job, len(cohort.names))
-    found = find(start_reading(site, job, cohort), draft, wanted, spending)
+    found = find(start_reading(site, job, cohort), draft, wanted, len(cohort.names), spending)
     schema = categories.decided(draft, found, job.data, wanted, site.emit)
     cohort.tell(Spelled(), cohort.names)
     cohort.tell(Agreed(schema), cohort.names)
@@ -63,10 +63,12 @@ def own_values(draft: Schema, holding: Holding, spending: Spending | None) -> li
     return categories.own_values(draft, holding)
 
 
-def find(add_up: AddUp, draft: Schema, wanted: Threshold, spending: Spending | None) -> list[Found]:
+def find(
+    add_up: AddUp, draft: Schema, wanted: Threshold, members: int, spending: Spending | None
+) -> list[Found]:
     if spending and spending.covers_categories:
-        return noisy_categories.find(add_up, draft, wanted, spending)
-    return categories.find(add_up, draft, wanted)
+        return noisy_categories.find(add_up, draft, wanted, members, spending.multiplier)
+    return categories.find(add_up, draft, wanted, members)
 
 
 def start_reading(site: Site, job: Horizontal, cohort: Cohort) -> AddUp:

@@ -59,13 +59,16 @@ def relay_key(members: Mapping[str, Channel]) -> dict[str, Channel]:
     """The coordinator's side of step 1. Gives those who have the key, or raises `TooFew`."""
     offers = dict(gather(members, Offer))
     while offers:
-        del offers[dealer := min(offers)]
+        dealer = min(offers)
+        del offers[dealer]
         members[dealer].send(Offers(offers))
-        for _, dealt in gather({dealer: members[dealer]}, SealedKeys):
-            members[dealer].require(dealt.sealed.keys() == offers.keys(), "it dealt to others")
-            for name, parcel in dealt.sealed.items():
-                members[name].send(PadKey(dealer, *parcel))
-            return {name: members[name] for name in sorted([dealer, *offers])}
+        dealt = dict(gather({dealer: members[dealer]}, SealedKeys)).get(dealer)
+        if dealt is None:
+            continue
+        members[dealer].require(dealt.sealed.keys() == offers.keys(), "it dealt to others")
+        for name, parcel in dealt.sealed.items():
+            members[name].send(PadKey(dealer, *parcel))
+        return {name: members[name] for name in sorted([dealer, *offers])}
     raise TooFew("nobody stayed to deal a key")
 
 

@@ -16,7 +16,6 @@ from hanse.arrays import Array, Integers
 
 TAG_BYTES = 12
 ROWS = 3
-MOST_AMOUNT = 2**32 - 1
 # A cell holds how many tags were added to it, and the sums of the 16-bit limbs of those tags, of
 # their checksums and of their counts.
 _TAG_LIMBS = TAG_BYTES // 2

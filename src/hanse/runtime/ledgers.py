@@ -119,7 +119,8 @@ class Verification:
         else:
             yield "It is of this job, which has no certificates: anyone could have made its keys."
         for key, value in self.former_defaults.get(copy.job, {}).items():
-            yield f"The job leaves {key} out, and the run took {value!r}: not today's default."
+            if value is not None:
+                yield f"The job leaves {key} out, and the run took {value!r}: not today's default."
 
     def _anchored(self, url: str | None, sender: str | None) -> Iterator[str]:
         assert self.fullest

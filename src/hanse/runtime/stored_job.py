@@ -36,7 +36,7 @@ class StoredJob:
             return cls(settings, {key: settings[key] for key in started.defaults})
         former = _RELEASE_DEFAULTS.get(started.kind, {})
         defaults = {key: value for key, value in settings.items() if value == former.get(key)}
-        return cls(settings, defaults | _small_sums(settings, len(started.parties) - 1))
+        return cls(settings, defaults | _release_min_parties(settings, len(started.parties) - 1))
 
     @classmethod
     def as_released(cls, job: Job, left_out: Collection[str]) -> Self:
@@ -62,7 +62,7 @@ class StoredJob:
         return {
             key: self.defaults[key]
             for key in sorted(self._left_out_of_both(settings, left_out))
-            if self.defaults[key] not in (None, settings.get(key))
+            if self.defaults[key] != settings.get(key)
         }
 
     def _left_out_of_both(self, settings: Table, left_out: Collection[str]) -> set[str]:
@@ -95,11 +95,11 @@ def resuming(started: Started | None, table: Table, job: Job) -> Job:
     return job_file.parse(job_file.read(table)[0], former)
 
 
-def _small_sums(settings: Table, members_played: int) -> Table:
-    """In version 0.1, a sum that was planned for two or three members could be of two."""
+def _release_min_parties(settings: Table, members_in_run: int) -> Table:
+    """The keys that keep version 0.1's minimum of two members, in sums planned for two or three."""
     if "protection.min_parties" not in settings or settings["protection.min_parties"]:
         return {}
-    members = len(settings["parties"]) or settings["simulate.parties"] or members_played
+    members = len(settings["parties"]) or settings["simulate.parties"] or members_in_run
     cohort = settings["training.parties_per_round"] or members
     if "weak.fraction" in settings:
         weak = len(settings["weak.parties"]) or round(settings["weak.fraction"] * members)

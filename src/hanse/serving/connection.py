@@ -29,7 +29,7 @@ class Connection(HttpToolsProtocol):
         self._turn_began = self._heard_at = time.monotonic()
         self._unanswered = 0  # whole requests; -1 while the rest of a refused one comes in
         self._in_request = self._unread_answers = False
-        self._head_bytes = 0
+        self._head_bytes = self._unsent_bytes = 0
         self._requests = deque[RequestResponseCycle]()
         self._timer = self.loop.call_later(SILENCE_SECONDS / 10, self._check)
         if len(self.connections) > MOST_CONNECTIONS:
@@ -91,6 +91,10 @@ class Connection(HttpToolsProtocol):
     def _check(self) -> None:
         self._timer = self.loop.call_later(SILENCE_SECONDS / 10, self._check)
         now = time.monotonic()
+        unsent_bytes = self.transport.get_write_buffer_size()
+        if unsent_bytes < self._unsent_bytes:  # a caller that reads a long answer is not silent
+            self._heard_at = now
+        self._unsent_bytes = unsent_bytes
         late = now - self._heard_at > SILENCE_SECONDS or now - self._turn_began > TURN_SECONDS
         if late and self._callers_turn:
             self._hang_up(HTTPStatus.REQUEST_TIMEOUT, "The request did not arrive in time.")

@@ -126,7 +126,7 @@ class _Assembly:
         claim = scribe.signed(
             Claim(party=me, key=keys[0], identity=keys[1]), identity.key, job, (0, 0)
         )
-        arrivals = self.everyones(_Arrival(claim, sealing.public))
+        arrivals = self.all_gather(_Arrival(claim, sealing.public))
         self._sealing_keys = {name: arrival.sealing for name, arrival in arrivals.items()}
         claims = [arrivals[name].claim for name in self.names]
         entry = shared.Entry(kind="opening", job=job, turn=(0, 0), claims=claims)
@@ -139,7 +139,7 @@ class _Assembly:
                 for name, seed in seeds.items()
             }
             vote = scribe.signed(Claim(party=me, entry=run), key, run, (0, 0))
-            heard = self.everyones(_Seeds(vote, sealed))
+            heard = self.all_gather(_Seeds(vote, sealed))
             for name in set(self._graph.near(me)) - seeds.keys():
                 context = identity.context("seed", name, me)
                 seeds[name] = sealing.open(heard[name].sealed.get(me, b""), context)
@@ -152,7 +152,7 @@ class _Assembly:
     def ask(self, request: Message, reply: type[M]) -> dict[str, M]:
         own = agreement.reply(request, self._job, self._holding)
         assert isinstance(own, reply)
-        return self.everyones(own)
+        return self.all_gather(own)
 
     def deal(self, dealer: str, takers: list[str]) -> bytes:
         me, topic = self._me, f"key {self._floods}"
@@ -162,7 +162,7 @@ class _Assembly:
             for name in takers:
                 context = self._identity.context(topic, dealer, name)
                 sealed[name] = seal(key, self._sealing_keys[name], context)
-        parcel = self.everyones(_Dealt(sealed))[dealer].sealed.get(me, b"")
+        parcel = self.all_gather(_Dealt(sealed))[dealer].sealed.get(me, b"")
         if me not in takers:
             return b""
         try:
@@ -190,7 +190,7 @@ class _Assembly:
             channel.require(len(seed) == stream.SEED_BYTES, "its seed has another size")
             own.mask(seed, -1)
         total = Element.zero(order)
-        for name, masked in self.everyones(_Masked(own.words, own.wide_to_bytes())).items():
+        for name, masked in self.all_gather(_Masked(own.words, own.wide_to_bytes())).items():
             if (len(masked.words), len(masked.wide)) != (len(total.words), total.wide_bytes):
                 raise ProtocolError(name, "its input has another size")
             total.add(masked.words, masked.wide)
@@ -217,7 +217,7 @@ class _Assembly:
         self._summand = summand
         return noisy_statistics.take_census(self, job, draft, account, emit)
 
-    def everyones(self, own: M) -> dict[str, M]:
+    def all_gather(self, own: M) -> dict[str, M]:
         self._floods += 1
         identity, topic, raw = self._identity, f"flood {self._floods}", wire.encode(own).whole
         known, news = {self._me: own}, {self._me: (raw, identity.sign(topic, raw))}

@@ -2,17 +2,20 @@
 
 A reader must lack the key, or it could test guesses at other peers' values. So it adds no values of
 its own, only a pad that hides the sum from the others. Three peers read in turn: any two that share
-a value are then both counted in some turn. In a swarm of two there is no third, so both have the
-key.
+a value are then both counted in some turn. A value's rows must reach the threshold without the
+reader's, so four rows at each of three peers do not make ten. In a swarm of two there is no third
+peer, and both have the key.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from hanse.arrays import Integers
 from hanse.common import categories, withheld
-from hanse.common.categories import Found
+from hanse.common.categories import Found, Value
 from hanse.common.holding import Holding
 from hanse.crypto import stream
 from hanse.data.schema import Schema
@@ -41,7 +44,7 @@ class Peers(Protocol):
 
     names: list[str]
 
-    def everyones(self, own: M) -> dict[str, M]:
+    def all_gather(self, own: M) -> dict[str, M]:
         """Pass a message of each peer's to all."""
 
     def add_counts(self, counts: Integers, pad: bytes | None) -> Integers:
@@ -70,12 +73,16 @@ def agree(
         key = peers.deal(counted[0], counted)
         reading = _Reading(peers, reader, categories.tagged(values, key) if key else {})
         if site.identity.name == reader:
-            found = text_values.find(reading.add_up, draft, wanted, spending)
-            peers.everyones(_Turn(found=found))
+            found = text_values.find(reading.add_up, draft, wanted, len(counted), spending)
+            # Counts from turns that each lack one peer would differ by that peer's own.
+            found = [Found(dict.fromkeys(one.values, 0), one.withheld) for one in found]
+            peers.all_gather(_Turn(found=found))
         else:
             found = reading.answer(len(categories.undecided(draft)))
         findings.append(found)
     joined = [_joined(*each) for each in zip(*findings, strict=True)]
+    if not (spending and spending.covers_categories):
+        _mark_withheld(peers, joined, values)
     schema = categories.decided(draft, joined, job.data, wanted, site.emit)
     withheld.tell(site, holding, draft, schema)
     return schema
@@ -91,11 +98,11 @@ class _Reading:
 
     def add_up(self, request: Message, topic: str, length: int) -> Integers:
         assert isinstance(request, Sketch | Spell)
-        self.peers.everyones(_Turn(request))
+        self.peers.all_gather(_Turn(request))
         return self.peers.add_counts(self._counts(request), stream.new_seed())
 
     def answer(self, columns: int) -> list[Found]:
-        while (turn := self.peers.everyones(_Turn())[self.reader]).request:
+        while (turn := self.peers.all_gather(_Turn())[self.reader]).request:
             self.peers.add_counts(self._counts(turn.request), None)
         if turn.found is None or len(turn.found) != columns:
             raise ProtocolError(self.reader, "it found the values of other columns")
@@ -105,8 +112,18 @@ class _Reading:
         return heavy_hitters.summand(request, self.items).counts
 
 
+def _mark_withheld(peers: Peers, joined: list[Found], own: list[Value]) -> None:
+    """No turn counts every peer, so one more sum tells in which columns a value is left over."""
+    passed = [set(map(value_key, found.values)) for found in joined]
+    left_over = np.zeros(len(joined), np.int64)
+    for value in own:
+        left_over[value.column] |= value_key(value.spelling) not in passed[value.column]
+    for found, holders in zip(joined, peers.add_counts(left_over, None), strict=True):
+        found.withheld = max(found.withheld, int(holders > 0))
+
+
 def _joined(*turns: Found) -> Found:
-    """A value passes if it did in any turn. No turn counts every peer, so more may be withheld."""
+    """A value passes if it did in any turn."""
     values: dict[str, tuple[str, int]] = {}
     for turn in turns:
         for spelling, rows in turn.values.items():

@@ -15,7 +15,8 @@ def most_inputs(common_rows: int, rows_per_input: int) -> int:
 
 
 def basis(inputs: Array, most: int) -> Doubles | None:
-    """Inputs x components, or nothing if the inputs are few enough as they are."""
+    """The leading principal axes, as inputs x components, or `None` if the inputs are few
+    enough."""
     if inputs.shape[1] <= most:
         return None
     centred = inputs - inputs.mean(axis=0, dtype=np.float64)

@@ -20,7 +20,8 @@ from hanse.net.channel import Channel
 from hanse.protocols import intersection
 from hanse.words import name_key
 
-_FEW_VALUES = 20  # are no list of names, even if the target lacks most of them
+_FEW_VALUES = 20
+"""A column with at most so many values is not taken for a list of names."""
 
 
 def label(data: Data, name: str, holding: Holding) -> Number | Category:
@@ -64,6 +65,6 @@ def _draft(data: Data, own: Schema) -> Schema:
 
 
 def _items(columns: Sequence[Category], values: Sequence[Value]) -> list[str]:
-    """The last is there since an intersection needs one on each side."""
+    """The items to intersect, and an empty one, since neither set may be empty."""
     pairs = ((name_key(columns[one.column].name), value_key(one.spelling)) for one in values)
     return [*map(repr, pairs), ""]

@@ -2,8 +2,8 @@
 
 The known rows give the weights, by least squares. Values are recorded to a few digits, so each
 other row is a short vector of whole numbers whose weighted sum is known. That is a closest vector
-problem, which Babai's rounding (1986) solves in a basis reduced as by Lenstra, Lenstra and Lovász
-(1982).
+problem, which Babai's nearest plane (1986) solves in a basis reduced as by Lenstra, Lenstra and
+Lovász (1982).
 """
 
 from collections.abc import Sequence
@@ -56,6 +56,7 @@ def _orthogonal(basis: Sequence[Array]) -> list[Array]:
 
 
 def _reduced(vectors: Array) -> list[Array]:
+    """The LLL-reduced basis, with a Lovász constant of 3/4."""
     basis, at = list(vectors), 1
     axes = _orthogonal(basis)
     while at < len(basis):
