@@ -56,6 +56,13 @@ class Federation:
         if table["kind"] == "swarm":
             self.names.remove(self.leader)
         self.table["network"] = BRISK | network
+        protection = table.get("protection", {})
+        if (
+            table["kind"] in ("horizontal", "swarm")
+            and len(data) == 2
+            and protection.get("kind") != "none"
+        ):
+            self.table["protection"] = {"min_parties": 2} | protection  # two are quicker to play
         self.processes, self.pool = [], ThreadPoolExecutor(2 * len(self.names))
         for name in self.names:
             hanse.keygen(name, out=self.folder)
