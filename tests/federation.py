@@ -56,13 +56,15 @@ class Federation:
         if table["kind"] == "swarm":
             self.names.remove(self.leader)
         self.table["network"] = BRISK | network
-        protection = table.get("protection", {})
+        protection, most = table.get("protection", {}), {"horizontal": 3, "swarm": 2}
         if (
-            table["kind"] in ("horizontal", "swarm")
-            and len(data) == 2
+            table["kind"] in most
+            and len(data) <= most[table["kind"]]
             and protection.get("kind") != "none"
         ):
-            self.table["protection"] = {"min_parties": 2} | protection  # two are quicker to play
+            self.table["protection"] = {
+                "min_parties": 2
+            } | protection  # fewer parties are quicker to play
         self.processes, self.pool = [], ThreadPoolExecutor(2 * len(self.names))
         for name in self.names:
             hanse.keygen(name, out=self.folder)

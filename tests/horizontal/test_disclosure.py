@@ -128,5 +128,6 @@ def test_explain_names_the_columns_of_the_tables_that_are_at_hand():
     data = {name: rows.assign(note="x", id=rows.index) for name, rows in clinics().items()}
     data["a"]["extra"] = 1
     said = hanse.explain(job(), data=data, overrides={"data.ignore": ["note"], "data.id": "id"})
-    assert "Used: 'age', 'dose', 'ward'.\n- The label: 'sick'." in said
+    assert "Used: 'age', 'dose', 'ward'." in said
+    assert "The label: 'sick'." in said
     assert "Ignored: 'note'" in said

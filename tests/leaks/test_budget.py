@@ -84,3 +84,15 @@ def test_a_run_reports_that_epsilon():
     result = hanse.run(job(), data=clinics(rows=600), overrides=ROW, quiet=True)
     assert 2 < result.summary["epsilon_replaced"] < 5
     assert "being replaced" in str(result)
+
+
+def test_a_class_that_noise_hides_stops_the_run_unless_it_has_next_to_no_rows():
+    keys = ROW | {"data.task": "multiclass", "privacy.epsilon": 1}
+    data = {n: rows.replace({"yes": "cat", "no": "dog"}) for n, rows in clinics(rows=900).items()}
+    data["a"].loc[:3, "sick"] = "emu"
+    summary, _ = simulate(data, keys)
+    assert summary["parties"]["a"]["rows"] == 896
+    assert "Rows of classes that noise hides are left out." in summary["warnings"]
+    data["a"].loc[:19, "sick"] = "emu"
+    with pytest.raises(hanse.InputError, match=r"data\.categories\.sick"):
+        simulate(data, keys)

@@ -155,7 +155,7 @@ def find(
 
 
 def decided(
-    draft: Schema, found: Sequence[Found], data: Data, threshold: Threshold, emit: Emit
+    draft: Schema, found: Sequence[Found], data: Data, threshold: Threshold, emit: Emit, noisy: bool
 ) -> Schema:
     """The draft with the values that were found, and without the columns that have none."""
     by_name = dict(zip((column.name for column in undecided(draft)), found, strict=True))
@@ -163,6 +163,14 @@ def decided(
     if label and label.name in by_name:
         classes = by_name.pop(label.name)
         label = labels.with_rare(data, label.name, list(classes.values), classes.withheld)
+        if isinstance(label, Category) and label.other and draft.task == "binary":
+            emit(
+                Warned(
+                    f"One class of {label.name!r} is too rare to be named, and is called "
+                    f"{label.other!r}. Probabilities are of {label.values[-1]!r}. To choose "
+                    "otherwise, set data.positive or data.categories."
+                )
+            )
 
     columns: list[Number | Category] = []
     for column in draft.columns:
@@ -170,10 +178,11 @@ def decided(
             columns.append(column)
         elif (one := by_name[column.name]).values:
             columns.append(labels.category(column.name, one.values, catch_all=bool(one.withheld)))
+    more = ", or far more rows to stand out from the noise" if noisy else ""
     if left_out := [name for name, one in by_name.items() if not one.values]:
         emit(
             Warned(
-                f"Left out: {listing(left_out)}. A text value needs {threshold}, and most rows "
+                f"Left out: {listing(left_out)}. A text value needs {threshold}{more}, and most rows "
                 "have a rarer one, as with names. If they are categories, have all parties spell "
                 "them alike, or list them in data.categories."
             )

@@ -16,6 +16,7 @@ from hanse.kind import Inputs, Party
 from hanse.words import name_key
 
 _MOST_NAMED = 60
+_UNLESS = "One that holds names, or other rare text, is left out."
 
 
 def tables(parties: Mapping[str, Party], inputs: Inputs) -> dict[str, sources.Source]:
@@ -38,7 +39,7 @@ def in_common(
     common = [name for name in at_hand[0] if name_key(name) in everywhere]
     proviso = "" if len(at_hand) == len(found) else ", if the other parties have them too"
     return [
-        f"Used: {listing(common, _MOST_NAMED) or 'no column'}{proviso}.",
+        f"Used: {listing(common, _MOST_NAMED) or 'no column'}{proviso}. {_UNLESS}",
         *_roles(data, reading),
     ]
 

@@ -87,7 +87,7 @@ def _headline(job: Horizontal, plan: Plan | None) -> str:
 def _coordinator(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
     figures = _figures(job, shared_test)
     if job.data.task in LABELLED:
-        rows = 2 * job.protection.min_rows
+        rows = f"{'well over ' if job.privacy else ''}{2 * job.protection.min_rows}"
         told = (
             f"Each member's column names. The text values that {rows} rows and two members have, "
             f"and the classes that {rows} rows have. Of the others, only nameless counts."
@@ -204,7 +204,8 @@ def _member(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
                 f"The key holder, {holder}, decrypts only the final model, though it could read "
                 "every round's. It does not collude with the coordinator."
             )
-    never = ["Another member's rows, or its figures on their own."]
+    in_pairs = plan and plan.min_parties == 2
+    never = [f"Another member's rows{'' if in_pairs else ', or its figures on their own'}."]
     return View("Each member", [*learns, books.COPIED], never, assumes)
 
 

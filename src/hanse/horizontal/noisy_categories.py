@@ -23,7 +23,9 @@ from hanse.common.settings import Data
 from hanse.data.schema import UNSEEN, Category, Schema
 from hanse.data.text import value_key
 from hanse.errors import InputError
+from hanse.events import Warned
 from hanse.horizontal.spending import Spending
+from hanse.kind import Emit
 from hanse.privacy import noise
 from hanse.protocols.heavy_hitters import AddUp
 from hanse.protocols.sketch import Total
@@ -40,6 +42,7 @@ _PUBLIC_CLASSES = {
     "multiclass": [str(number) for number in range(100)],
 }
 _COUNT_OFFSET = 2**24  # keeps a noisy count of a class above zero, as a sketch needs
+_MOST_LOST = 0.02  # of a member's rows, to classes that did not pass
 _STANDS_OUT = 4.5  # deviations, which noise alone reaches for one of 100 classes in 3,000 runs
 
 
@@ -96,18 +99,21 @@ def find(
     return [*features, Found(clear | (offered or _run_of_numbers(counts, deviation)))]
 
 
-def trainable(data: Data, schema: Schema, holding: Holding) -> Holding:
+def trainable(data: Data, schema: Schema, holding: Holding, emit: Emit) -> Holding:
     """A member's rows without those of a withheld class. No other party is told that there are any,
     unless so many are lost that the member stops."""
     if not isinstance(label := schema.label, Category) or data.declared(label.name):
         return holding
     known = [np.flatnonzero(label.positions(rows) != UNSEEN) for rows in holding.parts]
-    needed = len(holding.train) if schema.task == "binary" else len(holding.train) / 2
-    if len(known[0]) < needed:
+    lost = len(holding.train) - len(known[0])
+    if lost > (0 if schema.task == "binary" else _MOST_LOST * len(holding.train)):
         raise InputError(
             f"Noise hides the classes of {holding.train.source}. "
             f"List all the classes as data.categories.{label.name}."
         )
+    if lost:
+        source = holding.train.source
+        emit(Warned("Rows of classes that noise hides are left out.", f"{source} has {lost:,}."))
     train, *test = (rows.take(kept) for rows, kept in zip(holding.parts, known, strict=True))
     return Holding(train, test[0] if test and len(test[0]) else None)
 

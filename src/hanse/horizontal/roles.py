@@ -137,7 +137,7 @@ def member(
     schema = begin.census.schema
     spending = _spending(job, site, schema, holding, begin.scored)
     if spending and spending.covers_categories:
-        holding = noisy_categories.trainable(job.data, schema, holding)
+        holding = noisy_categories.trainable(job.data, schema, holding, site.emit)
     site.emit(Loaded(len(holding.train), holding.test_rows, labels.counts(schema, holding.train)))
     for caution in cautions.of_training(job.data, schema, holding):
         site.emit(Warned(caution))

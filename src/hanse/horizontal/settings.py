@@ -361,5 +361,5 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
 
 
 def may_change(key: str, before: Any, after: Any) -> bool:
-    free = "protection.range", "training.quorum", "training.spare_parties"
+    free = "protection.range", "protection.min_parties", "training.quorum", "training.spare_parties"
     return key in free or (key == "training.rounds" and after > before)

@@ -36,7 +36,7 @@ def agree(
         return draft
     wanted = threshold(job, len(cohort.names))
     found = find(start_reading(site, job, cohort), draft, wanted, len(cohort.names), spending)
-    schema = categories.decided(draft, found, job.data, wanted, site.emit)
+    schema = categories.decided(draft, found, job.data, wanted, site.emit, is_noisy(spending))
     cohort.tell(Spelled(), cohort.names)
     cohort.tell(Agreed(schema), cohort.names)
     return schema
@@ -55,6 +55,10 @@ def offer(
 def threshold(job: Horizontal, parties: int) -> Threshold:
     """A value needs rows enough for two published cells."""
     return Threshold(rows=2 * job.protection.min_rows, parties=min(2, parties))
+
+
+def is_noisy(spending: Spending | None) -> bool:
+    return bool(spending and spending.covers_categories)
 
 
 def own_values(draft: Schema, holding: Holding, spending: Spending | None) -> list[Value]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
@@ -147,17 +147,31 @@ def _levels(summary: Summary, key: str) -> dict[str, float]:
     return levels
 
 
-def _bins(column: Mapping[str, Any]) -> list[tuple[str, int]]:
-    """A column's bars, each with its caption. Empty bins at either end are left off."""
+class _Bar(NamedTuple):
+    caption: str
+    rows: int
+    width: float = 1.0
+    """As a multiple of the narrowest bin's. Bins of few rows have been merged into wider ones."""
+
+    @property
+    def height(self) -> float:
+        return self.rows / self.width
+
+
+def _bins(column: Mapping[str, Any]) -> list[_Bar]:
+    """A column's bars. Empty bins at either end are left off."""
     counts = [max(count, 0) for count in column.get("counts", [])]  # noise can take one below
     if categories := column.get("categories"):
         ranked = sorted(zip(categories, counts, strict=True), key=lambda pair: -pair[1])
         if rest := ranked[MOST_CATEGORIES_DRAWN:]:
             ranked[MOST_CATEGORIES_DRAWN:] = [(f"{len(rest)} more", sum(n for _, n in rest))]
-        return ranked
-    if not (edges := [f"{edge:,.12g}" for edge in column.get("edges", [])]):
+        return [_Bar(*pair) for pair in ranked]
+    if not (edges := column.get("edges", [])):
         return []
-    inner = (f"{low} to {high}" for low, high in pairwise(edges))
-    captions = [f"under {edges[0]}", *inner, f"{edges[-1]} or more"]
+    shown = [f"{edge:,.12g}" for edge in edges]
+    inner = (f"{low} to {high}" for low, high in pairwise(shown))
+    captions = [f"under {shown[0]}", *inner, f"{shown[-1]} or more"]
+    spans = [high - low for low, high in pairwise(edges)]
+    widths = [1.0, *(span / min(spans) for span in spans), 1.0]
     filled = [index for index, count in enumerate(counts) if count] or [0]
-    return list(zip(captions, counts, strict=True))[filled[0] : filled[-1] + 1]
+    return list(map(_Bar, captions, counts, widths))[filled[0] : filled[-1] + 1]

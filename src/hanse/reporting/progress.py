@@ -13,6 +13,7 @@ from hanse.kind import Emit
 from hanse.reporting import figures, terminal
 
 _LINES = 10  # for each activity, where there are no bars
+_MOST_PRIVATE_PARTS = 5
 _REPEAT = 60  # seconds, before the same warning is shown again
 
 
@@ -38,6 +39,7 @@ class _Display:
         self._bars, self._live = bars, live
         self._task: TaskID | None = None
         self._warnings: dict[str, float] = {}  # when each was last shown
+        self._private_parts: dict[str, set[str]] = {}
         self._activity, self._done = events.Began(""), 0
         self._scores = self._spent = self._pay = ""
 
@@ -50,11 +52,8 @@ class _Display:
                 )
                 for text in disclosure.warnings:
                     self.show(events.Warned(text))
-            case events.Warned(text, private) if (
-                monotonic() - self._warnings.get(text, -inf) > _REPEAT
-            ):
-                self._warnings[text] = monotonic()
-                self._say(f"Warning: {text} {private}".rstrip(), "yellow")
+            case events.Warned():
+                self._warn(event)
             case events.Waited(text):
                 self._say(text)
             case events.Began():
@@ -70,6 +69,16 @@ class _Display:
                 self._advance(step, shown + self._scores + self._spent + self._pay)
             case events.Compared() if self._activity.activity == "Comparing":
                 self._advance(self._done + 1, "")
+
+    def _warn(self, warning: events.Warned) -> None:
+        """Several parties of a simulation may each add a part of their own to one warning."""
+        parts = self._private_parts.setdefault(warning.text, set())
+        if len(parts) < _MOST_PRIVATE_PARTS:
+            parts.add(warning.private)
+        said = f"{warning.text} {warning.private}".rstrip()
+        if warning.private in parts and monotonic() - self._warnings.get(said, -inf) > _REPEAT:
+            self._warnings[said] = monotonic()
+            self._say(f"Warning: {said}", "yellow")
 
     def _begin(self, activity: events.Began) -> None:
         self._activity, self._done = activity, activity.done

@@ -80,7 +80,7 @@ def peer(site: Site, part: Part) -> None:
     schema, learner = founded.census.schema, part.learners(founded.census.schema)
     account = spending(schema)
     if account and account.covers_categories:
-        holding = noisy_categories.trainable(job.data, schema, holding)
+        holding = noisy_categories.trainable(job.data, schema, holding, site.emit)
         part = replace(part, holding=holding)
         train, held_out = _divided(part.job, me, holding.train)
     site.emit(Loaded(len(holding.train), holding.test_rows, labels.counts(schema, holding.train)))

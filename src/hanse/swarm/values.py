@@ -81,9 +81,10 @@ def agree(
             found = reading.answer(len(categories.undecided(draft)))
         findings.append(found)
     joined = [_joined(*each) for each in zip(*findings, strict=True)]
-    if not (spending and spending.covers_categories):
+    noisy = text_values.is_noisy(spending)
+    if not noisy:
         _mark_withheld(peers, joined, values)
-    schema = categories.decided(draft, joined, job.data, wanted, site.emit)
+    schema = categories.decided(draft, joined, job.data, wanted, site.emit, noisy)
     withheld.tell(site, holding, draft, schema)
     return schema
 
