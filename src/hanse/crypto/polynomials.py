@@ -24,7 +24,11 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 def compiled(function: F) -> F:
-    return cast(F, njit(cache=True, nogil=True)(function))
+    """Compile a function at its first call, and keep the code on disk if there is a place."""
+    try:
+        return cast(F, njit(cache=True, nogil=True)(function))
+    except RuntimeError:  # numba can write neither beside this file nor in the user's home
+        return cast(F, njit(nogil=True)(function))
 
 
 class Ring:

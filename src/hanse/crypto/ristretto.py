@@ -1,15 +1,10 @@
 """The prime-order group ristretto255 (RFC 9496), from libsodium."""
 
 import hashlib
-import sys
-from contextlib import suppress
-from pathlib import Path
 
-import rbcl
+from hanse.crypto import sodium
 
-# rbcl unpacks its library into the temporary folder at every import, and leaves it there.
-with suppress(OSError, KeyError, AttributeError):
-    Path(sys.modules["rbcl._sodium"].lib_path).unlink()
+rbcl = sodium.bindings()
 
 POINT_BYTES = 32
 

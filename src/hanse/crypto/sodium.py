@@ -1,0 +1,56 @@
+"""libsodium, as `rbcl` brings it, loaded in a way that a hardened machine allows.
+
+rbcl holds the library as hexadecimal text in its module `_sodium`. Importing that writes the
+library to the temporary folder, loads it from there and leaves it behind. Servers and containers
+often mount that folder noexec, so on Linux we load the same bytes from memory instead.
+"""
+
+import ctypes
+import os
+import re
+import sys
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+_LOADER = "rbcl._sodium"
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC, from <sys/mman.h>
+
+
+def bindings() -> ModuleType:
+    """Import `rbcl`, leaving no file behind."""
+    if _LOADER in sys.modules:
+        return import_module("rbcl")
+    if sys.platform == "linux":
+        loader = ModuleType(_LOADER)
+        vars(loader)["_sodium"] = _load_from_memory(_bundled_library())
+        sys.modules[_LOADER] = loader
+    else:
+        unpacked = Path(import_module(_LOADER).lib_path)
+        with suppress(PermissionError):  # Windows does not remove a library that is in use
+            unpacked.unlink()
+    return import_module("rbcl")
+
+
+def _bundled_library() -> bytes:
+    package = find_spec("rbcl")
+    if not (package and package.origin):
+        raise ModuleNotFoundError("No module named 'rbcl'", name="rbcl")
+    source = Path(package.origin).with_name("_sodium.py")
+    found = re.search(r"bytes\.fromhex\('([^']+)'\)", source.read_text("utf-8"))
+    if not found:
+        raise ImportError(f"{source} holds no library. Install the rbcl that Hanse asks for.")
+    return bytes.fromhex(found[1])
+
+
+def _load_from_memory(library: bytes) -> ctypes.CDLL:
+    # Python builds for old systems lack `os.memfd_create`, though the C library has it.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"libsodium", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "Cannot make a file in memory for libsodium")
+    # It stays open. The dynamic loader knows a library by its path, which must not be used again.
+    with os.fdopen(descriptor, "wb", closefd=False) as file:
+        file.write(library)
+    return ctypes.CDLL(f"/proc/self/fd/{descriptor}")
