@@ -64,6 +64,25 @@ def test_a_cluster_gives_the_local_result_gets_rows_once_and_may_lose_a_worker(t
     assert len(client.nthreads()) == 1
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a machine with no GPU")
+def test_a_gpu_is_asked_of_the_workers_and_not_of_the_driver(two):
+    address, client, _ = two
+    table, local = job(model={"kind": "mlp"}), {"cluster": address, "device": "cuda"}
+    with pytest.raises(InputError, match=r"On a worker of the cluster.*finds 0 GPUs"):
+        hanse.run(table, data=clinics(), overrides=CLEAR, local=local, quiet=True)
+
+    def let_the_cpu_stand_in():
+        from hanse.models import modules
+
+        modules._usable = lambda name: {"cuda": torch.device("cpu")}[name]
+
+    client.run(let_the_cpu_stand_in)
+    run = hanse.run(table, data=clinics(), overrides=CLEAR, local=local, quiet=True)
+    np.testing.assert_allclose(
+        weights(run), weights(simulate(clinics(), CLEAR, table)[1]), atol=1e-6
+    )
+
+
 def test_a_cluster_or_a_gpu_that_is_not_there_is_named(monkeypatch):
     monkeypatch.setattr(cluster, "_WAIT_SECONDS", 0.3)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)

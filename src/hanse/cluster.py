@@ -57,5 +57,7 @@ def _result(future: Any) -> Any:
 
     try:
         return future.result()
+    except InputError as error:
+        raise InputError(f"On a worker of the cluster: {error}") from None
     except (CancelledError, KilledWorker, OSError) as error:
         raise RunError(f"The cluster has failed: {error}") from None

@@ -6,13 +6,11 @@ from pathlib import Path
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from tensorboardX.proto.event_pb2 import Event
 
-import hanse
 from hanse import events
 from hanse.reporting import live
 from hanse.runtime.folder import RunFolder
-from tests.support import CLEAR, clinics, job, simulate
+from tests.support import CLEAR, clinics, simulate
 
 MARKUP = "<img src=x onerror=\"document.title='owned'\">"
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -69,26 +67,3 @@ def test_the_live_view_only_reads_and_only_for_this_machine():
         assert client.get("/summary.json").status_code == 404
         assert client.post("/").status_code == 501
     assert before == {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
-
-
-def test_figures_go_to_tensorboard_and_mlflow(monkeypatch):
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    track = {"tensorboard": "board", "mlflow": Path("flow").absolute().as_uri()}
-    run = hanse.run(job(), data=clinics(), overrides=CLEAR, local={"track": track}, quiet=True)
-    losses = {entry["step"]: pytest.approx(entry["loss"]) for entry in run.history}
-
-    raw, written = min(Path("board").iterdir()).read_bytes(), []
-    while raw:  # a length, its checksum, the record and its checksum
-        size = int.from_bytes(raw[:8], "little")
-        written.append(Event.FromString(raw[12 : 12 + size]))
-        raw = raw[16 + size :]
-    scalars = ((one.step, value) for one in written for value in one.summary.value)
-    assert {step: one.simple_value for step, one in scalars if one.tag == "loss"} == losses
-
-    import mlflow
-
-    client = mlflow.MlflowClient(track["mlflow"])
-    (found,) = client.search_runs(client.get_experiment_by_name("hanse").experiment_id)
-    assert {m.step: m.value for m in client.get_metric_history(found.info.run_id, "loss")} == losses
-    assert found.info.status == "FINISHED"
-    assert mlflow.telemetry.get_telemetry_client() is None

@@ -9,6 +9,7 @@ import pytest
 
 import hanse
 from hanse.data import spreadsheet
+from hanse.reporting import curves
 from hanse.reporting.page import write
 from tests.support import CLEAR, clinics, job, lenders, linear, patients, screening, simulate
 
@@ -115,3 +116,10 @@ def test_csv_cells_are_not_formulas():
     spreadsheet.write({"id": np.array(cells, dtype=object)}, file)
     written = [row[0] for row in csv.reader(io.StringIO(file.getvalue()))]
     assert written == ["id", "'=1+1", "'@x", "'-a", *cells[3:]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_plot_takes_names_in_any_script_without_a_warning():
+    names = ["北京医院", "अस्पताल", "โรงพยาบาล"]
+    drawn = curves.graph({name: {names[at - 1]: 0.5} for at, name in enumerate(names)}, [], [])
+    assert all(f">{name}</text>" in drawn for name in names)

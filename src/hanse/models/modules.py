@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from hanse import workers
 from hanse.arrays import Array, Floats
 from hanse.errors import InputError
 from hanse.models.learner import Batch, Descent, Weights
@@ -206,12 +207,13 @@ def _checked(module: object) -> nn.Module:
 
 
 def _usable(name: str) -> torch.device:
+    """With a cluster, it is the workers that must have the GPU. Their driver can do without."""
     device, count = torch.device(name), torch.cuda.device_count()
-    if device.type == "cuda" and (device.index or 0) >= count:
-        raise InputError(
-            f"The local file asks for device {name!r}, and PyTorch finds {count} GPUs."
-        )
-    return device
+    if device.type == "cpu" or (device.index or 0) < count:
+        return device
+    if workers.afar():
+        return torch.device("cpu")
+    raise InputError(f"The local file asks for device {name!r}, and PyTorch finds {count} GPUs.")
 
 
 def _flatten(tensors: Sequence[torch.Tensor], element: type[np.floating]) -> Array:

@@ -1,6 +1,7 @@
 """Curves, as SVG to put in a page."""
 
 import io
+import warnings
 from cmath import exp, pi
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -95,7 +96,11 @@ def graph(
 
 
 def _svg(draw: Callable[[Axes], None], height: float = 2.9) -> str:
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # Text stays text in the SVG, so it is the browser's fonts that draw it.
+        warnings.filterwarnings(
+            "ignore", r"Glyph \d+ .* missing from|Matplotlib currently does not"
+        )
         figure, text = Figure(figsize=(4.2, height), layout="constrained"), io.StringIO()
         draw(figure.subplots())
         unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from time import time
 
@@ -22,7 +22,9 @@ def passed_on(keys: Tracking, home: Path, name: str, listener: Emit) -> Iterator
         if keys.tensorboard:
             sinks["TensorBoard"] = stack.enter_context(_tensorboard(home / keys.tensorboard))
         if keys.mlflow:
-            sinks["MLflow"] = stack.enter_context(_mlflow(keys.mlflow, keys.experiment, name))
+            sinks["MLflow"] = stack.enter_context(
+                _mlflow(keys.mlflow, keys.experiment, name, listener)
+            )
 
         def emit(event: events.Event) -> None:
             listener(event)
@@ -60,9 +62,13 @@ def _tensorboard(folder: Path) -> Iterator[Sink]:
 
 
 @contextmanager
-def _mlflow(address: str, experiment: str, name: str) -> Iterator[Sink]:
+def _mlflow(address: str, experiment: str, name: str, listener: Emit) -> Iterator[Sink]:
     extras.require("mlflow", "track", "track.mlflow")
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    # Its link to the run has an emoji, which not every standard output can encode.
+    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
+    # A folder is the only store that mlflow-skinny can keep without a server.
+    os.environ.setdefault("MLFLOW_ALLOW_FILE_STORE", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
     from mlflow import MlflowClient, MlflowException
@@ -73,7 +79,7 @@ def _mlflow(address: str, experiment: str, name: str) -> Iterator[Sink]:
         found = client.get_experiment_by_name(experiment)
         place = found.experiment_id if found else client.create_experiment(experiment)
         run = client.create_run(place, run_name=name).info.run_id
-    except MlflowException as error:
+    except (MlflowException, OSError) as error:
         raise InputError(f"Cannot use track.mlflow: {error}") from None
 
     def sink(step: int, figures: Mapping[str, float]) -> None:
@@ -84,5 +90,7 @@ def _mlflow(address: str, experiment: str, name: str) -> Iterator[Sink]:
         yield sink
         status = "FINISHED"
     finally:
-        with suppress(MlflowException):
+        try:
             client.set_terminated(run, status)
+        except Exception as error:
+            listener(events.Warned(f"MLflow was not told that the run has ended: {error}"))
