@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PROCESSES ?= 2
 BIN := .venv/bin
 # Python compiles what it imports, which is a small part of what is installed.
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
@@ -7,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 FIGURES := masked_sum accuracy protections privacy rounds contracts incentives trees regression lattice \
 	transfer text cartpole swarm garbling serving crowd audit leaks network faults partition
 
-.PHONY: demo test pytest lint bench figures
+.PHONY: demo test pytest lowest lint bench figures
 
 demo: .venv/base
 	$(BIN)/hanse demo
@@ -16,7 +17,11 @@ test:
 	$(MAKE) --jobs 2 --output-sync --no-print-directory lint pytest
 
 pytest: .venv/dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses $(PROCESSES) --dist worksteal
+
+# TESTS narrows it, as in `make lowest TESTS=tests/data`.
+lowest: .lowest/dev
+	.lowest/bin/pytest --numprocesses $(PROCESSES) --dist worksteal $(TESTS)
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -41,3 +46,13 @@ figures: .venv/dev
 	$(PIP) torch uv
 	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python --constraint constraints.txt --editable '.[all,dev]'
 	touch $@ .venv/base
+
+# Each package that pyproject.toml gives a lower bound is held at it. All others are the latest.
+.lowest/dev: pyproject.toml
+	$(PYTHON) -m venv .lowest
+	.lowest/bin/python -m pip install --quiet uv
+	.lowest/bin/uv pip compile --quiet --native-tls --python .lowest/bin/python pyproject.toml \
+		--extra all --no-deps --resolution lowest-direct --upgrade --output-file .lowest/bounds.txt
+	.lowest/bin/uv pip install --quiet --native-tls --python .lowest/bin/python \
+		--constraint .lowest/bounds.txt --editable '.[all,dev]'
+	touch $@
