@@ -32,7 +32,8 @@ def test_figures_go_to_tensorboard_and_mlflow(monkeypatch):
     (found,) = client.search_runs(client.get_experiment_by_name("hanse").experiment_id)
     assert {m.step: m.value for m in client.get_metric_history(found.info.run_id, "loss")} == losses
     assert found.info.status == "FINISHED"
-    assert mlflow.telemetry.get_telemetry_client() is None
+    if hasattr(mlflow, "telemetry"):  # the first releases of MLflow 3 have none
+        assert mlflow.telemetry.get_telemetry_client() is None
 
 
 @pytest.fixture

@@ -36,8 +36,11 @@ class Cells:
 
 
 def as_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        distinct, places = _distinct(column)
+        return as_text(distinct).take(places)
     if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-        column = pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
+        column = pa.array([str(cell) if cell else None for cell in column.to_pylist()], pa.string())
     return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
 
 
@@ -54,6 +57,12 @@ def as_ids(column: pa.Array) -> Array:
 
 def classify(columns: Mapping[str, pa.Array], decimal: str | None) -> dict[str, Cells]:
     """`decimal` settles columns such as `1,234`. Without it, the file's other columns may."""
+    indexed = {
+        name: _distinct(column)
+        for name, column in columns.items()
+        if pa.types.is_dictionary(column.type)
+    }
+    columns = {**columns, **{name: distinct for name, (distinct, _) in indexed.items()}}
     columns = {name: _seconds_for_durations(column) for name, column in columns.items()}
     numeric = {name for name, column in columns.items() if _is_numeric(column.type)}
     text = {name: as_text(column) for name, column in columns.items() if name not in numeric}
@@ -75,7 +84,13 @@ def classify(columns: Mapping[str, pa.Array], decimal: str | None) -> dict[str, 
         if len(favourites[name]) == 2:
             mark, doubt = _settle(text[name], readings[name], decimal, proven)
         result[name] = _with_words(text[name], readings[name][mark], doubt)
-    return result
+    return result | {name: result[name].take(places) for name, (_, places) in indexed.items()}
+
+
+def _distinct(column: pa.DictionaryArray) -> tuple[pa.Array, Array]:
+    """Give the values in the order that they first occur, and each row's place among them."""
+    used = column.indices.dictionary_encode(null_encoding="encode")
+    return column.dictionary.take(used.dictionary), used.indices.to_numpy()
 
 
 def _seconds_for_durations(column: pa.Array) -> pa.Array:

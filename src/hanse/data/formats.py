@@ -1,4 +1,4 @@
-"""One reader for each form that a table comes in. Each gives a `Sheet`."""
+"""Readers of delimited text and of data frames. Each gives a `Sheet`."""
 
 import csv
 import io
@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
-import python_calamine
 
 from hanse.data import limits
 from hanse.data.sheet import (
@@ -25,8 +23,7 @@ from hanse.data.sheet import (
     from_rows,
     no_header,
 )
-from hanse.data.text import spell
-from hanse.errors import InputError, listing
+from hanse.errors import InputError
 from hanse.words import name_key
 
 _SEPARATORS = ",;\t|"
@@ -99,53 +96,10 @@ def _head(lines: list[str], separator: str) -> list[tuple[int, Row]]:
     return head
 
 
-def read_workbook(path: Path, reading: Reading) -> Sheet:
-    limits.check_archive(path)
-    try:
-        with python_calamine.CalamineWorkbook.from_path(path) as book:
-            sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
-    except python_calamine.CalamineError as error:
-        raise InputError(f"{path} is not a readable workbook: {error}") from None
-    grids = {}
-    for sheet in sheets:
-        limits.check_shape(path, sheet.height, sheet.width)
-        above = [[""] * sheet.width] * (sheet.start[0] if sheet.start else 0)
-        grids[sheet.name] = above + [list(map(_cell_text, row)) for row in sheet.to_python()]
-    found = {
-        name: header
-        for name, grid in grids.items()
-        if (header := find_header(grid[:HEAD_ROWS], reading))
-    }
-    if not found:
-        raise no_header(str(path), (grid[:HEAD_ROWS] for grid in grids.values()), reading)
-    if len(found) > 1:
-        raise InputError(f"{path} has a table on each of {listing(found)}. Save one on its own.")
-    ((name, header),) = found.items()
-    check_header(str(path), header, reading)
-    rows = islice(enumerate(grids[name], start=1), header.body, None)
-    return from_rows(str(path), header, rows, "row")
-
-
-def _cell_text(cell: object) -> str:
-    return spell(cell) if isinstance(cell, float) else str(cell)
-
-
-def read_parquet(path: Path) -> Sheet:
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            about = file.metadata
-            limits.check_shape(path, about.num_rows, about.num_columns)
-            groups = map(about.row_group, range(about.num_row_groups))
-            limits.check_size(path, sum(group.total_byte_size for group in groups))
-            return _from_arrow(str(path), file.read())
-    except pa.ArrowException as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
-
-
 def read_frame(source: str, frame: Any, reading: Reading) -> Sheet:
     """A pandas data frame, or anything else that Arrow can take, such as a Polars one."""
     if not hasattr(frame, "iloc"):
-        return _from_arrow(source, pa.table(frame))
+        return from_arrow(source, pa.table(frame))
     if frame.ndim == 1:
         raise InputError(f"{source} is a Series. For one row, give a frame: frame.iloc[[n]].")
     wanted = {name_key(name) for name in (*reading.needs, reading.id or "")}
@@ -153,7 +107,7 @@ def read_frame(source: str, frame: Any, reading: Reading) -> Sheet:
     if levels := [name for name in frame.index.names if name and name_key(str(name)) in wanted]:
         frame = frame.reset_index(levels)
     columns = [_from_pandas(column) for _, column in frame.items()]
-    return _from_arrow(source, pa.table(columns, names=list(map(str, frame.columns))))
+    return from_arrow(source, pa.table(columns, names=list(map(str, frame.columns))))
 
 
 def _from_pandas(column: Any) -> pa.Array:
@@ -162,7 +116,7 @@ def _from_pandas(column: Any) -> pa.Array:
     return pa.array(column.astype("string") if column.dtype.kind in "Oc" else column)
 
 
-def _from_arrow(source: str, table: pa.Table) -> Sheet:
+def from_arrow(source: str, table: pa.Table) -> Sheet:
     limits.check_shape(source, table.num_rows, table.num_columns)
     names = ["" if _INDEX.fullmatch(name) else name for name in table.column_names]
     cells = [column.combine_chunks() for column in table.columns]

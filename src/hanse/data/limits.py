@@ -14,10 +14,30 @@ FEATURES = 100_000
 VALUES = 10**9
 MAGNITUDE = 1e24
 
+PACKING = 10_000
+"""How many times its size a table may unpack to. Real tables stay far below that."""
+SMALL_BYTES = 2**27
+"""A table of this size is read however tightly it is packed."""
+
+WORKBOOK_CELL_BYTES = 32
+"""What calamine sets aside for each cell of a sheet, even an empty one."""
+EMPTY_CELLS = 10**7
+EMPTY_CELLS_PER_FILLED = 10
+"""A workbook may have so many empty cells among its filled ones: the larger of the two."""
+
 
 def check_size(path: Path, size: int) -> None:
     if size > FILE_BYTES:
         raise InputError(f"{path} holds more than the limit of {FILE_BYTES / 2**30:g} GiB.")
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    packed = path.stat().st_size
+    if size > max(SMALL_BYTES, PACKING * packed):
+        raise InputError(
+            f"{path} has {packed:,} bytes, and unpacks to {size:,} or more. The limit is "
+            f"{PACKING:,} times a file's size. Look for a long value that is in very many rows."
+        )
 
 
 def check_shape(source: object, rows: int, columns: int) -> None:

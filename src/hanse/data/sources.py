@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hanse.data import formats, images, limits, prose
+from hanse.data import formats, images, limits, parquet, prose, workbooks
 from hanse.data.rows import Rows
 from hanse.data.sheet import Reading, Sheet
 from hanse.errors import InputError
@@ -59,9 +59,9 @@ def _read_file(path: Path, reading: Reading) -> tuple[Rows, Rows | None]:
         train, test = images.read_idx_pair(path), None
     else:
         if name.endswith((".parquet", ".pq")):
-            sheet = formats.read_parquet(path)
+            sheet = parquet.read(path)
         elif name.endswith((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")):
-            sheet = formats.read_workbook(path, reading)
+            sheet = workbooks.read(path, reading)
         elif reading.text and not name.endswith((".csv", ".tsv")):
             sheet = prose.read(path, reading)
         else:
