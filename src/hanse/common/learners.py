@@ -56,7 +56,7 @@ class Learners:
 
     def _build(self, plan: _Plan) -> "_Shared":
         if plan not in self._built:
-            self._built[plan] = _Shared(plan, catalogue.build(*plan), self._worker)
+            self._built[plan] = _Shared(plan, catalogue.build_for_training(*plan), self._worker)
         return self._built[plan]
 
 

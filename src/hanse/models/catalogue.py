@@ -14,6 +14,7 @@ import msgspec
 
 from hanse import extras
 from hanse.errors import HanseError, InputError
+from hanse.models import output_range
 from hanse.models.gradients import OwnLearner
 from hanse.models.learner import Learner, Problem
 from hanse.models.linear import LinearLearner
@@ -163,6 +164,14 @@ def build(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
 
             return AdapterLearner(model, seed, permit)
     return _network(model, problem, seed, permit)
+
+
+def build_for_training(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
+    """Build a model, and refuse a user's own if no training could make it right."""
+    learner = build(model, problem, seed, permit)
+    if isinstance(model, _Factory):
+        output_range.check(learner, problem)
+    return learner
 
 
 def _network(
