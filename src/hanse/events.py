@@ -35,6 +35,16 @@ class Loaded(_Event, frozen=True):
     labels: dict[str, int] = {}
 
 
+class Positive(_Event, frozen=True):
+    """The class of a binary label that probabilities, odds and points are about."""
+
+    label: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"The positive class of {self.label!r} is {self.value!r}."
+
+
 class Began(_Event, frozen=True):
     activity: str
     steps: int | None = None
@@ -292,6 +302,7 @@ class Ended(_Event, frozen=True):
 Event = (
     Started
     | Loaded
+    | Positive
     | Began
     | Trained
     | Stepped

@@ -83,7 +83,11 @@ def by_id(own: list[str], rows: Integers) -> Integers:
 
 
 def save(path: Path, column: str, rows: Rows, matched: Integers) -> None:
+    storage.write(path, as_csv(column, rows, matched))
+
+
+def as_csv(column: str, rows: Rows, matched: Integers) -> bytes:
     assert rows.ids is not None
     text = io.StringIO()
     spreadsheet.write({column: rows.ids[matched]}, text)
-    storage.write(path, text.getvalue().encode())
+    return text.getvalue().encode()

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hanse.arrays import Array
+from hanse.common import labels
 from hanse.data.rows import Rows
 from hanse.data.schema import UNSEEN, Category, Number, Schema
 from hanse.events import Warned
@@ -30,6 +31,7 @@ def table(
     more: Mapping[str, Array] | None = None,
 ) -> dict[str, Array]:
     columns = {**ids, **_predictions(schema, outputs), **(more or {})}
+    labels.announce(schema, emit)
     if protection == "none":
         emit(Warned("This model was trained with no protection."))
     notes = np.full(len(outputs), "", dtype=object)

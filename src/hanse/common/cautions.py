@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hanse.common import hold_out
 from hanse.common.holding import Holding
 from hanse.common.settings import PIXELS, Data
 from hanse.data.rows import Rows
@@ -18,7 +19,10 @@ _LIKE_AN_ID = re.compile(r"(?i:(.*[ _])?(id|idx|index))|.*[a-z]I[Dd]")
 def of_training(data: Data, schema: Schema, holding: Holding) -> Iterator[str]:
     rows = holding.train
     yield from of_images(schema, rows)
-    if holding.test and Holding(holding.test).digest() == Holding(rows).digest():
+    if holding.withheld:
+        yield hold_out.notice(rows.source, holding.withheld)
+    test = holding.test  # Rows with ids are kept apart by those.
+    if test and test.ids is None and Holding(test).digest() == Holding(rows).digest():
         yield f"The test rows of {rows.source} are its training rows, so scores will flatter."
     for column in schema.columns:
         name = column.name

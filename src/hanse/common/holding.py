@@ -23,6 +23,8 @@ _HELD = "checkpoint.json"
 class Holding:
     train: Rows
     test: Rows | None = None
+    withheld: int = 0
+    """How many rows were taken out of `train`, since their ids are test ids."""
 
     @property
     def parts(self) -> list[Rows]:

@@ -13,11 +13,15 @@ from hanse.data.rows import Rows
 from hanse.data.schema import OTHER, Category, Number, Schema
 from hanse.data.text import value_key, value_order
 from hanse.errors import InputError, listing
+from hanse.events import Positive
+from hanse.kind import Emit
 from hanse.words import name_key
 
 Values = TypeVar("Values", bound=Sized)
 
 _OPPOSITES = {"no": "yes", "yes": "no", "false": "true", "true": "false", "0": "1"}
+_EVIDENT = ("no", "yes"), ("false", "true"), ("0", "1")
+"""Pairs of classes of which anyone takes the second for the positive one."""
 
 
 def own_classes(data: Data, name: str, holding: Holding) -> list[str]:
@@ -105,6 +109,28 @@ def _binary_with_one_named(data: Data, name: str, common: str) -> Number | Categ
         return replace(label(data, name, [common, rare]), other=rare)
     other = f"not {common}"
     return Category(name, [other, common] if is_positive else [common, other], other)
+
+
+def positive(schema: Schema) -> Positive | None:
+    """Give the positive class, if the label is binary and this party knows it."""
+    if schema.task == "binary" and isinstance(schema.label, Category):
+        return Positive(schema.label.name, schema.label.values[-1])
+    return None
+
+
+def announce(schema: Schema, emit: Emit) -> None:
+    if found := positive(schema):
+        emit(found)
+
+
+def require_positive(data: Data, label: Number | Category) -> None:
+    """Points fall with the odds of the positive class, so a wrong guess turns them upside down."""
+    assert isinstance(label, Category)
+    if data.positive is None and tuple(map(value_key, label.values)) not in _EVIDENT:
+        raise InputError(
+            f"A scorecard must be told which of {listing(label.values)} is the risk. Set "
+            "data.positive to the class that is to get fewer points, such as those who default."
+        )
 
 
 def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:

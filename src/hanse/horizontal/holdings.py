@@ -7,7 +7,7 @@ import numpy as np
 
 from hanse import seeds
 from hanse.arrays import Integers
-from hanse.common import holding
+from hanse.common import hold_out, holding
 from hanse.common.holding import Holding
 from hanse.data import prose, sources
 from hanse.data.rows import Rows
@@ -34,7 +34,10 @@ def load(job: Horizontal, inputs: Inputs) -> Holdings:
     def taken(rows: Rows) -> Rows:
         return prose.cut(rows, job.text.length) if job.text else rows.without(job.left_out)
 
-    members = {name: Holding(*map(taken, own.parts)) for name, own in held.members.items()}
+    members = {
+        name: Holding(taken(own.train), own.test and taken(own.test), own.withheld)
+        for name, own in held.members.items()
+    }
     return Holdings(members, taken(held.shared_test) if held.shared_test else None)
 
 
@@ -54,18 +57,19 @@ def _shared_out(job: Horizontal, inputs: Inputs) -> Holdings:
     source = shared_test_source(job, inputs)
     if source is not None and inputs.plays(COORDINATOR):
         shared = holding.read_test(source, job.reading(), COORDINATOR)
+    if shared:
+        members = {n: hold_out.apart(Holding(own.train), shared) for n, own in members.items()}
     if shared and job.hides_model:  # only members can read it, so they share the test rows out
         hands = zip(
             members.items(), np.array_split(np.arange(len(shared)), len(members)), strict=True
         )
-        members = {n: Holding(own.train, shared.take(at) or None) for (n, own), at in hands}
+        members = {n: replace(own, test=shared.take(at) or None) for (n, own), at in hands}
         return Holdings(dict(sorted(members.items())), None)
-    members = {
-        name: Holding(members[name].train)
-        if shared or not job.model
-        else _hold_out(job, name, members[name])
-        for name in sorted(members)
-    }
+    members = dict(sorted(members.items()))
+    if not job.model:
+        members = {name: Holding(own.train) for name, own in members.items()}
+    elif not shared:
+        members = _held_out(job, members)
     return Holdings(members, shared)
 
 
@@ -99,13 +103,21 @@ def testers(job: Horizontal, inputs: Inputs) -> list[str | None]:
     return [name for name, files in job.parties.items() if files.test or name in inputs.test]
 
 
-def _hold_out(job: Horizontal, name: str, own: Holding) -> Holding:
-    rows = len(own.train)
-    count = min(round(rows * job.data.test_fraction), rows - 1)
+def _held_out(job: Horizontal, members: dict[str, Holding]) -> dict[str, Holding]:
+    """Dealing may have spread an id's rows over several parties."""
+    fraction = job.data.test_fraction
+    dealt = {} if job.parties else {name: own.train for name, own in members.items()}
+    if fraction and hold_out.share_ids(dealt):
+        return hold_out.split_together(dealt, fraction, seeds.generator(job.seed, "test"))
+    return {name: _held_out_at(job, name, own) for name, own in members.items()}
+
+
+def _held_out_at(job: Horizontal, name: str, own: Holding) -> Holding:
+    count = round(len(own.train) * job.data.test_fraction)
     if own.test or not count:
-        return own
-    test, train = np.split(seeds.generator(job.seed, "test", name).permutation(rows), [count])
-    return Holding(own.train.take(np.sort(train)), own.train.take(np.sort(test)))
+        return hold_out.apart(own, own.test)
+    held = hold_out.draw(own.train, count, seeds.generator(job.seed, "test", name))
+    return hold_out.split(own.train, held)
 
 
 def deal(job: Horizontal, inputs: Inputs) -> tuple[dict[str, Holding], Rows | None]:

@@ -86,6 +86,7 @@ def coordinator(
         )
 
     census = replace(census, schema=start.schema(census.schema)) if start else census
+    labels.announce(census.schema, site.emit)
     recipe = _recipe(site, job, census, learners, spending)
     examples = census.schema.examples(test) if test else None
     state = resumed or (checkpoint.Progress(census=census), recipe.initial(start))
@@ -139,6 +140,7 @@ def member(
     if spending and spending.covers_categories:
         holding = noisy_categories.trainable(job.data, schema, holding, site.emit)
     site.emit(Loaded(len(holding.train), holding.test_rows, labels.counts(schema, holding.train)))
+    labels.announce(schema, site.emit)
     for caution in cautions.of_training(job.data, schema, holding):
         site.emit(Warned(caution))
     noisy_statistics.warn(begin.census, site.emit)

@@ -7,6 +7,7 @@ from operator import itemgetter
 from statistics import median
 from typing import Any
 
+from hanse.events import Positive
 from hanse.models.metrics import ERRORS
 from hanse.runtime.summary import Summary
 
@@ -122,6 +123,10 @@ def scored_on(summary: Summary) -> str:
     if summary["kind"] == "swarm" and len(summary["parties"]) > 1:
         return f"Each peer's own model is scored on its {kind} rows{caveat}."
     return f"Scored on {rows:,} {kind} rows{caveat}."
+
+
+def positive(summary: Summary) -> str:
+    return str(Positive(**summary["positive"]))
 
 
 def doubts(summary: Summary) -> list[str]:

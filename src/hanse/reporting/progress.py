@@ -37,6 +37,7 @@ def shown(quiet: bool) -> Iterator[Emit]:
 class _Display:
     def __init__(self, bars: Progress, live: bool) -> None:
         self._bars, self._live = bars, live
+        self._in_a_run = False
         self._task: TaskID | None = None
         self._warnings: dict[str, float] = {}  # when each was last shown
         self._private_parts: dict[str, set[str]] = {}
@@ -46,6 +47,7 @@ class _Display:
     def show(self, event: events.Event) -> None:
         match event:
             case events.Started(disclosure=disclosure):
+                self._in_a_run = True
                 self._say(disclosure.job)
                 self._say(
                     disclosure.headline, "bold red" if disclosure.protection == "none" else ""
@@ -56,6 +58,8 @@ class _Display:
                 self._warn(event)
             case events.Waited(text):
                 self._say(text)
+            case events.Positive() if not self._in_a_run:  # whose outcome says it
+                self._say(str(event))
             case events.Began():
                 self._begin(event)
             case events.Scored(metrics=metrics):

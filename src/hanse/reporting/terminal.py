@@ -59,6 +59,7 @@ def outcome(summary: Summary) -> RenderableType:
     effort = f"{steps}{summary['seconds']:.1f} s, {sent} sent."
     headline = summary["disclosure"]["headline"]
     found = [figures.aligned(summary)] if "aligned_rows" in summary else []
+    found += [figures.positive(summary)] if "positive" in summary else []
     found += [figures.screened(summary)] if summary.get("features") else []
     found += [figures.weighting(summary)] if "weighting" in summary else []
     found += [figures.spent(summary)] if "epsilon" in summary else []

@@ -76,6 +76,8 @@ def _add(summary: Summary, party: str | None, event: events.Event) -> None:
             summary.update({"status": status} | ({"reason": reason} if reason else {}))
         case events.Loaded():
             summary["parties"][party] |= msgspec.structs.asdict(event)
+        case events.Positive():
+            summary["positive"] = msgspec.structs.asdict(event)
         case events.Stepped(step) | events.Trained(step):
             entry = summary["history"].setdefault(step, {"step": step})
             entry |= {k: v for k, v in msgspec.structs.asdict(event).items() if v is not None}

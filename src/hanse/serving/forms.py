@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Meta
 
+from hanse.common import labels
 from hanse.data import limits
 from hanse.data.cells import Cells, classify
 from hanse.data.rows import Rows
@@ -58,6 +59,7 @@ class Form:
         """`by_id` says that other parties look the row up."""
         self._schema, self._id, self._decimal = desk.schema, desk.reading.id, desk.reading.decimal
         self._text = desk.reading.text
+        self.positive = labels.positive(desk.schema)
         fields: dict[str, Any] = {self._id: _Id} if self._id else {}
         fields |= {column.name: _field(column) for column in desk.schema.columns}
         if text := desk.reading.text:

@@ -31,6 +31,9 @@ def describe(form: Form | None, token: bool) -> dict[str, Any]:
         types, ref_template="#/components/schemas/{name}"
     )
     if form:
+        if form.positive:
+            probability = schemas["Answer"]["properties"]["probability"]
+            probability["description"] = f"Of the positive class. {form.positive}"
         row, batch, answer, answers, problem = ({"application/json": {"schema": s}} for s in named)
         refusals = {
             code: {"description": why, "content": problem} for code, why in _REFUSALS.items()

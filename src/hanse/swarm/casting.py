@@ -1,10 +1,10 @@
 """The peers of a swarm that this machine plays, made ready."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 
 from hanse import seeds
-from hanse.common.holding import Holding
 from hanse.disclosure import Disclosure
 from hanse.errors import InputError
 from hanse.horizontal import casting, comparison, holdings
@@ -25,7 +25,7 @@ def cast(job: Swarm, inputs: Inputs) -> Cast:
     for name, own in held.members.items():
         script, holding = (
             scripts.get(name, Script()),
-            Holding(own.train, held.shared_test or own.test),
+            replace(own, test=held.shared_test or own.test),
         )
         away = _away(job, script, name in killed)
         parts[name] = peer.Part(job, graph, holding, learners, script, away)

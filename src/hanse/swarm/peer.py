@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from hanse import seeds, storage
-from hanse.common import books, cautions, labels, model_file
+from hanse.common import books, cautions, hold_out, labels, model_file
 from hanse.common.holding import Holding, check_unchanged
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
@@ -84,6 +84,7 @@ def peer(site: Site, part: Part) -> None:
         part = replace(part, holding=holding)
         train, held_out = _divided(part.job, me, holding.train)
     site.emit(Loaded(len(holding.train), holding.test_rows, labels.counts(schema, holding.train)))
+    labels.announce(schema, site.emit)
     for caution in cautions.of_training(job.data, schema, holding):
         site.emit(Warned(caution))
     if account:
@@ -283,11 +284,12 @@ def _divided(job: Swarm, name: str, rows: Rows) -> tuple[Rows, Rows | None]:
     """The rows to train on, and those to choose by."""
     if not job.choice:
         return rows, None
-    if len(rows) < 2:
-        raise InputError(f"[choice] holds rows out, and {name} has only one.")
     count = min(ceil(job.choice.validation_fraction * len(rows)), choosing.MOST_ROWS)
-    held, rest = np.split(seeds.generator(job.seed, "choice", name).permutation(len(rows)), [count])
-    return rows.take(np.sort(rest)), rows.take(np.sort(held))
+    held = hold_out.draw(rows, count, seeds.generator(job.seed, "choice", name))
+    if not held.any():
+        raise InputError(f"[choice] holds rows out, and {name} has only one row, or one id.")
+    parts = hold_out.split(rows, held)
+    return parts.train, parts.test
 
 
 def _await_all(site: Site, job: Swarm) -> None:

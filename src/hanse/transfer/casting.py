@@ -16,7 +16,7 @@ from hanse.transfer.settings import Features, Transfer
 
 def cast(job: Transfer, inputs: Inputs) -> Cast:
     said, learners = disclose(job, inputs), Learners(job.seed, inputs.permit)
-    here = {name: sides.read(job, inputs, name) for name in job.contacts() if inputs.plays(name)}
+    here = sides.read_all(job, inputs)
     if not isinstance(job.method, Features):
         catalogue.check(job.model, inputs.permit)
     if not inputs.party:

@@ -44,6 +44,7 @@ def target(site: Site, job: Transfer, own: Own, learners: Learners, start: Start
     with books.kept(site, job) as booked:
         party = _open(booked, job, own, learners)
         label, metrics = _from_earlier(party, start) if start else _from_source(party)
+        labels.announce(changed(own.schema, label=label), site.emit)
         if not own.holding.test:
             advice = "Give it a test file, or labels and data.test_fraction."
             site.emit(Warned(f"{job.target} cannot tell whether the transfer helps. {advice}"))
@@ -129,6 +130,7 @@ def _open(site: Site, job: Transfer, own: Own, learners: Learners) -> Party:
     check_unchanged(site.folder, site.identity.name, own.holding, resumed=False)
     counts = labels.counts(own.schema, own.rows)
     site.emit(Loaded(len(own.rows), own.holding.test_rows, counts))
+    labels.announce(own.schema, site.emit)
     for caution in cautions.of_training(job.data, own.schema, own.holding):
         site.emit(Warned(caution))
     return Party(job, site, own, learners)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hanse import seeds
 from hanse.arrays import Array
-from hanse.common import alignment, columns, holding
+from hanse.common import alignment, columns, hold_out, holding
 from hanse.common.holding import Holding
 from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema
@@ -32,7 +32,16 @@ class Own:
         return self.holding.train
 
 
-def read(job: Transfer, inputs: Inputs, name: str) -> Own:
+def read_all(job: Transfer, inputs: Inputs) -> dict[str, Own]:
+    """Read the parties that are played here, with the target first."""
+    here: dict[str, Own] = {}
+    for name in filter(inputs.plays, job.contacts()):
+        targets_test = here[job.target].holding.test if job.target in here else None
+        here[name] = _read(job, inputs, name, targets_test)
+    return here
+
+
+def _read(job: Transfer, inputs: Inputs, name: str, targets_test: Rows | None) -> Own:
     is_source = name == job.data.source
     files = holding.read(name, job.parties[name], inputs, job.reading(is_source))
     if is_source and files.test:
@@ -41,7 +50,12 @@ def read(job: Transfer, inputs: Inputs, name: str) -> Own:
         )
     if job.matches:
         alignment.ids(files.train)
-    files = files if is_source or files.test else _held_out(job, files.train)
+    if files.test:
+        files = hold_out.apart(files, files.test)
+    elif not is_source:
+        files = _held_out(job, files.train)
+    elif not job.matches:
+        files = hold_out.apart(files, targets_test)
     if files.test and not (known := _labelled(job, files.test)).all():
         raise files.test.unlabelled(job.label, ~known)
     schema = columns.standardised(job.data, files.train.without([job.label]))
@@ -70,7 +84,8 @@ def _labelled(job: Transfer, rows: Rows) -> Array:
 
 def _held_out(job: Transfer, rows: Rows) -> Holding:
     """Before the ids are matched, so that the source cannot teach a test row's label."""
-    known = seeds.generator(job.seed, "test").permutation(np.flatnonzero(_labelled(job, rows)))
-    test = np.sort(known[: min(round(len(known) * job.data.test_fraction), len(rows) - 1)])
-    train = np.setdiff1d(np.arange(len(rows)), test)
-    return Holding(rows.take(train), rows.take(test) if len(test) else None)
+    known = np.flatnonzero(_labelled(job, rows))
+    count = round(len(known) * job.data.test_fraction)
+    held = np.zeros(len(rows), bool)
+    held[known] = hold_out.draw(rows.take(known), count, seeds.generator(job.seed, "test"))
+    return hold_out.split(rows, held)

@@ -92,7 +92,7 @@ def _pooled(job: Vertical, here: Mapping[str, Table], run: Path, emit: Emit) -> 
     files = zip(*(table.holding.parts for table in here.values()), strict=True)
     joined = {}
     for name, rows in zip(here, zip(*map(_common, files), strict=True), strict=True):
-        own = tables.matched(job, here[name], rows)
+        own = tables.matched(job, here[name], tables.without_test_ids(job, here[name], rows))
         share, _ = storage.read_tensors(run / name / MODEL_FILE, Share)
         kept = list(map(own.schema.columns.index, share.schema.columns))
         joined[name] = own.screened(kept, share.encodings)

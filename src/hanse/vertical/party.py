@@ -10,6 +10,7 @@ import numpy as np
 
 from hanse import storage
 from hanse.arrays import Doubles
+from hanse.common import labels
 from hanse.common.engines import engine
 from hanse.data import spreadsheet
 from hanse.events import Assessed, Missed, Scored
@@ -105,6 +106,11 @@ class Party:
         for name, margins in without.items():
             metrics = assessment.metrics(task, margins + correction, own.targets[own.scored])
             self.site.emit(Missed(name, metrics))
+
+    def with_positive(self, rows: Sequence[Mapping[str, object]]) -> list[Mapping[str, object]]:
+        """Add the positive class to a sheet whose figures are about it, if this party knows it."""
+        found = labels.positive(self.own.schema)
+        return [{**row, "positive_class": found.value} if found else row for row in rows]
 
     def keep_sheet(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
         """A CSV file in the party's folder. A row need not have every column."""

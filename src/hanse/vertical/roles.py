@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hanse.arrays import Integers
-from hanse.common import alignment, books, cautions, labels
+from hanse.common import alignment, books, cautions, hold_out, labels
 from hanse.common.engines import engine
 from hanse.common.holding import check_unchanged
 from hanse.data.schema import Category
@@ -61,10 +61,11 @@ def _lead(site: Site, job: Vertical, table: Table) -> None:
         site.emit(Warned(advice))
     site.emit(Began("Matching ids"))
     fewest = (sizes.MIN_ROWS if job.uses_columns else 1, "ids"), (1, "test ids")
-    rows = [
+    common = [
         alignment.lead(holders, part, job.alignment.kind, *least)
         for part, least in zip(table.holding.parts, fewest, strict=False)
     ]
+    rows = _apart(site, job, table, common)
     _keep_ids(site, job, table, rows)
     if not job.uses_columns:
         return
@@ -89,7 +90,8 @@ def _follow(site: Site, job: Vertical, table: Table) -> None:
     named = [name for _, name in job.data.named_columns() if name_key(name) in holding.train.names]
     channel.send(Brings(bool(holding.test), named))
     site.emit(Began("Matching ids"))
-    rows = [alignment.follow(channel, part, job.alignment.kind) for part in holding.parts]
+    common = [alignment.follow(channel, part, job.alignment.kind) for part in holding.parts]
+    rows = _apart(site, job, table, common)
     _keep_ids(site, job, table, rows)
     if not job.uses_columns:
         return
@@ -111,6 +113,7 @@ def _open(site: Site, job: Vertical, table: Table) -> None:
     site.emit(
         Loaded(len(holding.train), holding.test_rows, labels.counts(table.schema, holding.train))
     )
+    labels.announce(table.schema, site.emit)
     rows, name = holding.train, site.identity.name
     slips = cautions.of_training(job.data, table.schema, holding)
     for caution in (*slips, *cautions.of_ranges(job.data, rows)):
@@ -144,6 +147,23 @@ def _check_labels(job: Vertical, own: Matched) -> None:
         raise InputError(
             "model.early_stopping needs test rows. Set data.test_fraction, or give test files."
         )
+
+
+def _apart(
+    site: Site, job: Vertical, table: Table, common: Sequence[Integers]
+) -> Sequence[Integers]:
+    rows = tables.without_test_ids(job, table, common)
+    if not (withheld := len(common[0]) - len(rows[0])):
+        return rows
+    before = site.folder / _ID_FILES[0]
+    listed = alignment.as_csv(job.data.id or "id", table.holding.train, rows[0])
+    if Checkpoint(site.folder).steps and before.exists() and before.read_bytes() != listed:
+        raise InputError(
+            "This run has trained on its test ids, so it cannot go on without them. "
+            "Have every party start afresh with --force."
+        )
+    site.emit(Warned(hold_out.notice("all parties", withheld)))
+    return rows
 
 
 def _keep_ids(site: Site, job: Vertical, table: Table, matched: Sequence[Integers]) -> None:

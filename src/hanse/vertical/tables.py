@@ -9,14 +9,14 @@ import numpy as np
 
 from hanse import seeds
 from hanse.arrays import Array, Doubles, Integers
-from hanse.common import alignment, columns, labels
+from hanse.common import alignment, columns, hold_out, labels
 from hanse.common.holding import Holding
 from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema
 from hanse.errors import InputError
 from hanse.models.boosting import Trees
 from hanse.vertical.bins import Feature, Lookup
-from hanse.vertical.settings import Vertical
+from hanse.vertical.settings import Scorecard, Vertical
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ def prepare(job: Vertical, party: str, holding: Holding, show_names: bool) -> Ta
     own, label = columns.features(job.data, holding.train), None
     if name := job.reading(party).label:
         label = labels.label(job.data, name, labels.own_classes(job.data, name, holding))
+        if isinstance(job.model, Scorecard):
+            labels.require_positive(job.data, label)
         if isinstance(job.model, Trees) and job.model.local_trees and not own:
             raise InputError(f"model.local_trees needs columns at {party}, besides the label.")
     elif not own:
@@ -78,6 +80,22 @@ def prepare(job: Vertical, party: str, holding: Holding, show_names: bool) -> Ta
     values = [values_of(own, rows) for rows in holding.parts]
     targets = [_targets(schema, rows) for rows in holding.parts if label]
     return Table(holding, schema, values, targets, show_names or party == job.label_holder)
+
+
+def without_test_ids(job: Vertical, table: Table, rows: Sequence[Integers]) -> Sequence[Integers]:
+    """Take the common test ids out of the common training ids. Every party knows both, so each
+    gets the same. A party may give one table for both, and leave it to another to tell them apart.
+    """
+    train, test = table.holding.train, table.holding.test
+    if not (test and job.model):
+        return rows
+    tested = hold_out.among(train.take(rows[0]), test.take(rows[1]))
+    if tested.all():
+        raise InputError(
+            "Every common id is also a common test id, so no row is left to train on. "
+            "Give one party's test file only the ids to test on, or use data.test_fraction."
+        )
+    return [rows[0][~tested], rows[1]]
 
 
 def matched(job: Vertical, table: Table, rows: Sequence[Integers]) -> Matched:

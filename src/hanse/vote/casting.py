@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from hanse import seeds, storage
-from hanse.common import holding
+from hanse.common import hold_out, holding
+from hanse.common.holding import Holding
 from hanse.common.learners import Learners
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
@@ -33,7 +34,7 @@ def cast(job: Vote, inputs: Inputs) -> Cast:
     learners, parts = Learners(job.seed, inputs.permit), dict[str, Callable[[Site], None]]()
     for name in filter(inputs.plays, (asker, *charter.others)):
         own = owned.get(name) if name in charter.weights else None
-        member = roles.Member(job, charter, own, partial(learners, job.model))
+        member = _apart(roles.Member(job, charter, own, partial(learners, job.model)), query)
         if name == asker:
             parts[name] = partial(roles.asker, member=member, query=query)
         else:
@@ -77,6 +78,14 @@ def _named(
 def _dealt(job: Vote, inputs: Inputs) -> tuple[Mapping[str, Rows | Brought], Rows | None]:
     members, bundled = holdings.deal(job.dealing(), inputs)
     return {name: one.train for name, one in members.items()}, bundled
+
+
+def _apart(member: roles.Member, query: Rows | None) -> roles.Member:
+    """A query with labels is scored, so its ids are kept out of training."""
+    if not (isinstance(member.own, Rows) and query and member.job.is_scored(query)):
+        return member
+    kept = hold_out.apart(Holding(member.own), query)
+    return replace(member, own=kept.train, withheld=kept.withheld)
 
 
 def _query(job: Vote, inputs: Inputs) -> object:

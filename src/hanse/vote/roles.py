@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from hanse import storage
-from hanse.common import books, categories, columns, labels, withheld
+from hanse.common import books, categories, columns, hold_out, labels, withheld
 from hanse.common.holding import Holding
 from hanse.common.learning import Trainer
 from hanse.data import limits, spreadsheet
@@ -32,7 +32,6 @@ from hanse.vote.judges import Brought, Judge, Trained
 from hanse.vote.polling import Chamber
 from hanse.vote.queries import Query
 from hanse.vote.settings import Charter, Vote
-from hanse.words import name_key
 
 Values = Annotated[list[str], msgspec.Meta(max_length=limits.CATEGORIES)]
 
@@ -63,6 +62,8 @@ class Member:
     own: Rows | Brought | None
     learners: Callable[[Schema], Learner]
     drops: Callable[[], bool] = lambda: False
+    withheld: int = 0
+    """How many of its rows were left out, since the query has their ids."""
 
     def classes(self) -> Classes:
         job, own = self.job, self.own
@@ -79,6 +80,8 @@ class Member:
             site.emit(Loaded(len(own), 0, labels.counts(schema, own)))
             draft = Schema(job.data.task, [], None, labels.undecided(job.data, job.label))
             withheld.tell(site, Holding(own), draft, schema)
+            if self.withheld:
+                site.emit(Warned(hold_out.notice(own.source, self.withheld)))
             site.emit(Began("Training its own model"))
             learner = self.learners(schema)
             weights = Trainer(job, schema, learner).afresh(schema.examples(own))
@@ -182,6 +185,6 @@ def _told(classes: Classes) -> str:
 
 
 def _truth(job: Vote, label: Category, query: Rows) -> np.ndarray | None:
-    if name_key(job.label) not in query.names or query.kind(job.label) == "empty":
+    if not job.is_scored(query):
         return None
     return Schema(job.data.task, [], None, label).targets(query)

@@ -7,6 +7,7 @@ import msgspec
 
 from hanse.common.learning import Training
 from hanse.common.settings import Data
+from hanse.data.rows import Rows
 from hanse.data.sheet import Reading
 from hanse.errors import InputError, suggestion
 from hanse.horizontal.protections import Clear
@@ -16,6 +17,7 @@ from hanse.models.catalogue import Classic, Linear
 from hanse.net.settings import Contact
 from hanse.privacy.settings import Budget
 from hanse.settings import COORDINATOR, Count, Settings
+from hanse.words import name_key
 
 
 class Roles(Settings, frozen=True):
@@ -104,6 +106,10 @@ class Vote(Job, frozen=True, tag="vote"):
         pair = talliers[0], talliers[1]
         data = job.reading(), unsent, [*self.data.categorical, *self.data.categories]
         return Charter(asker, others, pair, weights, fewest, self.privacy, *data)
+
+    def is_scored(self, query: Rows) -> bool:
+        """Say whether a query has labels to hold the answers against."""
+        return name_key(self.label) in query.names and query.kind(self.label) != "empty"
 
     @property
     def label(self) -> str:

@@ -292,6 +292,6 @@ def _keep(
         table = Tabulated("scorecard", sheets.scorecard(party.own, fitted, start, points))
     else:
         table = Tabulated("coefficients", sheets.coefficients(party.own, fitted, start))
-    party.keep_sheet(table.name, table.rows)
+    party.keep_sheet(table.name, party.with_positive(table.rows))
     party.site.emit(table)
     return share

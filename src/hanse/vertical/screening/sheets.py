@@ -84,5 +84,5 @@ def _keep(party: Party, findings: list[Finding]) -> None:
             labels: Row = {} if each.woe is None else {"positives": each.positives, "woe": each.woe}
             bins.append(name | {"bin": number, "values": each.values, "rows": each.rows} | labels)
     party.keep_sheet("features", features)
-    party.keep_sheet("bins", bins)
+    party.keep_sheet("bins", party.with_positive(bins))
     party.site.emit(Screened(findings))
