@@ -102,9 +102,12 @@ class Party:
     def assess_losses(self, share: Share, without: Mapping[str, Doubles]) -> None:
         """Takes the joint margins of the scored rows, with each feature holder at its average."""
         own, task = self.own, self.job.data.task
-        correction = fallback.correction(share, own.features, own.values[:, own.scored])
-        for name, margins in without.items():
-            metrics = assessment.metrics(task, margins + correction, own.targets[own.scored])
+        for name, joint in without.items():
+            present = np.tile(np.array(share.feature_holders) != name, (len(joint), 1))
+            margins = fallback.margins(
+                share, own.features, own.values[:, own.scored], joint, present
+            )
+            metrics = assessment.metrics(task, margins, own.targets[own.scored])
             self.site.emit(Missed(name, metrics))
 
     def with_positive(self, rows: Sequence[Mapping[str, object]]) -> list[Mapping[str, object]]:

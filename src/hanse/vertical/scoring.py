@@ -64,7 +64,9 @@ def ask(
             margins[known[name]] += theirs @ share.slopes if share.slopes else theirs
     drawn_on = np.array(list(places.values())).T >= 0
     if (lacking := ~drawn_on.all(axis=1)).any():
-        margins[lacking] += fallback.correction(share, features, values[:, lacking])
+        margins[lacking] = fallback.margins(
+            share, features, values[:, lacking], margins[lacking], drawn_on[lacking]
+        )
 
     more = {"points": share.points.of(margins[:, 0])} if share.points else {}
     names = np.array(share.feature_holders)

@@ -1,7 +1,9 @@
 """What each party stores of a finished model."""
 
 import msgspec
+import numpy as np
 
+from hanse.arrays import Doubles
 from hanse.data.schema import Schema
 from hanse.data.sheet import Reading
 from hanse.kind import StoredModel
@@ -19,6 +21,21 @@ class Alone(msgspec.Struct, frozen=True):
     rules: list[Rule] = []
     trees: list[Tree] = []
     terms: list[Term] = []
+
+
+class Blend(msgspec.Struct, frozen=True):
+    """Calibrated margins for rows that lack `count` feature holders: those `absent`, or any."""
+
+    count: int
+    absent: list[str] | None
+    alone: float
+    """The weight of the label holder's own model."""
+    added: float
+    """The weight of what the remaining feature holders add to the joint model."""
+    start: list[float]
+
+    def of(self, alone: Doubles, added: Doubles) -> Doubles:
+        return np.add(self.alone * alone + self.added * added, self.start, dtype=np.float64)
 
 
 class Share(StoredModel, frozen=True, kw_only=True):
@@ -54,3 +71,4 @@ class Share(StoredModel, frozen=True, kw_only=True):
     margins."""
 
     alone: Alone | None = None
+    blends: list[Blend] = []

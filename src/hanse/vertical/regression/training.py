@@ -20,7 +20,7 @@ from hanse.models.boosting import Penalty
 from hanse.models.ridge import Block, Goal
 from hanse.net.wire import Message
 from hanse.protocols.product import dense
-from hanse.vertical import sizes
+from hanse.vertical import fallback, sizes
 from hanse.vertical.party import Party
 from hanse.vertical.regression import descent, sheets, terms
 from hanse.vertical.regression.descent import State
@@ -28,7 +28,7 @@ from hanse.vertical.regression.joint import Joint
 from hanse.vertical.regression.noise import Blur
 from hanse.vertical.regression.terms import Design, Points, Scores
 from hanse.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
-from hanse.vertical.shares import Alone, Share
+from hanse.vertical.shares import Alone, Blend, Share
 from hanse.vertical.steps import Checkpoint, Kept
 from hanse.vertical.tables import Matched
 
@@ -86,6 +86,7 @@ def lead(party: Party, model: Linear) -> None:
         return bool(epoch and state.promise.sum() <= model.tolerance * own.training)
 
     tested: dict[str, Doubles] = {}  # each party's latest scores, for the rows that are scored
+    received: dict[str, Doubles] = {}  # each feature holder's, for all rows that are shown
 
     def calibrated() -> tuple[Doubles, Doubles, Doubles]:
         party.tell(Score())
@@ -93,6 +94,7 @@ def lead(party: Party, model: Linear) -> None:
         shown, tested[party.name] = scores[_shown(party)], scores[own.scored].copy()
         for name, holder in holders.items():
             shown += (theirs := terms.receive_scores(holder, *shown.shape))
+            received[name] = theirs
             tested[name] = theirs[-len(tested[party.name]) :]
         slopes, start = goal.calibrate(scores[: own.training])
         return slopes, start, start + scores @ slopes
@@ -124,9 +126,9 @@ def lead(party: Party, model: Linear) -> None:
     correction = np.linalg.solve(told_slopes, slopes).tolist() if blur else None
     alone, metrics = baseline(job, model, {party.name: own})
     fitted = design.terms(state.weights @ slopes)
-    share = _keep(
-        party, model, checkpoint, fitted, extent, start.tolist(), alone=alone, slopes=correction
-    )
+    blends = _blends(party, alone, {name: one @ slopes for name, one in received.items()})
+    parts = {"alone": alone, "slopes": correction, "blends": blends}
+    share = _keep(party, model, checkpoint, fitted, extent, start.tolist(), **parts)
     party.assess_losses(share, {name: margins[own.scored] - each[name] for name in holders})
     for holder in holders.values():
         holder.receive(Kept)
@@ -192,6 +194,17 @@ def baseline(
     margins = start + scores[own.scored] @ slopes
     alone = Alone(start.tolist(), terms=design.terms(weights @ slopes))
     return alone, assessment.metrics(job.data.task, margins, own.targets[own.scored])
+
+
+def _blends(party: Party, alone: Alone, added: Mapping[str, Doubles]) -> list[Blend]:
+    """Calibrate the fallback. For a numeric label its mean is right as it is."""
+    job, own = party.job, party.own
+    if job.data.task == "regression":
+        return []
+    training = slice(own.training)
+    margins = terms.scores(alone.terms, own.values[:, training], len(alone.start)) + alone.start
+    added = {name: one[training] for name, one in added.items()}
+    return fallback.fit(margins, added, own.targets[training], seeds.generator(job.seed, "absent"))
 
 
 def _credited(party: Party, margins: Mapping[str, Doubles], start: Doubles) -> Credited:
