@@ -31,9 +31,9 @@ class Column:
         return np.array(CLASSES)[rows[:, self.at].astype(int)]
 
 
-def scripted(ballots, **keys):
-    names = "abcdefg"[: ballots.shape[1]]
-    local = {"parties": {name: {"model": Column(at)} for at, name in enumerate(names)}}
+def scripted(ballots, model=Column, voters=None, **keys):
+    names = "abcdefg"[: voters or ballots.shape[1]]
+    local = {"parties": {name: {"model": model(at)} for at, name in enumerate(names)}}
     job = {"kind": "vote", "data": {"task": "multiclass"}, "parties": {name: {} for name in names}}
     run = hanse.run(job, test=ballots, local=local, overrides=keys, quiet=True)
     answers = pd.read_csv(min(run.folder.glob("*/predictions.csv"))).prediction
@@ -55,6 +55,51 @@ def test_the_answer_is_the_clear_plurality_for_every_set_of_ballots(roles, weigh
     np.testing.assert_array_equal(winners, expected)
     assert run.predict(ballots[::50])["prediction"].tolist() == [CLASSES[n] for n in expected[::50]]
     hanse.verify(run)
+
+
+@dataclass
+class Sure:
+    """It reads its probabilities from the query, for classes in an order of its own."""
+
+    at: int
+    classes_ = ("r", "p", "q")
+
+    def predict_proba(self, rows):
+        return rows[:, 3 * self.at : 3 * self.at + 3][:, [2, 0, 1]]
+
+    def predict(self, rows):
+        return np.array(self.classes_)[self.predict_proba(rows).argmax(axis=1)]
+
+
+@pytest.mark.parametrize("weights", [[1, 1, 1, 1], [2, 1, 1, 2], [1000, 1000, 999, 1]])
+def test_a_tie_goes_to_the_most_confidence_and_confidence_never_outweighs_a_vote(weights):
+    random = np.random.default_rng(0)
+    levels = random.multinomial(255, random.dirichlet([0.7] * 3, (900, 4)))  # rows, voters, classes
+    levels = levels[(np.diff(np.sort(levels)) > 0).all(axis=(1, 2))]
+    votes = np.array([np.bincount(row, weights, 3) for row in levels.argmax(axis=2)])
+    confidence = np.einsum("v,rvc->rc", weights, levels)
+    expected = np.where(votes == votes.max(axis=1, keepdims=True), confidence, -1).argmax(axis=1)
+    assert (expected != votes.argmax(axis=1)).any()
+    assert (expected != confidence.argmax(axis=1)).any()
+    roles = {"weights": dict(zip("abcd", weights, strict=True))}
+    _, winners = scripted(levels.reshape(-1, 12) / 255, Sure, 4, vote=roles)
+    np.testing.assert_array_equal(winners, expected)
+
+
+def test_trained_models_give_the_same_answers_whichever_class_comes_first():
+    data, query = clinics(4, rows=20), patients(400, 9)
+    answers = [
+        hanse.predict(simulate(data, {"data.positive": last}, JOB)[1], query)["prediction"]
+        for last in ("yes", "no")
+    ]
+    assert (answers[0] != answers[1]).mean() < 0.005
+
+
+def test_under_privacy_a_tie_favours_no_class_and_confidence_counts_for_nothing():
+    sure_of_p, barely_q = [1, 0, 0], [0.49, 0.51, 0]
+    rows = np.array([sure_of_p * 2 + barely_q * 2] * 2000)
+    _, winners = scripted(rows, Sure, 4, privacy={"epsilon": 12_000, "answers": 2000})
+    assert (winners == 0).mean() == pytest.approx((winners == 1).mean(), abs=0.12)
 
 
 def test_voters_that_drop_out_are_left_out_down_to_the_minimum(monkeypatch):
@@ -117,7 +162,7 @@ def test_noise_has_its_odds_and_the_budget_ends_the_answers():
     privacy = {"epsilon": epsilon * rows, "answers": rows}
     run, winners = scripted(np.zeros((rows, 3), int), privacy=privacy)
     each = max(epsilon, (2 * ((np.log(1e5) + rows) ** 0.5 - np.log(1e5) ** 0.5) ** 2 / rows) ** 0.5)
-    draws = np.random.default_rng(0).geometric(1 - np.exp(-each / 2), (2, 100_000, 5)).sum(axis=0)
+    draws = np.random.default_rng(0).exponential(2 / each, (2, 100_000, 5)).sum(axis=0)
     expected = ((draws + np.array([3, 0, 0, 0, 0])).argmax(axis=1) == 0).mean()
     assert (winners == 0).mean() == pytest.approx(expected, abs=0.035)
     assert run.summary["epsilon"] == pytest.approx(rows)

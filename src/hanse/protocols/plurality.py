@@ -6,11 +6,16 @@
 4. The talliers work out a garbled circuit that adds their sums, and finds the largest.
 5. Each sends the asker its share of the answer.
 
+A ballot has a number for each class: a whole vote for one of them, and for each the voter's
+confidence in it, as a fraction of a vote. All confidences together stay below one vote, so they
+decide only between classes that tie. With noise there are no confidences, as they would need noise
+of their own. The noise is drawn in fractions of a vote instead, and so breaks ties at random.
+
 Assumes. Everyone follows these steps: nothing checks that a ballot holds just one vote. The two
 talliers do not pool what they have, for together they could read every ballot.
 
-Who learns what. The asker: each row's winner, of which a tie goes to the first class. The asker and
-the talliers: who voted, and on how many rows.
+Who learns what. The asker: each row's winner, and not whether there was a tie. The asker and the
+talliers: who voted, and on how many rows.
 """
 
 from collections.abc import Mapping
@@ -19,7 +24,7 @@ from functools import cache
 
 import numpy as np
 
-from hanse.arrays import Array, Integers
+from hanse.arrays import Array, Doubles, Integers
 from hanse.crypto import additive, stream
 from hanse.crypto.circuits import Circuit, to_bits
 from hanse.crypto.identity import Identity
@@ -29,6 +34,9 @@ from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
 from hanse.protocols import garbled, tunnel
 
+LEVELS = 255
+"""The steps in which a confidence is told, from none to full."""
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -37,11 +45,21 @@ class Rules:
     weights: Mapping[str, int]
     fewest: int
     most_noise: int = 0
-    """That one tallier adds to a count."""
+    """That one tallier adds to a count, in votes."""
+
+    @property
+    def full_confidence(self) -> int:
+        return 0 if self.most_noise else LEVELS
+
+    @property
+    def vote(self) -> int:
+        """What one vote adds to a count. It is more than all confidences can."""
+        return LEVELS + 1 if self.most_noise else LEVELS * sum(self.weights.values()) + 1
 
     @property
     def bits(self) -> int:
-        return (sum(self.weights.values()) + 2 * self.most_noise).bit_length()
+        ballots = sum(self.weights.values()) * (self.vote + self.full_confidence)
+        return (ballots + 2 * self.most_noise * self.vote).bit_length()
 
     @property
     def word(self) -> np.dtype[np.generic]:
@@ -94,9 +112,16 @@ def convene(talliers: list[Channel], topic: str, rows: int) -> Poll:
     return Poll(topic, (first, second))
 
 
-def cast(identity: Identity, rules: Rules, poll: Poll, votes: Integers) -> Ballot:
-    """A voter's side. Raises `ValueError` if a key is not its tallier's."""
-    ballots = rules.weights[identity.name] * (votes[:, None] == np.arange(rules.classes))
+def cast(
+    identity: Identity, rules: Rules, poll: Poll, votes: Integers, confidence: Doubles
+) -> Ballot:
+    """A voter's side. `confidence` is rows x classes, from 0 to 1.
+
+    Raises `ValueError` if a key is not its tallier's.
+    """
+    chosen = votes[:, None] == np.arange(rules.classes)
+    fractions = np.rint(np.nan_to_num(confidence).clip(0, 1) * rules.full_confidence)
+    ballots = rules.weights[identity.name] * (rules.vote * chosen + fractions.astype(np.int64))
     shares = (one.astype(rules.word).tobytes() for one in additive.split(ballots, 2, rules.bits))
     first, second = (
         _seal(identity, rules, poll, to, "ballot", one) for to, one in enumerate(shares)

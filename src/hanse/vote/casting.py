@@ -108,7 +108,7 @@ def _alone(job: Vote, inputs: Inputs, query: Rows | None, run: Path, emit: Emit)
         judge = seats.judge(run / name / MODEL_FILE, inputs)
         assert judge
         try:
-            right = judge.votes(query.without(seat.charter.unsent), seat.label) == truth
+            right = judge.verdict(query.without(seat.charter.unsent), seat.label).votes == truth
             emit(Compared(name, {"accuracy": float(right.mean())}))
         except InputError as error:
             emit(Warned(f"{name} has no score of its own. {error}"))

@@ -10,10 +10,13 @@ def disclose(charter: Charter) -> Disclosure:
     (first, second), voters = charter.talliers, len(charter.weights)
     apart = f"{first} and {second} do not collude. Together they could read every ballot."
     follow = "The others follow the protocol. Nothing checks that a ballot holds just one vote."
+    ties = "A tie goes to the class in which the voters have the most confidence."
+    if charter.privacy:
+        ties = "The noise breaks ties."
     asker = View(
         f"The asker, {charter.asker}",
         [
-            Fact("The winning class for each row. A tie goes to the first.", ("Half",)),
+            Fact(f"The winning class for each row. {ties}", ("Half",)),
             Fact(
                 "Who voted, and the classes that each has in ten rows, unless the job lists them.",
                 ("Classes", "Ballot", "BreakOff"),
@@ -25,7 +28,7 @@ def disclose(charter: Charter) -> Disclosure:
             books.KEPT,
         ],
         [
-            "A ballot, a count, or the winner's margin.",
+            "A ballot, a confidence, a count, the winner's margin, or word of a tie.",
             "A model, or a row that one was trained on.",
         ],
         [follow],
@@ -51,12 +54,13 @@ def disclose(charter: Charter) -> Disclosure:
                 ("Convene", "Box", "Introduction", "Passed"),
             )
         ],
-        ["A ballot, a count or an answer.", "The query rows, unless it votes too."],
+        ["A ballot, a confidence, a count or an answer.", "The query rows, unless it votes too."],
         [follow],
     )
     limits = [
         f"A vote counts with as few as {charter.fewest} voters. An asker that repeats a query "
-        "without one of them, or that votes itself, learns of ballots where the count is close.",
+        "without one of them, or that votes itself, learns of ballots where the count is close, "
+        "and of the others' confidence where it ties.",
         "With enough queries the asker can train a model that copies the vote.",
         "The talliers' exchange rests on an elliptic curve, inside a tunnel that would withstand a "
         "large quantum computer. One of them that had such a computer could read the counts.",

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from hanse.arrays import Integers
+from hanse.arrays import Doubles, Integers
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Schema
 from hanse.data.text import spell, value_key
@@ -19,20 +20,29 @@ from hanse.models.learner import Learner, Weights
 from hanse.words import name_key
 
 
+class Verdict(NamedTuple):
+    votes: Integers
+    """The class for each row."""
+    confidence: Doubles
+    """The probability of each class in each row, by which ties are broken."""
+
+
 @dataclass(frozen=True)
 class Trained:
     schema: Schema
     learner: Learner
     weights: Weights
 
-    def votes(self, rows: Rows, label: Category) -> Integers:
-        logits = self.learner.predict(self.weights, self.schema.inputs(rows))
-        return np.asarray(logits.argmax(axis=1) if logits.shape[1] > 1 else logits[:, 0] > 0, int)
+    def verdict(self, rows: Rows, label: Category) -> Verdict:
+        logits = self.learner.predict(self.weights, self.schema.inputs(rows)).astype(np.float64)
+        if logits.shape[1] == 1:
+            logits = np.column_stack([np.zeros(len(rows)), logits])
+        return Verdict(logits.argmax(axis=1), softmax(logits, axis=1))
 
 
 @dataclass(frozen=True)
 class Brought:
-    """Any object with `predict`."""
+    """Any object with `predict`, and if it can say how sure it is, with `predict_proba`."""
 
     model: Any
     texts: Collection[str]
@@ -59,18 +69,33 @@ class Brought:
     def classes(self) -> list[str]:
         return list(map(_spelled, getattr(self.model, "classes_", ())))
 
-    def votes(self, rows: Rows, label: Category) -> Integers:
+    def verdict(self, rows: Rows, label: Category) -> Verdict:
         given = self._given(rows)
         try:
             answers = list(map(_spelled, np.reshape(self.model.predict(given), len(rows))))
+            probabilities = self._probabilities(given, len(rows))
         except Exception as error:
             raise InputError(f"Its model failed: {type(error).__name__}: {error}") from error
         places = {value_key(value): at for at, value in enumerate(label.values)}
-        if strange := sorted({one for one in answers if value_key(one) not in places}):
+        named = {*answers, *(() if probabilities is None else self.classes)}
+        if strange := sorted(one for one in named if value_key(one) not in places):
             raise InputError(
                 f"Its model answers {listing(strange)}, which is not among the classes."
             )
-        return np.array([places[value_key(one)] for one in answers])
+        votes = np.array([places[value_key(one)] for one in answers])
+        if probabilities is None:
+            # Halfway between a guess and certainty, so that it neither wins nor loses every tie.
+            chosen = votes[:, None] == np.arange(len(places))
+            return Verdict(votes, (chosen + 1 / len(places)) / 2)
+        confidence = np.zeros((len(rows), len(places)))
+        confidence[:, [places[value_key(one)] for one in self.classes]] = probabilities
+        return Verdict(votes, confidence)
+
+    def _probabilities(self, given: Any, rows: int) -> Doubles | None:
+        """Give a column for each of the model's own classes, if it names them and can."""
+        if not (self.classes and hasattr(self.model, "predict_proba")):
+            return None
+        return np.asarray(self.model.predict_proba(given), float).reshape(rows, len(self.classes))
 
     def _given(self, rows: Rows) -> Any:
         """A data frame if the model names its columns, as scikit-learn's do. Or else an array."""

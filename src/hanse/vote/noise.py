@@ -3,6 +3,7 @@
 Another ballot moves two counts, by the voter's weight at most. The largest count after geometric
 noise of scale 2 weight / e is then e-private (Dwork and Roth, "report noisy max"). Each tallier
 adds all of that, so it holds against the asker with either. Answers add up plainly, or as zCDP.
+Counts and noise are both in fractions of a vote, which leaves their ratio as it is.
 """
 
 from dataclasses import dataclass

@@ -24,6 +24,7 @@ from hanse.vote.settings import Charter
 
 REQUESTS = Convene, Query, Box
 _MOST_COUNTS = 2**15  # of rows by classes, in one poll
+_MOST_BITS = 63  # of a count
 
 
 @dataclass
@@ -43,6 +44,8 @@ class Chamber:
         self._rules = plurality.Rules(
             charter.talliers, classes, charter.weights, charter.fewest, most
         )
+        if self._rules.bits > _MOST_BITS:
+            raise InputError("The noise is too large to count with. Raise privacy.epsilon.")
         self._allowance = charter.privacy and noise.Allowance(charter.privacy, self.folder)
 
     def ask(
@@ -95,7 +98,9 @@ class Chamber:
             asker.require(tallier, "it asked to count a poll again")
             assert tallier
             self._spend(rows := tallier.asked.rows)
-            drawn = geometric(noise.scale(self.charter), rows * self._rules.classes)
+            drawn = geometric(
+                noise.scale(self.charter) * self._rules.vote, rows * self._rules.classes
+            )
             tallier.count(request, drawn.reshape(rows, -1))
 
     def _enough(self, names: set[str]) -> bool:
@@ -129,13 +134,14 @@ class Chamber:
         if not self.judge:
             raise ValueError("it polled a party that has no vote")
         try:
-            votes = self.judge.votes(rows, self.label)
+            votes, confidence = self.judge.verdict(rows, self.label)
         except InputError as error:
             self.meeting.emit(Warned(f"{self._me} cannot vote. {error}"))
             if not self.charter.privacy:
                 return None
             votes = np.full(len(rows), -1)  # a blank ballot, as abstaining would tell on its rows
-        return plurality.cast(self.meeting.identity, self._rules, poll, votes)
+            confidence = np.zeros((len(rows), self._rules.classes))
+        return plurality.cast(self.meeting.identity, self._rules, poll, votes, confidence)
 
     def _spend(self, rows: int) -> None:
         if self._allowance:
