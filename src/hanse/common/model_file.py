@@ -36,7 +36,9 @@ class Header(StoredModel, frozen=True, kw_only=True):
 
 
 def problem(schema: Schema) -> Problem:
-    return Problem(schema.task, schema.shape, schema.outputs, tuple(schema.words))
+    return Problem(
+        schema.task, schema.shape, schema.outputs, tuple(schema.words), schema.start_token
+    )
 
 
 class Maker(Protocol):

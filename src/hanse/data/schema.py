@@ -84,6 +84,8 @@ class Schema(msgspec.Struct, frozen=True):
     """A binary label's positive value comes last. A numeric one is standardised, like a column."""
     words: list[str] = []
     """Of a language model that brings no vocabulary of its own, with the most used first."""
+    start_token: bool = False
+    """Whether a pretrained model's texts open with its start token, and not with its end token."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -21,6 +21,7 @@ from hanse.events import Warned
 from hanse.horizontal.cohort import Everyone
 from hanse.horizontal.settings import Horizontal
 from hanse.kind import Emit
+from hanse.models.catalogue import Lora
 from hanse.net.channel import Channel
 from hanse.net.wire import Message
 from hanse.settings import Count
@@ -101,7 +102,7 @@ def agree(cohort: Everyone, job: Horizontal, emit: Emit) -> Schema:
     """The coordinator's side. The draft's categories, means and deviations are still to come."""
     offers = cohort.ask(Survey(cohort.has_summed), Columns)
     if job.data.task not in LABELLED:  # no column goes into the model, so none is told of
-        return Schema(job.data.task, [])
+        return Schema(job.data.task, [], start_token=isinstance(job.model, Lora))
     image = _common_image(offers)
     names = _common_columns(job, offers, emit)
     unknown = [name for name in names if not job.data.declared(name)]

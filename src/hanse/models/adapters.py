@@ -25,13 +25,13 @@ from hanse.arrays import Array
 from hanse.errors import InputError
 from hanse.models.catalogue import Lora, Permit
 from hanse.models.language import TextLearner
-from hanse.models.learner import Weights
+from hanse.models.learner import Problem, Weights
 
 _TRIED, _MOST_PIECES = 12, 6  # first tokens of a next word, and tokens that may follow one
 
 
 class AdapterLearner(TextLearner):
-    def __init__(self, model: Lora, seed: int, permit: Permit) -> None:
+    def __init__(self, model: Lora, problem: Problem, seed: int, permit: Permit) -> None:
         beside = (permit.folder or Path()) / model.base
         source = str(beside) if beside.is_dir() else model.base
         with _loading(model):
@@ -41,6 +41,8 @@ class AdapterLearner(TextLearner):
         if self._tokenizer.eos_token_id is None:
             raise InputError(f"The tokenizer of {model.base!r} has no token for the end of a text.")
         self._end, self._no_words = self._tokenizer.eos_token_id, self._tokenizer.all_special_ids
+        own_start = self._tokenizer.bos_token_id if problem.start_token else None
+        self._start = self._end if own_start is None else own_start
         super().__init__(partial(_adapted, model, source), seed, permit.device)
 
     def encode(self, text: str) -> list[int]:

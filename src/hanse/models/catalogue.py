@@ -162,7 +162,7 @@ def build(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
         case Lora():
             from hanse.models.adapters import AdapterLearner
 
-            return AdapterLearner(model, seed, permit)
+            return AdapterLearner(model, problem, seed, permit)
     return _network(model, problem, seed, permit)
 
 

@@ -26,6 +26,7 @@ class TextLearner(ModuleLearner):
     """Its inputs are texts. The module takes rows of ids, and gives logits at each place."""
 
     _longest_gradient = 1.0
+    _start: int
     _end: int
     _no_words: Sequence[int]
     """Ids that are never offered, and that nobody is expected to guess."""
@@ -105,13 +106,15 @@ class TextLearner(ModuleLearner):
         earlier place can see it."""
         targets = np.full((len(rows), max(map(len, rows)) + 1), _PADDING)
         given = np.full_like(targets, self._end)
+        given[:, 0] = self._start
         for at, row in enumerate(rows):
             given[at, 1 : len(row) + 1], targets[at, : len(row) + 1] = row, [*row, self._end]
         return self._tensor(given), self._tensor(targets)
 
 
 class WordLearner(TextLearner):
-    _end, _no_words = END, (END, UNKNOWN)
+    _start = _end = END
+    _no_words = END, UNKNOWN
 
     def __init__(
         self, make: Callable[[], nn.Module], known: Sequence[str], seed: int, device: str = "cpu"

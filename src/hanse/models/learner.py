@@ -20,6 +20,7 @@ class Problem:
     shape: tuple[int, ...]
     outputs: int
     words: tuple[str, ...] = ()
+    start_token: bool = False
 
 
 class Weights(msgspec.Struct, frozen=True):
