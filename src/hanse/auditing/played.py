@@ -79,10 +79,7 @@ class Played:
     @cached_property
     def _rows(self) -> Examples:
         """Each member's training rows in turn, and then all test rows."""
-        return Examples(
-            np.concatenate([part.inputs for part in self._parts]),
-            np.concatenate([part.targets for part in self._parts]),
-        )
+        return Examples.joined(self._parts)
 
     def _updates(self) -> Iterator[tuple[str, str, Iterator[Update]]]:
         """Each role, what it sees, and the weakest few of those."""

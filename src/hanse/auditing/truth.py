@@ -34,7 +34,7 @@ class Score:
 class Truth:
     def __init__(self, public: Public, parts: Sequence[Examples]) -> None:
         self._schema = public.schema
-        inputs = np.concatenate([part.inputs for part in parts])
+        inputs = np.concatenate([part.inputs[:] for part in parts])
         self.targets = np.concatenate([part.targets for part in parts])
         low, high = public.pixel_range() if self._schema.image else (inputs.min(0), inputs.max(0))
         self._low, self._span = low, np.where(high > low, high - low, np.float32(np.inf))

@@ -3,14 +3,16 @@
 A schema is stored with every model, as its preprocessing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
 import msgspec
 import numpy as np
 
+from hanse import compact
 from hanse.arrays import Array, Doubles, Floats, Integers
+from hanse.compact import Compact, Matrix
 from hanse.data import limits
 from hanse.data.rows import Rows
 from hanse.data.text import value_key
@@ -69,11 +71,19 @@ class Image(msgspec.Struct, frozen=True):
 class Examples:
     """With no label, an input is a text or an environment's physics, and every target is zero."""
 
-    inputs: Array
+    inputs: Matrix
     targets: Array
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    def take(self, rows: Array) -> "Examples":
+        return Examples(compact.take(self.inputs, rows), self.targets[rows])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+        inputs = compact.concatenate([part.inputs for part in parts])
+        return cls(inputs, np.concatenate([part.targets for part in parts]))
 
 
 class Schema(msgspec.Struct, frozen=True):
@@ -131,20 +141,33 @@ class Schema(msgspec.Struct, frozen=True):
             return Examples(self.inputs(rows), self.targets(rows))
         return Examples(rows.records() if rows.texts is None else rows.texts, np.zeros(len(rows)))
 
-    def inputs(self, rows: Rows) -> Floats:
+    def inputs(self, rows: Rows) -> Matrix:
         if self.image:
             return self._pixels(rows, self.image)
-        limits.check_values(rows.source, len(rows) * self.shape[0])
-        inputs, at = np.zeros((len(rows), *self.shape), np.float32), 0
+        limits.check_values(rows.source, len(rows) * self.size)
+        shape = len(rows), len(self.columns)
+        if compact.pays(*shape, self.size):
+            held = Compact(np.empty(shape, np.int32), np.empty(shape, np.float32), self.size)
+            for at, (places, values) in enumerate(self._encoded(rows)):
+                held.places[:, at] = places
+                held.values[:, at] = values
+            return held
+        inputs, every = np.zeros((len(rows), self.size), np.float32), np.arange(len(rows))
+        for places, values in self._encoded(rows):
+            inputs[every, places] = values
+        return inputs
+
+    def _encoded(self, rows: Rows) -> Iterator[tuple[Integers | int, Array]]:
+        """Give, for each column, the input that it sets in each row, and what it sets that to."""
+        first = 0
         for column in self.columns:
             if isinstance(column, Number):
-                inputs[:, at] = column.standardise(rows.numbers(column.name))
-                at += 1
+                yield first, column.standardise(rows.numbers(column.name))
+                first += 1
             else:
                 indices = column.positions(rows)
-                inputs[np.flatnonzero(indices >= 0), at + indices[indices >= 0]] = 1
-                at += len(column.values)
-        return inputs
+                yield first + indices.clip(min=0), indices >= 0
+                first += len(column.values)
 
     def targets(self, rows: Rows) -> Array:
         assert self.label

@@ -48,9 +48,7 @@ def compare(
         return rows / ceil(rows / job.training.batch_size)
 
     def baseline(party: str | None, schema: Schema, parts: Sequence[Rows]) -> Compared:
-        encoded = [schema.examples(rows) for rows in parts]
-        inputs, targets = zip(*((part.inputs, part.targets) for part in encoded), strict=True)
-        examples = Examples(np.concatenate(inputs), np.concatenate(targets))
+        examples = Examples.joined([schema.examples(rows) for rows in parts])
         seen = sum(fedavg.local_steps(job.training, len(rows)) * batch(len(rows)) for rows in parts)
         steps = round(seen / batch(len(examples)))
         weights = first = start.weights(learner, schema) if start else learner.initial()

@@ -28,7 +28,7 @@ class Appraiser:
         self._recipe, self._keys = recipe, keys
         order = seeds.generator(recipe.job.seed, "validation").permutation(len(test))
         rows = np.sort(order[: keys.validation_rows])
-        self._rows = Examples(test.inputs[rows], test.targets[rows])
+        self._rows = test.take(rows)
 
     def after(
         self,

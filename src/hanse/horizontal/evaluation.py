@@ -89,5 +89,5 @@ def noisy_score(schema: Schema, counts: Doubles) -> dict[str, float]:
 def _figures(
     schema: Schema, learner: Learner, weights: Weights, parts: Iterable[Examples]
 ) -> Doubles:
-    each = (cast(Unlabelled, learner).assess(weights, part.inputs) for part in parts)
+    each = (cast(Unlabelled, learner).assess(weights, part.inputs[:]) for part in parts)
     return np.vstack([np.zeros((0, len(metrics.FIGURES[schema.task]))), *each])

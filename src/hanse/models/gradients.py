@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from hanse import compact
 from hanse.arrays import Array, Doubles, Floats
+from hanse.compact import Matrix
 from hanse.errors import InputError
 from hanse.models.learner import Batch, Descent, Problem, Weights
 from hanse.storage import Tensors
@@ -105,8 +107,11 @@ class OwnLearner(GradientLearner):
         self.predict(self.initial(), inputs)
         self.train(self.initial(), [(inputs, targets)], Descent(0))
 
-    def predict(self, weights: Weights, inputs: Array) -> Floats:
+    def predict(self, weights: Weights, inputs: Matrix) -> Floats:
         parameters = self._named(weights.parameters.astype(np.float64))
+        return np.concatenate([self._predict(parameters, one) for one in compact.batches(inputs)])
+
+    def _predict(self, parameters: Named, inputs: Array) -> Floats:
         outputs = np.asarray(self._call("outputs", parameters, inputs), np.float32)
         outputs = outputs[:, None] if outputs.ndim == 1 else outputs
         if outputs.shape != (wanted := (len(inputs), self._outputs)):

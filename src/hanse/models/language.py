@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hanse.arrays import Array, Doubles, Floats
+from hanse.compact import Matrix
 from hanse.errors import InputError
 from hanse.models import row_gradients
 from hanse.models.learner import Batch, Weights
@@ -56,10 +57,10 @@ class TextLearner(ModuleLearner):
     def check_private(self, by_row: bool) -> None:
         row_gradients.check_layers(self._module, by_row)
 
-    def predict(self, weights: Weights, inputs: Array) -> Floats:
+    def predict(self, weights: Weights, inputs: Matrix) -> Floats:
         """The logits of the token after each text."""
         self._write(weights)
-        return self._next([self.encode(text) for text in inputs]).numpy(force=True)
+        return self._next([self.encode(text) for text in inputs[:]]).numpy(force=True)
 
     def assess(self, weights: Weights, inputs: Array) -> Doubles:
         self._write(weights)

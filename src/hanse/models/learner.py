@@ -7,6 +7,7 @@ from typing import Protocol
 import msgspec
 
 from hanse.arrays import Array, Doubles, Floats
+from hanse.compact import Matrix
 from hanse.storage import Tensors
 from hanse.tasks import Task
 
@@ -78,7 +79,7 @@ class Learner(Protocol):
     def check_private(self, by_row: bool) -> None:
         """Raise `InputError`, with the fix, if noise on its parameters would not protect it."""
 
-    def predict(self, weights: Weights, inputs: Array) -> Floats:
+    def predict(self, weights: Weights, inputs: Matrix) -> Floats:
         """A row of `Problem.outputs` logits, or one standardised number, for each input."""
 
     def export(self, weights: Weights) -> Tensors:

@@ -5,7 +5,9 @@ from math import prod
 
 import numpy as np
 
+from hanse import compact
 from hanse.arrays import Array, Floats
+from hanse.compact import Matrix
 from hanse.models.learner import Batch, Descent, Problem, Weights
 from hanse.storage import Tensors
 
@@ -65,10 +67,10 @@ class LinearLearner:
     def check_private(self, by_row: bool) -> None:
         """It has only parameters, and takes each row alone."""
 
-    def predict(self, weights: Weights, inputs: Floats) -> Floats:
+    def predict(self, weights: Weights, inputs: Matrix) -> Floats:
         weight, bias = self._unflatten(weights.parameters)
-        outputs: Floats = inputs.reshape(len(inputs), -1) @ weight.T + bias
-        return outputs
+        flat = (batch.reshape(len(batch), self._shape[1]) for batch in compact.batches(inputs))
+        return np.concatenate([batch @ weight.T + bias for batch in flat])
 
     def export(self, weights: Weights) -> Tensors:
         weight, bias = self._unflatten(weights.parameters)

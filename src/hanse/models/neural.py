@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from hanse.arrays import Floats
+from hanse.compact import Matrix
 from hanse.errors import InputError
 from hanse.models import row_gradients
 from hanse.models.learner import Batch, Descent, Problem, Weights
@@ -58,7 +59,7 @@ class TorchLearner(ModuleLearner):
         if by_row:
             row_gradients.check_apart(self._module, self._problem.shape, self._dtype)
 
-    def predict(self, weights: Weights, inputs: Floats) -> Floats:
+    def predict(self, weights: Weights, inputs: Matrix) -> Floats:
         self._write(weights)
         self._module.eval()
         with torch.no_grad():

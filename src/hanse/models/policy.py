@@ -13,6 +13,7 @@ from scipy.signal import lfilter
 from scipy.special import softmax
 
 from hanse.arrays import Array, Doubles, Floats
+from hanse.compact import Matrix
 from hanse.errors import InputError
 from hanse.models import environments
 from hanse.models.catalogue import Policy
@@ -41,8 +42,8 @@ class PolicyLearner(GradientLearner):
         weight = np.zeros((self._actions, observations + model.features))
         super().__init__({"weight": weight, "bias": np.zeros(self._actions)})
 
-    def predict(self, weights: Weights, inputs: Array) -> Floats:
-        logits = self._features(inputs) @ _matrix(self._named(weights.parameters)).T
+    def predict(self, weights: Weights, inputs: Matrix) -> Floats:
+        logits = self._features(inputs[:]) @ _matrix(self._named(weights.parameters)).T
         return np.asarray(logits, np.float32)
 
     def assess(self, weights: Weights, inputs: Array) -> Doubles:

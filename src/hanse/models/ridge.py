@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from hanse.arrays import Array, Doubles, Integers
+from hanse.shifted import Shifted
 
 Rows = slice | Integers
 
@@ -21,10 +22,11 @@ Rows = slice | Integers
 class Block:
     """Centred inputs, rounded to integers of so many bits, since those are what is encrypted."""
 
-    def __init__(self, inputs: Doubles, penalty: float, bits: int, noise: float = 0.0) -> None:
+    def __init__(
+        self, inputs: Doubles | Shifted, penalty: float, bits: int, noise: float = 0.0
+    ) -> None:
         """`noise` is in the gradient of an input that reaches 1. A penalty as large holds it in."""
-        self.units = np.abs(inputs).max(axis=0) / 2**bits
-        self.integers = np.rint(inputs / self.units).astype(np.int64)
+        self.units, self.integers = _quantised(inputs, bits)
         self.penalty = penalty + noise * 2**bits * self.units[:, None]
         self.hessian = self.gram(slice(None)) + self.penalty * np.eye(len(self.units))
         self.inverse = pseudo_inverse(self.hessian)
@@ -36,8 +38,27 @@ class Block:
         return self.units[:, None] * (self.integers[rows].T @ residuals)
 
     def gram(self, rows: Rows) -> Doubles:
-        inputs = self.integers[rows] * self.units
+        integers = self.integers[rows]
+        if isinstance(integers, Shifted):
+            return integers.mapped(lambda entries, at: entries * self.units[at]).gram()
+        inputs = integers * self.units
         return inputs.T @ inputs
+
+    def longest_row(self) -> float:
+        """Give the greatest length of a row of `integers`."""
+        if not isinstance(self.integers, Shifted):
+            return float(np.linalg.norm(self.integers, axis=1).max())
+        squares = self.integers.mapped(lambda entries, _: np.square(entries, dtype=np.float64))
+        return float(np.sqrt((squares @ np.ones(len(self.units))).max()))
+
+
+def _quantised(inputs: Doubles | Shifted, bits: int) -> tuple[Doubles, Integers | Shifted]:
+    """Give each column's unit, and the inputs as whole numbers of those."""
+    if not isinstance(inputs, Shifted):
+        units = np.abs(inputs).max(axis=0) / 2**bits
+        return units, np.rint(inputs / units).astype(np.int64)
+    units = np.abs(inputs.extremes()).max(axis=0) / 2**bits
+    return units, inputs.mapped(lambda entries, at: np.rint(entries / units[at]).astype(np.int64))
 
 
 def pseudo_inverse(hessian: Doubles) -> Doubles:

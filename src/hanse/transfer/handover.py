@@ -24,7 +24,7 @@ from hanse.events import Began, Scored, Unadapted, Warned
 from hanse.models.learner import Weights
 from hanse.net.channel import Channel
 from hanse.net.wire import Large, Message
-from hanse.transfer import instances, projection, relations, values
+from hanse.transfer import instances, products, projection, relations, values
 from hanse.transfer.party import Party
 from hanse.transfer.relations import Captions
 from hanse.transfer.settings import Instances, Relations
@@ -53,6 +53,7 @@ def lend(party: Party, targets: Array, common: Integers) -> None:
     """The source's side."""
     job, own, target = party.job, party.own, party.other
     schema = own.schema if job.matches else _shared(party)
+    products.check_size(len(common), schema.size)
     trainer, chances = party.trainer(schema), None
     examples = Examples(schema.inputs(own.rows), targets)
     if isinstance(job.method, Instances):
@@ -76,15 +77,15 @@ def borrow(party: Party, label: Number | Category, common: Integers) -> Metrics:
             instances.describe(party.site, source, job, job.method, trainer.schema.inputs(own.rows))
         return tune(party, trainer, _receive(source, trainer))
 
-    theirs, inputs = source.receive(Captions).names, own.schema.inputs(own.rows)
-    usable = inputs.reshape(len(inputs), -1) * party.crowded(common)
+    theirs, inputs = source.receive(Captions).names, party.written_out()
+    usable = inputs * party.crowded(common)
     basis = projection.basis(usable, projection.most_inputs(len(common), job.method.rows_per_input))
     correlations, mapping = relations.find(
         party.pair(), job.method, usable[common], basis, len(theirs)
     )
     party.site.emit(relations.strongest(correlations, relations.captions(own.schema), theirs))
     wide = party.trainer(Schema(job.data.task, list(map(Number, theirs)), None, label))
-    shift = -inputs[common].mean(axis=0, dtype=np.float64).ravel() @ mapping
+    shift = -inputs[common].mean(axis=0, dtype=np.float64) @ mapping
     start = relations.composed(wide.learner, _receive(source, wide), mapping, shift)
     return tune(party, party.trainer(replace(own.schema, label=label)), start)
 

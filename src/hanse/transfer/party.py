@@ -8,12 +8,14 @@ from msgspec.structs import replace
 from hanse.arrays import Array, Integers
 from hanse.common.learners import Learners
 from hanse.common.learning import Trainer
+from hanse.compact import Compact
 from hanse.data.schema import Examples, Schema
-from hanse.errors import listing
+from hanse.errors import InputError, listing
 from hanse.events import Warned
 from hanse.kind import Site
 from hanse.models.catalogue import Model
 from hanse.net.channel import Channel
+from hanse.transfer import products
 from hanse.transfer.products import Pair
 from hanse.transfer.relations import captions
 from hanse.transfer.settings import Transfer
@@ -41,10 +43,21 @@ class Party:
         job = replace(self.job, model=model) if model else self.job
         return Trainer(job, schema, self.learners(job.model, schema))
 
+    def written_out(self) -> Array:
+        """Give the inputs of all its rows as one matrix, for a method that needs them so."""
+        rows, inputs = self.own.rows, self.own.schema.inputs(self.own.rows)
+        if isinstance(inputs, Compact) and len(rows) * inputs.width > products.MOST_ENTRIES:
+            raise InputError(
+                f"With an input for each category, {rows.source} makes {len(rows):,} by "
+                f"{inputs.width:,} numbers, and this method's limit is {products.MOST_ENTRIES:,} "
+                "in all. Group categories, or put a column of many in data.ignore."
+            )
+        return inputs[:].reshape(len(rows), -1)
+
     def crowded(self, common: Integers) -> Array:
         """Which inputs to use. One that singles a few common rows out would show theirs."""
         schema = self.own.schema
-        inputs = schema.inputs(self.own.rows.take(common)).reshape(len(common), -1)
+        inputs = schema.inputs(self.own.rows.take(common))[:].reshape(len(common), -1)
         others = np.array(
             [len(one) - np.unique(one, return_counts=True)[1].max() for one in inputs.T]
         )

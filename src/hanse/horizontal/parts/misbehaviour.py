@@ -55,7 +55,7 @@ class Backdoor(LabelFlip, frozen=True, tag="backdoor"):
     """Bagdasaryan et al. (2020). Half of its rows get a mark, and the first class."""
 
     def poisoned(self, examples: Examples, schema: Schema) -> Examples:
-        inputs, targets = examples.inputs.copy(), examples.targets.copy()
+        inputs, targets = examples.inputs[:].copy(), examples.targets.copy()
         inputs[::2], targets[::2] = marked(inputs[::2]), 0
         return Examples(inputs, targets)
 

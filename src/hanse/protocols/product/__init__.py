@@ -10,6 +10,7 @@ very same numbers from every engine.
 """
 
 from hanse.arrays import Integers
+from hanse.shifted import Shifted
 
 MAX_ROWS = 2**25
 LATTICE_ROWS = 2**21
@@ -18,7 +19,7 @@ LATTICE_BINS = 2**14
 """Of all holders together. The asker keeps 200 kB of hint for each, or 400 kB past 950,000 rows."""
 
 
-def check_integers(values: Integers, bits: int, most_rows: int = MAX_ROWS) -> None:
+def check_integers(values: Integers | Shifted, bits: int, most_rows: int = MAX_ROWS) -> None:
     if values.dtype.kind not in "iu" or len(values) > most_rows:
         raise ValueError(f"the encrypted product takes up to {most_rows:,} rows of integers")
     if values.min(initial=0) < -(2**bits) or values.max(initial=0) > 2**bits:

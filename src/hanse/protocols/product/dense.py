@@ -40,6 +40,7 @@ from hanse.net.channel import Channel, ProtocolError
 from hanse.net.wire import Message
 from hanse.protocols.circle import Circle, Parcels, Post
 from hanse.protocols.product import check_integers
+from hanse.shifted import Shifted
 
 BITS = 24
 """Every entry and value lies within 2^BITS of zero. A product is a sum that its recipient can
@@ -66,7 +67,7 @@ class PublicKey(Protocol):
     def add(self, vectors: list[bytes], shape: Shape) -> bytes: ...
 
     def multiply(
-        self, matrix: Integers, vector: bytes, shape: Shape, check: Check
+        self, matrix: Integers | Shifted, vector: bytes, shape: Shape, check: Check
     ) -> tuple[bytes, Unmask]:
         """The masked product, and what turns it, once opened, into columns x lanes integers."""
 
@@ -143,7 +144,7 @@ class Exchange:
         senders: Sequence[str],
         recipients: Sequence[str],
         shape: Shape,
-        matrix: Integers,
+        matrix: Integers | Shifted,
         values: Integers | None,
     ) -> Doubles:
         """A sender gives values. A recipient gets M^T (the sum of all senders'), and others 0."""
@@ -171,7 +172,7 @@ class Exchange:
         senders: Sequence[str],
         recipients: Sequence[str],
         shape: Shape,
-        matrix: Integers,
+        matrix: Integers | Shifted,
         values: Integers | None,
     ) -> list[Array]:
         circle, coordinator, keys = self._circle, self._coordinator, self._keys
@@ -252,7 +253,7 @@ def coordinate(hub: Channel, identity: Identity, cipher: Cipher) -> None:
             hub.send(OpenedProducts(_opened(key, asked, due.shape)))
 
 
-def exact(matrix: Integers, values: Integers) -> Array:
+def exact(matrix: Integers | Shifted, values: Integers) -> Array:
     """M^T V in the clear, as Python's integers. Eleven bits of V at a time cannot overflow."""
     digits = values & 2047, values >> 11 & 2047, values >> 22
     parts = ((matrix.T @ digit).astype(object) << 11 * place for place, digit in enumerate(digits))

@@ -5,6 +5,7 @@ import numpy as np
 from hanse.arrays import Integers
 from hanse.protocols.product import dense
 from hanse.protocols.product.dense import Check, Shape, Unmask
+from hanse.shifted import Shifted
 
 
 class Key:
@@ -18,7 +19,7 @@ class Key:
         return total.astype("<i8").tobytes()
 
     def multiply(
-        self, matrix: Integers, vector: bytes, shape: Shape, check: Check
+        self, matrix: Integers | Shifted, vector: bytes, shape: Shape, check: Check
     ) -> tuple[bytes, Unmask]:
         product = dense.exact(matrix, _read(vector, shape))
         return b"", lambda opened: product

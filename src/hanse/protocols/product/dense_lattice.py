@@ -17,6 +17,7 @@ from hanse.net import wire
 from hanse.net.wire import Message
 from hanse.protocols.product import LATTICE_ROWS
 from hanse.protocols.product.dense import Check, Shape, Unmask
+from hanse.shifted import Shifted
 
 MOST_STRETCHES = LATTICE_ROWS // DENSE.size
 """The noise budget counts on it."""
@@ -67,7 +68,7 @@ class PublicKey:
         return _bytes(reduce(DENSE.ring.add, (_read(vector, shape) for vector in vectors)))
 
     def multiply(
-        self, matrix: Integers, vector: bytes, shape: Shape, check: Check
+        self, matrix: Integers | Shifted, vector: bytes, shape: Shape, check: Check
     ) -> tuple[bytes, Unmask]:
         ring, (length, count), width = DENSE.ring, _layout(shape), matrix.shape[1]
         factors = _read(vector, shape).swapaxes(1, 2).reshape(-1, count, *ring.shape)

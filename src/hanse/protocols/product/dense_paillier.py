@@ -18,6 +18,7 @@ from hanse.arrays import Array, Integers
 from hanse.crypto import paillier
 from hanse.protocols.paillier_bulk import Packing, buckets, encrypt_all
 from hanse.protocols.product.dense import BITS, MAX_SENDERS, Check, Shape, Unmask
+from hanse.shifted import Shifted
 
 _TASK_ROWS, _TASK_COLUMNS = 8192, 3
 
@@ -59,7 +60,7 @@ class PublicKey:
         )
 
     def multiply(
-        self, matrix: Integers, vector: bytes, shape: Shape, check: Check
+        self, matrix: Integers | Shifted, vector: bytes, shape: Shape, check: Check
     ) -> tuple[bytes, Unmask]:
         key, packing = self._key, self._packing(shape)
         cells = self._cells(matrix, self._sized(vector, shape.rows), check)
@@ -81,7 +82,7 @@ class PublicKey:
 
         return key.to_bytes(masked), unmask
 
-    def _cells(self, matrix: Integers, vector: bytes, check: Check) -> list[mpz]:
+    def _cells(self, matrix: Integers | Shifted, vector: bytes, check: Check) -> list[mpz]:
         size, (rows, width) = self._key.ciphertext_bytes, matrix.shape
         corners = list(product(range(0, rows, _TASK_ROWS), range(0, width, _TASK_COLUMNS)))
         tasks = (

@@ -13,9 +13,10 @@ import msgspec
 import numpy as np
 from scipy.special import logit
 
-from hanse import storage
+from hanse import compact, storage
 from hanse.arrays import Array, Doubles
 from hanse.common.engines import Protection
+from hanse.compact import Matrix
 from hanse.data.schema import Schema
 from hanse.data.sheet import Reading
 from hanse.kind import MODEL_FILE, StoredModel
@@ -79,9 +80,10 @@ def save(party: Party, model: str, tensors: storage.Tensors) -> None:
     storage.write_tensors(party.site.folder / MODEL_FILE, share, tensors)
 
 
-def ask(pair: Pair, source: Channel, own: OfTarget, inputs: Array) -> Doubles:
+def ask(pair: Pair, source: Channel, own: OfTarget, inputs: Matrix) -> Doubles:
     """The target's side. A score estimates 4 p - 2 and no log odds, so it is turned into those."""
-    mapped = own.network((inputs.reshape(len(inputs), -1) - own.centre) * own.used)
+    flat = (batch.reshape(len(batch), -1) for batch in compact.batches(inputs))
+    mapped = np.vstack([own.network((batch - own.centre) * own.used) for batch in flat])
     starts, outputs = range(0, len(mapped), _MOST_ROWS), len(own.means)
     source.send(Asking(len(starts)))
     scores = np.vstack([pair.take(mapped[at : at + _MOST_ROWS].T, outputs) for at in starts])

@@ -197,5 +197,5 @@ def _network(party: Party, inputs: int, common: int) -> Network:
 
 
 def _centred(party: Party) -> tuple[Doubles, Doubles]:
-    inputs = party.own.schema.inputs(party.own.rows).reshape(len(party.own.rows), -1)
+    inputs = party.written_out()
     return inputs - (centre := inputs.mean(axis=0, dtype=np.float64)), centre

@@ -12,6 +12,7 @@ from hanse.net.wire import Message
 from hanse.protocols import clear_sum, mask_graph, masked_sum
 from hanse.protocols.product import dense
 from hanse.protocols.sums import Order, Summand, Terms, TooFew
+from hanse.shifted import Shifted
 from hanse.vertical.party import Party
 from hanse.vertical.regression import noise
 
@@ -97,7 +98,7 @@ class Joint:
         to: list[str],
         values: Integers | None,
         bounds: Doubles,
-        matrix: Integers,
+        matrix: Integers | Shifted,
     ) -> Doubles:
         shape = dense.Shape(len(matrix), self._widest, self.outputs)
         product = self._exchange.product(senders, to, shape, matrix, values)

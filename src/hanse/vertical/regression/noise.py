@@ -23,6 +23,7 @@ from hanse.privacy.account import Account
 from hanse.privacy.accountant import Release
 from hanse.privacy.settings import Budget
 from hanse.protocols.product.dense import BITS
+from hanse.shifted import Shifted
 from hanse.vertical.party import Party
 
 _OWN = 0.2  # of the budget, for the label holder's own fit
@@ -61,7 +62,7 @@ class Blur:
         )
         self._report()
         own, theirs = np.split(draws.reshape(shape), [width])
-        longest = np.linalg.norm(block.integers, axis=1).max()
+        longest = block.longest_row()
         deviation = self._multiplier / sqrt(_OWN) * self._reach * longest * block.units[:, None]
         scores = block.scores(
             weights := block.inverse @ (block.gradient(goal.values) + deviation * own)
@@ -79,7 +80,8 @@ class Blur:
         self._party.site.emit(Spent(self._account.epsilon(), self._account.plan.delta))
 
 
-def with_seats(matrix: Integers, seats: int, first: int) -> Integers:
+def with_seats(matrix: Integers | Shifted, seats: int, first: int) -> Integers | Shifted:
     """The matrix with rows that pick out the noise from the seat `first` on."""
     picks = np.eye(seats, matrix.shape[1], -first, np.int64)
-    return np.vstack([matrix, picks << BITS, picks])
+    rows = np.vstack([picks << BITS, picks])
+    return matrix.above(rows) if isinstance(matrix, Shifted) else np.vstack([matrix, rows])

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from hanse import compact
 from hanse.arrays import Doubles
 from hanse.data.schema import Category
 from hanse.net.channel import Channel
 from hanse.net.wire import Large
+from hanse.shifted import Shifted
 from hanse.vertical import bins
 from hanse.vertical.bins import Binning, Feature
 from hanse.vertical.settings import FEW_ROWS, Scorecard
@@ -99,8 +101,14 @@ class Design:
         self.width = sum(part.width for part in self._parts)
         self.left_out = [f.name for f, p in zip(features, self._parts, strict=True) if not p.width]
 
-    def inputs(self) -> Doubles:
+    def inputs(self) -> Doubles | Shifted:
         pairs = zip(self._parts, self._values, strict=True)
+        if compact.pays(self._values.shape[1], len(self._parts), self.width):
+            from scipy import sparse
+
+            pieces = [part.shifted(values) for part, values in pairs if part.width]
+            differences = sparse.hstack([piece.differences for piece in pieces], format="csr")
+            return Shifted(differences, np.concatenate([piece.usual for piece in pieces]))
         each = (part.inputs(values) for part, values in pairs if part.width)
         return np.hstack([np.zeros((self._values.shape[1], 0)), *each])
 
@@ -119,6 +127,11 @@ class _Standardised:
     def inputs(self, values: Doubles) -> Doubles:
         return np.nan_to_num((values[:, None] - self.mean) / self.deviation)
 
+    def shifted(self, values: Doubles) -> Shifted:
+        from scipy import sparse
+
+        return Shifted(sparse.csr_array(self.inputs(values)), np.zeros(1))
+
     def term(self, weights: Doubles) -> Term:
         return Slope(self.name, self.mean, (weights.sum(axis=0) / self.deviation).tolist())
 
@@ -132,6 +145,12 @@ class _Indicators:
 
     def inputs(self, values: Doubles) -> Doubles:
         return np.take(self._of_each_bin, self._binning.of(values), axis=0)
+
+    def shifted(self, values: Doubles) -> Shifted:
+        from scipy import sparse
+
+        usual = self._of_each_bin.min(axis=0)  # in a row of any other bin
+        return Shifted(sparse.csr_array(self._of_each_bin - usual)[self._binning.of(values)], usual)
 
     def term(self, weights: Doubles) -> Term:
         each_bin = np.pad(self._of_each_bin @ weights, ((0, 1), (0, 0)))
