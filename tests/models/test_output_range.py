@@ -29,6 +29,18 @@ def check(task, make):
     return learner
 
 
+class Radial(nn.Module):
+    """Its outputs vanish once its centres are far from the rows."""
+
+    def __init__(self):
+        super().__init__()
+        self.heights = nn.Parameter(torch.zeros(3))
+        self.centres = nn.Parameter(torch.randn(3, 2))
+
+    def forward(self, rows):
+        return torch.exp(-torch.cdist(rows, self.centres).square()) @ self.heights
+
+
 def deep(outputs):
     hidden = (layer for _ in range(40) for layer in (nn.Linear(8, 8), nn.ReLU()))
     return nn.Sequential(nn.Linear(2, 8), *hidden, nn.Linear(8, outputs))
@@ -58,6 +70,8 @@ def test_squashed_outputs_are_refused_however_they_are_written(task, outputs, la
     ("task", "make"),
     [
         ("binary", lambda: deep(1)),
+        ("binary", Radial),
+        ("binary", lambda: Ending(nn.Linear(2, 1), lambda x: x / 500)),
         ("binary", lambda: nn.Sequential(nn.Linear(2, 1), nn.Sigmoid(), nn.Linear(1, 1))),
         ("binary", lambda: Ending(nn.Linear(2, 1), lambda x: x * torch.sigmoid(x) - 3)),
         ("binary", lambda: Ending(nn.Linear(2, 2), lambda x: x.log_softmax(1))),

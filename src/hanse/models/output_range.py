@@ -7,7 +7,8 @@ under large random weights, a sound model soon has outputs that are large, and o
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import cycle, islice
+from itertools import accumulate, cycle, islice, pairwise
+from math import prod
 
 import numpy as np
 
@@ -15,9 +16,10 @@ from hanse.arrays import Array, Floats
 from hanse.errors import InputError
 from hanse.models.learner import Learner, Problem, Weights
 
-_TRIALS = 64  # Each gives a sound model either sign about as often, so none is refused by chance.
+_FEWEST_TURNS = 16  # of four trials each
 _ROWS = 4
-_DEVIATION = 10.0
+_DEVIATION_OF_ONE = 1000.0
+_DEVIATION_OF_ALL = 3.0
 
 
 def check(learner: Learner, problem: Problem) -> None:
@@ -28,7 +30,7 @@ def check(learner: Learner, problem: Problem) -> None:
     inputs = _inputs(problem, random)
     one_output = problem.outputs == 1 and not problem.words
     try:
-        for weights in islice(_shaken(initial, learner.layers(), random), _TRIALS):
+        for weights in _shaken(initial, learner.shapes(), random):
             outputs = _outputs(learner, weights, inputs)
             lowest = np.fmin.reduce(outputs, axis=None, initial=lowest)
             highest = np.fmax.reduce(outputs, axis=None, initial=highest)
@@ -53,15 +55,22 @@ def _inputs(problem: Problem, random: np.random.Generator) -> Array:
     return random.standard_normal((_ROWS, *problem.shape), np.float32)
 
 
-def _shaken(initial: Weights, layers: list[int], random: np.random.Generator) -> Iterator[Weights]:
-    """Add noise to all layers and to one in turn, since a deep model overflows under the first."""
-    ends = [*layers[1:], len(initial.parameters)]
-    for one_layer in cycle(reversed(list(map(slice, layers, ends)))):
-        for part in (one_layer, slice(None)):
-            parameters = initial.parameters.copy()
-            noise = random.standard_normal(len(parameters[part]), np.float32)
-            parameters[part] += _DEVIATION * noise
-            yield Weights(parameters, initial.buffers)
+def _shaken(
+    initial: Weights, shapes: list[tuple[int, ...]], random: np.random.Generator
+) -> Iterator[Weights]:
+    """Add noise to all tensors, and to each alone, and take the same noise away.
+
+    With noise on all of them, a deep model overflows and a radial one gives only zeros.
+    """
+    edges = accumulate(map(prod, shapes), initial=0)
+    last_first = [slice(*ends) for ends in pairwise(edges)][::-1]
+    for tensor in islice(cycle(last_first), max(len(shapes), _FEWEST_TURNS)):
+        for part, deviation in ((tensor, _DEVIATION_OF_ONE), (slice(None), _DEVIATION_OF_ALL)):
+            noise = random.standard_normal(len(initial.parameters[part]), np.float32)
+            for factor in (deviation, -deviation):
+                parameters = initial.parameters.copy()
+                parameters[part] += factor * noise
+                yield Weights(parameters, initial.buffers)
 
 
 def _outputs(learner: Learner, weights: Weights, inputs: Array) -> Floats:
