@@ -19,8 +19,8 @@ _LIKE_AN_ID = re.compile(r"(?i:(.*[ _])?(id|idx|index))|.*[a-z]I[Dd]")
 def of_training(data: Data, schema: Schema, holding: Holding) -> Iterator[str]:
     rows = holding.train
     yield from of_images(schema, rows)
-    if holding.withheld:
-        yield hold_out.notice(rows.source, holding.withheld)
+    if holding.left_out:
+        yield hold_out.notice(rows.source, holding.left_out)
     test = holding.test  # Rows with ids are kept apart by those.
     if test and test.ids is None and Holding(test).digest() == Holding(rows).digest():
         yield f"The test rows of {rows.source} are its training rows, so scores will flatter."

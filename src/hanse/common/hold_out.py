@@ -64,11 +64,11 @@ def apart(holding: Holding, test: Rows | None) -> Holding:
             "from data.id to data.ignore."
         )
     train = holding.train.take(np.flatnonzero(~tested))
-    return replace(holding, train=train, withheld=holding.withheld + int(tested.sum()))
+    return replace(holding, train=train, left_out=holding.left_out + int(tested.sum()))
 
 
-def notice(source: str, withheld: int) -> str:
-    return f"Training leaves out {withheld:,} of the rows of {source}, as their ids are test ids."
+def notice(source: str, left_out: int) -> str:
+    return f"Training leaves out {left_out:,} of the rows of {source}, as their ids are test ids."
 
 
 def _ids(rows: Rows) -> list[str]:

@@ -23,7 +23,7 @@ _HELD = "checkpoint.json"
 class Holding:
     train: Rows
     test: Rows | None = None
-    withheld: int = 0
+    left_out: int = 0
     """How many rows were taken out of `train`, since their ids are test ids."""
 
     @property

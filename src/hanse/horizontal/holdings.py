@@ -35,7 +35,7 @@ def load(job: Horizontal, inputs: Inputs) -> Holdings:
         return prose.cut(rows, job.text.length) if job.text else rows.without(job.left_out)
 
     members = {
-        name: Holding(taken(own.train), own.test and taken(own.test), own.withheld)
+        name: Holding(taken(own.train), own.test and taken(own.test), own.left_out)
         for name, own in held.members.items()
     }
     return Holdings(members, taken(held.shared_test) if held.shared_test else None)

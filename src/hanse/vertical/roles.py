@@ -153,7 +153,7 @@ def _apart(
     site: Site, job: Vertical, table: Table, common: Sequence[Integers]
 ) -> Sequence[Integers]:
     rows = tables.without_test_ids(job, table, common)
-    if not (withheld := len(common[0]) - len(rows[0])):
+    if not (left_out := len(common[0]) - len(rows[0])):
         return rows
     before = site.folder / _ID_FILES[0]
     listed = alignment.as_csv(job.data.id or "id", table.holding.train, rows[0])
@@ -162,7 +162,7 @@ def _apart(
             "This run has trained on its test ids, so it cannot go on without them. "
             "Have every party start afresh with --force."
         )
-    site.emit(Warned(hold_out.notice("all parties", withheld)))
+    site.emit(Warned(hold_out.notice("all parties", left_out)))
     return rows
 
 

@@ -85,7 +85,7 @@ def _apart(member: roles.Member, query: Rows | None) -> roles.Member:
     if not (isinstance(member.own, Rows) and query and member.job.is_scored(query)):
         return member
     kept = hold_out.apart(Holding(member.own), query)
-    return replace(member, own=kept.train, withheld=kept.withheld)
+    return replace(member, own=kept.train, left_out=kept.left_out)
 
 
 def _query(job: Vote, inputs: Inputs) -> object:

@@ -62,7 +62,7 @@ class Member:
     own: Rows | Brought | None
     learners: Callable[[Schema], Learner]
     drops: Callable[[], bool] = lambda: False
-    withheld: int = 0
+    left_out: int = 0
     """How many of its rows were left out, since the query has their ids."""
 
     def classes(self) -> Classes:
@@ -80,8 +80,8 @@ class Member:
             site.emit(Loaded(len(own), 0, labels.counts(schema, own)))
             draft = Schema(job.data.task, [], None, labels.undecided(job.data, job.label))
             withheld.tell(site, Holding(own), draft, schema)
-            if self.withheld:
-                site.emit(Warned(hold_out.notice(own.source, self.withheld)))
+            if self.left_out:
+                site.emit(Warned(hold_out.notice(own.source, self.left_out)))
             site.emit(Began("Training its own model"))
             learner = self.learners(schema)
             weights = Trainer(job, schema, learner).afresh(schema.examples(own))
