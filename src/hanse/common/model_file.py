@@ -21,8 +21,8 @@ from hanse.kind import MODEL_FILE, Desk, Emit, Inputs, Service, Stage, StoredMod
 from hanse.models import catalogue
 from hanse.models.learner import Problem, Writer
 
-_WITH_OTHER = 3
-"""The format of a model that has an "other" category, which an earlier reader would pass over."""
+_LATER_FORMAT = 3
+"""Of a model with an "other" category or a start token, which an earlier reader would pass over."""
 
 
 class Header(StoredModel, frozen=True, kw_only=True):
@@ -64,7 +64,7 @@ def save(
 ) -> None:
     assert job.model
     header = Header(
-        format=_WITH_OTHER if schema.has_other else storage.FORMAT,
+        format=_LATER_FORMAT if schema.has_other or schema.start_token else storage.FORMAT,
         kind=job.kind,
         model=job.model.bare(),
         preprocessing=schema,

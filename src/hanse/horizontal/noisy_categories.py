@@ -115,7 +115,7 @@ def trainable(data: Data, schema: Schema, holding: Holding, emit: Emit) -> Holdi
         source = holding.train.source
         emit(Warned("Rows of classes that noise hides are left out.", f"{source} has {lost:,}."))
     train, *test = (rows.take(kept) for rows, kept in zip(holding.parts, known, strict=True))
-    return Holding(train, test[0] if test and len(test[0]) else None)
+    return Holding(train, test[0] if test and len(test[0]) else None, holding.left_out)
 
 
 @dataclass(frozen=True)

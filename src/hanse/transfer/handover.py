@@ -13,10 +13,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from hanse import compact
 from hanse.arrays import Array, Integers
 from hanse.common import model_file
 from hanse.common.categories import MIN_VALUE_ROWS
 from hanse.common.learning import Metrics, Trainer
+from hanse.compact import Matrix
 from hanse.data import limits
 from hanse.data.schema import Category, Examples, Number, Schema
 from hanse.errors import InputError, listing
@@ -106,10 +108,11 @@ def tune(party: Party, trainer: Trainer, start: Weights) -> Metrics:
     return metrics
 
 
-def _shown_captions(party: Party, inputs: Array) -> list[str]:
+def _shown_captions(party: Party, inputs: Matrix) -> list[str]:
     """The names of the source's inputs, if it agrees. That of a rare value is never shown."""
     names = relations.captions(party.own.schema)
-    rows = np.count_nonzero(inputs.reshape(len(inputs), -1), axis=0)
+    each = (batch.reshape(len(batch), -1) for batch in compact.batches(inputs))
+    rows = sum(np.count_nonzero(batch, axis=0) for batch in each)
     shown = (rows >= MIN_VALUE_ROWS) & party.own.show_names
     return [name if shown[at] else f"input {at + 1}" for at, name in enumerate(names)]
 
