@@ -94,7 +94,8 @@ def test_adapters_that_were_trained_after_the_end_token_go_on_with_it():
     pd.testing.assert_frame_equal(offered, pd.read_csv("expected.csv"), check_dtype=False)
     assert offered.prediction.tolist() != offers(tuned("run"), START)
 
-    started = hanse.run("job.toml", out="next", overrides={"model.start": "run"}, **given)
+    keys = {"model.start": "run", "protection.min_parties": 2}
+    started = hanse.run("job.toml", out="next", overrides=keys, **given)
     resumed = hanse.run(
         "job.toml", out="run", overrides={"training.rounds": 2}, resume=True, **given
     )

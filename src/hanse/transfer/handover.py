@@ -112,7 +112,7 @@ def _shown_captions(party: Party, inputs: Matrix) -> list[str]:
     """The names of the source's inputs, if it agrees. That of a rare value is never shown."""
     names = relations.captions(party.own.schema)
     each = (batch.reshape(len(batch), -1) for batch in compact.batches(inputs))
-    rows = sum(np.count_nonzero(batch, axis=0) for batch in each)
+    rows = np.sum([np.count_nonzero(batch, axis=0) for batch in each], axis=0)
     shown = (rows >= MIN_VALUE_ROWS) & party.own.show_names
     return [name if shown[at] else f"input {at + 1}" for at, name in enumerate(names)]
 
