@@ -6,6 +6,7 @@ import pytest
 
 from hanse import InputError, seeds
 from hanse.common import hold_out
+from hanse.common.settings import Data
 from hanse.data import sources
 from hanse.data.sheet import Reading
 from hanse.horizontal import holdings
@@ -78,7 +79,9 @@ def test_a_transfer_and_a_swarms_choice_hold_whole_ids_out():
 
 @pytest.mark.parametrize("ids", [range(30), [""] * 30])
 def test_rows_that_share_no_id_are_drawn_one_by_one(ids):
-    held = hold_out.draw(as_rows(patients(30).assign(id=ids)), 7, seeds.generator(0, "test"))
+    held = hold_out.draw(
+        Data(), as_rows(patients(30).assign(id=ids)), 7, seeds.generator(0, "test")
+    )
     assert set(np.flatnonzero(held)) == set(seeds.generator(0, "test").permutation(30)[:7])
 
 
@@ -147,3 +150,15 @@ def test_a_job_with_only_test_ids_is_refused():
         simulate(data, CLEAR, job(**NAMED), test=data)
     with pytest.raises(InputError, match="no row is left to train on"):
         simulate(lenders(), CLEAR, trees(), test=lenders())
+
+
+def test_a_job_may_split_by_row_where_its_ids_only_number_each_files_rows():
+    data, test = (
+        {name: rows.assign(n=rows.index) for name, rows in clinics(rows=count).items()}
+        for count in (60, 20)
+    )
+    by_id, by_row = (
+        simulate(data, CLEAR | {"data.id": "n", "data.split_by": by}, test=test)[0]["parties"]["a"]
+        for by in ("id", "row")
+    )
+    assert (by_id["rows"], by_row["rows"]) == (40, 60)

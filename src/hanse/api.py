@@ -97,6 +97,7 @@ def run(
     table, folder = _table(job, data)
     settings, defaults = _parse(table, overrides, resumed=out if resume else None)
     inputs = job_file.inputs(folder, local, _by_party(data), _by_party(test))
+    inputs = replace(inputs, resumes=resume and _has_work(out))
     options = Options(_name(job), compare, resume, force, defaults=defaults)
     return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
 
@@ -154,6 +155,7 @@ def join(
     table, folder = job_file.read(job)
     settings, defaults = _parse(table, overrides, resumed=out if resume else None)
     inputs = job_file.inputs(folder, local, _own(party, data), _own(party, test), party)
+    inputs = replace(inputs, resumes=resume and _has_work(out))
     venue = Across(_seat(settings, inputs, key), resumes=resume)
     options = Options(_name(job), resume=resume, force=force, venue=venue, defaults=defaults)
     return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
@@ -365,6 +367,10 @@ def _load(
     table, folder = _table(job, data)
     settings = job_file.parse(table, overrides or {})
     return settings, job_file.inputs(folder, local, _by_party(data), _by_party(test))
+
+
+def _has_work(out: Folder | None) -> bool:
+    return out is not None and RunFolder(Path(out)).has_work()
 
 
 def _table(job: Document, data: Source) -> tuple[job_file.Table, Path]:

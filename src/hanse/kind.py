@@ -90,6 +90,8 @@ class Inputs:
     without: Collection[str] = ()
     """The parties to predict without."""
     serving: Serving = field(default_factory=Serving)
+    resumes: bool = False
+    """Whether a run that has made steps goes on, and so keeps the choices that it began with."""
 
     def plays(self, party: str) -> bool:
         return self.party in (None, party)

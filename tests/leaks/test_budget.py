@@ -1,6 +1,7 @@
 """Under `[privacy]`, counts of rows and categories are inside the budget."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -8,8 +9,11 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 import hanse
+from hanse.horizontal import holdings
+from hanse.kind import Inputs
 from hanse.privacy import accountant
 from hanse.privacy.accountant import Release
+from hanse.runtime import job_file
 from tests.support import CLEAR, Transcript, clinics, job, patients, share, simulate
 
 ROW = {"privacy.epsilon": 2, "training.rounds": 1}
@@ -96,3 +100,21 @@ def test_a_class_that_noise_hides_stops_the_run_unless_it_has_next_to_no_rows():
     data["a"].loc[:19, "sick"] = "emu"
     with pytest.raises(hanse.InputError, match=r"data\.categories\.sick"):
         simulate(data, keys)
+
+
+@pytest.mark.parametrize("id", [None, "id"])
+def test_one_more_row_moves_no_other_between_training_and_test(id):
+    rows = patients(400).assign(dose=1.0, age=lambda t: t.age // 20, id=range(400))
+    data = {"label": "sick", "test_fraction": 0.25} | ({"id": id} if id else {})
+    table = job(data=data, privacy={"epsilon": 1}, parties={name: {} for name in "abc"})
+
+    def held_out(frame):
+        frame = frame if id else frame.drop(columns="id")
+        inputs = Inputs(data=dict.fromkeys("abc", frame))
+        test = holdings.load(job_file.parse(table, {}), inputs).members["a"].test
+        return Counter(map(str, test.ids if id else test.records()))
+
+    whole, without_one = held_out(rows), held_out(rows[1:])
+    assert 70 < whole.total() < 130
+    assert without_one <= whole
+    assert (whole - without_one).total() <= 1

@@ -182,9 +182,9 @@ def decided(
     if left_out := [name for name, one in by_name.items() if not one.values]:
         emit(
             Warned(
-                f"Left out: {listing(left_out)}. A text value needs {threshold}{more}, and most rows "
-                "have a rarer one, as with names. If they are categories, have all parties spell "
-                "them alike, or list them in data.categories."
+                f"Left out: {listing(left_out)}. A text value needs {threshold}{more}, and most "
+                "rows have a rarer one, as with names. If they are categories, have all parties "
+                "spell them alike, or list them in data.categories."
             )
         )
     return checked(replace(draft, columns=columns, label=label))

@@ -30,6 +30,7 @@ class Data(Settings, frozen=True):
     categories: dict[str, list[Value]] = {}
     ranges: dict[str, tuple[Bound, Bound]] = {}
     test_fraction: Share = 0.0
+    split_by: Literal["id", "row"] = "id"
     columns: tuple[str, ...] = ()
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None

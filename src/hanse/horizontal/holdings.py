@@ -58,7 +58,10 @@ def _shared_out(job: Horizontal, inputs: Inputs) -> Holdings:
     if source is not None and inputs.plays(COORDINATOR):
         shared = holding.read_test(source, job.reading(), COORDINATOR)
     if shared:
-        members = {n: hold_out.apart(Holding(own.train), shared) for n, own in members.items()}
+        members = {
+            name: hold_out.apart(job.data, Holding(own.train), shared)
+            for name, own in members.items()
+        }
     if shared and job.hides_model:  # only members can read it, so they share the test rows out
         hands = zip(
             members.items(), np.array_split(np.arange(len(shared)), len(members)), strict=True
@@ -107,16 +110,19 @@ def _held_out(job: Horizontal, members: dict[str, Holding]) -> dict[str, Holding
     """Dealing may have spread an id's rows over several parties."""
     fraction = job.data.test_fraction
     dealt = {} if job.parties else {name: own.train for name, own in members.items()}
-    if fraction and hold_out.share_ids(dealt):
-        return hold_out.split_together(dealt, fraction, seeds.generator(job.seed, "test"))
+    if fraction and not job.splits_each and hold_out.share_ids(job.data, dealt):
+        return hold_out.split_together(job.data, dealt, fraction, seeds.generator(job.seed, "test"))
     return {name: _held_out_at(job, name, own) for name, own in members.items()}
 
 
 def _held_out_at(job: Horizontal, name: str, own: Holding) -> Holding:
     count = round(len(own.train) * job.data.test_fraction)
     if own.test or not count:
-        return hold_out.apart(own, own.test)
-    held = hold_out.draw(own.train, count, seeds.generator(job.seed, "test", name))
+        return hold_out.apart(job.data, own, own.test)
+    if job.splits_each:
+        held = hold_out.draw_each(job.data, own.train, job.data.test_fraction, job.seed)
+        return own if held.all() else hold_out.split(own.train, held)
+    held = hold_out.draw(job.data, own.train, count, seeds.generator(job.seed, "test", name))
     return hold_out.split(own.train, held)
 
 

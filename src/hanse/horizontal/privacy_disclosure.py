@@ -86,6 +86,9 @@ def _unprotected(job: Horizontal, shared_test: bool) -> list[str]:
         ),
         "which words enough members use, and how often": job.agrees_words,
         "each column's count, mean and deviation, as the job asks": not job.noised_scales,
+        "which rows are held out to test on": (
+            bool(job.data.test_fraction) and job.privacy.unit == "row" and not job.splits_each
+        ),
         "the coordinator's own test rows": shared_test,
         "in a simulation's report, each party's counts and scores, and what --compare adds": True,
     }

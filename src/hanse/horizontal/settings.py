@@ -336,6 +336,11 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
         return bool(self.privacy and self.privacy.scales == "noised")
 
     @property
+    def splits_each(self) -> bool:
+        """Whether each row's side of a split must depend on no other row."""
+        return bool(self.privacy and self.privacy.unit == "row" and self.data.split_by == "id")
+
+    @property
     def label(self) -> str | None:
         """The column to learn. A job with no model has none: its label is a column like any."""
         return (self.data.label or "label") if self.model and self.data.task in LABELLED else None

@@ -19,7 +19,14 @@ _RELEASE_DEFAULTS: dict[str, Table] = {
     "transfer": {"alignment.kind": "dh"},
     "swarm": {"protection.min_parties": 2},
 }
-_ADDED_SINCE_RELEASE = "protection.min_rows", "method.rows_per_input", "method.noise"
+_AS_RELEASE_DID: Table = {"data.split_by": "row"}
+"""New keys on which the steps that a run has made depend. Other new keys take today's defaults."""
+_ADDED_SINCE_RELEASE = (
+    "protection.min_rows",
+    "method.rows_per_input",
+    "method.noise",
+    *_AS_RELEASE_DID,
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class StoredJob:
             return cls(settings, {key: settings[key] for key in started.defaults})
         former = _RELEASE_DEFAULTS.get(started.kind, {})
         defaults = {key: value for key, value in settings.items() if value == former.get(key)}
+        defaults |= _AS_RELEASE_DID
         return cls(settings, defaults | _release_min_parties(settings, len(started.parties) - 1))
 
     @classmethod

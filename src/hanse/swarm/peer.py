@@ -285,11 +285,14 @@ def _divided(job: Swarm, name: str, rows: Rows) -> tuple[Rows, Rows | None]:
     if not job.choice:
         return rows, None
     count = min(ceil(job.choice.validation_fraction * len(rows)), choosing.MOST_ROWS)
-    held = hold_out.draw(rows, count, seeds.generator(job.seed, "choice", name))
+    held = hold_out.draw(job.data, rows, count, seeds.generator(job.seed, "choice", name))
+    if job.at_a_peer().splits_each:
+        held = hold_out.draw_each(job.data, rows, job.choice.validation_fraction, ~job.seed)
     if not held.any():
         raise InputError(f"[choice] holds rows out, and {name} has only one row, or one id.")
     parts = hold_out.split(rows, held)
-    return parts.train, parts.test
+    assert parts.test
+    return parts.train, parts.test.take(np.arange(min(len(parts.test), choosing.MOST_ROWS)))
 
 
 def _await_all(site: Site, job: Swarm) -> None:

@@ -51,11 +51,11 @@ def _read(job: Transfer, inputs: Inputs, name: str, targets_test: Rows | None) -
     if job.matches:
         alignment.ids(files.train)
     if files.test:
-        files = hold_out.apart(files, files.test)
+        files = hold_out.apart(job.data, files, files.test)
     elif not is_source:
         files = _held_out(job, files.train)
     elif not job.matches:
-        files = hold_out.apart(files, targets_test)
+        files = hold_out.apart(job.data, files, targets_test)
     if files.test and not (known := _labelled(job, files.test)).all():
         raise files.test.unlabelled(job.label, ~known)
     schema = columns.standardised(job.data, files.train.without([job.label]))
@@ -87,5 +87,7 @@ def _held_out(job: Transfer, rows: Rows) -> Holding:
     known = np.flatnonzero(_labelled(job, rows))
     count = round(len(known) * job.data.test_fraction)
     held = np.zeros(len(rows), bool)
-    held[known] = hold_out.draw(rows.take(known), count, seeds.generator(job.seed, "test"))
+    held[known] = hold_out.draw(
+        job.data, rows.take(known), count, seeds.generator(job.seed, "test")
+    )
     return hold_out.split(rows, held)

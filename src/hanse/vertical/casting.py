@@ -8,7 +8,7 @@ import numpy as np
 
 from hanse import storage
 from hanse.arrays import Integers
-from hanse.common import alignment, holding, used_columns
+from hanse.common import alignment, holding, labels, used_columns
 from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
 from hanse.errors import InputError
@@ -18,7 +18,7 @@ from hanse.models.boosting import Trees
 from hanse.settings import COORDINATOR
 from hanse.vertical import disclosure, roles, sizes, tables
 from hanse.vertical.regression import training as regression
-from hanse.vertical.settings import Vertical
+from hanse.vertical.settings import Scorecard, Vertical
 from hanse.vertical.shares import Share
 from hanse.vertical.tables import Table
 from hanse.vertical.trees import training as trees
@@ -60,7 +60,10 @@ def _disclose(job: Vertical, leader: Table | None) -> Disclosure:
 
 def _table(job: Vertical, inputs: Inputs, name: str) -> Table:
     files = holding.read(name, job.parties[name], inputs, job.reading(name))
-    return tables.prepare(job, name, files, name in inputs.showing_names)
+    table = tables.prepare(job, name, files, name in inputs.showing_names)
+    if isinstance(job.model, Scorecard) and table.schema.label and not inputs.resumes:
+        labels.require_positive(job.data, table.schema.label)
+    return table
 
 
 def _check_given(job: Vertical, inputs: Inputs) -> None:

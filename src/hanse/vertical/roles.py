@@ -155,13 +155,6 @@ def _apart(
     rows = tables.without_test_ids(job, table, common)
     if not (left_out := len(common[0]) - len(rows[0])):
         return rows
-    before = site.folder / _ID_FILES[0]
-    listed = alignment.as_csv(job.data.id or "id", table.holding.train, rows[0])
-    if Checkpoint(site.folder).steps and before.exists() and before.read_bytes() != listed:
-        raise InputError(
-            "This run has trained on its test ids, so it cannot go on without them. "
-            "Have every party start afresh with --force."
-        )
     site.emit(Warned(hold_out.notice("all parties", left_out)))
     return rows
 

@@ -16,7 +16,7 @@ from hanse.data.schema import Number, Schema
 from hanse.errors import InputError
 from hanse.models.boosting import Trees
 from hanse.vertical.bins import Feature, Lookup
-from hanse.vertical.settings import Scorecard, Vertical
+from hanse.vertical.settings import Vertical
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,6 @@ def prepare(job: Vertical, party: str, holding: Holding, show_names: bool) -> Ta
     own, label = columns.features(job.data, holding.train), None
     if name := job.reading(party).label:
         label = labels.label(job.data, name, labels.own_classes(job.data, name, holding))
-        if isinstance(job.model, Scorecard):
-            labels.require_positive(job.data, label)
         if isinstance(job.model, Trees) and job.model.local_trees and not own:
             raise InputError(f"model.local_trees needs columns at {party}, besides the label.")
     elif not own:
@@ -89,7 +87,7 @@ def without_test_ids(job: Vertical, table: Table, rows: Sequence[Integers]) -> S
     train, test = table.holding.train, table.holding.test
     if not (test and job.model):
         return rows
-    tested = hold_out.among(train.take(rows[0]), test.take(rows[1]))
+    tested = hold_out.among(job.data, train.take(rows[0]), test.take(rows[1]))
     if tested.all():
         raise InputError(
             "Every common id is also a common test id, so no row is left to train on. "

@@ -84,7 +84,7 @@ def _apart(member: roles.Member, query: Rows | None) -> roles.Member:
     """A query with labels is scored, so its ids are kept out of training."""
     if not (isinstance(member.own, Rows) and query and member.job.is_scored(query)):
         return member
-    kept = hold_out.apart(Holding(member.own), query)
+    kept = hold_out.apart(member.job.data, Holding(member.own), query)
     return replace(member, own=kept.train, left_out=kept.left_out)
 
 
