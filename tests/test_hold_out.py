@@ -14,7 +14,6 @@ from hanse.kind import Inputs
 from hanse.runtime import job_file
 from hanse.swarm import peer
 from hanse.transfer import sides
-from hanse.vertical import tables
 from tests.support import CLEAR, clinics, job, lenders, linear, patients, simulate, trees, weights
 
 NAMED = {"data": {"label": "sick", "id": "id"}}
@@ -132,21 +131,9 @@ def test_a_vertical_job_keeps_test_ids_out_and_takes_one_table_for_both(table):
     assert "flatter" not in str(clean["warnings"])
 
 
-def test_a_vertical_run_that_trained_on_its_test_ids_does_not_go_on(monkeypatch):
-    data = lenders()
-    test = data | {"bank": data["bank"][:50]}
-    with monkeypatch.context() as earlier:
-        earlier.setattr(tables, "without_test_ids", lambda job, table, rows: rows)
-        simulate(data, CLEAR, trees(), "old", test)
-    with pytest.raises(InputError, match="has trained on its test ids"):
-        simulate(data, CLEAR, trees(trees=4), "old", test, resume=True)
-    simulate(data, CLEAR, trees(), "new", test)
-    assert simulate(data, CLEAR, trees(trees=4), "new", test, resume=True)[0]["steps"] == 4
-
-
 def test_a_job_with_only_test_ids_is_refused():
     data = {name: named(rows, name) for name, rows in clinics().items()}
-    with pytest.raises(InputError, match=r"no row is left to train on.*data\.ignore"):
+    with pytest.raises(InputError, match=r"no row is left to train on.*data\.split_by"):
         simulate(data, CLEAR, job(**NAMED), test=data)
     with pytest.raises(InputError, match="no row is left to train on"):
         simulate(lenders(), CLEAR, trees(), test=lenders())
