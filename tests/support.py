@@ -1,6 +1,7 @@
 """Made-up data, and short ways to run a job."""
 
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -168,3 +169,23 @@ def crash_at(frame, kind=None):
             raise OSError("the power failed")
 
     return tap
+
+
+def strip_checksums(path):
+    """Leave a record or a journal as version 0.1 wrote it, so that a test can edit it."""
+    path = Path(path)
+    path.write_bytes(re.sub(rb'(?m)^\{"checksum":"\w+",', b"{", path.read_bytes()))
+    return path
+
+
+def flip(path, at=None, bit=0):
+    """Flip one bit of a file, by default in the middle."""
+    content = bytearray(Path(path).read_bytes())
+    content[len(content) // 2 if at is None else at] ^= 1 << bit
+    Path(path).write_bytes(content)
+
+
+def contents(folder):
+    """Every file under a folder but its lock, by relative path."""
+    paths = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from hashlib import sha256
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import hanse
-from tests.support import ROOT
+from tests.support import ROOT, flip
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,8 @@ from tests.support import ROOT
         ("policy-1", "rows.csv", "training.rounds", 2),
         ("vertical-1", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.trees", 2),
         ("vertical-2", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.epochs", 1),
+        ("checksums-1", "a.csv", "training.rounds", 2),
+        ("checksums-2", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.trees", 2),
     ],
 )
 def test_a_stored_run_still_predicts_reports_and_resumes(name, rows, key, steps):
@@ -54,3 +57,21 @@ def test_a_stored_run_still_predicts_and_verifies(name):
     )
     assert json.loads(Path("run/summary.json").read_text())["ledger"]["head"] in hanse.verify("run")
     assert hanse.report("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("checksums-1", "a/privacy/spent.jsonl"), ("checksums-2", "bureau/checkpoint.json")],
+)
+def test_stored_checksums_are_as_the_docs_say_and_are_held_to(name, file):
+    shutil.copytree(ROOT / "tests/stored" / name, ".", dirs_exist_ok=True)
+    line = Path("run", file).read_bytes().splitlines()[0]
+    assert json.loads(line)["checksum"] == sha256(line.partition(b",")[2]).hexdigest()[:16]
+    assert not any("damaged" in text for text in resumed().summary["warnings"])
+    flip(Path("run", file), len(line) - 3)
+    with pytest.raises(hanse.InputError, match="is damaged"):
+        resumed({"training.rounds" if name == "checksums-1" else "model.trees": 3})
+
+
+def resumed(overrides=None):
+    return hanse.run("job.toml", out="run", overrides=overrides, resume=True, quiet=True)

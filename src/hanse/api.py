@@ -19,7 +19,16 @@ from hanse.horizontal import planning
 from hanse.kind import Inputs, Job
 from hanse.net import certificates
 from hanse.reporting import page, progress, terminal, tracking
-from hanse.runtime import job_file, kinds, ledgers, prediction, seat, stored_job, summary
+from hanse.runtime import (
+    job_file,
+    kinds,
+    ledgers,
+    prediction,
+    seat,
+    stored_job,
+    succession,
+    summary,
+)
 from hanse.runtime.folder import REPORT, RunFolder
 from hanse.runtime.job_file import Document
 from hanse.runtime.play import Options, play
@@ -233,6 +242,7 @@ def serve(
 
 def report(run: Folder) -> Path:
     """Rebuild a run's summary and report from its events, or an audit's report. Gives its path."""
+    succession.recover(Path(run))
     folder, path = RunFolder(Path(run)), Path(run) / REPORT
     page.write(folder.audit() or summary.write(folder), path)
     return path
@@ -275,6 +285,8 @@ def verify(
         raise InputError("--set changes a job. Give --job too.")
     verification = ledgers.Verification()
     places = [Path(place) for place in (run, *others)]
+    for place in places:
+        succession.recover(place)
     if job is not None:
         table, folder = job_file.read(job)
         settings, defaults = _parse(table, overrides)
@@ -321,8 +333,8 @@ def _carry_out(
         tracking.passed_on(own.track, home, options.name, shown) as listener,
         workers.on(own.cluster),
     ):
-        result.summary = work(Path(out or folder), options=replace(options, listener=listener))
-    page.write(result.summary, folder / REPORT)
+        options = replace(options, listener=listener, report=page.write)
+        result.summary = work(Path(out or folder), options=options)
     return result
 
 
@@ -387,6 +399,7 @@ def _parse(
     """Give the job, with the defaults of any run that it resumes, and the keys that it left out."""
     job = job_file.parse(table, overrides or {})
     if resumed is not None:
+        succession.recover(Path(resumed))
         job = stored_job.resuming(RunFolder(Path(resumed)).started(), table, job)
     return job, job_file.left_out(table, job)
 

@@ -23,6 +23,7 @@ from hanse.settings import Choice
 from hanse.storage import Stored
 
 MODEL_FILE = "model.safetensors"
+EVENTS = "events.jsonl"
 
 Emit = Callable[[Event], None]
 
@@ -123,6 +124,8 @@ class Cast:
     """The parties that are played here, with their data read. A leader among them comes first."""
 
     roles: Mapping[str, Callable[[Site], None]]
+    rows: Mapping[str, Sequence[Rows]]
+    """Each party's data, which must be the same when the run is resumed."""
     disclosure: Disclosure
     compare: Callable[[Path, Emit], None] | None
     """Given the finished run's folder, train each party alone and all data pooled."""

@@ -67,6 +67,7 @@ def test_no_single_update_reaches_the_coordinator():
                 "Parcels",
                 "Shares",
                 "Countersigned",
+                "Enrolled",
             )
 
 

@@ -12,7 +12,7 @@ import hanse
 from hanse import InputError, RunError
 from hanse.ledger import anchor
 from tests.federation import free_address
-from tests.support import CLEAR, clinics, simulate
+from tests.support import CLEAR, clinics, simulate, strip_checksums
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_a_head_is_anchored_and_no_other_ledger_passes_for_it(node):
     shutil.copy("run/coordinator/anchors.jsonl", "afresh/a")
     with pytest.raises(RunError, match="is not of this ledger's entry 6"):
         hanse.verify("afresh", chain=url)
-    path = Path("run/coordinator/anchors.jsonl")
+    path = strip_checksums("run/coordinator/anchors.jsonl")
     path.write_text(path.read_text().replace(sent, f"0x{0:064}"))
     with pytest.raises(RunError, match="in no block"):
         hanse.verify("run", chain=url)

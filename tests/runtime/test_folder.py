@@ -5,7 +5,8 @@ import pytest
 
 from hanse import InputError, RunError
 from hanse.runtime.folder import RunFolder
-from tests.support import clinics, simulate
+from hanse.runtime.succession import locked
+from tests.support import clinics, simulate, strip_checksums
 
 BAD = clinics() | {"b": clinics()["b"].drop(columns="age")}
 
@@ -69,7 +70,7 @@ def test_files_that_are_not_a_runs_are_never_touched():
 def test_a_name_in_a_stored_run_never_leads_out_of_its_folder():
     simulate(clinics(), out="run")
     Path("outside").mkdir()
-    events = Path("run/events.jsonl")
+    events = strip_checksums("run/events.jsonl")
     events.write_text(events.read_text().replace('"a"', '"../outside"'))
     with pytest.raises(InputError):
         simulate(clinics(), out="run", force=True)
@@ -77,5 +78,5 @@ def test_a_name_in_a_stored_run_never_leads_out_of_its_folder():
 
 
 def test_two_runs_do_not_share_a_folder():
-    with RunFolder(Path("run")).locked(), pytest.raises(InputError, match="Another run"):
+    with locked(RunFolder(Path("run"))), pytest.raises(InputError, match="Another run"):
         simulate(clinics(), out="run")

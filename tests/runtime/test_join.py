@@ -152,7 +152,8 @@ def test_steps_from_another_run_are_not_resumed_from():
         folders = {"bank": "bank", "bureau": out, "telecom": "telecom"}
         futures = [run.join(n, out=to, overrides=CLEAR, resume=True) for n, to in folders.items()]
         errors = [str(future.exception(60)) for future in futures]
-        assert "no tree in common" in errors[0]
+        assert "since bureau refused" in errors[0]
+        assert ("is of another run" if out == "bureau" else "folder that it began") in errors[1]
     Path("bureau").rename("old")
     Path("new").rename("bureau")
     results, expected = run.together(overrides=CLEAR, resume=True), simulated(run, overrides=CLEAR)

@@ -212,13 +212,13 @@ def test_a_failure_is_noticed_while_the_leader_waits_for_another(monkeypatch):
 
 
 def test_members_refuse_a_coordinator_that_has_lost_its_record_of_sums():
-    run = Federation(job(), clinics(2))
+    run, longer = Federation(job(), clinics(), rejoin=0.5), {"training.rounds": 6}
     before = weights(run.together()["a"], "a")
-    futures = [run.join("coordinator", out="elsewhere", resume=True)]
-    futures += [run.join(name, resume=True) for name in "ab"]
+    Path("coordinator/coordinator/sums.jsonl").unlink()
+    futures = [run.join(name, resume=True, overrides=longer) for name in run.names]
     errors = [str(future.exception(60)) for future in futures]
-    assert any("is of another run than the coordinator's" in error for error in errors)
-    assert "round 1" not in Path("elsewhere/coordinator/sums.jsonl").read_text()
+    assert any("has lost its sums.jsonl" in error for error in errors)
+    assert not Path("coordinator/coordinator/sums.jsonl").exists()
     np.testing.assert_array_equal(weights("a", "a"), before)
 
 
@@ -264,5 +264,6 @@ def test_a_run_stays_as_it_is_until_another_party_agrees(name, flag):
     assert len(run.together(resume=True)[name].history) == 4
 
 
-def test_faults_at_random():
-    assert faults.trial(0, Path()).faults
+@pytest.mark.parametrize("seed", [32, 66])
+def test_faults_at_random(seed):
+    assert faults.trial(seed, Path()).struck

@@ -10,17 +10,18 @@ import pytest
 
 import hanse
 from hanse.runtime.folder import RunFolder
-from tests.support import CLEAR, ROOT, clinics, job, lenders, linear, weights
+from tests.support import CLEAR, ROOT, clinics, job, lenders, linear, strip_checksums, weights
 
 
 def run_under_other_defaults(out, rounds, **former):
     """Leave a run as a version would have left it whose defaults were these."""
     overrides = {"training.rounds": rounds, **former}
     hanse.run(job(), data=clinics(), out=out, overrides=overrides)
-    events = Path(out, "events.jsonl")
+    events = strip_checksums(Path(out, "events.jsonl"))
     first, *rest = map(json.loads, events.read_text().splitlines())
     first["event"]["defaults"] += former
-    events.write_text("".join(json.dumps(record) + "\n" for record in (first, *rest)))
+    lines = (json.dumps(record, separators=",:") + "\n" for record in (first, *rest))
+    events.write_text("".join(lines))
 
 
 @pytest.mark.parametrize("former", [{"training.batch_size": 8}, CLEAR])

@@ -26,6 +26,7 @@ from tests.support import (
     patients,
     share,
     simulate,
+    strip_checksums,
     under,
     weights,
 )
@@ -254,7 +255,7 @@ def test_a_peer_that_signs_two_versions_is_exposed(monkeypatch):
     summary, folder = run()
     assert summary["warnings"] == ["a has signed two versions of round 2."]
     assert "EXPOSED, for signing two versions of one turn: 'a'." in hanse.verify(folder / "c")
-    proof = folder / "c/exposed.jsonl"
+    proof = strip_checksums(folder / "c/exposed.jsonl")
     proof.write_text(proof.read_text().replace('"party":"a"', '"party":"b"'))
     assert "EXPOSED" not in hanse.verify(folder / "c")
 

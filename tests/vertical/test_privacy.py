@@ -1,6 +1,7 @@
 """Vertical jobs under `[privacy]`. Noise has no seed, so each bound is some six deviations wide."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,6 +23,7 @@ from tests.support import (
     linear,
     screening,
     simulate,
+    strip_checksums,
     trees,
 )
 
@@ -108,7 +110,8 @@ def test_a_resumed_regression_sends_the_same_noise_again_but_only_for_the_same_r
     with pytest.raises(RunError, match="the power failed"):
         simulate(SMALL, LATTICE | USUAL, linear(), "run", tap=crash_at(2, "OpenedProducts"))
     shutil.copytree("run", "other")
-    Path("other/bureau/checkpoint.json").unlink()
+    enrolled = strip_checksums("other/bureau/checkpoint.json")
+    enrolled.write_text(re.sub(r'"token":\d+', '"token":1', enrolled.read_text()))
     with pytest.raises(RunError, match="more than its privacy budget"):
         simulate(SMALL, LATTICE | USUAL, linear(), "other", resume=True)
     assert simulate(SMALL, LATTICE | USUAL, linear(), "run", resume=True)[0]["epsilon"] <= 2

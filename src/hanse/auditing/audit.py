@@ -18,9 +18,10 @@ from hanse.errors import InputError, listing, suggestion
 from hanse.events import Began, Event, Started, Warned
 from hanse.horizontal.protections import Clear
 from hanse.horizontal.settings import Horizontal
-from hanse.kind import Emit, Inputs, Job
+from hanse.kind import EVENTS, Emit, Inputs, Job
 from hanse.models import catalogue
-from hanse.runtime.folder import EVENTS, REPORT, SUMMARY, RunFolder
+from hanse.runtime import succession
+from hanse.runtime.folder import REPORT, SUMMARY, RunFolder
 from hanse.runtime.play import Options, play
 from hanse.runtime.summary import Summary
 from hanse.runtime.venues import Here
@@ -50,7 +51,7 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
         case = partial(case, secrets=secrets)
     bare = _unprotected(job)
 
-    with RunFolder(out).locked():
+    with succession.locked(RunFolder(out)):
         _check_room(out, options.force)
         summary, outcomes = _attack(case, job, inputs, chosen, options.name, options.listener)
         not_run = {name: one.reason for name, one in outcomes.items() if isinstance(one, Moot)}
@@ -73,7 +74,8 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
         }
         text = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
         storage.write(out / SUMMARY, text)
-    return dict(json.loads(text))
+        options.report(result := dict(json.loads(text)), out / REPORT)
+    return result
 
 
 def _unprotected(job: Audited) -> Audited:

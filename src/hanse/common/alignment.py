@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hanse import storage
 from hanse.arrays import Integers
+from hanse.common.outputs import Outputs
 from hanse.data import spreadsheet
 from hanse.data.rows import Rows
 from hanse.errors import InputError, listing
@@ -83,7 +83,7 @@ def by_id(own: list[str], rows: Integers) -> Integers:
 
 
 def save(path: Path, column: str, rows: Rows, matched: Integers) -> None:
-    storage.write(path, as_csv(column, rows, matched))
+    Outputs(path.parent).write(path.name, as_csv(column, rows, matched))
 
 
 def as_csv(column: str, rows: Rows, matched: Integers) -> bytes:

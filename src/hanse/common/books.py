@@ -4,22 +4,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from hanse import storage
+from hanse.common.outputs import Outputs
 from hanse.disclosure import Fact
-from hanse.events import Booked, Credited, Event, Spent, Stepped
+from hanse.events import Booked, Credited, Event, Record, Spent, Stepped
 from hanse.incentives import money
-from hanse.kind import MODEL_FILE, Job, Site
+from hanse.kind import EVENTS, Job, Site
 from hanse.ledger.entries import Line, Privacy
 from hanse.ledger.keeping import Copy, Keeper
 from hanse.net.channel import Lost
 
-KEPT = Fact("For the ledger: signatures, and models' hashes.", ("Countersigned",))
-COPIED = Fact("The ledger: who took part in each step, and models' hashes.", ("Post",))
+KEPT = Fact("For the ledger: signatures, and models' hashes.", ("Countersigned", "Enrolled"))
+COPIED = Fact("The ledger: who took part in each step, and models' hashes.", ("Enrol", "Post"))
 
 
 def keeper(site: Site, job: Job) -> Keeper:
-    return Keeper(site.folder, site.identity, site.channels, job.purse())
+    closing = last_closing(site.folder)
+    least = closing.entries if closing else 0
+    return Keeper(site.folder, site.identity, site.channels, job.purse(), least)
+
+
+def last_closing(folder: Path) -> Booked | None:
+    """How the party's events say that its ledger was last closed."""
+    events = (record.event for record in reversed(storage.Journal(folder / EVENTS, Record).read()))
+    return next((event for event in events if isinstance(event, Booked)), None)
 
 
 def copy(site: Site, job: Job) -> Copy:
@@ -28,7 +38,7 @@ def copy(site: Site, job: Job) -> Copy:
 
 
 def model(site: Site) -> str | None:
-    return storage.checksum(site.folder / MODEL_FILE)
+    return Outputs(site.folder).model()
 
 
 def pay_shares(keeper: Keeper, step: int, credited: Credited) -> None:

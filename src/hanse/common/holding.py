@@ -1,22 +1,16 @@
-"""A party's own rows: reading them, and noticing if they change under a run."""
+"""A party's own rows: reading them, and the digest by which a change is noticed."""
 
 import hashlib
-import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-import msgspec
 import numpy as np
 
-from hanse import storage
 from hanse.data import sources
 from hanse.data.rows import Rows
 from hanse.data.sheet import Reading
 from hanse.errors import InputError, suggestion
 from hanse.kind import Inputs, Party
-
-_HELD = "checkpoint.json"
 
 
 @dataclass(frozen=True)
@@ -35,17 +29,21 @@ class Holding:
         return len(self.test) if self.test else 0
 
     def digest(self) -> str:
-        digest = hashlib.sha256()
-        for rows in self.parts:
-            for key, cells in sorted(rows.cells.items()):
-                digest.update(ascii((key, cells.words)).encode())
-                digest.update(cells.numbers.tobytes() + cells.codes.tobytes())
-            if rows.images is not None:
-                digest.update(np.ascontiguousarray(rows.images).data)
-            for strings in (rows.ids, rows.texts):
-                if strings is not None:
-                    digest.update(ascii(strings.tolist()).encode())
-        return digest.hexdigest()
+        return digest(self.parts)
+
+
+def digest(parts: Sequence[Rows]) -> str:
+    hashed = hashlib.sha256()
+    for rows in parts:
+        for key, cells in sorted(rows.cells.items()):
+            hashed.update(ascii((key, cells.words)).encode())
+            hashed.update(cells.numbers.tobytes() + cells.codes.tobytes())
+        if rows.images is not None:
+            hashed.update(np.ascontiguousarray(rows.images).data)
+        for strings in (rows.ids, rows.texts):
+            if strings is not None:
+                hashed.update(ascii(strings.tolist()).encode())
+    return hashed.hexdigest()
 
 
 def read(name: str, files: Party, inputs: Inputs, reading: Reading) -> Holding:
@@ -73,30 +71,3 @@ def check_owners(given: Collection[str | None], parties: Collection[str]) -> Non
         if name is not None and name not in parties:
             advice = suggestion(name, parties) if parties else "Give one data set to deal."
             raise InputError(f"Data is given for {name!r}, but the job has no such party. {advice}")
-
-
-class HeldRows(storage.Stored, frozen=True, kw_only=True):
-    digest: str
-    token: int = 0
-    """Drawn when the folder is new. It stands for the rows, and tells nothing of them."""
-
-
-def token(folder: Path) -> int:
-    return storage.decode((folder / _HELD).read_bytes(), HeldRows, folder / _HELD).token
-
-
-def check_unchanged(folder: Path, party: str, holding: Holding, resumed: bool) -> None:
-    """With other rows, a resumed run would be wrong, and would show what had changed."""
-    path, now = folder / _HELD, HeldRows(digest=holding.digest(), token=secrets.randbits(48))
-    if not (resumed or path.exists()):
-        storage.write(path, msgspec.json.encode(now))
-    elif not path.exists():
-        raise InputError(
-            f"The run is under way, so {party} must go on from the folder that it began with: give "
-            "that, and --resume. Or else every party must start afresh with --force."
-        )
-    elif storage.decode(path.read_bytes(), HeldRows, path).digest != now.digest:
-        raise InputError(
-            f"The data of {party} has changed since this run began. "
-            "Put it back to resume, or have every party start afresh with --force."
-        )

@@ -11,6 +11,7 @@ from msgspec import structs
 from hanse import storage
 from hanse.arrays import Array
 from hanse.common import answers, cautions
+from hanse.common.outputs import Outputs
 from hanse.data import sources
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number, Schema
@@ -73,11 +74,12 @@ def save(
         protection=job.protected_by,
         salt=salt,
     )
-    storage.write_tensors(folder / name, header, tensors)
-    if isinstance(job.model, catalogue.Lora):
-        from hanse.models import adapters  # which needs an extra
+    with Outputs(folder).writing() as staging:
+        storage.write_tensors(staging / name, header, tensors)
+        if isinstance(job.model, catalogue.Lora):
+            from hanse.models import adapters  # which needs an extra
 
-        adapters.write(folder / f"{Path(name).stem}_adapter", job.model, tensors)
+            adapters.write(staging / f"{Path(name).stem}_adapter", job.model, tensors)
 
 
 def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage) -> Table:

@@ -4,9 +4,9 @@ import io
 
 import numpy as np
 
-from hanse import storage
 from hanse.common import categories
 from hanse.common.holding import Holding
+from hanse.common.outputs import Outputs
 from hanse.data import spreadsheet
 from hanse.data.schema import Category, Schema
 from hanse.data.text import value_key
@@ -36,7 +36,7 @@ def tell(site: Site, holding: Holding, draft: Schema, agreed: Schema) -> None:
     columns, values, rows = (np.array(part, object) for part in zip(*withheld, strict=True))
     text = io.StringIO()
     spreadsheet.write({"column": columns, "value": values, "rows": rows}, text)
-    storage.write(site.folder / FILE, text.getvalue().encode(errors="replace"))
+    Outputs(site.folder).write(FILE, text.getvalue().encode(errors="replace"))
 
     # The text names no value, as the report of a simulation shows every party's warnings.
     site.emit(

@@ -32,7 +32,7 @@ Names = Annotated[list[str], msgspec.Meta(max_length=limits.COLUMNS)]
 
 
 class Survey(Message, frozen=True):
-    summed: bool  # whether an earlier start of this run got as far as a sum
+    pass
 
 
 class Columns(Message, frozen=True):
@@ -58,7 +58,7 @@ class Draft(Message, frozen=True):
 
 def answer(coordinator: Channel, job: Horizontal, holding: Holding) -> Draft:
     """A member's side, once it has received the `Survey`."""
-    coordinator.send(reply(Survey(False), job, holding))
+    coordinator.send(reply(Survey(), job, holding))
     if job.data.task in LABELLED:
         asked = coordinator.receive(Describe)
         _check_asked(coordinator, job, asked.columns)
@@ -100,7 +100,7 @@ def reply(request: Message, job: Horizontal, holding: Holding) -> Columns | Desc
 
 def agree(cohort: Everyone, job: Horizontal, emit: Emit) -> Schema:
     """The coordinator's side. The draft's categories, means and deviations are still to come."""
-    offers = cohort.ask(Survey(cohort.has_summed), Columns)
+    offers = cohort.ask(Survey(), Columns)
     if job.data.task not in LABELLED:  # no column goes into the model, so none is told of
         return Schema(job.data.task, [], start_token=isinstance(job.model, Lora))
     image = _common_image(offers)

@@ -52,7 +52,10 @@ def cast(job: Horizontal, inputs: Inputs) -> Cast:
         )
     compare = partial(comparison.compare, job=job, holdings=held, learners=learners, start=start)
     said = disclose(job, inputs) if inputs.party else _disclose_loaded(job, held)
-    return Cast(parts, said, compare if job.model else None, start.path if start else None)
+    rows = {name: holding.parts for name, holding in held.members.items()}
+    if inputs.plays(COORDINATOR):
+        rows[COORDINATOR] = [held.shared_test] if held.shared_test else []
+    return Cast(parts, rows, said, compare if job.model else None, start.path if start else None)
 
 
 def disclose(job: Horizontal, inputs: Inputs) -> Disclosure:

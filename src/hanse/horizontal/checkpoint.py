@@ -78,7 +78,6 @@ def latest(folder: Path, emit: Emit) -> tuple[Progress, Model] | None:
             progress, tensors = storage.read_tensors(path, Progress)
         except storage.Damaged:
             emit(Warned(f"{path.name} is damaged, so the run goes on from before it."))
-            path.unlink()
         else:
             weights = Weights(tensors["parameters"], tensors["buffers"])
             clip, sealed = float(tensors.get("clip", 0)), bytes(tensors.get("sealed", b""))
@@ -98,12 +97,13 @@ class Following(storage.Stored, frozen=True, kw_only=True):
 def follow(folder: Path, lineage: str) -> None:
     """A member's part. A coordinator that has forgotten its sums might repeat one over others."""
     path, now = folder / "run.json", Following(lineage=lineage)
-    if not path.exists():
-        storage.write(path, msgspec.json.encode(now))
-    elif storage.decode(path.read_bytes(), Following, path) != now:
+    if not (before := storage.read_record(path, Following)):
+        storage.write_record(path, now)
+    elif before != now:
         raise InputError(
-            f"{folder} is of another run than the coordinator's. Resume both with the right --out, "
-            "or use --force if all have agreed to start afresh."
+            f"{folder} is of another run than the coordinator's, or the coordinator has lost its "
+            "sums.jsonl. Resume both with the right --out, or use --force if all have agreed to "
+            "start afresh."
         )
 
 

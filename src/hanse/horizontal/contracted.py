@@ -90,8 +90,8 @@ class Contracted(Averaging):
     @cached_property
     def contract(self) -> Contract | None:
         """Once signed, it holds for the run: a release that a resume repeats is on its terms."""
-        path = self.site.folder / _FILE
-        return storage.decode(path.read_bytes(), _Signed, path).contract if path.exists() else None
+        signed = storage.read_record(self.site.folder / _FILE, _Signed)
+        return signed.contract if signed else None
 
     def pick(self, published: Menu, rows: int) -> Pick:
         batch = min(rows, self.job.training.batch_size) if self.job.watches else 1
@@ -106,9 +106,7 @@ class Contracted(Averaging):
             )
         if (place := menu.choose(contracts, self.price or self._supposed[name])) is not None:
             self.contract = contracts[place]
-            storage.write(
-                self.site.folder / _FILE, msgspec.json.encode(_Signed(contract=self.contract))
-            )
+            storage.write_record(self.site.folder / _FILE, _Signed(contract=self.contract))
         elif self.price:
             self.site.emit(Warned(f"No contract pays the price of {name}, which stays out."))
         return Pick(place, batch)

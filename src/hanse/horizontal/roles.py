@@ -5,8 +5,8 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from hanse.common import books, categories, cautions, labels
-from hanse.common.holding import Holding, check_unchanged
+from hanse.common import books, categories, cautions, enrolment, labels
+from hanse.common.holding import Holding
 from hanse.common.warm_start import Start
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
@@ -62,10 +62,14 @@ def coordinator(
             "Contribution is measured on rows of the coordinator's. Set coordinator.test."
         )
     cohort, resumed = Cohort(job, site), checkpoint.latest(site.folder, site.emit)
+    register = enrolment.Register(site, [test] if test else [], begun=cohort.has_summed)
     if resumed:
+        site.muster(lambda names: True)
+        register.enrol(cohort.names)
         census = resumed[0].census
         spending = _spending(job, site, census.schema, None, scored=not test)
     else:
+        register.enrol_all()
         census, spending = _found(site, job, cohort, learners, start, words, scored=not test)
 
     if not job.model:
@@ -104,10 +108,13 @@ def member(
     price: float | None,
 ) -> None:
     channel, everyone = site.channels[COORDINATOR], len(site.identity.roster) - 1
-    opening = channel.receive_any(agreement.Survey, training.Begin)
-    resumed = isinstance(opening, training.Begin)
-    check_unchanged(site.folder, site.identity.name, holding, resumed or opening.summed)
-    if not resumed:
+    opening = channel.receive_any(enrolment.Enrol, training.Begin)
+    if isinstance(opening, enrolment.Enrol):
+        enrolment.answer(site, holding.parts, channel, opening)
+        opening = channel.receive_any(agreement.Survey, training.Begin)
+    else:
+        enrolment.returning(site, holding.parts)
+    if isinstance(opening, agreement.Survey):
         draft = agreement.answer(channel, job, holding)
         spending = _spending(job, site, draft.schema, holding, draft.scored)
         text_values.offer(site, job, draft.schema, holding, spending)

@@ -9,7 +9,10 @@ from hanse.errors import listing
 from hanse.ledger import entries, rules, shared
 from hanse.ledger.entries import Purse
 
-_CUT = "The file is cut short, or this party did not see the run finish."
+_CUT = (
+    "The file is cut short, or this party did not see the run finish. Go on with --resume, "
+    "or put back a copy of the file."
+)
 
 
 @dataclass(frozen=True)

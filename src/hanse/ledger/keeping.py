@@ -24,6 +24,7 @@ from msgspec.structs import replace
 
 from hanse import storage
 from hanse.crypto.identity import Identity
+from hanse.errors import InputError
 from hanse.ledger import entries, rules
 from hanse.ledger.entries import (
     NOTHING,
@@ -40,6 +41,7 @@ from hanse.ledger.entries import (
 from hanse.net.channel import Channel, gather
 from hanse.net.wire import Message
 
+LENGTHS = "ledger-length.jsonl"
 MOST_BYTES = 2**21
 """Of a `Post`."""
 _MOST_NAMES = 4096  # in one post, with each entry counted as a few more
@@ -64,19 +66,52 @@ class Countersigned(Message, frozen=True):
     spent: Privacy | None = None
 
 
+class _Length(storage.Stored, frozen=True, kw_only=True):
+    """Noted after each entry, since a ledger that is cut between two lines looks whole."""
+
+    entries: int
+
+
 class Keeper:
     def __init__(
-        self, folder: Path, identity: Identity, channels: Mapping[str, Channel], purse: Purse
+        self,
+        folder: Path,
+        identity: Identity,
+        channels: Mapping[str, Channel],
+        purse: Purse,
+        least: int = 0,
     ) -> None:
-        self._identity, self._channels = identity, channels
+        """`least` is a number of entries that the ledger is known to have had."""
+        self._identity, self._channels, self._purse = identity, channels, purse
         self.book, self._held = rules.Book(), dict.fromkeys(channels, 0)
-        self._journal = storage.Journal(path := folder / entries.FILE, Record, durable=True)
-        self._entered = [_Entered(record) for record in _read(path, self.book)]
+        self._journal = storage.Journal(folder / entries.FILE, Record, durable=True, signed=True)
+        self._lengths = storage.Journal(folder / LENGTHS, _Length)
+        self._entered = [_Entered(record) for record in _read(self._journal.path, self.book)]
+        least = max([least, *(length.entries for length in self._lengths.read())])
+        if len(self._entered) < least:
+            raise self._cut_short(f"it once had {least}")
+        self._opened = False
+        if not self._entered:
+            self._open()
+
+    def _open(self) -> None:
+        """It is opened again only for a new entry, so a resume that fails leaves it closed."""
+        if self._opened:
+            return
+        identity = self._identity
         keys = {name: entries.point(key) for name, key in sorted(identity.roster.items())}
         job, me = identity.job.hex(), identity.name
-        now = Terms(job=job, keeper=me, key=keys[me], purse=purse)
+        now = Terms(job=job, keeper=me, key=keys[me], purse=self._purse)
         if not self._entered or (self.book.terms, self.book.keys) != (now, keys):
             self._write("opening", 0, [Line(party=n, key=key) for n, key in keys.items()], now)
+        self._opened = True
+
+    def _cut_short(self, evidence: str) -> storage.Damaged:
+        path, count = self._journal.path, len(self._entered)
+        state = f"is cut short, with {count} entries" if path.exists() else "is missing"
+        return storage.Damaged(
+            f"{path} {state}, and {evidence}. No other party's copy has all its lines."
+        )
 
     def enter(
         self,
@@ -87,6 +122,7 @@ class Keeper:
         model: str | None = None,
         spent: Privacy | None = None,
     ) -> None:
+        self._open()
         drafts = {line.party: Draft(kind, step, line) for line in lines}
         signed = {party: draft.line for party, draft in sorted(drafts.items())}
         for party, answer in self._post({name: drafts[name] for name in signers}).items():
@@ -109,6 +145,7 @@ class Keeper:
     ) -> set[str]:
         """Takes the checksums of its own model file, and of the one that all have, if they do.
         Gives those whose copies are complete."""
+        self._open()
         me = self._identity.name
         lines = [
             Line(party=name, pay=self.book.owed[name], model=own if name == me else None)
@@ -128,7 +165,8 @@ class Keeper:
                 self._channels[name].send(Post(first, records, drafts[name] if last else None))
             heard = dict(gather({name: self._channels[name] for name in behind}, Countersigned))
             for name, answer in heard.items():
-                self._channels[name].require(answer.held <= count, "its ledger is longer than ours")
+                if answer.held > count:
+                    raise self._cut_short(f"{name} says that it has {answer.held}")
                 self._held[name] = answer.held
                 if answer.held == count and (answer.signature or not drafts[name]):
                     answers[name] = answer
@@ -168,6 +206,7 @@ class Keeper:
         self.book.add(record := Record(entry=entry, signature=signature, lines=lines, proof=[]))
         self._journal.append(record)
         self._entered.append(_Entered(record))
+        self._lengths.append(_Length(entries=len(self._entered)))
 
 
 class _Entered:
@@ -200,12 +239,12 @@ class Copy:
         self._identity, self._keeper, self._model = identity, keeper, model
         self._purse = purse
         self.book, self._signed = rules.Book(), dict[str | None, Draft]()
-        self._journal = storage.Journal(path := folder / entries.FILE, Record)
+        self._journal = storage.Journal(path := folder / entries.FILE, Record, signed=True)
         try:
             _read(path, self.book)
         except storage.Damaged as error:
             advice = f"Move it aside and resume, and {keeper.peer} will send it again."
-            raise storage.Damaged(f"{error} {advice}") from None
+            raise InputError(f"{error} {advice}") from None
 
     def answer(
         self, post: Post, vet: Vet = lambda step, line: False, spent: Privacy | None = None
@@ -233,7 +272,11 @@ class Copy:
         book, require = self.book, self._keeper.require
         known = book.hashes[post.first :]
         same = all(one.hash() == old for one, old in zip(post.records, known, strict=False))
-        require(same, "its ledger differs from what it has signed before")
+        require(
+            same,
+            f"its ledger differs from what it has signed before, as {self._journal.path} shows. "
+            "Resume with the folders of one run, or start all afresh with --force",
+        )
         for record in (new := post.records[len(known) :]):
             with self._keeper.blamed():
                 book.add(record)

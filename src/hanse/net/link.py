@@ -18,6 +18,7 @@ from typing import IO
 
 import msgspec
 
+from hanse import storage
 from hanse.errors import RunError
 from hanse.net import packets, wire
 from hanse.net.channel import BrokenOff, Closed, Lost, ProtocolError, Wanted
@@ -193,7 +194,7 @@ class Link:
         except RunError as error:
             self.end(error)
         except OSError as error:
-            self.end(RunError(f"Cannot keep a message from {self.peer}: {error.strerror}."))
+            self.end(storage.unwritable(self._home.spool or Path(tempfile.gettempdir()), error))
 
     def end(self, error: RunError, last_word: Farewell | None = None) -> None:
         """The first reason stands. Small frames that have arrived can still be read."""

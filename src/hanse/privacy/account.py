@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from hanse import storage
@@ -46,10 +45,10 @@ class Account:
         self._folder = folder / "privacy"
         self._journal = storage.Journal(self._folder / "spent.jsonl", Entry, durable=True)
         self._entries = self._journal.read()
-        if not (path := self._folder / "plan.json").exists():
+        if not (planned := storage.read_record(path := self._folder / "plan.json", Plan)):
             storage.make_folder(self._folder)
-            storage.write(path, msgspec.json.encode(make_plan()))
-        self.plan = storage.decode(path.read_bytes(), Plan, path)
+            storage.write_record(path, planned := make_plan())
+        self.plan = planned
         self._spent = Counter(entry.kind for entry in self._entries)
 
     def made(self, kind: str) -> int:

@@ -1,23 +1,45 @@
-"""The run folder: what lies where, and the rule that no work in it is lost by accident."""
+"""The run folder: what lies where, which of it Hanse wrote, and what state the run is in."""
 
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from hanse import storage
+from hanse.common import enrolment
+from hanse.common.outputs import JOURNAL, Outputs
 from hanse.errors import InputError
-from hanse.events import Began, Ended, Record, Spent, Started, Stepped, Trained
-from hanse.kind import MODEL_FILE
+from hanse.events import Ended, Record, Started
+from hanse.kind import EVENTS, MODEL_FILE
 from hanse.storage import Journal
 
-EVENTS, SUMMARY, REPORT = "events.jsonl", "summary.json", "report.html"
-_WORK = Stepped | Trained | Spent
+SUMMARY, REPORT = "summary.json", "report.html"
+
+_NUMBER = "[0-9]" * 10
+_STATE = (
+    f"checkpoint-{_NUMBER}.safetensors",
+    f"memory-{_NUMBER}.safetensors",
+    "anchors.jsonl",
+    "answered.jsonl",
+    "answers.jsonl",
+    "checkpoint.safetensors",
+    "contract.json",
+    "exposed.jsonl",
+    "keys.safetensors",
+    "ledger-length.jsonl",
+    "ledger.jsonl",
+    "privacy/[a-z]*-[0-9]*.safetensors",
+    "privacy/plan.json",
+    "privacy/spent.jsonl",
+    "run.json",
+    "steps.jsonl",
+    "sums.jsonl",
+    "swarm.json",
+)
+"""The patterns of the files in which a party of any kind of job keeps its state."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +54,10 @@ class RunFolder:
         """How the run here was last started or resumed, if there is one."""
         events = (record.event for record in reversed(self.journal().read()))
         return next((event for event in events if isinstance(event, Started)), None)
+
+    def parties(self) -> list[str]:
+        """Those that are played in this folder."""
+        return started.parties if (started := self.started()) else []
 
     def finished(self) -> bool:
         marks = [r.event for r in self.journal().read() if isinstance(r.event, Started | Ended)]
@@ -61,30 +87,33 @@ class RunFolder:
             )
         return {path.parent.name: path for path in found}
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        lock, new = self.path / ".lock", not self.path.exists()
-        try:
-            self.path.mkdir(storage.FOLDER_MODE, parents=True, exist_ok=True)
-            held = FileLock(lock, mode=storage.FILE_MODE).acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another run is writing to {self.path} right now.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
-        try:
-            with held:
-                yield
-        finally:
-            if new and set(self.path.iterdir()) <= {lock}:
-                shutil.rmtree(self.path)
-
     def has_work(self) -> bool:
         """Whether starting afresh would lose something."""
-        parties = started.parties if (started := self.started()) else []
-        events = [record.event for party in parties for record in self.journal(party).read()]
-        # Other parties count on one that has begun to train, even if it has made no step yet.
-        begun = len(parties) == 1 and any(isinstance(e, Began) and e.steps for e in events)
-        return self.finished() or begun or any(isinstance(e, _WORK) for e in events)
+        if self.finished():
+            return True
+        if len(parties := self.parties()) == 1:
+            return enrolment.has_begun(self.path / parties[0])
+        records = (record for party in parties for record in self.journal(party).read())
+        return any(isinstance(record.event, enrolment.WORK) for record in records)
+
+    def state(self, party: str) -> list[Path]:
+        """The files that change as the party makes progress."""
+        return _matching(self.path / party, _STATE)
+
+    def drafts(self, party: str) -> list[Path]:
+        """What a kill has left of files that the party was writing."""
+        folder = self.path / party
+        return _matching(folder, storage.DRAFTS) + _matching(folder / "privacy", storage.DRAFTS)
+
+    def files(self, parties: Iterable[str]) -> list[Path]:
+        """All that Hanse wrote for a run of those parties. Each file comes before any that it is
+        known by, so that work which is cut short can be taken up again."""
+        found: list[Path] = []
+        for party in parties:
+            folder = self.path / party
+            found += Outputs(folder).files() + self.state(party) + self.drafts(party)
+            found += _matching(folder, [JOURNAL, enrolment.FILE, EVENTS])
+        return found + _matching(self.path, [REPORT, SUMMARY, EVENTS])
 
     def check_room(self, parties: Iterable[str], force: bool) -> None:
         if not force and self.finished():
@@ -96,35 +125,19 @@ class RunFolder:
                 f"{self.path} holds an unfinished run. Use --resume to go on with it, "
                 "or --force to replace it."
             )
-        old = self._old_entries()
-        if strangers := [p for p in self._entries(parties) if p.exists() and p not in old]:
+        own, journal = self.parties(), self.journal()
+        if not (own or journal.is_blank()):
             raise InputError(
-                f"{strangers[0]} is in the way, and is no part of a run. Use another --out."
+                f"{journal.path} is damaged, or is no run's, so the job that was run here is "
+                "unknown. Put back a copy of it, or use another --out."
             )
+        wanted = [name for name in parties if name not in own]
+        for name in wanted if own else [SUMMARY, REPORT, *wanted]:
+            if (self.path / name).exists():
+                raise InputError(
+                    f"{self.path / name} is in the way, and is no part of a run. Use another --out."
+                )
 
-    @contextmanager
-    def cleared(self, parties: Iterable[str]) -> Iterator[None]:
-        """Make room for a new run. If that comes to nothing, put back what was there."""
-        old, aside, valued = self._old_entries(), self.path / ".replaced", self.has_work()
-        shutil.rmtree(aside, ignore_errors=True)
-        storage.make_folder(aside)
-        for path in filter(Path.exists, old):
-            path.rename(aside / path.name)
-        try:
-            yield
-        except BaseException as error:
-            if (valued or isinstance(error, InputError)) and not self.has_work():
-                for path in self._entries(parties):
-                    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-                for path in old:
-                    with suppress(FileNotFoundError):
-                        (aside / path.name).rename(path)
-            raise
-        finally:
-            shutil.rmtree(aside)
 
-    def _old_entries(self) -> list[Path]:
-        return self._entries(started.parties) if (started := self.started()) else []
-
-    def _entries(self, parties: Iterable[str]) -> list[Path]:
-        return [self.path / name for name in (EVENTS, SUMMARY, REPORT, *parties)]
+def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return [path for one in patterns for path in sorted(folder.glob(one)) if path.is_file()]

@@ -13,7 +13,7 @@ from hanse.events import Started
 from hanse.kind import MODEL_FILE, Job, Table
 from hanse.ledger import anchor, checking, entries, statement
 from hanse.ledger.checking import Agreed, Checked
-from hanse.runtime import job_file, seat
+from hanse.runtime import job_file, seat, succession
 from hanse.runtime.folder import SUMMARY, RunFolder
 from hanse.runtime.stored_job import StoredJob
 
@@ -81,7 +81,10 @@ class Verification:
 
     def _check(self, place: Path, party: str | None, path: Path) -> None:
         if not path.exists():
-            raise storage.Damaged(f"{path}, entry 1: the file is missing.")
+            raise storage.Damaged(
+                f"{path}, entry 1: the file is missing. Put back a copy of it. Unless it is the "
+                "keeper's, --resume also brings it back."
+            )
         copy = checking.read(path)
         if party not in (None, copy.holder):
             raise storage.Damaged(f"{path}, entry 1: it is the copy of {copy.holder}.")
@@ -187,6 +190,7 @@ def _started(place: Path) -> Started | None:
 
 
 def _own(place: Path, party: str | None) -> Path:
+    succession.recover(place)
     copies = _copies(place)
     return copies.get(party) or next(iter(copies.values()))
 

@@ -1,16 +1,17 @@
 """A run from start to end: claim its folder, start or resume, play the roles, and sum up."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from hanse import storage, workers
-from hanse.errors import InputError, listing
+from hanse.common.outputs import Outputs
+from hanse.errors import InputError
 from hanse.events import Ended, Started, Warned
 from hanse.kind import Emit, Inputs, Job
-from hanse.runtime import job_file, kinds, stored_job, summary
+from hanse.runtime import job_file, kinds, resuming, stored_job, succession, summary
 from hanse.runtime.folder import REPORT, RunFolder
 from hanse.runtime.recorder import Recorder
 from hanse.runtime.venues import Here, Venue
@@ -26,6 +27,8 @@ class Options:
     venue: Venue = field(default_factory=Here)
     defaults: Sequence[str] = ()
     """The keys that the job's file left out."""
+    report: Callable[[summary.Summary, Path], None] = lambda summary, path: None
+    """Writes the run's page. It is called while the folder is still held."""
 
 
 def play(job: Job, inputs: Inputs, out: Path, options: Options) -> summary.Summary:
@@ -43,24 +46,30 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> summary.Summa
     recorder = Recorder(folder, start.parties[0], options.listener)
     emit = recorder.for_party(None, {})
 
-    with folder.locked():
+    with succession.locked(folder), _with_way_forward():
         previous = folder.started()
         same = bool(previous and not stored_job.StoredJob.of(previous).changes(settings, defaults))
         resumed = options.resume and (same or folder.has_work())
+        warnings: list[str] = []
         if previous and resumed:
-            _check_resumable(previous, start)
+            resuming.check_job(previous, start)
+            warnings = resuming.check_folders(folder, cast, options.venue)
         else:
             folder.check_room(cast.roles, options.force)
-        if not (resumed and same and folder.finished() and options.venue.complete):
+            if options.resume:
+                warnings = [f"{out.name} held no run to resume, so it starts afresh."]
+        if warnings or not (resumed and same and folder.finished() and options.venue.complete):
             with ExitStack() as stack:
 
                 @cache
                 def begin() -> None:
                     if not resumed:
-                        stack.enter_context(folder.cleared(cast.roles))
+                        stack.enter_context(succession.replacing(folder, start.parties))
+                    elif folder.finished():
+                        stack.enter_context(succession.extending(folder))
                     stack.enter_context(_under_way(folder, start, emit))
-                    if options.resume and not resumed:
-                        emit(Warned(f"{out.name} held no run to resume, so it starts afresh."))
+                    for warning in warnings:
+                        emit(Warned(warning))
 
                 # An earlier run stays as it is until some other party has agreed to this one.
                 if not folder.has_work():
@@ -69,40 +78,45 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> summary.Summa
             workers.dismiss()
         if options.compare and cast.compare:
             cast.compare(out, emit)
-        return summary.write(folder)
+        result = summary.write(folder)
+        options.report(result, out / REPORT)
+        return result
 
 
 @contextmanager
 def _under_way(folder: RunFolder, start: Started, emit: Emit) -> Iterator[None]:
     emit(start)
     try:
-        (folder.path / REPORT).unlink(missing_ok=True)
         for party in start.parties:
             storage.make_folder(folder.path / party)
         summary.write(folder)
+        (folder.path / REPORT).unlink(missing_ok=True)
         yield
-        emit(Ended("finished"))
-    except KeyboardInterrupt:
-        emit(Ended("interrupted"))
+        for party in start.parties:
+            Outputs(folder.path / party).publish()
+    except BaseException as error:
+        # On a full disk the end cannot be noted, and the first error is the one to tell of.
+        with suppress(storage.Unwritable):
+            _note_failure(folder, error, emit)
         raise
-    except Exception as error:
-        emit(Ended("failed", str(error)))
-        raise
-    finally:
-        summary.write(folder)
+    emit(Ended("finished"))
+    succession.discard_predecessor(folder)
 
 
-def _check_resumable(previous: Started, now: Started) -> None:
-    old = previous.settings
-    changed = stored_job.forbidden_changes(previous, now.settings, now.defaults or ())
-    if previous.parties != now.parties and not changed:
-        raise InputError(
-            f"Cannot resume, since this folder is that of {listing(previous.parties)}, "
-            f"and not of {listing(now.parties)}."
-        )
-    if changed:
-        raise InputError(
-            f"Cannot resume, since the job has changed in {listing(changed)}. The run had "
-            f"{listing(old.get(key) for key in changed)}. Change it back or give the same --set "
-            "flags again, or start afresh with --force."
-        )
+def _note_failure(folder: RunFolder, error: BaseException, emit: Emit) -> None:
+    succession.settle_outputs(folder)
+    if (old := succession.predecessor(folder)) and folder.has_work():
+        emit(Warned(f"The run that this one replaces stays in {old.path} until it has finished."))
+    emit(Ended("failed", str(error)) if isinstance(error, Exception) else Ended("interrupted"))
+    summary.write(folder)
+
+
+@contextmanager
+def _with_way_forward() -> Iterator[None]:
+    try:
+        yield
+    except storage.Damaged as error:
+        raise storage.Damaged(
+            f"{error} Put back a copy of that file and resume, or have every party start afresh "
+            "with --force."
+        ) from None

@@ -6,7 +6,7 @@ from pathlib import Path
 from hanse import storage
 from hanse.errors import InputError
 from hanse.kind import Emit, Inputs, Service, StoredModel, Table
-from hanse.runtime import kinds
+from hanse.runtime import kinds, succession
 from hanse.runtime.folder import RunFolder
 from hanse.runtime.venues import Venue
 
@@ -28,5 +28,6 @@ def service(run: Path, inputs: Inputs, emit: Emit) -> Service:
 
 
 def _models(run: Path) -> tuple[str, dict[str, Path]]:
+    succession.recover(run)
     models = RunFolder(run).models()
     return storage.read_tensors(next(iter(models.values())), StoredModel)[0].kind, models

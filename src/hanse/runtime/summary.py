@@ -48,7 +48,14 @@ def fold(folder: RunFolder) -> Summary:
         "seconds": 0.0,
         "warnings": [],
     }
-    journals = {party: folder.journal(party).read() for party in (None, *started.parties)}
+    journals = {}
+    for party in (None, *started.parties):
+        journal = folder.journal(party)
+        journals[party] = journal.read()
+        summary["warnings"] += [
+            f"Line {line} of {journal.path} is damaged, so this summary may lack what it said."
+            for line in journal.damaged
+        ]
     for party, records in journals.items():
         for record in records:
             if party == started.parties[0] or not isinstance(record.event, _OF_THE_SPEAKER):

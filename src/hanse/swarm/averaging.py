@@ -24,6 +24,7 @@ import numpy as np
 from hanse.arrays import Words
 from hanse.crypto import stream
 from hanse.errors import RunError
+from hanse.ledger.entries import Hash
 from hanse.ledger.shared import Record, Turn
 from hanse.models.learner import Weights
 from hanse.protocols.ring import Element, FixedPoint
@@ -39,6 +40,8 @@ class Here(Note, frozen=True):
     """Of its last entry."""
     current: bool
     """Whether it has a model to give, and not one from before it was away."""
+    run: Hash
+    """The hash of its ledger's opening."""
 
 
 class Call(Note, frozen=True):

@@ -33,7 +33,8 @@ def cast(job: Swarm, inputs: Inputs) -> Cast:
     order = sorted(parts, key=lambda name: (name in killed, bool(parts[name].script.attack)))
     roles = {name: partial(peer.peer, part=parts[name]) for name in order}
     compare = partial(comparison.compare, job=local, holdings=held, learners=learners, start=None)
-    return Cast(roles, disclosure.disclose(job, graph), compare)
+    rows = {name: part.holding.parts for name, part in parts.items()}
+    return Cast(roles, rows, disclosure.disclose(job, graph), compare)
 
 
 def disclose(job: Swarm, inputs: Inputs) -> Disclosure:

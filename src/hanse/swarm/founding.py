@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hanse import storage
@@ -54,8 +53,7 @@ class Founded(storage.Stored, frozen=True, kw_only=True):
 
     @classmethod
     def load(cls, folder: Path) -> "Founded | None":
-        path = folder / _FILE
-        return storage.decode(path.read_bytes(), cls, path) if path.exists() else None
+        return storage.read_record(folder / _FILE, cls)
 
     def signer(self) -> ec.EllipticCurvePrivateKey:
         return ec.derive_private_key(int.from_bytes(self.key), ec.SECP256R1())
@@ -102,14 +100,12 @@ def found(
         raise RunError(
             f"{error} A swarm needs every peer to begin: start them all again."
         ) from None
-    storage.write(site.folder / _FILE, msgspec.json.encode(founded))
+    storage.write_record(site.folder / _FILE, founded)
     return founded
 
 
 class _Assembly:
     """To the code that a coordinator would run, it stands in for the members."""
-
-    has_summed = False
 
     def __init__(self, site: Site, job: Horizontal, graph: Graph, holding: Holding) -> None:
         self._site, self._job, self._graph, self._holding = site, job, graph, holding

@@ -38,10 +38,19 @@ N = TypeVar("N", bound=Note)
 
 class Neighbours:
     def __init__(
-        self, site: Site, kinds: Sequence[type[Message]], most: int, heard: bool, patience: float
+        self,
+        site: Site,
+        kinds: Sequence[type[Message]],
+        most: int,
+        heard: bool,
+        patience: float,
+        is_strange: Callable[[Note], bool],
     ) -> None:
         """`heard` says that all have just been heard from. `patience` is in seconds."""
         self._site, self._most, self._patience = site, most, patience
+        self._is_strange = is_strange
+        self.strangers: set[str] = set()
+        """Those whose folders are of another run. Their masks would not cancel with ours."""
         self._kinds: list[type[Message]] = [*kinds, Pass]
         self._active = set(site.channels if heard else ())
         self._ahead: dict[str, Note] = {}
@@ -52,7 +61,8 @@ class Neighbours:
         """Whether any neighbour is there, after a limited wait if none is."""
         self._at = (*turn, -1)
         needed = len(self._site.channels) if self._closes_again else 1
-        for name in self._site.muster(lambda names: len(names) >= needed):
+        for name in self._site.muster(lambda names: len(names - self.strangers) >= needed):
+            self.strangers.discard(name)
             self._active.discard(name)
             self._gone.discard(name)
             self._ahead.pop(name, None)
@@ -67,6 +77,16 @@ class Neighbours:
         return max(
             one[:2] for one in [self._at, *(n.at for n in self._ahead.values() if n.at[2] >= 0)]
         )
+
+    @property
+    def has_clock(self) -> bool:
+        """Whether it is on a network, where a neighbour that it has missed can be asked again."""
+        return any(channel.transport.deadline for channel in self._site.channels.values())
+
+    @property
+    def among_strangers(self) -> bool:
+        """Whether all that it has heard from are of another run."""
+        return bool(self.strangers) and not self._active
 
     def leave_until(self, turn: Turn) -> None:
         for channel in self._site.channels.values():
@@ -114,11 +134,21 @@ class Neighbours:
         try:
             if wait or channel.has(*self._kinds, most=self._most):
                 note: Note = channel.receive_any(*self._kinds, most=self._most)
-                self._active.add(name)
-                return note
+                if not self._is_strange(note):
+                    self._active.add(name)
+                    return note
+                self._shun(name)
         except (Lost, Closed, BrokenOff, ProtocolError, Absent) as error:
             self._active.discard(name)
             self._gone |= set() if isinstance(error, Absent) else {name}
             if isinstance(error, ProtocolError | Absent):
                 self._site.emit(Warned(f"{error} {self._site.identity.name} goes on without it."))
         return None
+
+    def _shun(self, name: str) -> None:
+        self.strangers.add(name)
+        self._gone.add(name)
+        self._active.discard(name)
+        self._ahead.pop(name, None)
+        me = self._site.identity.name
+        self._site.emit(Warned(f"The folders of {name} and {me} are of different runs."))

@@ -13,8 +13,8 @@ import msgspec
 import numpy as np
 
 from hanse import seeds, storage
-from hanse.common import books, cautions, hold_out, labels, model_file
-from hanse.common.holding import Holding, check_unchanged
+from hanse.common import books, cautions, enrolment, hold_out, labels, model_file
+from hanse.common.holding import Holding
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.errors import InputError, RunError, listing
@@ -36,7 +36,7 @@ from hanse.swarm import averaging, choosing, founding
 from hanse.swarm.averaging import Averager, Call, Heard, Here, Hidden, Plain
 from hanse.swarm.founding import Founded
 from hanse.swarm.graph import Graph
-from hanse.swarm.neighbours import Neighbours
+from hanse.swarm.neighbours import Neighbours, Note
 from hanse.swarm.scribe import MOST_RECORDS, Gossip, Scribe
 from hanse.swarm.settings import Swarm
 
@@ -47,6 +47,8 @@ _LEDGER_BYTES = 2**25
 class _Progress(storage.Stored, frozen=True, kw_only=True):
     turn: Turn
     trust: dict[str, float]
+    behind: bool = False
+    """Whether it has been away, and has taken no neighbour's model since."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Part:
 
 def peer(site: Site, part: Part) -> None:
     job, holding, founded = part.job.at_a_peer(), part.holding, Founded.load(site.folder)
-    check_unchanged(site.folder, me := site.identity.name, holding, resumed=False)
+    me = site.identity.name
+    enrolment.alone(site, holding.parts)
     train, held_out = _divided(part.job, me, holding.train)
 
     def spending(schema: Schema) -> Spending | None:
@@ -121,17 +124,23 @@ class _Peer:
             )
         most = 4 * learner.sizes()[0] + 48 * learner.sizes()[1] + _LEDGER_BYTES
         kinds = Here, Call, Plain, Hidden, Gossip
-        self._neighbours = Neighbours(site, kinds, most, fresh, job.network.rejoin)
+        self._neighbours = Neighbours(
+            site, kinds, most, fresh, job.network.rejoin, self._is_strange
+        )
         self._averager = Averager(job, part.graph, self._me, founded.seeds)
         self._scribe = Scribe(site, founded.opening, founded.signer(), part.graph.hops)
 
         self._weights, self._state, self._lonely = learner.initial(), State(), 0
         self._turn, self._trust = (0, 0), dict.fromkeys(site.channels, 1.0)
+        self._behind = False
         if (path := site.folder / _FILE).exists():
             progress, tensors = storage.read_tensors(path, _Progress)
             self._weights = Weights(tensors.pop("parameters"), tensors.pop("buffers"))
             self._state = tensors
             self._turn, self._trust = progress.turn, progress.trust
+            self._behind = progress.behind
+        elif len(self._scribe.chain.records) > 1:
+            raise storage.Damaged(f"{path} is missing, and no peer may take a turn twice.")
 
     def take_part(self) -> None:
         site, neighbours, turn = self._site, self._neighbours, self._after(self._turn)
@@ -162,13 +171,18 @@ class _Peer:
         """Gives the turn to take next, unless this was the last."""
         neighbours, last, started = self._neighbours, self._turn[0], time.perf_counter()
         current = turn[0] <= last + 2  # after one round away, a model is still good
+        if turn[1] and self._behind:
+            current = False
         present = self._greet(current)
+        if neighbours.among_strangers:
+            return turn  # which it has not begun, so it can wait for a neighbour of its own run
         if (later := neighbours.latest()) > turn:
             return min(later, (self._rounds, max(later[1], 1)))
 
         start, loss, sent = self._weights, None, self._weights
         if trains := current and not turn[1]:
             sent, loss = self._train(turn[0])
+        self._behind |= not current
         self._save(turn)
         called = self._averager.to_call(present) if not (turn[1] and current) else []
         calls = self._call(present, called)
@@ -181,6 +195,12 @@ class _Peer:
             ) from None
         heard = self._average(start if trains else None, heard, current)
         self._lonely += not (heard or turn[1])
+        self._behind &= not heard
+        if self._behind and turn[1] == 1 and neighbours.has_clock:
+            raise RunError(
+                f"{self._me} missed the last rounds, and too few neighbours had a model for it. "
+                "Have its neighbours join again with --resume, and then it too."
+            )
         if not (heard or current):
             back = f"{self._me} is back in round {turn[0]}, but too few neighbours had a model"
             self._site.emit(Warned(f"{back} for it. It keeps its own of round {last}."))
@@ -196,7 +216,11 @@ class _Peer:
         return self._after(turn)
 
     def _greet(self, current: bool) -> dict[str, Here]:
-        return self._neighbours.swap(Here, lambda at, _: Here(at, self._scribe.chain.turn, current))
+        run, ledger = self._scribe.chain.hashes[0], self._scribe.chain.turn
+        return self._neighbours.swap(Here, lambda at, _: Here(at, ledger, current, run))
+
+    def _is_strange(self, note: Note) -> bool:
+        return isinstance(note, Here) and note.run != self._scribe.chain.hashes[0]
 
     def _call(self, present: dict[str, Here], called: list[str]) -> dict[str, Call]:
         lacking = {name: self._scribe.after(here.ledger) for name, here in present.items()}
@@ -241,9 +265,17 @@ class _Peer:
         for _ in range(self._job.training.rounds // MOST_RECORDS):
             self._call(self._greet(current=True), [])
         if not self._enter(turn, books.model(self._site), []):
-            self._site.emit(Warned("The ledger has no closing, as too few peers signed one."))
+            advice = "Have them all join again with --resume."
+            self._site.emit(
+                Warned(f"The ledger has no closing, as too few peers signed one. {advice}")
+            )
 
     def _finish_alone(self) -> None:
+        if strangers := sorted(self._neighbours.strangers):
+            raise InputError(
+                f"{self._site.folder} is of another run than the folders of {listing(strangers)}. "
+                "Resume with the right --out, or start every peer afresh with --force."
+            )
         last = f"after round {self._turn[0]}. Go on with --resume when some are back"
         self._site.emit(Warned(f"{self._me} has no neighbour left, and ends {last}."))
         self._conclude()
@@ -275,9 +307,8 @@ class _Peer:
 
     def _save(self, turn: Turn) -> None:
         self._turn, tensors = turn, self._state | msgspec.structs.asdict(self._weights)
-        storage.write_tensors(
-            self._site.folder / _FILE, _Progress(turn=turn, trust=self._trust), tensors
-        )
+        progress = _Progress(turn=turn, trust=self._trust, behind=self._behind)
+        storage.write_tensors(self._site.folder / _FILE, progress, tensors)
 
 
 def _divided(job: Swarm, name: str, rows: Rows) -> tuple[Rows, Rows | None]:

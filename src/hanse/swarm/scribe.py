@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from hanse import storage
 from hanse.crypto.identity import Identity
+from hanse.errors import InputError
 from hanse.events import Booked, Warned
 from hanse.kind import Site
 from hanse.ledger import entries, rules, shared
@@ -45,8 +46,13 @@ class Scribe:
     ) -> None:
         self._site, self._key, self._hops, self.chain = site, key, hops, Chain()
         self._path = path = site.folder / entries.FILE
-        self._journal = storage.Journal(path, Record)
-        if not (path.exists() and list(rules.records(path, Record, self.chain.add, torn=True))):
+        self._journal = storage.Journal(path, Record, signed=True)
+        try:
+            held = path.exists() and list(rules.records(path, Record, self.chain.add, torn=True))
+        except storage.Damaged as error:
+            advice = "Move it aside and resume, and the neighbours will send it again."
+            raise InputError(f"{error} {advice}") from None
+        if not held:
             self.chain.add(first)
             self._journal.append(first)
 

@@ -29,8 +29,9 @@ def cast(job: Transfer, inputs: Inputs) -> Cast:
         else partial(roles.source, job=job, own=own, learners=learners)
         for name, own in here.items()
     }
+    rows = {name: own.holding.parts for name, own in here.items()}
     return Cast(
-        parts, said, lambda run, emit: None, inputs.path(job.model.start)
+        parts, rows, said, lambda run, emit: None, inputs.path(job.model.start)
     )  # always compares
 
 

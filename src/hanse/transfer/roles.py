@@ -9,8 +9,7 @@ import numpy as np
 from msgspec.structs import replace as changed
 
 from hanse.arrays import Array, Integers
-from hanse.common import alignment, books, cautions, columns, labels, learning, withheld
-from hanse.common.holding import check_unchanged
+from hanse.common import alignment, books, cautions, columns, enrolment, labels, learning, withheld
 from hanse.common.learners import Learners
 from hanse.common.learning import Metrics
 from hanse.common.warm_start import Start
@@ -41,6 +40,7 @@ class Labelled(Message, frozen=True):
 
 
 def target(site: Site, job: Transfer, own: Own, learners: Learners, start: Start | None) -> None:
+    enrolment.Register(site, own.holding.parts).enrol_all()
     with books.kept(site, job) as booked:
         party = _open(booked, job, own, learners)
         label, metrics = _from_earlier(party, start) if start else _from_source(party)
@@ -53,6 +53,7 @@ def target(site: Site, job: Transfer, own: Own, learners: Learners, start: Start
 
 
 def source(site: Site, job: Transfer, own: Own, learners: Learners) -> None:
+    enrolment.follow(site, own.holding.parts, site.channels[job.target])
     with books.copied(site, job):
         party, common = _open(site, job, own, learners), np.zeros(0, np.int64)
         if job.matches:
@@ -127,7 +128,6 @@ def _own_label(party: Party) -> Label:
 
 
 def _open(site: Site, job: Transfer, own: Own, learners: Learners) -> Party:
-    check_unchanged(site.folder, site.identity.name, own.holding, resumed=False)
     counts = labels.counts(own.schema, own.rows)
     site.emit(Loaded(len(own.rows), own.holding.test_rows, counts))
     labels.announce(own.schema, site.emit)

@@ -40,7 +40,8 @@ def cast(job: Vertical, inputs: Inputs) -> Cast:
     if job.coordinator and inputs.plays(COORDINATOR):
         parts[COORDINATOR] = partial(roles.coordinator, job=job)
     compare = partial(_pooled, job, here) if job.model else None
-    return Cast(parts, _disclose(job, here.get(job.label_holder)), compare)
+    rows = {name: table.holding.parts for name, table in here.items()}
+    return Cast(parts, rows, _disclose(job, here.get(job.label_holder)), compare)
 
 
 def disclose(job: Vertical, inputs: Inputs) -> Disclosure:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from hanse import storage
 from hanse.arrays import Doubles
 from hanse.common import labels
 from hanse.common.engines import engine
+from hanse.common.outputs import Outputs
 from hanse.data import spreadsheet
 from hanse.events import Assessed, Missed, Scored
-from hanse.kind import MODEL_FILE, Site
+from hanse.kind import Site
 from hanse.models import assessment
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Message
@@ -96,7 +96,7 @@ class Party:
             salt=secrets.token_hex(16),
             **parts,
         )
-        storage.write_tensors(self.site.folder / MODEL_FILE, share, {})
+        Outputs(self.site.folder).write_model(share, {})
         return share
 
     def assess_losses(self, share: Share, without: Mapping[str, Doubles]) -> None:
@@ -119,4 +119,4 @@ class Party:
         """A CSV file in the party's folder. A row need not have every column."""
         keys, text = dict.fromkeys(key for row in rows for key in row), io.StringIO()
         spreadsheet.write({k: np.array([row.get(k) for row in rows], object) for k in keys}, text)
-        storage.write(self.site.folder / f"{name}.csv", text.getvalue().encode())
+        Outputs(self.site.folder).write(f"{name}.csv", text.getvalue().encode())

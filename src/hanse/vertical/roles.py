@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hanse.arrays import Integers
-from hanse.common import alignment, books, cautions, hold_out, labels
+from hanse.common import alignment, books, cautions, enrolment, hold_out, labels
 from hanse.common.engines import engine
-from hanse.common.holding import check_unchanged
 from hanse.data.schema import Category
 from hanse.errors import InputError, listing
 from hanse.events import Aligned, Began, Loaded, Warned
@@ -15,12 +14,12 @@ from hanse.kind import Site
 from hanse.models.boosting import Trees
 from hanse.net.wire import Message
 from hanse.protocols.product import dense
+from hanse.settings import COORDINATOR
 from hanse.vertical import sizes, tables
 from hanse.vertical.party import Party
 from hanse.vertical.regression import training as regression
 from hanse.vertical.screening import protocol as screening
 from hanse.vertical.settings import Vertical
-from hanse.vertical.steps import Checkpoint
 from hanse.vertical.tables import Matched, Table
 from hanse.vertical.trees import training as trees
 from hanse.words import name_key
@@ -36,16 +35,19 @@ class Brings(Message, frozen=True):
 
 
 def label_holder(site: Site, job: Vertical, table: Table) -> None:
+    enrolment.Register(site, table.holding.parts, exempt=[COORDINATOR]).enrol_all()
     with books.kept(site, job) as booked:
         _lead(booked, job, table)
 
 
 def feature_holder(site: Site, job: Vertical, table: Table) -> None:
+    enrolment.follow(site, table.holding.parts, site.channels[job.label_holder])
     with books.copied(site, job):
         _follow(site, job, table)
 
 
 def coordinator(site: Site, job: Vertical) -> None:
+    enrolment.follow(site, [], site.channels[job.label_holder])
     site.emit(Began("Decrypting masked numbers"))
     with books.copied(site, job):
         dense.coordinate(
@@ -108,8 +110,7 @@ def _follow(site: Site, job: Vertical, table: Table) -> None:
 
 
 def _open(site: Site, job: Vertical, table: Table) -> None:
-    resumed, holding = bool(Checkpoint(site.folder).steps), table.holding
-    check_unchanged(site.folder, site.identity.name, holding, resumed)
+    holding = table.holding
     site.emit(
         Loaded(len(holding.train), holding.test_rows, labels.counts(table.schema, holding.train))
     )

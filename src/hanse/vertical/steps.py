@@ -3,13 +3,13 @@
 import secrets
 from collections.abc import Mapping
 from itertools import takewhile
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from hanse import storage
-from hanse.errors import InputError
+from hanse.events import Warned
+from hanse.kind import Site
 from hanse.models.trees import Tree
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Message
@@ -53,36 +53,28 @@ class Kept(Message, frozen=True):
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
-        self._journal, self._attempt = storage.Journal(folder / "steps.jsonl", Step), ""
+    def __init__(self, site: Site) -> None:
+        self._attempt = ""
+        self._journal = storage.Journal(site.folder / "steps.jsonl", Step)
         self.steps: list[Step] = []
         """The unbroken run of steps from the first. One that was made again voids all after it."""
         for step in self._journal.read():
             if 1 <= step.step <= len(self.steps) + 1:
                 self.steps[step.step - 1 :] = [step]
+        for line in self._journal.damaged:
+            damage = f"Line {line} of {self._journal.path} is damaged"
+            site.emit(Warned(f"{damage}, so the run goes on from the last step that is whole."))
 
     def save(self, **parts: Any) -> None:
         self.steps.append(Step(step=len(self.steps) + 1, attempt=self._attempt, **parts))
         self._journal.append(self.steps[-1])
 
-    def lead(
-        self, me: str, holders: Mapping[str, Channel], unit: str, local_steps: int = 0
-    ) -> None:
-        """Go back to the last step that all hold."""
-        held = {me: [step.attempt for step in self.steps]}
-        held |= {name: holder.receive(Held).attempts for name, holder in holders.items()}
-        alike = takewhile(
-            lambda attempts: len(set(attempts)) == 1, zip(*held.values(), strict=False)
-        )
-        shared = len(list(alike))
-        # A crash leaves parties one joint step apart at most. This would throw a whole run away.
-        if not shared and max(map(len, held.values())) > local_steps + 1:
-            counts = ", ".join(f"{name} has {len(attempts)}" for name, attempts in held.items())
-            raise InputError(
-                f"The parties' folders have no {unit} in common: {counts}. Resume all with the "
-                "right --out, or start all afresh with --force."
-            )
-        broadcast(holders.values(), resume := Resume(shared, secrets.token_hex(8)))
+    def lead(self, holders: Mapping[str, Channel]) -> None:
+        """Go back to the last step that all hold. Steps are made the same each time."""
+        own = [step.attempt for step in self.steps]
+        others = [holder.receive(Held).attempts for holder in holders.values()]
+        alike = takewhile(lambda attempts: len(set(attempts)) == 1, zip(own, *others, strict=False))
+        broadcast(holders.values(), resume := Resume(len(list(alike)), secrets.token_hex(8)))
         self._go_back(resume)
 
     def follow(self, label_holder: Channel) -> None:

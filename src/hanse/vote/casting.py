@@ -32,15 +32,17 @@ def cast(job: Vote, inputs: Inputs) -> Cast:
     if inputs.plays(asker) and (source := _query(job, inputs)) is not None:
         query = holding.read_test(source, replace(charter.reading, needs=()), asker)
     learners, parts = Learners(job.seed, inputs.permit), dict[str, Callable[[Site], None]]()
+    rows: dict[str, list[Rows]] = {}
     for name in filter(inputs.plays, (asker, *charter.others)):
         own = owned.get(name) if name in charter.weights else None
         member = _apart(roles.Member(job, charter, own, partial(learners, job.model)), query)
+        rows[name] = member.rows(query if name == asker else None)
         if name == asker:
             parts[name] = partial(roles.asker, member=member, query=query)
         else:
             drops = _drops(job, name, 0 if inputs.party else job.simulate.dropout)
             parts[name] = partial(roles.other, member=replace(member, drops=drops))
-    return Cast(parts, disclosure.disclose(charter), partial(_alone, job, inputs, query))
+    return Cast(parts, rows, disclosure.disclose(charter), partial(_alone, job, inputs, query))
 
 
 def disclose(job: Vote, inputs: Inputs) -> Disclosure:

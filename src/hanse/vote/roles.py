@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from hanse import storage
-from hanse.common import books, categories, columns, hold_out, labels, withheld
+from hanse.common import books, categories, columns, enrolment, hold_out, labels, withheld
 from hanse.common.holding import Holding
 from hanse.common.learning import Trainer
+from hanse.common.outputs import Outputs
 from hanse.data import limits, spreadsheet
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Schema
@@ -65,6 +65,10 @@ class Member:
     left_out: int = 0
     """How many of its rows were left out, since the query has their ids."""
 
+    def rows(self, query: Rows | None = None) -> list[Rows]:
+        """The data that must not change under the run."""
+        return [rows for rows in (self.own, query) if isinstance(rows, Rows)]
+
     def classes(self) -> Classes:
         job, own = self.job, self.own
         if isinstance(own, Rows):
@@ -100,6 +104,8 @@ class Member:
 def asker(site: Site, member: Member, query: Rows | None) -> None:
     job, channels, ledger = member.job, site.channels, books.keeper(site, member.job)
     site.muster(lambda names: True)
+    register = enrolment.Register(site, member.rows(query), exempt=channels.keys())
+    register.enrol(channels)
     broadcast(channels.values(), Roll())
     known = dict(gather(channels, Classes))
     label = _agreed(job, known | {site.identity.name: member.classes()})
@@ -108,6 +114,7 @@ def asker(site: Site, member: Member, query: Rows | None) -> None:
     chamber, parts, started = member.seated(site, label), [], time.perf_counter()
 
     def greet(names: list[str]) -> None:
+        register.enrol(names)
         broadcast((channels[name] for name in names), agreed)
 
     if query:
@@ -118,7 +125,7 @@ def asker(site: Site, member: Member, query: Rows | None) -> None:
             site.emit(Stepped(step, -started + (started := time.perf_counter()), len(voters)))
         winners, text = np.concatenate(parts), io.StringIO()
         spreadsheet.write(seats.table(member.charter, label, query, winners), text)
-        storage.write(site.folder / "predictions.csv", text.getvalue().encode())
+        Outputs(site.folder).write("predictions.csv", text.getvalue().encode())
         if truth is not None:
             accuracy = float((winners == truth).mean())
             site.emit(Scored(len(parts), {"accuracy": accuracy}, len(query), "test"))
@@ -137,8 +144,10 @@ def other(site: Site, member: Member) -> None:
     chamber: Chamber | None = None
     while not ledger.complete:
         with suppress(BrokenOff):
-            request = channel.receive_any(Roll, Agreed, Post, *polling.REQUESTS)
-            if isinstance(request, Roll):
+            request = channel.receive_any(enrolment.Enrol, Roll, Agreed, Post, *polling.REQUESTS)
+            if isinstance(request, enrolment.Enrol):
+                enrolment.answer(site, member.rows(), channel, request)
+            elif isinstance(request, Roll):
                 channel.send(member.classes())
             elif isinstance(request, Agreed):
                 channel.require(len(request.values) > 1, "it has too few classes")

@@ -11,10 +11,11 @@ import numpy as np
 from hanse import storage
 from hanse.arrays import Integers
 from hanse.common import answers, model_file
+from hanse.common.outputs import Outputs
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Schema
 from hanse.errors import InputError
-from hanse.kind import MODEL_FILE, Inputs, Site, StoredModel, Table
+from hanse.kind import Inputs, Site, StoredModel, Table
 from hanse.models import catalogue
 from hanse.vote.judges import Brought, Judge, Trained
 from hanse.vote.settings import Charter, Vote
@@ -44,7 +45,7 @@ def save(site: Site, job: Vote, charter: Charter, label: Category, judge: Judge 
         salt=secrets.token_hex(16),
     )
     tensors = own.learner.export(own.weights) if own else {}
-    storage.write_tensors(site.folder / MODEL_FILE, seat, tensors)
+    Outputs(site.folder).write_model(seat, tensors)
 
 
 def judge(path: Path, inputs: Inputs) -> Judge | None:

@@ -16,10 +16,11 @@ from scipy.special import logit
 from hanse import compact, storage
 from hanse.arrays import Array, Doubles
 from hanse.common.engines import Protection
+from hanse.common.outputs import Outputs
 from hanse.compact import Matrix
 from hanse.data.schema import Schema
 from hanse.data.sheet import Reading
-from hanse.kind import MODEL_FILE, StoredModel
+from hanse.kind import StoredModel
 from hanse.net.channel import Channel
 from hanse.net.wire import Message
 from hanse.transfer.features.network import Network
@@ -77,7 +78,7 @@ def save(party: Party, model: str, tensors: storage.Tensors) -> None:
         schema=party.own.schema,
         salt=secrets.token_hex(16),
     )
-    storage.write_tensors(party.site.folder / MODEL_FILE, share, tensors)
+    Outputs(party.site.folder).write_model(share, tensors)
 
 
 def ask(pair: Pair, source: Channel, own: OfTarget, inputs: Matrix) -> Doubles:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hanse import seeds
 from hanse.arrays import Array, Doubles, Integers
-from hanse.common import holding
+from hanse.common import enrolment
 from hanse.data import limits
 from hanse.errors import InputError, listing
 from hanse.events import Began, Compared, Credited, Stepped, Tabulated, Trained, Warned
@@ -78,8 +78,8 @@ def lead(party: Party, model: Linear) -> None:
     if blur:
         goal = goal.within(*job.data.span(job.data.label or "", own.schema) or (0, 1))
     party.tell(extent := Extent(max(design.width, *widths), outputs, blur.size if blur else 0.0))
-    joint, checkpoint = _joint(party, model, design, extent), Checkpoint(site.folder)
-    checkpoint.lead(party.name, holders, "epoch")
+    joint, checkpoint = _joint(party, model, design, extent), Checkpoint(site)
+    checkpoint.lead(holders)
     state, epoch = _restore(checkpoint, design, extent), len(checkpoint.steps)
 
     def settled() -> bool:
@@ -139,14 +139,14 @@ def lead(party: Party, model: Linear) -> None:
 def follow(party: Party, model: Linear) -> None:
     """A feature holder's side."""
     site, label_holder, design = party.site, party.label_holder, _design(party)
-    label_holder.send(Width(design.width, holding.token(site.folder)))
+    label_holder.send(Width(design.width, enrolment.token(site.folder)))
     extent = label_holder.receive(Extent)
     label_holder.require(extent.widest >= design.width, "it left out our inputs")
     several = party.job.data.task == "multiclass"
     label_holder.require(several or extent.outputs == 1, "it has too many outputs")
     if 0 < design.width < max(extent.outputs, 2):
         site.emit(Warned(f"The scores of {party.name} show its inputs, up to a linear map."))
-    joint, checkpoint = _joint(party, model, design, extent), Checkpoint(site.folder)
+    joint, checkpoint = _joint(party, model, design, extent), Checkpoint(site)
     checkpoint.follow(label_holder)
     state, epoch = _restore(checkpoint, design, extent), len(checkpoint.steps)
 

@@ -55,8 +55,8 @@ def lead(party: Party, model: Trees) -> None:
         raise InputError(f"model.local_trees needs columns at {party.name}, and none was kept.")
     for warning in disclosure.warnings(job, model, party.own.schema.outputs, booster.training):
         site.emit(Warned(warning))
-    checkpoint = Checkpoint(site.folder)
-    checkpoint.lead(party.name, holders, "tree", model.local_trees)
+    checkpoint = Checkpoint(site)
+    checkpoint.lead(holders)
     own.rules[:] = _rules_in(steps := checkpoint.steps)
 
     def margins_after(steps: Sequence[Step], first: int = 0, without: str = "") -> Doubles:
@@ -121,7 +121,7 @@ def follow(party: Party, model: Trees) -> None:
     binned, fewest_outputs = _binned(model, party.own), 3 if job.data.task == "multiclass" else 1
     for warning in disclosure.warnings(job, model, fewest_outputs, party.own.training):
         site.emit(Warned(warning))
-    own, checkpoint = binned.columns, Checkpoint(site.folder)
+    own, checkpoint = binned.columns, Checkpoint(site)
     label_holder.send(Layout(binned.matrix.widths.tolist(), binned.ordered, party.own.captions))
     checkpoint.follow(label_holder)
     own.rules[:] = _rules_in(steps := checkpoint.steps)

@@ -1,0 +1,68 @@
+"""What is checked before a run is resumed: its job, its data, and the files that it left."""
+
+from pathlib import Path
+
+from hanse import storage
+from hanse.common import books, enrolment
+from hanse.common.outputs import Outputs
+from hanse.errors import InputError, listing
+from hanse.events import Started
+from hanse.kind import MODEL_FILE, Cast
+from hanse.ledger import checking, entries
+from hanse.runtime import stored_job
+from hanse.runtime.folder import RunFolder
+from hanse.runtime.venues import Venue
+
+
+def check_job(previous: Started, now: Started) -> None:
+    """Refuse a job that has changed in more than a resume allows."""
+    old = previous.settings
+    changed = stored_job.forbidden_changes(previous, now.settings, now.defaults or ())
+    if previous.parties != now.parties and not changed:
+        raise InputError(
+            f"Cannot resume, since this folder is that of {listing(previous.parties)}, "
+            f"and not of {listing(now.parties)}."
+        )
+    if changed:
+        raise InputError(
+            f"Cannot resume, since the job has changed in {listing(changed)}. The run had "
+            f"{listing(old.get(key) for key in changed)}. Change it back or give the same --set "
+            "flags again, or start afresh with --force."
+        )
+
+
+def check_folders(folder: RunFolder, cast: Cast, venue: Venue) -> list[str]:
+    """Refuse what cannot be resumed. Give a warning for each file that must be written again."""
+    warnings = []
+    for party in cast.roles:
+        own = folder.path / party
+        if venue.complete:  # over a network the role checks, so that its peers hear of a refusal
+            enrolment.check_rows(own, cast.rows.get(party, ()))
+        Outputs(own).check_sheets()
+        for path in _spoiled(own) if folder.finished() else ():
+            warnings.append(f"{path} was damaged or lost, so the run was resumed to restore it.")
+    closings = (books.last_closing(folder.path / party) for party in cast.roles)
+    if folder.finished() and len({closing.head for closing in closings if closing}) > 1:
+        warnings.append("The parties' ledgers ended differently, so the run was resumed.")
+    return warnings
+
+
+def _spoiled(party: Path) -> list[Path]:
+    """The files of a party's finished run that are not as it left them."""
+    spoiled, ledger, model = Outputs(party).spoiled(), party / entries.FILE, party / MODEL_FILE
+    try:
+        storage.checksum(model)
+    except storage.Damaged:
+        spoiled.append(model)
+    if closing := books.last_closing(party):
+        try:
+            copy = checking.read(ledger)
+        except (storage.Damaged, FileNotFoundError):
+            copy = None
+        if not (copy and copy.hashes[-1] == closing.head):
+            spoiled.append(ledger)
+        elif model not in spoiled and copy.names_a_model() and any(copy.against_model(model)):
+            spoiled.append(model)
+    elif not party.exists():
+        spoiled.append(party)
+    return list(dict.fromkeys(spoiled))
