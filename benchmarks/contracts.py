@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from benchmarks.harness import ROOT, SHARED
-from hanse import seeds
+from hanse.core import seeds
 from hanse.data import images
 from hanse.incentives import menu
 from hanse.incentives.settings import Contracts

@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks.harness import SHARED
 from hanse import mpc
-from hanse.crypto import blocks
-from hanse.protocols import plurality
+from hanse.crypto.garbled_circuits import blocks
+from hanse.protocols.mpc import plurality
 
 RANDOM = np.random.default_rng(0)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import hanse
 from benchmarks.harness import SHARED
-from hanse import seeds
+from hanse.core import seeds
 from hanse.data import images
 
 SPLITS = {"IID": {"kind": "iid"}, "non-IID": {"kind": "shards", "per_party": 1}}

@@ -18,14 +18,14 @@ from sklearn.preprocessing import scale
 from benchmarks.harness import SHARED
 from hanse.auditing.attacks import histogram_guess
 from hanse.data import sources
-from hanse.horizontal import joint_scores
-from hanse.horizontal.training import Begin, Finish, Train
+from hanse.jobs.horizontal import joint_scores
+from hanse.jobs.horizontal.training import Begin, Finish, Train
 from hanse.kind import Inputs
-from hanse.protocols import hidden_auc
-from hanse.protocols.sums import Sum
+from hanse.protocols.secure_aggregation import hidden_auc
+from hanse.protocols.secure_aggregation.sums import Sum
 from hanse.runtime import job_file
+from hanse.runtime.backends import Simulated
 from hanse.runtime.play import Options, play
-from hanse.runtime.venues import Here
 
 RUNS = 12
 JOB = SHARED / "jobs/hospitals.toml"
@@ -45,7 +45,7 @@ def view(seed):
 
     inputs = Inputs(data={name: rows[inside[name]] for name, rows in held.items()})
     with tempfile.TemporaryDirectory() as out:
-        play(job, inputs, Path(out), Options("leaks", venue=Here(witness=witness)))
+        play(job, inputs, Path(out), Options("leaks", venue=Simulated(witness=witness)))
     census = seen[Begin][0].census
     everyone, _ = sources.read(pd.concat(held.values()), job.reading(), "the attacker")
     models = [one.model.weights.parameters for one in (*seen[Train], seen[Finish][0])]

@@ -11,8 +11,8 @@ import numpy as np
 from hanse.crypto.identity import introduce
 from hanse.net import threads
 from hanse.net.memory import Network
-from hanse.protocols import clear_sum, mask_graph, masked_sum
-from hanse.protocols.sums import Order, Summand, Terms
+from hanse.protocols.secure_aggregation import clear_sum, mask_graph, masked_sum
+from hanse.protocols.secure_aggregation.sums import Summand, SumSpec, Terms
 
 ROWS = 600
 MNIST_MODEL = 199_210
@@ -21,7 +21,7 @@ MNIST_MODEL = 199_210
 def measure(protocol, inputs, capacity, plan=mask_graph.plan):
     """The sum's mean, the bytes that all sent and that members sent, and the CPU seconds."""
     identities, sent = introduce(["coordinator", *inputs], b"benchmark"), []
-    order = Order("benchmark", len(inputs), capacity, vector=len(next(iter(inputs.values()))))
+    order = SumSpec("benchmark", len(inputs), capacity, vector=len(next(iter(inputs.values()))))
 
     def part(name, channels):
         terms = Terms(identities[name], plan, 16.0)

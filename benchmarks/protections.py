@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 import hanse
 from benchmarks.harness import SHARED, family
 from benchmarks.masked_sum import ROWS, measure
-from hanse.protocols import masked_sum, threshold_sum
+from hanse.protocols.secure_aggregation import masked_sum, threshold_sum
 
 
 def cpu_seconds():

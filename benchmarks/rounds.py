@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import SHARED
-from hanse import RunError, seeds
+from hanse import RunError
+from hanse.core import seeds
 from hanse.data import images
 from hanse.events import Scored, Stepped
 from hanse.runtime import job_file, summary

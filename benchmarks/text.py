@@ -11,10 +11,10 @@ from statistics import fmean
 
 import hanse
 from benchmarks.harness import SHARED
-from hanse.horizontal import holdings
+from hanse.core.words import words as split
+from hanse.jobs.horizontal import loading
 from hanse.kind import Inputs
 from hanse.runtime import job_file
-from hanse.words import words as split
 
 PLAYS = {
     "kind": "horizontal",
@@ -30,7 +30,7 @@ BASE = "distilbert/distilgpt2"
 
 
 def _dealt(job, keys=None):
-    return holdings.load(job_file.parse(job, keys or {}), Inputs()).members
+    return loading.load(job_file.parse(job, keys or {}), Inputs()).members
 
 
 def _shown(title, scores):

@@ -23,9 +23,9 @@ import hanse
 from benchmarks import fate, harness, masked_sum, peers
 from hanse.crypto import stream
 from hanse.events import Stepped
-from hanse.protocols import mask_graph
-from hanse.protocols import masked_sum as protocol
-from hanse.protocols.ring import Element
+from hanse.protocols.secure_aggregation import mask_graph
+from hanse.protocols.secure_aggregation import masked_sum as protocol
+from hanse.protocols.secure_aggregation.ring import Element
 from hanse.runtime import job_file
 from hanse.runtime.play import Options, play
 

@@ -21,7 +21,7 @@ from unittest import mock
 import numpy as np
 
 import hanse
-from hanse.horizontal.lineup import Lineup
+from hanse.jobs.horizontal.sampling import MemberSampler
 from tests.federation import Federation
 from tests.kinds import TINY, unbroken
 from tests.processes import Command
@@ -300,7 +300,7 @@ def _with_members(rounds):
     def select(lineup, step, present, **_):
         return rounds.get(f"round {step}", [])
 
-    return mock.patch.object(Lineup, "select", select)
+    return mock.patch.object(MemberSampler, "select", select)
 
 
 def _probabilities(folder):

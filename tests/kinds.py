@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import hanse
-from hanse.settings import COORDINATOR
+from hanse.core.settings import COORDINATOR
 from tests.support import clinics, job, lenders, patients, share, simulate, trees, under, weights
 
 

@@ -6,9 +6,9 @@ from unittest.mock import patch
 
 import numpy as np
 
-from hanse.crypto import lattice
 from hanse.crypto.identity import introduce
-from hanse.crypto.polynomials import centred
+from hanse.crypto.lattices import lattice
+from hanse.crypto.lattices.polynomials import centred
 from hanse.net import threads
 from hanse.net.memory import Network
 from hanse.protocols.circle import Circle

@@ -11,8 +11,8 @@ from hanse.crypto.identity import introduce
 from hanse.net import threads, wire
 from hanse.net.channel import BrokenOff
 from hanse.net.memory import Network
-from hanse.protocols import clear_sum, mask_graph, masked_sum
-from hanse.protocols.sums import Order, Summand, Terms
+from hanse.protocols.secure_aggregation import clear_sum, mask_graph, masked_sum
+from hanse.protocols.secure_aggregation.sums import Summand, SumSpec, Terms
 
 HUB = "coordinator"
 
@@ -32,7 +32,7 @@ def inputs(parties, values=50):
 
 def order_for(summands):
     capacity = sum(summand.weight for summand in summands.values())
-    return Order("test", len(summands), capacity, len(summands["p00"].vector), 3, 1)
+    return SumSpec("test", len(summands), capacity, len(summands["p00"].vector), 3, 1)
 
 
 def add_up(

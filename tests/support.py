@@ -14,8 +14,8 @@ from safetensors.numpy import load_file
 
 from hanse.kind import Inputs
 from hanse.runtime import job_file
+from hanse.runtime.backends import Simulated
 from hanse.runtime.play import Options, play
-from hanse.runtime.venues import Here
 
 ROOT = Path(__file__).resolve().parents[1]
 ARRAYS = {"buffers", "columns", "counts", "parameters", "places", "records", "rows", "sizes"}
@@ -112,7 +112,7 @@ def simulate(data, overrides=None, table=None, out=None, test=None, tap=None, **
     inputs = Inputs(data=data if by_party else {None: data}, test=test or {})
     folder = Path(out or tempfile.mkdtemp(dir="."))
     settings = job_file.parse(table, overrides or {})
-    return play(settings, inputs, folder, Options("test", venue=Here(tap), **options)), folder
+    return play(settings, inputs, folder, Options("test", venue=Simulated(tap), **options)), folder
 
 
 def tensors(folder, party="coordinator", file="model"):

@@ -7,7 +7,8 @@ import torch
 from distributed import Client, LocalCluster
 
 import hanse
-from hanse import InputError, cluster, workers
+from hanse import InputError
+from hanse.core import cluster, workers
 from hanse.data.schema import Examples
 from hanse.events import Stepped
 from tests.federation import free_address

@@ -4,16 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hanse import InputError, seeds
-from hanse.common import hold_out
-from hanse.common.settings import Data
+from hanse import InputError
+from hanse.core import seeds
 from hanse.data import sources
 from hanse.data.sheet import Reading
-from hanse.horizontal import holdings
+from hanse.jobs.horizontal import loading
+from hanse.jobs.swarm import peer
+from hanse.jobs.transfer import sides
 from hanse.kind import Inputs
+from hanse.preparation import hold_out
+from hanse.preparation.settings import Data
 from hanse.runtime import job_file
-from hanse.swarm import peer
-from hanse.transfer import sides
 from tests.support import CLEAR, clinics, job, lenders, linear, patients, simulate, trees, weights
 
 NAMED = {"data": {"label": "sick", "id": "id"}}
@@ -58,7 +59,7 @@ def test_labels_that_are_noise_score_as_noise(kind):
 @pytest.mark.parametrize(("people", "parties"), [(40, 3), (8, 32)])
 def test_an_id_that_is_dealt_to_several_parties_is_held_out_at_all_or_none(people, parties):
     settings = parsed(job(**NAMED, simulate={"parties": parties}), FRACTION)
-    members = holdings.load(settings, Inputs(data={None: visits(people)})).members.values()
+    members = loading.load(settings, Inputs(data={None: visits(people)})).members.values()
     trained = [key for one in members for key in one.train.ids]
     tested = [key for one in members if one.test for key in one.test.ids]
     assert not set(trained) & set(tested)

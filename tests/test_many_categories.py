@@ -7,15 +7,16 @@ import pandas as pd
 import pytest
 
 import hanse
-from hanse import InputError, compact
+from hanse import InputError
+from hanse.core import compact
+from hanse.core.shifted import Shifted
 from hanse.data import sources
 from hanse.data.schema import Category, Examples, Number, Schema
 from hanse.data.sheet import Reading
+from hanse.jobs.transfer import instances, products
+from hanse.jobs.vertical.regression.noise import with_seats
+from hanse.jobs.vertical.regression.terms import Design
 from hanse.models.ridge import Block
-from hanse.shifted import Shifted
-from hanse.transfer import instances, products
-from hanse.vertical.regression.noise import with_seats
-from hanse.vertical.regression.terms import Design
 from tests.support import CLEAR, LATTICE, job, simulate
 
 NAMED = {"label": "sick", "id": "id"}

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from hanse import mpc
-from hanse.crypto import blocks, garbling
-from hanse.protocols import plurality
+from hanse.crypto.garbled_circuits import blocks, garbling
+from hanse.protocols.mpc import plurality
 from tests.support import ROOT, needs_shared_data
 
 RANDOM = np.random.default_rng(0)

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hanse import InputError, RunError, storage
-from hanse.storage import Damaged, Journal
+from hanse import InputError, RunError
+from hanse.core import storage
+from hanse.core.storage import Damaged, Journal
 from tests.support import strip_checksums
 
 PATH = Path("stored")

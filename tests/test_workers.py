@@ -4,8 +4,8 @@ import loky
 import psutil
 import pytest
 
-from hanse import workers
-from hanse.errors import RunError
+from hanse.core import workers
+from hanse.core.errors import RunError
 
 pytestmark = pytest.mark.usefixtures("two_workers")
 

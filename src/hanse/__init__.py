@@ -6,7 +6,7 @@ The public API is exactly `__all__`. Every other module below this one is intern
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from hanse.errors import HanseError, InputError, RunError
+from hanse.core.errors import HanseError, InputError, RunError
 
 if TYPE_CHECKING:
     from hanse import mpc

@@ -11,28 +11,29 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hanse import demos, extras, workers
-from hanse.arrays import Array
+from hanse import demos
+from hanse.core import extras, workers
+from hanse.core.arrays import Array
+from hanse.core.errors import InputError
 from hanse.data.sources import Source
-from hanse.errors import InputError
-from hanse.horizontal import planning
+from hanse.jobs.horizontal import planning
 from hanse.kind import Inputs, Job
 from hanse.net import certificates
 from hanse.reporting import page, progress, terminal, tracking
 from hanse.runtime import (
+    endpoint,
     job_file,
     kinds,
     ledgers,
     prediction,
-    seat,
     stored_job,
     succession,
     summary,
 )
+from hanse.runtime.backends import Networked, Simulated
 from hanse.runtime.folder import REPORT, RunFolder
 from hanse.runtime.job_file import Document
 from hanse.runtime.play import Options, play
-from hanse.runtime.venues import Across, Here
 
 if TYPE_CHECKING:
     from hanse.serving.server import Server
@@ -165,7 +166,7 @@ def join(
     settings, defaults = _parse(table, overrides, resumed=out if resume else None)
     inputs = job_file.inputs(folder, local, _own(party, data), _own(party, test), party)
     inputs = replace(inputs, resumes=resume and _has_work(out))
-    venue = Across(_seat(settings, inputs, key), resumes=resume)
+    venue = Networked(_seat(settings, inputs, key), resumes=resume)
     options = Options(_name(job), resume=resume, force=force, venue=venue, defaults=defaults)
     return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
 
@@ -182,7 +183,7 @@ def explain(
     settings, inputs = _load(job, data, test, overrides, local)
     kind = kinds.named(settings.kind)
     disclosure, columns = kind.disclose(settings, inputs), kind.columns(settings, inputs)
-    network = seat.describe(settings, inputs.folder)
+    network = endpoint.describe(settings, inputs.folder)
     return terminal.as_text(terminal.explanation(disclosure, columns, network))
 
 
@@ -205,7 +206,7 @@ def predict(
     """
     inputs, place = _predicting(data, local, job, party, key, overrides)
     inputs = replace(inputs, without=[without] if isinstance(without, str) else sorted({*without}))
-    venue = Across(place, inputs.without) if place else Here()
+    venue = Networked(place, inputs.without) if place else Simulated()
     with progress.shown(quiet=False) as listener, workers.on(job_file.machine(local)[0].cluster):
         return prediction.predict(Path(run), inputs, listener, venue)
 
@@ -345,7 +346,7 @@ def _predicting(
     party: str | None,
     key: Folder | None,
     overrides: Mapping[str, Any] | None,
-) -> tuple[Inputs, seat.Seat | None]:
+) -> tuple[Inputs, endpoint.Endpoint | None]:
     if job is not None and party and key:
         table, folder = job_file.read(job)
         inputs = job_file.inputs(folder, local, {}, {}, party)
@@ -356,9 +357,9 @@ def _predicting(
     return replace(job_file.inputs(Path(), local, {}, {}), data=_by_party(data)), None
 
 
-def _seat(job: Job, inputs: Inputs, key: Folder) -> seat.Seat:
+def _seat(job: Job, inputs: Inputs, key: Folder) -> endpoint.Endpoint:
     assert inputs.party is not None
-    return seat.take(job, inputs.folder, inputs.party, Path(key), inputs.bind)
+    return endpoint.take(job, inputs.folder, inputs.party, Path(key), inputs.bind)
 
 
 def _name(job: Document) -> str:

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import msgspec
 
+from hanse.core.settings import PartyName
+from hanse.core.storage import Stored
 from hanse.disclosure import Disclosure
 from hanse.incentives.menu import Contract
-from hanse.settings import PartyName
-from hanse.storage import Stored
 
 
 class _Event(msgspec.Struct, frozen=True, tag=str.lower, omit_defaults=True):

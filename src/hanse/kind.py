@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypeVar
 
-from hanse.arrays import Array
+from hanse.core.arrays import Array
+from hanse.core.settings import Choice
+from hanse.core.storage import Stored
 from hanse.crypto.identity import Identity
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
@@ -14,13 +16,11 @@ from hanse.data.sheet import Reading
 from hanse.data.sources import Source
 from hanse.disclosure import Disclosure
 from hanse.events import Event
-from hanse.ledger.entries import Purse
+from hanse.ledger.entries import PaymentBudget
 from hanse.machine import Serving
 from hanse.models.catalogue import Permit
 from hanse.net.channel import Channel, Muster, Notice, unnoticed
 from hanse.net.settings import Contact, Timing
-from hanse.settings import Choice
-from hanse.storage import Stored
 
 MODEL_FILE = "model.safetensors"
 EVENTS = "events.jsonl"
@@ -49,8 +49,8 @@ class Job(Choice, frozen=True, kw_only=True):
         """The values, by dotted key, of the unset keys whose default follows from other keys."""
         return {}
 
-    def purse(self) -> Purse:
-        return Purse()
+    def purse(self) -> PaymentBudget:
+        return PaymentBudget()
 
     def predicting(self) -> Self:
         """The job without any party that only training needs."""
@@ -113,17 +113,17 @@ class Meeting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site(Meeting):
+class RoleContext(Meeting):
     """All that a role can touch."""
 
     folder: Path
 
 
 @dataclass(frozen=True)
-class Cast:
+class LocalRoles:
     """The parties that are played here, with their data read. A leader among them comes first."""
 
-    roles: Mapping[str, Callable[[Site], None]]
+    roles: Mapping[str, Callable[[RoleContext], None]]
     rows: Mapping[str, Sequence[Rows]]
     """Each party's data, which must be the same when the run is resumed."""
     disclosure: Disclosure
@@ -141,7 +141,7 @@ the parts that are played here. Gives what the first of those returns."""
 
 
 @dataclass(frozen=True)
-class Desk:
+class Predictor:
     """The side of a served model that takes requests."""
 
     schema: Schema
@@ -159,10 +159,10 @@ class Service:
 
     model: str
     parties: Sequence[str]  # with that of the desk first
-    desk: Desk | None
+    desk: Predictor | None
     attendants: Mapping[str, Callable[[Meeting], None]] = field(default_factory=dict)
     """Each answers for as long as its connection lasts."""
-    chores: Sequence[Callable[[], None]] = ()
+    periodic_tasks: Sequence[Callable[[], None]] = ()
     """To be done twice a second."""
     counts: Counter[str] = field(default_factory=Counter)
     """Of rows, by what became of them."""
@@ -177,7 +177,7 @@ class Kind(Generic[J]):
     disclose: Callable[[J, Inputs], Disclosure]
     columns: Callable[[J, Inputs], list[str]]
     """Sentences that name the columns that the job uses."""
-    cast: Callable[[J, Inputs], Cast]
+    build_roles: Callable[[J, Inputs], LocalRoles]
     predict: Callable[[Mapping[str, Path], Inputs, Emit, Stage], Table]
     """From each party's model file, the columns that `hanse predict` prints."""
     may_change: Callable[[str, Any, Any], bool]

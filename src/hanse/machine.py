@@ -7,10 +7,10 @@ from typing import Annotated, Any, Self
 import msgspec
 from msgspec.structs import replace
 
-from hanse.errors import InputError
+from hanse.core.errors import InputError
+from hanse.core.settings import Settings
 from hanse.incentives.settings import Price
 from hanse.net.settings import check_address
-from hanse.settings import Settings
 
 MOST_ROWS = 1000
 """Of a request to a server, and of what it scores at once."""

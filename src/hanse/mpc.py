@@ -7,16 +7,16 @@ this machine. Bad arguments raise `ValueError`.
 from collections.abc import Callable
 from typing import Any
 
+from hanse.core.errors import RunError
 from hanse.crypto.additive import combine, split
-from hanse.crypto.circuits import Circuit
+from hanse.crypto.garbled_circuits.circuits import Circuit
 from hanse.crypto.shamir import combine as shamir_combine
 from hanse.crypto.shamir import split as shamir_split
-from hanse.errors import RunError
 from hanse.net import threads
 from hanse.net.channel import Channel
 from hanse.net.memory import Network
-from hanse.protocols.garbled import evaluate, garble
-from hanse.protocols.oblivious import Receiver, Sender
+from hanse.protocols.mpc.garbled import evaluate, garble
+from hanse.protocols.mpc.oblivious import Receiver, Sender
 
 __all__ = [
     "Circuit",

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import hanse
-from hanse import workers
+from hanse.core import workers
 from tests.federation import Federation, until
 from tests.support import CLEAR, clinics, job, lenders, simulate, trees, weights
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from hanse.crypto import ckks
-from hanse.horizontal.protections import CKKS_PRECISIONS
+from hanse.crypto.lattices import ckks
+from hanse.jobs.horizontal.protections import CKKS_PRECISIONS
 
 RANDOM = np.random.default_rng(0)
 

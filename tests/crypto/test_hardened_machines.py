@@ -36,7 +36,7 @@ def test_loops_are_compiled_with_nowhere_to_keep_them(tmp_path):
     Path("__pycache__").touch()
     Path("home").touch()
     Path("loops.py").write_text(
-        "from hanse.crypto.polynomials import compiled\n"
+        "from hanse.crypto.lattices.polynomials import compiled\n"
         "@compiled\n"
         "def double(number):\n"
         "    return 2 * number\n"

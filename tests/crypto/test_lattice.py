@@ -5,9 +5,18 @@ import numpy as np
 import pytest
 from scipy.stats import binom, chisquare, kstest
 
-from hanse.crypto import lattice
-from hanse.crypto.lattice import DENSE, INNER, JOINT, OUTER, PublicKey, Released, SecretKey, Seeded
-from hanse.crypto.polynomials import centred
+from hanse.crypto.lattices import lattice
+from hanse.crypto.lattices.lattice import (
+    DENSE,
+    INNER,
+    JOINT,
+    OUTER,
+    PublicKey,
+    Released,
+    SecretKey,
+    Seeded,
+)
+from hanse.crypto.lattices.polynomials import centred
 
 # Bossuat et al., ePrint 2024/463: ternary secrets, deviation 3.19, 128 classical bits.
 MOST_BITS = {4096: 106, 8192: 214}

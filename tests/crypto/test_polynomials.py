@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hanse.crypto.lattice import DENSE, INNER, OUTER
-from hanse.crypto.polynomials import Ring, mirrored, reduced
+from hanse.crypto.lattices.lattice import DENSE, INNER, OUTER
+from hanse.crypto.lattices.polynomials import Ring, mirrored, reduced
 
 TINY = Ring(8, [17, 97, 1073692673])
 

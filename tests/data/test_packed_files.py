@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from hanse.core.errors import InputError
 from hanse.data import limits, sources
 from hanse.data.sheet import Reading
-from hanse.errors import InputError
 
 LAST_ROW = 2**20
 

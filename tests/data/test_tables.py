@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hanse.core.errors import InputError
 from hanse.data import limits, sources
 from hanse.data.sheet import Reading
-from hanse.errors import InputError
 
 CLEAN = "id,amount,city,sick\n007,1234.5,Köln,yes\n008,-0.25,Paris,no\n009,,Köln,no\n"
 LABELLED = {"needs": ["sick"], "label": "sick", "id": "id"}

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import hanse
 from hanse import InputError, RunError
-from hanse.horizontal import casting, spending
+from hanse.jobs.horizontal import builder, spending
 from tests.support import (
     CLEAR,
     Transcript,
@@ -81,7 +81,7 @@ def test_a_partys_noise_has_the_stated_variance_with_dropouts_too(
     keys, leavers, variance, monkeypatch
 ):
     monkeypatch.setattr(
-        casting, "_outage", lambda _, name: lambda _: 2 if name in leavers else None
+        builder, "_outage", lambda _, name: lambda _: 2 if name in leavers else None
     )
     noise, release = change(PARTY | WIDE | keys | {"privacy.clip": 0.5})
     expected = release["multiplier"] * 0.5 * variance**0.5 / (5 - len(leavers))

@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 from hanse import InputError, RunError
-from hanse.horizontal import casting
+from hanse.jobs.horizontal import builder
 from tests.support import Transcript, clinics, crash_at, simulate, weights
 
 KEYS = {
@@ -96,7 +96,7 @@ def drops(monkeypatch):
     def outage(job, party):
         return lambda step: next(plan.get((party, step), iter(())), None)
 
-    monkeypatch.setattr(casting, "_outage", outage)
+    monkeypatch.setattr(builder, "_outage", outage)
     return plan
 
 

@@ -5,8 +5,8 @@ import pytest
 from hanse.data import sources
 from hanse.data.schema import Number, Schema
 from hanse.data.sheet import Reading
-from hanse.horizontal.statistics import moments
-from hanse.protocols import ring
+from hanse.jobs.horizontal.statistics import moments
+from hanse.protocols.secure_aggregation import ring
 from tests.support import CLEAR, job, patients, simulate
 
 NO_MODEL = job(model=None, training=None, data=None)

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 import hanse
-from hanse.horizontal import holdings
+from hanse.jobs.horizontal import loading
 from hanse.kind import Inputs
 from hanse.privacy import accountant
 from hanse.privacy.accountant import Release
@@ -111,7 +111,7 @@ def test_one_more_row_moves_no_other_between_training_and_test(id):
     def held_out(frame):
         frame = frame if id else frame.drop(columns="id")
         inputs = Inputs(data=dict.fromkeys("abc", frame))
-        test = holdings.load(job_file.parse(table, {}), inputs).members["a"].test
+        test = loading.load(job_file.parse(table, {}), inputs).members["a"].test
         return Counter(map(str, test.ids if id else test.records()))
 
     whole, without_one = held_out(rows), held_out(rows[1:])

@@ -11,9 +11,9 @@ from sklearn.metrics import roc_auc_score
 
 import hanse
 from hanse.auditing.attacks import histogram_guess
-from hanse.horizontal import joint_scores
-from hanse.protocols import hidden_auc
-from hanse.vertical.regression import terms
+from hanse.jobs.horizontal import joint_scores
+from hanse.jobs.vertical.regression import terms
+from hanse.protocols.secure_aggregation import hidden_auc
 from tests.support import CLEAR, LATTICE, Transcript, clinics, job, patients, simulate, under
 
 

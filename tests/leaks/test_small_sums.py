@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import hanse
 from hanse.events import Statistics
-from hanse.horizontal import casting, small_cells
+from hanse.jobs.horizontal import builder, small_cells
 from tests.support import PAIR, clinics, job, simulate, under
 
 STATISTICS = job(model=None, training=None, data=None)
@@ -42,7 +42,7 @@ def test_a_round_that_one_of_three_has_left_is_void(keys, parties, monkeypatch):
     def outage(job, party):
         return lambda step: 0 if (party, step) == ("a", 2) else None
 
-    monkeypatch.setattr(casting, "_outage", outage)
+    monkeypatch.setattr(builder, "_outage", outage)
     assert [one["parties"] for one in simulate(clinics(), keys)[0]["history"]] == [3, parties, 3, 3]
 
 

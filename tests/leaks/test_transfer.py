@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import hanse
-from hanse.transfer import projection
-from hanse.transfer.products import Pair
+from hanse.jobs.transfer import projection
+from hanse.jobs.transfer.products import Pair
 from tests.support import CLEAR, LATTICE, simulate
 
 TRANSFER = {"kind": "transfer", "data": {"id": "id", "label": "y", "source": "source"}}

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hanse
-from hanse.common import categories
-from hanse.common.categories import Threshold, Value
 from hanse.data.schema import Category, Schema
-from hanse.protocols import heavy_hitters
-from hanse.swarm import founding
+from hanse.jobs.swarm import founding
+from hanse.preparation import categories
+from hanse.preparation.categories import Threshold, Value
+from hanse.protocols.secure_aggregation import heavy_hitters
 from tests.support import CLEAR, Transcript, clinics, job, patients, share, simulate, under
 
 SWARM = {"kind": "swarm", "data": {"label": "sick"}, "training": {"rounds": 1}}

@@ -16,7 +16,7 @@ from hanse import InputError, RunError
 from hanse.crypto import merkle
 from hanse.crypto.identity import introduce
 from hanse.ledger import keeping, rules
-from hanse.ledger.entries import Line, Purse, Record
+from hanse.ledger.entries import Line, PaymentBudget, Record
 from tests.federation import Federation
 from tests.support import CLEAR, clinics, job, lenders, linear, simulate, trees, under
 
@@ -162,8 +162,8 @@ def test_with_the_job_a_ledger_signed_afresh_is_caught():
 )
 def test_sums_that_are_wrong_do_not_pass_however_they_are_signed(steps, said):
     identity = introduce(["keeper", "a"], bytes(32))["keeper"]
-    purse = Purse(step_budget=Decimal(10), run_budget=Decimal(20), forfeits=True)
-    purse = Purse() if "the job" in said else purse
+    purse = PaymentBudget(step_budget=Decimal(10), run_budget=Decimal(20), forfeits=True)
+    purse = PaymentBudget() if "the job" in said else purse
     keeper = keeping.Keeper(Path(), identity, {}, purse)
     *sound, last = ((kind, n, [Line(party="a", pay=Decimal(pay))]) for kind, n, pay in steps)
     for entry in sound:

@@ -5,7 +5,7 @@ from scipy.special import expit
 from torch import nn
 
 import hanse
-from hanse.errors import InputError
+from hanse.core.errors import InputError
 from hanse.models import catalogue, neural
 from hanse.models.gradients import OwnLearner
 from hanse.models.learner import Descent, Problem, Weights

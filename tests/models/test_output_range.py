@@ -4,13 +4,13 @@ import torch
 from torch import nn
 
 from hanse import InputError
-from hanse.common.learners import Learners
 from hanse.data.schema import Category, Number, Schema
 from hanse.models import catalogue, output_range
 from hanse.models.gradients import OwnLearner
 from hanse.models.language import WordLearner
 from hanse.models.learner import Problem
 from hanse.models.neural import TorchLearner
+from hanse.training.learners import Learners
 
 
 class Ending(nn.Module):

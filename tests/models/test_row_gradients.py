@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from hanse.errors import InputError
+from hanse.core.errors import InputError
 from hanse.models.learner import Descent, Problem
 from hanse.models.linear import LinearLearner
 from hanse.models.neural import TorchLearner

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hanse.arrays import Words
-from hanse.errors import RunError
+from hanse.core.arrays import Words
+from hanse.core.errors import RunError
 from hanse.net import packets, wire
 from hanse.net.channel import Absent, BrokenOff, Channel, Lost, ProtocolError, Wanted, gather
 from hanse.net.link import Home, Link

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hanse
-from hanse.horizontal import fedavg
+from hanse.jobs.horizontal import fedavg
 from hanse.net.link import Link
 from hanse.net.switchboard import Switchboard
 from tests.federation import Federation, free_address, until

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from hanse.errors import RunError
+from hanse.core.errors import RunError
 from hanse.net import threads, wire
 from hanse.net.channel import BrokenOff, Closed, ProtocolError
 from hanse.net.memory import Network

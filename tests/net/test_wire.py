@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from hanse.arrays import Floats, Words
+from hanse.core.arrays import Floats, Words
 from hanse.net import wire
 
 

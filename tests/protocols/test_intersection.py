@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hanse.net import threads
 from hanse.net.channel import ProtocolError
 from hanse.net.memory import Network
-from hanse.protocols import intersection
+from hanse.protocols.psi import intersection
 from tests.support import Transcript
 
 ids = st.lists(st.text("07é", min_size=1, max_size=3), min_size=1, max_size=25, unique=True)

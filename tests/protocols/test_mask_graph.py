@@ -5,8 +5,8 @@ from math import comb
 import pytest
 from scipy.stats import hypergeom
 
-from hanse.protocols import mask_graph
-from hanse.protocols.mask_graph import Plan, plan
+from hanse.protocols.secure_aggregation import mask_graph
+from hanse.protocols.secure_aggregation.mask_graph import Plan, plan
 
 
 def test_defaults_bear_a_fifth_colluding_and_a_third_dropping():

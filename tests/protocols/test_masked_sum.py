@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from scipy.stats import kstest
 
+from hanse.core.errors import RunError
 from hanse.crypto import shamir
 from hanse.crypto.sealing import SealingKey
-from hanse.errors import RunError
 from hanse.net.channel import ProtocolError
-from hanse.protocols import clear_sum, mask_graph, masked_sum
-from hanse.protocols.ring import Element, FixedPoint
-from hanse.protocols.sums import TooFew
+from hanse.protocols.secure_aggregation import clear_sum, mask_graph, masked_sum
+from hanse.protocols.secure_aggregation.ring import Element, FixedPoint
+from hanse.protocols.secure_aggregation.sums import TooFew
 from tests.sums import HUB, add_up, altering, assert_is_the_sum, inputs, order_for
 from tests.support import Transcript
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from hanse.crypto.paillier import PrivateKey
-from hanse.horizontal.protections import Paillier
+from hanse.jobs.horizontal.protections import Paillier
 from hanse.net.channel import ProtocolError
-from hanse.protocols import paillier_sum
-from hanse.protocols.paillier_sum import Ciphertexts, Open
-from hanse.protocols.sums import Summand, TooFew
+from hanse.protocols.secure_aggregation import paillier_sum
+from hanse.protocols.secure_aggregation.paillier_sum import Ciphertexts, Open
+from hanse.protocols.secure_aggregation.sums import Summand, TooFew
 from tests import sums
 from tests.sums import HUB, altering, assert_is_the_sum, inputs
 from tests.support import Transcript

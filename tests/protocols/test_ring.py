@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hanse.protocols.ring import Element, FixedPoint
-from hanse.protocols.sums import Order, OutOfRange, Summand, Unsummable
+from hanse.protocols.secure_aggregation.ring import Element, FixedPoint
+from hanse.protocols.secure_aggregation.sums import OutOfRange, Summand, SumSpec, Unsummable
 
 
 def add_up(summands, capacity=None, limit=16.0):
     first, count = summands[0], len(summands)
     capacity = capacity or sum(summand.weight for summand in summands)
-    order = Order("t", count, capacity, len(first.vector), len(first.counts), len(first.totals))
+    order = SumSpec("t", count, capacity, len(first.vector), len(first.counts), len(first.totals))
     code, total = FixedPoint(count, capacity, limit), Element.zero(order)
     for summand in summands:
         element = code.encode(summand)
@@ -81,7 +81,7 @@ def test_what_would_wrap_or_poison_the_sum_is_refused(summand):
 
 
 def test_a_mask_covers_every_word_and_comes_off_again():
-    element = Element.zero(Order("t", 2, 2, vector=100_000, totals=3))
+    element = Element.zero(SumSpec("t", 2, 2, vector=100_000, totals=3))
     element.mask(bytes(32), +1)
     assert np.count_nonzero(element.words) == 100_000
     assert element.wide_to_bytes().count(0) < 8

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hanse.protocols import sparse
+from hanse.protocols.secure_aggregation import sparse
 
 
 @given(st.lists(st.just(0) | st.integers(-(2**24), 2**24), min_size=1), st.integers(0, 70_000))

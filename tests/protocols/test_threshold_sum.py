@@ -3,11 +3,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from hanse.horizontal.protections import Threshold
+from hanse.jobs.horizontal.protections import Threshold
 from hanse.net.channel import ProtocolError
-from hanse.protocols import threshold_sum
-from hanse.protocols.sums import Summand, TooFew
-from hanse.protocols.threshold_sum import Dealt, Decrypt, Encrypted, KeyShares
+from hanse.protocols.secure_aggregation import threshold_sum
+from hanse.protocols.secure_aggregation.sums import Summand, TooFew
+from hanse.protocols.secure_aggregation.threshold_sum import Dealt, Decrypt, Encrypted, KeyShares
 from tests import sums
 from tests.sums import HUB, altering, assert_is_the_sum, inputs
 from tests.support import Transcript

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import hanse
-from hanse.common import alignment
-from hanse.horizontal import fedavg
+from hanse.jobs.horizontal import fedavg
 from hanse.net import wire
 from hanse.net.link import Link
+from hanse.preparation import alignment
 from tests import faults
 from tests.federation import Federation, until
 from tests.support import CLEAR, clinics, job, lenders, share, simulate, trees, weights
@@ -241,7 +241,7 @@ def test_a_void_round_stays_void_when_its_checkpoint_is_lost():
         path.unlink()
     with Path(folder, "events.jsonl").open("r+") as events:
         events.truncate(len(events.readline()))
-    with mock.patch("hanse.horizontal.casting._outage", return_value=lambda step: None):
+    with mock.patch("hanse.jobs.horizontal.builder._outage", return_value=lambda step: None):
         again, _ = simulate(clinics(), keys, out=folder, resume=True)
     last = max(n for n, count in enumerate(parties) if count) + 1
     assert [entry["parties"] for entry in again["history"]][:last] == parties[:last]

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from scipy.stats import kstest
 
 import hanse
-from hanse import InputError, RunError, storage
-from hanse.horizontal import fedavg
+from hanse import InputError, RunError
+from hanse.core import storage
+from hanse.jobs.horizontal import fedavg
+from hanse.jobs.swarm import graph, peer, scribe
+from hanse.jobs.swarm.founding import Founded
 from hanse.ledger import rules, shared
-from hanse.swarm import graph, peer, scribe
-from hanse.swarm.founding import Founded
 from tests.federation import Federation, until
 from tests.support import (
     CLEAR,

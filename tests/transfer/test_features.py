@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from hanse.transfer.features.loss import HOLD, Source, Target
-from hanse.transfer.features.network import Network
-from hanse.transfer.settings import Features
+from hanse.jobs.transfer.features.loss import HOLD, Source, Target
+from hanse.jobs.transfer.features.network import Network
+from hanse.jobs.transfer.settings import Features
 
 KEYS, COMMON = Features(alignment=0.7, l2=0.4), 7
 

@@ -5,8 +5,8 @@ from sklearn.linear_model import LogisticRegression
 
 import hanse
 from hanse import InputError, RunError
+from hanse.jobs.transfer.features import training
 from hanse.privacy import noise
-from hanse.transfer.features import training
 from tests.federation import Federation
 from tests.support import (
     CLEAR,

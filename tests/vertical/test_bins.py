@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hanse.data.schema import Category, Number
-from hanse.vertical import bins
+from hanse.jobs.vertical import bins
 
 CELLS = st.lists(st.integers(0, 11).map(float) | st.just(np.nan), min_size=1, max_size=200)
 

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import chisquare
 
 import hanse
-from hanse import storage
+from hanse.core import storage
 from tests.support import (
     CLEAR,
     LATTICE,

@@ -8,7 +8,7 @@ import pytest
 import hanse
 from hanse.kind import Inputs
 from hanse.runtime import prediction
-from hanse.runtime.venues import Here
+from hanse.runtime.backends import Simulated
 from tests.support import CLEAR, Transcript, lenders, simulate, trees
 
 
@@ -58,7 +58,7 @@ def test_round_trips_do_not_grow_with_rows_or_trees():
     for size, rows in ((2, 30), (25, 900)):
         _, folder = simulate(lenders(), CLEAR, trees(trees=size))
         inputs, transcript = Inputs(data=lenders(rows)), Transcript()
-        prediction.predict(folder, inputs, lambda event: None, Here(transcript))
+        prediction.predict(folder, inputs, lambda event: None, Simulated(transcript))
         counts.append(len(transcript))
         disclosed = {"Size", "Parameters", "Blinded", "Evaluated", "Matched"}
         disclosed |= {"Route", "Routed", "Sides"}

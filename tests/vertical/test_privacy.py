@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from hanse import InputError, RunError
+from hanse.jobs.vertical.regression.noise import Blur, with_seats
 from hanse.models.ridge import Block, Goal
-from hanse.privacy.settings import Budget
+from hanse.privacy.settings import PrivacyBudget
 from hanse.protocols.product.dense import BITS
-from hanse.vertical.regression.noise import Blur, with_seats
 from tests.support import (
     CLEAR,
     LATTICE,
@@ -81,7 +81,7 @@ def test_a_feature_holders_sums_have_the_stated_variance():
 def test_a_gradients_noise_is_the_stated_multiple_of_what_one_label_can_change():
     """With every input at the edge, so that the bound is reached."""
     party, inputs = SimpleNamespace(site=SimpleNamespace(folder=Path(), emit=print)), 1500
-    blur, labels = Blur(party, Budget(epsilon=2), inputs, 1, 0), np.arange(50) % 2
+    blur, labels = Blur(party, PrivacyBudget(epsilon=2), inputs, 1, 0), np.arange(50) % 2
     matrix = with_seats(np.full((50, inputs), 2**BITS), inputs, 0).astype(float)
     nothing = Block(np.zeros((50, 0)), 1, BITS)
 

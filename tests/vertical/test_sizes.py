@@ -1,9 +1,9 @@
 import pytest
 
 import hanse
+from hanse.jobs.vertical import sizes
 from hanse.protocols import product
 from hanse.runtime import job_file
-from hanse.vertical import sizes
 from tests.support import LATTICE, Transcript, lenders, linear, simulate, trees
 
 

@@ -11,8 +11,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import hanse
 from hanse import InputError, RunError
-from hanse.protocols import plurality, tunnel
-from hanse.vote import queries
+from hanse.jobs.vote import queries
+from hanse.protocols.mpc import plurality, tunnel
 from tests.federation import Federation
 from tests.support import Transcript, clinics, patients, simulate
 
@@ -103,7 +103,7 @@ def test_under_privacy_a_tie_favours_no_class_and_confidence_counts_for_nothing(
 
 
 def test_voters_that_drop_out_are_left_out_down_to_the_minimum(monkeypatch):
-    monkeypatch.setattr("hanse.vote.polling.MOST_ROWS", 10)
+    monkeypatch.setattr("hanse.jobs.vote.polling.MOST_ROWS", 10)
     ballots = np.random.default_rng(0).integers(0, 5, (60, 7))
     run, winners = scripted(ballots, simulate={"dropout": 0.2}, vote={"min_voters": 3})
     lines = pd.DataFrame(hanse.statement(run)).query("kind == 'step'")

@@ -1,11 +1,11 @@
 """The setting that would help against each leak, given what the job has already."""
 
-from hanse.common.engines import Lattice
-from hanse.common.settings import Unprotected
-from hanse.horizontal.settings import Horizontal
+from hanse.jobs.engines import Lattice
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.transfer.settings import Transfer
+from hanse.jobs.vertical.settings import Vertical
 from hanse.models.boosting import Trees
-from hanse.transfer.settings import Transfer
-from hanse.vertical.settings import Vertical
+from hanse.preparation.settings import Unprotected
 
 LIKE_ROWS = "Audit with data.test_fraction, in place of test files."
 MASK = 'Set protection.kind = "masked".'

@@ -10,23 +10,23 @@ from typing import Any
 
 import msgspec
 
-from hanse import storage
 from hanse.auditing import horizontal, played, transfer, vertical
 from hanse.auditing.findings import Case, Finding, Moot
-from hanse.common.settings import Unprotected
-from hanse.errors import InputError, listing, suggestion
+from hanse.core import storage
+from hanse.core.errors import InputError, listing, suggestion
 from hanse.events import Began, Event, Started, Warned
-from hanse.horizontal.protections import Clear
-from hanse.horizontal.settings import Horizontal
+from hanse.jobs.horizontal.protections import Clear
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.transfer.settings import Transfer
+from hanse.jobs.vertical.settings import Vertical
 from hanse.kind import EVENTS, Emit, Inputs, Job
 from hanse.models import catalogue
+from hanse.preparation.settings import Unprotected
 from hanse.runtime import succession
+from hanse.runtime.backends import Simulated
 from hanse.runtime.folder import REPORT, SUMMARY, RunFolder
 from hanse.runtime.play import Options, play
 from hanse.runtime.summary import Summary
-from hanse.runtime.venues import Here
-from hanse.transfer.settings import Transfer
-from hanse.vertical.settings import Vertical
 
 Outcomes = dict[str, list[Finding] | Moot]
 Audited = Horizontal | Vertical | Transfer
@@ -116,7 +116,7 @@ def _attack(
 ) -> tuple[Summary, Outcomes]:
     case = make(job, inputs)
     with tempfile.TemporaryDirectory(prefix="hanse-") as scratch:
-        options = Options(title, listener=emit, venue=Here(witness=case.see))
+        options = Options(title, listener=emit, venue=Simulated(witness=case.see))
         summary = play(job, inputs, Path(scratch), options)
         attacks, outcomes = case.attacks(Path(scratch)), Outcomes()
     for name in names:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from hanse.arrays import Array, Floats
 from hanse.auditing import advice, ranking
 from hanse.auditing.attacks import first_layer, histogram_guess, inversion
 from hanse.auditing.attacks.knowledge import Update
@@ -14,14 +13,15 @@ from hanse.auditing.findings import FAILED, Attack, Finding, Moot
 from hanse.auditing.played import ANYONE, FEWEST_ASKED, OWN, TRIES, Played
 from hanse.auditing.rebuilt import EXHIBITS, Rebuilt
 from hanse.auditing.truth import Truth
-from hanse.common import categories
-from hanse.common.settings import PIXELS
+from hanse.core.arrays import Array, Floats
+from hanse.core.words import name_key
 from hanse.data.schema import Category, Schema, brightness
 from hanse.data.text import value_key
-from hanse.horizontal import joint_scores
+from hanse.jobs.horizontal import joint_scores
 from hanse.models import catalogue
-from hanse.protocols import hidden_auc
-from hanse.words import name_key
+from hanse.preparation import categories
+from hanse.preparation.settings import PIXELS
+from hanse.protocols.secure_aggregation import hidden_auc
 
 NAMES = "first_layer", "gradient_matching", "membership", "inversion", "scores", "rare_values"
 

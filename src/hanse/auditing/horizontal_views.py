@@ -7,19 +7,19 @@ from threading import Lock
 
 import numpy as np
 
-from hanse.arrays import Array, Doubles, Floats
 from hanse.auditing.attacks.knowledge import Public, Update
-from hanse.horizontal import fedavg
-from hanse.horizontal.fedavg import Model
-from hanse.horizontal.settings import Horizontal
-from hanse.horizontal.training import Finish, Train
+from hanse.core.arrays import Array, Doubles, Floats
+from hanse.core.settings import COORDINATOR
+from hanse.jobs.horizontal import fedavg
+from hanse.jobs.horizontal.fedavg import Model
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.horizontal.training import Finish, Train
 from hanse.models.learner import Weights
-from hanse.protocols import sparse
-from hanse.protocols.clear_sum import Clear
-from hanse.protocols.masked_sum import Masked, OwnSeed
-from hanse.protocols.ring import Element
-from hanse.protocols.sums import Sum, Summand
-from hanse.settings import COORDINATOR
+from hanse.protocols.secure_aggregation import sparse
+from hanse.protocols.secure_aggregation.clear_sum import Clear
+from hanse.protocols.secure_aggregation.masked_sum import Masked, OwnSeed
+from hanse.protocols.secure_aggregation.ring import Element
+from hanse.protocols.secure_aggregation.sums import Sum, Summand
 
 _MESSAGES, _SUMS = 10, 3
 _CIPHERTEXTS = {"Ciphertexts": "ciphertexts", "Encrypted": "words", "Change": "ciphertext"}

@@ -10,20 +10,20 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from hanse import seeds, storage
-from hanse.arrays import Array, Doubles, Integers
 from hanse.auditing import advice, horizontal_views, ranking
 from hanse.auditing.attacks import membership
 from hanse.auditing.attacks.knowledge import Public, Update
 from hanse.auditing.findings import FAILED, Finding, Moot
-from hanse.common import model_file, sgd
+from hanse.core import seeds, storage
+from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data.schema import Examples
-from hanse.horizontal import fedavg, holdings
-from hanse.horizontal.parts.strategies import FedBuff
-from hanse.horizontal.settings import Horizontal
+from hanse.jobs.horizontal import fedavg, loading
+from hanse.jobs.horizontal.parts.strategies import FedBuff
+from hanse.jobs.horizontal.settings import Horizontal
 from hanse.kind import MODEL_FILE, Inputs
 from hanse.models import catalogue
 from hanse.models.learner import Weights
+from hanse.training import model_file, sgd
 
 HELD_OUT = 0.25
 
@@ -37,7 +37,7 @@ _MOST_SHADOW_STEPS = 1500
 
 def with_test_rows(job: Horizontal, inputs: Inputs) -> tuple[Horizontal, list[str]]:
     """Membership is told against rows that the model has not seen, so there must be some."""
-    held = holdings.load(job, inputs)
+    held = loading.load(job, inputs)
     rows = sum(len(holding.train) for holding in held.members.values())
     tested = held.shared_test or any(holding.test for holding in held.members.values())
     if tested and not job.data.test_fraction:
@@ -53,7 +53,7 @@ def with_test_rows(job: Horizontal, inputs: Inputs) -> tuple[Horizontal, list[st
 
 class Played:
     def __init__(self, job: Horizontal, inputs: Inputs) -> None:
-        self._job, self._permit, self._held = job, inputs.permit, holdings.load(job, inputs)
+        self._job, self._permit, self._held = job, inputs.permit, loading.load(job, inputs)
         sizes = {name: len(holding.train) for name, holding in self._held.members.items()}
         self._views = horizontal_views.Views(job, sizes)
         self._first = dict(zip(sizes, accumulate([0, *sizes.values()]), strict=False))

@@ -5,8 +5,8 @@ from math import sqrt
 import numpy as np
 from scipy.stats import binom, binomtest, rankdata
 
-from hanse.arrays import Array, Doubles
 from hanse.auditing.findings import Interval
+from hanse.core.arrays import Array, Doubles
 
 FALSE_POSITIVES = 0.01
 CHANCE = 0.55

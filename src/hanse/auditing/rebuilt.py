@@ -6,9 +6,9 @@ from statistics import fmean
 
 import numpy as np
 
-from hanse.arrays import Array, Floats, Integers
 from hanse.auditing.findings import FAILED, Finding
 from hanse.auditing.truth import Score, Truth
+from hanse.core.arrays import Array, Floats, Integers
 
 EXHIBITS = 10
 _FEWEST = 8  # inputs for a likeness, and labels in a row, to be more than luck

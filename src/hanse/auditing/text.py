@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 from scipy.stats import binom
 
-from hanse import seeds
 from hanse.auditing import advice
 from hanse.auditing.attacks import secret, sentences
 from hanse.auditing.attacks.knowledge import Update
@@ -19,15 +18,16 @@ from hanse.auditing.attacks.secret import Secret
 from hanse.auditing.findings import FAILED, Attack, Exhibit, Finding, Moot
 from hanse.auditing.played import ANYONE, OWN, TRIES, Played
 from hanse.auditing.rebuilt import EXHIBITS
+from hanse.core import seeds
+from hanse.core.settings import COORDINATOR
+from hanse.core.words import words
 from hanse.data.rows import Rows
 from hanse.data.splits import Iid
-from hanse.horizontal import holdings, vocabulary
-from hanse.horizontal.settings import Horizontal
+from hanse.jobs.horizontal import loading, vocabulary
+from hanse.jobs.horizontal.settings import Horizontal
 from hanse.kind import Inputs, Party
 from hanse.models.language import WordLearner
 from hanse.models.learner import Writer
-from hanse.settings import COORDINATOR
-from hanse.words import words
 
 NAMES = "words", "word_order", "membership", "secret"
 
@@ -38,7 +38,7 @@ _MOST_ORDERED = 3  # updates of each view
 
 def planted(job: Horizontal, inputs: Inputs) -> tuple[Horizontal, Inputs, list[Secret]]:
     """With each party's text as it was dealt, and the secrets added to the longest."""
-    held, random = holdings.load(job, inputs), seeds.generator(job.seed, "secret")
+    held, random = loading.load(job, inputs), seeds.generator(job.seed, "secret")
     data = {name: _texts(own.train) for name, own in held.members.items()}
     if len(common := _common_words(job, inputs, list(data.values()))) < _FEWEST_SECRET_WORDS:
         return job, inputs, []

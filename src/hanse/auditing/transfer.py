@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binom
 
-from hanse.arrays import Array, Doubles
 from hanse.auditing import advice
 from hanse.auditing.attacks import slope_guess
 from hanse.auditing.findings import FAILED, Attack, Finding, Moot
-from hanse.common.settings import Unprotected
+from hanse.core.arrays import Array, Doubles
+from hanse.jobs.transfer.features.training import Common, Opened, Taught
+from hanse.jobs.transfer.settings import Transfer
 from hanse.kind import Inputs
+from hanse.preparation.settings import Unprotected
 from hanse.protocols.product.dense import Vectors
-from hanse.transfer.features.training import Common, Opened, Taught
-from hanse.transfer.settings import Transfer
 
 NAMES = ("label_guess",)
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from hanse.arrays import Array, Doubles, Floats, Integers
 from hanse.auditing.attacks.knowledge import Public
 from hanse.auditing.findings import Exhibit, Shown
+from hanse.core.arrays import Array, Doubles, Floats, Integers
 from hanse.data.schema import Category, Examples, Number
 
 _SCORED = 8  # the closest pairs of an update, whose mean error stands for it

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from hanse.arrays import Array, Doubles, Integers
 from hanse.auditing import advice, ranking, vertical_views
 from hanse.auditing.attacks import row_guess
 from hanse.auditing.attacks.bin_guess import Equations
 from hanse.auditing.findings import FAILED, Attack, Finding, Moot
+from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data.schema import Category
+from hanse.jobs.vertical.settings import Vertical
+from hanse.jobs.vertical.trees.splits import Binned, Columns
 from hanse.kind import Inputs
 from hanse.models.boosting import Trees
-from hanse.vertical.settings import Vertical
-from hanse.vertical.trees.splits import Binned, Columns
 
 NAMES = "label_guess", "bin_guess", "row_guess"
 

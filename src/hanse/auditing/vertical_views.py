@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hanse.arrays import Array, Doubles, Floats
 from hanse.auditing.attacks import label_guess
 from hanse.auditing.attacks.label_guess import Split
-from hanse.common.settings import Unprotected
+from hanse.core.arrays import Array, Doubles, Floats
+from hanse.jobs.vertical.regression.terms import Scores
+from hanse.jobs.vertical.regression.training import Fitted
+from hanse.jobs.vertical.settings import Vertical
+from hanse.jobs.vertical.tables import Matched
+from hanse.jobs.vertical.trees.growing import Divided, Grown, Level, Splits, Summed
+from hanse.jobs.vertical.trees.splits import Binned, Columns
 from hanse.models.boosting import Trees
+from hanse.preparation.settings import Unprotected
 from hanse.protocols.product.dense import Vectors
 from hanse.protocols.product.histogram import LANES, VALUE_BITS, Groups
 from hanse.protocols.product.histogram_clear import ClearValues
 from hanse.protocols.product.histogram_paillier import EncryptedValues
-from hanse.vertical.regression.terms import Scores
-from hanse.vertical.regression.training import Fitted
-from hanse.vertical.settings import Vertical
-from hanse.vertical.tables import Matched
-from hanse.vertical.trees.growing import Divided, Grown, Level, Splits, Summed
-from hanse.vertical.trees.splits import Binned, Columns
 
 _MOST_ENTRIES = 2**27  # of rows in all that a view keeps, and of its equations as a matrix
 _MOST_VECTORS = 3000

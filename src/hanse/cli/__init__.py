@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from hanse.errors import HanseError, InputError
+from hanse.core.errors import HanseError, InputError
 
 _TYPERS_INTERRUPT = 130  # the exit code into which it turns Ctrl-C
 

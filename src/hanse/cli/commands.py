@@ -353,7 +353,7 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
 
 
 def _party_and_file(text: str) -> tuple[str | None, str]:
-    from hanse.settings import PARTY_NAME
+    from hanse.core.settings import PARTY_NAME
 
     party, _, file = text.partition("=")
     named = file and re.match(PARTY_NAME, party) and not Path(text).exists()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hanse.arrays import Array
+from hanse.core.arrays import Array
 from hanse.crypto import stream
 
 

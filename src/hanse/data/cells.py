@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hanse.arrays import Array, Doubles
+from hanse.core.arrays import Array, Doubles
 from hanse.data.text import spell
 
 MISSING = ("", "?", "na", "n/a", "nan", "null", "#n/a")

@@ -15,8 +15,8 @@ from string import ascii_uppercase
 from typing import IO
 from xml.parsers import expat
 
+from hanse.core.errors import InputError
 from hanse.data import limits
-from hanse.errors import InputError
 
 _REFERENCE = re.compile(r"([A-Z]{1,3})(\d+)")
 

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hanse.core.errors import InputError
+from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.sheet import (
     HEAD_ROWS,
@@ -23,8 +25,6 @@ from hanse.data.sheet import (
     from_rows,
     no_header,
 )
-from hanse.errors import InputError
-from hanse.words import name_key
 
 _SEPARATORS = ",;\t|"
 _INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")  # what pandas calls one that has no name

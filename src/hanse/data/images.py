@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hanse.arrays import Array
+from hanse.core.arrays import Array
+from hanse.core.errors import InputError, listing
 from hanse.data import limits
-from hanse.errors import InputError, listing
 
 Pair = tuple[Array, Array | None]
 """Inputs, and their labels if there are any."""

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from hanse.errors import InputError
+from hanse.core.errors import InputError
 
 FILE_BYTES = 2**30
 COLUMNS = 10_000

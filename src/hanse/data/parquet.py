@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from hanse.core.errors import InputError
 from hanse.data import formats, limits
 from hanse.data.sheet import Sheet
-from hanse.errors import InputError
 
 _NUMBER_BYTES = 8
 _BATCH_BYTES = 2**28  # the most that is unpacked at once, only to be measured

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from hanse.core.errors import InputError, listing
+from hanse.core.words import WORD
 from hanse.data import formats
 from hanse.data.rows import Rows
 from hanse.data.sheet import Reading, Sheet
-from hanse.errors import InputError, listing
-from hanse.words import WORD
 
 
 def read(path: Path, reading: Reading) -> Sheet:

@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from hanse.arrays import Array, Doubles, Integers
+from hanse.core.arrays import Array, Doubles, Integers
+from hanse.core.errors import InputError, listing
+from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.cells import Cells, as_ids, as_text, classify
 from hanse.data.sheet import Reading, Sheet
 from hanse.data.text import spell, value_key, value_order
-from hanse.errors import InputError, listing
-from hanse.words import name_key
 
 _DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T]\d.*)?")
 _AMOUNT = re.compile(r"[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*( ?[%$€£¥]| [^\W\d]{1,6})")

@@ -10,13 +10,13 @@ from math import prod
 import msgspec
 import numpy as np
 
-from hanse import compact
-from hanse.arrays import Array, Doubles, Floats, Integers
-from hanse.compact import Compact, Matrix
+from hanse.core import compact
+from hanse.core.arrays import Array, Doubles, Floats, Integers
+from hanse.core.compact import Compact, Matrix
+from hanse.core.errors import InputError, listing
 from hanse.data import limits
 from hanse.data.rows import Rows
 from hanse.data.text import value_key
-from hanse.errors import InputError, listing
 from hanse.tasks import LABELLED, Task
 
 MISSING, UNSEEN = -1, -2

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hanse.arrays import Integers
+from hanse.core.arrays import Integers
+from hanse.core.errors import InputError, listing
+from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.text import value_order
-from hanse.errors import InputError, listing
-from hanse.words import name_key
 
 HEAD_ROWS = 100
 """The header must be among this many rows."""

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hanse.core.errors import InputError
+from hanse.core.words import name_key
 from hanse.data import formats, images, limits, parquet, prose, workbooks
 from hanse.data.rows import Rows
 from hanse.data.sheet import Reading, Sheet
-from hanse.errors import InputError
-from hanse.words import name_key
 
 Source = Any
 """A path, a data frame, an array of inputs, a pair of arrays (inputs and labels), or texts."""

@@ -5,11 +5,11 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from hanse.arrays import Array, Integers
+from hanse.core.arrays import Array, Integers
+from hanse.core.errors import InputError
+from hanse.core.settings import Choice, Count, Positive
 from hanse.data.rows import Rows
 from hanse.data.schema import brightness
-from hanse.errors import InputError
-from hanse.settings import Choice, Count, Positive
 
 Random = np.random.Generator
 

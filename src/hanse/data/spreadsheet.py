@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import TextIO
 
-from hanse.arrays import Array
+from hanse.core.arrays import Array
 
 _FORMULA = re.compile(r"(?![+-][\d.]+\Z)[=+\-@\t\r].", re.DOTALL)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from hanse.words import name_key
+from hanse.core.words import name_key
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 

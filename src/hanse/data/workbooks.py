@@ -7,6 +7,7 @@ from pathlib import Path
 import python_calamine
 from python_calamine import CalamineSheet, CalamineWorkbook
 
+from hanse.core.errors import InputError, listing
 from hanse.data import extents, limits
 from hanse.data.sheet import (
     HEAD_ROWS,
@@ -19,7 +20,6 @@ from hanse.data.sheet import (
     no_header,
 )
 from hanse.data.text import spell
-from hanse.errors import InputError, listing
 
 
 def read(path: Path, reading: Reading) -> Sheet:

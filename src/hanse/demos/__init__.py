@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hanse import extras, seeds
-from hanse.errors import InputError, suggestion
+from hanse.core import extras, seeds
+from hanse.core.errors import InputError, suggestion
 
 DEFAULT = "digits"
 

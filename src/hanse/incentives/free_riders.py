@@ -17,7 +17,7 @@ from typing import Literal
 
 import numpy as np
 
-from hanse.arrays import Array, Doubles, Floats
+from hanse.core.arrays import Array, Doubles, Floats
 from hanse.crypto import stream
 
 Reason = Literal["zeros or a replay", "noise", "an echo of the model"]

@@ -22,8 +22,8 @@ from math import sqrt
 import msgspec
 import numpy as np
 
-from hanse.arrays import Doubles
-from hanse.errors import InputError
+from hanse.core.arrays import Doubles
+from hanse.core.errors import InputError
 from hanse.incentives import money
 
 _TIE = 1e-9

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
-from hanse import seeds
-from hanse.errors import InputError, listing
+from hanse.core import seeds
+from hanse.core.errors import InputError, listing
+from hanse.core.settings import Choice, Count
 from hanse.incentives import menu, shapley
 from hanse.incentives.menu import Contract
-from hanse.settings import Choice, Count
 
 Amount = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 Price = Annotated[float, msgspec.Meta(ge=1e-9, le=1e9)]

@@ -8,7 +8,7 @@ from math import comb
 
 import numpy as np
 
-from hanse.arrays import Array, Doubles
+from hanse.core.arrays import Array, Doubles
 
 Worth = Callable[[Array], float]
 """Of the players that a mask picks."""

@@ -14,10 +14,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from hanse import extras, storage
-from hanse.errors import HanseError, InputError, RunError
+from hanse.core import extras, storage
+from hanse.core.errors import HanseError, InputError, RunError
+from hanse.core.settings import Count
 from hanse.ledger.entries import Hash
-from hanse.settings import Count
 
 _FILE, _MARK = "anchors.jsonl", b"hanse ledger "
 _PATIENCE = 300  # seconds, for a block

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hanse import storage
-from hanse.errors import listing
+from hanse.core import storage
+from hanse.core.errors import listing
 from hanse.ledger import entries, rules, shared
-from hanse.ledger.entries import Purse
+from hanse.ledger.entries import PaymentBudget
 
 _CUT = (
     "The file is cut short, or this party did not see the run finish. Go on with --resume, "
@@ -21,7 +21,7 @@ class Agreed:
 
     fingerprints: Collection[str]
     """Of the job with today's defaults, and with those that an earlier run of it took."""
-    purse: Purse
+    purse: PaymentBudget
     keys: Mapping[str, bytes]
     """Of its certificates, if it has any, with any leader's first."""
 

@@ -18,9 +18,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, utils
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from hanse import storage
+from hanse.core import storage
+from hanse.core.settings import PartyName
 from hanse.crypto import merkle
-from hanse.settings import PartyName
 
 FILE = "ledger.jsonl"
 NOTHING = Decimal(0)
@@ -39,7 +39,7 @@ class _Part(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
                 raise ValueError("a number is out of range")
 
 
-class Purse(_Part, frozen=True, kw_only=True):
+class PaymentBudget(_Part, frozen=True, kw_only=True):
     """What the job lets the keeper do with money."""
 
     step_budget: Decimal = NOTHING
@@ -57,7 +57,7 @@ class Terms(_Part, frozen=True, kw_only=True):
     job: Hash
     keeper: PartyName
     key: bytes
-    purse: Purse
+    purse: PaymentBudget
 
 
 class Privacy(_Part, frozen=True, kw_only=True):

@@ -22,9 +22,9 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
-from hanse import storage
+from hanse.core import storage
+from hanse.core.errors import InputError
 from hanse.crypto.identity import Identity
-from hanse.errors import InputError
 from hanse.ledger import entries, rules
 from hanse.ledger.entries import (
     NOTHING,
@@ -32,8 +32,8 @@ from hanse.ledger.entries import (
     Hash,
     Line,
     Occasion,
+    PaymentBudget,
     Privacy,
-    Purse,
     Record,
     Step,
     Terms,
@@ -78,7 +78,7 @@ class Keeper:
         folder: Path,
         identity: Identity,
         channels: Mapping[str, Channel],
-        purse: Purse,
+        purse: PaymentBudget,
         least: int = 0,
     ) -> None:
         """`least` is a number of entries that the ledger is known to have had."""
@@ -233,7 +233,7 @@ class Copy:
         folder: Path,
         identity: Identity,
         keeper: Channel,
-        purse: Purse,
+        purse: PaymentBudget,
         model: Callable[[], str | None],
     ) -> None:
         self._identity, self._keeper, self._model = identity, keeper, model

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from hanse import storage
+from hanse.core import storage
 from hanse.ledger import entries
 from hanse.ledger.entries import NOTHING, Entry, Line, Record, Terms
 

@@ -15,11 +15,11 @@ import msgspec
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from hanse import storage
+from hanse.core import storage
+from hanse.core.settings import PartyName
 from hanse.ledger import entries
 from hanse.ledger.entries import Hash, Privacy, Step
 from hanse.ledger.rules import require
-from hanse.settings import PartyName
 
 EXPOSED = "exposed.jsonl"
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hanse.arrays import Array
-from hanse.errors import InputError, suggestion
+from hanse.core.arrays import Array
+from hanse.core.errors import InputError, suggestion
 from hanse.ledger import checking, rules
 from hanse.ledger.entries import NOTHING, Record
 

@@ -20,9 +20,9 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from hanse import storage
-from hanse.arrays import Array
-from hanse.errors import InputError
+from hanse.core import storage
+from hanse.core.arrays import Array
+from hanse.core.errors import InputError
 from hanse.models.catalogue import Lora, Permit
 from hanse.models.language import TextLearner
 from hanse.models.learner import Problem, Weights

@@ -6,7 +6,7 @@ scikit-learn has these too, but importing it would cost the label holder a fifth
 import numpy as np
 from scipy.special import expit, log_softmax
 
-from hanse.arrays import Array, Doubles
+from hanse.core.arrays import Array, Doubles
 
 Points = list[tuple[float, float]]
 

@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from hanse import seeds
-from hanse.arrays import Array, Doubles, Integers
-from hanse.errors import InputError
+from hanse.core import seeds
+from hanse.core.arrays import Array, Doubles, Integers
+from hanse.core.errors import InputError
+from hanse.core.settings import Choice, Count, Settings
 from hanse.models import assessment
 from hanse.models.trees import GRADIENT_BITS, Column, Gradients, Limits
-from hanse.settings import Choice, Count, Settings
 
 Portion = Annotated[float, msgspec.Meta(gt=0, le=1)]
 Penalty = Annotated[float, msgspec.Meta(ge=0, le=1e12)]

@@ -12,13 +12,13 @@ from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 
-from hanse import extras
-from hanse.errors import HanseError, InputError
+from hanse.core import extras
+from hanse.core.errors import HanseError, InputError
+from hanse.core.settings import Choice, Count, Positive
 from hanse.models import output_range
 from hanse.models.gradients import OwnLearner
 from hanse.models.learner import Learner, Problem
 from hanse.models.linear import LinearLearner
-from hanse.settings import Choice, Count, Positive
 from hanse.tasks import LABELLED
 
 Width = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]

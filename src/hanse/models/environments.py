@@ -10,9 +10,9 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from hanse.arrays import Doubles, Integers
-from hanse.errors import InputError, suggestion
-from hanse.words import name_key
+from hanse.core.arrays import Doubles, Integers
+from hanse.core.errors import InputError, suggestion
+from hanse.core.words import name_key
 
 Physics = Mapping[str, float | str]
 Environment = gymnasium.Env[Any, Any]

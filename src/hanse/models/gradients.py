@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from hanse import compact
-from hanse.arrays import Array, Doubles, Floats
-from hanse.compact import Matrix
-from hanse.errors import InputError
+from hanse.core import compact
+from hanse.core.arrays import Array, Doubles, Floats
+from hanse.core.compact import Matrix
+from hanse.core.errors import InputError
+from hanse.core.storage import Tensors
 from hanse.models.learner import Batch, Descent, Problem, Weights
-from hanse.storage import Tensors
 
 Named = Mapping[str, Array]
 

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import msgspec
 
-from hanse.arrays import Array, Doubles, Floats
-from hanse.compact import Matrix
-from hanse.storage import Tensors
+from hanse.core.arrays import Array, Doubles, Floats
+from hanse.core.compact import Matrix
+from hanse.core.storage import Tensors
 from hanse.tasks import Task
 
 Batch = tuple[Array, Array]

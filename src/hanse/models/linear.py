@@ -5,11 +5,11 @@ from math import prod
 
 import numpy as np
 
-from hanse import compact
-from hanse.arrays import Array, Floats
-from hanse.compact import Matrix
+from hanse.core import compact
+from hanse.core.arrays import Array, Floats
+from hanse.core.compact import Matrix
+from hanse.core.storage import Tensors
 from hanse.models.learner import Batch, Descent, Problem, Weights
-from hanse.storage import Tensors
 
 
 class LinearLearner:

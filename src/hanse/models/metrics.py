@@ -12,7 +12,7 @@ from math import exp
 
 import numpy as np
 
-from hanse.arrays import Array, Floats, Integers
+from hanse.core.arrays import Array, Floats, Integers
 
 BINS = 1024
 ERRORS = "rmse", "perplexity"

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from hanse import workers
-from hanse.arrays import Array, Floats
-from hanse.errors import InputError
+from hanse.core import workers
+from hanse.core.arrays import Array, Floats
+from hanse.core.errors import InputError
+from hanse.core.storage import Tensors
 from hanse.models.learner import Batch, Descent, Weights
-from hanse.storage import Tensors
 
 MAX_PARAMETERS = 250_000_000
 

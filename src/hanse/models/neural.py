@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from hanse.arrays import Floats
-from hanse.compact import Matrix
-from hanse.errors import InputError
+from hanse.core.arrays import Floats
+from hanse.core.compact import Matrix
+from hanse.core.errors import InputError
 from hanse.models import row_gradients
 from hanse.models.learner import Batch, Descent, Problem, Weights
 from hanse.models.linear import LOSSES

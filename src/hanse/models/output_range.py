@@ -12,8 +12,8 @@ from math import prod
 
 import numpy as np
 
-from hanse.arrays import Array, Floats
-from hanse.errors import InputError
+from hanse.core.arrays import Array, Floats
+from hanse.core.errors import InputError
 from hanse.models.learner import Learner, Problem, Weights
 
 _FEWEST_TURNS = 16  # of four trials each

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import softmax
 
-from hanse.arrays import Array, Doubles, Floats
-from hanse.compact import Matrix
-from hanse.errors import InputError
+from hanse.core.arrays import Array, Doubles, Floats
+from hanse.core.compact import Matrix
+from hanse.core.errors import InputError
 from hanse.models import environments
 from hanse.models.catalogue import Policy
 from hanse.models.environments import Episode, Physics

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import log_softmax
 
-from hanse.arrays import Array, Doubles, Integers
-from hanse.shifted import Shifted
+from hanse.core.arrays import Array, Doubles, Integers
+from hanse.core.shifted import Shifted
 
 Rows = slice | Integers
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn import functional
 
-from hanse.errors import InputError
+from hanse.core.errors import InputError
 
 _MOST_VALUES = 2**23  # of gradients at once
 

@@ -16,7 +16,7 @@ from typing import Protocol
 import msgspec
 import numpy as np
 
-from hanse.arrays import Array, Doubles, Integers
+from hanse.core.arrays import Array, Doubles, Integers
 
 GRADIENT_BITS = 28  # four more than a 32-bit float keeps
 

@@ -13,8 +13,8 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from hanse.errors import InputError, listing
-from hanse.settings import PARTY_NAME
+from hanse.core.errors import InputError, listing
+from hanse.core.settings import PARTY_NAME
 
 Key = ec.EllipticCurvePrivateKey
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 
-from hanse.errors import RunError
+from hanse.core.errors import RunError
 from hanse.net import wire
 from hanse.net.wire import Frame, Message, Raw
 

@@ -18,8 +18,8 @@ from typing import IO
 
 import msgspec
 
-from hanse import storage
-from hanse.errors import RunError
+from hanse.core import storage
+from hanse.core.errors import RunError
 from hanse.net import packets, wire
 from hanse.net.channel import BrokenOff, Closed, Lost, ProtocolError, Wanted
 from hanse.net.packets import CHUNK_BYTES, Farewell, Packet

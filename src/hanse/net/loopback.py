@@ -4,7 +4,7 @@ import ipaddress
 import socket
 from urllib.parse import urlsplit
 
-from hanse.errors import InputError
+from hanse.core.errors import InputError
 
 
 def is_loopback(host: str) -> bool:

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from hanse.errors import listing
+from hanse.core.errors import listing
+from hanse.core.settings import PartyName
 from hanse.net import wire
-from hanse.settings import PartyName
 
 PROTOCOL = 4
 CHUNK_BYTES = 2**19

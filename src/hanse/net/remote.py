@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from hanse.errors import HanseError, InputError, RunError
+from hanse.core.errors import HanseError, InputError, RunError
 from hanse.net import packets
 from hanse.net.channel import Absent, BrokenOff, Channel, Fault, Lost, ProtocolError
 from hanse.net.link import Home, Link, Stopped

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import grpc
 from cryptography import x509
 
-from hanse.errors import InputError
+from hanse.core.errors import InputError
 from hanse.net import certificates, packets
 from hanse.net.certificates import Certificate, Key
 from hanse.net.proxy import Proxy

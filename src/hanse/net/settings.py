@@ -7,8 +7,8 @@ from typing import Annotated
 
 import msgspec
 
-from hanse.errors import InputError, listing
-from hanse.settings import Settings
+from hanse.core.errors import InputError, listing
+from hanse.core.settings import Settings
 
 Seconds = Annotated[float, msgspec.Meta(ge=0.1, le=1e6)]
 

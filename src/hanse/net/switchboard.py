@@ -12,7 +12,7 @@ from threading import Event, Thread
 
 from msgspec.structs import replace
 
-from hanse.errors import HanseError, InputError
+from hanse.core.errors import HanseError, InputError
 from hanse.net import packets, proxy, rpc
 from hanse.net.certificates import Certificate, Key
 from hanse.net.channel import Lost

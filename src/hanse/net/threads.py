@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Event
 from typing import TypeVar
 
-from hanse.errors import HanseError, RunError
+from hanse.core.errors import HanseError, RunError
 from hanse.net.channel import Channel, Closed
 from hanse.net.memory import Network
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hanse import storage
-from hanse.arrays import Array
-from hanse.errors import RunError
+from hanse.core import storage
+from hanse.core.arrays import Array
+from hanse.core.errors import RunError
 from hanse.privacy import accountant
 from hanse.privacy.accountant import Release
 

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from hanse.arrays import Doubles
+from hanse.core.arrays import Doubles
 
 # Whole numbers, since the Skellam bound holds only for those.
 _ORDERS = np.array([*range(2, 41), *(round(40 * 1.2**power) for power in range(1, 36))])

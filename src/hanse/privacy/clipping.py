@@ -5,7 +5,7 @@ from math import exp, sqrt
 
 import numpy as np
 
-from hanse.arrays import Doubles, Floats, Integers
+from hanse.core.arrays import Doubles, Floats, Integers
 from hanse.models.learner import Descent
 from hanse.privacy import noise
 from hanse.privacy.accountant import Release

@@ -5,7 +5,7 @@ from math import ceil, exp, log, pi, sqrt
 import numpy as np
 from scipy.special import ndtri
 
-from hanse.arrays import Array, Doubles, Integers
+from hanse.core.arrays import Array, Doubles, Integers
 from hanse.crypto import stream
 
 MOST_DEVIATIONS = 12

@@ -24,7 +24,7 @@ from typing import Literal
 
 import numpy as np
 
-from hanse.arrays import Doubles, Integers
+from hanse.core.arrays import Doubles, Integers
 from hanse.privacy import noise
 
 Where = Literal["local", "shared", "coordinator"]

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import msgspec
 
-from hanse.settings import Settings
+from hanse.core.settings import Settings
 
 _MOST_EPSILON = 700  # whose odds a float still holds
 
 
-class Budget(Settings, frozen=True):
+class PrivacyBudget(Settings, frozen=True):
     epsilon: Annotated[float, msgspec.Meta(ge=0.01, le=10**6)]
     delta: Annotated[float, msgspec.Meta(ge=1e-15, le=0.1)] = 1e-5
 

@@ -8,8 +8,8 @@ from itertools import chain
 import gmpy2
 from gmpy2 import mpz
 
-from hanse import workers
-from hanse.arrays import Array
+from hanse.core import workers
+from hanse.core.arrays import Array
 from hanse.crypto.paillier import EncryptionKey, PrivateKey, PublicKey
 
 

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from typing import Any
 
-from hanse.errors import InputError
+from hanse.core.errors import InputError
 from hanse.net import loopback
 from hanse.reporting import page
 from hanse.runtime import summary

@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 from rich.filesize import decimal
 
-from hanse import storage
+from hanse.core import storage
 from hanse.reporting import audit, figures
 from hanse.runtime.summary import Summary
 

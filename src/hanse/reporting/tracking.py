@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from time import time
 
-from hanse import events, extras
-from hanse.errors import InputError
+from hanse import events
+from hanse.core import extras
+from hanse.core.errors import InputError
 from hanse.kind import Emit
 from hanse.machine import Tracking
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from hanse import storage
-from hanse.common import enrolment
-from hanse.common.outputs import JOURNAL, Outputs
-from hanse.errors import InputError
+from hanse.core import storage
+from hanse.core.errors import InputError
+from hanse.core.storage import Journal
 from hanse.events import Ended, Record, Started
+from hanse.jobs import enrolment
 from hanse.kind import EVENTS, MODEL_FILE
-from hanse.storage import Journal
+from hanse.outputs import JOURNAL, Outputs
 
 SUMMARY, REPORT = "summary.json", "report.html"
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from hanse import settings
+from hanse.core import settings
+from hanse.core.errors import InputError
 from hanse.data.sources import Source
-from hanse.errors import InputError
 from hanse.kind import Inputs, Job
 from hanse.machine import Local
 from hanse.models.catalogue import Permit

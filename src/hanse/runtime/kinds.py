@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from hanse import horizontal, swarm, transfer, vertical, vote
-from hanse.errors import InputError, listing, suggestion
+from hanse.core.errors import InputError, listing, suggestion
+from hanse.jobs import horizontal, swarm, transfer, vertical, vote
 from hanse.kind import Kind
 
 KINDS: dict[str, Kind[Any]] = {

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from hanse import storage
-from hanse.errors import InputError, RunError
+from hanse.core import storage
+from hanse.core.errors import InputError, RunError
 from hanse.events import Started
 from hanse.kind import MODEL_FILE, Job, Table
 from hanse.ledger import anchor, checking, entries, statement
 from hanse.ledger.checking import Agreed, Checked
-from hanse.runtime import job_file, seat, succession
+from hanse.runtime import endpoint, job_file, succession
 from hanse.runtime.folder import SUMMARY, RunFolder
 from hanse.runtime.stored_job import StoredJob
 
@@ -48,7 +48,7 @@ class Verification:
     ) -> "Verification":
         """Hold ledgers to a job. Where it is silent, it means the defaults that the run took."""
         named = any(contact.certificate for contact in job.contacts().values())
-        roster = seat.certified(job, folder) if named else {}
+        roster = endpoint.certified(job, folder) if named else {}
         keys = {name: entries.point(certificate.key) for name, certificate in roster.items()}
         settings = job_file.agreed(job)
         recorded = [StoredJob.of(run) for run in map(_started, places) if run]

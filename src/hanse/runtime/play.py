@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from hanse import storage, workers
-from hanse.common.outputs import Outputs
-from hanse.errors import InputError
+from hanse.core import storage, workers
+from hanse.core.errors import InputError
 from hanse.events import Ended, Started, Warned
 from hanse.kind import Emit, Inputs, Job
+from hanse.outputs import Outputs
 from hanse.runtime import job_file, kinds, resuming, stored_job, succession, summary
+from hanse.runtime.backends import Backend, Simulated
 from hanse.runtime.folder import REPORT, RunFolder
 from hanse.runtime.recorder import Recorder
-from hanse.runtime.venues import Here, Venue
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Options:
     resume: bool = False
     force: bool = False
     listener: Emit = lambda event: None
-    venue: Venue = field(default_factory=Here)
+    venue: Backend = field(default_factory=Simulated)
     defaults: Sequence[str] = ()
     """The keys that the job's file left out."""
     report: Callable[[summary.Summary, Path], None] = lambda summary, path: None
@@ -34,15 +34,17 @@ class Options:
 def play(job: Job, inputs: Inputs, out: Path, options: Options) -> summary.Summary:
     if options.resume and options.force:
         raise InputError("--resume keeps the run and --force replaces it: choose one.")
-    cast, folder = kinds.named(job.kind).cast(job, inputs), RunFolder(out)
-    if options.compare and not cast.compare:
+    local_roles, folder = kinds.named(job.kind).build_roles(job, inputs), RunFolder(out)
+    if options.compare and not local_roles.compare:
         raise InputError("--compare needs a job with a [model].")
-    if cast.start and cast.start.resolve().is_relative_to(out.resolve()):
+    if local_roles.start and local_roles.start.resolve().is_relative_to(out.resolve()):
         raise InputError(
             f"model.start lies in {out}, which this run would replace. Use another --out."
         )
     settings, defaults = job_file.agreed(job), list(options.defaults)
-    start = Started(job.kind, options.name, list(cast.roles), settings, cast.disclosure, defaults)
+    start = Started(
+        job.kind, options.name, list(local_roles.roles), settings, local_roles.disclosure, defaults
+    )
     recorder = Recorder(folder, start.parties[0], options.listener)
     emit = recorder.for_party(None, {})
 
@@ -53,9 +55,9 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> summary.Summa
         warnings: list[str] = []
         if previous and resumed:
             resuming.check_job(previous, start)
-            warnings = resuming.check_folders(folder, cast, options.venue)
+            warnings = resuming.check_folders(folder, local_roles, options.venue)
         else:
-            folder.check_room(cast.roles, options.force)
+            folder.check_room(local_roles.roles, options.force)
             if options.resume:
                 warnings = [f"{out.name} held no run to resume, so it starts afresh."]
         if warnings or not (resumed and same and folder.finished() and options.venue.complete):
@@ -74,10 +76,10 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> summary.Summa
                 # An earlier run stays as it is until some other party has agreed to this one.
                 if not folder.has_work():
                     begin()
-                options.venue.perform(job, cast, out, recorder, begin)
+                options.venue.perform(job, local_roles, out, recorder, begin)
             workers.dismiss()
-        if options.compare and cast.compare:
-            cast.compare(out, emit)
+        if options.compare and local_roles.compare:
+            local_roles.compare(out, emit)
         result = summary.write(folder)
         options.report(result, out / REPORT)
         return result

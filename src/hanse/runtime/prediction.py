@@ -3,15 +3,15 @@
 from functools import partial
 from pathlib import Path
 
-from hanse import storage
-from hanse.errors import InputError
+from hanse.core import storage
+from hanse.core.errors import InputError
 from hanse.kind import Emit, Inputs, Service, StoredModel, Table
 from hanse.runtime import kinds, succession
+from hanse.runtime.backends import Backend
 from hanse.runtime.folder import RunFolder
-from hanse.runtime.venues import Venue
 
 
-def predict(run: Path, inputs: Inputs, emit: Emit, venue: Venue) -> Table:
+def predict(run: Path, inputs: Inputs, emit: Emit, venue: Backend) -> Table:
     name, models = _models(run)
     if inputs.without and name != "vertical":
         raise InputError(f"--without is for vertical models, and this one is {name}.")

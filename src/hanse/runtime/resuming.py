@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from hanse import storage
-from hanse.common import books, enrolment
-from hanse.common.outputs import Outputs
-from hanse.errors import InputError, listing
+from hanse.core import storage
+from hanse.core.errors import InputError, listing
 from hanse.events import Started
-from hanse.kind import MODEL_FILE, Cast
+from hanse.jobs import bookkeeping, enrolment
+from hanse.kind import MODEL_FILE, LocalRoles
 from hanse.ledger import checking, entries
+from hanse.outputs import Outputs
 from hanse.runtime import stored_job
+from hanse.runtime.backends import Backend
 from hanse.runtime.folder import RunFolder
-from hanse.runtime.venues import Venue
 
 
 def check_job(previous: Started, now: Started) -> None:
@@ -31,7 +31,7 @@ def check_job(previous: Started, now: Started) -> None:
         )
 
 
-def check_folders(folder: RunFolder, cast: Cast, venue: Venue) -> list[str]:
+def check_folders(folder: RunFolder, cast: LocalRoles, venue: Backend) -> list[str]:
     """Refuse what cannot be resumed. Give a warning for each file that must be written again."""
     warnings = []
     for party in cast.roles:
@@ -41,7 +41,7 @@ def check_folders(folder: RunFolder, cast: Cast, venue: Venue) -> list[str]:
         Outputs(own).check_sheets()
         for path in _spoiled(own) if folder.finished() else ():
             warnings.append(f"{path} was damaged or lost, so the run was resumed to restore it.")
-    closings = (books.last_closing(folder.path / party) for party in cast.roles)
+    closings = (bookkeeping.last_closing(folder.path / party) for party in cast.roles)
     if folder.finished() and len({closing.head for closing in closings if closing}) > 1:
         warnings.append("The parties' ledgers ended differently, so the run was resumed.")
     return warnings
@@ -54,7 +54,7 @@ def _spoiled(party: Path) -> list[Path]:
         storage.checksum(model)
     except storage.Damaged:
         spoiled.append(model)
-    if closing := books.last_closing(party):
+    if closing := bookkeeping.last_closing(party):
         try:
             copy = checking.read(ledger)
         except (storage.Damaged, FileNotFoundError):

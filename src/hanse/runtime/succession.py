@@ -21,10 +21,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from hanse import storage
-from hanse.common.outputs import Outputs
-from hanse.errors import InputError
+from hanse.core import storage
+from hanse.core.errors import InputError
 from hanse.ledger import checking, entries
+from hanse.outputs import Outputs
 from hanse.runtime.folder import REPORT, SUMMARY, RunFolder
 
 _REPLACED = ".replaced"

@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
-from hanse import events, storage
-from hanse.errors import InputError
+from hanse import events
+from hanse.core import storage
+from hanse.core.errors import InputError
 from hanse.runtime.folder import SUMMARY, RunFolder
 
 Summary = dict[str, Any]

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from contextlib import suppress
 
-from hanse.errors import HanseError, RunError, listing
+from hanse.core.errors import HanseError, RunError, listing
 from hanse.events import Waited
 from hanse.kind import Meeting, Service
 from hanse.machine import MOST_ROWS

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Meta
 
-from hanse.common import labels
+from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.cells import Cells, classify
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number
 from hanse.data.text import spell
-from hanse.kind import Desk, Table
+from hanse.kind import Predictor, Table
 from hanse.machine import MOST_ID_LENGTH, MOST_ROWS
-from hanse.words import name_key
+from hanse.preparation import labels
 
 Row = dict[str, Any]
 _RawRow = dict[str, msgspec.Raw]
@@ -55,7 +55,7 @@ class Problem(TypedDict):
 
 
 class Form:
-    def __init__(self, desk: Desk, by_id: bool) -> None:
+    def __init__(self, desk: Predictor, by_id: bool) -> None:
         """`by_id` says that other parties look the row up."""
         self._schema, self._id, self._decimal = desk.schema, desk.reading.id, desk.reading.decimal
         self._text = desk.reading.text

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 from threading import Event
 
+from hanse.core.errors import RunError
 from hanse.crypto.identity import introduce
-from hanse.errors import RunError
 from hanse.events import Warned
 from hanse.kind import Emit, Meeting, Service
 from hanse.net.channel import Closed, Lost
 from hanse.net.memory import Network
-from hanse.runtime.seat import Seat
+from hanse.runtime.endpoint import Endpoint
 
 Start = Callable[[Callable[[], None]], object]
 """Runs a function in a thread. If that fails, the server stops."""
@@ -44,7 +44,7 @@ def here(service: Service, emit: Emit, start: Start) -> Iterator[Meeting]:
 
 @contextmanager
 def across(
-    seat: Seat, timeout: float, service: Service, emit: Emit, start: Start
+    seat: Endpoint, timeout: float, service: Service, emit: Emit, start: Start
 ) -> Iterator[Meeting]:
     """One of them, over the network. None ever gives up on another."""
     seat.check_parties(service.parties)

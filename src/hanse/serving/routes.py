@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from hanse.errors import RunError
+from hanse.core.errors import RunError
 from hanse.kind import Meeting, Service
 from hanse.net.loopback import is_loopback
 from hanse.reporting import page

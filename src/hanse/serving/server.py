@@ -11,12 +11,12 @@ from threading import Event, Thread
 
 import uvicorn
 
-from hanse.errors import InputError
+from hanse.core.errors import InputError
 from hanse.events import Warned
 from hanse.kind import Emit, Inputs, Service
 from hanse.machine import Serving
 from hanse.net.loopback import is_loopback, listen, url_of
-from hanse.runtime.seat import Seat
+from hanse.runtime.endpoint import Endpoint
 from hanse.serving import links
 from hanse.serving.batching import Batcher
 from hanse.serving.connection import Connection
@@ -54,7 +54,7 @@ class Server:
 
 @contextmanager
 def running(
-    service: Service, inputs: Inputs, seat: Seat | None, host: str, port: int, emit: Emit
+    service: Service, inputs: Inputs, seat: Endpoint | None, host: str, port: int, emit: Emit
 ) -> Iterator[Server]:
     keys, desk, over = inputs.serving, service.desk, Event()
     token = _token(keys, host)
@@ -72,12 +72,12 @@ def running(
         batcher = Batcher(service, meeting) if desk else None
         web = uvicorn.Server(_configured(Routes(service, meeting, batcher, token), keys))
 
-        def chores() -> None:
+        def periodic_tasks() -> None:
             while not over.wait(_CHORES_SECONDS):
-                for chore in service.chores:
+                for chore in service.periodic_tasks:
                     chore()
 
-        server._start(chores)
+        server._start(periodic_tasks)
         thread = server._start(lambda: _run(web, listener, batcher))
         try:
             yield server

@@ -9,14 +9,15 @@ from msgspec.structs import replace
 from sklearn.datasets import load_digits
 
 import hanse
-from hanse import InputError, RunError, seeds
-from hanse.horizontal import cohort, mixes
-from hanse.horizontal.member import Member
-from hanse.horizontal.parts import slices
-from hanse.horizontal.training import Train
+from hanse import InputError, RunError
+from hanse.core import seeds
+from hanse.jobs.horizontal import aggregator, mixes
+from hanse.jobs.horizontal.member import Member
+from hanse.jobs.horizontal.parts import slices
+from hanse.jobs.horizontal.training import Train
 from hanse.models import catalogue
 from hanse.models.learner import Problem, Weights
-from hanse.protocols import sums
+from hanse.protocols.secure_aggregation import sums
 from tests.federation import Federation
 from tests.support import (
     CLEAR,
@@ -88,7 +89,7 @@ def test_a_buffer_takes_less_virtual_time_than_rounds_that_wait():
 def test_members_notice_a_coordinator_that_hands_one_another_model(kind, covered_up, monkeypatch):
     """It may name the others' model in the sum's topic, or to each member that one's own."""
 
-    def two_faced(self, message, names, tell=cohort.Cohort.tell):
+    def two_faced(self, message, names, tell=aggregator.Aggregator.tell):
         if not isinstance(message, Train):
             return tell(self, message, names)
         old = message.model.weights
@@ -104,7 +105,7 @@ def test_members_notice_a_coordinator_that_hands_one_another_model(kind, covered
             else invitation
         )
 
-    monkeypatch.setattr(cohort.Cohort, "tell", two_faced)
+    monkeypatch.setattr(aggregator.Aggregator, "tell", two_faced)
     if covered_up:
         monkeypatch.setattr(sums, "invited", invited)
     said = "sent members different models" if covered_up else "its sum is for another model"

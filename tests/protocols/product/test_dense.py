@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from hanse.crypto.identity import introduce
-from hanse.crypto.lattice import DENSE, Released
+from hanse.crypto.lattices.lattice import DENSE, Released
 from hanse.net import wire
 from hanse.net.channel import ProtocolError
 from hanse.protocols.product import dense, dense_lattice

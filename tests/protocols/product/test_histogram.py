@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kstest
 
-from hanse.crypto.lattice import INNER
+from hanse.crypto.lattices.lattice import INNER
 from hanse.crypto.paillier import PublicKey
 from hanse.net.channel import ProtocolError
 from hanse.protocols.paillier_bulk import Packing

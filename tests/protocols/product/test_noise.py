@@ -5,7 +5,7 @@ from math import log2, sqrt
 
 import pytest
 
-from hanse.crypto.lattice import DENSE, NOISE_BOUND
+from hanse.crypto.lattices.lattice import DENSE, NOISE_BOUND
 from hanse.protocols.product import LATTICE_ROWS, dense
 from hanse.protocols.product.histogram_lattice import FLOOD_BITS, RINGS
 from tests.products import noise

@@ -7,7 +7,7 @@ out. This is least squares within those bounds, by accelerated projected gradien
 
 import numpy as np
 
-from hanse.arrays import Array, Doubles, Floats, Integers
+from hanse.core.arrays import Array, Doubles, Floats, Integers
 
 _MOST_STEPS, _FEWEST_STEPS = 600, 40
 _WORK = 2e10  # multiplications for each column, which sets the steps between those

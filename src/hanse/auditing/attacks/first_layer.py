@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hanse.arrays import Floats
 from hanse.auditing.attacks.knowledge import Public, Update
+from hanse.core.arrays import Floats
 from hanse.models.linear import LinearLearner
 
 _MOST_UNITS = 2048

@@ -13,9 +13,9 @@ import torch
 from scipy.special import expit, softmax
 from torch import Tensor
 
-from hanse.arrays import Array, Floats
 from hanse.auditing.attacks.knowledge import Public, Update
 from hanse.auditing.attacks.network import Network
+from hanse.core.arrays import Array, Floats
 
 MOST_ROWS = 10
 _STEPS, _STARTS = 120, 4

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from hanse.arrays import Array, Doubles, Integers
+from hanse.core.arrays import Array, Doubles, Integers
 
 _SMOOTHING = 3  # bins
 _ALMOST_NONE = 0.01  # rows, so that an empty cell has a logarithm

@@ -7,8 +7,8 @@ and a class's guess is the mean of those that the model likes best for it.
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from hanse.arrays import Floats
 from hanse.auditing.attacks.knowledge import Public
+from hanse.core.arrays import Floats
 from hanse.data.schema import Category
 from hanse.models.learner import Weights
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hanse.arrays import Floats
+from hanse.core.arrays import Floats
 from hanse.data.schema import Schema
 from hanse.models.learner import Learner, Weights
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import rankdata
 
-from hanse.arrays import Array, Doubles
+from hanse.core.arrays import Array, Doubles
 
 _PER_TREE, _PER_LEVEL = 0.85, 0.7  # how a split's worth falls off
 _PASSES = 3

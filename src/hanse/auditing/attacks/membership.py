@@ -12,8 +12,8 @@ from typing import cast
 import numpy as np
 from scipy.special import logsumexp
 
-from hanse.arrays import Doubles
 from hanse.auditing.attacks.knowledge import Public
+from hanse.core.arrays import Doubles
 from hanse.data.schema import Examples
 from hanse.models.learner import Unlabelled, Weights
 

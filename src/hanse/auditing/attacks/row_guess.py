@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from gmpy2 import mpq
 
-from hanse.arrays import Array, Doubles
+from hanse.core.arrays import Array, Doubles
 
 _MOST_DIGITS = 6
 _FINEST = 1e-14  # of a score's size: what a double's rounding leaves, with some room

@@ -6,7 +6,7 @@ no more than the matrix is wide. A row's slope is steepest along its own class.
 
 import numpy as np
 
-from hanse.arrays import Doubles, Integers
+from hanse.core.arrays import Doubles, Integers
 
 
 def solved(matrix: Doubles, gradient: Doubles) -> Doubles:

@@ -9,8 +9,8 @@ An engine, from `engines`, does both. Whatever builds on them never sees a ciphe
 very same numbers from every engine.
 """
 
-from hanse.arrays import Integers
-from hanse.shifted import Shifted
+from hanse.core.arrays import Integers
+from hanse.core.shifted import Shifted
 
 MAX_ROWS = 2**25
 LATTICE_ROWS = 2**21

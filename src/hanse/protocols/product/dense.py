@@ -33,14 +33,14 @@ from typing import Protocol
 import msgspec
 import numpy as np
 
-from hanse.arrays import Array, Doubles, Integers
+from hanse.core.arrays import Array, Doubles, Integers
+from hanse.core.shifted import Shifted
 from hanse.crypto.identity import Identity
 from hanse.net import wire
 from hanse.net.channel import Channel, ProtocolError
 from hanse.net.wire import Message
 from hanse.protocols.circle import Circle, Parcels, Post
 from hanse.protocols.product import check_integers
-from hanse.shifted import Shifted
 
 BITS = 24
 """Every entry and value lies within 2^BITS of zero. A product is a sum that its recipient can

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hanse.arrays import Integers
+from hanse.core.arrays import Integers
+from hanse.core.shifted import Shifted
 from hanse.protocols.product import dense
 from hanse.protocols.product.dense import Check, Shape, Unmask
-from hanse.shifted import Shifted
 
 
 class Key:

@@ -9,15 +9,15 @@ from functools import reduce
 
 import numpy as np
 
-from hanse.arrays import Array, Integers, Words
-from hanse.crypto import lattice
-from hanse.crypto.lattice import DENSE, Released, Seeded
-from hanse.crypto.polynomials import centred
+from hanse.core.arrays import Array, Integers, Words
+from hanse.core.shifted import Shifted
+from hanse.crypto.lattices import lattice
+from hanse.crypto.lattices.lattice import DENSE, Released, Seeded
+from hanse.crypto.lattices.polynomials import centred
 from hanse.net import wire
 from hanse.net.wire import Message
 from hanse.protocols.product import LATTICE_ROWS
 from hanse.protocols.product.dense import Check, Shape, Unmask
-from hanse.shifted import Shifted
 
 MOST_STRETCHES = LATTICE_ROWS // DENSE.size
 """The noise budget counts on it."""

@@ -13,12 +13,12 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpz
 
-from hanse import workers
-from hanse.arrays import Array, Integers
+from hanse.core import workers
+from hanse.core.arrays import Array, Integers
+from hanse.core.shifted import Shifted
 from hanse.crypto import paillier
 from hanse.protocols.paillier_bulk import Packing, buckets, encrypt_all
 from hanse.protocols.product.dense import BITS, MAX_SENDERS, Check, Shape, Unmask
-from hanse.shifted import Shifted
 
 _TASK_ROWS, _TASK_COLUMNS = 8192, 3
 

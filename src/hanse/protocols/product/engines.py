@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from hanse.arrays import Integers
+from hanse.core.arrays import Integers
 from hanse.net.channel import Channel
 from hanse.protocols.product import (
     dense,
@@ -45,7 +45,10 @@ def paillier(key_bits: int) -> Engine:
 
 
 def lattice() -> Engine:
-    from hanse.protocols.product import dense_lattice, histogram_lattice  # numba is slow to import
+    from hanse.protocols.product import (
+        dense_lattice,
+        histogram_lattice,  # numba is slow to import
+    )
 
     cipher = dense.Cipher(
         dense_lattice.PrivateKey, dense_lattice.PublicKey, dense_lattice.most_lanes, single_use=True

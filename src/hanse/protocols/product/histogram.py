@@ -12,7 +12,7 @@ from typing import Protocol, Self
 import msgspec
 import numpy as np
 
-from hanse.arrays import Array, Integers, Words
+from hanse.core.arrays import Array, Integers, Words
 from hanse.net.channel import Channel
 from hanse.net.wire import Large
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hanse.arrays import Integers, Words
+from hanse.core.arrays import Integers, Words
 from hanse.net.channel import Channel
 from hanse.net.wire import Large
 from hanse.protocols.product import check_integers, histogram

@@ -21,11 +21,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hanse import workers
-from hanse.arrays import Array, Integers, Words
-from hanse.crypto import lattice, stream
-from hanse.crypto.lattice import PublicKey, Released, Scheme, SecretKey, Seeded
-from hanse.crypto.polynomials import Ring, centred, compiled, mirrored, reduced
+from hanse.core import workers
+from hanse.core.arrays import Array, Integers, Words
+from hanse.crypto import stream
+from hanse.crypto.lattices import lattice
+from hanse.crypto.lattices.lattice import PublicKey, Released, Scheme, SecretKey, Seeded
+from hanse.crypto.lattices.polynomials import Ring, centred, compiled, mirrored, reduced
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
 from hanse.protocols.product import LATTICE_ROWS, check_integers, histogram

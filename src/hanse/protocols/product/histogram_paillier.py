@@ -18,8 +18,8 @@ from itertools import chain
 import numpy as np
 from gmpy2 import mpz
 
-from hanse import workers
-from hanse.arrays import Array, Integers, Words
+from hanse.core import workers
+from hanse.core.arrays import Array, Integers, Words
 from hanse.crypto.paillier import PrivateKey, PublicKey
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message

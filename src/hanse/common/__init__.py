@@ -1,1 +1,0 @@
-"""What kinds of job have in common: `[data]`, a party's files, labels and answers."""

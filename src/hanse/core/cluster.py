@@ -1,0 +1,63 @@
+"""A Dask cluster, inside one party's walls: its workers are given that party's keys and rows."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from hanse.core import extras
+from hanse.core.errors import InputError, RunError
+
+T = TypeVar("T")
+
+_WAIT_SECONDS = 30
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client, self._placed = client, dict[int, tuple[object, Any]]()
+
+    @property
+    def cores(self) -> int:
+        return max(sum(self._client.nthreads().values()), 1)
+
+    def submit(self, function: Callable[..., T], task: object, *placed: object) -> Callable[[], T]:
+        """Start `function(task, *placed)`, and give the way to wait for it. Each of `placed` is
+        sent only once. The scheduler keeps that, and so can make up for a worker that is lost."""
+        for one in placed:
+            if id(one) not in self._placed:
+                self._placed[id(one)] = one, self._client.submit(partial(_same, one), pure=False)
+        held = (self._placed[id(one)][1] for one in placed)
+        return partial(_result, self._client.submit(partial(function, task), *held, pure=False))
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Cluster]:
+    extras.require("distributed", "dask", "A cluster")
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=_WAIT_SECONDS, set_as_default=False)
+    except (OSError, RuntimeError, TypeError) as error:
+        raise InputError(f"Cannot reach the cluster at {address}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, _WAIT_SECONDS)
+        except TimeoutError:
+            raise InputError(f"The cluster at {address} has no worker.") from None
+        yield Cluster(client)
+
+
+def _same(thing: T) -> T:
+    return thing
+
+
+def _result(future: Any) -> Any:
+    from distributed import CancelledError, KilledWorker
+
+    try:
+        return future.result()
+    except InputError as error:
+        raise InputError(f"On a worker of the cluster: {error}") from None
+    except (CancelledError, KilledWorker, OSError) as error:
+        raise RunError(f"The cluster has failed: {error}") from None

@@ -1,0 +1,73 @@
+"""Garbling a circuit for many rows at once, each with labels of its own.
+
+Half gates, by Zahur, Rosulek and Evans, "Two Halves Make a Whole" (2015), with free XOR. A wire has
+a label for 0, and that plus the row's secret offset for 1. An offset ends in a 1, so the last bits
+of a wire's two labels differ, and say which part of a gate's table to use.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hanse.core.arrays import Array
+from hanse.crypto.garbled_circuits import blocks
+from hanse.crypto.garbled_circuits.blocks import Blocks, where
+from hanse.crypto.garbled_circuits.circuits import Circuit
+
+
+def offsets(rows: int) -> Blocks:
+    return blocks.random(rows) | np.array([1, 0], np.uint64)
+
+
+def garble(
+    circuit: Circuit, hashed: blocks.Hash, zeros: Blocks, offset: Blocks
+) -> tuple[Blocks, Array]:
+    """From the inputs' labels for 0: the tables, and the last bits of the outputs' labels for 0."""
+    tables = np.empty((circuit.ands, 2, len(offset), 2), np.uint64)
+
+    def both(number: int, tweaks: Blocks, a: Blocks, b: Blocks) -> Blocks:
+        pair = np.stack([a, b])
+        (a_zero, b_zero), (a_one, b_one) = hashed(np.stack([pair, pair ^ offset]), tweaks)
+        tables[number, 0] = garblers = a_zero ^ a_one ^ where(_last(b), offset)
+        tables[number, 1] = (either := b_zero ^ b_one) ^ a
+        return np.asarray(a_zero ^ where(_last(a), garblers) ^ b_zero ^ where(_last(b), either))
+
+    return tables, _run(circuit, zeros, both, lambda label: label ^ offset)
+
+
+def evaluate(circuit: Circuit, hashed: blocks.Hash, labels: Blocks, tables: Blocks) -> Array:
+    """From one label of each input: the last bits of the outputs' labels. Those and the garbler's
+    are shares of the outputs."""
+
+    def both(number: int, tweaks: Blocks, a: Blocks, b: Blocks) -> Blocks:
+        (first, second), (garblers, evaluators) = hashed(np.stack([a, b]), tweaks), tables[number]
+        first ^= where(_last(a), garblers)
+        return np.asarray(first ^ second ^ where(_last(b), evaluators ^ a))
+
+    return _run(circuit, labels, both, lambda label: label)
+
+
+def _run(
+    circuit: Circuit,
+    inputs: Blocks,
+    both: Callable[[int, Blocks, Blocks, Blocks], Blocks],
+    invert: Callable[[Blocks], Blocks],
+) -> Array:
+    wires, ands = dict(enumerate(inputs)), 0
+    tweaks = np.stack([blocks.counted(0, inputs.shape[1])] * 2)  # the row, and the half gate
+    gates = zip(circuit.gates, circuit.spent(), strict=True)
+    for wire, ((kind, left, right), spent) in enumerate(gates, len(inputs)):
+        if kind == "XOR":
+            wires[wire] = wires[left] ^ wires[right]
+        elif kind == "INV":
+            wires[wire] = invert(wires[left])
+        else:
+            tweaks[..., 1] = [[2 * ands], [2 * ands + 1]]
+            wires[wire], ands = both(ands, tweaks, wires[left], wires[right]), ands + 1
+        for old in spent:
+            del wires[old]
+    return np.array([_last(wires[wire]) for wire in circuit.outputs], bool).T
+
+
+def _last(labels: Blocks) -> Array:
+    return labels[..., 0] & 1

@@ -1,0 +1,1 @@
+"""Encryption that rests on Ring-LWE."""

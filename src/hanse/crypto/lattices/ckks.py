@@ -1,0 +1,153 @@
+"""A vector under CKKS (Cheon et al., 2017), on which affine maps act. SEAL does the arithmetic.
+
+A matrix is applied by its diagonals, in baby and giant steps (Halevi and Shoup, 2018). The vector
+is repeated through all slots, so a diagonal's polynomial has only 2 * width coefficients to round.
+That is why a small matrix needs as few as 14 bits, and one prime of the modulus lasts four maps.
+"""
+
+import tempfile
+from functools import lru_cache
+from math import ceil, isqrt, sqrt
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tenseal import sealapi as seal
+
+from hanse.core.arrays import Doubles
+
+_PRIME_BITS = 57  # at most
+_SCALE_BITS, _LAST_PRIME_BITS, _SPECIAL_PRIME_BITS = 36, 48, 58
+_SHOWN_BITS = 12  # after the point. The noise begins some five bits further down.
+
+Ciphertext = Any
+
+
+class Scheme:
+    """SEAL refuses any modulus that is too large for 128-bit security."""
+
+    def __init__(self, maps: int, width: int, matrix_bits: int) -> None:
+        self._bits, self._maps_a_prime = matrix_bits, _PRIME_BITS // matrix_bits
+        levels = [matrix_bits * self._maps_a_prime] * ceil(maps / self._maps_a_prime)
+        bits, security = [_LAST_PRIME_BITS, *levels, _SPECIAL_PRIME_BITS], seal.SEC_LEVEL_TYPE.TC128
+        fits = (
+            n
+            for n in (8192, 16384, 32768)
+            if sum(bits) <= seal.CoeffModulus.MaxBitCount(n, security)
+        )
+        if not (size := next(fits, 0)):
+            raise ValueError(f"no ring has room for {maps} maps")
+        parameters = seal.EncryptionParameters(seal.SCHEME_TYPE.CKKS)
+        parameters.set_poly_modulus_degree(size)
+        parameters.set_coeff_modulus(seal.CoeffModulus.Create(size, bits))
+        self._context = seal.SEALContext(parameters, True, security)
+        self._encoder, self._evaluator = (
+            seal.CKKSEncoder(self._context),
+            seal.Evaluator(self._context),
+        )
+        self._size, self._maps = size, maps
+        self.width = _padded(width)
+        self._baby = 1 << isqrt(self.width).bit_length() - 1
+
+    def generate(self) -> tuple[bytes, bytes, bytes]:
+        """The secret key, the public key, and the keys to rotate."""
+        generator, public = seal.KeyGenerator(self._context), seal.PublicKey()
+        generator.create_public_key(public)
+        elements = [pow(3, step, 2 * self._size) for step in (1, self._baby)]
+        keys = generator.secret_key(), public, generator.create_galois_keys(elements)
+        secret, shown, rotations = map(write, keys)
+        return secret, shown, rotations
+
+    def load(self, kind: str, raw: bytes) -> Any:
+        """Raise `ValueError` unless it is a whole one of that kind, for these parameters."""
+        loaded = getattr(seal, kind)()
+        with tempfile.TemporaryDirectory() as folder:  # the binding reads only files
+            (path := Path(folder, "object")).write_bytes(raw)
+            try:
+                loaded.load(self._context, str(path))
+            except (RuntimeError, ValueError):
+                raise ValueError(f"its {kind} is malformed") from None
+        return loaded
+
+    def encrypt(self, public: Any, vector: Doubles) -> Ciphertext:
+        return self._encrypt(public, vector, self._context.first_parms_id(), 2.0**_SCALE_BITS)
+
+    def multiply(
+        self, public: Any, rotations: Any, matrix: Doubles, vector: Ciphertext
+    ) -> Ciphertext:
+        """It ends with a fresh encryption of zero. Without that, whoever sent the vector could
+        solve for the matrix with no key at all."""
+        self._require(vector)
+        evaluator, level, turned = self._evaluator, vector.parms_id(), [vector]
+        for _ in range(1, self._baby):
+            evaluator.rotate_vector(turned[-1], 1, rotations, following := seal.Ciphertext())
+            turned.append(following)
+        padded, places = np.pad(matrix, (0, self.width - len(matrix))), np.arange(self.width)
+        scale = vector.scale * 2**self._bits
+        total, zero = (self._encrypt(public, np.zeros(1), level, scale) for _ in range(2))
+        for giant in reversed(range(0, self.width, self._baby)):
+            for baby, factor in enumerate(turned):
+                diagonal = padded[(places - giant) % self.width, (places + baby) % self.width]
+                if not (plain := self._encode(diagonal, level, 2.0**self._bits)).is_zero():
+                    evaluator.multiply_plain(factor, plain, product := seal.Ciphertext())
+                    evaluator.add_inplace(total, product)
+            if giant:
+                evaluator.rotate_vector_inplace(total, self._baby, rotations)
+        evaluator.add_inplace(total, zero)
+        return total
+
+    def begin(self, vector: Ciphertext) -> Ciphertext:
+        """The vector as its product with the identity, to which other products can be added."""
+        self._require(vector)
+        one = self._encode(np.ones(self.width), vector.parms_id(), 2.0**self._bits)
+        self._evaluator.multiply_plain(vector, one, product := seal.Ciphertext())
+        return product
+
+    def add(self, total: Ciphertext, product: Ciphertext) -> None:
+        """Raise `ValueError` unless they are at the same level and scale."""
+        if product.size() != 2:
+            raise ValueError("its ciphertext is not a product")
+        self._evaluator.add_inplace(total, product)
+
+    def end(self, total: Ciphertext) -> Ciphertext:
+        if total.scale > 2 ** (_SCALE_BITS + self._bits * (self._maps_a_prime - 0.5)):
+            self._evaluator.rescale_to_next_inplace(total)
+        return total
+
+    def decrypt(self, secret: Any, vector: Ciphertext) -> Doubles:
+        """Rounded, since an exact decryption would give the key away (Li and Micciancio, 2021)."""
+        seal.Decryptor(self._context, secret).decrypt(vector, plain := seal.Plaintext())
+        slots = np.reshape(self._encoder.decode_double(plain), (-1, self.width))
+        return np.asarray(np.rint(slots.mean(axis=0) * 2**_SHOWN_BITS) / 2**_SHOWN_BITS)
+
+    def _require(self, vector: Ciphertext) -> None:
+        if vector.coeff_modulus_size() < 2:
+            raise ValueError(f"the vector has been through all of its {self._maps} maps")
+
+    def _encrypt(self, public: Any, vector: Doubles, level: Any, scale: float) -> Ciphertext:
+        plain = self._encode(np.pad(vector, (0, self.width - len(vector))), level, scale)
+        seal.Encryptor(self._context, public).encrypt(plain, result := seal.Ciphertext())
+        return result
+
+    def _encode(self, vector: Doubles, level: Any, scale: float) -> Any:
+        slots = vector.tolist() * (self._size // 2 // self.width)
+        self._encoder.encode(slots, level, scale, plain := seal.Plaintext())
+        return plain
+
+
+scheme = lru_cache(maxsize=2)(Scheme)
+
+
+def rounding(width: int, matrix_bits: int) -> float:
+    """The deviation that encoding adds to each entry of a matrix."""
+    return sqrt(2 * _padded(width) / 12) / (1 << matrix_bits)
+
+
+def _padded(width: int) -> int:
+    return max(4, 1 << (width - 1).bit_length())
+
+
+def write(thing: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        thing.save(str(path := Path(folder, "object")))
+        return path.read_bytes()

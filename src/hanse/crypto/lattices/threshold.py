@@ -1,0 +1,97 @@
+"""Ring-LWE encryption to a key that nobody has, as in Mouchet et al., "An Efficient Threshold
+Access-Structure for RLWE-Based Multiparty Homomorphic Encryption" (2023). It is unaudited.
+
+Each party draws a secret s_i, publishes a s_i + e_i, and gives every party a Shamir share of s_i.
+The sum of what is published is a public key for s, the sum of all s_i. The sum of the shares that a
+party holds is its share of s. Polynomials are in transformed form throughout.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from math import prod
+
+import numpy as np
+
+from hanse.core.arrays import Integers, Words
+from hanse.crypto import stream
+from hanse.crypto.lattices import lattice
+from hanse.crypto.lattices.lattice import JOINT, PublicKey, Seeded
+from hanse.crypto.lattices.polynomials import centred
+
+FLOOD_BITS = 80
+_AT_ONCE = 8  # polynomials, whose temporaries then stay in the processor's cache
+
+
+def deal(seed: bytes, threshold: int, points: Iterable[int]) -> tuple[Words, dict[int, Words]]:
+    """One party's part of the public key whose a the seed gives, and a share for each point."""
+    ring = JOINT.ring
+    secret = ring.of(lattice.ternary(1, 1, ring.size))
+    hiding = ring.products(lattice.uniform(ring, seed, 1)[None], secret)[0, 0]
+    coefficients = [*lattice.uniform(ring, stream.new_seed(), threshold - 1), secret[0, 0]]
+
+    def at(point: int) -> Words:
+        return reduce(lambda value, more: ring.add(ring.times(value, point), more), coefficients)
+
+    return ring.add(hiding, ring.of(lattice.noise(ring.size))), {p: at(p) for p in points}
+
+
+def public_key(seed: bytes, parts: Iterable[Words]) -> PublicKey:
+    return PublicKey(JOINT, Seeded(seed, reduce(JOINT.ring.add, parts)))
+
+
+def polynomials(values: int) -> int:
+    return -(-values // JOINT.size)
+
+
+def encrypt(key: PublicKey, values: Integers) -> Words:
+    """A sum of these must be of 128 parties at most, and lie within 2^58 of zero."""
+    messages = np.pad(values, (0, -len(values) % JOINT.size)).reshape(-1, JOINT.size)
+    result = np.empty((len(messages), 2, *JOINT.ring.shape), np.uint32)
+    for at in range(0, len(messages), _AT_ONCE):
+        result[at : at + _AT_ONCE] = key.encrypt(messages[at : at + _AT_ONCE])
+    return result
+
+
+def partial(
+    share: Words, point: int, points: Sequence[int], a: Words, masks: Iterable[tuple[bytes, int]]
+) -> Words:
+    """One party's term of a s, among those at these points.
+
+    The Lagrange coefficient comes first, as it would blow the flood up. The flood hides the
+    ciphertext's noise, but is too small to hide a share: from a x + flood, x is found. So masks,
+    each a seed with a sign, hide every single term, and cancel only in the sum of them all.
+    """
+    ring, others = JOINT.ring, [other for other in points if other != point]
+    lagrange = prod(others) * pow(prod(other - point for other in others), -1, ring.modulus)
+    weighted, result = ring.times(share, lagrange)[None, None], np.empty_like(a)
+    masks = list(masks)
+    for at in range(0, len(a), _AT_ONCE):
+        some = a[at : at + _AT_ONCE]
+        term = ring.add(ring.products(some[:, None], weighted)[:, 0], _flood(len(some)))
+        for seed, sign in masks:
+            mask = lattice.uniform(ring, stream.derive(seed, f"from {at}"), len(some))
+            term = ring.add(term, mask) if sign > 0 else ring.subtract(term, mask)
+        result[at : at + _AT_ONCE] = term
+    return result
+
+
+def decode(phase: Words) -> Integers:
+    """m, from b - a s = room * m + e. With t the residues' Chinese remainder weights, that over
+    the room is the sum of t * messages / prime, of which the fractions are e / room."""
+    ring, messages = JOINT.ring, JOINT.messages
+    whole, fraction = np.zeros((len(phase), ring.size), np.int64), np.zeros((len(phase), ring.size))
+    for residues, prime in zip(
+        ring.restore(phase).swapaxes(0, 1), ring.primes.tolist(), strict=True
+    ):
+        weights = residues.astype(np.int64) * pow(ring.modulus // prime, -1, prime) % prime
+        whole += weights * (messages // prime)
+        fraction += weights * (messages % prime / prime)
+    return centred(whole + np.rint(fraction).astype(np.int64), messages).ravel()
+
+
+def _flood(count: int) -> Words:
+    """Uniform within 2^FLOOD_BITS of zero, from two words."""
+    ring, low_bits = JOINT.ring, FLOOD_BITS + 1 - 62
+    high, low = stream.secret_words(2, count, ring.size)
+    upper = ring.times(ring.residues(high.view(np.int64) >> 2), 1 << low_bits)
+    return ring.transform(ring.add(upper, ring.residues(low >> 64 - low_bits)))

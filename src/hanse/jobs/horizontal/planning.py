@@ -1,0 +1,51 @@
+"""A job's menu of contracts, worked out with no training."""
+
+from typing import Any
+
+from hanse.core.errors import InputError
+from hanse.incentives import menu
+from hanse.jobs.horizontal import loading
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.kind import Inputs, Job
+from hanse.privacy import accountant
+
+
+def plan(job: Job, inputs: Inputs) -> dict[str, Any]:
+    if not (isinstance(job, Horizontal) and (terms := job.contracts)):
+        raise InputError('A menu is for a horizontal job with [incentives] of kind "contracts".')
+    groups = menu.groups(terms.supposed(loading.names(job, inputs), job.seed).values())
+    contracts, rounds = terms.design(groups, job.seed), job.training.rounds
+    rows = []
+    for place, (theta, members) in enumerate(zip(*(g.tolist() for g in groups), strict=True)):
+        chosen = place if terms.assigns else menu.choose(contracts, theta)
+        row = {"theta": theta, "members": int(members), "rho": 0.0, "pay": 0.0, "utility": 0.0}
+        if chosen is not None:
+            one = contracts[chosen]
+            row |= {"rho": one.rho, "pay": float(one.pay), "utility": _utility(one, theta)}
+        rows.append(row)
+    signers = sum(one.members for one in contracts)
+    everyone = int(groups[1].sum())
+    if job.protected and signers < (needed := job.quorum(job.cohort(everyone))):
+        raise InputError(
+            f"Only {signers} would sign, and a protected sum needs {needed}. Offer more of them a "
+            'contract, or set protection.kind = "none".'
+        )
+    invited = min(job.cohort(signers), signers)
+    for row in rows:
+        row["epsilon"] = accountant.of_rho(row["rho"] * rounds * invited / signers, terms.delta)
+    cost = float(sum(one.pay * one.members for one in contracts))
+    return {
+        "contracts": [one.plain() for one in contracts],
+        "groups": rows,
+        "signers": signers,
+        "invited": invited,
+        "rounds": rounds,
+        "budget": terms.budget,
+        "expected_cost": cost * invited / signers * rounds,
+        "noise": menu.noise(contracts),
+        "delta": terms.delta,
+    }
+
+
+def _utility(contract: menu.Contract, price: float) -> float:
+    return max(round(contract.utility(price), 6), 0.0)

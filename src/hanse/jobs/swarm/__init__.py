@@ -1,0 +1,15 @@
+"""Peers with the same columns train together with no coordinator, each with its neighbours."""
+
+from hanse.jobs.swarm import builder, settings
+from hanse.kind import Kind
+from hanse.training import model_file
+
+KIND = Kind(
+    settings=settings.Swarm,
+    disclose=builder.disclose,
+    columns=builder.used,
+    build_roles=builder.build_roles,
+    predict=model_file.predict,
+    serve=model_file.service,
+    may_change=settings.may_change,
+)

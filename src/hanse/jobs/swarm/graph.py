@@ -1,0 +1,108 @@
+"""`[graph]`: who is whose neighbour, and how much of each other's model they take."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, compress
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse.core import seeds
+from hanse.core.errors import InputError, listing, suggestion
+from hanse.core.settings import Choice
+
+Edge = tuple[str, str]
+
+
+class Ring(Choice, frozen=True, tag="ring"):
+    def edges_of(self, peers: Sequence[str], seed: int) -> Iterable[Edge]:
+        return zip(peers, [*peers[1:], peers[0]], strict=True)
+
+
+class Complete(Choice, frozen=True, tag="complete"):
+    def edges_of(self, peers: Sequence[str], seed: int) -> Iterable[Edge]:
+        return combinations(peers, 2)
+
+
+class Random(Choice, frozen=True, tag="random"):
+    degree: Annotated[int, msgspec.Meta(ge=2, le=100, multiple_of=2)] = 4
+
+    def edges_of(self, peers: Sequence[str], seed: int) -> Iterable[Edge]:
+        """Rings in random orders, each the one of a hundred that repeats the fewest edges."""
+        if self.degree >= len(peers) - 1:
+            return combinations(peers, 2)
+        random, edges = seeds.generator(seed, "graph"), set[Edge]()
+        for _ in range(self.degree // 2):
+            orders = (random.permutation(peers).tolist() for _ in range(100))
+            edges = max((edges | _sorted(Ring().edges_of(one, seed)) for one in orders), key=len)
+        return edges
+
+
+class Listed(Choice, frozen=True, tag="listed"):
+    edges: list[Edge]
+
+    def edges_of(self, peers: Sequence[str], seed: int) -> Iterable[Edge]:
+        for name in sorted({name for edge in self.edges for name in edge}.difference(peers)):
+            raise InputError(f"graph.edges names {name!r}. {suggestion(name, peers)}")
+        return self.edges
+
+
+Layout = Random | Ring | Complete | Listed
+
+
+@dataclass(frozen=True)
+class Graph:
+    peers: Sequence[str]
+    edges: Sequence[Edge]
+
+    @classmethod
+    def of(cls, layout: Layout, names: Iterable[str], seed: int) -> "Graph":
+        peers = sorted(names)
+        graph = cls(peers, sorted(_sorted(layout.edges_of(peers, seed))))
+        if apart := list(compress(peers, np.isinf(graph._distances()[0]))):
+            raise InputError(
+                f"The graph is not connected: no path leads from {peers[0]!r} to {listing(apart)}. "
+                "Add to graph.edges."
+            )
+        return graph
+
+    @cached_property
+    def neighbours(self) -> dict[str, list[str]]:
+        result: dict[str, list[str]] = {peer: [] for peer in self.peers}
+        for one, other in self.edges:
+            result[one].append(other)
+            result[other].append(one)
+        return result
+
+    def weight(self, one: str, other: str) -> float:
+        """Metropolis and Hastings'. It is the same both ways and a peer keeps the rest, so the
+        average of all models stays as it is, whoever is away."""
+        return 1 / (1 + max(len(self.neighbours[one]), len(self.neighbours[other])))
+
+    def near(self, peer: str) -> list[str]:
+        """Those with which it has a neighbour in common."""
+        reached = {far for between in self.neighbours[peer] for far in self.neighbours[between]}
+        return sorted(reached - {peer})
+
+    @cached_property
+    def diameter(self) -> int:
+        return int(self._distances().max())
+
+    @cached_property
+    def hops(self) -> int:
+        """That news may take: enough to go round any one peer, and as a rule round several."""
+        detours = (np.nan_to_num(self._distances(gone), posinf=0).max() for gone in self.peers)
+        return min(max(2 * self.diameter + 1, *map(int, detours)), len(self.peers) - 1)
+
+    def _distances(self, gone: str | None = None) -> np.ndarray:
+        from scipy.sparse.csgraph import shortest_path
+
+        there = [peer for peer in self.peers if peer != gone]
+        linked = np.array([np.isin(there, self.neighbours[one]) for one in there])
+        return np.asarray(shortest_path(linked, unweighted=True))
+
+
+def _sorted(edges: Iterable[Edge]) -> set[Edge]:
+    return {(min(edge), max(edge)) for edge in edges if edge[0] != edge[1]}

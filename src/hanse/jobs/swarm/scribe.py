@@ -1,0 +1,122 @@
+"""A peer's part in the shared ledger: claims go round the graph, and then votes for their entry."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+from cryptography.hazmat.primitives.asymmetric import ec
+from msgspec.structs import replace
+
+from hanse.core import storage
+from hanse.core.errors import InputError
+from hanse.crypto.identity import Identity
+from hanse.events import Booked, Warned
+from hanse.jobs.swarm.neighbours import Neighbours, Note
+from hanse.jobs.swarm.settings import MOST_PEERS
+from hanse.kind import RoleContext
+from hanse.ledger import entries, rules, shared
+from hanse.ledger.shared import Chain, Claim, Entry, Exposure, Record, Turn
+
+MOST_RECORDS = 64
+"""That a neighbour which lacks some is sent in one turn."""
+
+
+class Gossip(Note, frozen=True):
+    claims: Annotated[list[Claim], msgspec.Meta(max_length=2 * MOST_PEERS)]
+
+
+def signed(claim: Claim, key: ec.EllipticCurvePrivateKey, run: str, turn: Turn) -> Claim:
+    return replace(claim, signature=entries.sign(key, claim.text(run, turn)))
+
+
+def opening(entry: Entry, votes: Mapping[str, Claim], identity: Identity) -> Record:
+    """Raises `ValueError` unless it stands, and has the keys of the job."""
+    keys = {name: entries.point(key) for name, key in identity.roster.items()}
+    record = shared.standing(entry, votes, 2 * len(keys) // 3 + 1)
+    if not record or {claim.party: claim.identity for claim in entry.claims} != keys:
+        raise ValueError("the ledger's opening is not the same for all")
+    Chain().add(record)
+    return record
+
+
+class Scribe:
+    def __init__(
+        self, site: RoleContext, first: Record, key: ec.EllipticCurvePrivateKey, hops: int
+    ) -> None:
+        self._site, self._key, self._hops, self.chain = site, key, hops, Chain()
+        self._path = path = site.folder / entries.FILE
+        self._journal = storage.Journal(path, Record, signed=True)
+        try:
+            held = path.exists() and list(rules.records(path, Record, self.chain.add, torn=True))
+        except storage.Damaged as error:
+            advice = "Move it aside and resume, and the neighbours will send it again."
+            raise InputError(f"{error} {advice}") from None
+        if not held:
+            self.chain.add(first)
+            self._journal.append(first)
+
+    def after(self, turn: Turn) -> list[Record]:
+        return [record for record in self.chain.records if record.entry.turn > turn][:MOST_RECORDS]
+
+    def catch_up(self, records: list[Record]) -> None:
+        """Entries that stand and are later than its own last. They may replace that one."""
+        if not (records := [one for one in records if one.entry.turn > self.chain.turn]):
+            return
+        with suppress(ValueError):
+            chain = self.chain.until(records[0].entry.previous)
+            extends = chain.hashes == self.chain.hashes
+            for record in records:
+                chain.add(record)
+            self.chain = chain
+            if extends:
+                self._journal.append(*records)
+            else:
+                storage.write(self._path, b"".join(map(rules.as_text, chain.records)))
+
+    def enter(self, neighbours: Neighbours, turn: Turn, claim: Claim) -> bool:
+        """Whether the turn's entry stands. It must be the peer's first time in that turn."""
+        chain, me = self.chain, self._site.identity
+        claims = self._spread(neighbours, turn, claim)
+        entry = Entry(
+            kind="closing" if turn[1] else "step",
+            previous=chain.hashes[-1],
+            job=me.job.hex(),
+            turn=turn,
+            claims=[claims[name] for name in sorted(claims)],
+        )
+        votes = self._spread(neighbours, turn, Claim(party=me.name, entry=entry.hash()))
+        if record := shared.standing(entry, votes, chain.quorum):
+            self.catch_up([record])
+            if turn[1]:
+                self._site.emit(Booked(len(self.chain.hashes), self.chain.hashes[-1]))
+        return bool(record)
+
+    def _spread(self, neighbours: Neighbours, turn: Turn, own: Claim) -> dict[str, Claim]:
+        """Each peer's, but for any that has signed two."""
+        news = [signed(own, self._key, self.chain.hashes[0], turn)]
+        heard = {own.party: list(news)}
+        for _ in range(self._hops):
+            told, news = news, []
+            notes = neighbours.swap(Gossip, lambda at, _: Gossip(at, told) if told else None)  # noqa: B023
+            for claim in (claim for note in notes.values() for claim in note.claims):
+                versions = heard.get(claim.party, [])
+                known = any(
+                    claim.text("", turn) == one.text("", turn) for one in versions if claim != one
+                )
+                if (
+                    claim in versions
+                    or known
+                    or len(versions) > 1
+                    or bool(claim.entry) != bool(own.entry)
+                ):
+                    continue
+                if self.chain.is_signed(claim, turn):
+                    heard[claim.party] = [*versions, claim]
+                    news.append(claim)
+        for name, versions in heard.items():
+            if len(versions) > 1:
+                proof = Exposure(turn=turn, claims=(versions[0], versions[1]))
+                shared.exposures(self._path).append(proof)
+                self._site.emit(Warned(f"{name} has signed two versions of round {turn[0]}."))
+        return {name: versions[0] for name, versions in heard.items() if len(versions) == 1}

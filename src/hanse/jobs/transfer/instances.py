@@ -1,0 +1,115 @@
+"""Transfer by instances: the source draws its rows as often as makes them like the target's.
+
+1. The target adds up its rows' values and their squares, in the source's units and each row's
+   clipped, and sends that with Gaussian noise.
+2. The source weights a row by exp(theta . values), with the theta at which its own means are those
+   (Hainmueller, "Entropy Balancing", 2012). A penalty on theta keeps enough of the rows in play.
+
+Who learns what. The source: those noisy means. Encryption
+could hide no more, as the weights give the means away.
+"""
+
+from math import sqrt
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from hanse.core.arrays import Doubles
+from hanse.core.compact import Compact, Matrix
+from hanse.core.errors import InputError
+from hanse.events import Spent, Weighted
+from hanse.jobs.transfer.settings import MIN_ROWS, Instances, Transfer
+from hanse.kind import RoleContext
+from hanse.net.channel import Channel
+from hanse.net.wire import Message
+from hanse.preparation.settings import Unprotected
+from hanse.privacy import account, noise
+from hanse.privacy.accountant import Release
+
+DELTA = 1e-6
+_WEIGHT_OF_COUNT = 0.25  # of a row's length: the count of rows has noise too, for 3% more of it
+
+
+class Moments(Message, frozen=True):
+    values: Doubles
+
+
+def describe(
+    site: RoleContext, source: Channel, job: Transfer, keys: Instances, inputs: Matrix
+) -> None:
+    """The target's side."""
+    if len(inputs) < MIN_ROWS:
+        raise InputError(
+            f"By instances the target needs {MIN_ROWS} rows, with labels or without, and it has "
+            f'{len(inputs)}. Set method.kind = "parameters".'
+        )
+    values = _Described(inputs)
+    clip, weight = values.clip, values.clip * _WEIGHT_OF_COUNT
+    total = np.append(values.weighted_sum(np.ones(len(inputs))), weight * len(inputs))
+    if not isinstance(job.protection, Unprotected):
+        plan = "moments", Release(1)
+        own = account.Account(site.folder, lambda: account.plan(keys.epsilon, DELTA, {}, plan))
+        exact, reach = total, sqrt(clip**2 + weight**2)
+        total = own.once(
+            "moments", 0, lambda one: exact + noise.gaussian(one.multiplier * reach, len(exact))
+        )
+        site.emit(Spent(own.epsilon(), DELTA))
+    sums, count = np.split(total, [values.width])
+    rows = count[0] / weight if len(count) else len(inputs)  # version 0.1 stored no count
+    source.send(Moments(sums / max(rows, MIN_ROWS)))
+
+
+def chances(site: RoleContext, target: Channel, keys: Instances, inputs: Matrix) -> Doubles:
+    """The source's side."""
+    values, wanted = _Described(inputs), target.receive(Moments).values
+    sound = len(wanted) == values.width and (np.abs(wanted) < 1e9).all()
+    target.require(sound, "its statistics are impossible")
+    for penalty in 2.0 ** np.arange(-4, 40):
+        found = _tilted(values, wanted, penalty)
+        if (worth := 1 / float(found @ found)) >= min(keys.keep, 0.999) * len(inputs):
+            break
+    site.emit(Weighted(round(worth), len(inputs)))
+    return found
+
+
+def _tilted(values: "_Described", wanted: Doubles, penalty: float) -> Doubles:
+    from scipy.optimize import minimize
+
+    def dual(theta: Doubles) -> tuple[float, Doubles]:
+        logs = values.times(theta) - wanted @ theta
+        gradient = values.weighted_sum(softmax(logs)) - wanted + penalty * theta
+        return logsumexp(logs) + penalty * theta @ theta / 2, gradient
+
+    theta = minimize(dual, np.zeros(len(wanted)), jac=True, method="L-BFGS-B").x
+    return np.asarray(softmax(values.times(theta)))
+
+
+class _Described:
+    """Each row's values x, and (x^2 - 1) / 2, together cut to the length `clip`.
+
+    The ones are kept apart from the rest, so that a table of many categories stays sparse.
+    """
+
+    def __init__(self, inputs: Matrix) -> None:
+        if isinstance(inputs, Compact):
+            plain = inputs.as_sparse().astype(np.float64)
+            plain.data = plain.data.clip(-3, 3)
+        else:
+            plain = inputs.reshape(len(inputs), -1).astype(np.float64).clip(-3, 3)
+        self._plain, self._squares = plain, plain * plain
+        self.width = 2 * plain.shape[1]
+        self.clip = 1.5 * sqrt(1.5 * plain.shape[1])  # half again as long as a usual row
+        # x^2 + ((x^2 - 1) / 2)^2 = ((x^2 + 1) / 2)^2
+        powers = (self._squares * self._squares + 2 * self._squares).sum(axis=1)
+        lengths = np.sqrt(powers + plain.shape[1]) / 2
+        self._scales = self.clip / lengths.clip(min=self.clip)
+
+    def times(self, theta: Doubles) -> Doubles:
+        """Give each row's product with a vector."""
+        of_plain, of_squares = np.split(theta, 2)
+        whole = self._plain @ of_plain + (self._squares @ of_squares - of_squares.sum()) / 2
+        return np.asarray(self._scales * whole)
+
+    def weighted_sum(self, weights: Doubles) -> Doubles:
+        scaled = weights * self._scales
+        return np.concatenate([scaled @ self._plain, (scaled @ self._squares - scaled.sum()) / 2])

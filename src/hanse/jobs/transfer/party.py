@@ -1,0 +1,76 @@
+"""Either party of a transfer job, as the methods see it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from hanse.core.arrays import Array, Integers
+from hanse.core.compact import Compact
+from hanse.core.errors import InputError, listing
+from hanse.data.schema import Examples, Schema
+from hanse.events import Warned
+from hanse.jobs.transfer import products
+from hanse.jobs.transfer.products import Pair
+from hanse.jobs.transfer.relations import captions
+from hanse.jobs.transfer.settings import Transfer
+from hanse.jobs.transfer.sides import Own
+from hanse.kind import RoleContext
+from hanse.models.catalogue import Model
+from hanse.net.channel import Channel
+from hanse.training.learners import Learners
+from hanse.training.learning import Trainer
+
+_FEW = 5
+
+
+@dataclass(frozen=True)
+class Party:
+    job: Transfer
+    site: RoleContext
+    own: Own
+    learners: Learners
+
+    @property
+    def other(self) -> Channel:
+        (channel,) = self.site.channels.values()
+        return channel
+
+    def pair(self) -> Pair:
+        return Pair(self.site, self.job.target, self.job.protection)
+
+    def trainer(self, schema: Schema, model: Model | None = None) -> Trainer:
+        job = replace(self.job, model=model) if model else self.job
+        return Trainer(job, schema, self.learners(job.model, schema))
+
+    def written_out(self) -> Array:
+        """Give the inputs of all its rows as one matrix, for a method that needs them so."""
+        rows, inputs = self.own.rows, self.own.schema.inputs(self.own.rows)
+        if isinstance(inputs, Compact) and len(rows) * inputs.width > products.MOST_ENTRIES:
+            raise InputError(
+                f"With an input for each category, {rows.source} makes {len(rows):,} by "
+                f"{inputs.width:,} numbers, and this method's limit is {products.MOST_ENTRIES:,} "
+                "in all. Group categories, or put a column of many in data.ignore."
+            )
+        return inputs[:].reshape(len(rows), -1)
+
+    def crowded(self, common: Integers) -> Array:
+        """Which inputs to use. One that singles a few common rows out would show theirs."""
+        schema = self.own.schema
+        inputs = schema.inputs(self.own.rows.take(common))[:].reshape(len(common), -1)
+        others = np.array(
+            [len(one) - np.unique(one, return_counts=True)[1].max() for one in inputs.T]
+        )
+        if rare := [
+            name for name, count in zip(captions(schema), others, strict=True) if 0 < count < _FEW
+        ]:
+            self.site.emit(
+                Warned(f"Under {_FEW} common rows differ in {listing(rare)}, so that is left out.")
+            )
+        return np.asarray(others >= _FEW)
+
+    def examples(self, schema: Schema) -> Examples:
+        """Its labelled training rows, which may be none."""
+        if not self.own.labelled.any():
+            return Examples(np.zeros((0, *schema.shape), np.float32), np.zeros(0, np.int64))
+        return schema.examples(self.own.rows.take(self.own.labelled))

@@ -1,0 +1,79 @@
+"""The encrypted product between two parties, on real numbers. Whoever has M learns M^T V.
+
+Besides, it learns a power of two above V's entries, and the other learns the shape of M.
+"""
+
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse.core.arrays import Doubles
+from hanse.core.errors import InputError, RunError
+from hanse.jobs.engines import Protection, engine
+from hanse.kind import Meeting
+from hanse.net.wire import Message
+from hanse.protocols.circle import Circle
+from hanse.protocols.product import LATTICE_ROWS, dense
+
+MOST_ENTRIES = 2**26
+"""Of a matrix."""
+
+
+class Wanted(Message, frozen=True):
+    width: Annotated[int, msgspec.Meta(ge=1, le=MOST_ENTRIES)]
+
+
+class Scaled(Message, frozen=True):
+    lanes: Annotated[int, msgspec.Meta(ge=1, le=100_000)]
+    power: Annotated[int, msgspec.Meta(ge=-200, le=200)]
+
+
+class Pair:
+    """Each `give` at one end meets a `take` at the other."""
+
+    def __init__(self, meeting: Meeting, hub: str, protection: Protection) -> None:
+        (self._other,), self._me = meeting.channels.values(), meeting.identity.name
+        circle, cipher = Circle(self._me, hub, meeting.channels), engine(protection).cipher
+        parties = sorted(meeting.identity.roster)
+        self._exchange = dense.Exchange(circle, meeting.identity, cipher, parties)
+
+    def give(self, values: Doubles, widest: int = MOST_ENTRIES) -> None:
+        """The other's matrix may have up to `widest` columns."""
+        _check(values)
+        rows, lanes = values.shape
+        power = int(np.frexp(max(np.abs(values).max(), 2.0**-100))[1])
+        self._other.send(Scaled(lanes, power))
+        shape = dense.Shape(rows, self._other.receive(Wanted).width, lanes)
+        self._other.require(shape.width <= widest, "it has too many inputs for the common rows")
+        integers = np.rint(np.ldexp(values, dense.BITS - power)).astype(np.int64)
+        nothing = np.zeros((rows, 0), np.int64)
+        self._exchange.product([self._me], [self._other.peer], shape, nothing, integers)
+
+    def take(self, matrix: Doubles, lanes: int) -> Doubles:
+        _check(matrix)
+        self._other.send(Wanted(matrix.shape[1]))
+        scaled = self._other.receive(Scaled)
+        self._other.require(scaled.lanes == lanes, "its values have another shape")
+        units = np.maximum(np.abs(matrix).max(axis=0), 2.0**-100) / 2**dense.BITS
+        integers, shape = (
+            np.rint(matrix / units).astype(np.int64),
+            dense.Shape(len(matrix), len(units), lanes),
+        )
+        product = self._exchange.product([self._other.peer], [self._me], shape, integers, None)
+        return np.asarray(np.ldexp(product * units[:, None], scaled.power - dense.BITS))
+
+
+def check_size(rows: int, width: int) -> None:
+    if rows * width > MOST_ENTRIES or rows > LATTICE_ROWS:
+        raise InputError(
+            f"A product would be of {rows:,} by {width:,} numbers, and the limit is "
+            f"{MOST_ENTRIES:,} in all. Make model.hidden smaller, or leave columns out. With so "
+            "many rows in common, a vertical job may fit better."
+        )
+
+
+def _check(numbers: Doubles) -> None:
+    check_size(*numbers.shape)
+    if not (np.abs(numbers) < 1e30).all():
+        raise RunError("Training diverged. Raise method.l2.")

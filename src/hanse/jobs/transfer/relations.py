@@ -1,0 +1,96 @@
+"""Transfer by relations: the target stands in for the source's columns with its own.
+
+1. Under encryption, the target gets the correlation of each of its inputs with each of the
+   source's, over the common rows.
+2. For each of the source's it takes its own that correlates most, then the one that does most with
+   what is left, and so on: orthogonal matching pursuit, with a ridge.
+3. That map goes into the first layer of the source's model, which then takes the target's columns.
+
+Who learns what. The target: the correlations. Where the common rows are too few for its inputs, it
+gets only those of its leading principal components, and estimates the rest.
+"""
+
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse.core.arrays import Array, Doubles, Floats
+from hanse.data import limits
+from hanse.data.schema import Category, Schema
+from hanse.events import Link, Related
+from hanse.jobs.transfer import projection
+from hanse.jobs.transfer.products import Pair
+from hanse.jobs.transfer.settings import Relations
+from hanse.models.learner import Learner, Weights
+from hanse.net.wire import Message
+
+_MOST_SHOWN = 20
+
+
+class Captions(Message, frozen=True):
+    names: Annotated[list[str], msgspec.Meta(min_length=1, max_length=limits.FEATURES)]
+
+
+def captions(schema: Schema) -> list[str]:
+    each = (
+        [f"{c.name} = {value}" for value in c.values] if isinstance(c, Category) else [c.name]
+        for c in schema.columns
+    )
+    return [name for names in each for name in names] or [f"pixel {n}" for n in range(schema.size)]
+
+
+def offer(pair: Pair, keys: Relations, common: Floats) -> Doubles:
+    """The source's side. Gives the deviations in which its model must take its inputs."""
+    values, deviations = _standard(common)
+    pair.give(values, widest=projection.most_inputs(len(common), keys.rows_per_input))
+    return deviations
+
+
+def find(
+    pair: Pair, keys: Relations, common: Floats, basis: Doubles | None, width: int
+) -> tuple[Doubles, Doubles]:
+    """The target's side. Gives the correlations and the map, each its own inputs x the source's."""
+    values, deviations = _standard(common if basis is None else common @ basis)
+    sums = pair.take(values, width) * deviations[:, None]
+    own = values * deviations
+    if basis is not None:
+        own, sums = own @ basis.T, basis @ sums
+        deviations = _standard(common)[1]
+    gram = own.T @ own + keys.l2 * values.shape[1] * np.eye(own.shape[1])
+    mapping = np.column_stack([_pursue(gram, one, keys.links) for one in sums.T])
+    correlations = sums / len(values) / np.where(deviations, deviations, np.inf)[:, None]
+    return correlations.clip(-1, 1), mapping if basis is None else basis @ (basis.T @ mapping)
+
+
+def composed(wide: Learner, weights: Weights, mapping: Doubles, shift: Doubles) -> Weights:
+    """The weights of a model that does with x what this one does with x @ mapping + shift."""
+    units, inputs = wide.shapes()[0]
+    first, bias, rest = np.split(weights.parameters, np.cumsum([units * inputs, units]))
+    first = first.reshape(units, inputs)
+    parts = (first @ mapping.T).ravel(), bias + first @ shift, rest
+    return Weights(np.concatenate(parts, dtype=np.float32), weights.buffers)
+
+
+def strongest(correlations: Doubles, ours: list[str], theirs: list[str]) -> Related:
+    order = np.argsort(-np.abs(correlations), axis=None, kind="stable")[:_MOST_SHOWN]
+    pairs = zip(*np.unravel_index(order, correlations.shape), strict=True)
+    return Related(
+        [Link(ours[a], theirs[b], round(float(correlations[a, b]), 5)) for a, b in pairs]
+    )
+
+
+def _standard(inputs: Array) -> tuple[Doubles, Doubles]:
+    flat = inputs.reshape(len(inputs), -1).astype(np.float64)
+    deviations = flat.std(axis=0) * (np.ptp(flat, axis=0) > 0)
+    return (flat - flat.mean(axis=0)) / np.where(deviations, deviations, np.inf), deviations
+
+
+def _pursue(gram: Doubles, sums: Doubles, links: int) -> Doubles:
+    weights, taken = np.zeros(len(sums)), list[int]()
+    for _ in range(min(links, len(sums))):
+        left = np.abs(sums - gram[:, taken] @ weights[taken]) / np.sqrt(np.diag(gram))
+        left[taken] = -1
+        taken.append(int(left.argmax()))
+        weights[taken] = np.linalg.solve(gram[np.ix_(taken, taken)], sums[taken])
+    return weights

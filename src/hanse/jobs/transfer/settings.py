@@ -1,0 +1,148 @@
+"""The keys of a transfer job."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import msgspec
+
+from hanse.core.errors import InputError, suggestion
+from hanse.core.settings import Choice, Count, Positive, Settings, Share, check_party_names
+from hanse.data.sheet import Reading
+from hanse.jobs.engines import Alignment, Paillier, Protection
+from hanse.kind import Job, Party
+from hanse.models.catalogue import Classic, Linear, Mlp
+from hanse.net.settings import Contact
+from hanse.preparation import settings as common
+from hanse.tasks import Labelled
+from hanse.training.learning import Training
+
+MIN_ROWS = 20
+"""In common, or behind a statistic."""
+ROWS_PER_INPUT = 10
+"""With so many common rows for each input, a row's own value is a tenth of the fit at that row."""
+LABEL_NOISE = 1.0
+"""The deviation of the noise on a label that is coded as 2 or -2."""
+
+Epsilon = Annotated[float, msgspec.Meta(ge=0.01, le=100)]
+
+
+class Data(common.Data, frozen=True):
+    task: Labelled = "binary"
+    source: str | None = None
+
+
+class Features(Choice, frozen=True, tag="features"):
+    alignment: Positive = 0.1
+    l2: Positive = 0.125
+    steps: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 20
+    tolerance: Share = 1e-3
+    rows_per_input: Count = ROWS_PER_INPUT
+    noise: Annotated[float, msgspec.Meta(ge=0, le=100)] = LABEL_NOISE
+
+
+class Relations(Choice, frozen=True, tag="relations"):
+    links: Count = 20
+    l2: Positive = 0.4
+    rows_per_input: Count = ROWS_PER_INPUT
+
+
+class Instances(Choice, frozen=True, tag="instances"):
+    epsilon: Epsilon = 4.0
+    keep: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.25
+
+
+class Parameters(Choice, frozen=True, tag="parameters"):
+    pass
+
+
+class Privacy(Settings, frozen=True):
+    epsilon: Epsilon
+
+
+class Transfer(Job, frozen=True, tag="transfer"):
+    data: Data = msgspec.field(default_factory=Data)
+    parties: dict[str, Party] = {}
+    method: Features | Relations | Instances | Parameters = Features()
+    model: Classic = Linear()
+    training: Training = Training()
+    alignment: Alignment = Alignment()
+    protection: Protection = Paillier()
+    privacy: Privacy | None = None
+
+    def __post_init__(self) -> None:
+        check_party_names(self.parties)
+        if refusal := next(self._unsound(), None):
+            raise InputError(refusal)
+
+    def _unsound(self) -> Iterator[str]:
+        data, model, kind = self.data, self.model, self.method.kind
+        if model.start:
+            if not isinstance(self.method, Parameters):
+                yield 'model.start is for method.kind = "parameters".'
+            if len(self.parties) != 1 or data.source or self.privacy:
+                yield (
+                    "With model.start the earlier run is the source. Name only the target in "
+                    "[parties], and remove data.source and any [privacy]."
+                )
+        elif len(self.parties) != 2 or not data.source:
+            yield "A transfer job needs two [parties], and data.source: the one with the labels."
+        elif data.source not in self.parties:
+            advice = suggestion(data.source, self.parties)
+            yield f"data.source {data.source!r} is not a party. {advice}"
+        if self.matches and not data.id:
+            yield (
+                f"The method {kind!r} needs data.id, to find the rows that both have. If they have "
+                'columns in common instead, set method.kind = "parameters" or "instances".'
+            )
+        if self.matches and not isinstance(model, Linear | Mlp):
+            yield f"The method {kind!r} takes model.kind 'linear' or 'mlp'."
+        if isinstance(self.method, Features):
+            if data.task == "regression":
+                yield 'By features, the label must be classes. Set method.kind = "relations".'
+            if model.freeze or model.pull is not None:
+                yield "By features no model is handed over, so there is none to freeze or pull to."
+        if self.privacy and data.task == "regression":
+            yield "[privacy] answers at random among the classes, and a numeric label has none."
+
+    def contacts(self) -> dict[str, Contact]:
+        return {name: self.parties[name] for name in (self.target, self.data.source) if name}
+
+    @property
+    def target(self) -> str:
+        return next(name for name in self.parties if name != self.data.source)
+
+    @property
+    def source(self) -> str:
+        assert self.data.source
+        return self.data.source
+
+    @property
+    def label(self) -> str:
+        return self.data.label or "label"
+
+    @property
+    def matches(self) -> bool:
+        """Whether it works through common rows. Otherwise it does through common columns."""
+        return isinstance(self.method, Features | Relations)
+
+    @property
+    def protected_by(self) -> str:
+        if self.matches or isinstance(self.protection, common.Unprotected):
+            return self.protection.kind
+        return "handover"
+
+    def reading(self, labelled: bool = False) -> Reading:
+        data = self.data
+        needs = [data.id] * self.matches + [self.label] * labelled
+        return Reading(
+            tuple(filter(None, needs)),
+            data.columns,
+            self.label,
+            data.id,
+            data.encoding,
+            data.decimal,
+        )
+
+
+def may_change(key: str, before: Any, after: Any) -> bool:
+    return key == "method.steps" and None not in (before, after) and after > before

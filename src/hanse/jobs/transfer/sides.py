@@ -1,0 +1,93 @@
+"""Each party's rows, read and checked before it sends anything."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from hanse.core import seeds
+from hanse.core.arrays import Array
+from hanse.core.errors import InputError
+from hanse.core.words import name_key
+from hanse.data.rows import Rows
+from hanse.data.schema import Number, Schema
+from hanse.jobs.transfer import values
+from hanse.jobs.transfer.settings import Transfer
+from hanse.kind import Inputs
+from hanse.preparation import alignment, columns, hold_out, local_data
+from hanse.preparation.local_data import LocalData
+
+
+@dataclass(frozen=True)
+class Own:
+    holding: LocalData
+    schema: Schema
+    """Standardised by its own training rows. Only the source's has the label."""
+    labelled: Array
+    """Which of those rows have one."""
+    show_names: bool = False
+
+    @property
+    def rows(self) -> Rows:
+        return self.holding.train
+
+
+def read_all(job: Transfer, inputs: Inputs) -> dict[str, Own]:
+    """Read the parties that are played here, with the target first."""
+    here: dict[str, Own] = {}
+    for name in filter(inputs.plays, job.contacts()):
+        targets_test = here[job.target].holding.test if job.target in here else None
+        here[name] = _read(job, inputs, name, targets_test)
+    return here
+
+
+def _read(job: Transfer, inputs: Inputs, name: str, targets_test: Rows | None) -> Own:
+    is_source = name == job.data.source
+    files = local_data.read(name, job.parties[name], inputs, job.reading(is_source))
+    if is_source and files.test:
+        raise InputError(
+            f"The model is for {job.target}, and is scored there. Remove {name}'s test."
+        )
+    if job.matches:
+        alignment.ids(files.train)
+    if files.test:
+        files = hold_out.apart(job.data, files, files.test)
+    elif not is_source:
+        files = _held_out(job, files.train)
+    elif not job.matches:
+        files = hold_out.apart(job.data, files, targets_test)
+    if files.test and not (known := _labelled(job, files.test)).all():
+        raise files.test.unlabelled(job.label, ~known)
+    schema = columns.standardised(job.data, files.train.without([job.label]))
+    if not schema.size:
+        raise InputError(f"{name} has no column to learn from.")
+    if is_source:
+        label = values.label(job.data, job.label, files)
+        if isinstance(label, Number):
+            label = columns.measured(job.label, files.train.numbers(job.label))
+            if not label.deviation:
+                raise InputError(
+                    f"The label {job.label!r} never varies: there is nothing to learn."
+                )
+        schema = replace(schema, label=label)
+        schema.targets(files.train)
+    return Own(files, schema, _labelled(job, files.train), name in inputs.showing_names)
+
+
+def _labelled(job: Transfer, rows: Rows) -> Array:
+    if name_key(job.label) not in rows.names:
+        return np.zeros(len(rows), bool)
+    if job.data.task == "regression":
+        return np.asarray(~np.isnan(rows.numbers(job.label)))
+    return np.asarray(rows.categories(job.label)[0] >= 0)
+
+
+def _held_out(job: Transfer, rows: Rows) -> LocalData:
+    """Before the ids are matched, so that the source cannot teach a test row's label."""
+    known = np.flatnonzero(_labelled(job, rows))
+    count = round(len(known) * job.data.test_fraction)
+    held = np.zeros(len(rows), bool)
+    held[known] = hold_out.draw(
+        job.data, rows.take(known), count, seeds.generator(job.seed, "test")
+    )
+    return hold_out.split(rows, held)

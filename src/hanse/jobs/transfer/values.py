@@ -1,0 +1,72 @@
+"""Which text values and classes of the source's the target may be told.
+
+A value needs `MIN_VALUE_ROWS` rows at the source. That of a feature must also be one that the
+target has, which the source finds out by private set intersection. The rest count as "other".
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from hanse.core.words import name_key
+from hanse.data.schema import Category, Number, Schema
+from hanse.data.text import value_key
+from hanse.kind import RoleContext
+from hanse.net.channel import Channel
+from hanse.preparation import categories, labels, withheld
+from hanse.preparation.categories import MIN_VALUE_ROWS, Value
+from hanse.preparation.local_data import LocalData
+from hanse.preparation.settings import Data
+from hanse.protocols.psi import intersection
+
+_FEW_VALUES = 20
+"""A column with at most so many values is not taken for a list of names."""
+
+
+def label(data: Data, name: str, holding: LocalData) -> Number | Category:
+    """The source's label, without the name of any rare class."""
+    common, rare = categories.common_classes(data, name, holding)
+    return labels.with_rare(data, name, common, rare) if rare else labels.label(data, name, common)
+
+
+def shared(
+    site: RoleContext, target: Channel, data: Data, own: Schema, holding: LocalData
+) -> Schema:
+    """The source's side. Gives its schema with only the values that both have."""
+    draft = _draft(data, own)
+    columns, values = categories.undecided(draft), categories.own_values(draft, holding)
+    common = [value for value in values if value.rows >= MIN_VALUE_ROWS]
+    (overlap,) = intersection.lead({target.peer: target}, _items(columns, common), "dh").values()
+    overlap.reveal(np.zeros(0, np.int64))
+    both = [value for value, place in zip(common, overlap.places[:-1], strict=True) if place >= 0]
+
+    decided: dict[str, Number | Category | None] = {}
+    for place, column in enumerate(columns):
+        every, kept = ([one for one in some if one.column == place] for some in (values, both))
+        mostly_rare = 2 * sum(one.rows for one in kept) < sum(one.rows for one in every)
+        decided[column.name] = None
+        if kept and not (mostly_rare and len(every) > _FEW_VALUES):
+            spellings = [one.spelling for one in kept]
+            decided[column.name] = labels.category(column.name, spellings, len(kept) < len(every))
+    schema = replace(own, columns=list(filter(None, (decided.get(c.name, c) for c in own.columns))))
+    withheld.tell(site, holding, draft, schema)
+    return schema
+
+
+def compare(source: Channel, data: Data, own: Schema, holding: LocalData) -> None:
+    """The target's side."""
+    draft = _draft(data, own)
+    items = _items(categories.undecided(draft), categories.own_values(draft, holding))
+    intersection.respond(source, items, "dh")
+
+
+def _draft(data: Data, own: Schema) -> Schema:
+    texts = [one for one in own.columns if isinstance(one, Category)]
+    return Schema(own.task, [Category(c.name, []) for c in texts if not data.declared(c.name)])
+
+
+def _items(columns: Sequence[Category], values: Sequence[Value]) -> list[str]:
+    """The items to intersect, and an empty one, since neither set may be empty."""
+    pairs = ((name_key(columns[one.column].name), value_key(one.spelling)) for one in values)
+    return [*map(repr, pairs), ""]

@@ -1,0 +1,14 @@
+"""Parties with different columns about the same people. One of them holds the label."""
+
+from hanse.jobs.vertical import builder, prediction, serving, settings
+from hanse.kind import Kind
+
+KIND = Kind(
+    settings=settings.Vertical,
+    disclose=builder.disclose,
+    columns=builder.used,
+    build_roles=builder.build_roles,
+    predict=prediction.predict,
+    serve=serving.service,
+    may_change=settings.may_change,
+)

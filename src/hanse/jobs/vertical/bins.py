@@ -1,0 +1,125 @@
+"""Cutting one column into cells, and merging those into bins that are large enough.
+
+A column's *cells* are its intervals or its categories, and last of all its missing values.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+
+from hanse.core.arrays import Doubles, Integers
+from hanse.data.schema import Category, Number
+from hanse.jobs.vertical.settings import FEW_ROWS
+
+Feature = Number | Category
+
+
+class Lookup(msgspec.Struct, frozen=True):
+    """A number for each cell of a column."""
+
+    column: str
+    edges: list[float]
+    """Where each interval but the first starts."""
+    values: list[float]
+
+    def of(self, feature: Feature, values: Doubles) -> Doubles:
+        return np.array(self.values)[cells(feature, self.edges, values)]
+
+
+@dataclass(frozen=True)
+class Binning:
+    feature: Feature
+    edges: list[float]
+    bins: Integers
+    """Each cell's bin, or -1 for a category or for missing values where there are none."""
+    rows: Integers
+    """In each bin."""
+
+    def of(self, values: Doubles) -> Integers:
+        return self.bins[cells(self.feature, self.edges, values)]
+
+    def lookup(self, each_bin: Sequence[float]) -> Lookup:
+        return Lookup(self.feature.name, self.edges, np.append(each_bin, 0)[self.bins].tolist())
+
+    def captions(self) -> list[str]:
+        cells = np.array(cell_captions(self.feature, self.edges), object)
+        return ["; ".join(cells[self.bins == at]) for at in range(len(self.rows))]
+
+
+def cut(feature: Feature, values: Doubles, edges: Doubles, least: int, most: int) -> Binning:
+    """At most so many bins besides the missing values', each of `least` rows or else all."""
+    ordered = len(edges) + 1 if isinstance(feature, Number) else 0
+    count = len(feature.values) if isinstance(feature, Category) else ordered
+    rows = np.bincount(cells(feature, edges.tolist(), values), minlength=count + 1)
+    bins = _merged(rows, ordered, least, most)
+    sizes = np.bincount(bins[bins >= 0], rows[bins >= 0]).astype(np.int64)
+    if ordered:
+        differs = np.diff(bins[:ordered]) != 0
+        edges, bins = edges[differs], bins[[True, *differs, True]]
+    return Binning(feature, edges.tolist(), bins, sizes)
+
+
+def cells(feature: Feature, edges: Sequence[float], values: Doubles) -> Integers:
+    if isinstance(feature, Category):
+        return np.nan_to_num(values, nan=len(feature.values)).astype(np.int64)
+    return np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values, "right"))
+
+
+def cell_captions(feature: Feature, edges: Sequence[float]) -> list[str]:
+    if isinstance(feature, Category):
+        return [*feature.values, "(missing)"]
+    ends = pairwise([-np.inf, *edges, np.inf])
+    return [*(f"[{low:.15g}, {high:.15g})" for low, high in ends), "(missing)"]
+
+
+def varies(values: Doubles) -> bool:
+    """In enough rows. A product with a column in which only a few differ would show those rows."""
+    known = values[~np.isnan(values)]
+    return bool(len(known) - np.unique(known, return_counts=True)[1].max(initial=0) >= FEW_ROWS)
+
+
+def quantiles(values: Doubles, most: int) -> Doubles:
+    """Where each bin starts. A value that would fill several counts for only one."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= most:
+        return distinct
+    largest = np.sort(counts)[::-1][:most]
+    shares = (len(values) - largest.cumsum() + largest) / np.arange(most, 0, -1)
+    reached = np.minimum(counts, shares.min()).cumsum()
+    starts = np.searchsorted(reached, np.arange(most) * reached[-1] / most + 1e-6)
+    return np.unique(distinct[starts])
+
+
+def equal_widths(values: Doubles, most: int) -> Doubles:
+    """Where each bin starts."""
+    if not len(values):
+        return values
+    return np.unique(np.linspace(values.min(), values.max(), most, endpoint=False))
+
+
+def _merged(rows: Integers, ordered: int, least: int, most: int) -> Integers:
+    """The smallest bin goes first. An interval joins its smaller neighbour, a category the next
+    smallest, and missing numbers the interval in the middle."""
+    bins = np.where((rows > 0) | (np.arange(len(rows)) < ordered), np.arange(len(rows)), -1)
+    sizes = {int(cell): int(rows[cell]) for cell in bins[bins >= 0]}
+    while len(sizes) > 1:
+        filled = sorted(sizes.keys() - {len(rows) - 1}, key=lambda at: (sizes[at], at))
+        small = sorted((at for at in sizes if sizes[at] < least), key=lambda at: (sizes[at], at))
+        if not (wanting := small or filled[: len(filled) > most]):
+            break
+        merging = wanting[0]
+        others = sorted(sizes.keys() - {merging})
+        others = [at for at in others if at < ordered] or others
+        if merging < ordered:
+            place = int(np.searchsorted(others, merging))
+            others = others[max(place - 1, 0) : place + 1]
+        elif ordered:
+            reached = np.cumsum([sizes[at] for at in others])
+            others = [others[np.searchsorted(reached, reached[-1] / 2)]]
+        target = min(others, key=sizes.__getitem__)
+        sizes[target] += sizes.pop(merging)
+        bins[bins == merging] = target
+    return np.where(bins < 0, -1, np.searchsorted(sorted(sizes), bins))

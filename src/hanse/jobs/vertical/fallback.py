@@ -1,0 +1,122 @@
+"""What the label holder makes of a row that some feature holders have no part in.
+
+Averaging over an absent party's splits does worse than a model that never had them, since the joint
+trees leave to others what the label holder's own columns could tell too. So such a row gets the
+label holder's own model, and on top of that what the remaining parties add to the joint one:
+
+    alone + added,   where   added = joint(those who remain) - joint(nobody)
+
+Those two count twice what the parties' columns have in common, so their sum is no log odds. In a
+regression over classes, the label holder has each party's scores of the training rows. From those
+it fits a `Blend` of the two for each set of absent parties, and asks nothing more of anyone.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, compress
+
+import numpy as np
+from scipy.special import log_softmax
+
+from hanse.core.arrays import Array, Doubles, Integers
+from hanse.jobs.vertical.bins import Feature
+from hanse.jobs.vertical.regression import terms
+from hanse.jobs.vertical.shares import Alone, Blend, Share
+from hanse.jobs.vertical.trees.splits import Columns
+from hanse.models import trees
+from hanse.models.trees import Fork, Tree
+
+_MOST_FOR_EVERY_SET = 7  # feature holders, who make 126 sets
+
+
+def margins(
+    share: Share, features: Sequence[Feature], values: Doubles, joint: Doubles, present: Array
+) -> Doubles:
+    """Give the margins of rows that lack a party.
+
+    `joint` has each absent party at its average, and `present` is rows x feature holders.
+    """
+    # A share may have no model alone.
+    alone = _from_own_columns(share.alone or share, share.party, features, values)
+    added = joint - _from_own_columns(share, share.party, features, values)
+    result = alone + added
+    if not share.blends:
+        return result
+    patterns, pattern_of_row = np.unique(present, axis=0, return_inverse=True)
+    for number, pattern in enumerate(patterns):
+        if pattern.any():  # with nobody, the model alone is calibrated as it is
+            rows = pattern_of_row == number
+            blend = _blend_without(share.blends, list(compress(share.feature_holders, ~pattern)))
+            result[rows] = blend.of(alone[rows], added[rows])
+    return result
+
+
+def fit(
+    alone: Doubles, added: Mapping[str, Doubles], labels: Integers, random: np.random.Generator
+) -> list[Blend]:
+    """Fit blends to the training rows' margins: those alone, and what each feature holder adds."""
+    blends = []
+    for absent in _sets_of_absent(list(added)):
+        remaining = np.sum([added[name] for name in added if name not in absent], axis=0)
+        blends.append(Blend(len(absent), absent, *_calibrated(alone, remaining, labels)))
+    if len(added) > _MOST_FOR_EVERY_SET:
+        # The sets are too many. Those of one size get one blend, for which each row lacks its own.
+        turns = random.random((len(added), len(labels), 1)).argsort(axis=0)
+        for count in range(2, len(added)):
+            remaining = np.where(turns >= count, list(added.values()), 0).sum(axis=0)
+            blends.append(Blend(count, None, *_calibrated(alone, remaining, labels)))
+    return blends
+
+
+def _sets_of_absent(holders: list[str]) -> Iterator[list[str]]:
+    largest = len(holders) - 1 if len(holders) <= _MOST_FOR_EVERY_SET else 1
+    for count in range(1, largest + 1):
+        yield from map(list, combinations(holders, count))
+
+
+def _blend_without(blends: Sequence[Blend], absent: list[str]) -> Blend:
+    return next(one for one in blends if one.count == len(absent) and one.absent in (absent, None))
+
+
+def _calibrated(
+    alone: Doubles, added: Doubles, labels: Integers
+) -> tuple[float, float, list[float]]:
+    """Find the two weights and the intercepts by maximum likelihood.
+
+    A prior of unit variance around 1 keeps the weights finite where the classes do not overlap.
+    """
+    from scipy.optimize import minimize
+
+    rows, outputs = alone.shape
+    fixed = int(outputs == 1)  # the other class of two, whose margin stays at zero
+    truth = labels[:, None] == np.arange(outputs + fixed)
+
+    def loss(unknowns: Doubles) -> tuple[float, Doubles]:
+        weights, start = np.split(unknowns, [2])
+        blended = weights[0] * alone + weights[1] * added + start
+        logs = log_softmax(np.pad(blended, ((0, 0), (fixed, 0))), axis=1)
+        errors = (np.exp(logs) - truth)[:, fixed:]
+        by_weight = np.array([np.vdot(errors, alone), np.vdot(errors, added)]) + weights - 1
+        total = np.square(weights - 1).sum() / 2 - logs[truth].sum()
+        return total / rows, np.concatenate([by_weight, errors.sum(axis=0)]) / rows
+
+    plain_sum = np.concatenate([np.ones(2), np.zeros(outputs)])
+    found = minimize(loss, plain_sum, method="L-BFGS-B", jac=True, tol=1e-10).x.tolist()
+    return found[0], found[1], found[2:]
+
+
+def _from_own_columns(
+    model: Alone | Share, party: str, features: Sequence[Feature], values: Doubles
+) -> Doubles:
+    """Apply a model to the label holder's columns only. Others count as their average."""
+    result = np.tile(model.start, (values.shape[1], 1))
+    if model.terms:
+        result += terms.scores(model.terms, values, len(model.start))
+    _walk(model.trees, result, party, Columns(features, values, model.rules))
+    return result
+
+
+def _walk(forest: Sequence[Tree], result: Doubles, party: str, own: Columns) -> None:
+    def side(fork: Fork, rows: Array) -> Array:
+        return own.goes_left(fork.record, rows) if fork.party == party else rows * np.nan
+
+    trees.add_outputs(forest, result, lambda forks, rows: list(map(side, forks, rows)))

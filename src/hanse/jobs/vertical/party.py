@@ -1,0 +1,122 @@
+"""A party with data, once its rows are matched: what screening and either model work with."""
+
+import io
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hanse.core.arrays import Doubles
+from hanse.core.settings import COORDINATOR
+from hanse.data import spreadsheet
+from hanse.events import Assessed, Missed, Scored
+from hanse.jobs.engines import engine
+from hanse.jobs.vertical import fallback
+from hanse.jobs.vertical.settings import Vertical
+from hanse.jobs.vertical.shares import Share
+from hanse.jobs.vertical.steps import Step
+from hanse.jobs.vertical.tables import Matched
+from hanse.kind import RoleContext
+from hanse.models import assessment
+from hanse.net.channel import Channel, broadcast
+from hanse.net.wire import Message
+from hanse.outputs import Outputs
+from hanse.preparation import labels
+from hanse.protocols.circle import Circle
+from hanse.protocols.product import dense
+
+
+@dataclass
+class Party:
+    job: Vertical
+    site: RoleContext
+    own: Matched
+    _exchange: dense.Exchange | None = None
+
+    @property
+    def name(self) -> str:
+        return self.site.identity.name
+
+    @property
+    def leads(self) -> bool:
+        return self.name == self.job.label_holder
+
+    @property
+    def label_holder(self) -> Channel:
+        return self.site.channels[self.job.label_holder]
+
+    @property
+    def feature_holders(self) -> dict[str, Channel]:
+        return {name: self.site.channels[name] for name in self.job.feature_holders}
+
+    def tell(self, message: Message) -> None:
+        broadcast(self.feature_holders.values(), message)
+
+    def exchange(self) -> dense.Exchange:
+        """One for the whole run, since it numbers the products and keeps their keys."""
+        if not self._exchange:
+            job, identity = self.job, self.site.identity
+            circle = Circle(self.name, job.label_holder, self.site.channels)
+            coordinator = COORDINATOR if job.coordinator else None
+            cipher = engine(job.protection).cipher
+            self._exchange = dense.Exchange(circle, identity, cipher, job.holders, coordinator)
+        return self._exchange
+
+    def score(self, step: int, margins: Doubles) -> None:
+        """The label holder's margins are of all its rows."""
+        scored = self.own.scored
+        targets = self.own.targets[scored]
+        metrics = assessment.metrics(self.job.data.task, margins[scored], targets)
+        self.site.emit(Scored(step, metrics, len(targets), "test" if scored.start else "training"))
+
+    def assess(self, step: int, margins: Doubles) -> None:
+        """As `score`, for the final model."""
+        self.score(step, margins)
+        margins, targets = margins[self.own.scored], self.own.targets[self.own.scored]
+        if self.job.data.task == "binary" and targets.min() < targets.max():
+            curves = assessment.roc(margins, targets), assessment.calibration(margins, targets)
+            self.site.emit(Assessed(*curves))
+
+    def keep_share(self, steps: Sequence[Step], **parts: Any) -> Share:
+        job = self.job
+        share = Share(
+            format=3 if parts.get("slopes") else 2 if self.own.encodings or "terms" in parts else 1,
+            kind=job.kind,
+            model=f"{steps[-1].attempt}-{len(steps)}",
+            party=self.name,
+            label_holder=job.label_holder,
+            feature_holders=job.feature_holders,
+            alignment=job.alignment.kind,
+            protection=job.protection.kind,
+            reading=replace(job.reading(self.name), needs=()),
+            schema=self.own.schema,
+            encodings=list(self.own.encodings),
+            salt=secrets.token_hex(16),
+            **parts,
+        )
+        Outputs(self.site.folder).write_model(share, {})
+        return share
+
+    def assess_losses(self, share: Share, without: Mapping[str, Doubles]) -> None:
+        """Takes the joint margins of the scored rows, with each feature holder at its average."""
+        own, task = self.own, self.job.data.task
+        for name, joint in without.items():
+            present = np.tile(np.array(share.feature_holders) != name, (len(joint), 1))
+            margins = fallback.margins(
+                share, own.features, own.values[:, own.scored], joint, present
+            )
+            metrics = assessment.metrics(task, margins, own.targets[own.scored])
+            self.site.emit(Missed(name, metrics))
+
+    def with_positive(self, rows: Sequence[Mapping[str, object]]) -> list[Mapping[str, object]]:
+        """Add the positive class to a sheet whose figures are about it, if this party knows it."""
+        found = labels.positive(self.own.schema)
+        return [{**row, "positive_class": found.value} if found else row for row in rows]
+
+    def keep_sheet(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
+        """A CSV file in the party's folder. A row need not have every column."""
+        keys, text = dict.fromkeys(key for row in rows for key in row), io.StringIO()
+        spreadsheet.write({k: np.array([row.get(k) for row in rows], object) for k in keys}, text)
+        Outputs(self.site.folder).write(f"{name}.csv", text.getvalue().encode())

@@ -1,0 +1,116 @@
+"""Who learns what from a regression or a scorecard."""
+
+from hanse.disclosure import Fact
+from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
+from hanse.jobs.vertical.statement import Statement, encrypted
+
+_PRODUCT = "ProductKeys", "Vectors", "OpenedProducts"
+_REDUCIBLE_ROWS = 1000  # the simplest lattice reduction works on 50, and fails on 100
+
+
+def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
+    several, how = len(job.parties) > 2, "encrypted" if encrypted(job) else "in the clear"
+    whose = "each other party's" if not job.coordinator else "the sum of the other parties'"
+    scored = "scored" if job.data.task == "regression" else "training and test"
+    when = "At the end" + f", and every {model.evaluate_every} epochs" * bool(model.evaluate_every)
+    leader = [
+        Fact("Each party's number of inputs.", ("Width", "Held", "Kept")),
+        Fact(
+            f"At each step, the scores of the training rows, {how}, and the product of its own "
+            f"inputs with {whose}.",
+            (*_PRODUCT, "MaskedProducts", *(["Announcements"] if job.coordinator else [])),
+        ),
+        Fact(
+            f"{'Three' if job.privacy else 'The loss, and three'} totals a step over the feature "
+            "holders' scores and gradients." + " Each one's part of those is masked." * several,
+            ("Keys", "Parcels", "Masked", "Shares") if several else ("Clear",),
+        ),
+        Fact(
+            f"{when}, each feature holder's part of the score of every {scored} row. In "
+            "prediction, that of every row that it asks about. Each is rounded to 1/32 of their "
+            "deviation.",
+            ("Scores",),
+        ),
+    ]
+    holder = [
+        Fact(
+            "The number of classes, the most inputs that a party has, three totals a step over the "
+            "feature holders' scores and gradients, the size of the largest residual to a power of "
+            f"two{'' if job.privacy else ', and the slopes that calibrate the scores'}.",
+            ("Extent", "Resume", "Epoch", "Totals", "Score", "Calibrated")
+            + ("Invitation", "Neighbours", "Parcels", "Delivered") * several,
+        ),
+        Fact(
+            f"At each step, the residuals of the training rows, {how}, and the product of its own "
+            f"inputs with those{f' and with {whose} scores' * several}: its gradient.",
+            (*_PRODUCT, *("MaskedProducts",) * (not job.coordinator)),
+        ),
+        Fact("Its own coefficients. In prediction, which of its ids are asked about."),
+    ]
+    hidden = ["Another party's coefficients."]
+    screened = job.screening and (job.screening.correlations or job.screening.encode)
+    name = "logistic regression" if job.data.task != "regression" else "linear regression"
+    return Statement(
+        "build a scorecard" if isinstance(model, Scorecard) else f"fit a {name}",
+        leader,
+        holder,
+        [] if screened else hidden,
+        hidden + ["A label or a residual in the clear (but see the limits)."] * encrypted(job),
+        _limits(job, model, rows),
+        _warnings(job, model, rows),
+    )
+
+
+def _limits(job: Vertical, model: Linear, rows: int | None) -> list[str]:
+    batch = min(model.batch_size or rows or 0, rows or model.batch_size or 0)
+    unknowns = f" Here a step has up to {batch:,} rows." if batch else ""
+    limits = [
+        "A gradient is one equation for each of a party's inputs, in as many unknowns as there are "
+        f"rows. So a step must have {FEW_ROWS} rows for each input of the widest party, and no "
+        f"input may single out fewer than {FEW_ROWS} rows.{unknowns} That is no guarantee. "
+        "Gradients are exact, equations add up over steps and runs, and a far outlier or two "
+        "nearly equal inputs can still show a row's label.",
+        "The gradient of a category shows about how many of its rows have each label, and exactly "
+        "how many if the label holder has no columns.",
+        "A part of a score is a weighted sum of a feature holder's columns, and each class beyond "
+        "two adds another. With as many sums as it has inputs, those are roughly known up to a "
+        "linear map. Over a few categories or bins, a score shows which rows have the same ones.",
+    ]
+    if job.privacy:  # of which the first two are no longer true
+        del limits[:2]
+    if job.screening and job.screening.correlations:
+        limits.append(
+            "With the correlations, a label holder that has as many columns of numbers as a "
+            "feature holder can solve for its coefficients, and so undo that map."
+        )
+    if job.coordinator:
+        limits.append(
+            "A party that has the coordinator's key can read the others' scores and residuals, "
+            "and so the labels."
+        )
+    return limits
+
+
+def _warnings(job: Vertical, model: Linear, rows: int | None) -> list[str]:
+    warnings = []
+    if rows and rows < _REDUCIBLE_ROWS and job.data.task != "regression" and not job.privacy:
+        warnings.append(
+            "With so few rows, a feature holder may take its gradient apart into the labels, "
+            "above all if the label holder has no column of numbers."
+        )
+    if job.screening and job.screening.encode:
+        warnings.append(
+            "The label holder knows every weight of evidence. From the scores, it can work out a "
+            "feature holder's coefficients, and with few columns each row's bins too."
+        )
+    if model.batch_size:
+        warnings.append(
+            "Batches give far more equations than all rows at once do, and can leave a row alone "
+            "in its category. A feature holder may work out labels. Remove model.batch_size."
+        )
+    if model.evaluate_every:
+        warnings.append(
+            "Each evaluation shows the label holder another weighted sum of a feature holder's "
+            "columns. With as many as it has inputs, those are known up to a linear map."
+        )
+    return warnings

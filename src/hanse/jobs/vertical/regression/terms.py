@@ -1,0 +1,166 @@
+"""A party's part of a regression: from its columns to inputs, and from weights to a term each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from hanse.core import compact
+from hanse.core.arrays import Doubles
+from hanse.core.shifted import Shifted
+from hanse.data.schema import Category
+from hanse.jobs.vertical import bins
+from hanse.jobs.vertical.bins import Binning, Feature
+from hanse.jobs.vertical.settings import FEW_ROWS, Scorecard
+from hanse.net.channel import Channel
+from hanse.net.wire import Large
+
+STEPS_A_DEVIATION = 32
+"""Rounding a partial score so finely adds a 12,000th to its variance."""
+
+
+class Slope(msgspec.Struct, frozen=True, tag="slope"):
+    """Adds weight * (value - mean) to each output, and nothing for a missing value."""
+
+    column: str
+    mean: float
+    weights: list[float]
+
+    def scores(self, values: Doubles) -> Doubles:
+        return np.outer(np.nan_to_num(values - self.mean), self.weights)
+
+
+class Levels(msgspec.Struct, frozen=True, tag="levels"):
+    column: str
+    weights: list[list[float]]
+    """For each category, and last for a missing or unseen one: what it adds to each output."""
+
+    def scores(self, values: Doubles) -> Doubles:
+        return np.array(self.weights)[np.nan_to_num(values, nan=-1).astype(np.intp)]
+
+
+Term = Slope | Levels
+
+
+class Points(msgspec.Struct, frozen=True):
+    """A scorecard's scale. More points stand for lower odds of the positive class."""
+
+    offset: float
+    factor: float
+
+    @classmethod
+    def scale(cls, model: Scorecard) -> "Points":
+        factor = -model.points_to_double / np.log(2)
+        return cls(float(model.base_points + factor * np.log(model.base_odds)), float(factor))
+
+    def of(self, margins: Doubles) -> Doubles:
+        return self.offset + self.factor * margins
+
+
+class Scores(Large, frozen=True):
+    """A feature holder's terms, added up for each row, and rounded."""
+
+    values: Doubles
+
+
+def scores(terms: Sequence[Term], values: Doubles, outputs: int) -> Doubles:
+    each = (term.scores(column) for term, column in zip(terms, values, strict=True))
+    return sum(each, np.zeros((values.shape[1], outputs)))
+
+
+def resolution(training_scores: Doubles) -> list[float]:
+    """For each output, the step to which a feature holder rounds the scores that it sends.
+
+    An exact score is 53 bits about a row. Whoever knows a few rows can solve for the weights, and
+    then read the other rows out of their scores by lattice reduction. Rounded, a score is 7 bits.
+    """
+    steps: list[float] = (training_scores.std(axis=0) / STEPS_A_DEVIATION).tolist()
+    return steps
+
+
+def rounded(exact: Doubles, steps: Sequence[float]) -> Doubles:
+    """Scores that never vary have a step of zero, and a share of version 0.1 has no steps."""
+    step = np.array(steps or [0.0])
+    return np.where(step > 0, np.rint(exact / np.where(step > 0, step, 1)) * step, exact)
+
+
+def receive_scores(holder: Channel, rows: int, outputs: int) -> Doubles:
+    values = holder.receive(Scores).values
+    holder.require(len(values) == rows * outputs, "it scored other rows")
+    holder.require(np.isfinite(values).all(), "a score is not finite")
+    return values.reshape(rows, outputs)
+
+
+class Design:
+    """Standardised inputs, none of which singles out a few rows: its gradient would show them."""
+
+    def __init__(self, features: Sequence[Feature], values: Doubles) -> None:
+        self._values = values
+        self._parts = [_part(*pair) for pair in zip(features, values, strict=True)]
+        self.width = sum(part.width for part in self._parts)
+        self.left_out = [f.name for f, p in zip(features, self._parts, strict=True) if not p.width]
+
+    def inputs(self) -> Doubles | Shifted:
+        pairs = zip(self._parts, self._values, strict=True)
+        if compact.pays(self._values.shape[1], len(self._parts), self.width):
+            from scipy import sparse
+
+            pieces = [part.shifted(values) for part, values in pairs if part.width]
+            differences = sparse.hstack([piece.differences for piece in pieces], format="csr")
+            return Shifted(differences, np.concatenate([piece.usual for piece in pieces]))
+        each = (part.inputs(values) for part, values in pairs if part.width)
+        return np.hstack([np.zeros((self._values.shape[1], 0)), *each])
+
+    def terms(self, weights: Doubles) -> list[Term]:
+        pieces = np.split(weights, np.cumsum([part.width for part in self._parts], dtype=np.intp))
+        return [part.term(piece) for part, piece in zip(self._parts, pieces, strict=False)]
+
+
+@dataclass(frozen=True)
+class _Standardised:
+    name: str
+    width: int
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    def inputs(self, values: Doubles) -> Doubles:
+        return np.nan_to_num((values[:, None] - self.mean) / self.deviation)
+
+    def shifted(self, values: Doubles) -> Shifted:
+        from scipy import sparse
+
+        return Shifted(sparse.csr_array(self.inputs(values)), np.zeros(1))
+
+    def term(self, weights: Doubles) -> Term:
+        return Slope(self.name, self.mean, (weights.sum(axis=0) / self.deviation).tolist())
+
+
+class _Indicators:
+    def __init__(self, binning: Binning) -> None:
+        self._binning, shares = binning, binning.rows / binning.rows.sum()
+        self.width = len(shares) * (len(shares) > 1)
+        centred, shares = np.eye(len(shares)) - shares, shares[: self.width]
+        self._of_each_bin = centred[:, : self.width] / np.sqrt(shares * (1 - shares))
+
+    def inputs(self, values: Doubles) -> Doubles:
+        return np.take(self._of_each_bin, self._binning.of(values), axis=0)
+
+    def shifted(self, values: Doubles) -> Shifted:
+        from scipy import sparse
+
+        usual = self._of_each_bin.min(axis=0)  # in a row of any other bin
+        return Shifted(sparse.csr_array(self._of_each_bin - usual)[self._binning.of(values)], usual)
+
+    def term(self, weights: Doubles) -> Term:
+        each_bin = np.pad(self._of_each_bin @ weights, ((0, 1), (0, 0)))
+        return Levels(self._binning.feature.name, each_bin[self._binning.bins].tolist())
+
+
+def _part(feature: Feature, values: Doubles) -> _Standardised | _Indicators:
+    if isinstance(feature, Category):
+        return _Indicators(bins.cut(feature, values, np.zeros(0), FEW_ROWS, len(feature.values)))
+    if not bins.varies(values):
+        return _Standardised(feature.name, 0)
+    filled = np.nan_to_num(values, nan=(mean := float(np.nanmean(values))))
+    return _Standardised(feature.name, 1, mean, float(filled.std()))

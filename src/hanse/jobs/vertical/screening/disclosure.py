@@ -1,0 +1,75 @@
+"""Who sees which counts, when columns are screened."""
+
+from hanse.disclosure import Fact
+from hanse.jobs.vertical.screening.evidence import FEWEST_SHOWN
+from hanse.jobs.vertical.settings import FEW_ROWS, Features, Linear, Vertical
+from hanse.jobs.vertical.statement import Statement, encrypted, histogram_messages
+
+
+def state(job: Vertical, keys: Features) -> Statement:
+    sums, values = histogram_messages(job)
+    leader = [
+        Fact(
+            "For each column of each party: whether it holds text, its number of bins and its "
+            "share of missing values. Its name only if that party agrees.",
+            ("Profile",),
+        )
+    ]
+    holder = [Fact("Which of its columns are dropped, and by which test.", ("Verdict",))]
+    hidden, limits = [], []
+
+    if job.weighs:
+        leader.append(
+            Fact(
+                "The count of rows and of positive labels in every bin of every column. A bin has "
+                f"at least {keys.min_bin_rows:,} rows, or else all of them: a smaller one is "
+                "merged before anything is counted.",
+                sums,
+            )
+        )
+        holder.append(Fact(f"Every label, {_how(job)}.", values))
+        limits.append(
+            "Two bins of different columns, or of different runs, can differ by a few rows. "
+            "Whoever sees the counts of both learns how many of those few are positive."
+        )
+    if keys.encode:
+        holder.append(
+            Fact(
+                "The weight of evidence of each bin of its columns that stay, and so the count of "
+                f"each label in that bin. A count below {FEWEST_SHOWN} is shown as {FEWEST_SHOWN}."
+            )
+        )
+        limits.append(
+            "Each column's counts add up to the same totals. By comparing its columns, a feature "
+            "holder may still find a bin whose rows all have one label."
+        )
+    elif job.weighs and encrypted(job) and not isinstance(job.model, Linear):
+        hidden.append("A bin's count of labels, its weight of evidence, or an information value.")
+    if keys.correlations:
+        theirs: tuple[str, ...] = ("ProductKeys",) if job.coordinator else ("MaskedProducts",)
+        several = len(job.parties) > 2
+        leader.append(
+            Fact(
+                "The correlation of every two columns of numbers, whoever holds them. It gets the "
+                f"others' columns {_how(job)}.",
+                ("ProductKeys", "Vectors", "OpenedProducts", "Correlations")
+                + ("MaskedProducts",) * several
+                + (("Announcements",) if job.coordinator else ()),
+            )
+        )
+        text = "How many columns of numbers each party has."
+        if several:
+            theirs += ("ProductKeys", "Vectors", "OpenedProducts")
+            text += " How its own correlate with those of feature holders later in the alphabet."
+        holder.append(Fact(text, ("Widths", *theirs)))
+        limits.append(
+            "A correlation near 1 or -1 shows that a party's column is nearly one's own. A column "
+            f"in which under {FEW_ROWS} rows differ is correlated with nothing, but a far outlier "
+            "or two nearly equal columns can still show one row's values in the others' columns."
+        )
+    edges = ["The edges of another party's bins."]
+    return Statement("screen their features", leader, holder, edges, hidden, limits)
+
+
+def _how(job: Vertical) -> str:
+    return "encrypted" if encrypted(job) else "in the clear"

@@ -1,0 +1,187 @@
+"""Screening every party's columns without showing the labels, from both sides.
+
+1. Each party cuts its own columns into bins, and merges those with too few rows.
+2. The label holder counts the rows and the positive labels in every bin, through the encrypted
+   product, and the parties find their correlations.
+3. It tells each feature holder which of its columns stay. Only if the model takes weights of
+   evidence does it send those too.
+
+Assumes. Everyone follows these steps.
+
+Who learns what. The label holder: the counts in every bin, each column's share of missing values,
+and all correlations. A feature holder: why each of its columns is dropped, its correlations with
+any later feature holder's, and any weights of evidence, from which its bins' counts follow.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse.core.arrays import Integers
+from hanse.core.errors import InputError, listing
+from hanse.data import limits
+from hanse.data.schema import Number
+from hanse.events import Began, Warned
+from hanse.jobs.engines import engine
+from hanse.jobs.vertical import bins, sizes
+from hanse.jobs.vertical.bins import Binning
+from hanse.jobs.vertical.party import Party
+from hanse.jobs.vertical.screening import correlation, evidence, selection, sheets
+from hanse.jobs.vertical.screening.selection import Candidate, Reason
+from hanse.jobs.vertical.settings import Features, Portion
+from hanse.jobs.vertical.tables import Matched
+from hanse.net.wire import Large
+from hanse.protocols.product.histogram import Indicators
+
+Weight = Annotated[float, msgspec.Meta(ge=-100, le=100)]
+
+
+class Column(msgspec.Struct, frozen=True, array_like=True):
+    caption: str
+    numbers: bool
+    bins: Annotated[int, msgspec.Meta(ge=1, le=256)]
+    missing: Portion
+
+
+class Profile(Large, frozen=True):
+    columns: Annotated[list[Column], msgspec.Meta(max_length=limits.COLUMNS)]
+
+
+class Verdict(Large, frozen=True):
+    dropped: list[Reason | None]
+    evidence: list[list[Weight]]  # for each bin of each column that stays, if the model takes it
+
+
+def lead(party: Party, keys: Features) -> Matched:
+    party.site.emit(Began("Screening features"))
+    binnings, holders = _binnings(party, keys), party.feature_holders
+    profiles = {party.name: _profile(party.own, binnings)}
+    profiles |= {name: holder.receive(Profile).columns for name, holder in holders.items()}
+    places = count()
+    theirs = {
+        name: [
+            Candidate(name, c.caption, c.missing, next(places) if c.numbers else None)
+            for c in columns
+        ]
+        for name, columns in profiles.items()
+    }
+    candidates = [candidate for each in theirs.values() for candidate in each]
+    if party.job.weighs:
+        for one, counts in zip(candidates, _counts(party, keys, binnings, profiles), strict=True):
+            one.counts, one.information_value = counts, evidence.information_value(counts)
+    correlations = None
+    if keys.correlations:
+        widths = {name: sum(c.numbers for c in columns) for name, columns in profiles.items()}
+        correlations = correlation.lead(party, widths)
+
+    ranked = selection.select(candidates, correlations, keys)
+    sheets.of_all(party, ranked, correlations, binnings, theirs[party.name])
+    if party.job.model and all(one.dropped for one in ranked):
+        best = f"{ranked[0].information_value or 0:.3f}"
+        raise InputError(
+            f"[features] drops every column. The highest information value is {best}. Loosen it, "
+            "or run the job with no [model] to see all the figures."
+        )
+    verdicts = {name: _verdict(each, keys) for name, each in theirs.items()}
+    for name, holder in holders.items():
+        holder.send(verdicts[name])
+    return _apply(party.own, binnings, verdicts[party.name])
+
+
+def follow(party: Party, keys: Features) -> Matched:
+    party.site.emit(Began("Screening features"))
+    binnings, label_holder = _binnings(party, keys), party.label_holder
+    label_holder.send(Profile(profile := _profile(party.own, binnings)))
+    if party.job.weighs:
+        sums = engine(party.job.protection).answerer(label_holder, _indicators(party.own, binnings))
+        sums.accept()
+        sums.answer()
+    if keys.correlations:
+        correlation.follow(party)
+
+    verdict = label_holder.receive(Verdict)
+    label_holder.require(len(verdict.dropped) == len(profile), "it judged other columns")
+    widths = [c.bins for c, gone in zip(profile, verdict.dropped, strict=True) if not gone]
+    sound = list(map(len, verdict.evidence)) == (widths if keys.encode else [])
+    label_holder.require(sound, "its weights of evidence do not fit the bins")
+    sheets.of_own(party, binnings, [column.missing for column in profile], verdict.dropped)
+    return _apply(party.own, binnings, verdict)
+
+
+def _binnings(party: Party, keys: Features) -> list[Binning]:
+    own = party.own
+    starts, result = bins.quantiles if keys.binning == "quantile" else bins.equal_widths, []
+    for feature, values in zip(own.features, own.values[:, : own.training], strict=True):
+        known = values[~np.isnan(values)] if isinstance(feature, Number) else values[:0]
+        edges = starts(known, keys.bins)[1:]
+        result.append(bins.cut(feature, values, edges, keys.min_bin_rows, keys.bins))
+    if whole := [binning.feature.name for binning in result if len(binning.rows) == 1]:
+        party.site.emit(
+            Warned(
+                f"At {party.name}, {listing(whole)} has only one bin, and so says nothing. A "
+                f"second would need {keys.min_bin_rows:,} rows, by features.min_bin_rows."
+            )
+        )
+    return result
+
+
+def _profile(own: Matched, binnings: Sequence[Binning]) -> list[Column]:
+    missing = np.isnan(own.values[:, : own.training]).mean(axis=1).tolist()
+    return [
+        Column(caption, isinstance(binning.feature, Number), len(binning.rows), share)
+        for caption, binning, share in zip(own.captions, binnings, missing, strict=True)
+    ]
+
+
+def _indicators(own: Matched, binnings: Sequence[Binning]) -> Indicators:
+    rows = np.empty((len(binnings), own.training), np.uint8)
+    for at, binning in enumerate(binnings):
+        rows[at] = binning.of(own.values[at, : own.training])
+    return Indicators(rows, np.array([len(binning.rows) for binning in binnings], np.int64))
+
+
+def _counts(
+    party: Party,
+    keys: Features,
+    binnings: Sequence[Binning],
+    profiles: Mapping[str, Sequence[Column]],
+) -> list[Integers]:
+    """For every party's columns in turn."""
+    own, holders = party.own, party.feature_holders
+    widths = {name: np.array([c.bins for c in profiles[name]], np.int64) for name in holders}
+    sizes.check_bins(party.job, sum(each.sum() for each in widths.values()), "features.bins")
+    rows = np.arange(own.training)
+    values = np.column_stack([own.targets[rows], np.ones_like(rows)])
+    asker = engine(party.job.protection).asker(holders, widths, len(rows))
+    asker.share(rows, values)
+    answers = asker.ask([rows], {name: np.arange(len(each)) for name, each in widths.items()})
+
+    matrix = _indicators(own, binnings)
+    counts = [matrix.sums(rows, values, np.array([at])) for at in range(len(binnings))]
+    for name, (sums,) in answers.items():
+        columns = np.split(sums, widths[name].cumsum())[:-1]
+        sound = all((column.sum(axis=0) == values.sum(axis=0)).all() for column in columns)
+        sound = sound and bool((sums[:, 0] >= 0).all() and (sums[:, 0] <= sums[:, 1]).all())
+        holders[name].require(sound, "its counts do not add up")
+        large = sums[:, 1] >= min(keys.min_bin_rows, len(rows))
+        holders[name].require(large.all(), "one of its bins is too small")
+        counts += columns
+    return counts
+
+
+def _verdict(candidates: Sequence[Candidate], keys: Features) -> Verdict:
+    weights = [
+        evidence.shown_weights(one.counts).tolist()
+        for one in candidates
+        if keys.encode and not one.dropped and one.counts is not None
+    ]
+    return Verdict([one.dropped for one in candidates], weights)
+
+
+def _apply(own: Matched, binnings: Sequence[Binning], verdict: Verdict) -> Matched:
+    kept = [at for at, reason in enumerate(verdict.dropped) if not reason]
+    weighed = zip(kept, verdict.evidence, strict=False)
+    return own.screened(kept, [binnings[at].lookup(weights) for at, weights in weighed])

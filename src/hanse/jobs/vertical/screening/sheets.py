@@ -1,0 +1,88 @@
+"""What screening found, as an event for the report and as CSV files in the party's folder."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hanse.core.arrays import Doubles
+from hanse.events import Bin, Correlated, Finding, Row, Screened
+from hanse.jobs.vertical.bins import Binning
+from hanse.jobs.vertical.party import Party
+from hanse.jobs.vertical.screening import evidence
+from hanse.jobs.vertical.screening.selection import Candidate, Reason
+
+MOST_CORRELATED = 40
+"""In the summary, which has those of the best columns. The CSV file has all."""
+
+
+def of_all(
+    party: Party,
+    ranked: Sequence[Candidate],
+    correlations: Doubles | None,
+    binnings: Sequence[Binning],
+    own: Sequence[Candidate],
+) -> None:
+    """At the label holder."""
+    known = {one.caption: _bins(binning) for one, binning in zip(own, binnings, strict=True)}
+    findings = []
+    for one in ranked:
+        each = known[one.caption] if one.party == party.name else []
+        if one.counts is not None:
+            captions = [b.values for b in each] or [None] * len(one.counts)
+            weights = evidence.weights(one.counts).tolist()
+            each = [
+                Bin(rows, caption, positives, weight)
+                for caption, (positives, rows), weight in zip(
+                    captions, one.counts.tolist(), weights, strict=True
+                )
+            ]
+        findings.append(
+            Finding(one.party, one.caption, one.missing, each, one.information_value, one.dropped)
+        )
+    _keep(party, findings)
+    if correlations is not None and len(correlations):
+        places = {
+            f"{one.party}: {one.caption}": one.place for one in ranked if one.place is not None
+        }
+        names, ordered = list(places), correlations[np.ix_(*[list(places.values())] * 2)]
+        rows = zip(names, ordered.tolist(), strict=True)
+        party.keep_sheet(
+            "correlations", [{"feature": n, **dict(zip(names, r, strict=True))} for n, r in rows]
+        )
+        best = slice(MOST_CORRELATED)
+        party.site.emit(Correlated(names[best], ordered[best, best].tolist()))
+
+
+def of_own(
+    party: Party,
+    binnings: Sequence[Binning],
+    missing: Sequence[float],
+    dropped: Sequence[Reason | None],
+) -> None:
+    """At a feature holder, where it also says what the label holder calls each column."""
+    columns = zip(binnings, missing, dropped, party.own.captions, strict=True)
+    findings = [
+        Finding(party.name, binning.feature.name, share, _bins(binning), None, reason, caption)
+        for binning, share, reason, caption in columns
+    ]
+    _keep(party, findings)
+
+
+def _bins(binning: Binning) -> list[Bin]:
+    return list(map(Bin, binning.rows.tolist(), binning.captions()))
+
+
+def _keep(party: Party, findings: list[Finding]) -> None:
+    features: list[Row] = []
+    bins: list[Row] = []
+    for one in findings:
+        name: Row = {"party": one.party, "feature": one.feature}
+        figures: Row = {"shown_as": one.shown_as, "information_value": one.information_value}
+        figures = {key: value for key, value in figures.items() if value is not None}
+        features.append(name | figures | {"missing": one.missing, "dropped": one.dropped})
+        for number, each in enumerate(one.bins, 1):
+            labels: Row = {} if each.woe is None else {"positives": each.positives, "woe": each.woe}
+            bins.append(name | {"bin": number, "values": each.values, "rows": each.rows} | labels)
+    party.keep_sheet("features", features)
+    party.keep_sheet("bins", party.with_positive(bins))
+    party.site.emit(Screened(findings))

@@ -1,0 +1,183 @@
+"""A vertical model that answers requests, from both sides.
+
+The label holder sends the ids in the clear, since a private match would cost more than all the rest
+and hide only those that a feature holder lacks. It goes on without any holder that fails.
+"""
+
+import os
+import time
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse.core import storage
+from hanse.core.arrays import Array
+from hanse.core.errors import InputError, RunError
+from hanse.data.rows import Rows
+from hanse.data.sources import Source
+from hanse.events import Waited, Warned
+from hanse.jobs import shares
+from hanse.jobs.vertical import scoring
+from hanse.jobs.vertical.shares import Share
+from hanse.jobs.vertical.trees import routing
+from hanse.kind import Emit, Inputs, Meeting, Predictor, Service, Table, unheard
+from hanse.machine import MOST_ID_LENGTH, MOST_ROWS
+from hanse.net.channel import BrokenOff, Channel, Fault, broadcast
+from hanse.net.wire import Large, Message
+from hanse.preparation import alignment
+
+Id = Annotated[str, msgspec.Meta(max_length=3 * MOST_ID_LENGTH)]  # normalising can lengthen one
+
+
+class Lookup(Large, frozen=True):
+    ids: Annotated[list[Id], msgspec.Meta(max_length=MOST_ROWS)]
+
+
+class Granted(Message, frozen=True):
+    """So many of the ids, from the first. The rest are over the rate limit."""
+
+    ids: Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Asked(storage.Stored, frozen=True, kw_only=True):
+    """A line of a feature holder's log."""
+
+    time: str
+    by: str
+    answered: list[str]
+    unknown: list[str]
+    refused: int
+
+
+def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
+    held = scoring.load(models)
+    first, _ = next(iter(held.values()))
+    leader, parties = first.label_holder, [first.label_holder, *first.feature_holders]
+    played = shares.played(inputs, parties, {name: one.model for name, (one, _) in held.items()})
+    if inputs.data.keys() != set(holders := [name for name in played if name != leader]):
+        flags = " ".join(f"--data {name}=FILE" for name in holders) or "none here"
+        raise InputError(f"Requests bring the rows of {leader}. Give the others' tables: {flags}")
+    counts, desk = Counter[str](), None
+    clerks = {name: _Clerk(*held[name], inputs, emit, counts) for name in holders}
+    if leader in played:
+        share, _ = held[leader]
+        desk = Predictor(share.schema, share.reading, share.protection, partial(_ask, share))
+    attendants = {name: clerk.attend for name, clerk in clerks.items()}
+    periodic_tasks = [clerk.reload for clerk in clerks.values()]
+    return Service(held[played[0]][0].model, parties, desk, attendants, periodic_tasks, counts)
+
+
+def _ask(share: Share, rows: Rows, meeting: Meeting) -> Table:
+    """Each try that fails leaves one holder fewer."""
+    ids = [unicodedata.normalize("NFC", one) for one in np.asarray(rows.ids)]
+    holders = {name: channel for name, channel in meeting.channels.items() if channel.connected}
+    while True:
+        try:
+            return _try(share, rows, ids, holders)
+        except RunError as error:
+            gone = [name for name, channel in holders.items() if not channel.connected]
+            for name in [error.party] if isinstance(error, Fault) else gone or [*holders]:
+                meeting.emit(Warned(f"{name} has failed or is late, and is left out for now."))
+                holders.pop(name).hang_up()
+            for channel in holders.values():
+                channel.dismiss()
+
+
+def _try(share: Share, rows: Rows, ids: list[str], holders: Mapping[str, Channel]) -> Table:
+    broadcast(holders.values(), Lookup(ids))
+    every, known, remarks = np.arange(len(ids)), {}, dict[str, Array]()
+    for name, holder in holders.items():
+        granted = every < holder.receive(Granted).ids
+        (found,) = routing.receive_sides(holder, [every])
+        known[name] = np.flatnonzero(found)
+        remarks[f"id unknown to {name}"] = granted & ~found
+        remarks[f"over the rate limit of {name}"] = ~granted
+    return scoring.ask(share, rows, holders, known, unheard, remarks)
+
+
+@dataclass(frozen=True)
+class _Shelf:
+    places: dict[str, int]
+    ready: scoring.Ready
+
+
+class _Clerk:
+    """A feature holder's side. It logs what it is asked before it answers."""
+
+    def __init__(
+        self, share: Share, path: Path, inputs: Inputs, emit: Emit, counts: Counter[str]
+    ) -> None:
+        self._share, self._emit, self._counts = share, emit, counts
+        self._source: Source = inputs.data[share.party]
+        self._loaded = self._seen = self._stamp()
+        self._shelf = self._read()
+        self._rate = self._allowed = inputs.serving.rate
+        self._asked_at = time.monotonic()
+        self._log = storage.Journal(
+            Path(inputs.serving.log or path.with_name("asked.jsonl")), Asked
+        )
+        self._log.append()
+
+    def attend(self, meeting: Meeting) -> None:
+        channel = meeting.channels[self._share.label_holder]
+        while True:
+            with suppress(BrokenOff):
+                self._answer(channel, channel.receive(Lookup).ids)
+
+    def reload(self) -> None:
+        """Once a changed file has stood still from one look to the next."""
+        before, self._seen = self._seen, self._stamp()
+        if before == self._seen != self._loaded:
+            self._loaded = before
+            try:
+                self._shelf = self._read()
+                self._emit(Waited(f"Reloaded {len(self._shelf.places):,} rows of {self._source}."))
+            except InputError as error:
+                self._emit(Warned(f"{error} The table stays as it was."))
+
+    def _answer(self, channel: Channel, asked: list[str]) -> None:
+        shelf, ids = self._shelf, asked[: self._grant(len(asked))]
+        places = np.full(len(asked), -1)
+        places[: len(ids)] = [shelf.places.get(one, -1) for one in ids]
+        entry = Asked(
+            time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+            by=channel.peer,
+            answered=[one for one in ids if one in shelf.places],
+            unknown=[one for one in ids if one not in shelf.places],
+            refused=len(asked) - len(ids),
+        )
+        self._log.append(entry)
+        self._counts.update(
+            looked_up=len(entry.answered), unknown=len(entry.unknown), refused=entry.refused
+        )
+        channel.send(Granted(len(ids)))
+        channel.send(routing.Sides.of([places >= 0]))
+        shelf.ready.assist(channel, places[places >= 0])
+
+    def _grant(self, wanted: int) -> int:
+        """A bucket that holds a second's ids, or one."""
+        before, self._asked_at = self._asked_at, time.monotonic()
+        allowed = min(self._allowed + self._rate * (self._asked_at - before), max(self._rate, 1))
+        self._allowed = allowed - (granted := min(wanted, int(allowed)))
+        return granted
+
+    def _read(self) -> _Shelf:
+        rows = scoring.read(self._share, self._source)
+        places = {one: at for at, one in enumerate(alignment.ids(rows))}
+        return _Shelf(places, scoring.Ready.of(self._share, rows))
+
+    def _stamp(self) -> tuple[int, ...]:
+        with suppress(OSError):
+            if isinstance(self._source, str | os.PathLike):
+                status = Path(self._source).stat()
+                return status.st_mtime_ns, status.st_size, status.st_ino
+        return ()

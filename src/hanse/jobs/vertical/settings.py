@@ -1,0 +1,197 @@
+"""The keys of a vertical job."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+
+from hanse.core.errors import InputError, suggestion
+from hanse.core.settings import (
+    COORDINATOR,
+    Choice,
+    Count,
+    Positive,
+    Settings,
+    Share,
+    check_party_names,
+)
+from hanse.core.words import name_key
+from hanse.data.sheet import Reading
+from hanse.incentives import money
+from hanse.incentives.settings import Contribution
+from hanse.jobs.engines import Alignment, Paillier, Protection
+from hanse.kind import Job, Party
+from hanse.ledger.entries import PaymentBudget
+from hanse.models.boosting import Penalty, Trees
+from hanse.net.settings import Contact
+from hanse.preparation import settings as common
+from hanse.privacy.settings import PrivacyBudget
+from hanse.tasks import Labelled
+
+MAX_PARTIES = 100
+FEW_ROWS = 10
+"""A sum over fewer rows than this is taken to show them."""
+
+Portion = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class Data(common.Data, frozen=True):
+    task: Labelled = "binary"
+    label_holder: str | None = None
+
+
+class Features(Settings, frozen=True):
+    binning: Literal["quantile", "width"] = "quantile"
+    bins: Annotated[int, msgspec.Meta(ge=2, le=255)] = 10
+    min_bin_rows: Annotated[int, msgspec.Meta(ge=FEW_ROWS, le=10**9)] = 50
+    correlations: bool = True
+    min_information_value: Penalty = 0.0
+    max_correlation: Portion = 1.0
+    max_missing: Portion = 1.0
+    encode: Literal["woe"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_correlation < 1 and not self.correlations:
+            raise InputError("features.max_correlation needs features.correlations.")
+
+
+class Linear(Choice, frozen=True, tag="linear"):
+    l2: Penalty | None = None
+    epochs: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 50
+    tolerance: Share = 1e-10
+    batch_size: Count | None = None
+    evaluate_every: Count | None = None
+
+
+class Scorecard(Linear, frozen=True, tag="scorecard"):
+    base_points: Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)] = 600.0
+    base_odds: Positive = 50.0
+    points_to_double: Positive = 20.0
+
+
+class Privacy(PrivacyBudget, frozen=True):
+    unit: Literal["row"] = "row"
+
+
+class Vertical(Job, frozen=True, tag="vertical"):
+    data: Data = msgspec.field(default_factory=Data)
+    parties: dict[str, Party] = {}
+    coordinator: Contact | None = None
+    alignment: Alignment = Alignment()
+    features: Features | None = None
+    model: Trees | Linear | Scorecard | None = None
+    protection: Protection = Paillier()
+    privacy: Privacy | None = None
+    incentives: Contribution | None = None
+
+    def __post_init__(self) -> None:
+        check_party_names(self.parties)
+        data = self.data
+        if not 2 <= len(self.parties) <= MAX_PARTIES:
+            raise InputError(f"A vertical job needs 2 to {MAX_PARTIES} [parties].")
+        if not data.id:
+            raise InputError("data.id must be set: it names the column that rows are matched by.")
+        if data.columns:
+            raise InputError(
+                "data.columns cannot serve parties whose columns differ. Give each file a header."
+            )
+        if (self.model or self.label) and not (data.label and data.label_holder):
+            raise InputError(
+                "data.label and data.label_holder must be set: the column to learn, and who has it."
+            )
+        if data.label_holder and data.label_holder not in self.parties:
+            advice = suggestion(data.label_holder, self.parties)
+            raise InputError(f"data.label_holder {data.label_holder!r} is not a party. {advice}")
+        if data.test_fraction and not self.model:
+            raise InputError("data.test_fraction needs a [model].")
+        if self.incentives and not self.model:
+            raise InputError("[incentives] shares out a model's gain, and so needs a [model].")
+        if self.coordinator and not isinstance(self.model, Linear):
+            raise InputError("Only regression and scorecards use a [coordinator]. Remove it.")
+        self._check_evidence()
+        if self.privacy and (refusal := next(self._against_privacy(), None)):
+            raise InputError(refusal)
+
+    def _against_privacy(self) -> Iterator[str]:
+        if self.screening or not self.model:
+            yield (
+                "[privacy] is for trees and linear models. Screening and scorecards show exact "
+                "counts and correlations, which would void it."
+            )
+        if isinstance(self.model, Linear):
+            if self.model.batch_size:
+                yield "[privacy] pays for one gradient over all rows. Remove model.batch_size."
+            if isinstance(self.protection, common.Unprotected):
+                yield "With no protection the residuals travel in the clear, which voids [privacy]."
+            ranges = map(name_key, self.data.ranges)
+            if self.data.task == "regression" and name_key(self.data.label or "") not in ranges:
+                yield "Noise needs a bound on the label. Give its range in data.ranges."
+
+    def _check_evidence(self) -> None:
+        features = self.features or Features()
+        needs = {
+            'model.kind = "scorecard"': isinstance(self.model, Scorecard),
+            "features.encode": features.encode,
+            "features.min_information_value": features.min_information_value,
+        }
+        if not self.weighs and (key := next((key for key in needs if needs[key]), None)):
+            raise InputError(f'{key} needs a data.label, and data.task = "binary".')
+        if features.encode and not self.model:
+            raise InputError("features.encode needs a [model].")
+
+    def contacts(self) -> dict[str, Contact]:
+        holders: dict[str, Contact] = {name: self.parties[name] for name in self.holders}
+        return holders | ({COORDINATOR: self.coordinator} if self.coordinator else {})
+
+    def purse(self) -> PaymentBudget:
+        budget = self.incentives.budget if self.incentives else None
+        return PaymentBudget(run_budget=money.exact(budget)) if budget else PaymentBudget()
+
+    def predicting(self) -> Self:
+        return msgspec.structs.replace(self, coordinator=None)
+
+    @property
+    def label_holder(self) -> str:
+        """A job with no label has no such party, but one must lead."""
+        return self.data.label_holder or min(self.parties)
+
+    @property
+    def feature_holders(self) -> list[str]:
+        return sorted(self.parties.keys() - {self.label_holder})
+
+    @property
+    def holders(self) -> list[str]:
+        return [self.label_holder, *self.feature_holders]
+
+    @property
+    def uses_columns(self) -> bool:
+        """Otherwise it only matches ids."""
+        return bool(self.model or self.features)
+
+    @property
+    def label(self) -> str | None:
+        return self.data.label if self.uses_columns else None
+
+    @property
+    def screening(self) -> Features | None:
+        """What is done to the columns ahead of any model. A scorecard implies some of it."""
+        if isinstance(self.model, Scorecard):
+            chosen = self.features or Features(correlations=False)
+            return msgspec.structs.replace(chosen, encode="woe")
+        return self.features
+
+    @property
+    def weighs(self) -> bool:
+        """Whether bins have a weight of evidence."""
+        return bool(self.label) and self.data.task == "binary"
+
+    def reading(self, party: str) -> Reading:
+        data = self.data
+        label = self.label if party == self.label_holder else None
+        needs = tuple(name for name in (data.id, label) if name)
+        return Reading(needs, (), label, data.id, data.encoding, data.decimal)
+
+
+def may_change(key: str, before: Any, after: Any) -> bool:
+    more = key in ("model.trees", "model.epochs") and None not in (before, after) and after > before
+    return more or key == "model.tolerance"

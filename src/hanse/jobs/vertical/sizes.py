@@ -1,0 +1,69 @@
+"""Tables that are too small to be safe, too large for the engine, or slow under Paillier."""
+
+from collections.abc import Iterator
+
+from hanse.core.errors import InputError
+from hanse.jobs.engines import Lattice, Paillier
+from hanse.jobs.vertical.settings import FEW_ROWS, Vertical
+from hanse.models.boosting import Trees
+from hanse.protocols import product
+
+MIN_ROWS = 20
+_LONG_SECONDS = 120
+_ROW_SECONDS = {2048: 0.0007, 3072: 0.002}  # of CPU, to encrypt a row and use it
+_USUAL_EPOCHS = 8
+
+
+def most_rows(job: Vertical) -> int:
+    return product.LATTICE_ROWS if isinstance(job.protection, Lattice) else product.MAX_ROWS
+
+
+def check_rows(job: Vertical, rows: int) -> None:
+    if product.LATTICE_ROWS == most_rows(job) < rows:
+        raise InputError(
+            f"The lattice engine's noise budget has room for {most_rows(job):,} training rows, and "
+            f'the parties have {rows:,} in common. Use fewer, or protection.kind = "paillier".'
+        )
+    if not MIN_ROWS <= rows <= most_rows(job):
+        raise InputError(
+            f"Training takes {MIN_ROWS} to {most_rows(job):,} common rows, and has {rows:,}."
+        )
+
+
+def check_bins(job: Vertical, bins: int, key: str) -> None:
+    if isinstance(job.protection, Lattice) and bins > product.LATTICE_BINS:
+        raise InputError(
+            f"The feature holders' columns have {bins:,} bins in all, and the lattice engine's "
+            f"limit is {product.LATTICE_BINS:,}. Lower {key}, or leave columns out."
+        )
+
+
+def check_width(what: str, rows: int, widest: int, way_out: str) -> None:
+    """A product with a party's columns is an equation for each, in as many unknowns as rows."""
+    if rows < FEW_ROWS * widest:
+        raise InputError(
+            f"{what} {rows:,} rows, which are too few to hide behind a party's {widest:,} inputs. "
+            f"The limit is {FEW_ROWS} rows for each, so {FEW_ROWS * widest:,}. {way_out}"
+        )
+
+
+def before_matching(job: Vertical, rows: int) -> Iterator[str]:
+    if job.data.label and not job.uses_columns:
+        yield "This job only matches ids. Add [features] to screen the columns, or a [model]."
+    elif job.uses_columns and rows * (1 - job.data.test_fraction) > most_rows(job):
+        yield f"The run will be refused if over {most_rows(job):,} training rows match."
+
+
+def after_matching(job: Vertical, rows: int, outputs: int) -> Iterator[str]:
+    if not isinstance(job.protection, Paillier) or rows > product.LATTICE_ROWS:
+        return
+    vectors = len(job.parties) * bool(job.screening)
+    if isinstance(model := job.model, Trees):
+        vectors += round((model.trees - model.local_trees) * outputs * model.drawn)
+    elif model:
+        vectors += len(job.parties) * min(model.epochs, _USUAL_EPOCHS)
+    if (seconds := rows * vectors * _ROW_SECONDS[job.protection.key_bits]) > _LONG_SECONDS:
+        yield (
+            f"Paillier may take {seconds / 60:,.0f} minutes of CPU here. With protection.kind = "
+            '"lattice" the same result comes far sooner, but that engine is new and unaudited.'
+        )

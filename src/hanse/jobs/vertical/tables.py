@@ -1,0 +1,143 @@
+"""One party's own columns as numbers: read from its files, and then put in the common order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from hanse.core import seeds
+from hanse.core.arrays import Array, Doubles, Integers
+from hanse.core.errors import InputError
+from hanse.data.rows import Rows
+from hanse.data.schema import Number, Schema
+from hanse.jobs.vertical.bins import Feature, Lookup
+from hanse.jobs.vertical.settings import Vertical
+from hanse.models.boosting import Trees
+from hanse.preparation import alignment, columns, hold_out, labels
+from hanse.preparation.local_data import LocalData
+
+
+@dataclass(frozen=True)
+class Table:
+    """A party's files, checked and typed before it sends anything."""
+
+    holding: LocalData
+    schema: Schema
+    values: Sequence[Doubles]
+    targets: Sequence[Array]
+    show_names: bool = True
+
+
+@dataclass(frozen=True)
+class Matched:
+    """The rows that all have. The first `training` are learned from, and the rest are scored."""
+
+    schema: Schema
+    captions: list[str]
+    """What other parties may call the columns."""
+    values: Doubles  # columns x rows
+    targets: Array
+    training: int
+    encodings: Sequence[Lookup] = ()
+    """That the values have been through: one for each column, or none."""
+
+    @property
+    def features(self) -> list[Feature]:
+        return as_encoded(self.schema.columns, self.encodings)
+
+    @property
+    def scored(self) -> slice:
+        return slice(self.training if self.values.shape[1] > self.training else 0, None)
+
+    def screened(self, kept: Sequence[int], encodings: Sequence[Lookup]) -> Self:
+        own = [self.schema.columns[at] for at in kept]
+        return replace(
+            self,
+            schema=msgspec.structs.replace(self.schema, columns=own),
+            captions=[self.captions[at] for at in kept],
+            values=encoded(own, encodings, self.values[list(kept)]),
+            encodings=encodings,
+        )
+
+
+def prepare(job: Vertical, party: str, holding: LocalData, show_names: bool) -> Table:
+    for rows in holding.parts:
+        alignment.ids(rows)
+    if not job.uses_columns:
+        return Table(holding, Schema(job.data.task, []), [], [])
+    own, label = columns.features(job.data, holding.train), None
+    if name := job.reading(party).label:
+        label = labels.label(job.data, name, labels.own_classes(job.data, name, holding))
+        if isinstance(job.model, Trees) and job.model.local_trees and not own:
+            raise InputError(f"model.local_trees needs columns at {party}, besides the label.")
+    elif not own:
+        raise InputError(f"{party} has no column to learn from, besides its ids.")
+    schema = Schema(job.data.task, own, None, label)
+    values = [values_of(own, rows) for rows in holding.parts]
+    targets = [_targets(schema, rows) for rows in holding.parts if label]
+    return Table(holding, schema, values, targets, show_names or party == job.label_holder)
+
+
+def without_test_ids(job: Vertical, table: Table, rows: Sequence[Integers]) -> Sequence[Integers]:
+    """Take the common test ids out of the common training ids. Every party knows both, so each
+    gets the same. A party may give one table for both, and leave it to another to tell them apart.
+    """
+    train, test = table.holding.train, table.holding.test
+    if not (test and job.model):
+        return rows
+    tested = hold_out.among(job.data, train.take(rows[0]), test.take(rows[1]))
+    if tested.all():
+        raise InputError(
+            "Every common id is also a common test id, so no row is left to train on. "
+            "Give one party's test file only the ids to test on, or use data.test_fraction."
+        )
+    return [rows[0][~tested], rows[1]]
+
+
+def matched(job: Vertical, table: Table, rows: Sequence[Integers]) -> Matched:
+    """`rows` are those to take from each of the party's files."""
+    training = len(rows[0]) - round(len(rows[0]) * job.data.test_fraction)
+    if training < len(rows[0]):
+        order = seeds.generator(job.seed, "test").permutation(len(rows[0]))
+        test, train = np.split(order, [len(order) - training])
+        rows = [rows[0][np.concatenate([np.sort(train), np.sort(test)])]]
+    values = np.concatenate([v[:, at] for v, at in zip(table.values, rows, strict=True)], axis=1)
+    targets = [part[at] for part, at in zip(table.targets, rows, strict=False)]
+    captions = [
+        column.name if table.show_names else f"feature {number}"
+        for number, column in enumerate(table.schema.columns, 1)
+    ]
+    return Matched(
+        table.schema, captions, values, np.concatenate(targets or [np.zeros(0)]), training
+    )
+
+
+def values_of(own: Sequence[Feature], rows: Rows) -> Doubles:
+    """Columns x rows. A category is its index, and NaN is missing or unseen."""
+    values = np.empty((len(own), len(rows)))
+    for column, feature in zip(values, own, strict=True):
+        if isinstance(feature, Number):
+            column[:] = rows.numbers(feature.name)
+        else:
+            column[:] = feature.indices(rows)
+            column[column < 0] = np.nan
+    return values
+
+
+def encoded(own: Sequence[Feature], encodings: Sequence[Lookup], values: Doubles) -> Doubles:
+    """In place."""
+    for feature, lookup, column in zip(own, encodings, values, strict=False):
+        column[:] = lookup.of(feature, column)
+    return values
+
+
+def as_encoded(own: Sequence[Feature], encodings: Sequence[Lookup]) -> list[Feature]:
+    return [Number(feature.name) if encodings else feature for feature in own]
+
+
+def _targets(schema: Schema, rows: Rows) -> Array:
+    """A number keeps all of its digits."""
+    indices = schema.targets(rows)
+    return rows.numbers(schema.label.name) if isinstance(schema.label, Number) else indices

@@ -1,0 +1,202 @@
+"""Growing trees over several parties' columns, from both sides.
+
+Source. Cheng et al., "SecureBoost: A Lossless Federated Learning Framework" (2021). For each tree,
+the label holder shares its gradients through the encrypted product. Then, for each level:
+
+1. It asks for the sums in every bin, over the smaller of each two siblings. The other's follow
+   from their parent's.
+2. It finds the best cut of each node, and sends the owner of that column the bins that go left,
+   with the node's rows.
+3. The owner keeps the threshold under a record number, and says which of those rows go left.
+
+Assumes. Everyone follows these steps.
+
+Who learns what. The label holder: the sums in each bin, and the side that each row takes at each
+split. A feature holder: its own splits, the rows of each node that it splits, and what the engine
+shows it of the nodes that are summed.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from hanse.core.arrays import Array, Doubles, Integers
+from hanse.jobs.vertical.trees.routing import Sides, receive_sides
+from hanse.jobs.vertical.trees.splits import Binned, Choice
+from hanse.models import trees
+from hanse.models.boosting import Booster, Trees
+from hanse.models.trees import Column, Cut, Gradients, Tree
+from hanse.net.channel import Channel, broadcast
+from hanse.net.wire import Large, Message
+from hanse.protocols.product.histogram import Answerer, Asker, Noise, RowSets
+
+
+class Level(Message, frozen=True):
+    pass
+
+
+class Grown(Message, frozen=True):
+    pass
+
+
+class Splits(Large, frozen=True):
+    choices: list[Choice]
+    rows: RowSets
+
+
+@dataclass(frozen=True)
+class Summed:
+    """What the label holder has of one feature holder after a level's step 1."""
+
+    columns: Sequence[Column]
+    groups: Sequence[Integers]
+    values: Sequence[Integers]
+    sums: Integers
+
+
+@dataclass(frozen=True)
+class Divided:
+    """And after step 3, for each of its splits."""
+
+    cut: Cut
+    rows: Integers
+    goes_left: Array
+
+
+@dataclass
+class Partners:
+    """The feature holders, as the label holder knows them."""
+
+    channels: Mapping[str, Channel]
+    columns: Sequence[Column]
+    product: Asker
+    records: dict[str, int] = field(default_factory=dict)
+    """How many each has made, which is the number of its next."""
+    noisy: bool = False
+    levels: int = 0  # that they have been asked about
+
+
+def columns_of(
+    party: str, widths: Sequence[int], ordered: Sequence[bool], noise: float = 0
+) -> list[Column]:
+    pairs = enumerate(zip(widths, ordered, strict=True))
+    return [Column(party, index, bins, is_ordered, noise) for index, (bins, is_ordered) in pairs]
+
+
+def boost(
+    model: Trees,
+    booster: Booster,
+    margins: Doubles,
+    step: int,
+    local: Mapping[str, Binned],
+    partners: Partners | None,
+) -> tuple[list[Tree], list[Cut]]:
+    """The label holder's side of one step: a tree for each output, added to the margins."""
+    columns = [
+        column
+        for party, binned in local.items()
+        for column in columns_of(party, binned.matrix.widths.tolist(), binned.ordered)
+    ]
+    columns += partners.columns if partners else ()
+    forest, cuts = [], []
+    for output, gradients in enumerate(list(booster.gradients(margins, step))):
+        if partners:
+            partners.product.share(gradients.rows, gradients.values)
+        features = _Features(booster.choose(columns, step, output), gradients, local, partners)
+        tree, values, made = trees.grow(features, gradients, len(margins), model.limits)
+        features.tell(Grown())
+        margins[:, output] += values
+        forest.append(tree)
+        cuts += made
+    return forest, cuts
+
+
+def assist(
+    label_holder: Channel, model: Trees, binned: Binned, sums: Answerer, noise: Noise
+) -> None:
+    """A feature holder's side of one tree."""
+    sums.accept()
+    levels = 0
+    while isinstance(label_holder.receive_any(Level, Grown), Level):
+        label_holder.require((levels := levels + 1) <= model.depth, "its tree is too deep")
+        sums.answer(noise)
+        splits = label_holder.receive(Splits)
+        rows = splits.rows.checked(label_holder, binned.columns.values.shape[1])
+        once = len(np.unique(splits.rows.rows)) == len(splits.rows.rows)
+        label_holder.require(once, "it put a row in two nodes")
+        with label_holder.blamed():
+            sides = [binned.split(*asked)[1] for asked in zip(splits.choices, rows, strict=True)]
+        label_holder.send(Sides.of(sides))
+
+
+@dataclass
+class _Features:
+    """`trees.Features` over columns that are here, and columns that are with partners."""
+
+    columns: Sequence[Column]
+    gradients: Gradients
+    local: Mapping[str, Binned]
+    partners: Partners | None
+
+    def tell(self, message: Message) -> None:
+        broadcast(self.partners.channels.values() if self.partners else (), message)
+
+    def histograms(self, groups: Sequence[Integers]) -> Integers:
+        self.tell(Level())
+        values = [self.gradients.values[np.searchsorted(self.gradients.rows, g)] for g in groups]
+        parts = []
+        for party, binned in self.local.items():
+            add_up = partial(binned.matrix.sums, columns=self._chosen(party))
+            parts.append(np.array(list(map(add_up, groups, values))))
+        if self.partners:
+            parts += self._ask(self.partners, groups, values)
+        return np.concatenate(parts, axis=1)
+
+    def _ask(
+        self, partners: Partners, groups: Sequence[Integers], values: Sequence[Integers]
+    ) -> Iterator[Integers]:
+        """A column's bins add up to a known total. What noise adds to that is taken off them."""
+        chosen = {party: self._chosen(party) for party in partners.channels}
+        totals = np.array([group.sum(axis=0) for group in values])[:, None]
+        partners.levels += 1
+        for party, sums in partners.product.ask(groups, chosen).items():
+            columns, channel = (
+                [c for c in self.columns if c.party == party],
+                partners.channels[party],
+            )
+            widths = np.array([column.bins for column in columns], np.intp)
+            by_column = np.diff(sums.cumsum(axis=1)[:, widths.cumsum() - 1], axis=1, prepend=0)
+            exact = (by_column == totals).all() and (sums[..., 1] >= 0).all()
+            channel.require(exact or partners.noisy, "its sums do not add up")
+            channel.notice(Summed(columns, groups, values, sums))
+            yield sums - np.repeat((by_column - totals) // widths[:, None], widths, axis=1)
+
+    def divide(self, cuts: Sequence[Cut], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
+        owned = {
+            party: [index for index, cut in enumerate(cuts) if cut.column.party == party]
+            for party in (*self.local, *(self.partners.channels if self.partners else ()))
+        }
+        choices = [Choice(cut.column.index, cut.left, cut.missing_left) for cut in cuts]
+        sides = {
+            index: binned.split(choices[index], rows[index])
+            for party, binned in self.local.items()
+            for index in owned[party]
+        }
+        if partners := self.partners:
+            for party, channel in partners.channels.items():
+                asked = RowSets.of([rows[index] for index in owned[party]])
+                channel.send(Splits([choices[index] for index in owned[party]], asked))
+            for party, channel in partners.channels.items():
+                answers = receive_sides(channel, [rows[index] for index in owned[party]])
+                for index, answer in zip(owned[party], answers, strict=True):
+                    sound = partners.noisy or 0 < answer.sum() < len(answer)
+                    channel.require(sound, "its split has an empty side")
+                    channel.notice(Divided(cuts[index], rows[index], answer))
+                    sides[index] = partners.records[party], answer
+                    partners.records[party] += 1
+        return [sides[index] for index in range(len(cuts))]
+
+    def _chosen(self, party: str) -> Integers:
+        return np.array([c.index for c in self.columns if c.party == party], np.int64)

@@ -1,0 +1,84 @@
+"""Noise on a feature holder's sums, which hides from the label holder which bins a row is in.
+
+A level's nodes share no row, so a level is one release. A row that changes its bins takes its
+gradient and its hessian out of one bin of each column, and puts them into another. So with both
+within 2^VALUE_BITS, the sums move by at most 2^VALUE_BITS * 2 * sqrt(columns).
+"""
+
+from math import prod, sqrt
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse.core.arrays import Integers
+from hanse.core.errors import InputError
+from hanse.core.settings import Count, Positive
+from hanse.events import Spent
+from hanse.jobs.vertical.party import Party
+from hanse.net.wire import Message
+from hanse.privacy import account, accountant, noise
+from hanse.privacy.account import Account
+from hanse.privacy.accountant import Release
+from hanse.privacy.settings import PrivacyBudget
+from hanse.protocols.product.histogram import NOISE_ROWS, VALUE_BITS
+
+Levels = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+
+
+class Demand(Message, frozen=True):
+    levels: Count
+
+
+class Allowance(Message, frozen=True):
+    multiplier: Positive
+    spent: Levels
+    left: Levels
+
+
+def deviation(multiplier: float, columns: int) -> float:
+    return float(multiplier * 2**VALUE_BITS * 2 * sqrt(columns))
+
+
+class Allowances:
+    """The label holder's side. A tree that a crash cut short has been paid for all the same."""
+
+    def __init__(self, party: Party, budget: PrivacyBudget, levels: int) -> None:
+        party.tell(Demand(levels))
+        self._emit, self._delta = party.site.emit, budget.delta
+        self.of = {name: one.receive(Allowance) for name, one in party.feature_holders.items()}
+
+    def cover(self, levels: int) -> bool:
+        return all(allowance.left >= levels for allowance in self.of.values())
+
+    def report(self, step: int, levels: int) -> None:
+        spent = (Release(one.multiplier, one.spent + levels) for one in self.of.values())
+        epsilon = max(accountant.epsilon((release,), self._delta) for release in spent)
+        self._emit(Spent(epsilon, self._delta, step))
+
+
+class Source:
+    """A feature holder's side."""
+
+    def __init__(self, party: Party, budget: PrivacyBudget, columns: int) -> None:
+        last = "level", Release(1, party.label_holder.receive(Demand).levels)
+        self._emit, self._delta = party.site.emit, budget.delta
+        self._account = Account(
+            party.site.folder, lambda: account.plan(budget.epsilon, budget.delta, {}, last)
+        )
+        release, left = self._account.plan.releases["level"], self._account.left("level")
+        self._deviation = deviation(release.multiplier, columns)
+        if noise.MOST_DEVIATIONS * self._deviation > NOISE_ROWS << VALUE_BITS:
+            raise InputError(
+                "The noise for so many trees is more than the sums have room for. "
+                "Raise privacy.epsilon, or grow fewer or shallower trees."
+            )
+        self.report(0)
+        party.label_holder.send(Allowance(release.multiplier, release.times - left, left))
+
+    def __call__(self, shape: tuple[int, ...]) -> Integers:
+        self._account.spend("level")
+        return np.rint(noise.gaussian(self._deviation, prod(shape))).astype(np.int64).reshape(shape)
+
+    def report(self, step: int) -> None:
+        self._emit(Spent(self._account.epsilon(), self._delta, step))

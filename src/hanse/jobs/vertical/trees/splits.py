@@ -1,0 +1,106 @@
+"""One party's side of the trees: its columns in bins, and what its splits mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from hanse.core.arrays import Array, Doubles
+from hanse.data.schema import Category, Number
+from hanse.jobs.vertical.bins import Feature, quantiles
+from hanse.protocols.product.histogram import Indicators
+
+
+class Threshold(msgspec.Struct, frozen=True, tag="threshold"):
+    column: str
+    below: float | None
+    """Smaller values go left. With none, every value does."""
+    missing_left: bool
+
+
+class Partition(msgspec.Struct, frozen=True, tag="partition"):
+    column: str
+    left: list[str]
+    right: list[str]
+    missing_left: bool  # also for a category in neither list
+
+
+Rule = Threshold | Partition
+
+
+class Choice(msgspec.Struct, frozen=True):
+    """A split as the label holder knows it: by the numbers of a column and of its bins."""
+
+    column: int
+    left: list[int]
+    missing_left: bool
+
+
+@dataclass
+class Columns:
+    """Over the matched rows. A rule's place in the list is its record number."""
+
+    features: Sequence[Feature]
+    values: Doubles
+    rules: list[Rule] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._index = {feature.name: index for index, feature in enumerate(self.features)}
+
+    def goes_left(self, record: int, rows: Array) -> Array:
+        rule = self.rules[record]
+        feature, values = self.features[at := self._index[rule.column]], self.values[at][rows]
+        if isinstance(rule, Threshold):
+            below = np.inf if rule.below is None else rule.below
+            return np.asarray(
+                ~(values >= below) if rule.missing_left else values < below
+            )  # as NaN is neither
+        assert isinstance(feature, Category)
+        side = dict.fromkeys(rule.left, True) | dict.fromkeys(rule.right, False)
+        sides = [*(side.get(name, rule.missing_left) for name in feature.values), rule.missing_left]
+        return np.asarray(np.take(sides, np.nan_to_num(values, nan=-1).astype(np.intp)))
+
+
+class Binned:
+    """The first `training` rows, in at most so many bins a column, and one for missing values."""
+
+    def __init__(self, columns: Columns, training: int, most: int) -> None:
+        self.columns = columns
+        self.ordered = [isinstance(feature, Number) for feature in columns.features]
+        self._edges: list[Doubles] = []  # where each bin starts; for text, each bin's category
+        bins = np.empty((len(self.ordered), training), np.uint8)
+        for at, values in enumerate(columns.values[:, :training]):
+            choose = quantiles if self.ordered[at] else _commonest
+            edges = choose(values[~np.isnan(values)], most)
+            found = ~np.isnan(values) if self.ordered[at] else np.isin(values, edges)
+            bins[at] = np.where(found, np.searchsorted(edges, values, "right") - 1, len(edges))
+            self._edges.append(edges)
+        self.matrix = Indicators(bins, np.array([len(e) + 1 for e in self._edges], np.int64))
+
+    def split(self, choice: Choice, rows: Array) -> tuple[int, Array]:
+        """Record a new rule. Raise `ValueError` unless those bins can go left together."""
+        column, left, missing_left = choice.column, choice.left, choice.missing_left
+        if not (0 <= column < len(self._edges) and left):
+            raise ValueError("it asked to split no column")
+        feature, edges = self.columns.features[column], self._edges[column]
+        possible = range(len(edges))[: len(left) if self.ordered[column] else None]
+        if len(set(left).intersection(possible)) < len(left):
+            raise ValueError("it asked for an impossible split")
+        rule: Rule
+        if isinstance(feature, Number):
+            below = float(edges[len(left)]) if len(left) < len(edges) else None
+            rule = Threshold(feature.name, below, missing_left)
+        else:
+            names = [feature.values[int(code)] for code in edges]
+            right = [name for at, name in enumerate(names) if at not in left]
+            rule = Partition(feature.name, [names[at] for at in left], right, missing_left)
+        self.columns.rules.append(rule)
+        record = len(self.columns.rules) - 1
+        return record, self.columns.goes_left(record, rows)
+
+
+def _commonest(codes: Doubles, most: int) -> Doubles:
+    """Rarer categories share the bin for missing values."""
+    distinct, counts = np.unique(codes, return_counts=True)
+    return np.sort(distinct[np.argsort(-counts, kind="stable")[:most]])

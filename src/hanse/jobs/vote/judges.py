@@ -1,0 +1,124 @@
+"""What a party votes with: a model that it has trained here, or one that it has brought."""
+
+import importlib
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from hanse.core.arrays import Doubles, Integers
+from hanse.core.errors import InputError, listing
+from hanse.core.words import name_key
+from hanse.data.rows import Rows
+from hanse.data.schema import Category, Schema
+from hanse.data.text import spell, value_key
+from hanse.kind import Inputs
+from hanse.models.learner import Learner, Weights
+
+
+class Verdict(NamedTuple):
+    votes: Integers
+    """The class for each row."""
+    confidence: Doubles
+    """The probability of each class in each row, by which ties are broken."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    schema: Schema
+    learner: Learner
+    weights: Weights
+
+    def verdict(self, rows: Rows, label: Category) -> Verdict:
+        logits = self.learner.predict(self.weights, self.schema.inputs(rows)).astype(np.float64)
+        if logits.shape[1] == 1:
+            logits = np.column_stack([np.zeros(len(rows)), logits])
+        return Verdict(logits.argmax(axis=1), softmax(logits, axis=1))
+
+
+@dataclass(frozen=True)
+class Brought:
+    """Any object with `predict`, and if it can say how sure it is, with `predict_proba`."""
+
+    model: Any
+    texts: Collection[str]
+
+    @classmethod
+    def load(cls, party: str, inputs: Inputs, texts: Collection[str]) -> "Brought":
+        """It comes from this machine's own settings, so it needs no other permit."""
+        given, folder = inputs.models[party], inputs.permit.folder
+        if isinstance(given, str):
+            module, _, function = given.partition(":")
+            sys.path += [str(folder)] * bool(folder and str(folder) not in sys.path)
+            try:
+                given = getattr(importlib.import_module(module), function)()
+            except Exception as error:
+                raise InputError(
+                    f"The model of {party}, {given!r}, failed: {type(error).__name__}: {error}. "
+                    'It must look like "my_models:load", and name a function with no arguments.'
+                ) from error
+        if not callable(getattr(given, "predict", None)):
+            raise InputError(f"The model of {party} has no method predict.")
+        return cls(given, set(map(name_key, texts)))
+
+    @property
+    def classes(self) -> list[str]:
+        return list(map(_spelled, getattr(self.model, "classes_", ())))
+
+    def verdict(self, rows: Rows, label: Category) -> Verdict:
+        given = self._given(rows)
+        try:
+            answers = list(map(_spelled, np.reshape(self.model.predict(given), len(rows))))
+            probabilities = self._probabilities(given, len(rows))
+        except Exception as error:
+            raise InputError(f"Its model failed: {type(error).__name__}: {error}") from error
+        places = {value_key(value): at for at, value in enumerate(label.values)}
+        named = {*answers, *(() if probabilities is None else self.classes)}
+        if strange := sorted(one for one in named if value_key(one) not in places):
+            raise InputError(
+                f"Its model answers {listing(strange)}, which is not among the classes."
+            )
+        votes = np.array([places[value_key(one)] for one in answers])
+        if probabilities is None:
+            # Halfway between a guess and certainty, so that it neither wins nor loses every tie.
+            chosen = votes[:, None] == np.arange(len(places))
+            return Verdict(votes, (chosen + 1 / len(places)) / 2)
+        confidence = np.zeros((len(rows), len(places)))
+        confidence[:, [places[value_key(one)] for one in self.classes]] = probabilities
+        return Verdict(votes, confidence)
+
+    def _probabilities(self, given: Any, rows: int) -> Doubles | None:
+        """Give a column for each of the model's own classes, if it names them and can."""
+        if not (self.classes and hasattr(self.model, "predict_proba")):
+            return None
+        return np.asarray(self.model.predict_proba(given), float).reshape(rows, len(self.classes))
+
+    def _given(self, rows: Rows) -> Any:
+        """A data frame if the model names its columns, as scikit-learn's do. Or else an array."""
+        if rows.images is not None:
+            return rows.images[:, 0] if rows.images.shape[1] == 1 else rows.images
+        names = list(getattr(self.model, "feature_names_in_", ()))
+        columns = {name: self._cells(rows, name) for name in names or rows.names.values()}
+        if names:
+            return importlib.import_module("pandas").DataFrame(columns)
+        return np.column_stack(list(columns.values()))
+
+    def _cells(self, rows: Rows, name: str) -> Any:
+        codes, values = rows.categories(name)
+        if values and {value.lower() for value in values} <= {"true", "false"}:
+            return np.array([*(value.lower() == "true" for value in values), None], object)[codes]
+        with suppress(InputError):
+            if name_key(name) not in self.texts:
+                return rows.numbers(name)
+        return np.array([*values, None], object)[codes]
+
+
+Judge = Trained | Brought
+
+
+def _spelled(value: Any) -> str:
+    return spell(float(value)) if isinstance(value, float | np.floating) else str(value)

@@ -1,0 +1,71 @@
+"""Query rows on their way to the voters: every column but the id, the label and those ignored."""
+
+from hashlib import sha256
+from math import prod
+from typing import Annotated
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from hanse.core.arrays import Doubles, Floats
+from hanse.core.settings import Count
+from hanse.data import limits, sources
+from hanse.data.rows import Rows
+from hanse.data.sheet import Reading
+from hanse.net.wire import Large
+from hanse.protocols.mpc.plurality import Poll
+
+MOST_ROWS = 2048
+
+Name = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Query(Large, frozen=True):
+    poll: Poll
+    rows: Annotated[int, msgspec.Meta(ge=1, le=MOST_ROWS)]
+    columns: Annotated[dict[Name, list[str] | None], msgspec.Meta(max_length=limits.COLUMNS)]
+    """In the asker's order, with the cells of those that hold text."""
+    numbers: Doubles
+    pixels: Floats
+    shape: tuple[Count, Count, Count] | None
+    whole: bool  # whether the pixels were whole numbers
+
+    @classmethod
+    def of(cls, poll: Poll, rows: Rows) -> "Query":
+        columns, numbers = dict[str, list[str] | None](), [np.zeros(0)]
+        for key, name in rows.names.items():
+            if (rows.cells[key].codes >= 0).any():
+                codes, values = rows.categories(name)
+                columns[name] = np.array([*values, ""], object)[codes].tolist()
+            else:
+                columns[name] = None
+                numbers.append(rows.numbers(name))
+        if (images := rows.images) is None:
+            return cls(poll, len(rows), columns, np.hstack(numbers), np.zeros(0, "f4"), None, False)
+        shape, whole = images.shape[1:], images.dtype.kind in "iu"
+        return cls(poll, len(rows), {}, np.zeros(0), images.astype(np.float32), shape, whole)
+
+    def opened(self) -> Rows:
+        """Raises `ValueError` if its parts do not fit."""
+        if self.shape:
+            if (
+                len(self.pixels) != self.rows * prod(self.shape)
+                or not np.isfinite(self.pixels).all()
+            ):
+                raise ValueError("its images are malformed")
+            images = self.pixels.reshape(self.rows, *self.shape)
+            images = images.astype(np.int32) if self.whole else images
+            return Rows("the query", {}, {}, np.arange(1, self.rows + 1), images=images)
+        numeric = sum(cells is None for cells in self.columns.values())
+        numbers = iter(self.numbers.reshape(numeric, self.rows))
+        cells = {name: next(numbers) if one is None else one for name, one in self.columns.items()}
+        rows, _ = sources.read(pa.table(cells), Reading(), "the query")
+        if len(rows) != self.rows:
+            raise ValueError("its columns have other lengths")
+        return rows
+
+
+def digest(rows: Rows) -> str:
+    content = {name: rows.categories(name) for name in rows.names.values()}, rows.images
+    return sha256(msgspec.msgpack.encode(content, enc_hook=np.ndarray.tobytes)).hexdigest()

@@ -1,0 +1,124 @@
+"""Keep test rows apart from training rows. No id is in both, or a model is scored on its memory.
+
+Ids are compared as text, with accents composed. A row with a blank id, or none, stands alone, and
+so does every row where `data.split_by` is "row".
+"""
+
+import hashlib
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from hanse.core.arrays import Array, Integers
+from hanse.core.errors import InputError
+from hanse.data.rows import Rows
+from hanse.preparation.local_data import LocalData
+from hanse.preparation.settings import Data
+
+
+def draw(data: Data, rows: Rows, count: int, random: np.random.Generator) -> Array:
+    """Mark `count` rows at random, and more to take the last id whole. One id always stays."""
+    return _draw_groups(_groups(_ids(data, rows)), count, random)
+
+
+def draw_each(data: Data, rows: Rows, fraction: float, seed: int) -> Array:
+    """Mark each id, or each row that has none, by a hash of it alone.
+
+    Differential privacy needs this. With `draw`, one more row would move many others across.
+    """
+    copies = Counter[bytes]()
+    held = np.zeros(len(rows), bool)
+    for row, key in enumerate(_ids(data, rows)):
+        name = key.encode()
+        if not name:
+            content = _content(rows, row)
+            copies[content] += 1
+            name = b"%d %d " % (len(content), copies[content]) + content
+        digest = hashlib.sha256(b"%d " % seed + name).digest()
+        held[row] = int.from_bytes(digest[:8]) < fraction * 2**64
+    return held
+
+
+def split(rows: Rows, held: Array) -> LocalData:
+    """Make the marked rows the test rows."""
+    test = rows.take(np.flatnonzero(held)) if held.any() else None
+    return LocalData(rows.take(np.flatnonzero(~held)), test)
+
+
+def share_ids(data: Data, parties: Mapping[str, Rows]) -> bool:
+    """Say whether any id is at two of the parties."""
+    each = [set(_ids(data, rows)) - {""} for rows in parties.values()]
+    return len(set().union(*each)) < sum(map(len, each))
+
+
+def split_together(
+    data: Data, parties: Mapping[str, Rows], fraction: float, random: np.random.Generator
+) -> dict[str, LocalData]:
+    """Hold the same ids out at every party that one data set was dealt to."""
+    groups = _groups([key for rows in parties.values() for key in _ids(data, rows)])
+    held = _draw_groups(groups, round(fraction * len(groups)), random)
+    ends = np.cumsum([len(rows) for rows in parties.values()])
+    places = np.split(np.arange(len(groups)), ends[:-1])
+    for own in places:
+        if held[own].all():  # every party needs something to train on
+            held[groups == groups[own[0]]] = False
+    pairs = zip(parties.items(), places, strict=True)
+    return {name: split(rows, held[own]) for (name, rows), own in pairs}
+
+
+def among(data: Data, rows: Rows, test: Rows) -> Array:
+    """Mark the rows whose id a test row has."""
+    tested = set(_ids(data, test)) - {""}
+    return np.array([key in tested for key in _ids(data, rows)], bool)
+
+
+def apart(data: Data, holding: LocalData, test: Rows | None) -> LocalData:
+    """Leave out the training rows that have the id of a test row."""
+    if not test or not (tested := among(data, holding.train, test)).any():
+        return holding
+    if tested.all():
+        raise InputError(
+            f"Every id of {holding.train.source} is also a test id, so no row is left to train "
+            "on. Give other test rows. If the column only numbers the rows of each file, set "
+            'data.split_by = "row".'
+        )
+    train = holding.train.take(np.flatnonzero(~tested))
+    return replace(holding, train=train, left_out=holding.left_out + int(tested.sum()))
+
+
+def notice(source: str, left_out: int) -> str:
+    return f"Training leaves out {left_out:,} of the rows of {source}, as their ids are test ids."
+
+
+def _content(rows: Rows, row: int) -> bytes:
+    """A hash of all that a row holds."""
+    cells = [
+        one.words[one.codes[row]] if one.codes[row] >= 0 else float(one.numbers[row])
+        for _, one in sorted(rows.cells.items())
+    ]
+    text = None if rows.texts is None else rows.texts[row]
+    pixels = b"" if rows.images is None else rows.images[row].tobytes()
+    return hashlib.sha256(ascii((cells, text)).encode() + pixels).digest()
+
+
+def _ids(data: Data, rows: Rows) -> list[str]:
+    if rows.ids is None or data.split_by == "row":
+        return [""] * len(rows)
+    return [unicodedata.normalize("NFC", cell) for cell in rows.ids.tolist()]
+
+
+def _groups(ids: list[str]) -> Integers:
+    """Number the ids in the order that they first occur."""
+    numbers: dict[str | int, int] = {}
+    each = (numbers.setdefault(key or row, len(numbers)) for row, key in enumerate(ids))
+    return np.fromiter(each, np.int64, len(ids))
+
+
+def _draw_groups(groups: Integers, count: int, random: np.random.Generator) -> Array:
+    sizes = np.bincount(groups)
+    order = random.permutation(len(sizes))[:-1]
+    rows_before = sizes[order].cumsum() - sizes[order]
+    return np.isin(groups, order[rows_before < count])

@@ -1,0 +1,171 @@
+"""Finding a label's classes, and a text column's values, across files and parties."""
+
+from collections.abc import Iterable, Sized
+from typing import TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from hanse.core.errors import InputError, listing
+from hanse.core.words import name_key
+from hanse.data import limits
+from hanse.data.rows import Rows
+from hanse.data.schema import OTHER, Category, Number, Schema
+from hanse.data.text import value_key, value_order
+from hanse.events import Positive
+from hanse.kind import Emit
+from hanse.preparation.local_data import LocalData
+from hanse.preparation.settings import Data
+
+Values = TypeVar("Values", bound=Sized)
+
+_OPPOSITES = {"no": "yes", "yes": "no", "false": "true", "true": "false", "0": "1"}
+_EVIDENT = ("no", "yes"), ("false", "true"), ("0", "1")
+"""Pairs of classes of which anyone takes the second for the positive one."""
+
+
+def own_classes(data: Data, name: str, holding: LocalData) -> list[str]:
+    """A party's classes. The list is empty for a regression, or where the job declares them."""
+    if data.task == "regression" or data.declared(name):
+        return []
+    classes = union(_classes_in(data, name, rows) for rows in holding.parts)
+    return within_limit(classes, name, holding.train.source)
+
+
+def check_classes(data: Data, name: str, holding: LocalData) -> None:
+    """Refuse a label that has blanks, or does not look like the classes of the job's task."""
+    own_classes(data, name, holding)
+
+
+def undecided(data: Data, name: str) -> Number | Category:
+    """The label as the job gives it. It has no values if its classes are still to be agreed on."""
+    is_settled = data.task == "regression" or data.declared(name)
+    return label(data, name, []) if is_settled else Category(name, [])
+
+
+def counts(schema: Schema, rows: Rows) -> dict[str, int]:
+    if not isinstance(schema.label, Category):
+        return {}
+    each = np.bincount(schema.targets(rows), minlength=len(schema.label.values))
+    return dict(zip(schema.label.values, each.tolist(), strict=True))
+
+
+def label(data: Data, name: str, found: list[str]) -> Number | Category:
+    if data.task == "regression":
+        return Number(name)
+    classes = within_limit(union([data.declared(name) or [], found]), name, "all parties together")
+    if len(classes) < 2:
+        raise InputError(f"The label {name!r} has only {listing(classes) or 'blanks'} to learn.")
+    if data.task == "binary" and len(classes) > 2:
+        raise InputError(
+            f"data.task is 'binary', but the parties' labels are {listing(classes)}. Have all "
+            "write the two classes in the same way, or set data.task to 'multiclass'."
+        )
+    if data.positive is not None:
+        positive = value_key(str(data.positive))
+        if positive not in map(value_key, classes):
+            raise InputError(f"data.positive must be one of the labels {listing(classes)}.")
+        classes.sort(key=lambda value: value_key(value) == positive)
+    return Category(name, classes)
+
+
+def with_rare(data: Data, name: str, common: list[str], rare: int) -> Number | Category:
+    """A label of these classes, and of so many more that are too rare to be named."""
+    if len(common) < (1 if rare else 2):
+        found = f"only {listing(common)} is" if common else "no class is"
+        raise InputError(
+            f"Of the label {name!r}, {found} common enough to be named, and it takes two to learn. "
+            f"If it has rarer classes, list them all as data.categories.{name}."
+        )
+    if not rare:
+        return label(data, name, common)
+    if data.task == "multiclass":
+        return category(name, common, catch_all=True)
+    if len(common) + rare > 2:
+        raise InputError(
+            f"data.task is 'binary', but the parties' labels are {listing(common)} and {rare} "
+            "rarer. Have all write the two classes in the same way, or set data.task to "
+            "'multiclass'."
+        )
+    return _binary_with_one_named(data, name, common[0])
+
+
+def category(name: str, values: Iterable[str], catch_all: bool) -> Category:
+    """A column of these values. With `catch_all` it takes any value, as "other"."""
+    listed = union([values, [OTHER] if catch_all else []])
+    other = next(one for one in listed if value_key(one) == OTHER) if catch_all else None
+    return Category(name, listed, other)
+
+
+def _binary_with_one_named(data: Data, name: str, common: str) -> Number | Category:
+    """The rare class is named by the job, or by being the opposite of the common one, if it can."""
+    key = value_key(common)
+    is_positive = key == value_key(str(data.positive) if data.positive is not None else "1")
+    if data.positive is not None and not is_positive:
+        return label(data, name, [common, str(data.positive)])
+    if opposite := _OPPOSITES.get(key):
+        rare = opposite.upper() if common.isupper() else opposite
+        rare = opposite.title() if common.istitle() else rare
+        return replace(label(data, name, [common, rare]), other=rare)
+    other = f"not {common}"
+    return Category(name, [other, common] if is_positive else [common, other], other)
+
+
+def positive(schema: Schema) -> Positive | None:
+    """Give the positive class, if the label is binary and this party knows it."""
+    if schema.task == "binary" and isinstance(schema.label, Category):
+        return Positive(schema.label.name, schema.label.values[-1])
+    return None
+
+
+def announce(schema: Schema, emit: Emit) -> None:
+    if found := positive(schema):
+        emit(found)
+
+
+def require_positive(data: Data, label: Number | Category) -> None:
+    """Points fall with the odds of the positive class, so a wrong guess turns them upside down."""
+    assert isinstance(label, Category)
+    if data.positive is None and tuple(map(value_key, label.values)) not in _EVIDENT:
+        raise InputError(
+            f"A scorecard must be told which of {listing(label.values)} is the risk. Set "
+            "data.positive to the class that is to get fewer points, such as those who default."
+        )
+
+
+def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
+    """Checked before they leave, since a wrong task would send out every row's target."""
+    codes, classes = rows.categories(label)
+    if (codes < 0).any():
+        raise rows.unlabelled(label, codes < 0)
+    counts = np.bincount(codes)
+    if data.task == "binary" and len(classes) > 2:
+        raise rows.fault(
+            int(np.argmax(codes == counts.argmin())),
+            f"data.task is 'binary', but {label!r} has the values {listing(classes)}, the rarest "
+            "of them here. Correct it, or set data.task to 'multiclass' or 'regression'.",
+        )
+    fractional = (np.nan_to_num(rows.cells[name_key(label)].numbers, posinf=0, neginf=0) % 1).any()
+    if len(classes) >= 20 and (fractional or len(classes) > 0.9 * len(rows)):
+        raise InputError(
+            f"{rows.source}: the label {label!r} does not look like classes. Set data.task to "
+            "'regression', or list the classes in data.categories."
+        )
+    return classes
+
+
+def union(lists: Iterable[Iterable[str]]) -> list[str]:
+    spellings: dict[str, str] = {}
+    for values in lists:
+        for value in values:
+            spellings.setdefault(value_key(value), value)
+    return sorted(spellings.values(), key=value_order)
+
+
+def within_limit(values: Values, column: str | None, where: str) -> Values:
+    if len(values) > limits.CATEGORIES:
+        raise InputError(
+            f"The column {column!r} has {len(values):,} categories in {where}, and the limit is "
+            f"{limits.CATEGORIES:,}. Group them, or put it in data.ignore."
+        )
+    return values

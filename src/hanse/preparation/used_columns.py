@@ -1,0 +1,74 @@
+"""The columns that a job uses, in sentences for `hanse explain`.
+
+A privacy officer may have the job and none of the data. So the columns are named for each table
+that is at hand, and otherwise the job's rule for them is stated.
+"""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from hanse.core.errors import InputError, listing
+from hanse.core.words import name_key
+from hanse.data import sources
+from hanse.data.sheet import Reading
+from hanse.kind import Inputs, Party
+from hanse.preparation.settings import Data
+
+_MOST_NAMED = 60
+_UNLESS = "One that holds names, or other rare text, is left out."
+
+
+def tables(parties: Mapping[str, Party], inputs: Inputs) -> dict[str, sources.Source]:
+    """Each party's table, or nothing where none is given."""
+    return {name: inputs.data.get(name, inputs.path(files.data)) for name, files in parties.items()}
+
+
+def in_common(
+    data: Data, reading: Reading, given: Mapping[str, sources.Source], left_out: Collection[str]
+) -> list[str]:
+    """For parties with the same columns, of which those that all have are used."""
+    found = [_names(reading, source, left_out) for source in given.values()]
+    at_hand = [names for names in found if names is not None]
+    if not at_hand:
+        return [
+            "Used: every column that all parties have, but those below.",
+            *_roles(data, reading),
+        ]
+    everywhere = set.intersection(*({name_key(name) for name in names} for names in at_hand))
+    common = [name for name in at_hand[0] if name_key(name) in everywhere]
+    proviso = "" if len(at_hand) == len(found) else ", if the other parties have them too"
+    return [
+        f"Used: {listing(common, _MOST_NAMED) or 'no column'}{proviso}. {_UNLESS}",
+        *_roles(data, reading),
+    ]
+
+
+def of_each(data: Data, reading: Reading, given: Mapping[str, sources.Source]) -> list[str]:
+    """For parties that each bring columns of their own."""
+    lines = []
+    for party, source in given.items():
+        names = _names(reading, source, data.ignore)
+        used = "every column but those below" if names is None else listing(names, _MOST_NAMED)
+        lines.append(f"Used at {party}: {used or 'no column'}.")
+    return [*lines, *_roles(data, reading)]
+
+
+def _names(reading: Reading, source: sources.Source, left_out: Collection[str]) -> list[str] | None:
+    """The features of a table, or nothing if it cannot be read here. A run reports why not."""
+    with suppress(InputError):
+        if source is not None:
+            rows, _ = sources.read(source, replace(reading, needs=()), "explain")
+            features = rows.without([*left_out, reading.label or ""]).names.values()
+            return ["the images' pixels"] if rows.images is not None else list(features)
+    return None
+
+
+def _roles(data: Data, reading: Reading) -> list[str]:
+    roles = {
+        "The label": [reading.label] if reading.label else [],
+        "The text": [reading.text] if reading.text else [],
+        "The id, which is no feature": [data.id] if data.id else [],
+        "Ignored": data.ignore,
+    }
+    return [f"{role}: {listing(names, _MOST_NAMED)}." for role, names in roles.items() if names]

@@ -1,0 +1,1 @@
+"""Two-party computation by garbled circuits and oblivious transfer."""

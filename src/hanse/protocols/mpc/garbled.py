@@ -1,0 +1,70 @@
+"""Two parties work a circuit out on their secret inputs, for many rows at once (Yao, 1986).
+
+1. The garbler draws labels for every input, and the evaluator gets those of its own by oblivious
+   transfer.
+2. The garbler sends the labels of its own inputs, and the garbled gates.
+3. The evaluator works through them.
+
+Assumes. Both follow these steps.
+
+Who learns what. Nobody anything: each ends with random bits, and the two differ in the outputs.
+"""
+
+import secrets
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse.core.arrays import Array
+from hanse.crypto.garbled_circuits import blocks, garbling
+from hanse.crypto.garbled_circuits.circuits import Circuit
+from hanse.net.channel import Channel
+from hanse.net.wire import Large
+from hanse.protocols.mpc.oblivious import Longs, Receiver, Sender
+
+_MOST_BLOCKS = 2**22  # of tables and labels in one message
+
+
+class Garbled(Large, frozen=True):
+    key: Annotated[bytes, msgspec.Meta(min_length=blocks.KEY_BYTES, max_length=blocks.KEY_BYTES)]
+    labels: Longs
+    tables: Longs
+
+
+def garble(evaluator: Channel, circuit: Circuit, bits: Array) -> Array:
+    """Takes rows x the circuit's first input bits, and gives its share of rows x outputs."""
+    sender, shares = Sender(evaluator), []
+    for own in _batches(circuit, bits):
+        offset, key = garbling.offsets(len(own)), secrets.token_bytes(blocks.KEY_BYTES)
+        zeros = blocks.random(sum(circuit.inputs), len(own))
+        ours, theirs = np.split(zeros, [own.shape[1]])
+        sender.send(np.stack([theirs, theirs ^ offset], axis=2).reshape(-1, 2, 2))
+        tables, share = garbling.garble(circuit, blocks.Hash(key), zeros, offset)
+        evaluator.send(Garbled(key, ours ^ blocks.where(own.T, offset), tables))
+        shares.append(share)
+    return np.vstack(shares)
+
+
+def evaluate(garbler: Channel, circuit: Circuit, bits: Array) -> Array:
+    """Takes rows x the rest of the circuit's input bits, and gives the other share."""
+    receiver, shares = Receiver(garbler), []
+    for own in _batches(circuit, bits):
+        (rows, width), ands = own.shape, circuit.ands
+        ours, theirs = receiver.receive(own.T.ravel()), sum(circuit.inputs) - width
+        garbled = garbler.receive(Garbled, most=16 * rows * (theirs + 2 * ands) + 256)
+        sizes = len(garbled.labels), len(garbled.tables)
+        garbler.require(sizes == (2 * rows * theirs, 4 * rows * ands), "it garbled another circuit")
+        labels = np.concatenate([garbled.labels, ours.ravel()]).reshape(-1, rows, 2)
+        tables = garbled.tables.reshape(ands, 2, rows, 2)
+        shares.append(garbling.evaluate(circuit, blocks.Hash(garbled.key), labels, tables))
+    return np.vstack(shares)
+
+
+def _batches(circuit: Circuit, bits: Array) -> list[Array]:
+    bits = np.asarray(bits)
+    fits = bits.ndim == 2 and len(bits) and bits.shape[1] <= sum(circuit.inputs)
+    if not (fits and np.isin(bits, (0, 1)).all()):
+        raise ValueError("the inputs must be rows of bits, no wider than the circuit's")
+    rows = min(max(_MOST_BLOCKS // (2 * circuit.ands + 3 * sum(circuit.inputs)), 1), 2048)
+    return np.split(bits.astype(bool), range(rows, len(bits), rows))

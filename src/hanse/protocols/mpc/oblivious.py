@@ -1,0 +1,132 @@
+"""Oblivious transfer: of each pair of blocks the receiver gets the one that it chooses.
+
+Source. 128 base transfers by Chou and Orlandi, "The Simplest Protocol for Oblivious Transfer"
+(2015), with the roles swapped. Those are stretched to any number by Ishai, Kilian, Nissim and
+Petrank, "Extending Oblivious Transfers Efficiently" (2003):
+
+1. The receiver has 128 pairs of seeds, and the sender one of each, by its secret bits s.
+2. For choices r, the receiver sends G(seed 0) ^ G(seed 1) ^ r for each pair. Across the 128, the
+   sender then has a block q = t ^ r s for each transfer, and the receiver has t.
+3. The sender sends its two blocks under H(q) and H(q ^ s). The receiver can make just one of those.
+
+Assumes. Both follow these steps. A receiver that did not could learn s.
+
+Who learns what. The receiver: the blocks that it chose. The sender: how many transfers there are.
+"""
+
+import hashlib
+import secrets
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse.core.arrays import Array
+from hanse.crypto import ristretto
+from hanse.crypto.garbled_circuits import blocks
+from hanse.crypto.garbled_circuits.blocks import Blocks
+from hanse.crypto.stream import Stream
+from hanse.net.channel import Channel
+from hanse.net.wire import Large, Message
+
+_WIDTH = 128
+_PIECE = 2**14  # transfers, whose matrix then stays in the processor's cache
+
+Longs = np.ndarray[tuple[int, ...], np.dtype[np.uint64]]
+
+
+class Basis(Message, frozen=True):
+    point: bytes
+
+
+class Choices(Message, frozen=True):
+    points: Annotated[list[bytes], msgspec.Meta(min_length=_WIDTH, max_length=_WIDTH)]
+    key: Annotated[bytes, msgspec.Meta(min_length=blocks.KEY_BYTES, max_length=blocks.KEY_BYTES)]
+
+
+class Corrections(Large, frozen=True):
+    words: Longs
+
+
+class Pairs(Large, frozen=True):
+    words: Longs
+
+
+class Sender:
+    def __init__(self, receiver: Channel) -> None:
+        self._receiver, self._done, self._secret = receiver, 0, blocks.random()
+        self._bits = np.unpackbits(self._secret.view(np.uint8), bitorder="little")
+        basis, points, self._streams = receiver.receive(Basis).point, [], []
+        with receiver.blamed():
+            for index, bit in enumerate(self._bits):
+                shared = ristretto.multiply(scalar := ristretto.new_scalar(), basis)
+                point = ristretto.multiply_base(scalar)
+                points.append((point, ristretto.add(point, basis))[bit])
+                self._streams.append(_stream(index, basis, points[-1], shared))
+        receiver.send(Choices(points, key := secrets.token_bytes(blocks.KEY_BYTES)))
+        self._hash = blocks.Hash(key)
+
+    def send(self, pairs: Blocks) -> None:
+        """Takes transfers x 2 x 2 words."""
+        if pairs.dtype != np.uint64 or pairs.shape[1:] != (2, 2):
+            raise ValueError("each transfer takes two blocks, of two uint64 each")
+        count, sealed = len(pairs), np.empty_like(pairs)
+        words = self._receiver.receive(Corrections, most=16 * count + 2048).words
+        self._receiver.require(len(words) == _WIDTH * _words(count), "it chose too few or many")
+        corrections = words.reshape(_WIDTH, -1)
+        for piece, columns in _pieces(count):
+            own = blocks.stretched(self._streams, columns)
+            zero = blocks.across(own ^ corrections[:, columns] * self._bits[:, None])[
+                : piece.stop - piece.start
+            ]
+            tweaks = blocks.counted(self._done + piece.start, len(zero))
+            for choice, key in enumerate((zero, zero ^ self._secret)):
+                sealed[piece, choice] = pairs[piece, choice] ^ self._hash(key, tweaks)
+        self._done += count
+        self._receiver.send(Pairs(sealed))
+
+
+class Receiver:
+    def __init__(self, sender: Channel) -> None:
+        self._sender, self._done, scalar = sender, 0, ristretto.new_scalar()
+        sender.send(Basis(basis := ristretto.multiply_base(scalar)))
+        choices, square = sender.receive(Choices), ristretto.multiply(scalar, basis)
+        self._hash, self._zeros, self._ones = blocks.Hash(choices.key), [], []
+        with sender.blamed():
+            for index, point in enumerate(choices.points):
+                shared = ristretto.multiply(scalar, point)
+                self._zeros.append(_stream(index, basis, point, shared))
+                self._ones.append(_stream(index, basis, point, ristretto.subtract(shared, square)))
+
+    def receive(self, choices: Array) -> Blocks:
+        """Takes a bit for each transfer, and gives transfers x 2 words."""
+        count, chosen = len(choices), np.asarray(choices, bool)
+        packed = np.packbits(np.pad(chosen, (0, -count % 64)), bitorder="little").view("<u8")
+        corrections = np.empty((_WIDTH, len(packed)), np.uint64)
+        keys = np.empty((count, 2), np.uint64)
+        for piece, columns in _pieces(count):
+            zeros = blocks.stretched(self._zeros, columns)
+            corrections[:, columns] = (
+                zeros ^ blocks.stretched(self._ones, columns) ^ packed[columns]
+            )
+            own = blocks.across(zeros)[: piece.stop - piece.start]
+            keys[piece] = self._hash(own, blocks.counted(self._done + piece.start, len(own)))
+        self._done += count
+        self._sender.send(Corrections(corrections))
+        sealed = self._sender.receive(Pairs, most=32 * count + 256).words
+        self._sender.require(len(sealed) == 4 * count, "it sent too few or many pairs")
+        return np.asarray(keys ^ sealed.reshape(-1, 2)[2 * np.arange(count) + chosen])
+
+
+def _stream(index: int, *points: bytes) -> Stream:
+    return Stream(hashlib.sha256(b"".join([b"hanse transfer", bytes([index]), *points])).digest())
+
+
+def _words(count: int) -> int:
+    return -(-count // 64)
+
+
+def _pieces(count: int) -> list[tuple[slice, slice]]:
+    """Of the transfers, and of the words that hold a bit for each."""
+    ends = [(start, min(start + _PIECE, count)) for start in range(0, count, _PIECE)]
+    return [(slice(start, end), slice(start // 64, _words(end))) for start, end in ends]

@@ -1,0 +1,214 @@
+"""The class with the most votes, for an asker who learns nothing else.
+
+1. Each of two talliers publishes a signed key.
+2. Each voter splits its ballots into two additive shares, and seals one to each tallier.
+3. The asker passes those on. Each tallier adds up its shares, and any noise of its own.
+4. The talliers work out a garbled circuit that adds their sums, and finds the largest.
+5. Each sends the asker its share of the answer.
+
+A ballot has a number for each class: a whole vote for one of them, and for each the voter's
+confidence in it, as a fraction of a vote. All confidences together stay below one vote, so they
+decide only between classes that tie. With noise there are no confidences, as they would need noise
+of their own. The noise is drawn in fractions of a vote instead, and so breaks ties at random.
+
+Assumes. Everyone follows these steps: nothing checks that a ballot holds just one vote. The two
+talliers do not pool what they have, for together they could read every ballot.
+
+Who learns what. The asker: each row's winner, and not whether there was a tie. The asker and the
+talliers: who voted, and on how many rows.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from hanse.core.arrays import Array, Doubles, Integers
+from hanse.core.errors import RunError
+from hanse.crypto import additive, stream
+from hanse.crypto.garbled_circuits.circuits import Circuit, to_bits
+from hanse.crypto.identity import Identity
+from hanse.crypto.sealing import SealingKey, seal
+from hanse.net.channel import Channel, broadcast
+from hanse.net.wire import Large, Message
+from hanse.protocols.mpc import garbled, tunnel
+
+LEVELS = 255
+"""The steps in which a confidence is told, from none to full."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    talliers: tuple[str, str]
+    classes: int
+    weights: Mapping[str, int]
+    fewest: int
+    most_noise: int = 0
+    """That one tallier adds to a count, in votes."""
+
+    @property
+    def full_confidence(self) -> int:
+        return 0 if self.most_noise else LEVELS
+
+    @property
+    def vote(self) -> int:
+        """What one vote adds to a count. It is more than all confidences can."""
+        return LEVELS + 1 if self.most_noise else LEVELS * sum(self.weights.values()) + 1
+
+    @property
+    def bits(self) -> int:
+        ballots = sum(self.weights.values()) * (self.vote + self.full_confidence)
+        return (ballots + 2 * self.most_noise * self.vote).bit_length()
+
+    @property
+    def word(self) -> np.dtype[np.generic]:
+        return np.dtype(np.min_scalar_type((1 << self.bits) - 1)).newbyteorder("<")
+
+
+class Convene(Message, frozen=True):
+    topic: str
+    rows: int
+
+
+class Key(Message, frozen=True):
+    public: bytes
+    signature: bytes
+
+
+class Poll(Message, frozen=True):
+    topic: str
+    keys: tuple[Key, Key]
+
+
+class Sealed(Message, frozen=True):
+    share: bytes
+    signature: bytes
+
+
+class Ballot(Large, frozen=True):
+    shares: tuple[Sealed, Sealed]
+
+
+class Box(Large, frozen=True):
+    poll: Poll
+    shares: dict[str, Sealed]
+
+
+class Introduction(Message, frozen=True):
+    """The key of the talliers' tunnel."""
+
+    key: Sealed
+
+
+class Half(Large, frozen=True):
+    bits: bytes
+
+
+def convene(talliers: list[Channel], topic: str, rows: int) -> Poll:
+    """The asker's side of step 1."""
+    broadcast(talliers, Convene(topic, rows))
+    first, second = (tallier.receive(Key) for tallier in talliers)
+    return Poll(topic, (first, second))
+
+
+def cast(
+    identity: Identity, rules: Rules, poll: Poll, votes: Integers, confidence: Doubles
+) -> Ballot:
+    """A voter's side. `confidence` is rows x classes, from 0 to 1.
+
+    Raises `ValueError` if a key is not its tallier's.
+    """
+    chosen = votes[:, None] == np.arange(rules.classes)
+    fractions = np.rint(np.nan_to_num(confidence).clip(0, 1) * rules.full_confidence)
+    ballots = rules.weights[identity.name] * (rules.vote * chosen + fractions.astype(np.int64))
+    shares = (one.astype(rules.word).tobytes() for one in additive.split(ballots, 2, rules.bits))
+    first, second = (
+        _seal(identity, rules, poll, to, "ballot", one) for to, one in enumerate(shares)
+    )
+    return Ballot((first, second))
+
+
+def ask(
+    talliers: list[Channel], rules: Rules, poll: Poll, ballots: Mapping[str, Ballot], rows: int
+) -> Integers:
+    """The asker's side of the rest."""
+    for at, tallier in enumerate(talliers):
+        tallier.send(Box(poll, {name: ballot.shares[at] for name, ballot in ballots.items()}))
+    talliers[0].send(talliers[1].receive(Introduction))
+    tunnel.relay(talliers[1], talliers[0])
+    width, halves = _width(rules.classes), []
+    for tallier in talliers:
+        packed = np.frombuffer(tallier.receive(Half).bits, np.uint8)
+        tallier.require(len(packed) == -(-rows * width // 8), "it answered for other rows")
+        halves.append(np.unpackbits(packed, count=rows * width).reshape(rows, width))
+    winners = (halves[0] ^ halves[1]) @ (1 << np.arange(width))
+    if winners.max() >= rules.classes:
+        raise RunError("The talliers' answer is no class: one of them sent a wrong share.")
+    return np.asarray(winners)
+
+
+class Tallier:
+    """For one poll."""
+
+    def __init__(self, asker: Channel, identity: Identity, rules: Rules, asked: Convene) -> None:
+        self._asker, self._identity, self._rules, self.asked = asker, identity, rules, asked
+        self._key = key = SealingKey.generate()
+        asker.send(Key(key.public, identity.sign(asked.topic, "tally key", key.public)))
+
+    def count(self, box: Box, noise: Array) -> None:
+        asker, rules, shape = self._asker, self._rules, (self.asked.rows, self._rules.classes)
+        voters = box.shares.keys()
+        asker.require(voters <= rules.weights.keys(), "it passed on a stranger's ballot")
+        asker.require(len(voters) >= rules.fewest, "it asked to count too few ballots")
+        total = noise.astype(np.uint64)
+        with asker.blamed():
+            for name, sealed in box.shares.items():
+                share = np.frombuffer(self._open(name, "ballot", sealed), rules.word).reshape(shape)
+                total = additive.combine([total, share.astype(np.uint64)], rules.bits)
+
+        garbler, evaluator = rules.talliers
+        if garbles := self._identity.name == garbler:
+            with asker.blamed():
+                key = self._open(evaluator, "tunnel", asker.receive(Introduction).key)
+        else:
+            key = stream.new_seed()
+            with asker.blamed():
+                asker.send(Introduction(_seal(self._identity, rules, box.poll, 0, "tunnel", key)))
+        side = garbled.garble if garbles else garbled.evaluate
+        with tunnel.opened(asker, evaluator if garbles else garbler, key, not garbles) as other:
+            half = side(other, circuit(rules.classes, rules.bits), to_bits(total, rules.bits))
+        asker.send(Half(np.packbits(half).tobytes()))
+
+    def _open(self, sender: str, purpose: str, sealed: Sealed) -> bytes:
+        identity, parts = self._identity, (self.asked.topic, purpose, self._identity.name)
+        identity.verify(sender, sealed.signature, *parts, sealed.share)
+        return self._key.open(sealed.share, identity.context(*parts, sender))
+
+
+@cache
+def circuit(classes: int, bits: int) -> Circuit:
+    """From two shares of each class's count, the index of the first that is largest."""
+    made = Circuit([classes * bits] * 2)
+    first, second = np.arange(2 * classes * bits).reshape(2, classes, bits).tolist()
+    counts = map(made.add, first, second)
+    best, winner = next(counts), made.constant(0, _width(classes))
+    for index, count in enumerate(counts, 1):
+        better = made.greater(count, best)
+        best = made.choose(better, count, best)
+        winner = made.choose(better, made.constant(index, len(winner)), winner)
+    made.outputs = winner
+    return made
+
+
+def _seal(
+    identity: Identity, rules: Rules, poll: Poll, to: int, purpose: str, raw: bytes
+) -> Sealed:
+    tallier, key = rules.talliers[to], poll.keys[to]
+    identity.verify(tallier, key.signature, poll.topic, "tally key", key.public)
+    sealed = seal(raw, key.public, identity.context(poll.topic, purpose, tallier, identity.name))
+    return Sealed(sealed, identity.sign(poll.topic, purpose, tallier, sealed))
+
+
+def _width(classes: int) -> int:
+    return (classes - 1).bit_length()

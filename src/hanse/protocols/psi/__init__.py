@@ -1,0 +1,1 @@
+"""Private set intersection (PSI), by which parties match their ids."""

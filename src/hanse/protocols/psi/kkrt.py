@@ -1,0 +1,143 @@
+"""An oblivious function for each id, from oblivious transfer and hashes alone.
+
+Source. Kolesnikov, Kumaresan, Rosulek and Trieu, "Efficient Batched Oblivious PRF with Applications
+to Private Set Intersection" (2016), with no stash, as in Pinkas, Schneider and Zohner (2018).
+
+1. The responder draws a public key. It gives each id three places, and for each a codeword C.
+2. The leader has 512 pairs of seeds, and transfers one of each, by the responder's secret bits s.
+3. The leader puts each id x in one of its places, by cuckoo hashing. Across the seeds' streams, it
+   has t and t' for each place, and sends t ^ t' ^ C(x). The responder makes q = t ^ (C(x) & s).
+4. For each place of each own id y, the responder sends H(q ^ (C(y) & s)). That is H(t) if y is x.
+   Otherwise it takes the bits of s in which two codewords differ, and those are at least 128.
+
+Assumes. Both follow these steps. The transfers rest on Diffie-Hellman, which does not resist a
+quantum computer.
+
+Who learns what. The leader: the tags of its own ids. The responder: how many ids the leader has.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from math import ceil
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from hanse.core.arrays import Array, Integers
+from hanse.core.errors import RunError
+from hanse.crypto import stream
+from hanse.crypto.garbled_circuits import blocks
+from hanse.crypto.garbled_circuits.blocks import Blocks
+from hanse.crypto.oprf import TAG_BYTES
+from hanse.net.channel import Channel
+from hanse.net.wire import Large
+from hanse.protocols.mpc import oblivious
+
+PLACES = 3
+_WIDTH, _WORDS = 512, 8  # two codewords are within 128 bits of each other with a chance of 2^-100
+_PIECE = 2**13  # places or ids, whose bits then stay in the processor's cache
+_MOST_MOVES = 10_000
+
+
+class Rows(Large, frozen=True):
+    words: oblivious.Longs
+
+
+def table_size(ids: int) -> int:
+    """Cuckoo hashing then fails with a chance under 2^-40, by the fit of Demmler et al., "PIR-PSI"
+    (2018), which holds from a few thousand ids."""
+    return 64 * ceil(1.6 * max(ids, 4096) / 64)
+
+
+def ask(responder: Channel, ids: Sequence[bytes], key: bytes) -> bytes:
+    """The leader's side. Gives the tags of its ids."""
+    size, seeds = table_size(len(ids)), blocks.random(_WIDTH, 2)
+    oblivious.Sender(responder).send(seeds)
+    zeros, ones = _streams(seeds[:, 0]), _streams(seeds[:, 1])
+    places = _places(digests := _digests(ids), key, size)
+    chosen = _cuckoo(places, size)
+    taken = places[np.arange(len(ids)), chosen]
+    rows, own = np.zeros((2, size, _WORDS), np.uint64)
+    for piece in _pieces(len(ids)):
+        rows[taken[piece]] = _codewords(digests[piece], chosen[piece], key)
+    for piece in _pieces(size):
+        own[piece] = _next_rows(zeros, piece)
+        rows[piece] ^= own[piece] ^ _next_rows(ones, piece)
+    responder.send(Rows(rows))
+    return b"".join(_tags(own[taken[piece]], responder) for piece in _pieces(len(ids)))
+
+
+def answer(leader: Channel, ids: Sequence[bytes], key: bytes, asked: int) -> bytes:
+    """The responder's side. Gives the tags of each id's places, one id after another."""
+    size, secret = table_size(asked), stream.secret_words(_WORDS)
+    bits = np.unpackbits(secret.view(np.uint8), bitorder="little")
+    streams = _streams(oblivious.Receiver(leader).receive(bits))
+    places = _places(digests := _digests(ids), key, size)
+    words = leader.receive(Rows, most=8 * _WORDS * size + 256).words
+    leader.require(len(words) == size * _WORDS, "its table has another size")
+    rows, tags = words.reshape(size, _WORDS) & secret, []
+    for piece in _pieces(size):
+        rows[piece] ^= _next_rows(streams, piece)
+    for piece in _pieces(len(ids)):
+        each = digests[piece].repeat(PLACES, axis=0)
+        codewords = _codewords(each, np.arange(len(each)) % PLACES, key)
+        tags.append(_tags(rows[places[piece].ravel()] ^ codewords & secret, leader))
+    return b"".join(tags)
+
+
+def _cuckoo(places: Integers, size: int) -> Integers:
+    """Which of its places each id has. All that have none move in at once, and turn others out.
+
+    The moves need no secrecy: the responder sees only masked rows, wherever an id ends up.
+    """
+    table, chosen = np.full(size, -1), np.zeros(len(places), np.int64)
+    homeless, random = np.arange(len(places)), np.random.default_rng(0)
+    for _ in range(_MOST_MOVES):
+        wanted = places[homeless, chosen[homeless]]
+        before, table[wanted] = table[wanted], homeless
+        won = table[wanted] == homeless
+        homeless = np.concatenate([homeless[~won], before[won & (before >= 0)]])
+        if not len(homeless):
+            return chosen
+        chosen[homeless] = (chosen[homeless] + random.integers(1, PLACES, len(homeless))) % PLACES
+    raise RunError("By a very rare chance, the ids did not fit their table. Run the job again.")
+
+
+def _digests(ids: Sequence[bytes]) -> Blocks:
+    raw = b"".join([hashlib.blake2s(one, digest_size=16).digest() for one in ids])
+    return np.frombuffer(raw, "<u8").reshape(-1, 2)
+
+
+def _places(digests: Blocks, key: bytes, size: int) -> Integers:
+    return (_drawn(digests, key, "places", 2)[:, :PLACES] % size).astype(np.int64)
+
+
+def _codewords(digests: Blocks, which: Integers, key: bytes) -> Blocks:
+    """Each of an id's places has its own, so that two which coincide do not show it."""
+    return _drawn(digests ^ which[:, None].astype(np.uint64), key, "codewords", _WORDS // 2)
+
+
+def _drawn(digests: Blocks, key: bytes, purpose: str, count: int) -> Blocks:
+    """So many pseudorandom blocks for each digest, by AES under as many keys."""
+    keys = (stream.derive(key, f"{purpose} {number}") for number in range(count))
+    ciphers = (Cipher(algorithms.AES256(one), modes.ECB()).encryptor() for one in keys)
+    parts = (np.frombuffer(cipher.update(digests.tobytes()), "<u8") for cipher in ciphers)
+    return np.hstack([part.reshape(-1, 2) for part in parts])
+
+
+def _streams(seeds: Blocks) -> list[stream.Stream]:
+    return [stream.Stream(hashlib.sha256(seed.tobytes()).digest()) for seed in seeds]
+
+
+def _next_rows(streams: Sequence[stream.Stream], piece: slice) -> Blocks:
+    return blocks.across(blocks.stretched(streams, slice(piece.start // 64, piece.stop // 64)))
+
+
+def _tags(rows: Array, peer: Channel) -> bytes:
+    peer.check()
+    each = rows.view(f"V{8 * _WORDS}").ravel().tolist()
+    return b"".join([hashlib.blake2s(row).digest()[:TAG_BYTES] for row in each])
+
+
+def _pieces(count: int) -> Iterator[slice]:
+    return (slice(start, min(start + _PIECE, count)) for start in range(0, count, _PIECE))

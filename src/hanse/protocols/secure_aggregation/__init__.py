@@ -1,0 +1,1 @@
+"""Secure aggregation: sums whose terms stay hidden, and what is built on them."""

@@ -1,0 +1,67 @@
+"""The masked sum's unprotected twin. The coordinator sees every party's input."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+
+import numpy as np
+
+from hanse.core.arrays import Floats, Words, blocks
+from hanse.net.channel import Channel, gather
+from hanse.net.wire import Large
+from hanse.protocols.secure_aggregation import ring, sparse, sums
+from hanse.protocols.secure_aggregation.sums import Approval, Sum, Summand, SumSpec, TooFew
+
+
+class Clear(Large, frozen=True):
+    weight: int
+    vector: Floats
+    counts: Words
+    totals: bytes
+    packed: bytes = b""
+
+
+def contribute(coordinator: Channel, summand: Summand, cohort: int) -> None:
+    sums.check(summand)
+    vector, counts = np.asarray(summand.vector, np.float32), summand.counts.astype(np.uint32)
+    totals = ring.pack(summand.totals)
+    coordinator.send(Clear(summand.weight, vector, counts, totals, summand.packed))
+
+
+def collect(
+    members: Mapping[str, Channel], order: SumSpec, approve: Approval, apart: bool = False
+) -> Sum:
+    parties, weight, parts = [], 0, []
+    vector, counts = np.zeros(order.vector, np.float32), np.zeros(order.counts, np.int64)
+    totals = [Fraction(0)] * order.totals
+    for name, clear in gather(members, Clear, most=ring.most_bytes(order), enough=order.cohort):
+        one = read(members[name], clear, order)
+        parties.append(name)
+        weight += one.weight
+        for block in blocks(order.vector):
+            vector[block] += one.mean[block] * (one.weight / order.capacity)
+        counts += one.counts
+        totals = [a + b for a, b in zip(totals, one.totals, strict=True)]
+        parts += [one] * apart
+        del clear, one  # before the next is read
+    if not parties:
+        raise TooFew("every party dropped out")
+    parties.sort()
+    approve(parties)
+    vector *= order.capacity / weight
+    return Sum(
+        parties, weight, vector, counts, totals, parts=sorted(parts, key=lambda one: one.parties)
+    )
+
+
+def read(member: Channel, clear: Clear, order: SumSpec) -> Sum:
+    """One party's input, as a sum of its own."""
+    with member.blamed():
+        vector = sparse.unpack(clear.packed, order.vector) if clear.packed else clear.vector
+    lengths = len(vector), len(clear.counts), len(clear.totals) / ring.SLOT_BYTES
+    member.require(
+        lengths == (order.vector, order.counts, order.totals), "its input has another size"
+    )
+    member.require(1 <= clear.weight <= order.capacity, "its weight is impossible")
+    member.require(np.isfinite(vector).all(), "its input is not finite")
+    counts, totals = clear.counts.astype(np.int64), ring.unpack(clear.totals)
+    return Sum([member.peer], clear.weight, vector, counts, totals)

@@ -1,0 +1,102 @@
+"""One member hands keys to the others, through a coordinator who sees only the public ones.
+
+1. Each member publishes a signed sealing key.
+2. The dealer signs the public keys, and seals any secret to each member.
+
+Assumes. The coordinator may swap nothing unnoticed, but it is trusted to hold no member's keys.
+"""
+
+from collections.abc import Callable, Mapping
+
+from hanse.crypto.identity import Identity
+from hanse.crypto.sealing import SealingKey, seal
+from hanse.net.channel import Channel, broadcast
+from hanse.net.wire import Large, Message
+from hanse.protocols.secure_aggregation import sums
+
+_TOPIC = "the members' keys"
+
+
+class Offer(Message, frozen=True):
+    key: bytes
+    signature: bytes
+
+
+class Offers(Message, frozen=True):
+    offers: dict[str, Offer]
+
+
+class PublicKeys(Large, frozen=True):
+    keys: list[bytes]
+    signature: bytes
+
+
+class SealedKeys(Message, frozen=True):
+    """For each member, the sealed secret and a signature."""
+
+    sealed: dict[str, tuple[bytes, bytes]]
+
+
+def offer(identity: Identity, topic: str, key: SealingKey) -> Offer:
+    return Offer(key.public, identity.sign(topic, "sealing key", key.public))
+
+
+def verified(
+    coordinator: Channel, identity: Identity, topic: str, told: Offers
+) -> dict[str, bytes]:
+    with sums.alike(coordinator):
+        for name, theirs in told.offers.items():
+            identity.verify(name, theirs.signature, topic, "sealing key", theirs.key)
+    coordinator.require(coordinator.peer not in told.offers, "it offered a key of its own")
+    return {name: theirs.key for name, theirs in told.offers.items()}
+
+
+def sealed_to(
+    coordinator: Channel, identity: Identity, topic: str, told: Offers, secret: bytes
+) -> SealedKeys:
+    """A dealer's secret, sealed and signed for each member that has made an offer."""
+    keys, sealed = verified(coordinator, identity, topic, told), {}
+    with coordinator.blamed():
+        for name, key in keys.items():
+            parcel = seal(secret, key, identity.context(topic, identity.name, name))
+            sealed[name] = parcel, identity.sign(topic, "secret", name, parcel)
+    return SealedKeys(sealed)
+
+
+def take(
+    coordinator: Channel,
+    identity: Identity,
+    dealer: str,
+    make: Callable[[], tuple[list[bytes], bytes]],
+) -> tuple[list[bytes], bytes]:
+    """A member's side. The dealer calls `make` for the public keys and the secret that all get."""
+    me, own = identity.name, SealingKey.generate()
+    coordinator.send(offer(identity, _TOPIC, own))
+    if me == dealer:
+        told = coordinator.receive(Offers)
+        public, secret = make()
+        sealed = sealed_to(coordinator, identity, _TOPIC, told, secret)
+        coordinator.send(PublicKeys(public, identity.sign(_TOPIC, "public", *public)))
+        coordinator.send(sealed)
+        return public, secret
+
+    shown, mine = coordinator.receive(PublicKeys), coordinator.receive(SealedKeys).sealed
+    coordinator.require(mine.keys() == {me}, "it relayed another's key")
+    parcel, signature = mine[me]
+    with coordinator.blamed():
+        identity.verify(dealer, shown.signature, _TOPIC, "public", *shown.keys)
+        identity.verify(dealer, signature, _TOPIC, "secret", me, parcel)
+        return shown.keys, own.open(parcel, identity.context(_TOPIC, dealer, me))
+
+
+def relay(members: Mapping[str, Channel], dealer: str) -> list[bytes]:
+    """The coordinator's side. Gives the public keys."""
+    offers = {name: member.receive(Offer) for name, member in members.items()}
+    others = {name: member for name, member in members.items() if name != dealer}
+    members[dealer].send(Offers({name: offers[name] for name in others}))
+    shown, sealed = members[dealer].receive(PublicKeys), members[dealer].receive(SealedKeys).sealed
+    members[dealer].require(sealed.keys() == others.keys(), "it dealt to the wrong members")
+    broadcast(others.values(), shown)
+    for name, member in others.items():
+        member.send(SealedKeys({name: sealed[name]}))
+    return shown.keys

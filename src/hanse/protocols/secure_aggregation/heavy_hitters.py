@@ -1,0 +1,111 @@
+"""Heavy hitters: a reader learns the texts that are common among the members, and no other.
+
+1. The members share a key that the reader lacks. Under it, each turns its texts into tags.
+2. They sum sketches of their tags, with a count for each. The reader takes the sum apart.
+3. It names the tags that are common enough, and the members sum their spellings of those.
+
+Assumes. The reader asks for no other tag, and no member gives it the key, with which it could test
+a guess at any text. Members that collude, or one that makes up texts, lower the threshold.
+
+Who learns what. The reader: for every tag, how many members hold it and the sum of their counts,
+and the texts of those that it names. A member: the tags that are named, and about how many there
+are in all.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from hanse.core.arrays import Integers
+from hanse.core.errors import InputError
+from hanse.net.channel import Channel
+from hanse.net.wire import Large, Message
+from hanse.protocols.secure_aggregation import sketch
+from hanse.protocols.secure_aggregation.sketch import TAG_BYTES, Total
+from hanse.protocols.secure_aggregation.sums import Summand
+
+MOST_TEXT_BYTES = 1024
+MESSAGES = "Sketch", "Spell", "Spelled"
+"""The messages that a member gets, beside those of the sums."""
+
+_MOST_WIDTH = 2**19
+_PIECE_BYTES = 64  # of a text, in one sum
+_PADDING = b"\xff"  # which no UTF-8 text holds
+
+Tag = Annotated[bytes, msgspec.Meta(min_length=TAG_BYTES, max_length=TAG_BYTES)]
+AddUp = Callable[[Message, str, int], Integers]
+"""Sends a request to all members, and gives the sum of their counts. It takes a name for the sum,
+and its length."""
+
+
+class Sketch(Message, frozen=True):
+    width: Annotated[int, msgspec.Meta(ge=1, le=_MOST_WIDTH)]
+
+
+class Spell(Large, frozen=True):
+    tags: list[Tag]
+    start: Annotated[int, msgspec.Meta(ge=0, le=MOST_TEXT_BYTES)]
+    """The first byte of the piece of each text that is wanted."""
+
+
+class Spelled(Message, frozen=True):
+    """The reader has all that it needs."""
+
+
+class Item(NamedTuple):
+    """One of a member's texts, in UTF-8, and its count."""
+
+    text: bytes
+    amount: int
+
+
+def count(add_up: AddUp, name: str, width: int) -> dict[bytes, Total]:
+    """The reader's side of step 2. It starts with sketches of that width, and widens them."""
+    while True:
+        width = min(width, _MOST_WIDTH)
+        summed = add_up(Sketch(width), f"the tags of {name} in {width} cells", sketch.size(width))
+        if (totals := sketch.totals(summed)) is not None:
+            return totals
+        if width == _MOST_WIDTH:
+            raise InputError(
+                f"The parties have over a million different {name}, which is the limit."
+            )
+        width = sketch.wider(summed)
+
+
+def spell(add_up: AddUp, name: str, wanted: Mapping[bytes, Total]) -> dict[bytes, str]:
+    """The reader's side of step 3. A long text takes several sums."""
+    texts, unfinished = dict.fromkeys(wanted, b""), sorted(wanted)
+    for start in range(0, MOST_TEXT_BYTES, _PIECE_BYTES):
+        if not unfinished:
+            break
+        size = len(unfinished) * _PIECE_BYTES // 2
+        sums = add_up(Spell(unfinished, start), f"the {name} from byte {start}", size)
+        for tag, limbs in zip(unfinished, sums.reshape(len(unfinished), -1), strict=True):
+            texts[tag] += (limbs // wanted[tag].holders).astype("<u2").tobytes()
+        unfinished = [tag for tag in unfinished if not texts[tag].endswith(_PADDING)]
+    return {tag: text.rstrip(_PADDING).decode(errors="replace") for tag, text in texts.items()}
+
+
+def answer(
+    reader: Channel, items: Mapping[bytes, Item], contribute: Callable[[Summand], None]
+) -> None:
+    """A member's side, over a channel to the reader."""
+    most = (TAG_BYTES + 2) * sketch.ROWS * _MOST_WIDTH
+    while not isinstance(request := reader.receive_any(Sketch, Spell, Spelled, most=most), Spelled):
+        contribute(summand(request, items))
+
+
+def summand(request: Sketch | Spell, items: Mapping[bytes, Item]) -> Summand:
+    """What a member adds to the sum that is asked for."""
+    if isinstance(request, Sketch):
+        amounts = {tag: item.amount for tag, item in items.items()}
+        return Summand(counts=sketch.of(amounts, request.width))
+    limbs = np.zeros((len(request.tags), _PIECE_BYTES // 2), np.int64)
+    for row, item in zip(limbs, map(items.get, request.tags), strict=True):
+        if item:
+            piece = item.text[request.start :][:_PIECE_BYTES]
+            row[:] = np.frombuffer(piece.ljust(_PIECE_BYTES, _PADDING), "<u2")
+    return Summand(counts=limbs.ravel())

@@ -1,0 +1,99 @@
+"""The AUC of all members' scores, from a sum of histograms that nobody sees.
+
+A histogram H has each class's counts in bins of rising score. Twice the number of pairs that are
+ranked rightly is a quadratic form Q(H), so Q(H + m R) = Q(H) + m (Q(H + R) - Q(H) - Q(R)) + m^2
+Q(R).
+
+1. One member seals a fresh key to the others. From it each derives the same uniform pad R.
+2. Member i adds to the sum H_i + R, and the number c_i = Q(H_i + R) - Q(H_i), both modulo a prime.
+3. With m members in the sum, the coordinator works out Q(H) = Q(H + m R) - m (the sum of the c_i).
+
+Assumes. No member gives the coordinator the key, with which it could take the pad off H.
+
+Who learns what. The coordinator: Q(H). All else that it gets is uniform.
+"""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from itertools import accumulate
+
+from hanse.crypto import stream
+from hanse.crypto.identity import Identity
+from hanse.crypto.sealing import SealingKey
+from hanse.net.channel import Channel, gather
+from hanse.net.wire import Message
+from hanse.protocols.secure_aggregation import dealing
+from hanse.protocols.secure_aggregation.dealing import Offer, Offers, SealedKeys
+from hanse.protocols.secure_aggregation.sums import TooFew
+
+PRIME = 2**89 - 1
+"""It is above twice the pairs among any number of rows that could be held."""
+
+_TOPIC = "the pad"
+_SPARE_BITS = 64  # the sum is of integers, so each input has a random multiple of the prime added
+
+
+class PadKey(Message, frozen=True):
+    dealer: str
+    sealed: bytes
+    signature: bytes
+
+
+def take_key(coordinator: Channel, identity: Identity) -> bytes:
+    """A member's side of step 1. The coordinator picks the dealer among those who are there."""
+    me, own = identity.name, SealingKey.generate()
+    coordinator.send(dealing.offer(identity, _TOPIC, own))
+    told = coordinator.receive_any(Offers, PadKey)
+    if isinstance(told, Offers):
+        key = stream.new_seed()
+        coordinator.send(dealing.sealed_to(coordinator, identity, _TOPIC, told, key))
+        return key
+    coordinator.require(told.dealer != coordinator.peer, "it dealt the key itself")
+    with coordinator.blamed():
+        identity.verify(told.dealer, told.signature, _TOPIC, "secret", me, told.sealed)
+        return own.open(told.sealed, identity.context(_TOPIC, told.dealer, me))
+
+
+def relay_key(members: Mapping[str, Channel]) -> dict[str, Channel]:
+    """The coordinator's side of step 1. Gives those who have the key, or raises `TooFew`."""
+    offers = dict(gather(members, Offer))
+    while offers:
+        dealer = min(offers)
+        del offers[dealer]
+        members[dealer].send(Offers(offers))
+        dealt = dict(gather({dealer: members[dealer]}, SealedKeys)).get(dealer)
+        if dealt is None:
+            continue
+        members[dealer].require(dealt.sealed.keys() == offers.keys(), "it dealt to others")
+        for name, parcel in dealt.sealed.items():
+            members[name].send(PadKey(dealer, *parcel))
+        return {name: members[name] for name in sorted([dealer, *offers])}
+    raise TooFew("nobody stayed to deal a key")
+
+
+def padded(histogram: Sequence[int], key: bytes | None) -> list[Fraction]:
+    """What a member adds to the sum. With no key, as with no protection, the pad is zero."""
+    pad = _pad(key, len(histogram)) if key else [0] * len(histogram)
+    hidden = [count + mask for count, mask in zip(histogram, pad, strict=True)]
+    residues = *hidden, _twice_right(hidden) - _twice_right(histogram)
+    return [Fraction(one % PRIME + PRIME * secrets.randbits(_SPARE_BITS)) for one in residues]
+
+
+def pairs_right(total: Sequence[float | Fraction], members: int) -> float:
+    """From the sum of so many members' `padded`. A tie counts as half a pair."""
+    *hidden, corrections = map(int, total)
+    return (_twice_right(hidden) - members * corrections) % PRIME / 2
+
+
+def _twice_right(histogram: Sequence[int]) -> int:
+    """Q, of the negative rows' counts followed by the positive rows'."""
+    bins = len(histogram) // 2
+    negatives, positives = histogram[:bins], histogram[bins:]
+    each = zip(positives, negatives, accumulate(negatives), strict=True)
+    return sum(positive * (2 * up_to - tied) for positive, tied, up_to in each)
+
+
+def _pad(key: bytes, length: int) -> list[int]:
+    source = stream.Stream(key)
+    return [int.from_bytes(source.read(32)) % PRIME for _ in range(length)]

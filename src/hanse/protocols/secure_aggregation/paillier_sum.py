@@ -1,0 +1,149 @@
+"""The sum under a Paillier key that all members have, and the coordinator does not.
+
+Source. Phong et al. (2018),
+"Privacy-Preserving Deep Learning via Additively Homomorphic Encryption".
+
+1. Each member packs some sixty words into a plaintext, and sends its input encrypted.
+2. The coordinator multiplies the ciphertexts, and hands the product to one of the senders. It adds
+   nothing in the clear, so the product needs no fresh randomness.
+3. That member decrypts, and returns what the coordinator may know. The vector stays with it.
+
+Assumes. Everyone follows these steps, and no member at all pools what it has with the coordinator.
+
+Who learns what. The one member: the sum. The coordinator: whose inputs are in it, and what that
+member returns.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+
+import numpy as np
+from gmpy2 import mpz
+
+from hanse.core import workers
+from hanse.core.arrays import Integers
+from hanse.crypto.paillier import PrivateKey, PublicKey
+from hanse.net.channel import Channel, broadcast, gather
+from hanse.net.wire import Large, Message
+from hanse.protocols.paillier_bulk import Packing, decrypt_all, encrypt_all
+from hanse.protocols.secure_aggregation import ring, sums
+from hanse.protocols.secure_aggregation.ring import Element, FixedPoint
+from hanse.protocols.secure_aggregation.sums import (
+    Approval,
+    Invitation,
+    Sum,
+    Summand,
+    SumSpec,
+    Terms,
+    TooFew,
+)
+
+_LANE_BITS = 33  # a sum of words is signed, or else a count below 2^32
+
+
+class Ciphertexts(Large, frozen=True):
+    ciphertexts: bytes
+
+
+class Open(Large, frozen=True):
+    parties: list[str]
+    ciphertexts: bytes
+
+
+class OpenedSum(Large, frozen=True):
+    counts: Integers
+    totals: bytes  # with the weight first
+    sealed: bytes
+
+
+class Summed(Message, frozen=True):
+    pass
+
+
+def contribute(
+    coordinator: Channel,
+    summand: Summand,
+    cohort: int,
+    terms: Terms,
+    key: PrivateKey,
+    conceal: Callable[[Sum], Sum],
+) -> None:
+    """A member's side. `conceal` turns the sum into what the coordinator may have."""
+    invitation = sums.invited(coordinator, cohort, terms)
+    encoding = FixedPoint(cohort, invitation.capacity, terms.limit)
+    sizes = len(summand.vector), len(summand.counts), len(summand.totals)
+    order = SumSpec(invitation.topic, cohort, invitation.capacity, *sizes)
+    plaintexts = _pack(key.public, encoding.encode(summand))
+    coordinator.send(Ciphertexts(mine := encrypt_all(key, plaintexts, coordinator.check)))
+
+    if isinstance(asked := coordinator.receive_any(Open, Summed), Open):
+        enough = terms.plan(cohort).min_parties <= len(asked.parties) <= cohort
+        coordinator.require(enough, "it asked to open a sum over too few parties")
+        sound = len(asked.ciphertexts) == len(mine) and key.public.are_ciphertexts(
+            asked.ciphertexts
+        )
+        coordinator.require(sound, "its sum is not a ciphertext")
+        with coordinator.blamed():
+            element = _unpack(
+                key.public, decrypt_all(key, asked.ciphertexts, coordinator.check), order
+            )
+        shown = conceal(encoding.decode(element, order, asked.parties))
+        totals = ring.pack([shown.weight, *shown.totals])
+        coordinator.send(OpenedSum(shown.counts, totals, shown.sealed))
+
+
+def collect(
+    members: Mapping[str, Channel], order: SumSpec, approve: Approval, terms: Terms, key: PublicKey
+) -> Sum:
+    """The coordinator's side. Raises `TooFew` if it cannot finish."""
+    broadcast(members.values(), Invitation(order.topic, order.capacity))
+    product, delivered = [mpz(1)] * len(_pack(key, Element.zero(order))), []
+    size = len(product) * key.ciphertext_bytes
+    for name, theirs in gather(members, Ciphertexts, most=size + 256, enough=order.cohort):
+        sound = len(theirs.ciphertexts) == size and key.are_ciphertexts(theirs.ciphertexts)
+        members[name].require(sound, "its input is not a ciphertext of the right size")
+        factors = zip(product, key.from_bytes(theirs.ciphertexts), strict=True)
+        product = [a * b % key.square for a, b in factors]
+        delivered.append(name)
+    delivered.sort()
+    needed = terms.plan(order.cohort).min_parties
+    waiting = sums.those_left(members, delivered, needed, order.cohort, approve)
+
+    request = Open(delivered, key.to_bytes(product))
+    for name in delivered:
+        (opener := waiting.pop(name)).send(request)
+        for _, opened in gather({name: opener}, OpenedSum):
+            sizes = len(opened.counts), len(opened.totals) / ring.SLOT_BYTES
+            opener.require(sizes == (order.counts, 1 + order.totals), "its sum has another size")
+            weight, *totals = ring.unpack(opened.totals)
+            opener.require(1 <= weight <= order.capacity, "its weight is impossible")
+            broadcast(waiting.values(), Summed())
+            step = 1 / (int(weight) * FixedPoint(order.cohort, order.capacity, terms.limit).scale)
+            hidden, rounding = np.zeros(0, np.float32), len(delivered) * step / 2
+            return Sum(
+                delivered, int(weight), hidden, opened.counts, totals, rounding, opened.sealed
+            )
+    raise TooFew("nobody stayed to decrypt")
+
+
+def _pack(key: PublicKey, element: Element) -> list[int]:
+    """The words in lanes, and then the wide integer's slots, which already have room for sums."""
+    lanes, words = Packing(key, _LANE_BITS, 1), element.words.view(np.int32).tolist()
+    wide, size = element.wide_to_bytes(), _wide_bytes(key)
+    slots = (int.from_bytes(wide[at : at + size]) for at in range(0, len(wide), size))
+    return [*map(lanes.pack, workers.pieces(words, lanes.cells)), *slots]
+
+
+def _unpack(key: PublicKey, plaintexts: Sequence[int], order: SumSpec) -> Element:
+    lanes, element, size = Packing(key, _LANE_BITS, 1), Element.zero(order), _wide_bytes(key)
+    count = -(-len(element.words) // lanes.cells)
+    words = np.fromiter(chain(*map(lanes.unpack, plaintexts[:count])), np.int64)
+    element.words[:] = words[: len(element.words)].astype(np.uint32)
+    ends = (min(at + size, element.wide_bytes) for at in range(0, element.wide_bytes, size))
+    shifted = zip(plaintexts[count:], ends, strict=True)
+    element.wide = sum(slots << 8 * (element.wide_bytes - end) for slots, end in shifted)
+    return element
+
+
+def _wide_bytes(key: PublicKey) -> int:
+    return int(key.n.bit_length() - 2) // (8 * ring.SLOT_BYTES) * ring.SLOT_BYTES

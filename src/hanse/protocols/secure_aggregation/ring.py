@@ -1,0 +1,118 @@
+"""Summands as integers that masks can hide: fixed-point encodings that refuse and never wrap.
+
+The vector and the counts become words modulo 2^32. The weight and the totals become the slots of
+one wide integer. Splitting a large total over several words would be simpler, but the sums of its
+digits say more than the sum itself.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from hanse.core.arrays import Words, blocks
+from hanse.core.errors import RunError
+from hanse.crypto.stream import BLOCK_BYTES, Stream
+from hanse.protocols.secure_aggregation import sums
+from hanse.protocols.secure_aggregation.sums import OutOfRange, Sum, Summand, SumSpec, Unsummable
+
+SLOT_BYTES = 48
+_ONE = 1 << 160
+_BIAS = 1 << 360  # lifts totals of up to 2^200 above zero, and leaves room for 2^23 parties
+
+
+@dataclass
+class Element:
+    words: Words
+    wide: int
+    wide_bytes: int
+
+    @classmethod
+    def zero(cls, order: SumSpec) -> "Element":
+        words = np.zeros(order.vector + order.counts, np.uint32)
+        return cls(words, 0, SLOT_BYTES * (1 + order.totals))
+
+    def add(self, words: Words, wide: bytes) -> None:
+        self.words += words
+        self.wide += int.from_bytes(wide)
+
+    def mask(self, seed: bytes, sign: int) -> None:
+        """Add (+1) or subtract (-1) the uniformly random element that the seed stands for."""
+        stream, drawn = Stream(seed), np.empty(BLOCK_BYTES // 4, "<u4")
+        apply = np.add if sign > 0 else np.subtract
+        for start in range(0, len(self.words), BLOCK_BYTES // 4):
+            block = self.words[start : start + BLOCK_BYTES // 4]
+            stream.read_into(mask := drawn[: len(block)])
+            apply(block, mask, out=block)
+        self.wide += sign * int.from_bytes(stream.read(self.wide_bytes))
+
+    def wide_to_bytes(self) -> bytes:
+        return (self.wide & (1 << 8 * self.wide_bytes) - 1).to_bytes(self.wide_bytes)
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    cohort: int
+    capacity: int
+    limit: float
+
+    @property
+    def scale(self) -> float:
+        """The weights reach at most `capacity` and values `limit`, and rounding adds under one
+        for each party: so the sum stays within a signed word."""
+        return (2**31 - 1 - self.cohort) / (self.capacity * self.limit)
+
+    def encode(self, summand: Summand) -> Element:
+        sums.check(summand)
+        if summand.weight > self.capacity:
+            raise Unsummable(f"its weight is above the {self.capacity} of all parties together")
+        vector = summand.vector
+        if (largest := float(max(vector.max(initial=0), -vector.min(initial=0)))) > self.limit:
+            raise OutOfRange(f"a value of {largest:.3g} is outside the range of {self.limit:g}")
+        if summand.counts.max(initial=0) > (most := (2**32 - 1) // self.cohort):
+            raise Unsummable(f"a count is above {most}, the most for {self.cohort} parties")
+
+        words = np.empty(len(vector) + len(summand.counts), np.uint32)
+        for block in blocks(len(vector)):
+            scaled = np.multiply(vector[block], summand.weight * self.scale, dtype=np.float64)
+            words.view(np.int32)[block] = np.rint(scaled, out=scaled)
+        words[len(vector) :] = summand.counts
+        wide = pack([summand.weight, *summand.totals])
+        return Element(words, int.from_bytes(wide), len(wide))
+
+    def decode(self, element: Element, order: SumSpec, parties: list[str]) -> Sum:
+        """Uses the element up: the mean takes the place of its words."""
+        weight, *totals = unpack(element.wide_to_bytes(), len(parties))
+        if weight.denominator != 1 or not len(parties) <= weight <= self.capacity:
+            raise RunError(
+                f"The sum for {order.topic} has an impossible weight: "
+                "a party sent a wrong value or a wrong share."
+            )
+        step = 1 / (int(weight) * self.scale)
+        words = element.words[: order.vector]
+        signed, mean = words.view(np.int32), words.view(np.float32)
+        for block in blocks(order.vector):
+            mean[block] = signed[block] * step
+        counts = element.words[order.vector :].astype(np.int64)
+        return Sum(parties, int(weight), mean, counts, totals, len(parties) * step / 2)
+
+
+def most_bytes(order: SumSpec) -> int:
+    """A bound on one party's input as a message, masked or not."""
+    return 4 * (order.vector + order.counts) + SLOT_BYTES * (1 + order.totals) + 256
+
+
+def pack(totals: Sequence[float | Fraction]) -> bytes:
+    if not all(-1e60 < total < 1e60 for total in totals):
+        raise Unsummable("a total is not a number, or is beyond 1e60")
+    # Floats go on a coarser grid, or the digit at which their sum ends would tell the smallest.
+    exact = (t if isinstance(t, Fraction) else Fraction(round(t * 2**32), 2**32) for t in totals)
+    slots = (round(total * _ONE) + _BIAS for total in exact)
+    return b"".join(slot.to_bytes(SLOT_BYTES) for slot in slots)
+
+
+def unpack(wide: bytes, parties: int = 1) -> list[Fraction]:
+    """The totals in the sum of what so many parties packed."""
+    slots = (wide[start : start + SLOT_BYTES] for start in range(0, len(wide), SLOT_BYTES))
+    return [Fraction(int.from_bytes(slot) - parties * _BIAS, _ONE) for slot in slots]

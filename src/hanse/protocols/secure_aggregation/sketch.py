@@ -1,0 +1,81 @@
+"""Tagged counts in a table that adds up, so that a sum of sketches gives each tag's total.
+
+It is an invertible Bloom lookup table (Goodrich and Mitzenmacher, 2011). A tag is added to one
+cell in each of three rows. A cell that holds copies of only one tag gives it away, and taking that
+out frees others. With 1.23 cells to a tag, nearly every sketch comes apart whole.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from math import ceil, log
+from typing import NamedTuple
+
+import numpy as np
+
+from hanse.core.arrays import Array, Integers
+
+TAG_BYTES = 12
+ROWS = 3
+# A cell holds how many tags were added to it, and the sums of the 16-bit limbs of those tags, of
+# their checksums and of their counts.
+_TAG_LIMBS = TAG_BYTES // 2
+_NAMING = 1 + _TAG_LIMBS + 2
+_CELL = _NAMING + 2
+
+
+class Total(NamedTuple):
+    holders: int
+    """How many of the sketches had the tag."""
+    amount: int
+    """The sum of their counts for it."""
+
+
+def size(width: int) -> int:
+    return ROWS * width * _CELL
+
+
+def of(counts: Mapping[bytes, int], width: int) -> Integers:
+    table = np.zeros((ROWS * width, _CELL), np.int64)
+    places, naming = _entries(list(counts), width)
+    limbs = np.divmod(np.array(list(counts.values()), np.int64), 2**16)
+    np.add.at(table, places, np.column_stack([naming, *limbs])[:, None])
+    return table.ravel()
+
+
+def totals(summed: Integers) -> dict[bytes, Total] | None:
+    """Take a sum of sketches apart, or give nothing if it is too full for that."""
+    table, found = summed.reshape(-1, _CELL).astype(np.int64), dict[bytes, Total]()
+    while pure := {tag: cell for tag, cell in _pure_cells(table).items() if tag not in found}:
+        places, _ = _entries(list(pure), len(table) // ROWS)
+        np.subtract.at(table, places, np.array(list(pure.values()))[:, None])
+        for tag, (holders, *_, high, low) in pure.items():
+            found[tag] = Total(holders, high * 2**16 + low)
+    return None if table.any() else found
+
+
+def wider(summed: Integers) -> int:
+    """A width to try next, from how many tags would leave so few cells empty."""
+    counts = summed[::_CELL]
+    width, empty = len(counts) // ROWS, max(int((counts == 0).sum()), 1)
+    return max(ceil(1.4 * width * log(len(counts) / empty) / ROWS), 2 * width)
+
+
+def _pure_cells(table: Integers) -> dict[bytes, list[int]]:
+    """The cells that hold copies of a single tag, by that tag."""
+    filled = table[table[:, 0] > 0]
+    single, rest = np.divmod(filled[:, :_NAMING], filled[:, :1])
+    even = ~rest.any(axis=1)
+    filled, single = filled[even], single[even]
+    tags = [limbs.tobytes() for limbs in single[:, 1 : 1 + _TAG_LIMBS].astype("<u2")]
+    pure = np.flatnonzero((_entries(tags, 1)[1] == single).all(axis=1))
+    return {tags[at]: filled[at].tolist() for at in pure}
+
+
+def _entries(tags: list[bytes], width: int) -> tuple[Array, Array]:
+    """Each tag's cells, and what names it in them."""
+    digests = b"".join(hashlib.blake2s(tag, digest_size=16).digest() for tag in tags)
+    numbers = np.frombuffer(digests, "<u4").reshape(-1, ROWS + 1).astype(np.int64)
+    limbs = np.frombuffer(b"".join(tags), "<u2").reshape(-1, _TAG_LIMBS)
+    checksum = np.divmod(numbers[:, ROWS], 2**16)
+    entries = np.column_stack([np.ones(len(tags), np.int64), limbs, *checksum])
+    return numbers[:, :ROWS] % width + width * np.arange(ROWS), entries

@@ -1,0 +1,45 @@
+"""A vector of whole multiples of a step, most of them zero, in about its entropy.
+
+The gaps between the others, and their sizes, are laid out byte by byte, so that zlib's Huffman
+codes see each kind of byte together.
+"""
+
+import struct
+import zlib
+
+import numpy as np
+
+from hanse.core.arrays import Floats, Integers
+
+_HEAD = struct.Struct("<f")
+
+
+def pack(levels: Integers, step: float) -> bytes:
+    places = np.flatnonzero(levels)
+    sizes = (2 * np.abs(levels[places]) - (levels[places] < 0)).clip(max=2**32 - 1)
+    words = np.array([np.diff(places, prepend=-1) - 1, sizes], "<u4")
+    coder, parts = zlib.compressobj(strategy=zlib.Z_RLE), [_HEAD.pack(step)]
+    for plane in (
+        words.view(np.uint8).reshape(2, -1, 4).swapaxes(1, 2).reshape(8, -1) if len(places) else ()
+    ):
+        parts += coder.compress(plane.tobytes()), coder.flush(zlib.Z_BLOCK)
+    return b"".join([*parts, coder.flush()])
+
+
+def unpack(raw: bytes, size: int) -> Floats:
+    """Raise `ValueError` unless it is a vector of that size."""
+    try:
+        (step,), decoder = _HEAD.unpack_from(raw), zlib.decompressobj()
+        planes = np.frombuffer(decoder.decompress(raw[_HEAD.size :], 8 * size + 1), np.uint8)
+    except (struct.error, zlib.error):
+        raise ValueError("its packed vector is malformed") from None
+    if len(planes) % 8 or not decoder.eof:
+        raise ValueError("its packed vector is cut short, or too long")
+    digits = planes.reshape(2, 4, len(planes) // 8).astype(np.int64)
+    gaps, sizes = (digits << np.arange(0, 32, 8)[:, None]).sum(axis=1)
+    if (places := (gaps + 1).cumsum() - 1).max(initial=0) >= size:
+        raise ValueError("its packed vector has another size")
+    vector = np.zeros(size, np.float32)
+    with np.errstate(all="ignore"):
+        vector[places] = step * np.where(sizes % 2, -(sizes + 1) // 2, sizes // 2)
+    return vector

@@ -1,0 +1,225 @@
+"""The sum under threshold encryption: any t members decrypt it, and fewer learn nothing.
+
+Source. Mouchet et al. (2023), as in `crypto.threshold`. There is no dealer, and every sum has a key
+of its own, so a member keeps nothing between sums. Member u:
+
+1. publishes a signed sealing key;
+2. sends each other member, signed, its part of the public key and a sealed share of its secret,
+   and where u < v a seed for the pair;
+3. sends its input, encrypted under the sum of the parts that arrived;
+4. if it is among the t whom the coordinator then names, sends its masked term of the decryption.
+
+If one of those drops out, nothing is rebuilt. The coordinator re-randomises the sum and names
+another t, whose masks are new since they derive from the ciphertext and the names.
+
+Assumes. Everyone follows these steps, and fewer than t members pool what they see with the
+coordinator.
+
+Who learns what. The coordinator: the sum, and whose inputs are in it. A member: who takes part.
+"""
+
+import hashlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from hanse.core.arrays import Integers, Words
+from hanse.crypto import stream
+from hanse.crypto.identity import Identity
+from hanse.crypto.lattices import lattice, threshold
+from hanse.crypto.lattices.lattice import JOINT, PublicKey
+from hanse.crypto.sealing import SealingKey, seal
+from hanse.net.channel import Channel, broadcast, gather
+from hanse.net.wire import Large, Message
+from hanse.protocols.secure_aggregation import dealing, sums
+from hanse.protocols.secure_aggregation.dealing import Offer, Offers
+from hanse.protocols.secure_aggregation.mask_graph import Plan
+from hanse.protocols.secure_aggregation.ring import Element, FixedPoint
+from hanse.protocols.secure_aggregation.sums import (
+    Approval,
+    Invitation,
+    Sum,
+    Summand,
+    SumSpec,
+    Terms,
+    TooFew,
+)
+
+_CARRY_BITS = 42
+
+
+class KeyShare(Message, frozen=True):
+    sealed: bytes
+    signature: bytes
+
+
+class KeyShares(Large, frozen=True):
+    part: bytes  # of the public key
+    shares: dict[str, KeyShare]  # by recipient
+
+
+class Dealt(Large, frozen=True):
+    parts: dict[str, bytes]
+    shares: dict[str, KeyShare]  # by sender
+
+
+class Encrypted(Large, frozen=True):
+    words: Words
+
+
+class Decrypt(Large, frozen=True):
+    inputs: int
+    members: list[str]
+    words: Words  # the a of the sum
+
+
+class Term(Large, frozen=True):
+    words: Words
+
+
+class Decrypted(Message, frozen=True):
+    pass
+
+
+def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms) -> None:
+    """A member's side. Raises `BrokenOff` if the sum goes on without it, or is void."""
+    identity, ring, plan = terms.identity, JOINT.ring, terms.plan(cohort)
+    invitation = sums.invited(coordinator, cohort, terms)
+    me, topic, points = identity.name, invitation.topic, identity.points()
+    values = _spread(FixedPoint(cohort, invitation.capacity, terms.limit).encode(summand))
+
+    # 1 and 2. Make the key.
+    sealing, seed = SealingKey.generate(), _public_seed(identity, topic)
+    coordinator.send(dealing.offer(identity, topic, sealing))
+    keys = dealing.verified(coordinator, identity, topic, coordinator.receive(dealing.Offers))
+    coordinator.require(me in keys and len(keys) <= cohort, "it named the wrong members")
+    part, shares = threshold.deal(seed, plan.threshold, [points[name] for name in keys])
+    seeds = {name: stream.new_seed() for name in keys}
+    share, outgoing, shown = shares[points[me]], {}, _bytes(part)
+    with coordinator.blamed():
+        for name in keys.keys() - {me}:
+            secret = seeds[name] + _bytes(shares.pop(points[name]))
+            sealed = seal(secret, keys[name], identity.context(topic, "share", me, name))
+            outgoing[name] = KeyShare(sealed, identity.sign(topic, "share", name, shown, sealed))
+    coordinator.send(KeyShares(shown, outgoing))
+    del outgoing
+
+    dealt, parts = coordinator.receive(Dealt), [part]
+    known = dealt.parts.keys() == dealt.shares.keys() and dealt.parts.keys() <= keys.keys() - {me}
+    coordinator.require(known, "it relayed a stranger's share")
+    with coordinator.blamed():
+        for name, theirs in dealt.shares.items():
+            signed = topic, "share", me, dealt.parts[name], theirs.sealed
+            identity.verify(name, theirs.signature, *signed)
+            secret = sealing.open(theirs.sealed, identity.context(topic, "share", name, me))
+            seeds[name] = seeds[name] if me < name else secret[: stream.SEED_BYTES]
+            share = ring.add(share, _polynomial(secret[stream.SEED_BYTES :]))
+            parts.append(_polynomial(dealt.parts[name]))
+    dealers = {me, *dealt.parts}
+    del dealt
+
+    # 3 and 4. Encrypt, and help to decrypt.
+    coordinator.send(Encrypted(threshold.encrypt(threshold.public_key(seed, parts), values)))
+    while isinstance(asked := coordinator.receive_any(Decrypt, Decrypted), Decrypt):
+        named = sorted(dealers.intersection(asked.members))
+        sound = named == asked.members and me in named and len(named) == plan.threshold
+        coordinator.require(sound, "it named the wrong members to decrypt")
+        few = "it asked to decrypt a sum over too few parties"
+        coordinator.require(plan.min_parties <= asked.inputs <= len(dealers), few)
+        with coordinator.blamed():
+            a = lattice.checked(ring, asked.words, threshold.polynomials(len(values)), *ring.shape)
+        purpose = hashlib.sha256(identity.context(hashlib.sha256(a.data).digest(), *named))
+        masks = [
+            (stream.derive(seeds[name], purpose.hexdigest()), +1 if me < name else -1)
+            for name in named
+            if name != me
+        ]
+        term = threshold.partial(share, points[me], [points[name] for name in named], a, masks)
+        coordinator.send(Term(term))
+
+
+def collect(members: Mapping[str, Channel], order: SumSpec, approve: Approval, terms: Terms) -> Sum:
+    """The coordinator's side. Raises `TooFew` if it cannot finish."""
+    plan, ring = terms.plan(order.cohort), JOINT.ring
+    needed = plan.cohort - plan.dropouts
+
+    # 1 and 2. Relay the keys and the shares.
+    broadcast(members.values(), Invitation(order.topic, order.capacity))
+    offers = dict(gather(members, Offer, enough=plan.cohort))
+    present = sums.those_left(members, list(offers), needed, plan.cohort)
+    broadcast(present.values(), Offers(offers))
+    dealt, parts = dict(gather(present, KeyShares)), {}
+    for name, theirs in dealt.items():
+        members[name].require(theirs.shares.keys() == offers.keys() - {name}, "a share is lacking")
+        with members[name].blamed():
+            parts[name] = _polynomial(theirs.part)
+    present = sums.those_left(members, list(dealt), needed, plan.cohort)
+    for name, member in present.items():
+        others = {other: theirs for other, theirs in dealt.items() if other != name}
+        shares = {other: theirs.shares.pop(name) for other, theirs in others.items()}
+        member.send(Dealt({other: theirs.part for other, theirs in others.items()}, shares))
+
+    # 3. Add the ciphertexts as they come.
+    element, delivered = Element.zero(order), []
+    shape = threshold.polynomials(len(element.words) + element.wide_bytes), 2, *ring.shape
+    total = np.zeros(shape, np.uint32)
+    for name, encrypted in gather(present, Encrypted, most=total.nbytes + 256):
+        with members[name].blamed():
+            total = ring.add(total, lattice.checked(ring, encrypted.words, *shape))
+        delivered.append(name)
+    delivered.sort()
+    present = sums.those_left(members, delivered, needed, plan.cohort, approve)
+
+    key = threshold.public_key(_public_seed(terms.identity, order.topic), parts.values())
+    _join(_decrypt(present, total, key, plan), element)
+    return FixedPoint(plan.cohort, order.capacity, terms.limit).decode(element, order, delivered)
+
+
+def _decrypt(present: dict[str, Channel], total: Words, key: PublicKey, plan: Plan) -> Integers:
+    """Step 4."""
+    ring, inputs = JOINT.ring, len(present)
+    while len(named := sorted(present)[: plan.threshold]) == plan.threshold:
+        asked, phase = {name: present.pop(name) for name in named}, total[:, 0]
+        broadcast(asked.values(), Decrypt(inputs, named, total[:, 1]))
+        for name, term in gather(asked, Term, most=phase.nbytes + 256):
+            with asked[name].blamed():
+                phase = ring.subtract(phase, lattice.checked(ring, term.words, *phase.shape))
+            present[name] = asked[name]
+        if present.keys() >= asked.keys():
+            broadcast(present.values(), Decrypted())
+            return threshold.decode(phase)
+        total = ring.add(total, threshold.encrypt(key, np.zeros(len(total) * ring.size, np.int64)))
+    for member in present.values():
+        member.dismiss()
+    raise TooFew(f"only {len(present)} stayed to decrypt, and it needs {plan.threshold}")
+
+
+def _spread(element: Element) -> Integers:
+    """A coefficient for each word, and for each byte of the wide integer. The sums of true bytes
+    would say more than the sum itself, so each byte borrows at random from the one above."""
+    digits = np.frombuffer(element.wide_to_bytes(), np.uint8)[::-1]
+    borrowed = (stream.secret_words(len(digits)) >> 64 - _CARRY_BITS).astype(np.int64)
+    wide = digits + 256 * borrowed - np.append(0, borrowed[:-1])
+    return np.concatenate([element.words.view(np.int32), wide])
+
+
+def _join(values: Integers, element: Element) -> None:
+    words = len(element.words)
+    element.words[:] = values[:words].astype(np.uint32)
+    wide = values[words : words + element.wide_bytes]
+    for place in range(8):  # of the bytes in a coefficient, whose last has its sign
+        digits = (wide >> 8 * place).astype(np.uint8).tobytes()
+        element.wide += int.from_bytes(digits, "little") << 8 * place
+    element.wide -= int.from_bytes((wide < 0).tobytes(), "little") << 64
+
+
+def _public_seed(identity: Identity, topic: str) -> bytes:
+    return hashlib.sha256(identity.context(topic, "public polynomial")).digest()
+
+
+def _bytes(polynomial: Words) -> bytes:
+    return polynomial.astype("<u4", copy=False).tobytes()
+
+
+def _polynomial(raw: bytes) -> Words:
+    return lattice.checked(JOINT.ring, np.frombuffer(raw, "<u4"), *JOINT.ring.shape)

@@ -1,0 +1,1 @@
+"""Local training and model files, which several kinds of job share."""

@@ -1,0 +1,158 @@
+"""A trained model on disk: a PyTorch state dict with its preprocessing. And predicting from it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol, cast
+
+import numpy as np
+from msgspec import structs
+
+from hanse.core import storage
+from hanse.core.arrays import Array
+from hanse.core.errors import InputError
+from hanse.data import sources
+from hanse.data.rows import Rows
+from hanse.data.schema import Category, Number, Schema
+from hanse.data.sheet import Reading
+from hanse.events import Warned
+from hanse.kind import (
+    MODEL_FILE,
+    Emit,
+    Inputs,
+    Predictor,
+    Service,
+    Stage,
+    StoredModel,
+    Table,
+    unheard,
+)
+from hanse.models import catalogue
+from hanse.models.learner import Problem, Writer
+from hanse.outputs import Outputs
+from hanse.preparation import cautions
+from hanse.training import answers
+
+_LATER_FORMAT = 3
+"""Of a model with an "other" category or a start token, which an earlier reader would pass over."""
+
+
+class Header(StoredModel, frozen=True, kw_only=True):
+    model: catalogue.Model
+    preprocessing: Schema
+    reading: Reading
+    rounds: int
+    protection: str
+    salt: str = ""
+    """Where the coordinator may not have the model, it must not test guesses against its hash."""
+
+
+def problem(schema: Schema) -> Problem:
+    return Problem(
+        schema.task, schema.shape, schema.outputs, tuple(schema.words), schema.start_token
+    )
+
+
+class Maker(Protocol):
+    """The job that a model is of."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def model(self) -> catalogue.Model | None: ...
+    @property
+    def protected_by(self) -> str: ...
+    def reading(self) -> Reading: ...
+
+
+def save(
+    folder: Path,
+    job: Maker,
+    schema: Schema,
+    rounds: int,
+    tensors: storage.Tensors,
+    name: str = MODEL_FILE,
+    salt: str = "",
+) -> None:
+    assert job.model
+    header = Header(
+        format=_LATER_FORMAT if schema.has_other or schema.start_token else storage.FORMAT,
+        kind=job.kind,
+        model=job.model.bare(),
+        preprocessing=schema,
+        reading=replace(job.reading(), needs=()),
+        rounds=rounds,
+        protection=job.protected_by,
+        salt=salt,
+    )
+    with Outputs(folder).writing() as staging:
+        storage.write_tensors(staging / name, header, tensors)
+        if isinstance(job.model, catalogue.Lora):
+            from hanse.models import adapters  # which needs an extra
+
+            adapters.write(staging / f"{Path(name).stem}_adapter", job.model, tensors)
+
+
+def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage) -> Table:
+    """A party holds the whole model, so one party's rows need nobody else."""
+    if len(inputs.data) != 1:
+        raise InputError(
+            "This model predicts for one table at a time. Give a file or a data frame."
+        )
+    ((party, source),) = inputs.data.items()
+    if party is not None and party not in models:
+        raise InputError(f"This run has no model of a party called {party!r}.")
+    header, apply = _open(models[party or next(iter(models))], inputs.permit)
+    schema = header.preprocessing
+    needs = [text] if (text := header.reading.text) else [column.name for column in schema.columns]
+    reading = replace(header.reading, needs=needs)
+    rows, _ = sources.read(source, reading, party or "this call")
+    for caution in (*rows.guesses, *cautions.of_images(schema, rows)):
+        emit(Warned(caution))
+    return apply(rows, emit)
+
+
+def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
+    if inputs.party or inputs.data:
+        raise InputError("This model is whole, and is served with no --job and no --data.")
+    party, path = next(iter(models.items()))
+    header, apply = _open(path, inputs.permit)
+    takes = header.preprocessing, header.reading, header.protection
+    return Service("", [party], Predictor(*takes, lambda rows, _: apply(rows, unheard)))
+
+
+def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows, Emit], Table]]:
+    header, tensors = storage.read_tensors(path, Header)
+    schema, name = header.preprocessing, header.reading.id
+    learner = catalogue.build(header.model, problem(schema), 0, permit)
+    try:
+        weights = learner.restore(tensors)
+    except ValueError as error:
+        raise InputError(f"{path} does not fit the model that it names: {error}") from None
+    if isinstance(header.model, catalogue.Policy):
+        schema = _of_policy(header.model)
+        reading = replace(header.reading, columns=())
+        header = structs.replace(header, preprocessing=schema, reading=reading)
+
+    def apply(rows: Rows, emit: Emit) -> Table:
+        ids = {name: rows.ids} if name and rows.ids is not None else {}
+        outputs: Array
+        if rows.texts is None:
+            outputs = learner.predict(weights, schema.inputs(rows))
+        else:
+            outputs = np.array(
+                cast(Writer, learner).suggest(weights, rows.texts, len(answers.OFFERS)), object
+            )
+        remarks = answers.unseen(schema, rows)
+        return answers.table(schema, outputs, ids, remarks, header.protection, emit)
+
+    return header, apply
+
+
+def _of_policy(model: catalogue.Policy) -> Schema:
+    """In use, a policy sorts observations into actions."""
+    from hanse.models import environments  # which needs an extra
+
+    observations, actions = environments.spaces(model.environment)
+    label = Category("action", list(map(str, actions)))
+    return Schema("multiclass", [Number(f"x{at}") for at in range(observations)], label=label)
