@@ -19,7 +19,7 @@ from benchmarks.harness import SHARED
 from hanse.auditing.attacks import histogram_guess
 from hanse.data import sources
 from hanse.jobs.horizontal import joint_scores
-from hanse.jobs.horizontal.training import Begin, Finish, Train
+from hanse.jobs.horizontal.algorithms.fedavg.messages import Begin, Finish, Train
 from hanse.kind import Inputs
 from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Sum

@@ -12,7 +12,7 @@ from statistics import fmean
 import hanse
 from benchmarks.harness import SHARED
 from hanse.core.words import words as split
-from hanse.jobs.horizontal import loading
+from hanse.jobs.same_columns import loading
 from hanse.kind import Inputs
 from hanse.runtime import job_file
 

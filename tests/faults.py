@@ -21,7 +21,7 @@ from unittest import mock
 import numpy as np
 
 import hanse
-from hanse.jobs.horizontal.sampling import MemberSampler
+from hanse.jobs.horizontal.algorithms.fedavg.sampling import MemberSampler
 from tests.federation import Federation
 from tests.kinds import TINY, unbroken
 from tests.processes import Command

@@ -8,7 +8,7 @@ from hanse import InputError
 from hanse.core import seeds
 from hanse.data import sources
 from hanse.data.sheet import Reading
-from hanse.jobs.horizontal import loading
+from hanse.jobs.same_columns import loading
 from hanse.jobs.swarm import peer
 from hanse.jobs.transfer import sides
 from hanse.kind import Inputs

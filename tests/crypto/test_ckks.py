@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from hanse.aggregation.protections import CKKS_PRECISIONS
 from hanse.crypto.lattices import ckks
-from hanse.jobs.horizontal.protections import CKKS_PRECISIONS
 
 RANDOM = np.random.default_rng(0)
 

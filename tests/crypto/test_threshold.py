@@ -4,10 +4,10 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from hanse.aggregation.protections import MOST_PARTIES
 from hanse.crypto.lattices import threshold
 from hanse.crypto.lattices.lattice import JOINT
 from hanse.crypto.lattices.polynomials import centred
-from hanse.jobs.horizontal.protections import MOST_PARTIES
 
 RING, SEED, MOST = JOINT.ring, bytes(32), MOST_PARTIES["threshold"]
 VALUES = np.random.default_rng(0).integers(-(2**51), 2**51, JOINT.size)

@@ -11,8 +11,8 @@ from sklearn.metrics import log_loss
 
 import hanse
 from hanse import InputError, RunError
-from hanse.jobs.horizontal import payments
-from hanse.jobs.horizontal.contracted import Contracted
+from hanse.jobs.horizontal.algorithms.fedavg.payments import accounts
+from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted
 from tests.federation import Federation
 from tests.support import (
     CLEAR,
@@ -155,7 +155,7 @@ def test_a_resume_pays_nobody_twice(kind, frame):
 
 def test_a_member_does_not_sign_for_less_than_its_contract(monkeypatch):
     line = payments.Line
-    monkeypatch.setattr(payments, "Line", lambda pay, **rest: line(pay=pay / 2, **rest))
+    monkeypatch.setattr(accounts, "Line", lambda pay, **rest: line(pay=pay / 2, **rest))
     with pytest.raises(RunError, match=r"coordinator broke the protocol: its line.*is not true"):
         simulate(clinics(4), CLEAR, CONTRACTS)
 

@@ -11,7 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 import hanse
 from hanse import InputError, RunError
-from hanse.jobs.horizontal import builder, spending
+from hanse.jobs.horizontal import builder
+from hanse.jobs.same_columns import spending
 from tests.support import (
     CLEAR,
     Transcript,

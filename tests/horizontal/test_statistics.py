@@ -5,7 +5,7 @@ import pytest
 from hanse.data import sources
 from hanse.data.schema import Number, Schema
 from hanse.data.sheet import Reading
-from hanse.jobs.horizontal.statistics import moments
+from hanse.jobs.same_columns.joint_statistics import moments
 from hanse.protocols.secure_aggregation import ring
 from tests.support import CLEAR, job, patients, simulate
 

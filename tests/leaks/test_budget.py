@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 import hanse
-from hanse.jobs.horizontal import loading
+from hanse.jobs.same_columns import loading
 from hanse.kind import Inputs
 from hanse.privacy import accountant
 from hanse.privacy.accountant import Release

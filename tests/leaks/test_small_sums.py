@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 import hanse
 from hanse.events import Statistics
-from hanse.jobs.horizontal import builder, small_cells
+from hanse.jobs.horizontal import builder
+from hanse.jobs.horizontal.algorithms import small_cells
 from tests.support import PAIR, clinics, job, simulate, under
 
 STATISTICS = job(model=None, training=None, data=None)

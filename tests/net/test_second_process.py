@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import hanse
-from hanse.jobs.horizontal import fedavg
 from hanse.net.link import Link
 from hanse.net.switchboard import Switchboard
+from hanse.training import global_model
 from tests.federation import Federation, free_address, until
 from tests.serving.support import asked, served
 from tests.support import CLEAR, clinics, job, lenders, simulate, trees, under, weights
@@ -85,7 +85,7 @@ def test_a_second_leader_with_another_job_does_not_stop_the_members(pause):
 def test_a_party_that_died_without_a_word_gets_back_in(monkeypatch):
     """As after a power cut, the coordinator's end of the old connection stays open."""
     run = Federation(job(training={"rounds": 4, "quorum": 2}), clinics(2), silence=1.5)
-    descent, hear, end, died, dead = fedavg.descent, Link.hear, Link.end, [], set()
+    descent, hear, end, died, dead = global_model.descent, Link.hear, Link.end, [], set()
 
     def dying(job, schema, step, party, *more):
         if (party, step) == ("a", 2) and not died:
@@ -104,7 +104,7 @@ def test_a_party_that_died_without_a_word_gets_back_in(monkeypatch):
             end(link, error, *more)
 
     links = set()
-    monkeypatch.setattr(fedavg, "descent", dying)
+    monkeypatch.setattr(global_model, "descent", dying)
     monkeypatch.setattr(Link, "hear", hearing)
     monkeypatch.setattr(Link, "end", ending)
     futures = {name: run.join(name) for name in run.names}

@@ -4,8 +4,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from hanse.aggregation.protections import Paillier
 from hanse.crypto.paillier import PrivateKey
-from hanse.jobs.horizontal.protections import Paillier
 from hanse.net.channel import ProtocolError
 from hanse.protocols.secure_aggregation import paillier_sum
 from hanse.protocols.secure_aggregation.paillier_sum import Ciphertexts, Open

@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from hanse.jobs.horizontal.protections import Threshold
+from hanse.aggregation.protections import Threshold
 from hanse.net.channel import ProtocolError
 from hanse.protocols.secure_aggregation import threshold_sum
 from hanse.protocols.secure_aggregation.sums import Summand, TooFew

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import hanse
-from hanse.jobs.horizontal import fedavg
 from hanse.net import wire
 from hanse.net.link import Link
 from hanse.preparation import alignment
+from hanse.training import global_model
 from tests import faults
 from tests.federation import Federation, until
 from tests.support import CLEAR, clinics, job, lenders, share, simulate, trees, weights
@@ -24,13 +24,13 @@ PROTECTIONS = pytest.mark.parametrize("protection", ["masked", "none"])
 @pytest.fixture
 def hitch(monkeypatch):
     """What a member does, once, as it is about to train: by (party, round)."""
-    plan, descent = {}, fedavg.descent
+    plan, descent = {}, global_model.descent
 
     def delayed(job, schema, step, party, *more):
         plan.pop((party, step), lambda: None)()
         return descent(job, schema, step, party, *more)
 
-    monkeypatch.setattr(fedavg, "descent", delayed)
+    monkeypatch.setattr(global_model, "descent", delayed)
     return plan
 
 

@@ -13,10 +13,10 @@ from scipy.stats import kstest
 import hanse
 from hanse import InputError, RunError
 from hanse.core import storage
-from hanse.jobs.horizontal import fedavg
 from hanse.jobs.swarm import graph, peer, scribe
 from hanse.jobs.swarm.founding import Founded
 from hanse.ledger import rules, shared
+from hanse.training import global_model
 from tests.federation import Federation, until
 from tests.support import (
     CLEAR,
@@ -303,7 +303,7 @@ def test_over_the_network_a_peer_dies_and_rejoins(monkeypatch):
     swarm, back, descent = (
         Federation(table, clinics(4), listeners="abc"),
         threading.Event(),
-        fedavg.descent,
+        global_model.descent,
     )
 
     def scripted(job, schema, step, party, *rest):
@@ -315,7 +315,7 @@ def test_over_the_network_a_peer_dies_and_rejoins(monkeypatch):
             back.wait(0.3)  # the others dawdle until it is back
         return descent(job, schema, step, party, *rest)
 
-    monkeypatch.setattr(fedavg, "descent", scripted)
+    monkeypatch.setattr(global_model, "descent", scripted)
     futures = {name: swarm.join(name) for name in swarm.names}
     assert "the power failed" in str(futures["a"].exception(60))
     until(lambda: len(swarm.events("b", "stepped")) > 7)
@@ -329,14 +329,14 @@ def test_over_the_network_a_peer_dies_and_rejoins(monkeypatch):
 @pytest.mark.parametrize("layout", ["complete", "ring"])
 def test_a_peer_that_returns_after_the_end_stops_soon_and_its_advice_works(monkeypatch, layout):
     table = SWARM | {"graph": {"kind": layout}, "training": {"rounds": 8}}
-    swarm, descent = Federation(table, clinics(4), listeners="abc"), fedavg.descent
+    swarm, descent = Federation(table, clinics(4), listeners="abc"), global_model.descent
 
     def scripted(job, schema, step, party, *rest):
         if (party, step) == ("a", 3):
             raise OSError("the power failed")
         return descent(job, schema, step, party, *rest)
 
-    monkeypatch.setattr(fedavg, "descent", scripted)
+    monkeypatch.setattr(global_model, "descent", scripted)
     futures = [swarm.join(name) for name in swarm.names]
     assert [bool(future.exception(60)) for future in futures] == [True, False, False, False]
     late = swarm.join("a", resume=True, overrides={"network.rejoin": 0.3}).exception(30)

@@ -10,12 +10,12 @@ from typing import Any
 
 import msgspec
 
+from hanse.aggregation.protections import Clear
 from hanse.auditing import horizontal, played, transfer, vertical
 from hanse.auditing.findings import Case, Finding, Moot
 from hanse.core import storage
 from hanse.core.errors import InputError, listing, suggestion
 from hanse.events import Began, Event, Started, Warned
-from hanse.jobs.horizontal.protections import Clear
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.transfer.settings import Transfer
 from hanse.jobs.vertical.settings import Vertical

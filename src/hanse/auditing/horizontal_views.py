@@ -10,16 +10,16 @@ import numpy as np
 from hanse.auditing.attacks.knowledge import Public, Update
 from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.settings import COORDINATOR
-from hanse.jobs.horizontal import fedavg
-from hanse.jobs.horizontal.fedavg import Model
+from hanse.jobs.horizontal.algorithms.fedavg.messages import Finish, Train
 from hanse.jobs.horizontal.settings import Horizontal
-from hanse.jobs.horizontal.training import Finish, Train
 from hanse.models.learner import Weights
 from hanse.protocols.secure_aggregation import sparse
 from hanse.protocols.secure_aggregation.clear_sum import Clear
 from hanse.protocols.secure_aggregation.masked_sum import Masked, OwnSeed
 from hanse.protocols.secure_aggregation.ring import Element
 from hanse.protocols.secure_aggregation.sums import Sum, Summand
+from hanse.training import global_model
+from hanse.training.global_model import Model
 
 _MESSAGES, _SUMS = 10, 3
 _CIPHERTEXTS = {"Ciphertexts": "ciphertexts", "Encrypted": "words", "Change": "ciphertext"}
@@ -129,16 +129,16 @@ class Views:
 
 
 def rows_used(job: Horizontal, rows: int) -> int:
-    return min(rows, fedavg.local_steps(job.training, rows) * job.training.batch_size)
+    return min(rows, global_model.local_steps(job.training, rows) * job.training.batch_size)
 
 
 def update(job: Horizontal, public: Public, seen: Seen, usual_rows: int) -> Update:
     """`usual_rows` are those of a party, if the role is not told."""
     rows, learner = seen.rows or usual_rows, public.learner
     start = seen.start if len(seen.start.parameters) else learner.initial()
-    descent = fedavg.descent(job, public.schema, seen.step, "")
+    descent = global_model.descent(job, public.schema, seen.step, "")
     steps, values = (
-        fedavg.local_steps(job.training, rows),
+        global_model.local_steps(job.training, rows),
         np.resize(seen.values, len(start.parameters)),
     )
     if values.dtype.kind == "f":

@@ -17,13 +17,13 @@ from hanse.auditing.findings import FAILED, Finding, Moot
 from hanse.core import seeds, storage
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data.schema import Examples
-from hanse.jobs.horizontal import fedavg, loading
-from hanse.jobs.horizontal.parts.strategies import FedBuff
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns import loading
 from hanse.kind import MODEL_FILE, Inputs
 from hanse.models import catalogue
 from hanse.models.learner import Weights
-from hanse.training import model_file, sgd
+from hanse.training import global_model, model_file, sgd
+from hanse.training.parts.strategies import FedBuff
 
 HELD_OUT = 0.25
 
@@ -108,8 +108,8 @@ class Played:
         for party in update.parties:
             own = self._first[party] + np.arange(len(self._held.members[party].train))
             if not (secret or drawn):
-                steps = fedavg.local_steps(job.training, len(own))
-                seed = fedavg.descent(job, self._public.schema, update.step, party).seed
+                steps = global_model.local_steps(job.training, len(own))
+                seed = global_model.descent(job, self._public.schema, update.step, party).seed
                 batches = sgd.drawn(len(own), job.training.batch_size, steps, seed)
                 own = own[np.unique(np.concatenate(list(batches)))]
             places.append(own)
@@ -134,9 +134,9 @@ class Played:
     def _shadow(self, rows: Examples) -> Weights:
         """It passes over each row as often as the job did, with no noise."""
         job, everyone, learner = self._job, len(self._held.members), self._public.learner
-        each = fedavg.local_steps(job.training, ceil(self._training / everyone))
+        each = global_model.local_steps(job.training, ceil(self._training / everyone))
         steps = self._rounds * job.cohort(everyone) * each * len(rows) / self._training
-        descent = fedavg.descent(job, self._public.schema, 1, "")
+        descent = global_model.descent(job, self._public.schema, 1, "")
         batches = sgd.batches(
             rows, job.training.batch_size, min(ceil(steps), _MOST_SHADOW_STEPS), 0
         )

@@ -23,8 +23,9 @@ from hanse.core.settings import COORDINATOR
 from hanse.core.words import words
 from hanse.data.rows import Rows
 from hanse.data.splits import Iid
-from hanse.jobs.horizontal import loading, vocabulary
+from hanse.jobs.horizontal import vocabulary
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns import loading
 from hanse.kind import Inputs, Party
 from hanse.models.language import WordLearner
 from hanse.models.learner import Writer

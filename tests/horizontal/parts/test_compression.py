@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.fft import dct, idct
 
-from hanse.jobs.horizontal.parts.compression import REACH, Drawn, Largest, NarrowRing, Rounded
 from hanse.protocols.secure_aggregation import sparse
 from hanse.protocols.secure_aggregation.ring import FixedPoint
 from hanse.protocols.secure_aggregation.sums import Sum
+from hanse.training.parts.compression import REACH, Drawn, Largest, NarrowRing, Rounded
 from tests.support import CLEAR, clinics, simulate
 
 SIZE = 20_000

@@ -5,9 +5,9 @@ import pytest
 from scipy.stats import trim_mean
 
 import hanse
-from hanse.jobs.horizontal.parts.defences import Clip, Krum, Median, TrimmedMean
-from hanse.jobs.horizontal.parts.misbehaviour import Little, Turn
-from hanse.jobs.horizontal.parts.reputation import Reputation
+from hanse.simulation.attacks import Little, Turn
+from hanse.training.parts.defences import Clip, Krum, Median, TrimmedMean
+from hanse.training.parts.reputation import Reputation
 from tests.support import CLEAR, Transcript, job, patients, simulate
 
 CHANGES = np.random.default_rng(0).normal(size=(10, 6)).astype("f4")

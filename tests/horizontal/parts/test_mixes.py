@@ -10,14 +10,15 @@ from sklearn.datasets import load_digits
 
 import hanse
 from hanse import InputError, RunError
+from hanse.aggregation import aggregator
 from hanse.core import seeds
-from hanse.jobs.horizontal import aggregator, mixes
-from hanse.jobs.horizontal.member import Member
-from hanse.jobs.horizontal.parts import slices
-from hanse.jobs.horizontal.training import Train
+from hanse.jobs.horizontal import mixes
+from hanse.jobs.horizontal.algorithms.fedavg.member import Member
+from hanse.jobs.horizontal.algorithms.fedavg.messages import Train
 from hanse.models import catalogue
 from hanse.models.learner import Problem, Weights
 from hanse.protocols.secure_aggregation import sums
+from hanse.training.parts import slices
 from tests.federation import Federation
 from tests.support import (
     CLEAR,

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from hanse.data.schema import Examples
-from hanse.jobs.horizontal.parts.augmentation import augmented
-from hanse.jobs.horizontal.parts.strategies import FedAvg
+from hanse.training.parts.augmentation import augmented
+from hanse.training.parts.strategies import FedAvg
 from tests.support import CLEAR, job, simulate, tensors, under
 
 RANDOM = np.random.default_rng(0)

@@ -3,21 +3,22 @@
 from dataclasses import replace
 from functools import partial
 
+from hanse.aggregation.protections import Ckks
 from hanse.core import extras, seeds
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import COORDINATOR
 from hanse.data.schema import Schema
 from hanse.disclosure import Disclosure
-from hanse.jobs.horizontal import comparison, disclosure, loading, roles, vocabulary
-from hanse.jobs.horizontal.faults import ALLIES, Outage, SimulatedFaults
-from hanse.jobs.horizontal.protections import Ckks
-from hanse.jobs.horizontal.sampling import MemberSampler
+from hanse.jobs.horizontal import disclosure, roles, vocabulary
+from hanse.jobs.horizontal.algorithms.fedavg.sampling import MemberSampler
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns import comparison, loading
 from hanse.kind import Inputs, LocalRoles
 from hanse.models import catalogue
 from hanse.models.learner import Learner
 from hanse.preparation import used_columns
 from hanse.protocols.secure_aggregation import masked_sum
+from hanse.simulation.faults import ALLIES, Outage, SimulatedFaults
 from hanse.training.learners import Learners
 from hanse.training.warm_start import Start
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
+from hanse.aggregation.protections import Ckks, Paillier, Threshold
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
 from hanse.jobs import bookkeeping
 from hanse.jobs.horizontal import incentives_disclosure, joint_scores, privacy_disclosure
-from hanse.jobs.horizontal.parts.compression import Quantise
-from hanse.jobs.horizontal.protections import Ckks, Paillier, Threshold
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.models.catalogue import Lora
 from hanse.protocols.secure_aggregation import heavy_hitters
 from hanse.protocols.secure_aggregation.mask_graph import Plan
 from hanse.tasks import LABELLED
+from hanse.training.parts.compression import Quantise
 
 _FEW_ROWS = 100
 _SCORES = {

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, get_args
 
+from hanse.aggregation.protections import CKKS_ROUNDS, Ckks
 from hanse.core.errors import listing
-from hanse.jobs.horizontal.parts.misbehaviour import Backdoor
-from hanse.jobs.horizontal.protections import CKKS_ROUNDS, Ckks
 from hanse.models.catalogue import Cnn, Linear, Lora, Mlp, Model
+from hanse.simulation.attacks import Backdoor
 from hanse.tasks import LABELLED
 
 if TYPE_CHECKING:

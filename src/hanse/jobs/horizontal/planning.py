@@ -4,8 +4,8 @@ from typing import Any
 
 from hanse.core.errors import InputError
 from hanse.incentives import menu
-from hanse.jobs.horizontal import loading
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns import loading
 from hanse.kind import Inputs, Job
 from hanse.privacy import accountant
 

@@ -5,6 +5,10 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from hanse.aggregation import keys
+from hanse.aggregation.aggregator import Aggregator, Ready
+from hanse.aggregation.protections import Ckks
+from hanse.aggregation.summation import summation
 from hanse.core.errors import InputError, listing
 from hanse.core.settings import COORDINATOR
 from hanse.data.rows import Rows
@@ -12,36 +16,31 @@ from hanse.data.schema import Schema
 from hanse.events import Began, Described, Loaded, Warned
 from hanse.incentives.settings import Measured
 from hanse.jobs import bookkeeping, enrolment
-from hanse.jobs.horizontal import (
+from hanse.jobs.horizontal import vocabulary
+from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, messages
+from hanse.jobs.horizontal.algorithms.fedavg.coordinator import Leader
+from hanse.jobs.horizontal.algorithms.fedavg.member import Member
+from hanse.jobs.horizontal.algorithms.fedavg.noisy_pipeline import PrivateParties, PrivateRows
+from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted
+from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns import (
     agreement,
-    checkpoint,
-    keys,
+    joint_statistics,
     noisy_categories,
     noisy_statistics,
-    statistics,
     text_values,
-    training,
-    vocabulary,
 )
-from hanse.jobs.horizontal.aggregator import Aggregator, Ready
-from hanse.jobs.horizontal.contracted import Contracted
-from hanse.jobs.horizontal.faults import SimulatedFaults
-from hanse.jobs.horizontal.leader import Leader
-from hanse.jobs.horizontal.member import Member
-from hanse.jobs.horizontal.noisy_pipeline import PrivateParties, PrivateRows
-from hanse.jobs.horizontal.noisy_statistics import Sizes
-from hanse.jobs.horizontal.parts.personal import Layers
-from hanse.jobs.horizontal.pipeline import RoundPipeline
-from hanse.jobs.horizontal.protections import Ckks
-from hanse.jobs.horizontal.settings import Horizontal
-from hanse.jobs.horizontal.spending import Spending
-from hanse.jobs.horizontal.statistics import JointStatistics
-from hanse.jobs.horizontal.summation import summation
+from hanse.jobs.same_columns.joint_statistics import JointStatistics
+from hanse.jobs.same_columns.noisy_statistics import Sizes
+from hanse.jobs.same_columns.spending import Spending
 from hanse.kind import RoleContext
 from hanse.models.learner import Learner
 from hanse.preparation import categories, cautions, labels
 from hanse.preparation.local_data import LocalData
 from hanse.protocols.secure_aggregation.sums import Summand
+from hanse.simulation.faults import SimulatedFaults
+from hanse.training.parts.personal import Layers
 from hanse.training.warm_start import Start
 
 
@@ -77,11 +76,11 @@ def coordinator(
         if spending:
             columns = noisy_statistics.describe(cohort, job, census, spending)
         else:
-            columns = statistics.describe(cohort, census, job.protection.min_rows)
+            columns = joint_statistics.describe(cohort, census, job.protection.min_rows)
         with bookkeeping.kept(site, job) as booked:
             if spending:
                 booked.emit(spending.spent)
-            cohort.ask(statistics.Published(census, columns), Ready)
+            cohort.ask(joint_statistics.Published(census, columns), Ready)
         site.emit(Described(columns))
         return
     if job.contracts and not (test or census.test_rows):
@@ -109,10 +108,10 @@ def member(
     price: float | None,
 ) -> None:
     channel, everyone = site.channels[COORDINATOR], len(site.identity.roster) - 1
-    opening = channel.receive_any(enrolment.Enrol, training.Begin)
+    opening = channel.receive_any(enrolment.Enrol, messages.Begin)
     if isinstance(opening, enrolment.Enrol):
         enrolment.answer(site, holding.parts, channel, opening)
-        opening = channel.receive_any(agreement.Survey, training.Begin)
+        opening = channel.receive_any(agreement.Survey, messages.Begin)
     else:
         enrolment.returning(site, holding.parts)
     if isinstance(opening, agreement.Survey):
@@ -129,20 +128,20 @@ def member(
 
     if not job.model:
         site.emit(Loaded(len(holding.train), 0))
-        request = channel.receive(statistics.Count)
+        request = channel.receive(joint_statistics.Count)
         if spending := _spending(job, site, request.schema, holding, scored=False):
             summand = noisy_statistics.own_histograms(request, holding, spending)
         else:
-            summand = statistics.own_histograms(request, holding)
+            summand = joint_statistics.own_histograms(request, holding)
         summation(job, site).contribute(channel, summand, everyone)
         with bookkeeping.copied(site, job):
-            published = channel.receive(statistics.Published)
+            published = channel.receive(joint_statistics.Published)
             noisy_statistics.warn(published.census, site.emit)
             site.emit(Described(published.columns))
             channel.send(Ready())
         return
 
-    begin = opening if isinstance(opening, training.Begin) else channel.receive(training.Begin)
+    begin = opening if isinstance(opening, messages.Begin) else channel.receive(messages.Begin)
     schema = begin.census.schema
     spending = _spending(job, site, schema, holding, begin.scored)
     if spending and spending.covers_categories:
@@ -183,7 +182,7 @@ def _found(
     keys.relay(site, job, schema)
     if not (spending and job.noised_scales):
         min_rows = 0 if start else job.protection.min_rows  # an earlier model keeps its scales
-        return statistics.take_census(cohort, schema, min_rows, site.emit), spending
+        return joint_statistics.take_census(cohort, schema, min_rows, site.emit), spending
     cohort.tell(Sizes(schema), cohort.names)
     return noisy_statistics.take_census(cohort, job, schema, spending, site.emit), spending
 
@@ -215,7 +214,13 @@ def _own_census(
 ) -> Iterator[Summand]:
     channel = site.channels[COORDINATOR]
     if not (spending and job.noised_scales):
-        return iter([statistics.own_census(channel.receive(statistics.Measure), holding, spending)])
+        return iter(
+            [
+                joint_statistics.own_census(
+                    channel.receive(joint_statistics.Measure), holding, spending
+                )
+            ]
+        )
     schema = channel.receive(Sizes).schema
     return noisy_statistics.own_census(channel, job, schema, holding, spending)
 
@@ -237,7 +242,9 @@ def _recipe(
             f"personal.last must leave a layer to share, and the model has {len(learner.layers())}."
         )
     if isinstance(job.protection, Ckks):
-        from hanse.jobs.horizontal.ckks_round import CkksRound  # which needs an extra
+        from hanse.jobs.horizontal.algorithms.fedavg.ckks_round import (
+            CkksRound,  # which needs an extra
+        )
 
         return CkksRound(job, site, census, learner)
     if job.contracts:

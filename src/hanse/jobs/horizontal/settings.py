@@ -6,20 +6,15 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from hanse.aggregation import protections
+from hanse.aggregation.protections import Ckks, Clear, Masked, Paillier, Threshold
 from hanse.core.errors import InputError, listing
 from hanse.core.settings import COORDINATOR, Count, Positive, Settings, Share, check_party_names
 from hanse.data.sheet import Reading
 from hanse.data.splits import ByColumn, Iid, Split
 from hanse.incentives import money
 from hanse.incentives.settings import Contracts, Measured
-from hanse.jobs.horizontal import mixes, protections
-from hanse.jobs.horizontal.parts.compression import Quantise, TopK
-from hanse.jobs.horizontal.parts.defences import Defence
-from hanse.jobs.horizontal.parts.misbehaviour import Attack
-from hanse.jobs.horizontal.parts.personal import Personal
-from hanse.jobs.horizontal.parts.slices import Weak
-from hanse.jobs.horizontal.parts.strategies import FedBuff, Scaffold, Strategy
-from hanse.jobs.horizontal.protections import Ckks, Clear, Masked, Paillier, Threshold
+from hanse.jobs.horizontal import mixes
 from hanse.kind import Job, Party
 from hanse.ledger.entries import NOTHING, PaymentBudget
 from hanse.models.catalogue import Lora, Model
@@ -28,7 +23,13 @@ from hanse.preparation.settings import Data, Unprotected
 from hanse.privacy.noisy_sum import Where
 from hanse.privacy.settings import PrivacyBudget
 from hanse.protocols.secure_aggregation import mask_graph
+from hanse.simulation.attacks import Attack
 from hanse.tasks import LABELLED
+from hanse.training.parts.compression import Quantise, TopK
+from hanse.training.parts.defences import Defence
+from hanse.training.parts.personal import Personal
+from hanse.training.parts.slices import Weak
+from hanse.training.parts.strategies import FedBuff, Scaffold, Strategy
 
 MAX_PARTIES = 10_000
 MAX_WORDS = 100_000

@@ -8,13 +8,13 @@ import hmac
 from collections import Counter
 from itertools import islice
 
+from hanse.aggregation.aggregator import Aggregator
 from hanse.core.errors import InputError
 from hanse.core.words import words
 from hanse.data import formats
 from hanse.data.rows import Rows
-from hanse.jobs.horizontal import text_values
-from hanse.jobs.horizontal.aggregator import Aggregator
 from hanse.jobs.horizontal.settings import MAX_WORDS, Horizontal
+from hanse.jobs.same_columns import text_values
 from hanse.kind import Inputs, RoleContext
 from hanse.protocols.secure_aggregation import heavy_hitters
 from hanse.protocols.secure_aggregation.heavy_hitters import Item, Spelled

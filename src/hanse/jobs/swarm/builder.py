@@ -7,12 +7,13 @@ from functools import partial
 from hanse.core import seeds
 from hanse.core.errors import InputError
 from hanse.disclosure import Disclosure
-from hanse.jobs.horizontal import builder, comparison, loading
-from hanse.jobs.horizontal.faults import SimulatedFaults
+from hanse.jobs.horizontal import builder
+from hanse.jobs.same_columns import comparison, loading
 from hanse.jobs.swarm import disclosure, peer
 from hanse.jobs.swarm.settings import Swarm
 from hanse.kind import Inputs, LocalRoles
 from hanse.models import catalogue
+from hanse.simulation.faults import SimulatedFaults
 
 
 def build_roles(job: Swarm, inputs: Inputs) -> LocalRoles:

@@ -22,10 +22,10 @@ from hanse.core.errors import InputError, RunError
 from hanse.crypto import stream
 from hanse.crypto.sealing import SealingKey, seal
 from hanse.data.schema import Schema
-from hanse.jobs.horizontal import agreement, noisy_statistics, statistics
 from hanse.jobs.horizontal.settings import Horizontal
-from hanse.jobs.horizontal.spending import Spending
-from hanse.jobs.horizontal.statistics import JointStatistics
+from hanse.jobs.same_columns import agreement, joint_statistics, noisy_statistics
+from hanse.jobs.same_columns.joint_statistics import JointStatistics
+from hanse.jobs.same_columns.spending import Spending
 from hanse.jobs.swarm import scribe, values
 from hanse.jobs.swarm.averaging import Here
 from hanse.jobs.swarm.graph import Graph
@@ -202,8 +202,10 @@ class _Assembly:
         account = spending(draft)
         draft = values.agree(self._site, job, self, draft, self._holding, account)
         if not (account and job.noised_scales):
-            self._summand = partial(statistics.own_census, holding=self._holding, spending=account)
-            return statistics.take_census(self, draft, job.protection.min_rows, emit)
+            self._summand = partial(
+                joint_statistics.own_census, holding=self._holding, spending=account
+            )
+            return joint_statistics.take_census(self, draft, job.protection.min_rows, emit)
         loop = Network([("asks", "answers")])
         (asking,), (asked,) = (loop.channels(end).values() for end in ("asks", "answers"))
         summands = noisy_statistics.own_census(asked, job, draft, self._holding, account)

@@ -18,14 +18,12 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.events import Began, Concluded, Loaded, Misbehaved, Scored, Stepped, Warned
 from hanse.jobs import bookkeeping, enrolment
-from hanse.jobs.horizontal import evaluation, noisy_categories
-from hanse.jobs.horizontal.faults import SimulatedFaults
-from hanse.jobs.horizontal.fedavg import Model
-from hanse.jobs.horizontal.noisy_pipeline import PrivateRows
-from hanse.jobs.horizontal.parts import State
-from hanse.jobs.horizontal.pipeline import RoundPipeline
-from hanse.jobs.horizontal.spending import Spending
-from hanse.jobs.horizontal.training import ADVICE
+from hanse.jobs.horizontal import evaluation
+from hanse.jobs.horizontal.algorithms.fedavg.messages import ADVICE
+from hanse.jobs.horizontal.algorithms.fedavg.noisy_pipeline import PrivateRows
+from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
+from hanse.jobs.same_columns import noisy_categories
+from hanse.jobs.same_columns.spending import Spending
 from hanse.jobs.swarm import averaging, choosing, founding
 from hanse.jobs.swarm.averaging import Averager, Call, Heard, Here, Hidden, Plain
 from hanse.jobs.swarm.founding import Founded
@@ -40,7 +38,10 @@ from hanse.net.channel import Absent
 from hanse.preparation import cautions, hold_out, labels
 from hanse.preparation.local_data import LocalData
 from hanse.protocols.secure_aggregation.sums import OutOfRange
+from hanse.simulation.faults import SimulatedFaults
 from hanse.training import model_file
+from hanse.training.global_model import Model
+from hanse.training.parts import State
 
 _FILE = "checkpoint.safetensors"
 _LEDGER_BYTES = 2**25

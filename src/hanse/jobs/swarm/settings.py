@@ -5,13 +5,11 @@ from typing import Annotated, Any
 
 import msgspec
 
+from hanse.aggregation.protections import MIN_ROWS, Clear, Range
 from hanse.core.errors import InputError, listing
 from hanse.core.settings import Choice, Count, Positive, Settings
 from hanse.data.sheet import Reading
 from hanse.jobs.horizontal import settings as horizontal
-from hanse.jobs.horizontal.parts.defences import Defence
-from hanse.jobs.horizontal.parts.strategies import FedBuff, Scaffold, Strategy
-from hanse.jobs.horizontal.protections import MIN_ROWS, Clear, Range
 from hanse.jobs.horizontal.settings import Horizontal, Privacy, Training
 from hanse.jobs.swarm.graph import Graph, Layout, Random
 from hanse.kind import Job, Party
@@ -20,6 +18,8 @@ from hanse.models.catalogue import Classic, Linear
 from hanse.net.settings import Contact
 from hanse.preparation.settings import Data
 from hanse.tasks import LABELLED
+from hanse.training.parts.defences import Defence
+from hanse.training.parts.strategies import FedBuff, Scaffold, Strategy
 
 FEWEST_PEERS, MOST_PEERS = 2, 100
 

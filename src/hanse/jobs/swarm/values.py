@@ -17,9 +17,9 @@ from hanse.core.arrays import Integers
 from hanse.crypto import stream
 from hanse.data.schema import Schema
 from hanse.data.text import value_key
-from hanse.jobs.horizontal import text_values
 from hanse.jobs.horizontal.settings import Horizontal
-from hanse.jobs.horizontal.spending import Spending
+from hanse.jobs.same_columns import text_values
+from hanse.jobs.same_columns.spending import Spending
 from hanse.kind import RoleContext
 from hanse.net.channel import M, ProtocolError
 from hanse.net.wire import Large, Message

@@ -13,7 +13,8 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.disclosure import Disclosure
 from hanse.events import Compared, Warned
-from hanse.jobs.horizontal import builder, loading
+from hanse.jobs.horizontal import builder
+from hanse.jobs.same_columns import loading
 from hanse.jobs.vote import disclosure, roles, seats
 from hanse.jobs.vote.judges import Brought
 from hanse.jobs.vote.settings import Charter, Vote

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import msgspec
 
+from hanse.aggregation.protections import Clear
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import COORDINATOR, Count, Settings
 from hanse.core.words import name_key
 from hanse.data.rows import Rows
 from hanse.data.sheet import Reading
-from hanse.jobs.horizontal.protections import Clear
 from hanse.jobs.horizontal.settings import Coordinator, Horizontal, Simulate
 from hanse.kind import Job, Party
 from hanse.models.catalogue import Classic, Linear

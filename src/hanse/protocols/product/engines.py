@@ -45,10 +45,7 @@ def paillier(key_bits: int) -> Engine:
 
 
 def lattice() -> Engine:
-    from hanse.protocols.product import (
-        dense_lattice,
-        histogram_lattice,  # numba is slow to import
-    )
+    from hanse.protocols.product import dense_lattice, histogram_lattice
 
     cipher = dense.Cipher(
         dense_lattice.PrivateKey, dense_lattice.PublicKey, dense_lattice.most_lanes, single_use=True

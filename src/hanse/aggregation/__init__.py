@@ -1,0 +1,1 @@
+"""The aggregator, through which a coordinator gets its sums, and each kind of protection."""

@@ -1,0 +1,1 @@
+"""The algorithms of horizontal jobs."""

@@ -1,0 +1,1 @@
+"""Paying members, for their privacy or for their contribution."""

@@ -1,0 +1,1 @@
+"""What horizontal jobs, swarms and votes share: their parties have the same columns."""

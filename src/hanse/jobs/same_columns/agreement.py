@@ -1,0 +1,173 @@
+"""The parties agree on columns, by name.
+
+1. Each member names its columns. The coordinator keeps those that all have.
+2. Each member says which of those hold numbers, and which text.
+
+Both steps are in the clear, and name no value. They give a draft of the schema, whose categories
+`text_values` then fills in.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+
+from hanse.aggregation.aggregator import Everyone
+from hanse.core.errors import InputError, listing
+from hanse.core.settings import Count
+from hanse.core.words import name_key
+from hanse.data import limits
+from hanse.data.schema import Category, Image, Number, Schema
+from hanse.events import Warned
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.kind import Emit
+from hanse.models.catalogue import Lora
+from hanse.net.channel import Channel
+from hanse.net.wire import Message
+from hanse.preparation import categories, labels
+from hanse.preparation.local_data import LocalData
+from hanse.tasks import LABELLED
+
+Names = Annotated[list[str], msgspec.Meta(max_length=limits.COLUMNS)]
+
+
+class Survey(Message, frozen=True):
+    pass
+
+
+class Columns(Message, frozen=True):
+    names: Names
+    image: tuple[Annotated[int, msgspec.Meta(ge=1, le=limits.COLUMNS)], Count, Count] | None
+
+
+class Describe(Message, frozen=True):
+    columns: Names
+
+
+class Description(Message, frozen=True):
+    """A column that is in neither list is empty at this member."""
+
+    numbers: Names
+    texts: Names
+
+
+class Draft(Message, frozen=True):
+    schema: Schema
+    scored: bool  # whether the members are to score the model
+
+
+def answer(coordinator: Channel, job: Horizontal, holding: LocalData) -> Draft:
+    """A member's side, once it has received the `Survey`."""
+    coordinator.send(reply(Survey(), job, holding))
+    if job.data.task in LABELLED:
+        asked = coordinator.receive(Describe)
+        _check_asked(coordinator, job, asked.columns)
+        coordinator.send(reply(asked, job, holding))
+    draft = coordinator.receive(Draft)
+    undecided = [one for one in categories.undecided(draft.schema) if one is not draft.schema.label]
+    _check_asked(coordinator, job, [column.name for column in undecided])
+    label = draft.schema.label
+    coordinator.require((label and label.name) == job.label, "its label is not the job's")
+    return draft
+
+
+def _check_asked(coordinator: Channel, job: Horizontal, columns: list[str]) -> None:
+    private = set(map(name_key, (*job.left_out, job.label or "")))
+    for name in columns:
+        coordinator.require(name_key(name) not in private, "it asked about a column left out")
+        coordinator.require(not job.data.declared(name), "it asked for values that are declared")
+
+
+def reply(request: Message, job: Horizontal, holding: LocalData) -> Columns | Description:
+    rows, numbers, texts = holding.train, [], []
+    if job.data.task not in LABELLED:
+        return Columns([], None)
+    if not isinstance(request, Describe):
+        return Columns(
+            list(rows.names.values()), None if rows.images is None else rows.images.shape[1:]
+        )
+    for name in request.columns:
+        kind = job.data.kind_of(name, rows)
+        if kind == "numbers":
+            numbers.append(name)
+        elif kind == "text":
+            labels.within_limit(rows.categories(name)[1], name, rows.source)
+            texts.append(name)
+    if job.label:
+        labels.check_classes(job.data, job.label, holding)
+    return Description(numbers, texts)
+
+
+def agree(cohort: Everyone, job: Horizontal, emit: Emit) -> Schema:
+    """The coordinator's side. The draft's categories, means and deviations are still to come."""
+    offers = cohort.ask(Survey(), Columns)
+    if job.data.task not in LABELLED:  # no column goes into the model, so none is told of
+        return Schema(job.data.task, [], start_token=isinstance(job.model, Lora))
+    image = _common_image(offers)
+    names = _common_columns(job, offers, emit)
+    unknown = [name for name in names if not job.data.declared(name)]
+    descriptions = cohort.ask(Describe(unknown), Description)
+
+    found = {name: _column(job, name, descriptions) for name in names}
+    if empty := [name for name, column in found.items() if not column]:
+        emit(Warned(f"No party has a value in {listing(empty)}, so that is left out."))
+    label = labels.undecided(job.data, job.label) if job.label else None
+    columns = list(filter(None, found.values()))
+    if not (columns or image):
+        raise InputError("The parties have no column in common to work on.")
+    draft = Schema(job.data.task, columns, image, label)
+    return draft if categories.undecided(draft) else categories.checked(draft)
+
+
+def _common_image(offers: Mapping[str, Columns]) -> Image | None:
+    shapes = {offer.image: party for party, offer in offers.items()}
+    if len(shapes) > 1:
+        kinds = (f"{party} has {shape or 'a table'}" for shape, party in shapes.items())
+        raise InputError(f"The parties' images must have one shape, but {' and '.join(kinds)}.")
+    if (shape := next(iter(shapes))) is None:
+        return None
+    return Image(shape[1], shape[2], [Number(f"channel {index}") for index in range(shape[0])])
+
+
+def _common_columns(job: Horizontal, offers: Mapping[str, Columns], emit: Emit) -> list[str]:
+    """In the order of their names, so that no party's order matters."""
+    spelling: dict[str, str] = {}
+    holders: dict[str, set[str]] = {}
+    for party, offer in offers.items():
+        for name in offer.names:
+            spelling.setdefault(name_key(name), name)
+            holders.setdefault(name_key(name), set()).add(party)
+    job.data.check_named_columns(spelling.values())
+
+    common = []
+    for key in sorted(holders.keys() - set(map(name_key, (*job.left_out, job.label or "")))):
+        lacking = sorted(offers.keys() - holders[key])
+        if not lacking:
+            common.append(spelling[key])
+        elif len(lacking) <= len(holders[key]):
+            raise InputError(
+                f"The column {spelling[key]!r} is missing at {listing(lacking)}. Give it the same "
+                "name everywhere, add it with blank cells, or put it in data.ignore."
+            )
+        else:
+            owners = listing(sorted(holders[key]))
+            emit(Warned(f"The column {spelling[key]!r} is only at {owners}, so it is left out."))
+    return common
+
+
+def _column(
+    job: Horizontal, name: str, descriptions: Mapping[str, Description]
+) -> Number | Category | None:
+    if declared := job.data.declared(name):
+        return Category(name, declared)
+    numeric = [party for party, said in descriptions.items() if name in said.numbers]
+    texts = [party for party, said in descriptions.items() if name in said.texts]
+    if numeric and texts:
+        raise InputError(
+            f"The column {name!r} holds numbers at {listing(numeric)} but text at "
+            f"{listing(texts)}. Code it in the same way everywhere. If each number and each text "
+            "is a category of its own, put it in data.categorical."
+        )
+    if texts:
+        return Category(name, [])
+    return Number(name) if numeric else None

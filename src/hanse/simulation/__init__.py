@@ -1,0 +1,1 @@
+"""What only a simulation does: dealing data out, dropouts and Byzantine members."""
