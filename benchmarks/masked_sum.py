@@ -12,7 +12,7 @@ from hanse.crypto.identity import introduce
 from hanse.net import threads
 from hanse.net.memory import Network
 from hanse.protocols.secure_aggregation import clear_sum, mask_graph, masked_sum
-from hanse.protocols.secure_aggregation.sums import Summand, SumSpec, Terms
+from hanse.protocols.secure_aggregation.sums import SumConfig, Summand, SumSpec
 
 ROWS = 600
 MNIST_MODEL = 199_210
@@ -24,7 +24,7 @@ def measure(protocol, inputs, capacity, plan=mask_graph.plan):
     order = SumSpec("benchmark", len(inputs), capacity, vector=len(next(iter(inputs.values()))))
 
     def part(name, channels):
-        terms = Terms(identities[name], plan, 16.0)
+        terms = SumConfig(identities[name], plan, 16.0)
         extra = [] if protocol is clear_sum else [terms]
         if name == "coordinator":
             return protocol.collect(channels, order, lambda parties: None, *extra)

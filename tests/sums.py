@@ -12,7 +12,7 @@ from hanse.net import threads, wire
 from hanse.net.channel import BrokenOff
 from hanse.net.memory import Network
 from hanse.protocols.secure_aggregation import clear_sum, mask_graph, masked_sum
-from hanse.protocols.secure_aggregation.sums import Summand, SumSpec, Terms
+from hanse.protocols.secure_aggregation.sums import SumConfig, Summand, SumSpec
 
 HUB = "coordinator"
 
@@ -55,7 +55,7 @@ def add_up(
     def part(name, channels):
         for channel in channels.values() if alter else ():
             channel.transport.put = partial(altered, name, channel.transport.put)
-        terms = [Terms(identities[name], plan, 16.0), *more[name != HUB]]
+        terms = [SumConfig(identities[name], plan, 16.0), *more[name != HUB]]
         terms *= protocol is not clear_sum
         if name == HUB:
             return protocol.collect(channels, order_for(summands), lambda parties: None, *terms)

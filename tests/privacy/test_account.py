@@ -53,24 +53,24 @@ def test_an_empty_batch_takes_its_noise_and_is_divided_by_the_expected_size():
         raise AssertionError
 
     release, start = Release(2, rate=1e-12, steps=4), np.zeros(20_000, "f4")
-    end = clipping.descend(start, never, 7, 10, release, 3, Descent(1e-11))
+    end = clipping.dp_sgd(start, never, 7, 10, release, 3, Descent(1e-11))
     assert end.std() == pytest.approx(2 * 3 * 4**0.5, rel=0.035)
 
 
 @pytest.mark.parametrize("adaptive", [False, True])
 @pytest.mark.parametrize("update", [[0, 0], [0.3, 0.4], [3e30, 4e30], [np.nan, 1], [np.inf, 1]])
 def test_no_update_is_longer_than_one_and_a_short_one_comes_back_whole(update, adaptive):
-    sent = clipping.bounded(update := np.array(update, "f4"), 2, adaptive)
+    sent = clipping.clip_update(update := np.array(update, "f4"), 2, adaptive)
     assert np.linalg.norm(sent) <= 1 + 1e-12
     expected = (
         [1.2, 1.6] if update[0] == np.float32(3e30) else update if np.isfinite(update).all() else 0
     )
-    np.testing.assert_allclose(clipping.unbounded(sent, 2, adaptive)[0], expected, rtol=1e-6)
+    np.testing.assert_allclose(clipping.rescale_mean(sent, 2, adaptive)[0], expected, rtol=1e-6)
 
 
 def test_an_adaptive_clip_finds_the_median_length():
     clip, updates = 1.0, np.geomspace(0.001, 0.1, 21, dtype="f4")[:, None]
     for _ in range(150):
-        mean = np.mean([clipping.bounded(update, clip, True) for update in updates], axis=0)
-        clip = clipping.unbounded(mean, clip, True)[1]
+        mean = np.mean([clipping.clip_update(update, clip, True) for update in updates], axis=0)
+        clip = clipping.rescale_mean(mean, clip, True)[1]
     assert clip == pytest.approx(0.01, rel=0.05)

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import hypergeom
 
 from hanse.protocols.secure_aggregation import mask_graph
-from hanse.protocols.secure_aggregation.mask_graph import Plan, plan
+from hanse.protocols.secure_aggregation.mask_graph import SumPlan, plan
 
 
 def test_defaults_bear_a_fifth_colluding_and_a_third_dropping():
@@ -34,7 +34,7 @@ def test_a_sparse_graph_meets_its_chances_by_scipys_tails(cohort):
 @pytest.mark.parametrize(("degree", "removed"), [(2, 2), (4, 4), (4, 5), (6, 6), (6, 7)])
 def test_the_bound_on_cuts_holds_for_every_removal_from_a_small_ring(degree, removed):
     names = list("abcdefghijklm")
-    graph = Plan(len(names), 0, 2, 2, degree).draw(names)
+    graph = SumPlan(len(names), 0, 2, 2, degree).draw(names)
 
     def connected(left):
         reached = {min(left)}

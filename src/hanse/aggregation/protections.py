@@ -7,7 +7,7 @@ import msgspec
 from hanse.core.settings import Choice, Count
 from hanse.preparation.settings import Unprotected
 from hanse.protocols.secure_aggregation import mask_graph
-from hanse.protocols.secure_aggregation.mask_graph import Plan
+from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 
 Range = Annotated[float, msgspec.Meta(ge=1e-6, le=1e12)]
 
@@ -33,11 +33,11 @@ class Masked(Choice, frozen=True, tag="masked"):
     threshold: Count | None = None
     range: Range = 16.0
 
-    def plan(self, cohort: int) -> Plan:
+    def plan(self, cohort: int) -> SumPlan:
         """Of a round. Raises `ValueError` with a sentence that starts with the key."""
         return mask_graph.plan(cohort, self.colluders, self.min_parties, self.threshold)
 
-    def wider_plan(self, cohort: int) -> Plan:
+    def wider_plan(self, cohort: int) -> SumPlan:
         """Of a sum over more than a round's members, which is never less careful."""
         colluders = max(self.colluders or 0, cohort // 5)
         least = max(self.min_parties or 0, mask_graph.usual_min_parties(cohort, colluders))
@@ -45,7 +45,7 @@ class Masked(Choice, frozen=True, tag="masked"):
 
 
 class Threshold(Masked, frozen=True, tag="threshold"):
-    def plan(self, cohort: int) -> Plan:
+    def plan(self, cohort: int) -> SumPlan:
         """By default, a sum finishes so long as enough stay to decrypt it."""
         if not 2 <= (needed := self.threshold or cohort // 2 + 1) <= cohort:
             raise ValueError(
@@ -56,7 +56,7 @@ class Threshold(Masked, frozen=True, tag="threshold"):
         least = self.min_parties or min(max(needed, colluders + 2, mask_graph.FEWEST), cohort)
         return mask_graph.plan(cohort, colluders, least, needed)
 
-    def wider_plan(self, cohort: int) -> Plan:
+    def wider_plan(self, cohort: int) -> SumPlan:
         wide, needed = super().wider_plan(cohort), max(self.threshold or 0, cohort // 2 + 1)
         needed = max(needed, wide.colluders + 1)
         return mask_graph.plan(cohort, wide.colluders, wide.min_parties, needed)
@@ -74,9 +74,9 @@ class Paillier(Choice, frozen=True, tag="paillier"):
     min_parties: Count | None = None
     range: Range = 16.0
 
-    def plan(self, cohort: int) -> Plan:
+    def plan(self, cohort: int) -> SumPlan:
         return mask_graph.plan(cohort, 0, self.min_parties, 1)
 
-    def wider_plan(self, cohort: int) -> Plan:
+    def wider_plan(self, cohort: int) -> SumPlan:
         least = max(self.min_parties or 0, mask_graph.usual_min_parties(cohort, 0))
         return mask_graph.plan(cohort, 0, least, 1)

@@ -30,7 +30,7 @@ def spread(
     function: Callable[[T], R], tasks: Iterable[T], check: Callable[[], None]
 ) -> Iterator[R]:
     """Map a function over tasks of about a tenth of a second. `check` may raise to stop early."""
-    remaining, away = iter(tasks), afar()
+    remaining, away = iter(tasks), current_cluster()
     first, cores = list(islice(remaining, 2)), away.cores if away else loky.cpu_count()
     if len(first) < 2 or (cores < 2 and not away):
         for task in chain(first, remaining):
@@ -61,7 +61,7 @@ def on(address: str | None) -> Iterator[None]:
             _crew.cluster = None
 
 
-def afar() -> cluster.Cluster | None:
+def current_cluster() -> cluster.Cluster | None:
     return _crew.cluster
 
 

@@ -211,7 +211,7 @@ def _usable(name: str) -> torch.device:
     device, count = torch.device(name), torch.cuda.device_count()
     if device.type == "cpu" or (device.index or 0) < count:
         return device
-    if workers.afar():
+    if workers.current_cluster():
         return torch.device("cpu")
     raise InputError(f"The local file asks for device {name!r}, and PyTorch finds {count} GPUs.")
 

@@ -15,7 +15,7 @@ _VOTE = 0.1  # of a party's squared length
 _PACE = 0.3
 
 
-def descend(
+def dp_sgd(
     parameters: Floats,
     clipped_sum: Callable[[Floats, Integers], Floats],
     rows: int,
@@ -40,7 +40,7 @@ def descend(
     return parameters
 
 
-def bounded(update: Floats, clip: float, adaptive: bool) -> Doubles:
+def clip_update(update: Floats, clip: float, adaptive: bool) -> Doubles:
     """In units of the clip, and no longer than 1. To refuse one that has diverged would be to tell
     of it, so that counts as none. With an adaptive clip, a vote on it comes last."""
     change = update.astype(np.float64) if np.isfinite(update).all() else np.zeros(len(update))
@@ -51,7 +51,7 @@ def bounded(update: Floats, clip: float, adaptive: bool) -> Doubles:
     return np.append(change * sqrt(1 - _VOTE), sqrt(_VOTE) * (1 if length > clip else -1))
 
 
-def unbounded(mean: Doubles, clip: float, adaptive: bool) -> tuple[Doubles, float]:
+def rescale_mean(mean: Doubles, clip: float, adaptive: bool) -> tuple[Doubles, float]:
     """The mean update and the next clip, which follows the median length as in Andrew et al.,
     "Differentially Private Learning with Adaptive Clipping" (2021)."""
     if not adaptive:

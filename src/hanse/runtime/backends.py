@@ -67,7 +67,9 @@ class Simulated:
                 emit(Left())
 
         links = job.mesh([*local_roles.roles]) or _star([*local_roles.roles])
-        network = Network(links, self.tap, _WAITING_ON_A_CLUSTER if workers.afar() else 0)
+        network = Network(
+            links, self.tap, _WAITING_ON_A_CLUSTER if workers.current_cluster() else 0
+        )
         threads.play(network, {party: partial(part, party) for party in local_roles.roles})
 
     def stage(self, emit: Emit, model: str, parties: Sequence[str], parts: Parts) -> Table:

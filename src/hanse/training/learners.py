@@ -78,7 +78,7 @@ class _Shared:
         return lambda *arguments: self.worker.submit(method, *arguments).result()
 
     def train(self, weights: Weights, batches: Iterable[Batch], descent: Descent) -> _Trained:
-        if not (isinstance(batches, Drawing) and (cluster := workers.afar())):
+        if not (isinstance(batches, Drawing) and (cluster := workers.current_cluster())):
             return self.worker.submit(self.learner.train, weights, batches, descent).result()
         done = Future[_Trained]()
         self.waiting.put(((weights, batches.draw, descent), batches.examples, done))

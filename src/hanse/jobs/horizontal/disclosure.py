@@ -9,7 +9,7 @@ from hanse.jobs.horizontal import incentives_disclosure, joint_scores, privacy_d
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.models.catalogue import Lora
 from hanse.protocols.secure_aggregation import heavy_hitters
-from hanse.protocols.secure_aggregation.mask_graph import Plan
+from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 from hanse.tasks import LABELLED
 from hanse.training.parts.compression import Quantise
 
@@ -69,7 +69,7 @@ def disclose(job: Horizontal, names: Sequence[str], testers: int, shared_test: b
     return incentives_disclosure.add(said, job, names) if job.incentives else said
 
 
-def _headline(job: Horizontal, plan: Plan | None) -> str:
+def _headline(job: Horizontal, plan: SumPlan | None) -> str:
     if not plan:
         return "NO PROTECTION: the coordinator sees what each party sends, in the clear."
     sums = f"figures reach the coordinator only as sums over at least {plan.min_parties} parties"
@@ -84,7 +84,7 @@ def _headline(job: Horizontal, plan: Plan | None) -> str:
     return f"Masked: {sums}."
 
 
-def _coordinator(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
+def _coordinator(job: Horizontal, plan: SumPlan | None, shared_test: bool) -> View:
     figures = _figures(job, shared_test)
     if job.data.task in LABELLED:
         rows = f"{'well over ' if job.privacy else ''}{2 * job.protection.min_rows}"
@@ -144,7 +144,7 @@ def _figures(job: Horizontal, shared_test: bool) -> str:
     return "; ".join(parts)
 
 
-def _member(job: Horizontal, plan: Plan | None, shared_test: bool) -> View:
+def _member(job: Horizontal, plan: SumPlan | None, shared_test: bool) -> View:
     agreed = "The agreed columns and categories"
     tagging: tuple[str, ...] = *_SEALED, *heavy_hitters.MESSAGES
     if job.hides_model:
@@ -239,7 +239,7 @@ def _of_parts(job: Horizontal) -> Iterator[str]:
         yield "A personal model stays with its member. It has no noise, and tells on its rows."
 
 
-def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
+def _limits(job: Horizontal, plan: SumPlan | None, parties: int) -> list[str]:
     noised = job.contracts or (job.privacy and job.noise != "coordinator")
     exact = "The coordinator's sums are exact" if job.privacy else "Sums and models are exact"
     limits = [
@@ -261,7 +261,7 @@ def _limits(job: Horizontal, plan: Plan | None, parties: int) -> list[str]:
     return [*limits, *[SERVED] * bool(job.model), UNAUDITED]
 
 
-def _of_differences(job: Horizontal, plan: Plan, parties: int) -> str:
+def _of_differences(job: Horizontal, plan: SumPlan, parties: int) -> str:
     causes = ["another run"]
     if job.model and plan.dropouts:
         causes.insert(0, "a dropout")
@@ -274,7 +274,7 @@ def _of_differences(job: Horizontal, plan: Plan, parties: int) -> str:
     )
 
 
-def _warnings(job: Horizontal, plan: Plan | None, cohort: int, testers: int) -> list[str]:
+def _warnings(job: Horizontal, plan: SumPlan | None, cohort: int, testers: int) -> list[str]:
     warnings = []
     if job.group:
         warnings.append(

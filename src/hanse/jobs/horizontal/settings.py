@@ -277,7 +277,7 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     def _fewest(self, cohort: int) -> int:
         return cohort - self.plan(cohort).dropouts if self.protected else 1
 
-    def plan(self, cohort: int) -> mask_graph.Plan:
+    def plan(self, cohort: int) -> mask_graph.SumPlan:
         protection = self.protection
         assert not isinstance(protection, Unprotected)
         is_of_a_round = cohort <= (self.group or self.cohort(cohort))

@@ -28,17 +28,17 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int) -> None:
 
 
 def collect(
-    members: Mapping[str, Channel], order: SumSpec, approve: Approval, apart: bool = False
+    members: Mapping[str, Channel], spec: SumSpec, approve: Approval, apart: bool = False
 ) -> Sum:
     parties, weight, parts = [], 0, []
-    vector, counts = np.zeros(order.vector, np.float32), np.zeros(order.counts, np.int64)
-    totals = [Fraction(0)] * order.totals
-    for name, clear in gather(members, Clear, most=ring.most_bytes(order), enough=order.cohort):
-        one = read(members[name], clear, order)
+    vector, counts = np.zeros(spec.vector, np.float32), np.zeros(spec.counts, np.int64)
+    totals = [Fraction(0)] * spec.totals
+    for name, clear in gather(members, Clear, most=ring.most_bytes(spec), enough=spec.cohort):
+        one = read(members[name], clear, spec)
         parties.append(name)
         weight += one.weight
-        for block in blocks(order.vector):
-            vector[block] += one.mean[block] * (one.weight / order.capacity)
+        for block in blocks(spec.vector):
+            vector[block] += one.mean[block] * (one.weight / spec.capacity)
         counts += one.counts
         totals = [a + b for a, b in zip(totals, one.totals, strict=True)]
         parts += [one] * apart
@@ -47,21 +47,19 @@ def collect(
         raise TooFew("every party dropped out")
     parties.sort()
     approve(parties)
-    vector *= order.capacity / weight
+    vector *= spec.capacity / weight
     return Sum(
         parties, weight, vector, counts, totals, parts=sorted(parts, key=lambda one: one.parties)
     )
 
 
-def read(member: Channel, clear: Clear, order: SumSpec) -> Sum:
+def read(member: Channel, clear: Clear, spec: SumSpec) -> Sum:
     """One party's input, as a sum of its own."""
     with member.blamed():
-        vector = sparse.unpack(clear.packed, order.vector) if clear.packed else clear.vector
+        vector = sparse.unpack(clear.packed, spec.vector) if clear.packed else clear.vector
     lengths = len(vector), len(clear.counts), len(clear.totals) / ring.SLOT_BYTES
-    member.require(
-        lengths == (order.vector, order.counts, order.totals), "its input has another size"
-    )
-    member.require(1 <= clear.weight <= order.capacity, "its weight is impossible")
+    member.require(lengths == (spec.vector, spec.counts, spec.totals), "its input has another size")
+    member.require(1 <= clear.weight <= spec.capacity, "its weight is impossible")
     member.require(np.isfinite(vector).all(), "its input is not finite")
     counts, totals = clear.counts.astype(np.int64), ring.unpack(clear.totals)
     return Sum([member.peer], clear.weight, vector, counts, totals)

@@ -23,7 +23,7 @@ FAILURE = Fraction(1, 2**30)
 
 
 @dataclass(frozen=True)
-class Plan:
+class SumPlan:
     cohort: int
     colluders: int
     min_parties: int
@@ -62,7 +62,7 @@ def plan(
     colluders: int | None = None,
     min_parties: int | None = None,
     threshold: int | None = None,
-) -> Plan:
+) -> SumPlan:
     """Fill in the defaults, or raise `ValueError` with a sentence that starts with the setting."""
     majority = cohort // 2 + 1
     if colluders is None:
@@ -83,14 +83,14 @@ def plan(
         # A sparse graph stays connected only up to its planned dropouts, so they become the limit.
         survivors = max(min_parties, cohort - cohort // 3)
         if sparse := _sparsest(cohort, colluders, cohort - survivors):
-            return Plan(cohort, colluders, survivors, *sparse)
+            return SumPlan(cohort, colluders, survivors, *sparse)
         threshold = max(majority, colluders + 1)
     if not colluders < threshold <= cohort:
         raise ValueError(
             f"threshold must lie between {colluders + 1} (colluders + 1) "
             f"and {cohort} (the parties in a sum)."
         )
-    return Plan(cohort, colluders, min_parties, threshold, cohort - 1)
+    return SumPlan(cohort, colluders, min_parties, threshold, cohort - 1)
 
 
 def usual_min_parties(cohort: int, colluders: int) -> int:

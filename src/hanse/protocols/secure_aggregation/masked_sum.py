@@ -15,7 +15,7 @@ With b_v the coordinator removes v's own mask. With r_v it removes the pair mask
 uncancelled: it derives those that v made, and opens those that v was sent. It never gets both, so
 an input that arrives late stays hidden.
 
-Assumes. Everyone follows these steps, and at most `Plan.colluders` members pool what they see with
+Assumes. Everyone follows these steps, and at most `plan.colluders` members pool what they see with
 the coordinator. A coordinator that lies about who dropped out is out of scope. One that
 swaps keys or parcels is caught by the signatures.
 
@@ -37,9 +37,9 @@ from hanse.protocols.secure_aggregation.sums import (
     Approval,
     Invitation,
     Sum,
+    SumConfig,
     Summand,
     SumSpec,
-    Terms,
     TooFew,
 )
 
@@ -86,12 +86,12 @@ class OwnSeed(bytes):
     """Of a member that delivered, which the coordinator rebuilds."""
 
 
-def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms) -> None:
+def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumConfig) -> None:
     """A member's side. Raises `BrokenOff` if the sum goes on without it, or is void."""
-    me, identity = terms.identity.name, terms.identity
-    invitation = sums.invited(coordinator, cohort, terms)
-    topic, plan = invitation.topic, terms.plan(cohort)
-    element = FixedPoint(plan.cohort, invitation.capacity, terms.limit).encode(summand)
+    me, identity = config.identity.name, config.identity
+    invitation = sums.invited(coordinator, cohort, config)
+    topic, plan = invitation.topic, config.plan(cohort)
+    element = FixedPoint(plan.cohort, invitation.capacity, config.limit).encode(summand)
 
     # 1. Publish keys.
     pair_seed, own_seed = stream.new_seed(), stream.new_seed()
@@ -158,19 +158,21 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms
     )
 
 
-def collect(members: Mapping[str, Channel], order: SumSpec, approve: Approval, terms: Terms) -> Sum:
+def collect(
+    members: Mapping[str, Channel], spec: SumSpec, approve: Approval, config: SumConfig
+) -> Sum:
     """The coordinator's side. Raises `TooFew` if it cannot finish.
 
     If that comes after `approve`, the shares that did return may be enough with a colluder's own:
     the caller must treat the sum as opened.
     """
-    plan = terms.plan(order.cohort)
+    plan = config.plan(spec.cohort)
 
     def those_left(names: list[str], approve: Approval = lambda names: None) -> dict[str, Channel]:
         return sums.those_left(members, names, plan.cohort - plan.dropouts, plan.cohort, approve)
 
     # 1. Pass each member's keys to its neighbours. If more are invited than needed, the first.
-    broadcast(members.values(), Invitation(order.topic, order.capacity))
+    broadcast(members.values(), Invitation(spec.topic, spec.capacity))
     keys = dict(gather(members, Keys, most=_ENTRY_BYTES, enough=plan.cohort))
     present = those_left(list(keys))
     graph = plan.draw(list(present))
@@ -188,8 +190,8 @@ def collect(members: Mapping[str, Channel], order: SumSpec, approve: Approval, t
         member.send(Parcels({other: parcels[other][name] for other in graph[name]}))
 
     # 3. Add the masked inputs as they come.
-    total, delivered = Element.zero(order), []
-    for name, masked in gather(present, Masked, most=ring.most_bytes(order)):
+    total, delivered = Element.zero(spec), []
+    for name, masked in gather(present, Masked, most=ring.most_bytes(spec)):
         sizes = len(masked.words), len(masked.wide)
         members[name].require(
             sizes == (len(total.words), total.wide_bytes), "its input has another size"
@@ -203,7 +205,7 @@ def collect(members: Mapping[str, Channel], order: SumSpec, approve: Approval, t
     # 4. Gather shares, and take off the masks that did not cancel.
     for name, member in present.items():
         member.send(Delivered(len(delivered), graph[name] & present.keys()))
-    points = terms.identity.points()
+    points = config.identity.points()
     shares: dict[str, dict[int, bytes]] = {name: {} for name in graph}
     for name, message in gather(present, Shares, most=most):
         owed = graph[name] | {name} if plan.complete else graph[name]
@@ -227,10 +229,10 @@ def collect(members: Mapping[str, Channel], order: SumSpec, approve: Approval, t
             if name < other:
                 total.mask(_seed_for(other, seed), +1)
             else:
-                context = terms.identity.context(order.topic, "seed", other, name)
+                context = config.identity.context(spec.topic, "seed", other, name)
                 with members[other].blamed():
                     total.mask(mask_key.open(parcels[other][name].sealed_seed, context), -1)
-    return FixedPoint(plan.cohort, order.capacity, terms.limit).decode(total, order, delivered)
+    return FixedPoint(plan.cohort, spec.capacity, config.limit).decode(total, spec, delivered)
 
 
 def _seed_for(neighbour: str, pair_seed: bytes) -> bytes:

@@ -32,9 +32,9 @@ from hanse.protocols.secure_aggregation.sums import (
     Approval,
     Invitation,
     Sum,
+    SumConfig,
     Summand,
     SumSpec,
-    Terms,
     TooFew,
 )
 
@@ -64,20 +64,20 @@ def contribute(
     coordinator: Channel,
     summand: Summand,
     cohort: int,
-    terms: Terms,
+    config: SumConfig,
     key: PrivateKey,
     conceal: Callable[[Sum], Sum],
 ) -> None:
     """A member's side. `conceal` turns the sum into what the coordinator may have."""
-    invitation = sums.invited(coordinator, cohort, terms)
-    encoding = FixedPoint(cohort, invitation.capacity, terms.limit)
+    invitation = sums.invited(coordinator, cohort, config)
+    encoding = FixedPoint(cohort, invitation.capacity, config.limit)
     sizes = len(summand.vector), len(summand.counts), len(summand.totals)
-    order = SumSpec(invitation.topic, cohort, invitation.capacity, *sizes)
+    spec = SumSpec(invitation.topic, cohort, invitation.capacity, *sizes)
     plaintexts = _pack(key.public, encoding.encode(summand))
     coordinator.send(Ciphertexts(mine := encrypt_all(key, plaintexts, coordinator.check)))
 
     if isinstance(asked := coordinator.receive_any(Open, Summed), Open):
-        enough = terms.plan(cohort).min_parties <= len(asked.parties) <= cohort
+        enough = config.plan(cohort).min_parties <= len(asked.parties) <= cohort
         coordinator.require(enough, "it asked to open a sum over too few parties")
         sound = len(asked.ciphertexts) == len(mine) and key.public.are_ciphertexts(
             asked.ciphertexts
@@ -85,40 +85,44 @@ def contribute(
         coordinator.require(sound, "its sum is not a ciphertext")
         with coordinator.blamed():
             element = _unpack(
-                key.public, decrypt_all(key, asked.ciphertexts, coordinator.check), order
+                key.public, decrypt_all(key, asked.ciphertexts, coordinator.check), spec
             )
-        shown = conceal(encoding.decode(element, order, asked.parties))
+        shown = conceal(encoding.decode(element, spec, asked.parties))
         totals = ring.pack([shown.weight, *shown.totals])
         coordinator.send(OpenedSum(shown.counts, totals, shown.sealed))
 
 
 def collect(
-    members: Mapping[str, Channel], order: SumSpec, approve: Approval, terms: Terms, key: PublicKey
+    members: Mapping[str, Channel],
+    spec: SumSpec,
+    approve: Approval,
+    config: SumConfig,
+    key: PublicKey,
 ) -> Sum:
     """The coordinator's side. Raises `TooFew` if it cannot finish."""
-    broadcast(members.values(), Invitation(order.topic, order.capacity))
-    product, delivered = [mpz(1)] * len(_pack(key, Element.zero(order))), []
+    broadcast(members.values(), Invitation(spec.topic, spec.capacity))
+    product, delivered = [mpz(1)] * len(_pack(key, Element.zero(spec))), []
     size = len(product) * key.ciphertext_bytes
-    for name, theirs in gather(members, Ciphertexts, most=size + 256, enough=order.cohort):
+    for name, theirs in gather(members, Ciphertexts, most=size + 256, enough=spec.cohort):
         sound = len(theirs.ciphertexts) == size and key.are_ciphertexts(theirs.ciphertexts)
         members[name].require(sound, "its input is not a ciphertext of the right size")
         factors = zip(product, key.from_bytes(theirs.ciphertexts), strict=True)
         product = [a * b % key.square for a, b in factors]
         delivered.append(name)
     delivered.sort()
-    needed = terms.plan(order.cohort).min_parties
-    waiting = sums.those_left(members, delivered, needed, order.cohort, approve)
+    needed = config.plan(spec.cohort).min_parties
+    waiting = sums.those_left(members, delivered, needed, spec.cohort, approve)
 
     request = Open(delivered, key.to_bytes(product))
     for name in delivered:
         (opener := waiting.pop(name)).send(request)
         for _, opened in gather({name: opener}, OpenedSum):
             sizes = len(opened.counts), len(opened.totals) / ring.SLOT_BYTES
-            opener.require(sizes == (order.counts, 1 + order.totals), "its sum has another size")
+            opener.require(sizes == (spec.counts, 1 + spec.totals), "its sum has another size")
             weight, *totals = ring.unpack(opened.totals)
-            opener.require(1 <= weight <= order.capacity, "its weight is impossible")
+            opener.require(1 <= weight <= spec.capacity, "its weight is impossible")
             broadcast(waiting.values(), Summed())
-            step = 1 / (int(weight) * FixedPoint(order.cohort, order.capacity, terms.limit).scale)
+            step = 1 / (int(weight) * FixedPoint(spec.cohort, spec.capacity, config.limit).scale)
             hidden, rounding = np.zeros(0, np.float32), len(delivered) * step / 2
             return Sum(
                 delivered, int(weight), hidden, opened.counts, totals, rounding, opened.sealed
@@ -134,8 +138,8 @@ def _pack(key: PublicKey, element: Element) -> list[int]:
     return [*map(lanes.pack, workers.pieces(words, lanes.cells)), *slots]
 
 
-def _unpack(key: PublicKey, plaintexts: Sequence[int], order: SumSpec) -> Element:
-    lanes, element, size = Packing(key, _LANE_BITS, 1), Element.zero(order), _wide_bytes(key)
+def _unpack(key: PublicKey, plaintexts: Sequence[int], spec: SumSpec) -> Element:
+    lanes, element, size = Packing(key, _LANE_BITS, 1), Element.zero(spec), _wide_bytes(key)
     count = -(-len(element.words) // lanes.cells)
     words = np.fromiter(chain(*map(lanes.unpack, plaintexts[:count])), np.int64)
     element.words[:] = words[: len(element.words)].astype(np.uint32)

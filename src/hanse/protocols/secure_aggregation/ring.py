@@ -29,9 +29,9 @@ class Element:
     wide_bytes: int
 
     @classmethod
-    def zero(cls, order: SumSpec) -> "Element":
-        words = np.zeros(order.vector + order.counts, np.uint32)
-        return cls(words, 0, SLOT_BYTES * (1 + order.totals))
+    def zero(cls, spec: SumSpec) -> "Element":
+        words = np.zeros(spec.vector + spec.counts, np.uint32)
+        return cls(words, 0, SLOT_BYTES * (1 + spec.totals))
 
     def add(self, words: Words, wide: bytes) -> None:
         self.words += words
@@ -81,26 +81,26 @@ class FixedPoint:
         wide = pack([summand.weight, *summand.totals])
         return Element(words, int.from_bytes(wide), len(wide))
 
-    def decode(self, element: Element, order: SumSpec, parties: list[str]) -> Sum:
+    def decode(self, element: Element, spec: SumSpec, parties: list[str]) -> Sum:
         """Uses the element up: the mean takes the place of its words."""
         weight, *totals = unpack(element.wide_to_bytes(), len(parties))
         if weight.denominator != 1 or not len(parties) <= weight <= self.capacity:
             raise RunError(
-                f"The sum for {order.topic} has an impossible weight: "
+                f"The sum for {spec.topic} has an impossible weight: "
                 "a party sent a wrong value or a wrong share."
             )
         step = 1 / (int(weight) * self.scale)
-        words = element.words[: order.vector]
+        words = element.words[: spec.vector]
         signed, mean = words.view(np.int32), words.view(np.float32)
-        for block in blocks(order.vector):
+        for block in blocks(spec.vector):
             mean[block] = signed[block] * step
-        counts = element.words[order.vector :].astype(np.int64)
+        counts = element.words[spec.vector :].astype(np.int64)
         return Sum(parties, int(weight), mean, counts, totals, len(parties) * step / 2)
 
 
-def most_bytes(order: SumSpec) -> int:
+def most_bytes(spec: SumSpec) -> int:
     """A bound on one party's input as a message, masked or not."""
-    return 4 * (order.vector + order.counts) + SLOT_BYTES * (1 + order.totals) + 256
+    return 4 * (spec.vector + spec.counts) + SLOT_BYTES * (1 + spec.totals) + 256
 
 
 def pack(totals: Sequence[float | Fraction]) -> bytes:

@@ -12,7 +12,7 @@ from hanse.core.errors import RunError
 from hanse.crypto.identity import Identity
 from hanse.net.channel import Channel, ProtocolError
 from hanse.net.wire import Message
-from hanse.protocols.secure_aggregation.mask_graph import Plan
+from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 
 
 @dataclass(frozen=True)
@@ -79,11 +79,11 @@ class Sum:
 
 
 @dataclass(frozen=True)
-class Terms:
+class SumConfig:
     """What a party brings to every sum. It comes from the job and never from the coordinator."""
 
     identity: Identity
-    plan: Callable[[int], Plan]
+    plan: Callable[[int], SumPlan]
     limit: float
     model: str = ""
     """The hash of the model that its input was made from. The topic must end with it, and keys and
@@ -111,10 +111,10 @@ class OutOfRange(Unsummable):
     """A value of the vector lies outside the agreed range."""
 
 
-def invited(coordinator: Channel, cohort: int, terms: Terms) -> Invitation:
+def invited(coordinator: Channel, cohort: int, config: SumConfig) -> Invitation:
     invitation = coordinator.receive(Invitation)
     coordinator.require(invitation.capacity >= cohort, "the capacity is too small")
-    coordinator.require(invitation.topic.endswith(terms.model), "its sum is for another model")
+    coordinator.require(invitation.topic.endswith(config.model), "its sum is for another model")
     return invitation
 
 

@@ -33,15 +33,15 @@ from hanse.net.channel import Channel, broadcast, gather
 from hanse.net.wire import Large, Message
 from hanse.protocols.secure_aggregation import dealing, sums
 from hanse.protocols.secure_aggregation.dealing import Offer, Offers
-from hanse.protocols.secure_aggregation.mask_graph import Plan
+from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 from hanse.protocols.secure_aggregation.ring import Element, FixedPoint
 from hanse.protocols.secure_aggregation.sums import (
     Approval,
     Invitation,
     Sum,
+    SumConfig,
     Summand,
     SumSpec,
-    Terms,
     TooFew,
 )
 
@@ -81,12 +81,12 @@ class Decrypted(Message, frozen=True):
     pass
 
 
-def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms) -> None:
+def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumConfig) -> None:
     """A member's side. Raises `BrokenOff` if the sum goes on without it, or is void."""
-    identity, ring, plan = terms.identity, JOINT.ring, terms.plan(cohort)
-    invitation = sums.invited(coordinator, cohort, terms)
+    identity, ring, plan = config.identity, JOINT.ring, config.plan(cohort)
+    invitation = sums.invited(coordinator, cohort, config)
     me, topic, points = identity.name, invitation.topic, identity.points()
-    values = _spread(FixedPoint(cohort, invitation.capacity, terms.limit).encode(summand))
+    values = _spread(FixedPoint(cohort, invitation.capacity, config.limit).encode(summand))
 
     # 1 and 2. Make the key.
     sealing, seed = SealingKey.generate(), _public_seed(identity, topic)
@@ -138,13 +138,15 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, terms: Terms
         coordinator.send(Term(term))
 
 
-def collect(members: Mapping[str, Channel], order: SumSpec, approve: Approval, terms: Terms) -> Sum:
+def collect(
+    members: Mapping[str, Channel], spec: SumSpec, approve: Approval, config: SumConfig
+) -> Sum:
     """The coordinator's side. Raises `TooFew` if it cannot finish."""
-    plan, ring = terms.plan(order.cohort), JOINT.ring
+    plan, ring = config.plan(spec.cohort), JOINT.ring
     needed = plan.cohort - plan.dropouts
 
     # 1 and 2. Relay the keys and the shares.
-    broadcast(members.values(), Invitation(order.topic, order.capacity))
+    broadcast(members.values(), Invitation(spec.topic, spec.capacity))
     offers = dict(gather(members, Offer, enough=plan.cohort))
     present = sums.those_left(members, list(offers), needed, plan.cohort)
     broadcast(present.values(), Offers(offers))
@@ -160,7 +162,7 @@ def collect(members: Mapping[str, Channel], order: SumSpec, approve: Approval, t
         member.send(Dealt({other: theirs.part for other, theirs in others.items()}, shares))
 
     # 3. Add the ciphertexts as they come.
-    element, delivered = Element.zero(order), []
+    element, delivered = Element.zero(spec), []
     shape = threshold.polynomials(len(element.words) + element.wide_bytes), 2, *ring.shape
     total = np.zeros(shape, np.uint32)
     for name, encrypted in gather(present, Encrypted, most=total.nbytes + 256):
@@ -170,12 +172,12 @@ def collect(members: Mapping[str, Channel], order: SumSpec, approve: Approval, t
     delivered.sort()
     present = sums.those_left(members, delivered, needed, plan.cohort, approve)
 
-    key = threshold.public_key(_public_seed(terms.identity, order.topic), parts.values())
+    key = threshold.public_key(_public_seed(config.identity, spec.topic), parts.values())
     _join(_decrypt(present, total, key, plan), element)
-    return FixedPoint(plan.cohort, order.capacity, terms.limit).decode(element, order, delivered)
+    return FixedPoint(plan.cohort, spec.capacity, config.limit).decode(element, spec, delivered)
 
 
-def _decrypt(present: dict[str, Channel], total: Words, key: PublicKey, plan: Plan) -> Integers:
+def _decrypt(present: dict[str, Channel], total: Words, key: PublicKey, plan: SumPlan) -> Integers:
     """Step 4."""
     ring, inputs = JOINT.ring, len(present)
     while len(named := sorted(present)[: plan.threshold]) == plan.threshold:

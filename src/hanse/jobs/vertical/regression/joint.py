@@ -14,7 +14,7 @@ from hanse.net.channel import Lost
 from hanse.net.wire import Message
 from hanse.protocols.product import dense
 from hanse.protocols.secure_aggregation import clear_sum, mask_graph, masked_sum
-from hanse.protocols.secure_aggregation.sums import Summand, SumSpec, Terms, TooFew
+from hanse.protocols.secure_aggregation.sums import SumConfig, Summand, SumSpec, TooFew
 
 
 class Totals(Message, frozen=True):
@@ -58,7 +58,7 @@ class Joint:
         """Every party gets the sum of the feature holders' numbers. Several mask theirs."""
         party, cohort = self._party, self.parties - 1
         order = SumSpec(f"total {next(self._sums)}", cohort, cohort, totals=self.outputs)
-        terms = Terms(party.site.identity, _needing_all, 1)
+        terms = SumConfig(party.site.identity, _needing_all, 1)
         if mine is not None:
             summand = Summand(totals=list(map(Fraction, mine.tolist())))
             if cohort > 1:
@@ -109,7 +109,7 @@ def _rounded(values: Doubles | None, bounds: Doubles) -> Integers | None:
     return None if values is None else np.rint(values / (bounds / 2**dense.BITS)).astype(np.int64)
 
 
-def _needing_all(cohort: int) -> mask_graph.Plan:
+def _needing_all(cohort: int) -> mask_graph.SumPlan:
     return mask_graph.plan(cohort, colluders=cohort - 2, min_parties=cohort, threshold=cohort)
 
 

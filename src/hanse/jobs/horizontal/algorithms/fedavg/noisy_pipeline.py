@@ -46,7 +46,7 @@ class PrivateRows(RoundPipeline):
         def draw(release: Release) -> Floats:
             plain = self._descent(step, _usual_rate(release, rows) / clip)
             descent = self._steered(plain, model, step, memory)
-            end = clipping.descend(start, clipped_sum, len(examples), rows, release, clip, descent)
+            end = clipping.dp_sgd(start, clipped_sum, len(examples), rows, release, clip, descent)
             return end - start
 
         return Weights(self.spending.account.once("round", step, draw), buffers[:0]), None
@@ -85,7 +85,7 @@ class PrivateParties(RoundPipeline):
     ) -> Summand:
         def draw(release: Release) -> Integers:
             clip = self.job.clip or model.clip
-            values = clipping.bounded(change.parameters, clip, not self.job.clip)
+            values = clipping.clip_update(change.parameters, clip, not self.job.clip)
             return self._noisy().at_member(values).astype(np.int32)
 
         released = self.spending.account.once("round", step, draw).astype(np.int64)
@@ -96,7 +96,7 @@ class PrivateParties(RoundPipeline):
         self.site.notice(total)
         exact, parties = total.counts - len(total.parties) * self._lift, len(total.parties)
         mean = self.spending.finish("round", step, self._noisy(), exact) / parties
-        change, clip = clipping.unbounded(mean, model.clip, not self.job.clip)
+        change, clip = clipping.rescale_mean(mean, model.clip, not self.job.clip)
         parameters = self._moved(model, change.astype(np.float32), state)
         return Model(replace(model.weights, parameters=parameters), clip, state=state)
 
