@@ -10,7 +10,7 @@ from hanse.core.arrays import Words
 from hanse.core.errors import RunError
 from hanse.net import packets, wire
 from hanse.net.channel import Absent, BrokenOff, Channel, Lost, ProtocolError, Wanted, gather
-from hanse.net.link import Home, Link
+from hanse.net.link import Link, LinkContext
 from hanse.net.packets import CHUNK_BYTES
 from hanse.net.settings import Timing
 
@@ -28,7 +28,7 @@ def load(size, kind=Load):
 
 
 def home(leads, **timing):
-    return Home(Timing(**timing), leads, None, lambda text: None, lambda parties: None)
+    return LinkContext(Timing(**timing), leads, None, lambda text: None, lambda parties: None)
 
 
 def pair(leader=None, name="member"):

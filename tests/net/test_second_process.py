@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import hanse
+from hanse.net.connections import ConnectionManager
 from hanse.net.link import Link
-from hanse.net.switchboard import Switchboard
 from hanse.training import global_model
 from tests.federation import Federation, free_address, until
 from tests.serving.support import asked, served
@@ -28,15 +28,15 @@ FEDERATIONS = {
 @pytest.fixture
 def pause(monkeypatch):
     """Holds every party at its first message, until it is set."""
-    put, admit, over, boards = Link.put, Switchboard._admit, threading.Event(), set()
+    put, admit, over, boards = Link.put, ConnectionManager._admit, threading.Event(), set()
 
     def noted(board, link, hello):
         admit(board, link, hello)
-        if board.latest.keys() == board._station.peers.keys():
+        if board.latest.keys() == board._party.peers.keys():
             boards.add(board)
 
     monkeypatch.setattr(Link, "put", lambda link, frame: (over.wait(60), put(link, frame)))
-    monkeypatch.setattr(Switchboard, "_admit", noted)
+    monkeypatch.setattr(ConnectionManager, "_admit", noted)
     over.until_linked = lambda run: until(lambda: len(boards) == len(run.names))
     yield over
     over.set()
@@ -117,7 +117,7 @@ def test_a_party_that_died_without_a_word_gets_back_in(monkeypatch):
 
 
 def test_the_elder_gets_its_place_back_from_one_that_slipped_in(monkeypatch):
-    run, admit, admitted = Federation(job(), clinics(2)), Switchboard._admit, []
+    run, admit, admitted = Federation(job(), clinics(2)), ConnectionManager._admit, []
     slipped_in = threading.Event()
 
     def cut_off_until_then(board, link, hello):
@@ -129,7 +129,7 @@ def test_the_elder_gets_its_place_back_from_one_that_slipped_in(monkeypatch):
                 slipped_in.wait(60)
             slipped_in.set()
 
-    monkeypatch.setattr(Switchboard, "_admit", cut_off_until_then)
+    monkeypatch.setattr(ConnectionManager, "_admit", cut_off_until_then)
     coordinator, first = run.join("coordinator"), run.join("a")
     until(lambda: admitted and admitted[0][1].ended)
     second = run.join("a", out="second")

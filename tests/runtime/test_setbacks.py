@@ -113,7 +113,7 @@ def test_a_message_out_of_turn_stops_the_run_and_names_its_sender(monkeypatch, f
     put, sender = Link.put, "b"
 
     def faulty(link, frame):
-        if frame.kind == "Masked" and link._home.spool.name == sender:
+        if frame.kind == "Masked" and link._context.spool.name == sender:
             put(link, frame if fault == "twice" else wire.Frame("Masked", [b"\xc1" * 20]))
         put(link, frame)
 

@@ -59,7 +59,7 @@ class _Past:
     )
 
 
-class Watch:
+class FreeRiderDetector:
     """What it remembers is single updates, so it stores none of it. A resume starts afresh."""
 
     def __init__(self, initial: Floats, members: int) -> None:

@@ -82,7 +82,7 @@ class Contribution(Choice, frozen=True, tag="contribution"):
     budget: Amount | None = None
 
 
-class Measured(Contribution, frozen=True, tag="contribution"):
+class HorizontalContribution(Contribution, frozen=True, tag="contribution"):
     """In a horizontal job."""
 
     exact_up_to: Annotated[int, msgspec.Meta(ge=0, le=16)] = shapley.EXACT_UP_TO

@@ -11,7 +11,7 @@ from hanse.disclosure import Fact
 from hanse.events import Booked, Credited, Event, Record, Spent, Stepped
 from hanse.incentives import money
 from hanse.kind import EVENTS, Job, RoleContext
-from hanse.ledger.entries import Line, Privacy
+from hanse.ledger.entries import Line, PrivacySpent
 from hanse.ledger.keeping import Copy, Keeper
 from hanse.net.channel import Lost
 from hanse.outputs import Outputs
@@ -91,7 +91,7 @@ def copied(site: RoleContext, job: Job) -> Iterator[None]:
     announce(site, ledger)
 
 
-def privacy(spent: Spent | None) -> Privacy | None:
+def privacy(spent: Spent | None) -> PrivacySpent | None:
     if not spent:
         return None
-    return Privacy(epsilon=money.exact(spent.epsilon), delta=money.exact(spent.delta))
+    return PrivacySpent(epsilon=money.exact(spent.epsilon), delta=money.exact(spent.delta))

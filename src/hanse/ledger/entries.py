@@ -60,7 +60,7 @@ class Terms(_Part, frozen=True, kw_only=True):
     purse: PaymentBudget
 
 
-class Privacy(_Part, frozen=True, kw_only=True):
+class PrivacySpent(_Part, frozen=True, kw_only=True):
     """Spent so far."""
 
     epsilon: Decimal
@@ -74,7 +74,7 @@ class Line(_Part, frozen=True, kw_only=True):
     pay: Decimal = NOTHING
     """At a closing, all that it is owed."""
     rho: Decimal | None = None
-    spent: Privacy | None = None
+    spent: PrivacySpent | None = None
     model: Hash | None = None
     """At a closing, the checksum of its model file."""
     nonce: bytes = msgspec.field(default_factory=lambda: secrets.token_bytes(15))
@@ -91,7 +91,7 @@ class Entry(_Part, frozen=True, kw_only=True):
     parties: list[PartyName] = []
     """Whom it concerns. An opening and a closing concern all."""
     model: Hash | None = None
-    spent: Privacy | None = None
+    spent: PrivacySpent | None = None
     root: bytes
 
 

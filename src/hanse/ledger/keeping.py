@@ -33,7 +33,7 @@ from hanse.ledger.entries import (
     Line,
     Occasion,
     PaymentBudget,
-    Privacy,
+    PrivacySpent,
     Record,
     Step,
     Terms,
@@ -63,7 +63,7 @@ class Countersigned(Message, frozen=True):
     held: Annotated[int, msgspec.Meta(ge=0)]
     signature: Annotated[bytes, msgspec.Meta(max_length=64)] = b""
     model: Hash | None = None
-    spent: Privacy | None = None
+    spent: PrivacySpent | None = None
 
 
 class _Length(storage.Stored, frozen=True, kw_only=True):
@@ -120,7 +120,7 @@ class Keeper:
         lines: Iterable[Line],
         signers: Iterable[str] = (),
         model: str | None = None,
-        spent: Privacy | None = None,
+        spent: PrivacySpent | None = None,
     ) -> None:
         self._open()
         drafts = {line.party: Draft(kind, step, line) for line in lines}
@@ -141,7 +141,7 @@ class Keeper:
         present: Sequence[str],
         own: str | None,
         joint: str | None = None,
-        spent: Privacy | None = None,
+        spent: PrivacySpent | None = None,
     ) -> set[str]:
         """Takes the checksums of its own model file, and of the one that all have, if they do.
         Gives those whose copies are complete."""
@@ -189,7 +189,7 @@ class Keeper:
         lines: list[Line],
         terms: Terms | None,
         model: str | None = None,
-        spent: Privacy | None = None,
+        spent: PrivacySpent | None = None,
     ) -> None:
         entry = Entry(
             kind=kind,
@@ -247,7 +247,7 @@ class Copy:
             raise InputError(f"{error} {advice}") from None
 
     def answer(
-        self, post: Post, vet: Vet = lambda step, line: False, spent: Privacy | None = None
+        self, post: Post, vet: Vet = lambda step, line: False, spent: PrivacySpent | None = None
     ) -> Line | None:
         """Gives the line that it has signed, if any."""
         book, keeper, line = self.book, self._keeper, None
@@ -289,7 +289,7 @@ class Copy:
         if new:
             self._journal.append(*new)
 
-    def _sign(self, draft: Draft, vet: Vet, spent: Privacy | None) -> Line:
+    def _sign(self, draft: Draft, vet: Vet, spent: PrivacySpent | None) -> Line:
         book, me, require = self.book, self._identity, self._keeper.require
         keeper, line, job = self._keeper.peer, replace(draft.line, spent=spent), me.job.hex()
         agreed = book.hashes and (book.terms.job, book.terms.purse) == (job, self._purse)

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from hanse.core import storage
 from hanse.core.settings import PartyName
 from hanse.ledger import entries
-from hanse.ledger.entries import Hash, Privacy, Step
+from hanse.ledger.entries import Hash, PrivacySpent, Step
 from hanse.ledger.rules import require
 
 EXPOSED = "exposed.jsonl"
@@ -36,7 +36,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """At the opening: its key for this ledger, and that of its certificate, which signs for it."""
     model: Hash | None = None
     averaged: list[PartyName] = []
-    spent: Privacy | None = None
+    spent: PrivacySpent | None = None
     entry: Hash | None = None
     signature: bytes = b""
 

@@ -44,7 +44,7 @@ class Dropped(Lost):
 
 
 @dataclass
-class Home:
+class LinkContext:
     """What all of one party's links share."""
 
     timing: Timing
@@ -80,15 +80,15 @@ class _Download:
 
 
 class Link:
-    def __init__(self, peer: str, home: Home) -> None:
-        self.peer, self.news = peer, home.news
+    def __init__(self, peer: str, context: LinkContext) -> None:
+        self.peer, self.news = peer, context.news
         # Others may wait long for their next turn. They rely on the leader's heartbeat.
-        self.deadline = home.timing.deadline if home.leads else None
+        self.deadline = context.timing.deadline if context.leads else None
         self.heard_at = time.monotonic()
         self.ended: RunError | None = None
         self.needed = False
         self.hang_up: Callable[[], object] = lambda: None
-        self._home, self._work = home, Condition(home.lock)
+        self._context, self._work = context, Condition(context.lock)
         self._signals: deque[Packet] = deque()  # these overtake the outbox
         self._outbox: deque[Packet | _Upload] = deque()
         self._inbox: deque[bytes | _Download] = deque()
@@ -105,7 +105,7 @@ class Link:
         return not self.ended
 
     def put(self, frame: Frame) -> None:
-        if len(frame) > self._home.most:
+        if len(frame) > self._context.most:
             raise RunError(
                 f"A message of {len(frame) / 1e6:,.1f} MB is over the limit. "
                 "Raise network.max_message_mb."
@@ -116,7 +116,7 @@ class Link:
             self.queue(packets.Whole(frame.whole) if small else _Upload(frame))
 
     def ready(self, wanted: Wanted) -> bool:
-        if self.ended or self._dismissed or self._home.alarm:
+        if self.ended or self._dismissed or self._context.alarm:
             return True
         if self._inbox and isinstance(head := self._inbox[0], _Download) and not head.file:
             self._fetch(head, wanted)
@@ -137,7 +137,7 @@ class Link:
     def check(self) -> None:
         with self._work:
             self._heed_dismissal()
-            if error := self.ended or self._home.alarm:
+            if error := self.ended or self._context.alarm:
                 raise error.with_traceback(None)
 
     def dismiss(self, late: bool) -> None:
@@ -146,7 +146,7 @@ class Link:
             self._unconfirmed += 1
             self.signal(packets.Dismiss(late))
         if late:
-            self._home.warn(f"{self.peer} missed network.deadline, and was left out of a step.")
+            self._context.warn(f"{self.peer} missed network.deadline, and was left out of a step.")
 
     # The connection's side.
 
@@ -174,7 +174,7 @@ class Link:
         """The packets to send. It is asked for each only as the network takes the one before."""
         while True:
             with self._work:
-                pause = self._home.timing.silence / BEATS
+                pause = self._context.timing.silence / BEATS
                 packet = self._work.wait_for(lambda: self.ended or self._next(), pause)
             if isinstance(packet, RunError):
                 break
@@ -194,7 +194,7 @@ class Link:
         except RunError as error:
             self.end(error)
         except OSError as error:
-            self.end(storage.unwritable(self._home.spool or Path(tempfile.gettempdir()), error))
+            self.end(storage.unwritable(self._context.spool or Path(tempfile.gettempdir()), error))
 
     def end(self, error: RunError, last_word: Farewell | None = None) -> None:
         """The first reason stands. Small frames that have arrived can still be read."""
@@ -204,7 +204,7 @@ class Link:
             if self.ended:
                 return
             self.ended, self._last_word = error, last_word
-            self._home.alarm = self._home.alarm or (error if self.needed else None)
+            self._context.alarm = self._context.alarm or (error if self.needed else None)
             self._outbox.clear()
             if any(isinstance(item, _Download) for item in self._inbox):
                 self._forget()
@@ -240,20 +240,20 @@ class Link:
                 self.signal(packets.Pong())
             case packets.Pong() if self._pongs < self._pings:
                 self._pongs += 1
-            case Farewell(party=party) if self._home.leads and party != self.peer:
+            case Farewell(party=party) if self._context.leads and party != self.peer:
                 raise Stopped(Farewell("failure", self.peer))
             case Farewell():
                 raise Stopped(packet)
-            case packets.Waiting(parties) if not self._home.leads:
-                self._home.waiting(parties)
+            case packets.Waiting(parties) if not self._context.leads:
+                self._context.waiting(parties)
             case packets.Dismiss(late) if (
-                not self._home.leads and len(self._signals) < _MOST_SIGNALS
+                not self._context.leads and len(self._signals) < _MOST_SIGNALS
             ):
                 self._forget()
                 self._dismissed = True
                 self.signal(packets.Dismissed())
                 if late:
-                    self._home.warn(f"We missed network.deadline, and {self.peer} went on.")
+                    self._context.warn(f"We missed network.deadline, and {self.peer} went on.")
             case packets.Dismissed() if self._unconfirmed:
                 self._unconfirmed -= 1
             case _ if self._unconfirmed:
@@ -281,12 +281,12 @@ class Link:
         kind, size = download.offer.kind, download.offer.size
         if kind not in wanted.kinds:
             fault = f"its message is {kind}, and not {' or '.join(wanted.kinds)}"
-        elif size > self._home.most:
+        elif size > self._context.most:
             fault = f"its message of {size:,} bytes is over network.max_message_mb"
         elif size > (wanted.most or size):
             fault = f"its message of {size:,} bytes is too large"
         else:
-            download.file = tempfile.TemporaryFile(dir=self._home.spool)  # noqa: SIM115
+            download.file = tempfile.TemporaryFile(dir=self._context.spool)  # noqa: SIM115
             self.signal(packets.Fetch())
             return
         self.end(ProtocolError(self.peer, fault))

@@ -16,10 +16,10 @@ from typing import TypeVar
 from hanse.core.errors import HanseError, InputError, RunError
 from hanse.net import packets
 from hanse.net.channel import Absent, BrokenOff, Channel, Fault, Lost, ProtocolError
-from hanse.net.link import Home, Link, Stopped
+from hanse.net.connections import AlreadyRunning, ConnectionManager, LocalParty
+from hanse.net.link import Link, LinkContext, Stopped
 from hanse.net.packets import Farewell, Hello
 from hanse.net.settings import Timing
-from hanse.net.switchboard import AlreadyRunning, Station, Switchboard
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ _QUIET_SECONDS = 0.5  # a shorter wait is not worth a word
 class Remote:
     def __init__(
         self,
-        station: Station,
+        party: LocalParty,
         terms: Mapping[str, str],
         model: str | None,
         timing: Timing,
@@ -38,12 +38,12 @@ class Remote:
         warn: Callable[[str], None],
         say: Callable[[str], None],
     ) -> None:
-        self._station, self._timing, self._say = station, timing, say
-        self._home = Home(timing, station.leads, spool, warn, self._told_to_wait)
+        self._party, self._timing, self._say = party, timing, say
+        self._context = LinkContext(timing, party.leads, spool, warn, self._told_to_wait)
         run = secrets.token_bytes(32)
         self._hello = Hello(packets.PROTOCOL, dict(terms), run, model, started=time.time())
         self._setbacks = 0
-        self._links = {peer: Link(peer, self._home) for peer in sorted(station.peers)}
+        self._links = {peer: Link(peer, self._context) for peer in sorted(party.peers)}
         for link in self._links.values():
             link.drop()
         self.channels = {peer: Channel(peer, link) for peer, link in self._links.items()}
@@ -55,8 +55,8 @@ class Remote:
 
         `returning` says that it left in the middle of the run, which may have ended since.
         """
-        me, farewell = self._station.name, None
-        self._board = Switchboard(self._station, self._hello, self._home)
+        me, farewell = self._party.name, None
+        self._connections = ConnectionManager(self._party, self._hello, self._context)
         try:
             result = self._until_done(role, returning)
             farewell = Farewell("finished", me)
@@ -70,21 +70,21 @@ class Remote:
             raise RunError(f"{me} failed: {type(error).__name__}: {error}") from error
         finally:
             # With no farewell, as on Ctrl-C, the peers take us for lost, and we may come back.
-            self._board.close(farewell)
+            self._connections.close(farewell)
 
     @contextmanager
     def standing(self) -> Iterator[None]:
         """For a server, which has no end to its role. Its peers may outlive it, and so are not
         told that it leaves."""
-        self._board = Switchboard(self._station, self._hello, self._home)
+        self._connections = ConnectionManager(self._party, self._hello, self._context)
         try:
             yield
         finally:
-            self._board.close(None)
+            self._connections.close(None)
 
     @property
     def refusal(self) -> HanseError | None:
-        return self._board.refusal
+        return self._connections.refusal
 
     def muster(self, enough: Callable[[set[str]], bool]) -> list[str]:
         """A role that calls this can do without some of its peers."""
@@ -96,13 +96,13 @@ class Remote:
         self._setbacks = 0
 
     def _until_done(self, role: Callable[[], T], returning: bool) -> T:
-        needed = 1 if self._station.equal else len(self._links)
+        needed = 1 if self._party.equal else len(self._links)
         # Equals go on without each other. So any that are still at work are there to be found.
-        key = "rejoin" if returning and self._station.equal else "wait"
+        key = "rejoin" if returning and self._party.equal else "wait"
         while True:
             seconds = getattr(self._timing, key)
             self._muster(lambda here: len(here) >= needed, seconds)
-            if refusal := self._board.refusal:
+            if refusal := self._connections.refusal:
                 under_way = key == "rejoin" and isinstance(refusal, InputError)
                 raise RunError(str(refusal)) if under_way else refusal
             self._need_all(True)
@@ -111,7 +111,7 @@ class Remote:
                 if len(absent) == len(self._links):
                     raise Lost
                 result = role()
-                if not self._station.leads:
+                if not self._party.leads:
                     self._await_the_end()
                 return result
             except (Lost, BrokenOff) as error:
@@ -120,7 +120,7 @@ class Remote:
                     advice = self._way_forward(key, returning)
                     text = f"{self._named(absent)} did not {came} within {seconds:g} s"
                     raise Absent(absent[0], f"{text} (network.{key}).{advice}") from None
-                self._setbacks += self._station.leads
+                self._setbacks += self._party.leads
                 if self._setbacks >= MAX_SETBACKS:
                     raise RunError(f"{MAX_SETBACKS} tries made no headway. {error}") from None
             for link in self._links.values():
@@ -128,8 +128,8 @@ class Remote:
             key = "rejoin"
 
     def _way_forward(self, key: str, returning: bool) -> str:
-        me = self._station.name
-        if returning and self._station.equal:
+        me = self._party.name
+        if returning and self._party.equal:
             return (
                 f" They may have finished without {me}, which has no final model. Have its "
                 f"neighbours join again with --resume, and then {me}: they wait for it, and it "
@@ -143,39 +143,41 @@ class Remote:
         return ""
 
     def _muster(self, enough: Callable[[set[str]], bool], seconds: float) -> list[str]:
-        board, news, started = self._board, self._home.news, time.monotonic()
+        connections, news, started = self._connections, self._context.news, time.monotonic()
 
         def here() -> set[str]:
-            return {peer for peer, (link, _) in board.latest.items() if not link.ended}
+            return {peer for peer, (link, _) in connections.latest.items() if not link.ended}
 
         with news:
             said: list[str] = []
-            while not (enough(here()) or board.refusal):
+            while not (enough(here()) or connections.refusal):
                 if (waited := time.monotonic() - started) >= seconds:
                     break
                 absent = sorted(self._links.keys() - here())
                 if waited >= _QUIET_SECONDS and absent != said:
                     self._announce(said := absent)
                 news.wait((seconds if said else min(seconds, _QUIET_SECONDS)) - waited)
-            if isinstance(board.refusal, AlreadyRunning):
-                raise board.refusal
-            new = sorted(peer for peer in here() if board.latest[peer][0] is not self._links[peer])
+            if isinstance(connections.refusal, AlreadyRunning):
+                raise connections.refusal
+            new = sorted(
+                peer for peer in here() if connections.latest[peer][0] is not self._links[peer]
+            )
             for peer in new:
-                link, hello = board.latest[peer]
+                link, hello = connections.latest[peer]
                 self.channels[peer].transport = self._links[peer] = link
-                self.run = self.run if self._station.leads else hello.run
+                self.run = self.run if self._party.leads else hello.run
         return new
 
     def _need_all(self, needed: bool) -> None:
-        with self._home.news:
-            self._home.alarm = None
+        with self._context.news:
+            self._context.alarm = None
             for link in self._links.values():
                 link.needed = needed
 
     def _announce(self, absent: list[str]) -> None:
         self._say(f"Waiting for {self._named(absent)}.")
-        if self._station.leads and not self._station.equal:
-            for link, _ in self._board.latest.values():
+        if self._party.leads and not self._party.equal:
+            for link, _ in self._connections.latest.values():
                 link.signal(packets.Waiting(absent[:8]))
 
     def _told_to_wait(self, parties: list[str]) -> None:
@@ -183,8 +185,8 @@ class Remote:
 
     def _named(self, absent: list[str]) -> str:
         def name(peer: str) -> str:
-            address = self._station.peers[peer].address
-            trouble = self._board.trouble.get(peer) or self._board.unreached.get(peer)
+            address = self._party.peers[peer].address
+            trouble = self._connections.trouble.get(peer) or self._connections.unreached.get(peer)
             where = f"{peer} at {address}" if address else peer
             return f"{where} ({trouble})" if trouble else where
 
@@ -193,8 +195,8 @@ class Remote:
 
     def _await_the_end(self) -> None:
         (link,) = self._links.values()
-        with self._home.news:
-            end = self._home.news.wait_for(lambda: link.ended)
+        with self._context.news:
+            end = self._context.news.wait_for(lambda: link.ended)
         if end and not (isinstance(end, Stopped) and end.farewell.reason == "finished"):
             raise end
 

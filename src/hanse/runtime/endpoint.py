@@ -16,16 +16,16 @@ from hanse.events import Waited, Warned
 from hanse.kind import Emit, Job
 from hanse.net import certificates
 from hanse.net.certificates import Certificate
+from hanse.net.connections import LocalParty, Peer
 from hanse.net.remote import Remote
 from hanse.net.settings import check_can_be_dialled
-from hanse.net.switchboard import Peer, Station
 from hanse.runtime import job_file
 
 
 @dataclass(frozen=True)
 class Endpoint:
     job: Job
-    station: Station
+    station: LocalParty
     roster: Mapping[str, Certificate]
     cautions: list[str]
 
@@ -97,7 +97,7 @@ def take(job: Job, folder: Path, party: str, key_file: Path, bind: str | None) -
                 raise InputError(cautions[-1])
     if os.name == "posix" and key_file.stat().st_mode & 0o077:
         cautions.append(f"Others on this machine can read {key_file.name}. Give it chmod 600.")
-    station = Station(party, key, own, bind or contacts[party].address, peers, leads, equal)
+    station = LocalParty(party, key, own, bind or contacts[party].address, peers, leads, equal)
     return Endpoint(job, station, roster, cautions)
 
 

@@ -14,7 +14,7 @@ from hanse.core.settings import COORDINATOR
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.events import Began, Described, Loaded, Warned
-from hanse.incentives.settings import Measured
+from hanse.incentives.settings import HorizontalContribution
 from hanse.jobs import bookkeeping, enrolment
 from hanse.jobs.horizontal import vocabulary
 from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, messages
@@ -57,7 +57,7 @@ def coordinator(
     words: list[str],
 ) -> None:
     site.emit(Loaded(0, len(test) if test else 0))
-    if isinstance(job.incentives, Measured) and not test:
+    if isinstance(job.incentives, HorizontalContribution) and not test:
         raise InputError(
             "Contribution is measured on rows of the coordinator's. Set coordinator.test."
         )

@@ -13,7 +13,7 @@ from hanse.core.settings import COORDINATOR, Count, Positive, Settings, Share, c
 from hanse.data.sheet import Reading
 from hanse.data.splits import ByColumn, Iid, Split
 from hanse.incentives import money
-from hanse.incentives.settings import Contracts, Measured
+from hanse.incentives.settings import Contracts, HorizontalContribution
 from hanse.jobs.horizontal import mixes
 from hanse.kind import Job, Party
 from hanse.ledger.entries import NOTHING, PaymentBudget
@@ -108,7 +108,7 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     compression: Quantise | TopK | None = None
     defence: Defence | None = None
     weak: Weak | None = None
-    incentives: Contracts | Measured | None = None
+    incentives: Contracts | HorizontalContribution | None = None
 
     def __post_init__(self) -> None:
         check_party_names(self.parties)
@@ -257,7 +257,9 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
     @property
     def apart(self) -> bool:
         """Whether the coordinator works with the single changes, where it gets them."""
-        return bool(self.defence or self.watches or isinstance(self.incentives, Measured))
+        return bool(
+            self.defence or self.watches or isinstance(self.incentives, HorizontalContribution)
+        )
 
     @property
     def carries_over(self) -> bool:

@@ -9,8 +9,8 @@ from hanse.core.errors import RunError
 from hanse.data.schema import Examples
 from hanse.events import Barred, Credited, Spent, Warned
 from hanse.incentives import money
-from hanse.incentives.free_riders import Watch
-from hanse.incentives.settings import Measured
+from hanse.incentives.free_riders import FreeRiderDetector
+from hanse.incentives.settings import HorizontalContribution
 from hanse.jobs import bookkeeping
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contribution import Appraiser, Values
@@ -36,10 +36,12 @@ class Payments:
         self._recipe, self._spending, self._cohort = recipe, spending, cohort
         self._job, self._site, self._scores_here = recipe.job, recipe.site, bool(test)
         job, self.values = self._job, values
-        measured = job.incentives if isinstance(job.incentives, Measured) else None
+        measured = job.incentives if isinstance(job.incentives, HorizontalContribution) else None
         self._appraiser = Appraiser(recipe, measured, test) if measured and test else None
         self._market = Market(recipe, cohort) if isinstance(recipe, Contracted) else None
-        self._watch = Watch(first.weights.parameters, recipe.everyone) if job.watches else None
+        self._watch = (
+            FreeRiderDetector(first.weights.parameters, recipe.everyone) if job.watches else None
+        )
         self._keeper = bookkeeping.keeper(self._site, job)
         self._book, self._most_spent = self._keeper.book, (0.0, 0.0)
 

@@ -13,7 +13,7 @@ from hanse.core import seeds
 from hanse.core.arrays import Array, Floats
 from hanse.data.schema import Examples
 from hanse.incentives import shapley
-from hanse.incentives.settings import Measured
+from hanse.incentives.settings import HorizontalContribution
 from hanse.jobs.horizontal import evaluation
 from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
 from hanse.models.learner import Weights
@@ -24,7 +24,7 @@ Values = dict[str, tuple[float, float]]
 
 
 class Appraiser:
-    def __init__(self, recipe: RoundPipeline, keys: Measured, test: Examples) -> None:
+    def __init__(self, recipe: RoundPipeline, keys: HorizontalContribution, test: Examples) -> None:
         self._recipe, self._keys = recipe, keys
         order = seeds.generator(recipe.job.seed, "validation").permutation(len(test))
         rows = np.sort(order[: keys.validation_rows])

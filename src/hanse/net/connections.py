@@ -16,7 +16,7 @@ from hanse.core.errors import HanseError, InputError
 from hanse.net import packets, proxy, rpc
 from hanse.net.certificates import Certificate, Key
 from hanse.net.channel import Lost
-from hanse.net.link import BEATS, Dropped, Home, Link, Stopped
+from hanse.net.link import BEATS, Dropped, Link, LinkContext, Stopped
 from hanse.net.packets import Farewell, Hello
 
 _REFUSALS = 5  # in a row, to be sure that it was no cut connection
@@ -35,7 +35,7 @@ class Peer:
 
 
 @dataclass(frozen=True)
-class Station:
+class LocalParty:
     """A party's place in the network."""
 
     name: str
@@ -48,8 +48,8 @@ class Station:
     equal: bool = False
 
 
-class Switchboard:
-    def __init__(self, station: Station, hello: Hello, home: Home) -> None:
+class ConnectionManager:
+    def __init__(self, party: LocalParty, hello: Hello, context: LinkContext) -> None:
         self.latest: dict[str, tuple[Link, Hello]] = {}
         """Each peer's last connection that passed the greeting."""
         self.trouble: dict[str, str] = {}
@@ -59,29 +59,29 @@ class Switchboard:
         self.refusal: HanseError | None = None
         """Set if the leader will never have us. The leader itself waits for a peer to mend,
         and is refused only if it is running already."""
-        self._station, self._hello, self._home = station, hello, home
+        self._party, self._hello, self._context = party, hello, context
         self._links: set[Link] = set()
         self._warned: set[str] = set()
         self._closing, self._listener, self._quiet_until = Event(), None, 0.0
 
-        peers = station.peers
+        peers = party.peers
         if callers := {name: p.certificate for name, p in peers.items() if not p.address}:
-            assert station.bind
-            own = station.key, station.certificate
-            self._listener = rpc.Listener(station.bind, *own, callers, self._serve)
+            assert party.bind
+            own = party.key, party.certificate
+            self._listener = rpc.Listener(party.bind, *own, callers, self._serve)
         self._threads = [_start(self._dial, name) for name in peers.keys() - callers.keys()]
         self._threads.append(_start(self._watch))
 
     def close(self, farewell: Farewell | None) -> None:
         """A peer hangs up once it has the farewell, which shows that all before it has arrived."""
-        with (news := self._home.news):
+        with (news := self._context.news):
             self._closing.set()
             if farewell:
                 finished = farewell.reason == "finished"
                 told = [link for link, _ in self.latest.values()]
                 for link in told:
                     (link.queue if finished else link.signal)(farewell)
-                patience = self._home.timing.silence if finished else 2
+                patience = self._context.timing.silence if finished else 2
                 news.wait_for(lambda: all(link.ended for link in told), patience)
             links = list(self._links)
         for link in links:
@@ -110,14 +110,14 @@ class Switchboard:
             yield from link.speak()
 
     def _dial(self, peer: str) -> None:
-        station, pause, refusals = self._station, 0.0, 0
-        address, certificate = station.peers[peer].address, station.peers[peer].certificate
+        party, pause, refusals = self._party, 0.0, 0
+        address, certificate = party.peers[peer].address, party.peers[peer].certificate
         assert address
         via = proxy.choose(address, self._warn_once)
         while not (self._closing.wait(pause) or self.refusal):
             link, pause = self._new_link(peer), min(2 * pause + 0.05, 1)
             outgoing = chain([packets.encode(self._hello)], link.speak())
-            call = rpc.Call(address, station.key, station.certificate, certificate, outgoing, via)
+            call = rpc.Call(address, party.key, party.certificate, certificate, outgoing, via)
             link.hang_up = call.hang_up
             if link.ended:
                 call.hang_up()
@@ -155,7 +155,7 @@ class Switchboard:
 
     def _admit_unless_running(self, link: Link, hello: Hello) -> Hello | None:
         """Let a caller in, or give the greeting of the live process that has its place."""
-        with self._home.news:
+        with self._context.news:
             while link.peer in self.latest:
                 held, rival = self.latest[link.peer]
                 if held.ended or rival.run == hello.run:
@@ -167,7 +167,7 @@ class Switchboard:
         return None
 
     def _admit(self, link: Link, hello: Hello) -> None:
-        with self._home.news:
+        with self._context.news:
             if link.ended:
                 return
             link.heard_at = time.monotonic()  # it may have waited for an earlier link to end
@@ -176,7 +176,7 @@ class Switchboard:
             self.latest[link.peer] = link, hello
             self.trouble.pop(link.peer, None)
             self.unreached.pop(link.peer, None)
-            self._home.news.notify_all()
+            self._context.news.notify_all()
 
     def _give_way(self, peer: str, rival_started: float) -> None:
         """Leave the party's place to the process that holds it at this peer.
@@ -184,8 +184,8 @@ class Switchboard:
         A later process may have slipped in while one of our connections was down, or two may each
         have reached some of the peers. So the elder, if it has been let in anywhere, keeps trying.
         """
-        me = self._station.name
-        with self._home.news:
+        me = self._party.name
+        with self._context.news:
             if self.latest and self._hello.started < rival_started:
                 self.trouble[peer] = f"another process is connected there as {me}"
                 self._warn_once(f"Another process has taken the place of {me} at {peer}.")
@@ -195,50 +195,50 @@ class Switchboard:
                     f"{peer}, and carries on. To move {me} here, stop that one first, bring its "
                     "folder, and give --resume."
                 )
-            self._home.news.notify_all()
+            self._context.news.notify_all()
 
     def _refuse(self, peer: str, why: str) -> None:
-        with self._home.news:
-            if not self._station.leads:
+        with self._context.news:
+            if not self._party.leads:
                 self.refusal = InputError(f"Cannot join {peer}: {why}")
             elif self.trouble.get(peer) != why.rstrip("."):
-                self._home.warn(f"Turned {peer} away: {why}")
+                self._context.warn(f"Turned {peer} away: {why}")
             self.trouble[peer] = why.rstrip(".")
-            self._home.news.notify_all()
+            self._context.news.notify_all()
 
     def _warn_once(self, text: str) -> None:
-        with self._home.news:
+        with self._context.news:
             if text not in self._warned:
                 self._warned.add(text)
-                self._home.warn(text)
+                self._context.warn(text)
 
     def _listen(self, link: Link, incoming: Iterator[bytes]) -> None:
         for raw in incoming:
             link.hear(raw)
         link.end(Lost(f"The connection to {link.peer} was cut."))
         end = link.ended
-        with self._home.news:
-            if not (self._station.leads or isinstance(end, Lost)):
+        with self._context.news:
+            if not (self._party.leads or isinstance(end, Lost)):
                 self.refusal = end
             elif isinstance(end, Stopped) and end.farewell.reason == "finished":
                 self.trouble[link.peer] = "it has finished"
             elif isinstance(end, Stopped):
                 self.trouble[link.peer] = "it stopped, and its own output says why"
-                self._home.warn(f"{link.peer} has stopped. Its own output says why.")
+                self._context.warn(f"{link.peer} has stopped. Its own output says why.")
             elif not (isinstance(end, Dropped) or self._closing.is_set()):
-                self._home.warn(str(end))
-            self._home.news.notify_all()
+                self._context.warn(str(end))
+            self._context.news.notify_all()
 
     def _new_link(self, peer: str) -> Link:
-        link = Link(peer, self._home)
-        with self._home.news:
+        link = Link(peer, self._context)
+        with self._context.news:
             self._links.add(link)
             if self._closing.is_set():
                 link.drop()
         return link
 
     def _watch(self) -> None:
-        silence, news = self._home.timing.silence, self._home.news
+        silence, news = self._context.timing.silence, self._context.news
         while not self._closing.wait(min(silence / BEATS, 1)):
             with news:
                 now = time.monotonic()
@@ -254,7 +254,7 @@ class Switchboard:
     def _report_strangers(self, seconds: float) -> None:
         if self._listener and self._listener.turned_away(seconds):
             self._quiet_until = time.monotonic() + 60  # so that they cannot fill the disk
-            self._home.warn(
+            self._context.warn(
                 "Turned away a caller that showed no valid certificate, or was cut off."
             )
 
