@@ -154,7 +154,7 @@ def test_a_resume_pays_nobody_twice(kind, frame):
 
 
 def test_a_member_does_not_sign_for_less_than_its_contract(monkeypatch):
-    line = payments.Line
+    line = accounts.Line
     monkeypatch.setattr(accounts, "Line", lambda pay, **rest: line(pay=pay / 2, **rest))
     with pytest.raises(RunError, match=r"coordinator broke the protocol: its line.*is not true"):
         simulate(clinics(4), CLEAR, CONTRACTS)

@@ -13,9 +13,9 @@ import pytest
 
 import hanse
 from hanse import InputError, RunError
+from hanse.jobs.swarm import peer
 from hanse.ledger.keeping import Keeper
 from hanse.outputs import Outputs
-from hanse.jobs.swarm import peer
 from tests.federation import Federation, until
 from tests.kinds import TINY, unbroken
 from tests.support import (
