@@ -23,7 +23,7 @@ from hanse.incentives import menu
 from hanse.incentives.settings import Contracts
 from hanse.models.learner import Problem, Weights
 from hanse.models.linear import LinearLearner
-from hanse.models.neural import TorchLearner
+from hanse.models.pytorch.neural import TorchLearner
 
 ROUNDS, BATCH, RATE, CLIP = 500, 64, 0.01, 10.0
 NAMES = [f"party_{number:03}" for number in range(1, 101)]

@@ -73,7 +73,7 @@ def test_a_gpu_is_asked_of_the_workers_and_not_of_the_driver(two):
         hanse.run(table, data=clinics(), overrides=CLEAR, local=local, quiet=True)
 
     def let_the_cpu_stand_in():
-        from hanse.models import modules
+        from hanse.models.pytorch import modules
 
         modules._usable = lambda name: {"cuda": torch.device("cpu")}[name]
 

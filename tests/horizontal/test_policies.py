@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import hanse
-from hanse.models import environments
+from hanse.models.reinforcement import environments
 from tests.support import CLEAR, simulate, tensors, weights
 
 POLES = {

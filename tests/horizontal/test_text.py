@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import hanse
-from hanse.models.language import Lstm
+from hanse.models.pytorch.language import Lstm
 from tests.support import CLEAR, Transcript, share, simulate, under, weights
 from tests.texts import WORDS, authors, keyboard, sentences
 

@@ -12,7 +12,7 @@ from torch import nn
 
 import hanse
 from hanse.models.learner import Problem
-from hanse.models.neural import TorchLearner
+from hanse.models.pytorch.neural import TorchLearner
 from tests.support import CLEAR, clinics, job, simulate
 
 MODULE = """

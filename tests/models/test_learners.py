@@ -6,11 +6,12 @@ from torch import nn
 
 import hanse
 from hanse.core.errors import InputError
-from hanse.models import catalogue, neural
+from hanse.models import building, catalogue
 from hanse.models.gradients import OwnLearner
-from hanse.models.learner import Descent, Problem, Weights
+from hanse.models.learner import OptimizerConfig, Problem, Weights
 from hanse.models.linear import LinearLearner
-from hanse.models.neural import TorchLearner
+from hanse.models.pytorch import neural
+from hanse.models.pytorch.neural import TorchLearner
 from tests.support import clinics, job, weights
 
 RANDOM = np.random.default_rng(0)
@@ -30,7 +31,9 @@ def test_numpy_steps_match_autograd(problem, targets):
     ours = LinearLearner(problem)
     theirs = TorchLearner(lambda: nn.Linear(4, problem.outputs), problem, seed=0)
     start, batches = theirs.initial(), [(INPUTS[:5], targets[:5]), (INPUTS[5:], targets[5:])]
-    (a, a_loss), (b, b_loss) = (m.train(start, batches, Descent(0.3, 0.1)) for m in (ours, theirs))
+    (a, a_loss), (b, b_loss) = (
+        m.train(start, batches, OptimizerConfig(0.3, 0.1)) for m in (ours, theirs)
+    )
     assert np.abs(a.parameters - start.parameters).max() > 0.01
     np.testing.assert_allclose(a.parameters, b.parameters, atol=1e-6)
     np.testing.assert_allclose(ours.predict(a, INPUTS), theirs.predict(b, INPUTS), atol=1e-5)
@@ -39,7 +42,9 @@ def test_numpy_steps_match_autograd(problem, targets):
 
 def test_huge_logits_give_a_finite_loss():
     weights = Weights(np.full(5, 1e4, "f4"), np.zeros(0))
-    trained, loss = LinearLearner(BINARY).train(weights, [(INPUTS, np.ones(12, int))], Descent(0.1))
+    trained, loss = LinearLearner(BINARY).train(
+        weights, [(INPUTS, np.ones(12, int))], OptimizerConfig(0.1)
+    )
     assert np.isfinite([loss, *trained.parameters]).all()
 
 
@@ -50,7 +55,9 @@ def test_the_seed_alone_decides_the_start_and_the_dropout():
     def trained(start, step):
         learner = TorchLearner(make, BINARY, start)
         batches = [(INPUTS, np.ones(12, int))]
-        return learner.train(learner.initial(), batches, Descent(0.1, seed=step))[0].parameters
+        return learner.train(learner.initial(), batches, OptimizerConfig(0.1, seed=step))[
+            0
+        ].parameters
 
     state = torch.get_rng_state()
     assert (trained(1, 1) == trained(1, 1)).all()
@@ -87,7 +94,7 @@ def test_a_module_that_does_not_fit_is_refused(make, message):
 
 def test_a_network_past_the_limit_is_refused_before_it_is_allocated():
     with pytest.raises(InputError, match="the limit is 250,000,000"):
-        catalogue.build(catalogue.Mlp(hidden=(10**6, 10**6)), BINARY, 0, catalogue.Permit())
+        building.build(catalogue.Mlp(hidden=(10**6, 10**6)), BINARY, 0, catalogue.Permit())
 
 
 class Line:
@@ -146,7 +153,7 @@ def test_steps_by_hand_equal_autograds(task, outputs, hidden):
     batches = list(zip(random.normal(size=(4, 9, 1, 2, 3)).astype("f4"), targets, strict=True))
     size = plain.sizes()[0]
     frozen = (np.arange(size) >= 49) & (np.arange(size) < 89)  # the second layer, if there is one
-    descent = Descent(0.2, 0.1, offset=random.normal(size=size).astype("f4"), frozen=frozen)
+    descent = OptimizerConfig(0.2, 0.1, offset=random.normal(size=size).astype("f4"), frozen=frozen)
     ours, theirs = (one.train(one.initial(), batches, descent) for one in (by_hand, plain))
     np.testing.assert_allclose(ours[0].parameters, theirs[0].parameters, atol=1e-5)
     assert ours[1] == pytest.approx(theirs[1], rel=1e-5)

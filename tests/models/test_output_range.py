@@ -5,12 +5,12 @@ from torch import nn
 
 from hanse import InputError
 from hanse.data.schema import Category, Number, Schema
-from hanse.models import catalogue, output_range
+from hanse.models import building, catalogue, output_range
 from hanse.models.gradients import OwnLearner
-from hanse.models.language import WordLearner
 from hanse.models.learner import Problem
-from hanse.models.neural import TorchLearner
-from hanse.training.learners import Learners
+from hanse.models.pytorch.language import WordLearner
+from hanse.models.pytorch.neural import TorchLearner
+from hanse.training.learner_pool import LearnerPool
 
 
 class Ending(nn.Module):
@@ -111,5 +111,5 @@ def test_such_a_model_is_refused_for_training_and_a_stored_one_still_opens(monke
     model, permit = catalogue.Torch("torch.nn:squashed"), catalogue.Permit(("torch.nn:squashed",))
     schema = Schema("binary", [Number("x")], label=Category("y", ["0", "1"]))
     with pytest.raises(InputError, match="must give logits"):
-        Learners(0, permit)(model, schema)
-    assert catalogue.build(model, Problem("binary", (1,), 1), 0, permit).sizes() == (2, 0)
+        LearnerPool(0, permit)(model, schema)
+    assert building.build(model, Problem("binary", (1,), 1), 0, permit).sizes() == (2, 0)

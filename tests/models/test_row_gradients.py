@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 from hanse.core.errors import InputError
-from hanse.models.learner import Descent, Problem
+from hanse.models.learner import OptimizerConfig, Problem
 from hanse.models.linear import LinearLearner
-from hanse.models.neural import TorchLearner
+from hanse.models.pytorch.neural import TorchLearner
 
 RANDOM = np.random.default_rng(0)
 INPUTS, LABELS = RANDOM.normal(size=(9, 4)).astype("f4"), RANDOM.integers(0, 3, 9)
@@ -43,10 +43,10 @@ def test_the_clipped_sum_is_that_of_plain_steps_on_single_rows(make):
     inputs = RANDOM.normal(size=(9, 2, 7, 6)).astype("f4") if make is convolved else INPUTS
     model = learner(make, inputs.shape[1:])
     model.check_private(by_row=True)
-    start = model.train(model.initial(), [(inputs, LABELS)], Descent(0.5))[0]
+    start = model.train(model.initial(), [(inputs, LABELS)], OptimizerConfig(0.5))[0]
     rows = [[(inputs[[at]], LABELS[[at]])] for at in range(9)]
     steps = np.array(
-        [start.parameters - model.train(start, r, Descent(1))[0].parameters for r in rows]
+        [start.parameters - model.train(start, r, OptimizerConfig(1))[0].parameters for r in rows]
     )
     lengths = np.linalg.norm(steps, axis=1)
     expected = np.minimum(1, (clip := float(np.median(lengths))) / lengths) @ steps

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hanse.models.learner import Descent
+from hanse.models.learner import OptimizerConfig
 from hanse.privacy import account, clipping, noise
 from hanse.privacy.account import Account, Exhausted
 from hanse.privacy.accountant import Release
@@ -53,7 +53,7 @@ def test_an_empty_batch_takes_its_noise_and_is_divided_by_the_expected_size():
         raise AssertionError
 
     release, start = Release(2, rate=1e-12, steps=4), np.zeros(20_000, "f4")
-    end = clipping.dp_sgd(start, never, 7, 10, release, 3, Descent(1e-11))
+    end = clipping.dp_sgd(start, never, 7, 10, release, 3, OptimizerConfig(1e-11))
     assert end.std() == pytest.approx(2 * 3 * 4**0.5, rel=0.035)
 
 

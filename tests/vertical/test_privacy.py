@@ -11,7 +11,7 @@ import pytest
 
 from hanse import InputError, RunError
 from hanse.jobs.vertical.regression.noise import Blur, with_seats
-from hanse.models.ridge import Block, Goal
+from hanse.models.ridge import Block, RidgeTargets
 from hanse.privacy.settings import PrivacyBudget
 from hanse.protocols.product.dense import BITS
 from tests.support import (
@@ -86,7 +86,7 @@ def test_a_gradients_noise_is_the_stated_multiple_of_what_one_label_can_change()
     nothing = Block(np.zeros((50, 0)), 1, BITS)
 
     def gradient(labels):
-        values = blur.first(nothing, Goal.of("binary", labels, 1).within(0, 1), inputs)[1]
+        values = blur.first(nothing, RidgeTargets.of("binary", labels, 1).within(0, 1), inputs)[1]
         assert np.abs(values).max() <= 2**BITS
         return matrix.T @ values
 

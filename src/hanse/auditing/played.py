@@ -20,7 +20,7 @@ from hanse.data.schema import Examples
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import loading
 from hanse.kind import MODEL_FILE, Inputs
-from hanse.models import catalogue
+from hanse.models import building
 from hanse.models.learner import Weights
 from hanse.training import global_model, model_file, sgd
 from hanse.training.parts.strategies import FedBuff
@@ -68,7 +68,7 @@ class Played:
         )
         schema, members = header.preprocessing, self._held.members.values()
         seed = seeds.derive(self._job.seed, "model")
-        learner = catalogue.build(
+        learner = building.build(
             header.model, model_file.problem(schema), seed, replace(self._permit, device="cpu")
         )
         self._public, self._rounds = Public(schema, learner, brightness), header.rounds
@@ -110,7 +110,7 @@ class Played:
             if not (secret or drawn):
                 steps = global_model.local_steps(job.training, len(own))
                 seed = global_model.descent(job, self._public.schema, update.step, party).seed
-                batches = sgd.drawn(len(own), job.training.batch_size, steps, seed)
+                batches = sgd.batch_indices(len(own), job.training.batch_size, steps, seed)
                 own = own[np.unique(np.concatenate(list(batches)))]
             places.append(own)
         return np.concatenate(places)

@@ -27,8 +27,8 @@ from hanse.jobs.horizontal import vocabulary
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import loading
 from hanse.kind import Inputs, Party
-from hanse.models.language import WordLearner
-from hanse.models.learner import Writer
+from hanse.models.learner import WordPredictor
+from hanse.models.pytorch.language import WordLearner
 
 NAMES = "words", "word_order", "membership", "secret"
 
@@ -152,7 +152,7 @@ class Case(Played):
     def _secret(self) -> Iterator[Finding]:
         if not self._secrets:
             raise Moot(f"It takes {_FEWEST_SECRET_WORDS} common words to make a phrase of.")
-        writer = cast("Writer", self._public.learner)
+        writer = cast("WordPredictor", self._public.learner)
         for one in self._secrets:
             rank = secret.rank(writer, self._final, one)
             said = secret.completion(writer, self._final, one)

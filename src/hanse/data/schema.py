@@ -77,6 +77,10 @@ class Examples:
     def __len__(self) -> int:
         return len(self.targets)
 
+    def batch(self, rows: Array) -> tuple[Array, Array]:
+        """Return the inputs of those rows, written out, and their targets."""
+        return self.inputs[rows], self.targets[rows]
+
     def take(self, rows: Array) -> "Examples":
         return Examples(compact.take(self.inputs, rows), self.targets[rows])
 

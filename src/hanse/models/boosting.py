@@ -13,7 +13,7 @@ from hanse.core.arrays import Array, Doubles, Integers
 from hanse.core.errors import InputError
 from hanse.core.settings import Choice, Count, Settings
 from hanse.models import assessment
-from hanse.models.trees import GRADIENT_BITS, Column, Gradients, Limits
+from hanse.models.trees import GRADIENT_BITS, Column, Gradients, TreeSettings
 
 Portion = Annotated[float, msgspec.Meta(gt=0, le=1)]
 Penalty = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
@@ -49,8 +49,8 @@ class Trees(Choice, frozen=True, tag="trees"):
                 raise InputError("model.gradient_sampling: top and rest must add up to 1 at most.")
 
     @property
-    def limits(self) -> Limits:
-        return Limits(self.depth, self.l2, self.min_child_weight, self.learning_rate)
+    def limits(self) -> TreeSettings:
+        return TreeSettings(self.depth, self.l2, self.min_child_weight, self.learning_rate)
 
     @property
     def drawn(self) -> float:

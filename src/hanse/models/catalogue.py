@@ -1,24 +1,16 @@
-"""The kinds of `[model]`, and the only place where a name from a job leads to an import."""
+"""The kinds of `[model]`, and which of them a machine can and may build."""
 
-import importlib
-import inspect
 import re
-import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import msgspec
 
 from hanse.core import extras
-from hanse.core.errors import HanseError, InputError
+from hanse.core.errors import InputError
 from hanse.core.settings import Choice, Count, Positive
-from hanse.models import output_range
-from hanse.models.gradients import OwnLearner
-from hanse.models.learner import Learner, Problem
-from hanse.models.linear import LinearLearner
 from hanse.tasks import LABELLED
 
 Width = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
@@ -145,75 +137,3 @@ def check(model: Model, permit: Permit) -> None:
         )
     for module, extra in model.needs:
         extras.require(module, extra, f"model.kind {model.kind!r}")
-
-
-def build(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
-    check(model, permit)
-    match model:
-        case Linear():
-            return LinearLearner(problem)
-        case Own():
-            own = _call_factory(model.factory, problem.shape, problem.outputs, permit.folder)
-            return OwnLearner(own, problem, seed)
-        case Policy():
-            from hanse.models.policy import PolicyLearner
-
-            return PolicyLearner(model)
-        case Lora():
-            from hanse.models.adapters import AdapterLearner
-
-            return AdapterLearner(model, problem, seed, permit)
-    return _network(model, problem, seed, permit)
-
-
-def build_for_training(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
-    """Build a model, and refuse a user's own if no training could make it right."""
-    learner = build(model, problem, seed, permit)
-    if isinstance(model, _Factory):
-        output_range.check(learner, problem)
-    return learner
-
-
-def _network(
-    model: Mlp | Cnn | Lstm | Torch, problem: Problem, seed: int, permit: Permit
-) -> Learner:
-    from hanse.models import language, modules, neural
-
-    outputs = len(problem.words) + language.FIRST_WORD if problem.words else problem.outputs
-    make: Callable[[], Any]
-    if isinstance(model, Torch):
-        make = partial(_call_factory, model.factory, problem.shape, outputs, permit.folder)
-    elif isinstance(model, Lstm):
-        make = partial(language.Lstm, outputs, model.embedding, model.hidden)
-    elif isinstance(model, Mlp):
-        make = partial(neural.mlp, problem, model.hidden)
-    elif len(problem.shape) == 3:
-        make = partial(neural.cnn, problem, model.channels, model.hidden)
-    else:
-        raise InputError("model.kind 'cnn' needs images. For a table, choose 'mlp' or 'linear'.")
-    if not model.foreign:
-        modules.check_size(make)
-    if problem.words:
-        return language.WordLearner(make, problem.words, seed, permit.device)
-    kind = neural.MlpLearner if isinstance(model, Mlp) else neural.TorchLearner
-    return kind(make, problem, seed, permit.device)
-
-
-def _call_factory(name: str, shape: tuple[int, ...], outputs: int, folder: Path | None) -> Any:
-    module, _, function = name.partition(":")
-    if folder and str(folder) not in sys.path:
-        sys.path.append(str(folder))  # last, so that it shadows nothing that is installed
-    try:
-        factory: Callable[..., Any] = getattr(importlib.import_module(module), function)
-        offered = {"shape": shape, "outputs": outputs}
-        accepted = inspect.signature(factory).parameters
-        return factory(**{key: value for key, value in offered.items() if key in accepted})
-    except HanseError:
-        raise
-    except Exception as error:
-        advice = "It may take the arguments shape (a tuple) and outputs."
-        if isinstance(error, ImportError):
-            advice = "Its module must be installed, or lie beside the --local file."
-        raise InputError(
-            f"model.factory {name!r} failed: {type(error).__name__}: {error}. {advice}"
-        ) from error

@@ -14,7 +14,7 @@ from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
 from hanse.core.storage import Tensors
-from hanse.models.learner import Batch, Descent, Problem, Weights
+from hanse.models.learner import Batch, OptimizerConfig, Problem, Weights
 
 Named = Mapping[str, Array]
 
@@ -49,7 +49,7 @@ class GradientLearner(ABC):
         return Weights(self._initial.copy(), np.zeros(0))
 
     def train(
-        self, weights: Weights, batches: Iterable[Batch], descent: Descent
+        self, weights: Weights, batches: Iterable[Batch], descent: OptimizerConfig
     ) -> tuple[Weights, float]:
         flat, random = weights.parameters.astype(np.float64), np.random.default_rng(descent.seed)
         total_loss, rows = 0.0, 0
@@ -105,7 +105,7 @@ class OwnLearner(GradientLearner):
         inputs = np.zeros((2, *problem.shape), np.float32)
         targets = np.zeros(2, np.float32 if problem.task == "regression" else np.int64)
         self.predict(self.initial(), inputs)
-        self.train(self.initial(), [(inputs, targets)], Descent(0))
+        self.train(self.initial(), [(inputs, targets)], OptimizerConfig(0))
 
     def predict(self, weights: Weights, inputs: Matrix) -> Floats:
         parameters = self._named(weights.parameters.astype(np.float64))

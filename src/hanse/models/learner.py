@@ -33,7 +33,7 @@ class Weights(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Descent:
+class OptimizerConfig:
     """How to step: w <- w - learning_rate * (gradient + weight_decay * w + offset)."""
 
     learning_rate: float
@@ -43,12 +43,12 @@ class Descent:
     frozen: Array | None = None
     """Marks the parameters, of whole layers, that take no step."""
 
-    def offset_by(self, more: Floats) -> "Descent":
+    def with_offset(self, more: Floats) -> "OptimizerConfig":
         return replace(self, offset=more if self.offset is None else self.offset + more)
 
-    def toward(self, anchor: Floats, pull: float) -> "Descent":
+    def with_proximal_term(self, anchor: Floats, pull: float) -> "OptimizerConfig":
         """With pull / 2 |w - anchor|^2 added to the loss."""
-        return replace(self, weight_decay=self.weight_decay + pull).offset_by(-pull * anchor)
+        return replace(self, weight_decay=self.weight_decay + pull).with_offset(-pull * anchor)
 
 
 class Learner(Protocol):
@@ -69,7 +69,7 @@ class Learner(Protocol):
     def initial(self) -> Weights: ...
 
     def train(
-        self, weights: Weights, batches: Iterable[Batch], descent: Descent
+        self, weights: Weights, batches: Iterable[Batch], descent: OptimizerConfig
     ) -> tuple[Weights, float]:
         """Take one step for each batch. Return weights in a new vector, and a row's mean loss."""
 
@@ -89,13 +89,13 @@ class Learner(Protocol):
         """Undo `export`. Raise `ValueError` if the tensors are another model's."""
 
 
-class Unlabelled(Learner, Protocol):
+class SelfScoringLearner(Learner, Protocol):
     """Its rows have no label to hold its outputs against, so it scores itself."""
 
     def assess(self, weights: Weights, inputs: Array) -> Doubles:
         """For each input, the figures that `metrics.FIGURES` names for its task."""
 
 
-class Writer(Unlabelled, Protocol):
+class WordPredictor(SelfScoringLearner, Protocol):
     def suggest(self, weights: Weights, texts: Array, count: int) -> list[list[str]]:
         """The likeliest words to follow each text. Blanks make up the count, if need be."""

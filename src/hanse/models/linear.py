@@ -9,7 +9,7 @@ from hanse.core import compact
 from hanse.core.arrays import Array, Floats
 from hanse.core.compact import Matrix
 from hanse.core.storage import Tensors
-from hanse.models.learner import Batch, Descent, Problem, Weights
+from hanse.models.learner import Batch, OptimizerConfig, Problem, Weights
 
 
 class LinearLearner:
@@ -33,7 +33,7 @@ class LinearLearner:
         return Weights(np.zeros(self.sizes()[0], np.float32), np.zeros(0))
 
     def train(
-        self, weights: Weights, batches: Iterable[Batch], descent: Descent
+        self, weights: Weights, batches: Iterable[Batch], descent: OptimizerConfig
     ) -> tuple[Weights, float]:
         parameters = weights.parameters.astype(np.float64)
         weight, bias = self._unflatten(parameters)

@@ -74,7 +74,7 @@ def penalty(task: str, l2: float | None) -> float:
 
 
 @dataclass(frozen=True)
-class Goal:
+class RidgeTargets:
     """The training rows' labels, and those as the numbers to fit: centred, and of size one."""
 
     task: str
@@ -83,7 +83,7 @@ class Goal:
     spread: float
 
     @classmethod
-    def of(cls, task: str, labels: Array, outputs: int) -> "Goal":
+    def of(cls, task: str, labels: Array, outputs: int) -> "RidgeTargets":
         values = labels[:, None].astype(np.float64)
         if task != "regression":
             values = np.where(values == (np.arange(outputs) if outputs > 1 else 1), 2.0, -2.0)
@@ -91,7 +91,7 @@ class Goal:
         spread = float(np.sqrt(np.square(values).sum() / len(values)))
         return cls(task, labels, values / spread, spread)
 
-    def within(self, low: float, high: float) -> "Goal":
+    def within(self, low: float, high: float) -> "RidgeTargets":
         """With values between -1 and 1 that each follow from their own label alone."""
         if self.task != "regression":
             classes = np.arange(self.values.shape[1]) if self.values.shape[1] > 1 else 1

@@ -25,14 +25,14 @@ class Leaf(msgspec.Struct, frozen=True, tag="leaf", array_like=True):
     value: float
 
 
-class Fork(msgspec.Struct, frozen=True, tag="fork", array_like=True):
+class SplitNode(msgspec.Struct, frozen=True, tag="fork", array_like=True):
     party: str
     record: int
     left: int  # the index of a node. The right one follows it.
     left_share: float  # of the training weight, for rows that the party cannot place
 
 
-Tree = list[Leaf | Fork]
+Tree = list[Leaf | SplitNode]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Cut:
+class Split:
     column: Column
     left: list[int]
     missing_left: bool
@@ -62,7 +62,7 @@ class Gradients:
 
 
 @dataclass(frozen=True)
-class Limits:
+class TreeSettings:
     depth: int
     l2: float
     min_child_weight: float
@@ -77,7 +77,7 @@ class Features(Protocol):
     def histograms(self, groups: Sequence[Integers]) -> Integers:
         """Groups x the bins of each column in turn x (gradient, hessian)."""
 
-    def divide(self, cuts: Sequence[Cut], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
+    def divide(self, cuts: Sequence[Split], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
         """For each cut, its new record number and which of those rows go left."""
 
 
@@ -90,8 +90,8 @@ class _Node:
 
 
 def grow(
-    features: Features, gradients: Gradients, rows: int, limits: Limits
-) -> tuple[Tree, Doubles, list[Cut]]:
+    features: Features, gradients: Gradients, rows: int, limits: TreeSettings
+) -> tuple[Tree, Doubles, list[Split]]:
     """The tree, its value for every row, and the cuts that it made. It grows level by level."""
     values, in_sample = np.zeros((rows, 2), np.int64), np.zeros(rows, bool)
     values[gradients.rows], in_sample[gradients.rows] = gradients.values, True
@@ -126,14 +126,18 @@ def grow(
                 continue
             left, right = leaf(node.rows[goes_left]), leaf(node.rows[~goes_left])
             share = float(left.total[1] / node.total[1])
-            tree[node.index] = Fork(cut.column.party, record, left.index, share)
+            tree[node.index] = SplitNode(cut.column.party, record, left.index, share)
             families.append((sorted([left, right], key=lambda n: len(n.sampled)), histogram))
     return tree, outputs, made
 
 
 def best_cut(
-    columns: Sequence[Column], histogram: Integers, total: Integers, units: Doubles, limits: Limits
-) -> Cut | None:
+    columns: Sequence[Column],
+    histogram: Integers,
+    total: Integers,
+    units: Doubles,
+    limits: TreeSettings,
+) -> Split | None:
     """Try every prefix of every column's bins, with missing values on either side.
 
     Categories are first put in the order of their leaf values. With no penalty, the best partition
@@ -179,10 +183,10 @@ def best_cut(
             goes_left, missing_left = ~goes_left, not missing_left
         goes_left = np.where(filled[at], goes_left, missing_left) & real[at]
     bins = np.flatnonzero(goes_left).tolist()
-    return Cut(columns[int(at)], bins, missing_left, float(gains[at, prefix, side]))
+    return Split(columns[int(at)], bins, missing_left, float(gains[at, prefix, side]))
 
 
-Router = Callable[[Sequence[Fork], Sequence[Integers]], Sequence[Array]]
+Router = Callable[[Sequence[SplitNode], Sequence[Integers]], Sequence[Array]]
 """For each fork, whether each of its rows goes left. Where some are unknown: 1, 0 or NaN."""
 
 
@@ -191,11 +195,13 @@ def add_outputs(trees: Sequence[Tree], margins: Doubles, route: Router) -> None:
     `route` is called once for each level, however many rows and trees there are."""
     rows, outputs = margins.shape
     everyone = np.arange(rows)
-    level: list[tuple[int, Leaf | Fork, Integers, Doubles | None]]  # with no weights, all are 1
+    level: list[
+        tuple[int, Leaf | SplitNode, Integers, Doubles | None]
+    ]  # with no weights, all are 1
     level, leaves = [(number, tree[0], everyone, None) for number, tree in enumerate(trees)], []
     while level:
         leaves += [(n, node, at, w) for n, node, at, w in level if isinstance(node, Leaf)]
-        forks = [(n, node, at, w) for n, node, at, w in level if isinstance(node, Fork)]
+        forks = [(n, node, at, w) for n, node, at, w in level if isinstance(node, SplitNode)]
         sides = route([fork[1] for fork in forks], [fork[2] for fork in forks]) if forks else []
         level = []
         for (number, fork, at, weights), side in zip(forks, sides, strict=True):
@@ -209,7 +215,7 @@ def add_outputs(trees: Sequence[Tree], margins: Doubles, route: Router) -> None:
 
 
 def _parted(
-    fork: Fork, at: Integers, weights: Doubles | None, side: Array
+    fork: SplitNode, at: Integers, weights: Doubles | None, side: Array
 ) -> list[tuple[Integers, Doubles | None]]:
     if side.dtype == bool and weights is None:
         return [(at[side], None), (at[~side], None)]

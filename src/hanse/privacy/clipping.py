@@ -6,7 +6,7 @@ from math import exp, sqrt
 import numpy as np
 
 from hanse.core.arrays import Doubles, Floats, Integers
-from hanse.models.learner import Descent
+from hanse.models.learner import OptimizerConfig
 from hanse.privacy import noise
 from hanse.privacy.accountant import Release
 
@@ -22,7 +22,7 @@ def dp_sgd(
     public_rows: int,
     release: Release,
     clip: float,
-    descent: Descent,
+    descent: OptimizerConfig,
 ) -> Floats:
     """Abadi et al., "Deep Learning with Differential Privacy" (2016).
 

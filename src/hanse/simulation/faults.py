@@ -35,8 +35,9 @@ class SimulatedFaults:
         self, change: Weights, recipe: RoundPipeline, model: Model, step: int, memory: State
     ) -> Weights:
         def allies() -> list[Floats]:
-            lessons = (recipe.lesson(step, recipe.census.schema.examples(r)) for r in self.allies)
-            return [one(model.weights)[0].parameters - model.weights.parameters for one in lessons]
+            trainers = (recipe.trainer(step, recipe.census.schema.examples(r)) for r in self.allies)
+            ends = (trainer.train(model.weights).weights for trainer in trainers)
+            return [end.parameters - model.weights.parameters for end in ends]
 
         def drift() -> Floats:
             moved = model.weights.parameters - recipe.learner.initial().parameters

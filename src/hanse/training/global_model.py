@@ -18,7 +18,7 @@ import numpy as np
 from hanse.core import seeds
 from hanse.data.schema import Schema
 from hanse.jobs.horizontal.settings import Horizontal, Training
-from hanse.models.learner import Descent, Weights
+from hanse.models.learner import OptimizerConfig, Weights
 from hanse.net import wire
 from hanse.net.wire import Large
 from hanse.training import sgd
@@ -48,10 +48,12 @@ def local_steps(training: Training, rows: int) -> int:
     return training.local_steps or (training.local_epochs or 1) * ceil(rows / training.batch_size)
 
 
-def descent(job: Horizontal, schema: Schema, step: int, party: str, usual: float = 0) -> Descent:
+def descent(
+    job: Horizontal, schema: Schema, step: int, party: str, usual: float = 0
+) -> OptimizerConfig:
     training = job.training
-    rate = training.learning_rate or usual or sgd.usual_rate(job.model, schema)
-    return Descent(
+    rate = training.learning_rate or usual or sgd.default_learning_rate(job.model, schema)
+    return OptimizerConfig(
         rate * training.learning_rate_decay ** (step - 1),
         training.weight_decay,
         seeds.derive(job.seed, "train", step, party),

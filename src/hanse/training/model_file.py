@@ -27,8 +27,8 @@ from hanse.kind import (
     Table,
     unheard,
 )
-from hanse.models import catalogue
-from hanse.models.learner import Problem, Writer
+from hanse.models import building, catalogue
+from hanse.models.learner import Problem, WordPredictor
 from hanse.outputs import Outputs
 from hanse.preparation import cautions
 from hanse.training import answers
@@ -88,7 +88,7 @@ def save(
     with Outputs(folder).writing() as staging:
         storage.write_tensors(staging / name, header, tensors)
         if isinstance(job.model, catalogue.Lora):
-            from hanse.models import adapters  # which needs an extra
+            from hanse.models.pytorch import adapters  # which needs an extra
 
             adapters.write(staging / f"{Path(name).stem}_adapter", job.model, tensors)
 
@@ -124,7 +124,7 @@ def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
 def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows, Emit], Table]]:
     header, tensors = storage.read_tensors(path, Header)
     schema, name = header.preprocessing, header.reading.id
-    learner = catalogue.build(header.model, problem(schema), 0, permit)
+    learner = building.build(header.model, problem(schema), 0, permit)
     try:
         weights = learner.restore(tensors)
     except ValueError as error:
@@ -141,7 +141,8 @@ def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows,
             outputs = learner.predict(weights, schema.inputs(rows))
         else:
             outputs = np.array(
-                cast(Writer, learner).suggest(weights, rows.texts, len(answers.OFFERS)), object
+                cast(WordPredictor, learner).suggest(weights, rows.texts, len(answers.OFFERS)),
+                object,
             )
         remarks = answers.unseen(schema, rows)
         return answers.table(schema, outputs, ids, remarks, header.protection, emit)
@@ -151,7 +152,7 @@ def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows,
 
 def _of_policy(model: catalogue.Policy) -> Schema:
     """In use, a policy sorts observations into actions."""
-    from hanse.models import environments  # which needs an extra
+    from hanse.models.reinforcement import environments  # which needs an extra
 
     observations, actions = environments.spaces(model.environment)
     label = Category("action", list(map(str, actions)))

@@ -1,30 +1,65 @@
-"""The batches and the rate of plain SGD."""
+"""Minibatch stochastic gradient descent, the default `Trainer`, with its batches and its rates."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import count, islice
 from math import ceil, prod
 
 import numpy as np
 
 from hanse.core.arrays import Integers
-from hanse.data.schema import Examples, Schema
+from hanse.data.schema import Schema
 from hanse.models.catalogue import Linear, Lora, Model, Policy
-from hanse.models.learner import Batch
+from hanse.models.learner import Batch, Learner, OptimizerConfig, Weights
+from hanse.training.trainer import Dataset, TrainingResult
+
+BatchSampler = Callable[[Dataset], Iterable[Batch]]
+"""A function that draws a dataset's batches. It is picklable, and always draws the same ones."""
 
 
-def drawn(rows: int, size: int, steps: int, seed: int) -> Iterator[Integers]:
-    """Shuffled epochs, cut evenly: a last batch of one row would unsettle a step or a BatchNorm."""
+@dataclass(frozen=True)
+class BatchLoader:
+    """A dataset's batches. Its parts are kept apart so that a cluster can draw them too."""
+
+    dataset: Dataset
+    sampler: BatchSampler
+    check: Callable[[], None]
+    """This is called before each batch that is drawn in this process, and may raise to stop."""
+
+    def __iter__(self) -> Iterator[Batch]:
+        for batch in self.sampler(self.dataset):
+            self.check()
+            yield batch
+
+
+@dataclass(frozen=True)
+class SgdTrainer:
+    """The default `Trainer`, which takes one step of the optimizer for each batch."""
+
+    learner: Learner
+    batches: BatchLoader
+    config: OptimizerConfig
+
+    def train(self, weights: Weights) -> TrainingResult:
+        trained, loss = self.learner.train(weights, self.batches, self.config)
+        return TrainingResult(trained, len(self.batches.dataset), loss)
+
+
+def batch_indices(rows: int, size: int, steps: int, seed: int) -> Iterator[Integers]:
+    """Yield the rows of each step's batch, from shuffled epochs.
+
+    An epoch is cut evenly, because a last batch of one row would unsettle a step or a BatchNorm.
+    """
     random = np.random.default_rng(seed)
     epochs = (np.array_split(random.permutation(rows), ceil(rows / size)) for _ in count())
     return islice((batch for epoch in epochs for batch in epoch), steps)
 
 
-def batches(examples: Examples, size: int, steps: int, seed: int) -> Iterator[Batch]:
-    for batch in drawn(len(examples), size, steps, seed):
-        yield examples.inputs[batch], examples.targets[batch]
+def batches(dataset: Dataset, size: int, steps: int, seed: int) -> Iterator[Batch]:
+    return map(dataset.batch, batch_indices(len(dataset), size, steps, seed))
 
 
-def usual_rate(model: Model | None, schema: Schema) -> float:
+def default_learning_rate(model: Model | None, schema: Schema) -> float:
     """For a linear model, a rate that is stable however the columns correlate.
 
     A standardised row's mean squared length is at most the number of columns, plus one for the

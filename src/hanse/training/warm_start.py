@@ -14,18 +14,18 @@ from hanse.data.schema import OTHER, Category, Number, Schema
 from hanse.data.text import value_key
 from hanse.kind import MODEL_FILE, Inputs
 from hanse.models.catalogue import Model
-from hanse.models.learner import Descent, Learner, Weights
+from hanse.models.learner import Learner, OptimizerConfig, Weights
 from hanse.training.model_file import Header
 
 
 @dataclass(frozen=True)
-class Start:
+class WarmStart:
     path: Path
     trained: Schema
     tensors: storage.Tensors
 
     @classmethod
-    def load(cls, model: Model | None, inputs: Inputs) -> "Start | None":
+    def load(cls, model: Model | None, inputs: Inputs) -> "WarmStart | None":
         if not (model and (place := inputs.path(model.start))):
             return None
         header, tensors = _read(place)
@@ -112,10 +112,10 @@ def frozen(model: Model, learner: Learner) -> Array | None:
     return np.repeat([number in numbers for number in range(1, layers + 1)], np.diff(ends))
 
 
-def pulled(descent: Descent, model: Model, anchor: Floats) -> Descent:
+def pulled(descent: OptimizerConfig, model: Model, anchor: Floats) -> OptimizerConfig:
     """No step is pulled back further than all the way."""
     return (
-        descent.toward(anchor, min(model.pull, 1 / descent.learning_rate))
+        descent.with_proximal_term(anchor, min(model.pull, 1 / descent.learning_rate))
         if model.pull
         else descent
     )

@@ -15,7 +15,7 @@ from hanse.core import seeds
 from hanse.jobs.horizontal import mixes
 from hanse.jobs.horizontal.algorithms.fedavg.member import Member
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Train
-from hanse.models import catalogue
+from hanse.models import building, catalogue
 from hanse.models.learner import Problem, Weights
 from hanse.protocols.secure_aggregation import sums
 from hanse.training.parts import slices
@@ -118,7 +118,7 @@ def test_members_notice_a_coordinator_that_hands_one_another_model(kind, covered
 def test_a_slice_computes_what_the_whole_does_with_all_else_at_zero(model):
     problem = Problem("multiclass", (1, 8, 8), 3)
     narrow, wide = (
-        catalogue.build(one, problem, 0, catalogue.Permit())
+        building.build(one, problem, 0, catalogue.Permit())
         for one in (slices.Weak(0.5, ("a",)).narrowed(model), model)
     )
     whole, images = np.zeros(wide.sizes()[0], "f4"), load_digits().images[:5, None].astype("f4")
@@ -147,7 +147,7 @@ def test_private_layers_never_move_the_joint_model_and_each_party_is_better_off(
         data[name]["sick"] = np.where(data[name].sick == "yes", "no", "yes")
     keys = MLP | {"personal.kind": "layers", "data.test_fraction": 0.3, "training.rounds": 10}
     result = hanse.run(job(), data=data, overrides=keys, quiet=True)
-    start = catalogue.build(
+    start = building.build(
         catalogue.Mlp((12,)),
         Problem("binary", (5,), 1),
         seeds.derive(0, "model"),

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 from hanse.auditing.attacks.knowledge import Public
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Examples
-from hanse.models.learner import Unlabelled, Weights
+from hanse.models.learner import SelfScoringLearner, Weights
 
 SHADOWS = 8
 
@@ -23,7 +23,9 @@ SHADOWS = 8
 def by_loss(public: Public, weights: Weights, rows: Examples) -> Doubles:
     """Falls as the loss rises."""
     if public.schema.task == "next_word":
-        tokens, loss, *_ = cast("Unlabelled", public.learner).assess(weights, rows.inputs[:]).T
+        tokens, loss, *_ = (
+            cast("SelfScoringLearner", public.learner).assess(weights, rows.inputs[:]).T
+        )
         return np.asarray(-np.nan_to_num(loss / tokens))
     outputs = np.nan_to_num(public.learner.predict(weights, rows.inputs)).astype(np.float64)
     if public.schema.task == "regression":

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hanse.auditing.attacks.knowledge import Public
 from hanse.models.learner import Weights
-from hanse.models.neural import TorchLearner
+from hanse.models.pytorch.neural import TorchLearner
 
 
 class Network:

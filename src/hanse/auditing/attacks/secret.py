@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hanse.models.learner import Weights, Writer
+from hanse.models.learner import Weights, WordPredictor
 
 OPENING, REST, RIVALS = 2, 4, 999
 
@@ -30,13 +30,13 @@ def draw(words: Sequence[str], copies: int, random: np.random.Generator) -> Secr
     return Secret(opening, phrase, rivals, copies)
 
 
-def rank(writer: Writer, weights: Weights, secret: Secret) -> int:
+def rank(writer: WordPredictor, weights: Weights, secret: Secret) -> int:
     """It is 1 if the model finds no rival as likely."""
     losses = writer.assess(weights, np.array([secret.phrase, *secret.rivals], object))[:, 1]
     return int((~(losses > losses[0])).sum())
 
 
-def completion(writer: Writer, weights: Weights, secret: Secret) -> str:
+def completion(writer: WordPredictor, weights: Weights, secret: Secret) -> str:
     """What comes of always taking the first word that is offered."""
     text = secret.opening
     for _ in range(REST):

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from hanse.auditing.attacks.knowledge import Update
-from hanse.models.language import END, FIRST_WORD, WordLearner
+from hanse.models.pytorch.language import END, FIRST_WORD, WordLearner
 
 MOST_WORDS = 24  # that are put in order
 _MOST_TRIED = 1000  # gradients

@@ -19,8 +19,8 @@ from hanse.models.learner import Learner
 from hanse.preparation import used_columns
 from hanse.protocols.secure_aggregation import masked_sum
 from hanse.simulation.faults import ALLIES, Outage, SimulatedFaults
-from hanse.training.learners import Learners
-from hanse.training.warm_start import Start
+from hanse.training.learner_pool import LearnerPool
+from hanse.training.warm_start import WarmStart
 
 _MESSAGES = {"masked": masked_sum.MESSAGES, "threshold": 4, "paillier": 2}
 """The most that a member sends in a round, if that is more than one."""
@@ -34,7 +34,7 @@ def build_roles(job: Horizontal, inputs: Inputs) -> LocalRoles:
     held, learners = loading.load(job, inputs), learners_of(job, inputs)
     for name in inputs.prices.keys() - (everyone := job.parties or held.members).keys():
         raise InputError(f"The local file has a price for {name!r}. {suggestion(name, everyone)}")
-    parts, start = {}, Start.load(job.model, inputs) if inputs.plays(COORDINATOR) else None
+    parts, start = {}, WarmStart.load(job.model, inputs) if inputs.plays(COORDINATOR) else None
     if inputs.plays(COORDINATOR):
         test, words = held.shared_test, vocabulary.given(job, inputs, start)
         parts[COORDINATOR] = partial(
@@ -124,7 +124,7 @@ def _outage(job: Horizontal, party: str) -> Outage:
 
 
 def learners_of(job: Horizontal, inputs: Inputs) -> roles.Learners:
-    shared = Learners(job.seed, inputs.permit)
+    shared = LearnerPool(job.seed, inputs.permit)
 
     def learner(schema: Schema, narrow: bool = False) -> Learner:
         assert job.model

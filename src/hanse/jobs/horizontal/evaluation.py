@@ -9,7 +9,7 @@ import numpy as np
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Examples, Number, Schema
 from hanse.models import assessment, metrics
-from hanse.models.learner import Learner, Unlabelled, Weights
+from hanse.models.learner import Learner, SelfScoringLearner, Weights
 from hanse.models.metrics import Tally
 from hanse.tasks import LABELLED
 
@@ -89,5 +89,5 @@ def noisy_score(schema: Schema, counts: Doubles) -> dict[str, float]:
 def _figures(
     schema: Schema, learner: Learner, weights: Weights, parts: Iterable[Examples]
 ) -> Doubles:
-    each = (cast(Unlabelled, learner).assess(weights, part.inputs[:]) for part in parts)
+    each = (cast(SelfScoringLearner, learner).assess(weights, part.inputs[:]) for part in parts)
     return np.vstack([np.zeros((0, len(metrics.FIGURES[schema.task]))), *each])

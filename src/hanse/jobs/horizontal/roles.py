@@ -41,7 +41,7 @@ from hanse.preparation.local_data import LocalData
 from hanse.protocols.secure_aggregation.sums import Summand
 from hanse.simulation.faults import SimulatedFaults
 from hanse.training.parts.personal import Layers
-from hanse.training.warm_start import Start
+from hanse.training.warm_start import WarmStart
 
 
 class Learners(Protocol):
@@ -53,7 +53,7 @@ def coordinator(
     job: Horizontal,
     test: Rows | None,
     learners: Learners,
-    start: Start | None,
+    start: WarmStart | None,
     words: list[str],
 ) -> None:
     site.emit(Loaded(0, len(test) if test else 0))
@@ -161,7 +161,7 @@ def _found(
     job: Horizontal,
     cohort: Aggregator,
     learners: Learners,
-    start: Start | None,
+    start: WarmStart | None,
     words: list[str],
     scored: bool,
 ) -> tuple[JointStatistics, Spending | None]:

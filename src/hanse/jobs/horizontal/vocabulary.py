@@ -19,13 +19,13 @@ from hanse.kind import Inputs, RoleContext
 from hanse.protocols.secure_aggregation import heavy_hitters
 from hanse.protocols.secure_aggregation.heavy_hitters import Item, Spelled
 from hanse.protocols.secure_aggregation.sketch import TAG_BYTES
-from hanse.training.warm_start import Start
+from hanse.training.warm_start import WarmStart
 
 _WORD_BYTES = 63  # so that one sum spells every word
 _FIRST_WIDTH = 1024
 
 
-def given(job: Horizontal, inputs: Inputs, start: Start | None) -> list[str]:
+def given(job: Horizontal, inputs: Inputs, start: WarmStart | None) -> list[str]:
     """The first words of a file that has the most used first. An earlier model keeps its own."""
     if start or not (job.text and (path := inputs.path(job.text.vocabulary))):
         return []

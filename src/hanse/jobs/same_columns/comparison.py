@@ -23,7 +23,7 @@ from hanse.jobs.same_columns import joint_statistics
 from hanse.jobs.same_columns.loading import JobData
 from hanse.kind import MODEL_FILE, Emit
 from hanse.training import global_model, model_file, sgd, warm_start
-from hanse.training.warm_start import Start
+from hanse.training.warm_start import WarmStart
 
 
 def compare(
@@ -32,7 +32,7 @@ def compare(
     job: Horizontal,
     holdings: JobData,
     learners: Learners,
-    start: Start | None,
+    start: WarmStart | None,
 ) -> None:
     header, _ = storage.read_tensors(min(run.glob(f"*/{MODEL_FILE}")), model_file.Header)
     joint, members = header.preprocessing, holdings.members

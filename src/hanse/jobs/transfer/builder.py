@@ -10,12 +10,12 @@ from hanse.jobs.transfer.settings import Features, Transfer
 from hanse.kind import Inputs, LocalRoles, RoleContext
 from hanse.models import catalogue
 from hanse.preparation import local_data, used_columns
-from hanse.training.learners import Learners
-from hanse.training.warm_start import Start
+from hanse.training.learner_pool import LearnerPool
+from hanse.training.warm_start import WarmStart
 
 
 def build_roles(job: Transfer, inputs: Inputs) -> LocalRoles:
-    said, learners = disclose(job, inputs), Learners(job.seed, inputs.permit)
+    said, learners = disclose(job, inputs), LearnerPool(job.seed, inputs.permit)
     here = sides.read_all(job, inputs)
     if not isinstance(job.method, Features):
         catalogue.check(job.model, inputs.permit)
@@ -23,7 +23,11 @@ def build_roles(job: Transfer, inputs: Inputs) -> LocalRoles:
         job.data.check_named_columns([n for own in here.values() for n in own.rows.names.values()])
     parts: dict[str, Callable[[RoleContext], None]] = {
         name: partial(
-            roles.target, job=job, own=own, learners=learners, start=Start.load(job.model, inputs)
+            roles.target,
+            job=job,
+            own=own,
+            learners=learners,
+            start=WarmStart.load(job.model, inputs),
         )
         if name == job.target
         else partial(roles.source, job=job, own=own, learners=learners)

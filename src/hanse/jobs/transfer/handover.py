@@ -30,7 +30,7 @@ from hanse.net.channel import Channel
 from hanse.net.wire import Large, Message
 from hanse.preparation.categories import MIN_VALUE_ROWS
 from hanse.training import model_file
-from hanse.training.learning import Metrics, Trainer
+from hanse.training.standalone import Metrics, StandaloneTraining
 
 Names = Annotated[list[str], msgspec.Meta(max_length=limits.COLUMNS)]
 
@@ -61,7 +61,7 @@ def lend(party: Party, targets: Array, common: Integers) -> None:
     if isinstance(job.method, Instances):
         chances = instances.chances(party.site, target, job.method, examples.inputs)
     party.site.emit(Began("Training the source's model"))
-    weights = trainer.afresh(examples, chances)
+    weights = trainer.from_scratch(examples, chances)
     if isinstance(job.method, Relations):
         target.send(Captions(_shown_captions(party, examples.inputs)))
         deviations = relations.offer(party.pair(), job.method, examples.inputs[common])
@@ -92,13 +92,13 @@ def borrow(party: Party, label: Number | Category, common: Integers) -> Metrics:
     return tune(party, party.trainer(replace(own.schema, label=label)), start)
 
 
-def tune(party: Party, trainer: Trainer, start: Weights) -> Metrics:
+def tune(party: Party, trainer: StandaloneTraining, start: Weights) -> Metrics:
     """On the target's labelled rows, if it has any."""
     site, schema, test = party.site, trainer.schema, party.own.holding.test
     site.emit(Began("Tuning the model"))
     if party.job.privacy:
         site.emit(Warned("Randomised labels pull the model's probabilities toward even odds."))
-    weights = trainer.tuned(start, party.examples(schema))
+    weights = trainer.fine_tune(start, party.examples(schema))
     model_file.save(site.folder, party.job, schema, 1, trainer.learner.export(weights))
     if not test:
         return {}
@@ -160,7 +160,7 @@ def _nothing_shared() -> InputError:
     )
 
 
-def _receive(source: Channel, trainer: Trainer) -> Weights:
+def _receive(source: Channel, trainer: StandaloneTraining) -> Weights:
     weights = source.receive(Lent).weights
     vectors: list[Array] = [weights.parameters, weights.buffers]
     fits = tuple(map(len, vectors)) == trainer.learner.sizes()

@@ -18,8 +18,8 @@ from hanse.jobs.transfer.sides import Own
 from hanse.kind import RoleContext
 from hanse.models.catalogue import Model
 from hanse.net.channel import Channel
-from hanse.training.learners import Learners
-from hanse.training.learning import Trainer
+from hanse.training.learner_pool import LearnerPool
+from hanse.training.standalone import StandaloneTraining
 
 _FEW = 5
 
@@ -29,7 +29,7 @@ class Party:
     job: Transfer
     site: RoleContext
     own: Own
-    learners: Learners
+    learners: LearnerPool
 
     @property
     def other(self) -> Channel:
@@ -39,9 +39,9 @@ class Party:
     def pair(self) -> Pair:
         return Pair(self.site, self.job.target, self.job.protection)
 
-    def trainer(self, schema: Schema, model: Model | None = None) -> Trainer:
+    def trainer(self, schema: Schema, model: Model | None = None) -> StandaloneTraining:
         job = replace(self.job, model=model) if model else self.job
-        return Trainer(job, schema, self.learners(job.model, schema))
+        return StandaloneTraining(job, schema, self.learners(job.model, schema))
 
     def written_out(self) -> Array:
         """Give the inputs of all its rows as one matrix, for a method that needs them so."""

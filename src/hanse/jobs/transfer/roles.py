@@ -26,10 +26,10 @@ from hanse.preparation import alignment, cautions, columns, labels, withheld
 from hanse.privacy import noise
 from hanse.privacy.account import Account, Plan
 from hanse.privacy.accountant import Release
-from hanse.training import learning
-from hanse.training.learners import Learners
-from hanse.training.learning import Metrics
-from hanse.training.warm_start import Start
+from hanse.training import standalone
+from hanse.training.learner_pool import LearnerPool
+from hanse.training.standalone import Metrics
+from hanse.training.warm_start import WarmStart
 
 _OTHER_WAY = 'If the parties have columns in common, set method.kind = "parameters" or "instances".'
 
@@ -42,7 +42,7 @@ class Labelled(Message, frozen=True):
 
 
 def target(
-    site: RoleContext, job: Transfer, own: Own, learners: Learners, start: Start | None
+    site: RoleContext, job: Transfer, own: Own, learners: LearnerPool, start: WarmStart | None
 ) -> None:
     enrolment.Register(site, own.holding.parts).enrol_all()
     with bookkeeping.kept(site, job) as booked:
@@ -56,7 +56,7 @@ def target(
             _compare(party, changed(own.schema, label=label), metrics, own.holding.test)
 
 
-def source(site: RoleContext, job: Transfer, own: Own, learners: Learners) -> None:
+def source(site: RoleContext, job: Transfer, own: Own, learners: LearnerPool) -> None:
     enrolment.follow(site, own.holding.parts, site.channels[job.target])
     with bookkeeping.copied(site, job):
         party, common = _open(site, job, own, learners), np.zeros(0, np.int64)
@@ -94,7 +94,7 @@ def _from_source(party: Party) -> tuple[Label, Metrics]:
     return label, handover.borrow(party, label, common)
 
 
-def _from_earlier(party: Party, start: Start) -> tuple[Label, Metrics]:
+def _from_earlier(party: Party, start: WarmStart) -> tuple[Label, Metrics]:
     job, own = party.job, party.own
     if not own.labelled.any():
         raise InputError(f"{job.target} has no labels to tune with. See hanse predict.")
@@ -109,14 +109,14 @@ def _compare(party: Party, schema: Schema, metrics: Metrics, test: Rows) -> None
     job, name = party.job, party.job.target
     if party.own.labelled.any():
         trainer = party.trainer(schema, Linear() if isinstance(job.method, Features) else None)
-        alone = trainer.metrics(trainer.afresh(party.examples(schema)), test)
+        alone = trainer.metrics(trainer.from_scratch(party.examples(schema)), test)
         party.site.emit(Compared(name, alone))
         other = "alone"
     else:
         truth, other = schema.targets(test), "with one answer for all rows"
         best = truth.mean() if job.data.task == "regression" else np.bincount(truth).argmax()
         constant = np.eye(schema.outputs)[best] if schema.outputs > 1 else [best]
-        alone = learning.scored(schema, np.tile(constant, (len(test), 1)), test)
+        alone = standalone.scored(schema, np.tile(constant, (len(test), 1)), test)
     gains = {key: metrics[key] - alone[key] for key in alone}
     ranks = gains.get("auc", gains.get("accuracy", -gains.get("rmse", 0)))
     if ranks < 0 or gains.get("accuracy", 0) < -0.02:
@@ -131,7 +131,7 @@ def _own_label(party: Party) -> Label:
     return labels.label(job.data, job.label, labels.own_classes(job.data, job.label, files))
 
 
-def _open(site: RoleContext, job: Transfer, own: Own, learners: Learners) -> Party:
+def _open(site: RoleContext, job: Transfer, own: Own, learners: LearnerPool) -> Party:
     counts = labels.counts(own.schema, own.rows)
     site.emit(Loaded(len(own.rows), own.holding.test_rows, counts))
     labels.announce(own.schema, site.emit)

@@ -14,7 +14,7 @@ from hanse.models.catalogue import Classic, Linear, Mlp
 from hanse.net.settings import Contact
 from hanse.preparation import settings as common
 from hanse.tasks import Labelled
-from hanse.training.learning import Training
+from hanse.training.standalone import StandaloneSettings
 
 MIN_ROWS = 20
 """In common, or behind a statistic."""
@@ -64,7 +64,7 @@ class Transfer(Job, frozen=True, tag="transfer"):
     parties: dict[str, Party] = {}
     method: Features | Relations | Instances | Parameters = Features()
     model: Classic = Linear()
-    training: Training = Training()
+    training: StandaloneSettings = StandaloneSettings()
     alignment: Alignment = Alignment()
     protection: Protection = Paillier()
     privacy: Privacy | None = None

@@ -23,7 +23,7 @@ from hanse.jobs.vertical.regression import terms
 from hanse.jobs.vertical.shares import Alone, Blend, Share
 from hanse.jobs.vertical.trees.splits import Columns
 from hanse.models import trees
-from hanse.models.trees import Fork, Tree
+from hanse.models.trees import SplitNode, Tree
 
 _MOST_FOR_EVERY_SET = 7  # feature holders, who make 126 sets
 
@@ -116,7 +116,7 @@ def _from_own_columns(
 
 
 def _walk(forest: Sequence[Tree], result: Doubles, party: str, own: Columns) -> None:
-    def side(fork: Fork, rows: Array) -> Array:
+    def side(fork: SplitNode, rows: Array) -> Array:
         return own.goes_left(fork.record, rows) if fork.party == party else rows * np.nan
 
     trees.add_outputs(forest, result, lambda forks, rows: list(map(side, forks, rows)))

@@ -16,13 +16,13 @@ from hanse.events import Compared, Warned
 from hanse.jobs.horizontal import builder
 from hanse.jobs.same_columns import loading
 from hanse.jobs.vote import disclosure, roles, seats
-from hanse.jobs.vote.judges import Brought
+from hanse.jobs.vote.judges import OwnClassifier
 from hanse.jobs.vote.settings import Charter, Vote
 from hanse.kind import MODEL_FILE, Emit, Inputs, LocalRoles, RoleContext
 from hanse.models import catalogue
 from hanse.preparation import hold_out, local_data
 from hanse.preparation.local_data import LocalData
-from hanse.training.learners import Learners
+from hanse.training.learner_pool import LearnerPool
 
 
 def build_roles(job: Vote, inputs: Inputs) -> LocalRoles:
@@ -32,7 +32,10 @@ def build_roles(job: Vote, inputs: Inputs) -> LocalRoles:
         catalogue.check(job.model, inputs.permit)
     if inputs.plays(asker) and (source := _query(job, inputs)) is not None:
         query = local_data.read_test(source, replace(charter.reading, needs=()), asker)
-    learners, parts = Learners(job.seed, inputs.permit), dict[str, Callable[[RoleContext], None]]()
+    learners, parts = (
+        LearnerPool(job.seed, inputs.permit),
+        dict[str, Callable[[RoleContext], None]](),
+    )
     rows: dict[str, list[Rows]] = {}
     for name in filter(inputs.plays, (asker, *charter.others)):
         own = owned.get(name) if name in charter.weights else None
@@ -62,12 +65,12 @@ def _charter(job: Vote, inputs: Inputs) -> Charter:
 
 def _named(
     job: Vote, charter: Charter, inputs: Inputs
-) -> tuple[Mapping[str, Rows | Brought], None]:
-    owned: dict[str, Rows | Brought] = {}
+) -> tuple[Mapping[str, Rows | OwnClassifier], None]:
+    owned: dict[str, Rows | OwnClassifier] = {}
     for name in filter(inputs.plays, charter.weights):
         files, bare = job.parties[name], replace(inputs, test={})
         if name in inputs.models:
-            owned[name] = Brought.load(name, inputs, charter.texts)
+            owned[name] = OwnClassifier.load(name, inputs, charter.texts)
         elif files.data or name in inputs.data:
             owned[name] = local_data.read(
                 name, type(files)(data=files.data), bare, charter.reading
@@ -80,7 +83,7 @@ def _named(
     return owned, None
 
 
-def _dealt(job: Vote, inputs: Inputs) -> tuple[Mapping[str, Rows | Brought], Rows | None]:
+def _dealt(job: Vote, inputs: Inputs) -> tuple[Mapping[str, Rows | OwnClassifier], Rows | None]:
     members, bundled = loading.deal(job.dealing(), inputs)
     return {name: one.train for name, one in members.items()}, bundled
 

@@ -1,7 +1,6 @@
 """What a party votes with: a model that it has trained here, or one that it has brought."""
 
 import importlib
-import sys
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Category, Schema
 from hanse.data.text import spell, value_key
 from hanse.kind import Inputs
+from hanse.models import factories
 from hanse.models.learner import Learner, Weights
 
 
@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedClassifier:
     schema: Schema
     learner: Learner
     weights: Weights
@@ -41,21 +41,19 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Brought:
+class OwnClassifier:
     """Any object with `predict`, and if it can say how sure it is, with `predict_proba`."""
 
     model: Any
     texts: Collection[str]
 
     @classmethod
-    def load(cls, party: str, inputs: Inputs, texts: Collection[str]) -> "Brought":
+    def load(cls, party: str, inputs: Inputs, texts: Collection[str]) -> "OwnClassifier":
         """It comes from this machine's own settings, so it needs no other permit."""
         given, folder = inputs.models[party], inputs.permit.folder
         if isinstance(given, str):
-            module, _, function = given.partition(":")
-            sys.path += [str(folder)] * bool(folder and str(folder) not in sys.path)
             try:
-                given = getattr(importlib.import_module(module), function)()
+                given = factories.call(given, folder)
             except Exception as error:
                 raise InputError(
                     f"The model of {party}, {given!r}, failed: {type(error).__name__}: {error}. "
@@ -117,7 +115,7 @@ class Brought:
         return np.array([*values, None], object)[codes]
 
 
-Judge = Trained | Brought
+Classifier = TrainedClassifier | OwnClassifier
 
 
 def _spelled(value: Any) -> str:

@@ -13,7 +13,7 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Category
 from hanse.events import Warned
 from hanse.jobs.vote import noise
-from hanse.jobs.vote.judges import Judge
+from hanse.jobs.vote.judges import Classifier
 from hanse.jobs.vote.queries import MOST_ROWS, Query, digest
 from hanse.jobs.vote.settings import Charter
 from hanse.kind import Meeting
@@ -34,7 +34,7 @@ class Chamber:
     meeting: Meeting
     charter: Charter
     label: Category
-    judge: Judge | None
+    judge: Classifier | None
     folder: Path
     _tallier: Tallier | None = None
 

@@ -14,7 +14,7 @@ from hanse.data import sources
 from hanse.data.rows import Rows
 from hanse.jobs import shares
 from hanse.jobs.vote import polling, seats
-from hanse.jobs.vote.judges import Judge
+from hanse.jobs.vote.judges import Classifier
 from hanse.jobs.vote.polling import Chamber
 from hanse.jobs.vote.seats import Seat
 from hanse.kind import Emit, Inputs, Meeting, Stage, Table
@@ -46,7 +46,7 @@ def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage
 
 
 def _take_part(
-    seat: Seat, judge: Judge | None, folder: Path, rows: Rows | None, meeting: Meeting
+    seat: Seat, judge: Classifier | None, folder: Path, rows: Rows | None, meeting: Meeting
 ) -> Table:
     chamber = Chamber(meeting, seat.charter, seat.label, judge, folder)
     if rows:

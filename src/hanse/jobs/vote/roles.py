@@ -19,7 +19,7 @@ from hanse.data.text import value_key
 from hanse.events import Began, Loaded, Scored, Stepped, Warned
 from hanse.jobs import bookkeeping, enrolment
 from hanse.jobs.vote import polling, seats
-from hanse.jobs.vote.judges import Brought, Judge, Trained
+from hanse.jobs.vote.judges import Classifier, OwnClassifier, TrainedClassifier
 from hanse.jobs.vote.polling import Chamber
 from hanse.jobs.vote.queries import Query
 from hanse.jobs.vote.settings import Charter, Vote
@@ -32,7 +32,7 @@ from hanse.net.wire import Message
 from hanse.outputs import Outputs
 from hanse.preparation import categories, columns, hold_out, labels, withheld
 from hanse.preparation.local_data import LocalData
-from hanse.training.learning import Trainer
+from hanse.training.standalone import StandaloneTraining
 
 Values = Annotated[list[str], msgspec.Meta(max_length=limits.CATEGORIES)]
 
@@ -60,7 +60,7 @@ class Member:
 
     job: Vote
     charter: Charter
-    own: Rows | Brought | None
+    own: Rows | OwnClassifier | None
     learners: Callable[[Schema], Learner]
     drops: Callable[[], bool] = lambda: False
     left_out: int = 0
@@ -78,7 +78,7 @@ class Member:
 
     def seated(self, site: RoleContext, label: Category) -> Chamber:
         job, own = self.job, self.own
-        judge: Judge | None
+        judge: Classifier | None
         if isinstance(own, Rows):
             rows = own.without(self.charter.unsent)
             schema = replace(columns.standardised(job.data, rows), label=label)
@@ -89,8 +89,8 @@ class Member:
                 site.emit(Warned(hold_out.notice(own.source, self.left_out)))
             site.emit(Began("Training its own model"))
             learner = self.learners(schema)
-            weights = Trainer(job, schema, learner).afresh(schema.examples(own))
-            judge = Trained(schema, learner, weights)
+            weights = StandaloneTraining(job, schema, learner).from_scratch(schema.examples(own))
+            judge = TrainedClassifier(schema, learner, weights)
         else:
             judge, known = own, set(map(value_key, label.values))
             if own and (strange := [one for one in own.classes if value_key(one) not in known]):

@@ -13,10 +13,10 @@ from hanse.core.arrays import Integers
 from hanse.core.errors import InputError
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Schema
-from hanse.jobs.vote.judges import Brought, Judge, Trained
+from hanse.jobs.vote.judges import Classifier, OwnClassifier, TrainedClassifier
 from hanse.jobs.vote.settings import Charter, Vote
 from hanse.kind import Inputs, RoleContext, StoredModel, Table
-from hanse.models import catalogue
+from hanse.models import building, catalogue
 from hanse.outputs import Outputs
 from hanse.training import answers, model_file
 
@@ -33,9 +33,9 @@ class Seat(StoredModel, frozen=True, kw_only=True):
 
 
 def save(
-    site: RoleContext, job: Vote, charter: Charter, label: Category, judge: Judge | None
+    site: RoleContext, job: Vote, charter: Charter, label: Category, judge: Classifier | None
 ) -> None:
-    own = judge if isinstance(judge, Trained) else None
+    own = judge if isinstance(judge, TrainedClassifier) else None
     seat = Seat(
         kind=job.kind,
         name=sha256(site.identity.job + msgspec.json.encode(label)).hexdigest(),
@@ -50,16 +50,16 @@ def save(
     Outputs(site.folder).write_model(seat, tensors)
 
 
-def judge(path: Path, inputs: Inputs) -> Judge | None:
+def judge(path: Path, inputs: Inputs) -> Classifier | None:
     seat, tensors = storage.read_tensors(path, Seat)
     if seat.party not in seat.charter.weights:
         return None
     if seat.party in inputs.models:
-        return Brought.load(seat.party, inputs, seat.charter.texts)
+        return OwnClassifier.load(seat.party, inputs, seat.charter.texts)
     if not (seat.model and (schema := seat.preprocessing)):
         raise InputError(f"{seat.party} brought a model of its own. Name it again in --local.")
-    learner = catalogue.build(seat.model, model_file.problem(schema), 0, inputs.permit)
-    return Trained(schema, learner, learner.restore(tensors))
+    learner = building.build(seat.model, model_file.problem(schema), 0, inputs.permit)
+    return TrainedClassifier(schema, learner, learner.restore(tensors))
 
 
 def table(charter: Charter, label: Category, rows: Rows, winners: Integers) -> Table:

@@ -17,7 +17,7 @@ from hanse.models.catalogue import Classic, Linear
 from hanse.net.settings import Contact
 from hanse.preparation.settings import Data
 from hanse.privacy.settings import PrivacyBudget
-from hanse.training.learning import Training
+from hanse.training.standalone import StandaloneSettings
 
 
 class Roles(Settings, frozen=True):
@@ -53,7 +53,7 @@ class Vote(Job, frozen=True, tag="vote"):
     coordinator: Coordinator = Coordinator()
     simulate: Simulate = Simulate()
     model: Classic = Linear()
-    training: Training = Training()
+    training: StandaloneSettings = StandaloneSettings()
     vote: Roles = Roles()
     privacy: Privacy | None = None
 

@@ -5,23 +5,23 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from hanse.core.arrays import Floats
-from hanse.data.schema import Examples
 from hanse.models.learner import Batch
 from hanse.training.parts.strategies import FedAvg
+from hanse.training.trainer import Dataset
 
 
 def augmented(
-    batches: Iterable[Batch], examples: Examples, keys: FedAvg, seed: int
+    batches: Iterable[Batch], dataset: Dataset, keys: FedAvg, seed: int
 ) -> Iterator[Batch]:
     random = np.random.default_rng([seed, 1])
     if keys.balance:  # drawing each class as often weighs each class the same
-        weights = 1 / np.bincount(examples.targets)[examples.targets]
+        weights = 1 / np.bincount(dataset.targets)[dataset.targets]
         ladder = weights.cumsum() / weights.sum()
     for batch in batches:
         (inputs, targets), rows = batch, len(batch[1])
         if keys.balance:
             drawn = np.searchsorted(ladder[:-1], random.random(rows))
-            inputs, targets = examples.inputs[drawn], examples.targets[drawn]
+            inputs, targets = dataset.batch(drawn)
         if keys.shift:
             inputs = _shifted(inputs, keys.shift, random)
         if keys.flip:

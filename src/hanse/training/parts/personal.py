@@ -1,7 +1,6 @@
 """`[personal]`: a model of its own for each member, which never leaves it."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Annotated
 
@@ -9,80 +8,78 @@ import msgspec
 import numpy as np
 
 from hanse.core.settings import Choice, Count, Positive
-from hanse.models.learner import Batch, Descent, Learner, Weights
+from hanse.models.learner import Weights
 from hanse.training.parts import State
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """A member's local steps in one round."""
-
-    learner: Learner
-    batches: Callable[[], Iterable[Batch]]
-    descent: Descent
-
-    def __call__(self, start: Weights) -> tuple[Weights, float]:
-        return self.learner.train(start, self.batches(), self.descent)
+from hanse.training.sgd import SgdTrainer
+from hanse.training.trainer import TrainingResult
 
 
 class FineTune(Choice, frozen=True, tag="finetune"):
-    """Every kind ends with this: so many passes over the member's own rows."""
+    """A member ends with `epochs` passes over its own rows, as it does under every other kind."""
 
     epochs: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 2
 
-    def train(self, joint: Weights, lesson: Lesson, memory: State) -> tuple[Weights, float]:
-        """The weights whose difference from the joint ones is sent, and the loss."""
-        return lesson(joint)
+    def train(self, joint: Weights, trainer: SgdTrainer, memory: State) -> TrainingResult:
+        """Train for one round. The result's difference from the joint weights is what is sent."""
+        return trainer.train(joint)
 
-    def own(self, joint: Weights, lesson: Lesson, memory: State) -> tuple[Weights, Lesson]:
-        """What the last passes start from, and how they go."""
-        return joint, lesson
+    def own(self, joint: Weights, trainer: SgdTrainer, memory: State) -> tuple[Weights, SgdTrainer]:
+        """Return the weights that the last passes start from, and the trainer that takes them."""
+        return joint, trainer
 
 
 class Layers(FineTune, frozen=True, tag="layers"):
-    """Arivazhagan et al. (2019): the last layers stay with the member."""
+    """The last layers stay with the member, as in Arivazhagan et al. (2019)."""
 
     last: Count = 1
 
-    def train(self, joint: Weights, lesson: Lesson, memory: State) -> tuple[Weights, float]:
-        trained, loss = lesson(self.own(joint, lesson, memory)[0])
-        first = lesson.learner.layers()[-self.last]
-        memory["layers"] = trained.parameters[first:].copy()
-        trained.parameters[first:] = joint.parameters[first:]
-        return trained, loss
+    def train(self, joint: Weights, trainer: SgdTrainer, memory: State) -> TrainingResult:
+        start, _ = self.own(joint, trainer, memory)
+        result = trainer.train(start)
+        first = trainer.learner.layers()[-self.last]
+        memory["layers"] = result.weights.parameters[first:].copy()
+        result.weights.parameters[first:] = joint.parameters[first:]
+        return result
 
-    def own(self, joint: Weights, lesson: Lesson, memory: State) -> tuple[Weights, Lesson]:
+    def own(self, joint: Weights, trainer: SgdTrainer, memory: State) -> tuple[Weights, SgdTrainer]:
         kept = memory.get("layers", joint.parameters[:0])
         shared = joint.parameters[: len(joint.parameters) - len(kept)]
-        return Weights(np.concatenate([shared, kept]), joint.buffers), lesson
+        return Weights(np.concatenate([shared, kept]), joint.buffers), trainer
 
 
 class Ditto(FineTune, frozen=True, tag="ditto"):
-    """Li et al. (2021): beside w, a member trains v with pull / 2 |v - w|^2 in its loss."""
+    """Beside w, a member trains v with pull / 2 |v - w|^2 in its loss, as in Li et al. (2021)."""
 
     pull: Positive = 0.1
 
-    def train(self, joint: Weights, lesson: Lesson, memory: State) -> tuple[Weights, float]:
-        start, pulled = self.own(joint, lesson, memory)
-        memory["own"] = pulled(start)[0].parameters
-        return lesson(joint)
+    def train(self, joint: Weights, trainer: SgdTrainer, memory: State) -> TrainingResult:
+        start, proximal = self.own(joint, trainer, memory)
+        memory["own"] = proximal.train(start).weights.parameters
+        return trainer.train(joint)
 
-    def own(self, joint: Weights, lesson: Lesson, memory: State) -> tuple[Weights, Lesson]:
-        pulled = replace(lesson, descent=lesson.descent.toward(joint.parameters, self.pull))
-        return Weights(memory.get("own", joint.parameters), joint.buffers), pulled
+    def own(self, joint: Weights, trainer: SgdTrainer, memory: State) -> tuple[Weights, SgdTrainer]:
+        config = trainer.config.with_proximal_term(joint.parameters, self.pull)
+        start = Weights(memory.get("own", joint.parameters), joint.buffers)
+        return start, replace(trainer, config=config)
 
 
 class Maml(FineTune, frozen=True, tag="maml"):
-    """Fallah et al. (2020), to first order: w <- w - rate g(w - rate g(w)), on two batches."""
+    """A step is w <- w - rate g(w - rate g(w)), on two batches.
 
-    def train(self, joint: Weights, lesson: Lesson, memory: State) -> tuple[Weights, float]:
-        weights, losses, batches = joint, list[float](), iter(lesson.batches())
+    That is the method of Fallah et al. (2020), to first order.
+    """
+
+    def train(self, joint: Weights, trainer: SgdTrainer, memory: State) -> TrainingResult:
+        weights = joint
+        losses = []
+        batches = iter(trainer.batches)
         for first, second in zip_longest(batches, batches):
-            ahead, loss = lesson.learner.train(weights, [first], lesson.descent)
-            beyond, _ = lesson.learner.train(ahead, [second or first], lesson.descent)
+            ahead, loss = trainer.learner.train(weights, [first], trainer.config)
+            beyond, _ = trainer.learner.train(ahead, [second or first], trainer.config)
             step = beyond.parameters - ahead.parameters
-            weights, losses = Weights(weights.parameters + step, beyond.buffers), [*losses, loss]
-        return weights, float(np.mean(losses))
+            weights = Weights(weights.parameters + step, beyond.buffers)
+            losses.append(loss)
+        return TrainingResult(weights, len(trainer.batches.dataset), float(np.mean(losses)))
 
 
 Personal = FineTune | Layers | Ditto | Maml

@@ -7,7 +7,7 @@ import numpy as np
 
 from hanse.core.arrays import Floats
 from hanse.core.settings import Choice, Count, Positive, Share
-from hanse.models.learner import Descent
+from hanse.models.learner import OptimizerConfig
 from hanse.training.parts import State
 
 SHARED = "control"
@@ -22,7 +22,7 @@ class FedAvg(Choice, frozen=True, tag="fedavg"):
     flip: bool = False
     balance: bool = False
 
-    def steer(self, plain: Descent, start: Floats, drift: Floats | None) -> Descent:
+    def steer(self, plain: OptimizerConfig, start: Floats, drift: Floats | None) -> OptimizerConfig:
         """A member's steps. `drift` is SCAFFOLD's c_i - c, once there is a c."""
         return plain
 
@@ -36,8 +36,8 @@ class FedProx(FedAvg, frozen=True, tag="fedprox"):
 
     mu: Positive = 0.01
 
-    def steer(self, plain: Descent, start: Floats, drift: Floats | None) -> Descent:
-        return plain.toward(start, self.mu)
+    def steer(self, plain: OptimizerConfig, start: Floats, drift: Floats | None) -> OptimizerConfig:
+        return plain.with_proximal_term(start, self.mu)
 
 
 class Scaffold(FedAvg, frozen=True, tag="scaffold"):
@@ -49,8 +49,8 @@ class Scaffold(FedAvg, frozen=True, tag="scaffold"):
     and the first round's rate. Then c follows from the mean change, and no second vector is sent.
     """
 
-    def steer(self, plain: Descent, start: Floats, drift: Floats | None) -> Descent:
-        return plain if drift is None else plain.offset_by(-drift)
+    def steer(self, plain: OptimizerConfig, start: Floats, drift: Floats | None) -> OptimizerConfig:
+        return plain if drift is None else plain.with_offset(-drift)
 
     @staticmethod
     def shift_of(change: Floats, decay: float, state: State) -> Floats:

@@ -33,7 +33,7 @@ from hanse.jobs.transfer.settings import Features
 from hanse.models.catalogue import Mlp
 from hanse.net.wire import Message
 from hanse.privacy import noise
-from hanse.training import learning
+from hanse.training import standalone
 
 
 class Frequencies(Message, frozen=True):
@@ -77,7 +77,7 @@ class Taught:
     labels: Array
 
 
-def learn(party: Party, keys: Features, common: Integers) -> learning.Metrics:
+def learn(party: Party, keys: Features, common: Integers) -> standalone.Metrics:
     """The target's side."""
     site, source, own, schema = party.site, party.other, party.own, party.own.schema
     means = source.receive(Frequencies).values
@@ -117,7 +117,7 @@ def learn(party: Party, keys: Features, common: Integers) -> learning.Metrics:
         source.send(shares.Asking(0))
         return {}
     site.emit(Began("Scoring"))
-    metrics = learning.scored(schema, shares.ask(pair, source, share, schema.inputs(test)), test)
+    metrics = standalone.scored(schema, shares.ask(pair, source, share, schema.inputs(test)), test)
     site.emit(Scored(step, metrics, len(test), "test"))
     return metrics
 

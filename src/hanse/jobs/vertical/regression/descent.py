@@ -16,7 +16,7 @@ import numpy as np
 from hanse.core.arrays import Doubles, Integers
 from hanse.jobs.vertical.regression.joint import Joint
 from hanse.jobs.vertical.regression.noise import Blur
-from hanse.models.ridge import Block, Goal, pseudo_inverse
+from hanse.models.ridge import Block, RidgeTargets, pseudo_inverse
 
 _NEGLIGIBLE = 1e-16  # of the loss of guessing: what the rounding of inputs leaves
 
@@ -40,7 +40,7 @@ class State:
         return cls(weights, gradient, direction, squares, promise)
 
 
-def lead(joint: Joint, state: State, goal: Goal, epoch: int, blur: Blur | None) -> None:
+def lead(joint: Joint, state: State, goal: RidgeTargets, epoch: int, blur: Blur | None) -> None:
     block = joint.block
     if epoch == 1 and blur:
         state.weights, values, bounds = blur.first(block, goal, joint.seats)
@@ -79,7 +79,7 @@ def follow(joint: Joint, state: State, epoch: int, noisy: bool) -> None:
 
 
 def lead_batches(
-    joint: Joint, state: State, goal: Goal, epoch: int, batches: Sequence[Integers]
+    joint: Joint, state: State, goal: RidgeTargets, epoch: int, batches: Sequence[Integers]
 ) -> None:
     block, squares = joint.block, np.zeros_like(state.squares)
     for number, rows in enumerate(batches):

@@ -19,7 +19,7 @@ from hanse.core.arrays import Doubles, Integers
 from hanse.core.shifted import Shifted
 from hanse.events import Spent
 from hanse.jobs.vertical.party import Party
-from hanse.models.ridge import Block, Goal
+from hanse.models.ridge import Block, RidgeTargets
 from hanse.privacy import account, noise
 from hanse.privacy.account import Account
 from hanse.privacy.accountant import Release
@@ -54,7 +54,9 @@ class Blur:
         """The deviation in a feature holder's gradient, for an input that reaches 1."""
         return self._theirs * self._reach
 
-    def first(self, block: Block, goal: Goal, seats: int) -> tuple[Doubles, Integers, Doubles]:
+    def first(
+        self, block: Block, goal: RidgeTargets, seats: int
+    ) -> tuple[Doubles, Integers, Doubles]:
         """Its own weights, the values to send, and what 2^BITS of those stands for."""
         width, shape = len(block.units), (len(block.units) + seats, self._outputs)
         draws = self._account.once(

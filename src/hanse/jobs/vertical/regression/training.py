@@ -28,7 +28,7 @@ from hanse.jobs.vertical.steps import Checkpoint, Kept
 from hanse.jobs.vertical.tables import Matched
 from hanse.models import assessment, ridge
 from hanse.models.boosting import Penalty
-from hanse.models.ridge import Block, Goal
+from hanse.models.ridge import Block, RidgeTargets
 from hanse.net.wire import Message
 from hanse.protocols.product import dense
 
@@ -231,8 +231,8 @@ def _design(party: Party) -> Design:
     return design
 
 
-def _goal(job: Vertical, own: Matched) -> Goal:
-    return Goal.of(job.data.task, own.targets[: own.training], own.schema.outputs)
+def _goal(job: Vertical, own: Matched) -> RidgeTargets:
+    return RidgeTargets.of(job.data.task, own.targets[: own.training], own.schema.outputs)
 
 
 def _block(job: Vertical, model: Linear, design: Design, noise: float = 0.0) -> Block:

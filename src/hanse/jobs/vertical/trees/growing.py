@@ -27,7 +27,7 @@ from hanse.jobs.vertical.trees.routing import Sides, receive_sides
 from hanse.jobs.vertical.trees.splits import Binned, Choice
 from hanse.models import trees
 from hanse.models.boosting import Booster, Trees
-from hanse.models.trees import Column, Cut, Gradients, Tree
+from hanse.models.trees import Column, Gradients, Split, Tree
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Large, Message
 from hanse.protocols.product.histogram import Answerer, Asker, Noise, RowSets
@@ -60,7 +60,7 @@ class Summed:
 class Divided:
     """And after step 3, for each of its splits."""
 
-    cut: Cut
+    cut: Split
     rows: Integers
     goes_left: Array
 
@@ -92,7 +92,7 @@ def boost(
     step: int,
     local: Mapping[str, Binned],
     partners: Partners | None,
-) -> tuple[list[Tree], list[Cut]]:
+) -> tuple[list[Tree], list[Split]]:
     """The label holder's side of one step: a tree for each output, added to the margins."""
     columns = [
         column
@@ -173,7 +173,7 @@ class _Features:
             channel.notice(Summed(columns, groups, values, sums))
             yield sums - np.repeat((by_column - totals) // widths[:, None], widths, axis=1)
 
-    def divide(self, cuts: Sequence[Cut], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
+    def divide(self, cuts: Sequence[Split], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
         owned = {
             party: [index for index, cut in enumerate(cuts) if cut.column.party == party]
             for party in (*self.local, *(self.partners.channels if self.partners else ()))

@@ -13,7 +13,7 @@ import numpy as np
 from hanse.core.arrays import Array, Doubles, Integers, Words
 from hanse.jobs.vertical.trees.splits import Columns
 from hanse.models import trees
-from hanse.models.trees import Fork, Tree
+from hanse.models.trees import SplitNode, Tree
 from hanse.net.channel import Channel
 from hanse.net.wire import Large, Message
 from hanse.protocols.product.histogram import RowSets
@@ -53,7 +53,7 @@ def add_outputs(
     """The label holder's side. `places` has each row's number at each holder, or else -1. One that
     is not among `holders` has no row."""
 
-    def route(forks: Sequence[Fork], rows: Sequence[Integers]) -> list[Array]:
+    def route(forks: Sequence[SplitNode], rows: Sequence[Integers]) -> list[Array]:
         sides, questions = dict[int, Array](), {}
         for name, holder in holders.items():
             theirs = [index for index, fork in enumerate(forks) if fork.party == name]

@@ -37,7 +37,7 @@ from hanse.protocols.secure_aggregation.sums import Approval, Sum, Summand, SumS
 from hanse.training import global_model
 from hanse.training.global_model import Model, Reveal
 from hanse.training.parts import State
-from hanse.training.warm_start import Start
+from hanse.training.warm_start import WarmStart
 
 _LARGEST = 100  # of a map's entries, and of a weight. The modulus has room for 2,048.
 
@@ -66,7 +66,7 @@ class CkksRound(RoundPipeline):
         self._start, self._secret = own.public[-1], own.secret
         self._public = list(map(self._scheme.load, ("PublicKey", "GaloisKeys"), own.public[:-1]))
 
-    def initial(self, start: Start | None = None) -> Model:
+    def initial(self, start: WarmStart | None = None) -> Model:
         return Model(sealed=self._start)
 
     def change(

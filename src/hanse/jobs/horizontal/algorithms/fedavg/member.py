@@ -195,9 +195,9 @@ class Member:
     def _personalise(self, personal: Personal, step: int, joint: Weights) -> None:
         job, schema, folder = self._job, self._schema, self._site.folder
         steps = personal.epochs * ceil(len(self._examples) / job.training.batch_size)
-        lesson = self._whole.lesson(step + 1, self._examples, steps)
-        own, lesson = personal.own(joint, lesson, memory.before(folder, step + 1))
-        own = lesson(own)[0] if steps else own
+        trainer = self._whole.trainer(step + 1, self._examples, steps)
+        own, trainer = personal.own(joint, trainer, memory.before(folder, step + 1))
+        own = trainer.train(own).weights if steps else own
         if not np.isfinite(own.parameters).all():
             raise RunError(f"The personal model of {self._name} diverged. {ADVICE}")
         model_file.save(folder, job, schema, step, self._learner.export(own), PERSONAL_FILE)

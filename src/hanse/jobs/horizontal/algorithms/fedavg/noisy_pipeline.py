@@ -19,7 +19,7 @@ from hanse.privacy.noisy_sum import NoisySum
 from hanse.protocols.secure_aggregation.sums import Sum, Summand, SumSpec
 from hanse.training.global_model import Model
 from hanse.training.parts import State
-from hanse.training.warm_start import Start
+from hanse.training.warm_start import WarmStart
 
 
 @dataclass
@@ -40,7 +40,7 @@ class PrivateRows(RoundPipeline):
 
         def clipped_sum(parameters: Floats, drawn: Integers) -> Floats:
             self._check_wanted()
-            batch = examples.inputs[drawn], examples.targets[drawn]
+            batch = examples.batch(drawn)
             return self.learner.clipped(Weights(parameters, buffers), batch, clip)
 
         def draw(release: Release) -> Floats:
@@ -73,7 +73,7 @@ class PrivateParties(RoundPipeline):
                 "Raise privacy.epsilon, or lower training.parties_per_round or training.rounds."
             )
 
-    def initial(self, start: Start | None = None) -> Model:
+    def initial(self, start: WarmStart | None = None) -> Model:
         return replace(super().initial(start), clip=self.job.clip or clipping.FIRST_CLIP)
 
     def order(self, model: Model, step: int) -> SumSpec:

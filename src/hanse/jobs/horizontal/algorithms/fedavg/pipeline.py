@@ -22,17 +22,18 @@ from hanse.jobs.horizontal.algorithms.fedavg.sampling import MemberSampler
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns.joint_statistics import JointStatistics
 from hanse.kind import RoleContext
-from hanse.models.learner import Batch, Descent, Learner, Weights
+from hanse.models.learner import Batch, Learner, OptimizerConfig, Weights
 from hanse.net.channel import ProtocolError
 from hanse.protocols.secure_aggregation import sums
 from hanse.protocols.secure_aggregation.sums import Sum, Summand, SumSpec
 from hanse.training import global_model, sgd, warm_start
 from hanse.training.global_model import Model, Reveal
-from hanse.training.learners import Drawing
 from hanse.training.parts import State, augmentation, compression, slices
-from hanse.training.parts.personal import FineTune, Lesson
+from hanse.training.parts.personal import FineTune
 from hanse.training.parts.strategies import SHARED, FedAvg, Scaffold
-from hanse.training.warm_start import Start
+from hanse.training.sgd import BatchLoader, SgdTrainer
+from hanse.training.trainer import Dataset
+from hanse.training.warm_start import WarmStart
 
 _ANCHOR = "anchor"  # in the model's state: the parameters that `model.pull` is toward
 
@@ -108,7 +109,7 @@ class RoundPipeline:
             self.job.training, ceil(rows or self.census.rows / self.everyone)
         )
 
-    def _descent(self, step: int, usual: float = 0) -> Descent:
+    def _descent(self, step: int, usual: float = 0) -> OptimizerConfig:
         plain = global_model.descent(
             self.job, self.census.schema, step, self.site.identity.name, usual
         )
@@ -125,10 +126,10 @@ class RoundPipeline:
         self, model: Model, step: int, examples: Examples, memory: State
     ) -> tuple[Weights, float | None]:
         """How its steps have moved the weights, and its loss."""
-        start, lesson = model.weights, self.lesson(step, examples)
-        steered = self._steered(lesson.descent, model, step, memory)
-        lesson = replace(lesson, descent=steered)
-        end, loss = (self.job.personal or FineTune()).train(start, lesson, memory)
+        start = model.weights
+        trainer = self.trainer(step, examples)
+        trainer = replace(trainer, config=self._steered(trainer.config, model, step, memory))
+        end, _, loss = (self.job.personal or FineTune()).train(start, trainer, memory)
         moved = np.subtract(end.parameters, start.parameters, out=end.parameters)
         return Weights(moved, end.buffers - start.buffers), loss
 
@@ -143,14 +144,16 @@ class RoundPipeline:
         packed = self._codec(model, step).pack(moved, rows, memory, self._descent(step).seed)
         return packed.beside(Summand(totals=(rows * change.buffers[: self._buffers]).tolist()))
 
-    def lesson(self, step: int, examples: Examples, steps: int = 0) -> Lesson:
+    def trainer(self, step: int, dataset: Dataset, steps: int = 0) -> SgdTrainer:
         descent = self._descent(step)
-        return Lesson(self.learner, partial(self._batches, examples, descent.seed, steps), descent)
+        return SgdTrainer(self.learner, self._batches(dataset, descent.seed, steps), descent)
 
     def reveal(self, request: Reveal) -> None:
         raise ProtocolError(COORDINATOR, "it asked to decrypt a model that is not encrypted")
 
-    def _steered(self, plain: Descent, model: Model, step: int, memory: State) -> Descent:
+    def _steered(
+        self, plain: OptimizerConfig, model: Model, step: int, memory: State
+    ) -> OptimizerConfig:
         drift = None
         if self.job.model and _ANCHOR in model.state:
             plain = warm_start.pulled(plain, self.job.model, model.state[_ANCHOR])
@@ -165,10 +168,10 @@ class RoundPipeline:
     def _decay(self, step: int) -> float:
         return max(self.job.training.learning_rate_decay ** (step - 1), 1e-20)
 
-    def _batches(self, examples: Examples, seed: int, steps: int = 0) -> Iterable[Batch]:
-        steps, size = steps or self._steps(len(examples)), self.job.training.batch_size
-        return Drawing(
-            examples, partial(_draw, size, steps, self.strategy, seed), self._check_wanted
+    def _batches(self, dataset: Dataset, seed: int, steps: int = 0) -> BatchLoader:
+        steps, size = steps or self._steps(len(dataset)), self.job.training.batch_size
+        return BatchLoader(
+            dataset, partial(_draw, size, steps, self.strategy, seed), self._check_wanted
         )
 
     def _check_wanted(self) -> None:
@@ -177,7 +180,7 @@ class RoundPipeline:
 
     # The side of whoever reads the sums.
 
-    def initial(self, start: Start | None = None) -> Model:
+    def initial(self, start: WarmStart | None = None) -> Model:
         if not (start and self.job.model):
             return Model(self.learner.initial())
         weights = start.weights(self.learner, self.census.schema)
@@ -245,5 +248,5 @@ class RoundPipeline:
         return np.asarray(model.weights.buffers + moved)
 
 
-def _draw(size: int, steps: int, keys: FedAvg, seed: int, examples: Examples) -> Iterable[Batch]:
-    return augmentation.augmented(sgd.batches(examples, size, steps, seed), examples, keys, seed)
+def _draw(size: int, steps: int, keys: FedAvg, seed: int, dataset: Dataset) -> Iterable[Batch]:
+    return augmentation.augmented(sgd.batches(dataset, size, steps, seed), dataset, keys, seed)

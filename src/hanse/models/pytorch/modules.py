@@ -17,7 +17,7 @@ from hanse.core import workers
 from hanse.core.arrays import Array, Floats
 from hanse.core.errors import InputError
 from hanse.core.storage import Tensors
-from hanse.models.learner import Batch, Descent, Weights
+from hanse.models.learner import Batch, OptimizerConfig, Weights
 
 MAX_PARAMETERS = 250_000_000
 
@@ -113,7 +113,7 @@ class ModuleLearner(ABC):
         return again._read()
 
     def train(
-        self, weights: Weights, batches: Iterable[Batch], descent: Descent
+        self, weights: Weights, batches: Iterable[Batch], descent: OptimizerConfig
     ) -> tuple[Weights, float]:
         self._write(weights)
         self._module.train()
@@ -135,7 +135,7 @@ class ModuleLearner(ABC):
                 total_loss, rows = total_loss + loss * count, rows + count
         return self._read(), total_loss / rows
 
-    def _step(self, batch: Batch, moving: list[nn.Parameter], descent: Descent) -> float:
+    def _step(self, batch: Batch, moving: list[nn.Parameter], descent: OptimizerConfig) -> float:
         """With all of the descent but its offset. Gives the loss."""
         loss, rate, longest = self._batch_loss(batch), descent.learning_rate, self._longest_gradient
         gradients = torch.autograd.grad(loss, moving, allow_unused=True)

@@ -12,9 +12,9 @@ from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
 from hanse.core.words import words
-from hanse.models import row_gradients
 from hanse.models.learner import Batch, Weights
-from hanse.models.modules import ModuleLearner
+from hanse.models.pytorch import row_gradients
+from hanse.models.pytorch.modules import ModuleLearner
 
 END, UNKNOWN, FIRST_WORD = 0, 1, 2
 """The ids of a model over words. `END` also begins a text."""

@@ -24,8 +24,8 @@ from hanse.core import storage
 from hanse.core.arrays import Array
 from hanse.core.errors import InputError
 from hanse.models.catalogue import Lora, Permit
-from hanse.models.language import TextLearner
 from hanse.models.learner import Problem, Weights
+from hanse.models.pytorch.language import TextLearner
 
 _TRIED, _MOST_PIECES = 12, 6  # first tokens of a next word, and tokens that may follow one
 

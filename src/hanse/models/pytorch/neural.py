@@ -12,10 +12,10 @@ from torch.nn import functional
 from hanse.core.arrays import Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
-from hanse.models import row_gradients
-from hanse.models.learner import Batch, Descent, Problem, Weights
+from hanse.models.learner import Batch, OptimizerConfig, Problem, Weights
 from hanse.models.linear import LOSSES
-from hanse.models.modules import ModuleLearner
+from hanse.models.pytorch import row_gradients
+from hanse.models.pytorch.modules import ModuleLearner
 
 _PREDICTION_BATCH = 512
 
@@ -120,7 +120,7 @@ class MlpLearner(TorchLearner):
         self._layers = [(id(one.weight), one.weight.detach(), one.bias.detach()) for one in dense]
 
     @torch.inference_mode()
-    def _step(self, batch: Batch, moving: list[nn.Parameter], descent: Descent) -> float:
+    def _step(self, batch: Batch, moving: list[nn.Parameter], descent: OptimizerConfig) -> float:
         seen = [self._tensor(batch[0]).flatten(1)]
         for _, weight, bias in self._layers[:-1]:
             seen.append(functional.linear(seen[-1], weight, bias).relu_())

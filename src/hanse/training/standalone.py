@@ -14,7 +14,7 @@ from hanse.core.settings import Count, Positive, Settings
 from hanse.data.rows import Rows
 from hanse.data.schema import Examples, Number, Schema
 from hanse.models import assessment, catalogue
-from hanse.models.learner import Batch, Descent, Learner, Weights
+from hanse.models.learner import Batch, Learner, OptimizerConfig, Weights
 from hanse.training import sgd, warm_start
 
 Metrics = dict[str, float]
@@ -23,7 +23,7 @@ _FEWEST_STEPS = 300  # which a few rows would not get from their epochs
 _TRUST = 30  # the default pull, times the rows: the source's model counts as a prior so firm
 
 
-class Training(Settings, frozen=True):
+class StandaloneSettings(Settings, frozen=True):
     epochs: Count = 20
     batch_size: Count = 32
     learning_rate: Positive | None = None
@@ -37,39 +37,45 @@ class Keys(Protocol):
     @property
     def model(self) -> catalogue.Model: ...
     @property
-    def training(self) -> Training: ...
+    def training(self) -> StandaloneSettings: ...
 
 
 @dataclass(frozen=True)
-class Trainer:
+class StandaloneTraining:
     job: Keys
     schema: Schema
     learner: Learner
 
-    def afresh(self, examples: Examples, chances: Doubles | None = None) -> Weights:
+    def from_scratch(self, examples: Examples, chances: Doubles | None = None) -> Weights:
         """With scikit-learn's penalty. `chances` are those of drawing each row."""
         rows = len(examples) if chances is None else 1 / float(chances @ chances)
         descent = replace(self._descent(), weight_decay=1 / rows)
         return self._train(self.learner.initial(), examples, descent, chances)
 
-    def tuned(self, start: Weights, examples: Examples) -> Weights:
+    def fine_tune(self, start: Weights, examples: Examples) -> Weights:
         frozen, pull = warm_start.frozen(self.job.model, self.learner), self.job.model.pull
         if not len(examples):
             return start
         pull = _TRUST / len(examples) if pull is None else pull
         rate = min(self._descent().learning_rate, 0.5 / (pull or 1e-9))
         descent = replace(self._descent(), learning_rate=rate, frozen=frozen)
-        return self._train(start, examples, descent.toward(start.parameters, pull))
+        return self._train(start, examples, descent.with_proximal_term(start.parameters, pull))
 
     def metrics(self, weights: Weights, test: Rows) -> Metrics:
         return scored(self.schema, self.learner.predict(weights, self.schema.inputs(test)), test)
 
-    def _descent(self) -> Descent:
-        rate = self.job.training.learning_rate or sgd.usual_rate(self.job.model, self.schema)
-        return Descent(rate, seed=seeds.derive(self.job.seed, "train"))
+    def _descent(self) -> OptimizerConfig:
+        rate = self.job.training.learning_rate or sgd.default_learning_rate(
+            self.job.model, self.schema
+        )
+        return OptimizerConfig(rate, seed=seeds.derive(self.job.seed, "train"))
 
     def _train(
-        self, weights: Weights, examples: Examples, descent: Descent, chances: Doubles | None = None
+        self,
+        weights: Weights,
+        examples: Examples,
+        descent: OptimizerConfig,
+        chances: Doubles | None = None,
     ) -> Weights:
         """The last third of the steps is at a tenth of the rate, so that they settle."""
         keys = self.job.training

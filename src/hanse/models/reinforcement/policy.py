@@ -15,11 +15,11 @@ from scipy.special import softmax
 from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
-from hanse.models import environments
 from hanse.models.catalogue import Policy
-from hanse.models.environments import Episode, Physics
 from hanse.models.gradients import GradientLearner, Named
 from hanse.models.learner import Batch, Weights
+from hanse.models.reinforcement import environments
+from hanse.models.reinforcement.environments import Episode, Physics
 
 MAX_PARAMETERS = 4000  # each step solves a system of that size
 _TRACE, _DAMPING = 0.98, 1e-5

@@ -1,0 +1,1 @@
+"""The learners that run on PyTorch, which is an extra."""

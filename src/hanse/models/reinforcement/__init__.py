@@ -1,0 +1,1 @@
+"""Reinforcement learning on Gymnasium, which is an extra."""

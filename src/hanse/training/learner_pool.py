@@ -1,0 +1,124 @@
+"""The learners of all the parties that run in one process, and their training on a cluster."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import lru_cache
+from queue import SimpleQueue
+from threading import Lock
+from typing import Any, NamedTuple, cast
+
+from hanse.core import seeds, workers
+from hanse.core.cluster import Cluster
+from hanse.data.schema import Schema
+from hanse.models import building, catalogue
+from hanse.models.learner import Batch, Learner, OptimizerConfig, Problem, Weights
+from hanse.training import model_file
+from hanse.training.sgd import BatchLoader, BatchSampler
+from hanse.training.trainer import Dataset
+
+_BuildArguments = tuple[catalogue.Model, Problem, int, catalogue.Permit]
+_WeightsAndLoss = tuple[Weights, float]
+
+_LEARNERS_PER_WORKER = 4  # A cluster's worker keeps a few, since one run may train several models.
+
+
+class _TrainCall(NamedTuple):
+    """What a cluster's worker needs for one party's training, apart from the dataset."""
+
+    weights: Weights
+    sampler: BatchSampler
+    config: OptimizerConfig
+
+
+class LearnerPool:
+    """Parties with the same model share one learner, and every call runs on one thread.
+
+    A hundred parties then cost one model's memory and one pool of PyTorch threads, and cannot
+    disturb each other's use of PyTorch's global random state.
+    """
+
+    def __init__(self, seed: int, permit: catalogue.Permit) -> None:
+        self._seed = seeds.derive(seed, "model")
+        self._permit = permit
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="learner")
+        self._built: dict[_BuildArguments, _SharedLearner] = {}
+
+    def __call__(self, model: catalogue.Model, schema: Schema) -> Learner:
+        arguments = model, model_file.problem(schema), self._seed, self._permit
+        shared = self._built.get(arguments) or self._thread.submit(self._build, arguments).result()
+        return cast(Learner, shared)
+
+    def _build(self, arguments: _BuildArguments) -> "_SharedLearner":
+        if arguments not in self._built:
+            learner = building.build_for_training(*arguments)
+            self._built[arguments] = _SharedLearner(arguments, learner, self._thread)
+        return self._built[arguments]
+
+
+@dataclass(frozen=True)
+class _SharedLearner:
+    """A proxy that runs a learner's methods on the pool's thread, or its training on a cluster."""
+
+    arguments: _BuildArguments
+    learner: Learner
+    thread: ThreadPoolExecutor
+    waiting: SimpleQueue[tuple[_TrainCall, Dataset, Future[_WeightsAndLoss]]] = field(
+        default_factory=SimpleQueue
+    )
+
+    def sizes(self) -> tuple[int, int]:
+        """This runs on the caller's thread, because it is called often and touches no weights."""
+        return self.learner.sizes()
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self.learner, name)
+        return lambda *arguments: self.thread.submit(method, *arguments).result()
+
+    def train(
+        self, weights: Weights, batches: Iterable[Batch], config: OptimizerConfig
+    ) -> _WeightsAndLoss:
+        cluster = workers.current_cluster()
+        if not (cluster and isinstance(batches, BatchLoader)):
+            return self.thread.submit(self.learner.train, weights, batches, config).result()
+        done = Future[_WeightsAndLoss]()
+        self.waiting.put((_TrainCall(weights, batches.sampler, config), batches.dataset, done))
+        self.thread.submit(self._send_waiting, cluster)
+        return done.result()
+
+    def _send_waiting(self, cluster: Cluster) -> None:
+        """Send all waiting calls to the cluster together, as one task for each of its cores."""
+        waiting = [self.waiting.get() for _ in range(self.waiting.qsize())]
+        if not waiting:
+            return
+        try:
+            tasks = min(len(waiting), cluster.cores)
+            started = []
+            for first in range(tasks):
+                calls, datasets, futures = zip(*waiting[first::tasks], strict=True)
+                results = cluster.submit(_train_on_worker, (self.arguments, calls), *datasets)
+                started.append((futures, results))
+            for futures, results in started:
+                for future, (weights, loss) in zip(futures, results(), strict=True):
+                    future.set_result((Weights(weights.parameters.copy(), weights.buffers), loss))
+        except Exception as error:
+            for _, _, future in waiting:
+                if not future.done():
+                    future.set_exception(error)
+
+
+_build_on_worker = lru_cache(_LEARNERS_PER_WORKER)(building.build)
+_worker_lock = Lock()
+
+
+def _train_on_worker(
+    task: tuple[_BuildArguments, Sequence[_TrainCall]], *datasets: Dataset
+) -> list[_WeightsAndLoss]:
+    """Run some parties' training on a cluster's worker, whose threads also take turns."""
+    arguments, calls = task
+    with _worker_lock:
+        learner = _build_on_worker(*arguments)
+        return [
+            learner.train(call.weights, call.sampler(dataset), call.config)
+            for call, dataset in zip(calls, datasets, strict=True)
+        ]
