@@ -26,7 +26,7 @@ def two_workers(monkeypatch):
 @pytest.fixture
 def unrounded(monkeypatch):
     """Partial scores so fine that a vertical regression can be held to the exact pooled one."""
-    monkeypatch.setattr("hanse.jobs.vertical.regression.terms.STEPS_A_DEVIATION", 2**40)
+    monkeypatch.setattr("hanse.jobs.vertical.algorithms.regression.terms.STEPS_A_DEVIATION", 2**40)
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from hanse.data import sources
 from hanse.data.sheet import Reading
 from hanse.jobs.same_columns import loading
 from hanse.jobs.swarm import peer
-from hanse.jobs.transfer import sides
+from hanse.jobs.transfer import tables
 from hanse.kind import Inputs
 from hanse.preparation import hold_out
 from hanse.preparation.settings import Data
@@ -70,7 +70,7 @@ def test_an_id_that_is_dealt_to_several_parties_is_held_out_at_all_or_none(peopl
 
 def test_a_transfer_and_a_swarms_choice_hold_whole_ids_out():
     data = {"a": visits(20, "a"), "b": visits(20, "b")}
-    held = sides.read_all(parsed(TRANSFER, FRACTION), Inputs(data=data))["b"].holding
+    held = tables.read_all(parsed(TRANSFER, FRACTION), Inputs(data=data))["b"].local_data
     swarm = parsed(job(kind="swarm", **NAMED, choice={}, simulate={"parties": 3}), CLEAR)
     for train, test in (held.parts, peer._divided(swarm, "b", as_rows(data["b"]))):
         assert len(train) + len(test) == 80

@@ -13,9 +13,10 @@ from hanse.core.shifted import Shifted
 from hanse.data import sources
 from hanse.data.schema import Category, Examples, Number, Schema
 from hanse.data.sheet import Reading
-from hanse.jobs.transfer import instances, products
-from hanse.jobs.vertical.regression.noise import with_seats
-from hanse.jobs.vertical.regression.terms import Design
+from hanse.jobs.transfer import products
+from hanse.jobs.transfer.handover import instances
+from hanse.jobs.vertical.algorithms.regression.noise import with_noise_rows
+from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
 from hanse.models.ridge import Block
 from tests.support import CLEAR, LATTICE, job, simulate
 
@@ -110,7 +111,7 @@ def test_rows_are_described_by_their_values_and_squares_cut_to_length():
     random = np.random.default_rng(0)
     inputs = (3 * random.normal(size=(50, 4))).astype(np.float32)
     plain = inputs.astype(float).clip(-3, 3)
-    values, described = np.hstack([plain, (plain**2 - 1) / 2]), instances._Described(inputs)
+    values, described = np.hstack([plain, (plain**2 - 1) / 2]), instances._MomentFeatures(inputs)
     values *= np.minimum(1, described.clip / np.linalg.norm(values, axis=1, keepdims=True))
     theta, weights = random.normal(size=8), random.random(50)
     np.testing.assert_allclose(described.times(theta), values @ theta)
@@ -132,7 +133,7 @@ def test_a_regressions_block_is_the_same_either_way(monkeypatch):
     random = np.random.default_rng(0)
     values = np.array([random.integers(12, size=400), random.normal(size=400)])
     values[:, ::17] = np.nan
-    design = Design([Category("town", list("abcdefghijkl")), Number("dose")], values)
+    design = DesignMatrix([Category("town", list("abcdefghijkl")), Number("dose")], values)
     dense = Block(design.inputs(), 1.0, 24)
     monkeypatch.setattr(compact, "DENSE_VALUES", 1000)
     sparse = Block(design.inputs(), 1.0, 24)
@@ -140,5 +141,5 @@ def test_a_regressions_block_is_the_same_either_way(monkeypatch):
     np.testing.assert_array_equal(sparse.integers[7:90, 3:99], dense.integers[7:90, 3:99])
     np.testing.assert_allclose(sparse.hessian, dense.hessian, atol=1e-9)
     assert sparse.longest_row() == pytest.approx(dense.longest_row(), rel=1e-12)
-    seated, expected = (with_seats(block.integers, 30, 14) for block in (sparse, dense))
+    seated, expected = (with_noise_rows(block.integers, 30, 14) for block in (sparse, dense))
     np.testing.assert_array_equal(seated[:, :], expected)

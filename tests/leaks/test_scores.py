@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import hanse
 from hanse.auditing.attacks import histogram_guess
 from hanse.jobs.horizontal import joint_scores
-from hanse.jobs.vertical.regression import terms
+from hanse.jobs.vertical.algorithms.regression import terms
 from hanse.protocols.secure_aggregation import hidden_auc
 from tests.support import CLEAR, LATTICE, Transcript, clinics, job, patients, simulate, under
 

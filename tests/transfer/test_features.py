@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from hanse.jobs.transfer.features.loss import HOLD, Source, Target
+from hanse.jobs.transfer.features.loss import PROXIMAL_WEIGHT, SourceObjective, TargetObjective
 from hanse.jobs.transfer.features.network import Network
 from hanse.jobs.transfer.settings import Features
 
@@ -19,7 +19,7 @@ def sides(hidden, outputs):
         network.layers[:] = [layer + random.normal(0, 0.3, layer.shape) for layer in network.layers]
         return made
 
-    return side(Source, 20, 5, 20), side(Target, 11, 4, 11 - COMMON)
+    return side(SourceObjective, 20, 5, 20), side(TargetObjective, 11, 4, 11 - COMMON)
 
 
 def by_autograd(source, target):
@@ -39,7 +39,7 @@ def by_autograd(source, target):
     labels = torch.tensor(np.vstack([source.labels[:COMMON], target.labels]))
     loss = ((b @ translator.T - labels) ** 2).sum() / 8
     loss += KEYS.alignment / 2 * (a[:COMMON] - b[:COMMON]).square().sum()
-    loss += HOLD / 2 * (a - torch.tensor(source._held)).square().sum()
+    loss += PROXIMAL_WEIGHT / 2 * (a - torch.tensor(source._held)).square().sum()
     loss += (
         KEYS.l2
         / 2
@@ -55,13 +55,13 @@ def test_the_loss_and_both_gradients_are_autograds(hidden, outputs):
     both = sides(hidden, outputs)
     loss, expected = by_autograd(*both)
     joint = (both[0].matrix() * both[1].matrix()).sum()
-    assert joint + sum(side.alone()[0] for side in both) == pytest.approx(loss)
+    assert joint + sum(side.own_terms()[0] for side in both) == pytest.approx(loss)
     for own, other, gradient in zip(both, both[::-1], expected, strict=True):
         *inner, last = own.network.mixed(own.inputs, own.mixing())
         products = [matrix.T @ other.matrix().ravel() for matrix in inner] + [
             last.T @ other.matrix()
         ]
-        alone = own.network.gradient(own.inputs, own.alone()[1])
+        alone = own.network.gradient(own.inputs, own.own_terms()[1])
         for parts in zip(products, alone, own.network.layers, gradient, strict=True):
             found = (
                 parts[0].reshape(parts[1].shape)

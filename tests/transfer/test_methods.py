@@ -124,12 +124,12 @@ def test_the_loss_that_is_decrypted_is_the_true_one_and_falls(keys, monkeypatch)
     latest, truths = {}, []
 
     def spy(party, pair, side):
-        latest[party.site.identity.name] = side
+        latest[party.context.identity.name] = side
         gradient = take(party, pair, side)
-        if party.site.identity.name == "shop" and "lab" in latest:
+        if party.context.identity.name == "shop" and "lab" in latest:
             joint = (side.matrix() * latest["lab"].matrix()).sum()
             truths.append(
-                (joint + sum(one.alone()[0] for one in latest.values())) / len(side.inputs)
+                (joint + sum(one.own_terms()[0] for one in latest.values())) / len(side.inputs)
             )
         return gradient
 
@@ -203,7 +203,7 @@ def test_the_targets_means_have_their_noise_and_a_resume_gives_the_same_again():
     # 4.22 is the Gaussian mechanism's multiplier at epsilon 1 and delta 1e-6.
     assert np.std(errors) == pytest.approx(4.22 * 1.5 * 7.5**0.5 / 400, rel=0.3)
     with pytest.raises(RunError, match="the power failed"):
-        simulate(data, keys, SHARED, "run", tap=crash_at(1, "Lent"))
+        simulate(data, keys, SHARED, "run", tap=crash_at(1, "SourceModel"))
     *sums, count = tensors("run", "shop/privacy", "moments-0")["released"]
     again, summary = means(keys, out="run", resume=True)
     rows = count / (0.25 * 1.5 * 7.5**0.5)

@@ -135,7 +135,8 @@ def test_no_value_threshold_or_name_reaches_the_label_holder(encrypted):
         assert not any(struct.pack(f, value) in as_bytes(everything) for f in ("<d", ">d"))
     texts = {value for value in everything if isinstance(value, str)}
     assert texts - {storage.checksum(path) for path in folder.glob("*/model.*")} == {
-        "Brings", "Parameters", "Evaluated", "Layout", "Held", "EncryptedSums", "Sides", "Kept",
+        "FileSummary", "Parameters", "Evaluated", "BinLayout", "CheckpointState",
+        "EncryptedSums", "Sides", "ShareSaved",
         "Countersigned", "Enrolled", "feature 1", "feature 2",
     }  # fmt: skip
 

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import hanse
 from hanse import InputError
-from hanse.jobs.vertical import fallback
+from hanse.jobs.vertical.algorithms import fallback
 from tests.support import CLEAR, clinics, lenders, linear, simulate, trees
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from hanse import InputError, RunError
-from hanse.jobs.vertical.regression.noise import Blur, with_seats
+from hanse.jobs.vertical.algorithms.regression.noise import LabelNoise, with_noise_rows
 from hanse.models.ridge import Block, RidgeTargets
 from hanse.privacy.settings import PrivacyBudget
 from hanse.protocols.product.dense import BITS
@@ -80,13 +80,18 @@ def test_a_feature_holders_sums_have_the_stated_variance():
 
 def test_a_gradients_noise_is_the_stated_multiple_of_what_one_label_can_change():
     """With every input at the edge, so that the bound is reached."""
-    party, inputs = SimpleNamespace(site=SimpleNamespace(folder=Path(), emit=print)), 1500
-    blur, labels = Blur(party, PrivacyBudget(epsilon=2), inputs, 1, 0), np.arange(50) % 2
-    matrix = with_seats(np.full((50, inputs), 2**BITS), inputs, 0).astype(float)
+    party, inputs = SimpleNamespace(context=SimpleNamespace(folder=Path(), emit=print)), 1500
+    label_noise, labels = (
+        LabelNoise(party, PrivacyBudget(epsilon=2), inputs, 1, 0),
+        np.arange(50) % 2,
+    )
+    matrix = with_noise_rows(np.full((50, inputs), 2**BITS), inputs, 0).astype(float)
     nothing = Block(np.zeros((50, 0)), 1, BITS)
 
     def gradient(labels):
-        values = blur.first(nothing, RidgeTargets.of("binary", labels, 1).within(0, 1), inputs)[1]
+        values = label_noise.first(
+            nothing, RidgeTargets.of("binary", labels, 1).within(0, 1), inputs
+        )[1]
         assert np.abs(values).max() <= 2**BITS
         return matrix.T @ values
 

@@ -155,7 +155,9 @@ def test_scores_are_shown_once_unless_the_job_asks_for_more():
         table, transcript = linear(evaluate_every=every), Transcript()
         summary, _ = simulate(DATA, CLEAR, table, tap=transcript)
         assert [entry["step"] for entry in summary["history"] if "auc" in entry] == epochs
-        assert len({fields["values"] for *_, fields in transcript.of("Scores")}) == 2 * len(epochs)
+        assert len({fields["values"] for *_, fields in transcript.of("PartialScores")}) == 2 * len(
+            epochs
+        )
 
 
 @pytest.mark.parametrize("model", [{}, {"batch_size": 130, "epochs": 3}])

@@ -10,7 +10,7 @@ from hanse.auditing import advice
 from hanse.auditing.attacks import slope_guess
 from hanse.auditing.findings import FAILED, Attack, Finding, Moot
 from hanse.core.arrays import Array, Doubles
-from hanse.jobs.transfer.features.training import Common, Opened, Taught
+from hanse.jobs.transfer.features.training import CommonInputs, CommonLabels, DecryptedGradient
 from hanse.jobs.transfer.settings import Transfer
 from hanse.kind import Inputs
 from hanse.preparation.settings import Unprotected
@@ -33,18 +33,18 @@ class Case:
 
     def _label_guess(self) -> Iterator[Finding]:
         job, firsts = self._job, self._firsts
-        if not isinstance(opened := firsts.get((job.target, Opened)), Opened):
+        if not isinstance(opened := firsts.get((job.target, DecryptedGradient)), DecryptedGradient):
             raise Moot("It is for gradients, which only transfer by features shows the target.")
-        taught, sent = firsts[job.source, Taught], firsts[job.target, Vectors]
-        assert isinstance(taught, Taught)
+        taught, sent = firsts[job.source, CommonLabels], firsts[job.target, Vectors]
+        assert isinstance(taught, CommonLabels)
         assert isinstance(sent, Vectors)
         views = {"its own gradient": slope_guess.solved(opened.matrix, opened.gradient)}
         if isinstance(job.protection, Unprotected):
             clear = np.frombuffer(sent.parcels[job.source], "<i8").astype(np.float64)
             views["the source's matrix, in the clear"] = clear.reshape(len(opened.matrix), -1)
         rows = len(taught.labels)
-        common = firsts[job.target, Common]
-        assert isinstance(common, Common)
+        common = firsts[job.target, CommonInputs]
+        assert isinstance(common, CommonInputs)
         baseline = _held_out(common.inputs, taught.labels)
         for seen, slopes in views.items():
             right = int((slope_guess.guess(slopes[-rows:]) == taught.labels).sum())

@@ -12,8 +12,8 @@ from hanse.auditing.attacks.bin_guess import Equations
 from hanse.auditing.findings import FAILED, Attack, Finding, Moot
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data.schema import Category
+from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns
 from hanse.jobs.vertical.settings import Vertical
-from hanse.jobs.vertical.trees.splits import Binned, Columns
 from hanse.kind import Inputs
 from hanse.models.boosting import Trees
 
@@ -72,7 +72,9 @@ class Case:
             raise Moot("It is for trees. A regression shows the label holder no sums by bin.")
         for name, view in self._holders.items():
             own, columns = view.own, {}
-            truth = Binned(Columns(own.features, own.values), own.training, model.bins).matrix
+            truth = BinnedColumns(
+                LocalColumns(own.features, own.values), own.training, model.bins
+            ).matrix
             for index, guess in self._solved(name, truth.widths[:_MOST_COLUMNS]):
                 right, commonest = guess == truth.bins[index], np.bincount(truth.bins[index]).max()
                 columns[own.features[index].name] = float(right.mean()), int(commonest) / len(right)

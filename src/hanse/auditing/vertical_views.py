@@ -8,12 +8,18 @@ import numpy as np
 from hanse.auditing.attacks import label_guess
 from hanse.auditing.attacks.label_guess import Split
 from hanse.core.arrays import Array, Doubles, Floats
-from hanse.jobs.vertical.regression.terms import Scores
-from hanse.jobs.vertical.regression.training import Fitted
+from hanse.jobs.vertical.algorithms.regression.terms import PartialScores
+from hanse.jobs.vertical.algorithms.regression.training import FittedBlock
+from hanse.jobs.vertical.algorithms.trees.growing import (
+    AppliedSplit,
+    HistogramRequest,
+    LevelHistograms,
+    SplitRequest,
+    TreeFinished,
+)
+from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns
 from hanse.jobs.vertical.settings import Vertical
-from hanse.jobs.vertical.tables import Matched
-from hanse.jobs.vertical.trees.growing import Divided, Grown, Level, Splits, Summed
-from hanse.jobs.vertical.trees.splits import Binned, Columns
+from hanse.jobs.vertical.tables import AlignedTable
 from hanse.models.boosting import Trees
 from hanse.preparation.settings import Unprotected
 from hanse.protocols.product.dense import Vectors
@@ -26,7 +32,7 @@ _MOST_VECTORS = 3000
 
 
 class FeatureHolder:
-    own: Matched
+    own: AlignedTable
 
     def __init__(self) -> None:
         self._trees: list[list[object]] = [[]]
@@ -34,17 +40,20 @@ class FeatureHolder:
         self._fitted: Doubles | None = None
 
     def see(self, thing: object) -> None:
-        if isinstance(thing, Matched):
+        if isinstance(thing, AlignedTable):
             self.own = thing
-        elif isinstance(thing, Fitted):
+        elif isinstance(thing, FittedBlock):
             self._fitted = thing.block.scores(thing.weights)
         elif isinstance(thing, Vectors) and hasattr(self, "own") and not self._residuals:
             (self._residuals,) = thing.parcels.values()
-        elif isinstance(thing, Grown) and 16 * len(self._trees) * self.own.training < _MOST_ENTRIES:
+        elif (
+            isinstance(thing, TreeFinished)
+            and 16 * len(self._trees) * self.own.training < _MOST_ENTRIES
+        ):
             self._trees.append([])
-        elif isinstance(thing, Grown):
+        elif isinstance(thing, TreeFinished):
             self._trees[-1] = []
-        elif isinstance(thing, Level | Groups | Splits | ClearValues):
+        elif isinstance(thing, HistogramRequest | Groups | SplitRequest | ClearValues):
             self._trees[-1].append(thing)
         elif isinstance(thing, EncryptedValues):
             self._trees[-1].append(thing.rows.copy())
@@ -60,7 +69,7 @@ class FeatureHolder:
                 yield "the residuals, in the clear", list(-sent.T.astype(np.float64))
             return
         forests = [self._trees[output:-1:outputs] for output in range(outputs)]
-        binned = Binned(Columns(self.own.features, self.own.values), rows, model.bins)
+        binned = BinnedColumns(LocalColumns(self.own.features, self.own.values), rows, model.bins)
         splits = ([*self._splits(forest, binned)] for forest in forests)
         yield "how the trees divide the rows", [label_guess.guess(some, rows) for some in splits]
         if clear:
@@ -79,46 +88,46 @@ class FeatureHolder:
             scores[sent.rows] = -sent.values[::LANES]
         return scores
 
-    def _splits(self, forest: Sequence[Sequence[object]], binned: Binned) -> Iterator[Split]:
+    def _splits(self, forest: Sequence[Sequence[object]], binned: BinnedColumns) -> Iterator[Split]:
         """Its own. And where it is told which rows to sum, those that others have made."""
         training = self.own.training
         for tree, messages in enumerate(forest):
             level, nodes = -1, np.full(training, -1)
             told = any(isinstance(message, Groups) for message in messages)
-            last = sum(isinstance(message, Level) for message in messages) - 1
+            last = sum(isinstance(message, HistogramRequest) for message in messages) - 1
             for message in messages:
-                level += isinstance(message, Level)
+                level += isinstance(message, HistogramRequest)
                 for group in message.groups.sets() if isinstance(message, Groups) else ():
                     if level:
                         family = np.flatnonzero(nodes == nodes[group[0]])
                         yield Split(tree, level - 1, family, np.isin(family, group))
                     nodes[group] = nodes.max() + 1
-                if isinstance(message, Splits) and (level == last or not told):
+                if isinstance(message, SplitRequest) and (level == last or not told):
                     for choice, asked in zip(message.choices, message.rows.sets(), strict=True):
                         asked = asked[asked < training]
                         yield Split(tree, level, asked, binned.split(choice, asked)[1])
 
 
 class LabelHolder:
-    own: Matched
+    own: AlignedTable
 
     def __init__(self) -> None:
         self.scores: dict[str, Doubles] = {}
         """Each feature holder's last part of a regression's scores."""
-        self._summed: dict[str, list[Summed]] = defaultdict(list)
+        self._summed: dict[str, list[LevelHistograms]] = defaultdict(list)
         self._vectors: dict[str, int] = defaultdict(int)
         self._possible: dict[tuple[str, int], Array] = {}
 
     def see(self, source: str, thing: object) -> None:
-        if isinstance(thing, Matched):
+        if isinstance(thing, AlignedTable):
             self.own = thing
-        elif isinstance(thing, Scores):
+        elif isinstance(thing, PartialScores):
             self.scores[source] = thing.values.copy()
-        elif isinstance(thing, Summed):
+        elif isinstance(thing, LevelHistograms):
             self._vectors[source] += LANES * len(thing.groups)
             if self._vectors[source] <= min(_MOST_VECTORS, _MOST_ENTRIES // self.own.training):
                 self._summed[source].append(thing)
-        elif isinstance(thing, Divided):
+        elif isinstance(thing, AppliedSplit):
             column, trained = thing.cut.column, thing.rows < self.own.training
             left = np.isin(np.arange(column.bins), thing.cut.left)
             left[-1] = thing.cut.missing_left

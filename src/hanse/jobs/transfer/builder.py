@@ -5,7 +5,7 @@ from functools import partial
 
 from hanse.core.errors import InputError
 from hanse.disclosure import Disclosure
-from hanse.jobs.transfer import disclosure, roles, sides
+from hanse.jobs.transfer import disclosure, roles, tables
 from hanse.jobs.transfer.settings import Features, Transfer
 from hanse.kind import Inputs, LocalRoles, RoleContext
 from hanse.models import catalogue
@@ -16,7 +16,7 @@ from hanse.training.warm_start import WarmStart
 
 def build_roles(job: Transfer, inputs: Inputs) -> LocalRoles:
     said, learners = disclose(job, inputs), LearnerPool(job.seed, inputs.permit)
-    here = sides.read_all(job, inputs)
+    here = tables.read_all(job, inputs)
     if not isinstance(job.method, Features):
         catalogue.check(job.model, inputs.permit)
     if not inputs.party:
@@ -33,7 +33,7 @@ def build_roles(job: Transfer, inputs: Inputs) -> LocalRoles:
         else partial(roles.source, job=job, own=own, learners=learners)
         for name, own in here.items()
     }
-    rows = {name: own.holding.parts for name, own in here.items()}
+    rows = {name: own.local_data.parts for name, own in here.items()}
     return LocalRoles(
         parts, rows, said, lambda run, emit: None, inputs.path(job.model.start)
     )  # always compares

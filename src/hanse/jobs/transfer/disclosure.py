@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
 from hanse.jobs import bookkeeping
 from hanse.jobs.engines import MATCHING, cipher_name
-from hanse.jobs.transfer import instances
+from hanse.jobs.transfer.handover import instances
 from hanse.jobs.transfer.settings import (
     LABEL_NOISE,
     ROWS_PER_INPUT,
@@ -23,8 +23,8 @@ from hanse.protocols.psi.intersection import TO_LEADER, TO_RESPONDER
 
 _FOLLOW = ["The other follows the protocol, with true data."]
 _TAKES, _GIVES = (
-    ("Scaled", "ProductKeys", "Vectors", "OpenedProducts"),
-    ("Wanted", "MaskedProducts"),
+    ("ValueScale", "ProductKeys", "Vectors", "OpenedProducts"),
+    ("MatrixWidth", "MaskedProducts"),
 )
 _MODEL = "A model can give away facts about the rows that it was trained on."
 
@@ -44,9 +44,9 @@ def disclose(job: Transfer) -> Disclosure:
         purpose = f"{job.target} tunes an earlier run's model on its own rows."
         return Disclosure(purpose, job.protected_by, "Nothing is sent.", [alone], [_MODEL], [])
     clear = isinstance(job.protection, Unprotected)
-    said = _through_rows(job) if job.matches else _through_columns(job)
+    said = _through_rows(job) if job.uses_common_rows else _through_columns(job)
     label = "mean and deviation" if job.data.task == "regression" else "common classes"
-    said.target.append(Fact(f"The label's {label}.", ("Labelled",)))
+    said.target.append(Fact(f"The label's {label}.", ("SourceLabel",)))
     if job.privacy:
         epsilon = job.privacy.epsilon
         said.headline += f" The source's labels are randomised, with epsilon {epsilon:g}."
@@ -54,8 +54,10 @@ def disclose(job: Transfer) -> Disclosure:
             meaning(epsilon, 0, "with a row's true label as with another"),
             "Unprotected: the source's columns, what they predict, and the common classes.",
         ]
-    hidden = ["An id that it does not have." if job.matches else "An id."]
-    rows = ["A row of the other's, as it is (but see the limits)."] * (not (clear and job.matches))
+    hidden = ["An id that it does not have." if job.uses_common_rows else "An id."]
+    rows = ["A row of the other's, as it is (but see the limits)."] * (
+        not (clear and job.uses_common_rows)
+    )
     return Disclosure(
         job=f"{job.source} helps {job.target} to a model ({job.model.kind}), by {job.method.kind}.",
         protection=job.protected_by,
@@ -104,17 +106,21 @@ def _features(job: Transfer) -> _Method:
     gradient = Fact(
         "In each step, its own network's gradient, summed over the rows. The number of the "
         "other's weights, and the rough size of its representations.",
-        ("Turn", *_TAKES, *_GIVES),
+        ("Curvature", *_TAKES, *_GIVES),
     )
     return _Method(
         "",
         [
             gradient,
+            Fact("The loss, each class's share of the source's rows, and scores.", ("LabelMeans",)),
+        ],
+        [
+            gradient,
             Fact(
-                "The loss, each class's share of the source's rows, and scores.", ("Frequencies",)
+                "How many rows the target predicts for.",
+                ("NextStep", "TrainingFinished", "PredictionRequest"),
             ),
         ],
-        [gradient, Fact("How many rows the target predicts for.", ("Onward", "Settled", "Asking"))],
         ["From a few predictions the target can work out the source's share, and do without it."],
         [] if job.privacy else list(_label_warnings(job)),
     )
@@ -138,9 +144,9 @@ def _relations() -> _Method:
             Fact(
                 "The correlation of each of its inputs with each of the source's, over the common "
                 "rows. Their names, if the source agrees.",
-                ("Captions", *_TAKES),
+                ("InputNames", *_TAKES),
             ),
-            Fact("The source's model.", ("Lent",)),
+            Fact("The source's model.", ("SourceModel",)),
         ],
         [],
         [_MODEL],
@@ -158,10 +164,10 @@ def _through_columns(job: Transfer) -> _Method:
     said = _Method(
         "The source hands over a model, as it is. No row travels.",
         [
-            Fact(shared, ("Shared", "Size", "Blinded", "Matched")),
-            Fact("The source's model.", ("Lent",)),
+            Fact(shared, ("SharedSchema", "Size", "Blinded", "Matched")),
+            Fact("The source's model.", ("SourceModel",)),
         ],
-        [Fact(has, ("Has", "Parameters", "Evaluated"))],
+        [Fact(has, ("TargetColumns", "Parameters", "Evaluated"))],
         [_MODEL],
     )
     if isinstance(job.method, Instances):

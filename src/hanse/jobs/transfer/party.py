@@ -11,10 +11,10 @@ from hanse.core.errors import InputError, listing
 from hanse.data.schema import Examples, Schema
 from hanse.events import Warned
 from hanse.jobs.transfer import products
-from hanse.jobs.transfer.products import Pair
-from hanse.jobs.transfer.relations import captions
+from hanse.jobs.transfer.handover.relations import captions
+from hanse.jobs.transfer.products import TwoPartyProduct
 from hanse.jobs.transfer.settings import Transfer
-from hanse.jobs.transfer.sides import Own
+from hanse.jobs.transfer.tables import TransferTable
 from hanse.kind import RoleContext
 from hanse.models.catalogue import Model
 from hanse.net.channel import Channel
@@ -25,27 +25,27 @@ _FEW = 5
 
 
 @dataclass(frozen=True)
-class Party:
+class TransferParty:
     job: Transfer
-    site: RoleContext
-    own: Own
+    context: RoleContext
+    table: TransferTable
     learners: LearnerPool
 
     @property
     def other(self) -> Channel:
-        (channel,) = self.site.channels.values()
+        (channel,) = self.context.channels.values()
         return channel
 
-    def pair(self) -> Pair:
-        return Pair(self.site, self.job.target, self.job.protection)
+    def pair(self) -> TwoPartyProduct:
+        return TwoPartyProduct(self.context, self.job.target, self.job.protection)
 
     def trainer(self, schema: Schema, model: Model | None = None) -> StandaloneTraining:
         job = replace(self.job, model=model) if model else self.job
         return StandaloneTraining(job, schema, self.learners(job.model, schema))
 
-    def written_out(self) -> Array:
+    def dense_inputs(self) -> Array:
         """Give the inputs of all its rows as one matrix, for a method that needs them so."""
-        rows, inputs = self.own.rows, self.own.schema.inputs(self.own.rows)
+        rows, inputs = self.table.rows, self.table.schema.inputs(self.table.rows)
         if isinstance(inputs, Compact) and len(rows) * inputs.width > products.MOST_ENTRIES:
             raise InputError(
                 f"With an input for each category, {rows.source} makes {len(rows):,} by "
@@ -54,23 +54,23 @@ class Party:
             )
         return inputs[:].reshape(len(rows), -1)
 
-    def crowded(self, common: Integers) -> Array:
+    def usable_inputs(self, common: Integers) -> Array:
         """Which inputs to use. One that singles a few common rows out would show theirs."""
-        schema = self.own.schema
-        inputs = schema.inputs(self.own.rows.take(common))[:].reshape(len(common), -1)
+        schema = self.table.schema
+        inputs = schema.inputs(self.table.rows.take(common))[:].reshape(len(common), -1)
         others = np.array(
             [len(one) - np.unique(one, return_counts=True)[1].max() for one in inputs.T]
         )
         if rare := [
             name for name, count in zip(captions(schema), others, strict=True) if 0 < count < _FEW
         ]:
-            self.site.emit(
+            self.context.emit(
                 Warned(f"Under {_FEW} common rows differ in {listing(rare)}, so that is left out.")
             )
         return np.asarray(others >= _FEW)
 
     def examples(self, schema: Schema) -> Examples:
         """Its labelled training rows, which may be none."""
-        if not self.own.labelled.any():
+        if not self.table.labelled.any():
             return Examples(np.zeros((0, *schema.shape), np.float32), np.zeros(0, np.int64))
-        return schema.examples(self.own.rows.take(self.own.labelled))
+        return schema.examples(self.table.rows.take(self.table.labelled))

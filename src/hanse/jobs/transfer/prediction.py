@@ -14,7 +14,7 @@ from hanse.events import Warned
 from hanse.jobs.shares import played as played_here
 from hanse.jobs.transfer.features import shares
 from hanse.jobs.transfer.features.shares import Share
-from hanse.jobs.transfer.products import Pair
+from hanse.jobs.transfer.products import TwoPartyProduct
 from hanse.kind import Emit, Inputs, Meeting, Predictor, Service, Stage, StoredModel, Table, unheard
 from hanse.training import answers, model_file
 
@@ -73,7 +73,7 @@ class _Target:
     """Keys are made once for each connection."""
 
     def __init__(self, share: Share, tensors: storage.Tensors, emit: Emit) -> None:
-        self._share, self._own, self._emit = share, shares.OfTarget.of(tensors), emit
+        self._share, self._own, self._emit = share, shares.TargetModel.of(tensors), emit
         self._connection: object = None
 
     def ask(self, rows: Rows, meeting: Meeting) -> Table:
@@ -81,7 +81,7 @@ class _Target:
         schema, name = share.schema, share.reading.id
         if source.transport is not self._connection:
             source.check()
-            self._pair = Pair(meeting, share.target, share.protection)
+            self._pair = TwoPartyProduct(meeting, share.target, share.protection)
             self._connection = source.transport
         margins = shares.ask(self._pair, source, self._own, schema.inputs(rows))
         ids = {name: rows.ids} if name and rows.ids is not None else {}
@@ -97,6 +97,9 @@ def _assist(share: Share, tensors: storage.Tensors, meeting: Meeting) -> Table:
 def _attend(
     share: Share, tensors: storage.Tensors, meeting: Meeting, queries: Iterable[object] = _EVER
 ) -> None:
-    pair, target = Pair(meeting, share.target, share.protection), meeting.channels[share.target]
+    pair, target = (
+        TwoPartyProduct(meeting, share.target, share.protection),
+        meeting.channels[share.target],
+    )
     for _ in queries:
         shares.answer(pair, target, tensors[shares.TRANSLATOR])

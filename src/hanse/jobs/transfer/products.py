@@ -20,16 +20,16 @@ MOST_ENTRIES = 2**26
 """Of a matrix."""
 
 
-class Wanted(Message, frozen=True):
+class MatrixWidth(Message, frozen=True):
     width: Annotated[int, msgspec.Meta(ge=1, le=MOST_ENTRIES)]
 
 
-class Scaled(Message, frozen=True):
+class ValueScale(Message, frozen=True):
     lanes: Annotated[int, msgspec.Meta(ge=1, le=100_000)]
     power: Annotated[int, msgspec.Meta(ge=-200, le=200)]
 
 
-class Pair:
+class TwoPartyProduct:
     """Each `give` at one end meets a `take` at the other."""
 
     def __init__(self, meeting: Meeting, hub: str, protection: Protection) -> None:
@@ -43,8 +43,8 @@ class Pair:
         _check(values)
         rows, lanes = values.shape
         power = int(np.frexp(max(np.abs(values).max(), 2.0**-100))[1])
-        self._other.send(Scaled(lanes, power))
-        shape = dense.Shape(rows, self._other.receive(Wanted).width, lanes)
+        self._other.send(ValueScale(lanes, power))
+        shape = dense.Shape(rows, self._other.receive(MatrixWidth).width, lanes)
         self._other.require(shape.width <= widest, "it has too many inputs for the common rows")
         integers = np.rint(np.ldexp(values, dense.BITS - power)).astype(np.int64)
         nothing = np.zeros((rows, 0), np.int64)
@@ -52,8 +52,8 @@ class Pair:
 
     def take(self, matrix: Doubles, lanes: int) -> Doubles:
         _check(matrix)
-        self._other.send(Wanted(matrix.shape[1]))
-        scaled = self._other.receive(Scaled)
+        self._other.send(MatrixWidth(matrix.shape[1]))
+        scaled = self._other.receive(ValueScale)
         self._other.require(scaled.lanes == lanes, "its values have another shape")
         units = np.maximum(np.abs(matrix).max(axis=0), 2.0**-100) / 2**dense.BITS
         integers, shape = (

@@ -14,11 +14,11 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number, Schema
 from hanse.events import Aligned, Began, Compared, Loaded, Spent, Warned
 from hanse.jobs import bookkeeping, enrolment
-from hanse.jobs.transfer import handover
 from hanse.jobs.transfer.features import training as features
-from hanse.jobs.transfer.party import Party
+from hanse.jobs.transfer.handover import protocol as handover
+from hanse.jobs.transfer.party import TransferParty
 from hanse.jobs.transfer.settings import MIN_ROWS, Features, Transfer
-from hanse.jobs.transfer.sides import Own
+from hanse.jobs.transfer.tables import TransferTable
 from hanse.kind import RoleContext
 from hanse.models.catalogue import Linear
 from hanse.net.wire import Message
@@ -37,65 +37,69 @@ _OTHER_WAY = 'If the parties have columns in common, set method.kind = "paramete
 Label = Number | Category
 
 
-class Labelled(Message, frozen=True):
+class SourceLabel(Message, frozen=True):
     label: Label
 
 
 def target(
-    site: RoleContext, job: Transfer, own: Own, learners: LearnerPool, start: WarmStart | None
+    context: RoleContext,
+    job: Transfer,
+    own: TransferTable,
+    learners: LearnerPool,
+    start: WarmStart | None,
 ) -> None:
-    enrolment.Register(site, own.holding.parts).enrol_all()
-    with bookkeeping.kept(site, job) as booked:
-        party = _open(booked, job, own, learners)
+    enrolment.Register(context, own.local_data.parts).enrol_all()
+    with bookkeeping.kept(context, job) as recorded:
+        party = _open(recorded, job, own, learners)
         label, metrics = _from_earlier(party, start) if start else _from_source(party)
-        labels.announce(changed(own.schema, label=label), site.emit)
-        if not own.holding.test:
+        labels.announce(changed(own.schema, label=label), context.emit)
+        if not own.local_data.test:
             advice = "Give it a test file, or labels and data.test_fraction."
-            site.emit(Warned(f"{job.target} cannot tell whether the transfer helps. {advice}"))
+            context.emit(Warned(f"{job.target} cannot tell whether the transfer helps. {advice}"))
         else:
-            _compare(party, changed(own.schema, label=label), metrics, own.holding.test)
+            _compare(party, changed(own.schema, label=label), metrics, own.local_data.test)
 
 
-def source(site: RoleContext, job: Transfer, own: Own, learners: LearnerPool) -> None:
-    enrolment.follow(site, own.holding.parts, site.channels[job.target])
-    with bookkeeping.copied(site, job):
-        party, common = _open(site, job, own, learners), np.zeros(0, np.int64)
-        if job.matches:
+def source(context: RoleContext, job: Transfer, own: TransferTable, learners: LearnerPool) -> None:
+    enrolment.follow(context, own.local_data.parts, context.channels[job.target])
+    with bookkeeping.copied(context, job):
+        party, common = _open(context, job, own, learners), np.zeros(0, np.int64)
+        if job.uses_common_rows:
             common = alignment.follow(party.other, own.rows, job.alignment.kind)
             party.other.require(len(common) >= MIN_ROWS, "it goes on with too few rows")
             _keep_ids(party, common)
         assert own.schema.label
-        party.other.send(Labelled(own.schema.label))
+        party.other.send(SourceLabel(own.schema.label))
         label = labels.undecided(job.data, job.label)
-        withheld.tell(site, own.holding, Schema(job.data.task, [], None, label), own.schema)
+        withheld.tell(context, own.local_data, Schema(job.data.task, [], None, label), own.schema)
         if isinstance(job.method, Features):
-            features.teach(party, job.method, _targets(party), common)
+            features.train_source(party, job.method, _targets(party), common)
         else:
-            handover.lend(party, _targets(party), common)
+            handover.send_model(party, _targets(party), common)
 
 
-def _from_source(party: Party) -> tuple[Label, Metrics]:
-    job, own, common = party.job, party.own, np.zeros(0, np.int64)
-    if job.matches:
-        party.site.emit(Began("Matching ids"))
-        channels, method = party.site.channels, job.alignment.kind
+def _from_source(party: TransferParty) -> tuple[Label, Metrics]:
+    job, own, common = party.job, party.table, np.zeros(0, np.int64)
+    if job.uses_common_rows:
+        party.context.emit(Began("Matching ids"))
+        channels, method = party.context.channels, job.alignment.kind
         common = alignment.lead(channels, own.rows, method, MIN_ROWS, "ids", _OTHER_WAY)
         _keep_ids(party, common)
-    label = party.other.receive(Labelled).label
+    label = party.other.receive(SourceLabel).label
     party.other.require(_fits(label, job.data.task), "its label is not of the job's task")
     if job.privacy:
-        party.site.emit(Spent(job.privacy.epsilon, 0.0))
+        party.context.emit(Spent(job.privacy.epsilon, 0.0))
     schema = changed(own.schema, label=label)
-    for rows in filter(None, (own.rows.take(own.labelled), own.holding.test)):
+    for rows in filter(None, (own.rows.take(own.labelled), own.local_data.test)):
         schema.targets(rows)  # so that a class that the source lacks is found now
     if isinstance(job.method, Features):
-        party = replace(party, own=replace(own, schema=schema))
-        return label, features.learn(party, job.method, common)
-    return label, handover.borrow(party, label, common)
+        party = replace(party, table=replace(own, schema=schema))
+        return label, features.train_target(party, job.method, common)
+    return label, handover.receive_model(party, label, common)
 
 
-def _from_earlier(party: Party, start: WarmStart) -> tuple[Label, Metrics]:
-    job, own = party.job, party.own
+def _from_earlier(party: TransferParty, start: WarmStart) -> tuple[Label, Metrics]:
+    job, own = party.job, party.table
     if not own.labelled.any():
         raise InputError(f"{job.target} has no labels to tune with. See hanse predict.")
     schema = start.schema(changed(own.schema, label=_own_label(party)))
@@ -104,13 +108,13 @@ def _from_earlier(party: Party, start: WarmStart) -> tuple[Label, Metrics]:
     return schema.label, handover.tune(party, trainer, start.weights(trainer.learner, schema))
 
 
-def _compare(party: Party, schema: Schema, metrics: Metrics, test: Rows) -> None:
+def _compare(party: TransferParty, schema: Schema, metrics: Metrics, test: Rows) -> None:
     """With a linear model or the job's own, or with no labels by the best constant answer."""
     job, name = party.job, party.job.target
-    if party.own.labelled.any():
+    if party.table.labelled.any():
         trainer = party.trainer(schema, Linear() if isinstance(job.method, Features) else None)
         alone = trainer.metrics(trainer.from_scratch(party.examples(schema)), test)
-        party.site.emit(Compared(name, alone))
+        party.context.emit(Compared(name, alone))
         other = "alone"
     else:
         truth, other = schema.targets(test), "with one answer for all rows"
@@ -120,42 +124,44 @@ def _compare(party: Party, schema: Schema, metrics: Metrics, test: Rows) -> None
     gains = {key: metrics[key] - alone[key] for key in alone}
     ranks = gains.get("auc", gains.get("accuracy", -gains.get("rmse", 0)))
     if ranks < 0 or gains.get("accuracy", 0) < -0.02:
-        party.site.emit(Warned(f"The transfer hurts: {name} does better {other}."))
+        party.context.emit(Warned(f"The transfer hurts: {name} does better {other}."))
 
 
-def _own_label(party: Party) -> Label:
-    job, files = party.job, party.own.holding
-    files = replace(files, train=files.train.take(party.own.labelled))
+def _own_label(party: TransferParty) -> Label:
+    job, files = party.job, party.table.local_data
+    files = replace(files, train=files.train.take(party.table.labelled))
     if job.data.task == "regression":
         return columns.measured(job.label, files.train.numbers(job.label))
     return labels.label(job.data, job.label, labels.own_classes(job.data, job.label, files))
 
 
-def _open(site: RoleContext, job: Transfer, own: Own, learners: LearnerPool) -> Party:
+def _open(
+    context: RoleContext, job: Transfer, own: TransferTable, learners: LearnerPool
+) -> TransferParty:
     counts = labels.counts(own.schema, own.rows)
-    site.emit(Loaded(len(own.rows), own.holding.test_rows, counts))
-    labels.announce(own.schema, site.emit)
-    for caution in cautions.of_training(job.data, own.schema, own.holding):
-        site.emit(Warned(caution))
-    return Party(job, site, own, learners)
+    context.emit(Loaded(len(own.rows), own.local_data.test_rows, counts))
+    labels.announce(own.schema, context.emit)
+    for caution in cautions.of_training(job.data, own.schema, own.local_data):
+        context.emit(Warned(caution))
+    return TransferParty(job, context, own, learners)
 
 
-def _keep_ids(party: Party, common: Integers) -> None:
+def _keep_ids(party: TransferParty, common: Integers) -> None:
     column = party.job.data.id or "id"
-    alignment.save(party.site.folder / "matched_ids.csv", column, party.own.rows, common)
-    party.site.emit(Aligned(len(common)))
+    alignment.save(party.context.folder / "matched_ids.csv", column, party.table.rows, common)
+    party.context.emit(Aligned(len(common)))
 
 
-def _targets(party: Party) -> Array:
+def _targets(party: TransferParty) -> Array:
     """Under `[privacy]`, all that the source goes on to do follows from these alone."""
-    schema, privacy = party.own.schema, party.job.privacy
-    true = schema.targets(party.own.rows)
+    schema, privacy = party.table.schema, party.job.privacy
+    true = schema.targets(party.table.rows)
     if not (privacy and isinstance(label := schema.label, Category)):
         return true
-    account = Account(party.site.folder, lambda: Plan(delta=0, releases={"labels": Release(1)}))
+    account = Account(party.context.folder, lambda: Plan(delta=0, releases={"labels": Release(1)}))
     classes, epsilon = len(label.values), privacy.epsilon
     answers = account.once("labels", 0, lambda _: noise.respond(true, classes, epsilon))
-    party.site.emit(Spent(epsilon, 0.0))
+    party.context.emit(Spent(epsilon, 0.0))
     return answers
 
 

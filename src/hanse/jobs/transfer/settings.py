@@ -26,7 +26,7 @@ LABEL_NOISE = 1.0
 Epsilon = Annotated[float, msgspec.Meta(ge=0.01, le=100)]
 
 
-class Data(common.Data, frozen=True):
+class TransferData(common.Data, frozen=True):
     task: Labelled = "binary"
     source: str | None = None
 
@@ -55,19 +55,19 @@ class Parameters(Choice, frozen=True, tag="parameters"):
     pass
 
 
-class Privacy(Settings, frozen=True):
+class LabelPrivacy(Settings, frozen=True):
     epsilon: Epsilon
 
 
 class Transfer(Job, frozen=True, tag="transfer"):
-    data: Data = msgspec.field(default_factory=Data)
+    data: TransferData = msgspec.field(default_factory=TransferData)
     parties: dict[str, Party] = {}
     method: Features | Relations | Instances | Parameters = Features()
     model: Classic = Linear()
     training: StandaloneSettings = StandaloneSettings()
     alignment: Alignment = Alignment()
     protection: Protection = Paillier()
-    privacy: Privacy | None = None
+    privacy: LabelPrivacy | None = None
 
     def __post_init__(self) -> None:
         check_party_names(self.parties)
@@ -89,12 +89,12 @@ class Transfer(Job, frozen=True, tag="transfer"):
         elif data.source not in self.parties:
             advice = suggestion(data.source, self.parties)
             yield f"data.source {data.source!r} is not a party. {advice}"
-        if self.matches and not data.id:
+        if self.uses_common_rows and not data.id:
             yield (
                 f"The method {kind!r} needs data.id, to find the rows that both have. If they have "
                 'columns in common instead, set method.kind = "parameters" or "instances".'
             )
-        if self.matches and not isinstance(model, Linear | Mlp):
+        if self.uses_common_rows and not isinstance(model, Linear | Mlp):
             yield f"The method {kind!r} takes model.kind 'linear' or 'mlp'."
         if isinstance(self.method, Features):
             if data.task == "regression":
@@ -121,19 +121,19 @@ class Transfer(Job, frozen=True, tag="transfer"):
         return self.data.label or "label"
 
     @property
-    def matches(self) -> bool:
+    def uses_common_rows(self) -> bool:
         """Whether it works through common rows. Otherwise it does through common columns."""
         return isinstance(self.method, Features | Relations)
 
     @property
     def protected_by(self) -> str:
-        if self.matches or isinstance(self.protection, common.Unprotected):
+        if self.uses_common_rows or isinstance(self.protection, common.Unprotected):
             return self.protection.kind
         return "handover"
 
     def reading(self, labelled: bool = False) -> Reading:
         data = self.data
-        needs = [data.id] * self.matches + [self.label] * labelled
+        needs = [data.id] * self.uses_common_rows + [self.label] * labelled
         return Reading(
             tuple(filter(None, needs)),
             data.columns,

@@ -1,6 +1,7 @@
 """Parties with different columns about the same people. One of them holds the label."""
 
-from hanse.jobs.vertical import builder, prediction, serving, settings
+from hanse.jobs.vertical import builder, settings
+from hanse.jobs.vertical.inference import prediction, serving
 from hanse.kind import Kind
 
 KIND = Kind(

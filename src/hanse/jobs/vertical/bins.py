@@ -17,7 +17,7 @@ from hanse.jobs.vertical.settings import FEW_ROWS
 Feature = Number | Category
 
 
-class Lookup(msgspec.Struct, frozen=True):
+class Encoding(msgspec.Struct, frozen=True):
     """A number for each cell of a column."""
 
     column: str
@@ -41,8 +41,8 @@ class Binning:
     def of(self, values: Doubles) -> Integers:
         return self.bins[cells(self.feature, self.edges, values)]
 
-    def lookup(self, each_bin: Sequence[float]) -> Lookup:
-        return Lookup(self.feature.name, self.edges, np.append(each_bin, 0)[self.bins].tolist())
+    def lookup(self, each_bin: Sequence[float]) -> Encoding:
+        return Encoding(self.feature.name, self.edges, np.append(each_bin, 0)[self.bins].tolist())
 
     def captions(self) -> list[str]:
         cells = np.array(cell_captions(self.feature, self.edges), object)

@@ -14,11 +14,11 @@ from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
 from hanse.events import Began, Compared
 from hanse.jobs.vertical import disclosure, roles, sizes, tables
-from hanse.jobs.vertical.regression import training as regression
+from hanse.jobs.vertical.algorithms.regression import training as regression
+from hanse.jobs.vertical.algorithms.trees import training as trees
 from hanse.jobs.vertical.settings import Scorecard, Vertical
 from hanse.jobs.vertical.shares import Share
-from hanse.jobs.vertical.tables import Table
-from hanse.jobs.vertical.trees import training as trees
+from hanse.jobs.vertical.tables import LocalTable
 from hanse.kind import MODEL_FILE, Emit, Inputs, LocalRoles, RoleContext
 from hanse.models.boosting import Trees
 from hanse.preparation import alignment, labels, local_data, used_columns
@@ -28,7 +28,7 @@ def build_roles(job: Vertical, inputs: Inputs) -> LocalRoles:
     _check_given(job, inputs)
     here = {name: _table(job, inputs, name) for name in job.holders if inputs.plays(name)}
     if job.uses_columns and not inputs.party:
-        _check_together(job, [table.holding.train for table in here.values()])
+        _check_together(job, [table.local_data.train for table in here.values()])
     parts: dict[str, Callable[[RoleContext], None]] = {
         name: partial(
             roles.label_holder if name == job.label_holder else roles.feature_holder,
@@ -40,7 +40,7 @@ def build_roles(job: Vertical, inputs: Inputs) -> LocalRoles:
     if job.coordinator and inputs.plays(COORDINATOR):
         parts[COORDINATOR] = partial(roles.coordinator, job=job)
     compare = partial(_pooled, job, here) if job.model else None
-    rows = {name: table.holding.parts for name, table in here.items()}
+    rows = {name: table.local_data.parts for name, table in here.items()}
     return LocalRoles(parts, rows, _disclose(job, here.get(job.label_holder)), compare)
 
 
@@ -52,14 +52,14 @@ def disclose(job: Vertical, inputs: Inputs) -> Disclosure:
     return _disclose(job, _table(job, inputs, job.label_holder) if here and job.model else None)
 
 
-def _disclose(job: Vertical, leader: Table | None) -> Disclosure:
+def _disclose(job: Vertical, leader: LocalTable | None) -> Disclosure:
     if not leader:
         return disclosure.disclose(job, None, None)
-    rows = round(len(leader.holding.train) * (1 - job.data.test_fraction))
+    rows = round(len(leader.local_data.train) * (1 - job.data.test_fraction))
     return disclosure.disclose(job, leader.schema.outputs, max(rows, 1))
 
 
-def _table(job: Vertical, inputs: Inputs, name: str) -> Table:
+def _table(job: Vertical, inputs: Inputs, name: str) -> LocalTable:
     files = local_data.read(name, job.parties[name], inputs, job.reading(name))
     table = tables.prepare(job, name, files, name in inputs.showing_names)
     if isinstance(job.model, Scorecard) and table.schema.label and not inputs.resumes:
@@ -89,11 +89,11 @@ def _common(parts: Sequence[Rows]) -> list[Integers]:
     return [np.array([place[key] for key in common], np.int64) for place in places]
 
 
-def _pooled(job: Vertical, here: Mapping[str, Table], run: Path, emit: Emit) -> None:
+def _pooled(job: Vertical, here: Mapping[str, LocalTable], run: Path, emit: Emit) -> None:
     """The same model on the joined table, of the columns that screening has left."""
     assert job.model
     emit(Began("Comparing", 1))
-    files = zip(*(table.holding.parts for table in here.values()), strict=True)
+    files = zip(*(table.local_data.parts for table in here.values()), strict=True)
     joined = {}
     for name, rows in zip(here, zip(*map(_common, files), strict=True), strict=True):
         own = tables.matched(job, here[name], tables.without_test_ids(job, here[name], rows))

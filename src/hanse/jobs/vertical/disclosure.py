@@ -6,11 +6,11 @@ from hanse.core.settings import COORDINATOR
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
 from hanse.jobs import bookkeeping
 from hanse.jobs.engines import MATCHING, Lattice, cipher_name
-from hanse.jobs.vertical.regression import disclosure as regression
+from hanse.jobs.vertical.algorithms.regression import disclosure as regression
+from hanse.jobs.vertical.algorithms.trees import disclosure as trees
 from hanse.jobs.vertical.screening import disclosure as screening
 from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.statement import Statement, encrypted
-from hanse.jobs.vertical.trees import disclosure as trees
 from hanse.models.boosting import Trees
 from hanse.privacy.settings import PrivacyBudget, meaning
 from hanse.protocols.psi.intersection import TO_LEADER, TO_RESPONDER
@@ -96,8 +96,8 @@ def _noise(job: Vertical, budget: PrivacyBudget, rows: int | None) -> Statement:
     if isinstance(job.model, Trees):
         return Statement(
             f"Noise hides each row's bins in the feature holders' sums, with {budget}.",
-            [Fact("Those sums have noise. Its size, and how much is spent.", ("Allowance",))],
-            [Fact("How many levels of trees to plan its noise for.", ("Demand",))],
+            [Fact("Those sums have noise. Its size, and how much is spent.", ("RemainingBudget",))],
+            [Fact("How many levels of trees to plan its noise for.", ("PlannedLevels",))],
             limits=[
                 meaning(budget.epsilon, budget.delta, "with a row in its own bins as in others"),
                 "That is of a feature holder's sums. Unprotected: the labels; where its bins are "
@@ -143,7 +143,9 @@ def _matching(job: Vertical) -> Statement:
                 "How many ids each other party has, and which of its own each has.",
                 TO_LEADER,
             ),
-            Fact("Who has a test file, and who has each column that the job names.", ("Brings",)),
+            Fact(
+                "Who has a test file, and who has each column that the job names.", ("FileSummary",)
+            ),
         ],
         feature_holder=[
             Fact(

@@ -13,11 +13,11 @@ from hanse.core.settings import COORDINATOR
 from hanse.data import spreadsheet
 from hanse.events import Assessed, Missed, Scored
 from hanse.jobs.engines import engine
-from hanse.jobs.vertical import fallback
+from hanse.jobs.vertical.algorithms import fallback
+from hanse.jobs.vertical.checkpoint import Step
 from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.shares import Share
-from hanse.jobs.vertical.steps import Step
-from hanse.jobs.vertical.tables import Matched
+from hanse.jobs.vertical.tables import AlignedTable
 from hanse.kind import RoleContext
 from hanse.models import assessment
 from hanse.net.channel import Channel, broadcast
@@ -29,15 +29,15 @@ from hanse.protocols.product import dense
 
 
 @dataclass
-class Party:
+class VerticalParty:
     job: Vertical
-    site: RoleContext
-    own: Matched
+    context: RoleContext
+    table: AlignedTable
     _exchange: dense.Exchange | None = None
 
     @property
     def name(self) -> str:
-        return self.site.identity.name
+        return self.context.identity.name
 
     @property
     def leads(self) -> bool:
@@ -45,20 +45,20 @@ class Party:
 
     @property
     def label_holder(self) -> Channel:
-        return self.site.channels[self.job.label_holder]
+        return self.context.channels[self.job.label_holder]
 
     @property
     def feature_holders(self) -> dict[str, Channel]:
-        return {name: self.site.channels[name] for name in self.job.feature_holders}
+        return {name: self.context.channels[name] for name in self.job.feature_holders}
 
-    def tell(self, message: Message) -> None:
+    def broadcast(self, message: Message) -> None:
         broadcast(self.feature_holders.values(), message)
 
     def exchange(self) -> dense.Exchange:
         """One for the whole run, since it numbers the products and keeps their keys."""
         if not self._exchange:
-            job, identity = self.job, self.site.identity
-            circle = Circle(self.name, job.label_holder, self.site.channels)
+            job, identity = self.job, self.context.identity
+            circle = Circle(self.name, job.label_holder, self.context.channels)
             coordinator = COORDINATOR if job.coordinator else None
             cipher = engine(job.protection).cipher
             self._exchange = dense.Exchange(circle, identity, cipher, job.holders, coordinator)
@@ -66,23 +66,29 @@ class Party:
 
     def score(self, step: int, margins: Doubles) -> None:
         """The label holder's margins are of all its rows."""
-        scored = self.own.scored
-        targets = self.own.targets[scored]
+        scored = self.table.scored
+        targets = self.table.targets[scored]
         metrics = assessment.metrics(self.job.data.task, margins[scored], targets)
-        self.site.emit(Scored(step, metrics, len(targets), "test" if scored.start else "training"))
+        self.context.emit(
+            Scored(step, metrics, len(targets), "test" if scored.start else "training")
+        )
 
     def assess(self, step: int, margins: Doubles) -> None:
         """As `score`, for the final model."""
         self.score(step, margins)
-        margins, targets = margins[self.own.scored], self.own.targets[self.own.scored]
+        margins, targets = margins[self.table.scored], self.table.targets[self.table.scored]
         if self.job.data.task == "binary" and targets.min() < targets.max():
             curves = assessment.roc(margins, targets), assessment.calibration(margins, targets)
-            self.site.emit(Assessed(*curves))
+            self.context.emit(Assessed(*curves))
 
-    def keep_share(self, steps: Sequence[Step], **parts: Any) -> Share:
+    def save_share(self, steps: Sequence[Step], **parts: Any) -> Share:
         job = self.job
         share = Share(
-            format=3 if parts.get("slopes") else 2 if self.own.encodings or "terms" in parts else 1,
+            format=3
+            if parts.get("slopes")
+            else 2
+            if self.table.encodings or "terms" in parts
+            else 1,
             kind=job.kind,
             model=f"{steps[-1].attempt}-{len(steps)}",
             party=self.name,
@@ -91,32 +97,34 @@ class Party:
             alignment=job.alignment.kind,
             protection=job.protection.kind,
             reading=replace(job.reading(self.name), needs=()),
-            schema=self.own.schema,
-            encodings=list(self.own.encodings),
+            schema=self.table.schema,
+            encodings=list(self.table.encodings),
             salt=secrets.token_hex(16),
             **parts,
         )
-        Outputs(self.site.folder).write_model(share, {})
+        Outputs(self.context.folder).write_model(share, {})
         return share
 
     def assess_losses(self, share: Share, without: Mapping[str, Doubles]) -> None:
         """Takes the joint margins of the scored rows, with each feature holder at its average."""
-        own, task = self.own, self.job.data.task
+        own, task = self.table, self.job.data.task
         for name, joint in without.items():
             present = np.tile(np.array(share.feature_holders) != name, (len(joint), 1))
             margins = fallback.margins(
                 share, own.features, own.values[:, own.scored], joint, present
             )
             metrics = assessment.metrics(task, margins, own.targets[own.scored])
-            self.site.emit(Missed(name, metrics))
+            self.context.emit(Missed(name, metrics))
 
     def with_positive(self, rows: Sequence[Mapping[str, object]]) -> list[Mapping[str, object]]:
         """Add the positive class to a sheet whose figures are about it, if this party knows it."""
-        found = labels.positive(self.own.schema)
+        found = labels.positive(self.table.schema)
         return [{**row, "positive_class": found.value} if found else row for row in rows]
 
-    def keep_sheet(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
+    def save_sheet(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
         """A CSV file in the party's folder. A row need not have every column."""
-        keys, text = dict.fromkeys(key for row in rows for key in row), io.StringIO()
-        spreadsheet.write({k: np.array([row.get(k) for row in rows], object) for k in keys}, text)
-        Outputs(self.site.folder).write(f"{name}.csv", text.getvalue().encode())
+        settings, text = dict.fromkeys(key for row in rows for key in row), io.StringIO()
+        spreadsheet.write(
+            {k: np.array([row.get(k) for row in rows], object) for k in settings}, text
+        )
+        Outputs(self.context.folder).write(f"{name}.csv", text.getvalue().encode())

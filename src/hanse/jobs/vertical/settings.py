@@ -35,12 +35,12 @@ FEW_ROWS = 10
 Portion = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
-class Data(common.Data, frozen=True):
+class VerticalData(common.Data, frozen=True):
     task: Labelled = "binary"
     label_holder: str | None = None
 
 
-class Features(Settings, frozen=True):
+class Screening(Settings, frozen=True):
     binning: Literal["quantile", "width"] = "quantile"
     bins: Annotated[int, msgspec.Meta(ge=2, le=255)] = 10
     min_bin_rows: Annotated[int, msgspec.Meta(ge=FEW_ROWS, le=10**9)] = 50
@@ -69,19 +69,19 @@ class Scorecard(Linear, frozen=True, tag="scorecard"):
     points_to_double: Positive = 20.0
 
 
-class Privacy(PrivacyBudget, frozen=True):
+class RowPrivacy(PrivacyBudget, frozen=True):
     unit: Literal["row"] = "row"
 
 
 class Vertical(Job, frozen=True, tag="vertical"):
-    data: Data = msgspec.field(default_factory=Data)
+    data: VerticalData = msgspec.field(default_factory=VerticalData)
     parties: dict[str, Party] = {}
     coordinator: Contact | None = None
     alignment: Alignment = Alignment()
-    features: Features | None = None
+    features: Screening | None = None
     model: Trees | Linear | Scorecard | None = None
     protection: Protection = Paillier()
-    privacy: Privacy | None = None
+    privacy: RowPrivacy | None = None
     incentives: Contribution | None = None
 
     def __post_init__(self) -> None:
@@ -128,13 +128,13 @@ class Vertical(Job, frozen=True, tag="vertical"):
                 yield "Noise needs a bound on the label. Give its range in data.ranges."
 
     def _check_evidence(self) -> None:
-        features = self.features or Features()
+        features = self.features or Screening()
         needs = {
             'model.kind = "scorecard"': isinstance(self.model, Scorecard),
             "features.encode": features.encode,
             "features.min_information_value": features.min_information_value,
         }
-        if not self.weighs and (key := next((key for key in needs if needs[key]), None)):
+        if not self.has_binary_label and (key := next((key for key in needs if needs[key]), None)):
             raise InputError(f'{key} needs a data.label, and data.task = "binary".')
         if features.encode and not self.model:
             raise InputError("features.encode needs a [model].")
@@ -173,15 +173,15 @@ class Vertical(Job, frozen=True, tag="vertical"):
         return self.data.label if self.uses_columns else None
 
     @property
-    def screening(self) -> Features | None:
+    def screening(self) -> Screening | None:
         """What is done to the columns ahead of any model. A scorecard implies some of it."""
         if isinstance(self.model, Scorecard):
-            chosen = self.features or Features(correlations=False)
+            chosen = self.features or Screening(correlations=False)
             return msgspec.structs.replace(chosen, encode="woe")
         return self.features
 
     @property
-    def weighs(self) -> bool:
+    def has_binary_label(self) -> bool:
         """Whether bins have a weight of evidence."""
         return bool(self.label) and self.data.task == "binary"
 

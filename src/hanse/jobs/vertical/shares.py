@@ -6,15 +6,15 @@ import numpy as np
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Schema
 from hanse.data.sheet import Reading
-from hanse.jobs.vertical.bins import Lookup
-from hanse.jobs.vertical.regression.terms import Points, Term
-from hanse.jobs.vertical.trees.splits import Rule
+from hanse.jobs.vertical.algorithms.regression.terms import Points, Term
+from hanse.jobs.vertical.algorithms.trees.splits import Rule
+from hanse.jobs.vertical.bins import Encoding
 from hanse.kind import StoredModel
 from hanse.models.trees import Tree
 from hanse.protocols.psi.intersection import Method
 
 
-class Alone(msgspec.Struct, frozen=True):
+class LocalModel(msgspec.Struct, frozen=True):
     """A model of the label holder's own columns, on the same rows and with the same settings."""
 
     start: list[float]
@@ -52,7 +52,7 @@ class Share(StoredModel, frozen=True, kw_only=True):
     reading: Reading
     schema: Schema
     """This party's own columns that the model takes, and at the label holder the label."""
-    encodings: list[Lookup] = []
+    encodings: list[Encoding] = []
     start: list[float] = []
     salt: str = ""
     """Or the label holder could test guesses of a share against its hash in the ledger."""
@@ -70,5 +70,5 @@ class Share(StoredModel, frozen=True, kw_only=True):
     """At the label holder, under `[privacy]`: what turns the feature holders' scores into
     margins."""
 
-    alone: Alone | None = None
+    alone: LocalModel | None = None
     blends: list[Blend] = []

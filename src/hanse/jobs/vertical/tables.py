@@ -12,7 +12,7 @@ from hanse.core.arrays import Array, Doubles, Integers
 from hanse.core.errors import InputError
 from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema
-from hanse.jobs.vertical.bins import Feature, Lookup
+from hanse.jobs.vertical.bins import Encoding, Feature
 from hanse.jobs.vertical.settings import Vertical
 from hanse.models.boosting import Trees
 from hanse.preparation import alignment, columns, hold_out, labels
@@ -20,10 +20,10 @@ from hanse.preparation.local_data import LocalData
 
 
 @dataclass(frozen=True)
-class Table:
+class LocalTable:
     """A party's files, checked and typed before it sends anything."""
 
-    holding: LocalData
+    local_data: LocalData
     schema: Schema
     values: Sequence[Doubles]
     targets: Sequence[Array]
@@ -31,7 +31,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Matched:
+class AlignedTable:
     """The rows that all have. The first `training` are learned from, and the rest are scored."""
 
     schema: Schema
@@ -40,7 +40,7 @@ class Matched:
     values: Doubles  # columns x rows
     targets: Array
     training: int
-    encodings: Sequence[Lookup] = ()
+    encodings: Sequence[Encoding] = ()
     """That the values have been through: one for each column, or none."""
 
     @property
@@ -51,7 +51,7 @@ class Matched:
     def scored(self) -> slice:
         return slice(self.training if self.values.shape[1] > self.training else 0, None)
 
-    def screened(self, kept: Sequence[int], encodings: Sequence[Lookup]) -> Self:
+    def screened(self, kept: Sequence[int], encodings: Sequence[Encoding]) -> Self:
         own = [self.schema.columns[at] for at in kept]
         return replace(
             self,
@@ -62,29 +62,31 @@ class Matched:
         )
 
 
-def prepare(job: Vertical, party: str, holding: LocalData, show_names: bool) -> Table:
-    for rows in holding.parts:
+def prepare(job: Vertical, party: str, local_data: LocalData, show_names: bool) -> LocalTable:
+    for rows in local_data.parts:
         alignment.ids(rows)
     if not job.uses_columns:
-        return Table(holding, Schema(job.data.task, []), [], [])
-    own, label = columns.features(job.data, holding.train), None
+        return LocalTable(local_data, Schema(job.data.task, []), [], [])
+    own, label = columns.features(job.data, local_data.train), None
     if name := job.reading(party).label:
-        label = labels.label(job.data, name, labels.own_classes(job.data, name, holding))
+        label = labels.label(job.data, name, labels.own_classes(job.data, name, local_data))
         if isinstance(job.model, Trees) and job.model.local_trees and not own:
             raise InputError(f"model.local_trees needs columns at {party}, besides the label.")
     elif not own:
         raise InputError(f"{party} has no column to learn from, besides its ids.")
     schema = Schema(job.data.task, own, None, label)
-    values = [values_of(own, rows) for rows in holding.parts]
-    targets = [_targets(schema, rows) for rows in holding.parts if label]
-    return Table(holding, schema, values, targets, show_names or party == job.label_holder)
+    values = [values_of(own, rows) for rows in local_data.parts]
+    targets = [_targets(schema, rows) for rows in local_data.parts if label]
+    return LocalTable(local_data, schema, values, targets, show_names or party == job.label_holder)
 
 
-def without_test_ids(job: Vertical, table: Table, rows: Sequence[Integers]) -> Sequence[Integers]:
+def without_test_ids(
+    job: Vertical, table: LocalTable, rows: Sequence[Integers]
+) -> Sequence[Integers]:
     """Take the common test ids out of the common training ids. Every party knows both, so each
     gets the same. A party may give one table for both, and leave it to another to tell them apart.
     """
-    train, test = table.holding.train, table.holding.test
+    train, test = table.local_data.train, table.local_data.test
     if not (test and job.model):
         return rows
     tested = hold_out.among(job.data, train.take(rows[0]), test.take(rows[1]))
@@ -96,7 +98,7 @@ def without_test_ids(job: Vertical, table: Table, rows: Sequence[Integers]) -> S
     return [rows[0][~tested], rows[1]]
 
 
-def matched(job: Vertical, table: Table, rows: Sequence[Integers]) -> Matched:
+def matched(job: Vertical, table: LocalTable, rows: Sequence[Integers]) -> AlignedTable:
     """`rows` are those to take from each of the party's files."""
     training = len(rows[0]) - round(len(rows[0]) * job.data.test_fraction)
     if training < len(rows[0]):
@@ -109,7 +111,7 @@ def matched(job: Vertical, table: Table, rows: Sequence[Integers]) -> Matched:
         column.name if table.show_names else f"feature {number}"
         for number, column in enumerate(table.schema.columns, 1)
     ]
-    return Matched(
+    return AlignedTable(
         table.schema, captions, values, np.concatenate(targets or [np.zeros(0)]), training
     )
 
@@ -126,14 +128,14 @@ def values_of(own: Sequence[Feature], rows: Rows) -> Doubles:
     return values
 
 
-def encoded(own: Sequence[Feature], encodings: Sequence[Lookup], values: Doubles) -> Doubles:
+def encoded(own: Sequence[Feature], encodings: Sequence[Encoding], values: Doubles) -> Doubles:
     """In place."""
     for feature, lookup, column in zip(own, encodings, values, strict=False):
         column[:] = lookup.of(feature, column)
     return values
 
 
-def as_encoded(own: Sequence[Feature], encodings: Sequence[Lookup]) -> list[Feature]:
+def as_encoded(own: Sequence[Feature], encodings: Sequence[Encoding]) -> list[Feature]:
     return [Number(feature.name) if encodings else feature for feature in own]
 
 

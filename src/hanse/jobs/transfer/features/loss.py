@@ -25,7 +25,7 @@ from hanse.core.arrays import Array, Doubles
 from hanse.jobs.transfer.features.network import Network
 from hanse.jobs.transfer.settings import Features
 
-HOLD = 0.3
+PROXIMAL_WEIGHT = 0.3
 _OWN_STEPS = 60  # for each hidden layer
 
 
@@ -34,8 +34,8 @@ def coded(labels: Array, outputs: int) -> Doubles:
 
 
 @dataclass
-class Side:
-    keys: Features
+class Objective:
+    settings: Features
     network: Network
     inputs: Doubles
     """The common rows come first."""
@@ -50,27 +50,29 @@ class Side:
         """Times the other's matrix, the slopes of the inner product at each row's outputs."""
         raise NotImplementedError
 
-    def alone(self) -> tuple[float, Doubles]:
+    def own_terms(self) -> tuple[float, Doubles]:
         """Its own terms of the loss, and their slopes."""
         raise NotImplementedError
 
-    def step(self, joint: list[Doubles], stiffness: float) -> None:
+    def step(self, joint: list[Doubles], curvature: float) -> None:
         """Takes the inner product's gradient, and how sharply that can curve."""
-        own = self.network.gradient(self.inputs, self.alone()[1])
+        own = self.network.gradient(self.inputs, self.own_terms()[1])
         gradient = [a + b for a, b in zip(joint, own, strict=True)]
-        each = self._stiffness(stiffness) + self._aligned[:, 0]
+        each = self._curvature(curvature) + self._aligned[:, 0]
         self.network.descend(self.inputs, gradient, each, self._penalty)
 
-    def _stiffness(self, others: float) -> float:
+    def _curvature(self, others: float) -> float:
         return others
 
     @property
     def _penalty(self) -> float:
-        return self.keys.l2 * len(self.inputs[0])
+        return self.settings.l2 * len(self.inputs[0])
 
     @property
     def _aligned(self) -> Doubles:
-        return np.where(np.arange(len(self.inputs))[:, None] < self.common, self.keys.alignment, 0)
+        return np.where(
+            np.arange(len(self.inputs))[:, None] < self.common, self.settings.alignment, 0
+        )
 
     def _usual(self, outputs: Doubles) -> float:
         return (
@@ -79,7 +81,7 @@ class Side:
 
 
 @dataclass
-class Source(Side):
+class SourceObjective(Objective):
     blur: Doubles | float = 0.0
     """The noise on the common rows' labels, and then that on their representations."""
     most_inputs: int | None = None
@@ -108,30 +110,30 @@ class Source(Side):
 
     def matrix(self) -> Doubles:
         translator, common = self.translator(), self.network(self.inputs[: self.common])
-        pulls = self._told @ translator / 4 + self.keys.alignment * (common + self._blur)
+        pulls = self._told @ translator / 4 + self.settings.alignment * (common + self._blur)
         return np.vstack([translator.T @ translator / 8, -translator / 4, -pulls])
 
     def mixing(self) -> Doubles:
         shares = self.labels / len(self.inputs) / 4
         pulls = shares @ self._told.T
-        pulls[: self.common] += self.keys.alignment * self._projector
+        pulls[: self.common] += self.settings.alignment * self._projector
         return np.hstack([shares @ self.translator(), -shares, -pulls])
 
-    def alone(self) -> tuple[float, Doubles]:
+    def own_terms(self) -> tuple[float, Doubles]:
         outputs = self.network(self.inputs)
         moved, labels = outputs - self._held, np.square(self._told).sum() / 8
         outputs[: self.common] += self._blur
-        loss = self._usual(outputs) + labels + HOLD * np.square(moved).sum() / 2
+        loss = self._usual(outputs) + labels + PROXIMAL_WEIGHT * np.square(moved).sum() / 2
         outputs[: self.common] = self._projector @ outputs[: self.common]
-        return float(loss), self._aligned * outputs + HOLD * moved
+        return float(loss), self._aligned * outputs + PROXIMAL_WEIGHT * moved
 
-    def _stiffness(self, others: float) -> float:
+    def _curvature(self, others: float) -> float:
         spread = np.linalg.norm(self.labels, 2) ** 2 / len(self.inputs)
-        return float(HOLD + others * spread / len(self.inputs) / 8)
+        return float(PROXIMAL_WEIGHT + others * spread / len(self.inputs) / 8)
 
 
 @dataclass
-class Target(Side):
+class TargetObjective(Objective):
     def matrix(self) -> Doubles:
         outputs = self.network(self.inputs)
         common, own = np.split(outputs, [self.common])
@@ -141,7 +143,7 @@ class Target(Side):
         labels = np.pad(self.labels, ((self.common, 0), (0, 0)))
         return np.hstack([2 * self.network(self.inputs), labels, np.eye(len(labels), self.common)])
 
-    def alone(self) -> tuple[float, Doubles]:
+    def own_terms(self) -> tuple[float, Doubles]:
         outputs = self.network(self.inputs)
         return self._usual(outputs) + float(
             np.square(self.labels).sum()

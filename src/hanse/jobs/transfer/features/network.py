@@ -59,15 +59,15 @@ class Network:
         yield mixing.T @ seen[-1]
 
     def descend(
-        self, inputs: Doubles, gradient: Sequence[Doubles], stiffness: Doubles, penalty: float
+        self, inputs: Doubles, gradient: Sequence[Doubles], curvature: Doubles, penalty: float
     ) -> None:
         """Newton's step for a loss that curves by at most `stiffness` at each row's outputs. Each
         layer allows for the most that those above it can magnify, so there is no rate to choose."""
         gain = float(len(self.layers))
         for at, seen in reversed(list(enumerate(self.seen(inputs)))):
             layer = self.layers[at]
-            curvature = gain * (seen.T * stiffness) @ seen + penalty * np.eye(len(layer))
-            self.layers[at] = layer - np.linalg.solve(curvature, gradient[at] + penalty * layer)
+            hessian = gain * (seen.T * curvature) @ seen + penalty * np.eye(len(layer))
+            self.layers[at] = layer - np.linalg.solve(hessian, gradient[at] + penalty * layer)
             gain *= max(np.linalg.norm(one, 2) for one in (layer, self.layers[at])) ** 2
 
     def squares(self) -> float:

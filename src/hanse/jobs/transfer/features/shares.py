@@ -20,8 +20,8 @@ from hanse.data.schema import Schema
 from hanse.data.sheet import Reading
 from hanse.jobs.engines import Protection
 from hanse.jobs.transfer.features.network import Network
-from hanse.jobs.transfer.party import Party
-from hanse.jobs.transfer.products import Pair
+from hanse.jobs.transfer.party import TransferParty
+from hanse.jobs.transfer.products import TwoPartyProduct
 from hanse.kind import StoredModel
 from hanse.net.channel import Channel
 from hanse.net.wire import Message
@@ -44,19 +44,19 @@ class Share(StoredModel, frozen=True, kw_only=True):
     salt: str
 
 
-class Asking(Message, frozen=True):
+class PredictionRequest(Message, frozen=True):
     batches: Annotated[int, msgspec.Meta(ge=0)]
 
 
 @dataclass(frozen=True)
-class OfTarget:
+class TargetModel:
     network: Network
     centre: Doubles
     used: Array
     means: Doubles
 
     @classmethod
-    def of(cls, tensors: storage.Tensors) -> "OfTarget":
+    def of(cls, tensors: storage.Tensors) -> "TargetModel":
         layers = [tensors[f"layer.{at}"] for at in range(len(tensors) - 3)]
         return cls(Network(layers), tensors["centre"], tensors["used"], tensors["means"])
 
@@ -65,28 +65,28 @@ class OfTarget:
         return layers | {"centre": self.centre, "used": self.used, "means": self.means}
 
 
-def save(party: Party, model: str, tensors: storage.Tensors) -> None:
+def save(party: TransferParty, model: str, tensors: storage.Tensors) -> None:
     job = party.job
     share = Share(
         kind=job.kind,
         model=model,
-        party=party.site.identity.name,
+        party=party.context.identity.name,
         target=job.target,
         source=job.source,
         protection=job.protection,
         reading=replace(job.reading(), needs=()),
-        schema=party.own.schema,
+        schema=party.table.schema,
         salt=secrets.token_hex(16),
     )
-    Outputs(party.site.folder).write_model(share, tensors)
+    Outputs(party.context.folder).write_model(share, tensors)
 
 
-def ask(pair: Pair, source: Channel, own: OfTarget, inputs: Matrix) -> Doubles:
+def ask(pair: TwoPartyProduct, source: Channel, own: TargetModel, inputs: Matrix) -> Doubles:
     """The target's side. A score estimates 4 p - 2 and no log odds, so it is turned into those."""
     flat = (batch.reshape(len(batch), -1) for batch in compact.batches(inputs))
     mapped = np.vstack([own.network((batch - own.centre) * own.used) for batch in flat])
     starts, outputs = range(0, len(mapped), _MOST_ROWS), len(own.means)
-    source.send(Asking(len(starts)))
+    source.send(PredictionRequest(len(starts)))
     scores = np.vstack([pair.take(mapped[at : at + _MOST_ROWS].T, outputs) for at in starts])
     scores += own.means
     if outputs > 1:
@@ -96,7 +96,7 @@ def ask(pair: Pair, source: Channel, own: OfTarget, inputs: Matrix) -> Doubles:
     return np.asarray(logit(held := chances.clip(1 - _SUREST, _SUREST)) + chances - held)
 
 
-def answer(pair: Pair, target: Channel, translator: Doubles) -> None:
+def answer(pair: TwoPartyProduct, target: Channel, translator: Doubles) -> None:
     """The source's side."""
-    for _ in range(target.receive(Asking).batches):
+    for _ in range(target.receive(PredictionRequest).batches):
         pair.give(translator.T)

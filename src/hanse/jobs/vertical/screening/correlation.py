@@ -16,7 +16,7 @@ from hanse.core.arrays import Doubles, Integers
 from hanse.data import limits
 from hanse.data.schema import Number
 from hanse.jobs.vertical import bins, sizes
-from hanse.jobs.vertical.party import Party
+from hanse.jobs.vertical.party import VerticalParty
 from hanse.net.wire import Large, Message
 from hanse.protocols.product import dense
 
@@ -31,8 +31,8 @@ class Correlations(Large, frozen=True):
     values: Doubles
 
 
-def lead(party: Party, widths: Mapping[str, int]) -> Doubles:
-    party.tell(Widths(dict(widths)))
+def lead(party: VerticalParty, widths: Mapping[str, int]) -> Doubles:
+    party.broadcast(Widths(dict(widths)))
     bands = [_band(party, widths)]
     for name, holder in party.feature_holders.items():
         values, width = holder.receive(Correlations).values, bands[-1].shape[1] - len(bands[-1])
@@ -44,17 +44,17 @@ def lead(party: Party, widths: Mapping[str, int]) -> Doubles:
     return upper + np.triu(upper, 1).T
 
 
-def follow(party: Party) -> None:
+def follow(party: VerticalParty) -> None:
     widths = party.label_holder.receive(Widths).widths
-    numbers = sum(isinstance(feature, Number) for feature in party.own.features)
+    numbers = sum(isinstance(feature, Number) for feature in party.table.features)
     sound = list(widths) == party.job.holders and widths[party.name] == numbers
     party.label_holder.require(sound, "it miscounted the columns")
     party.label_holder.send(Correlations(_band(party, widths)))
 
 
-def _band(party: Party, widths: Mapping[str, int]) -> Doubles:
+def _band(party: VerticalParty, widths: Mapping[str, int]) -> Doubles:
     """This party's columns, against its own and those of every later party."""
-    rows, names, widest = party.own.training, party.job.holders, max(widths.values())
+    rows, names, widest = party.table.training, party.job.holders, max(widths.values())
     way_out = "Leave columns out, or set features.correlations = false."
     sizes.check_width("Correlations would be over", rows, widest, way_out)
     exchange, (matrix, units) = party.exchange(), _of_length_one(party)
@@ -73,9 +73,9 @@ def _band(party: Party, widths: Mapping[str, int]) -> Doubles:
     return np.hstack(blocks).clip(-1, 1)
 
 
-def _of_length_one(party: Party) -> tuple[Integers, Doubles]:
+def _of_length_one(party: VerticalParty) -> tuple[Integers, Doubles]:
     """Centred columns as integers, and the unit of each. One that hardly varies is zeros."""
-    own = party.own
+    own = party.table
     numbers = [isinstance(feature, Number) for feature in own.features]
     matrix, units = np.zeros((own.training, sum(numbers)), np.int64), np.zeros(sum(numbers))
     for at, values in enumerate(own.values[numbers, : own.training]):

@@ -2,27 +2,27 @@
 
 from hanse.disclosure import Fact
 from hanse.jobs.vertical.screening.evidence import FEWEST_SHOWN
-from hanse.jobs.vertical.settings import FEW_ROWS, Features, Linear, Vertical
+from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Screening, Vertical
 from hanse.jobs.vertical.statement import Statement, encrypted, histogram_messages
 
 
-def state(job: Vertical, keys: Features) -> Statement:
+def state(job: Vertical, settings: Screening) -> Statement:
     sums, values = histogram_messages(job)
     leader = [
         Fact(
             "For each column of each party: whether it holds text, its number of bins and its "
             "share of missing values. Its name only if that party agrees.",
-            ("Profile",),
+            ("ColumnProfiles",),
         )
     ]
-    holder = [Fact("Which of its columns are dropped, and by which test.", ("Verdict",))]
+    holder = [Fact("Which of its columns are dropped, and by which test.", ("Selection",))]
     hidden, limits = [], []
 
-    if job.weighs:
+    if job.has_binary_label:
         leader.append(
             Fact(
                 "The count of rows and of positive labels in every bin of every column. A bin has "
-                f"at least {keys.min_bin_rows:,} rows, or else all of them: a smaller one is "
+                f"at least {settings.min_bin_rows:,} rows, or else all of them: a smaller one is "
                 "merged before anything is counted.",
                 sums,
             )
@@ -32,7 +32,7 @@ def state(job: Vertical, keys: Features) -> Statement:
             "Two bins of different columns, or of different runs, can differ by a few rows. "
             "Whoever sees the counts of both learns how many of those few are positive."
         )
-    if keys.encode:
+    if settings.encode:
         holder.append(
             Fact(
                 "The weight of evidence of each bin of its columns that stay, and so the count of "
@@ -43,9 +43,9 @@ def state(job: Vertical, keys: Features) -> Statement:
             "Each column's counts add up to the same totals. By comparing its columns, a feature "
             "holder may still find a bin whose rows all have one label."
         )
-    elif job.weighs and encrypted(job) and not isinstance(job.model, Linear):
+    elif job.has_binary_label and encrypted(job) and not isinstance(job.model, Linear):
         hidden.append("A bin's count of labels, its weight of evidence, or an information value.")
-    if keys.correlations:
+    if settings.correlations:
         theirs: tuple[str, ...] = ("ProductKeys",) if job.coordinator else ("MaskedProducts",)
         several = len(job.parties) > 2
         leader.append(

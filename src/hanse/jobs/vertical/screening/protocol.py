@@ -28,38 +28,38 @@ from hanse.events import Began, Warned
 from hanse.jobs.engines import engine
 from hanse.jobs.vertical import bins, sizes
 from hanse.jobs.vertical.bins import Binning
-from hanse.jobs.vertical.party import Party
+from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.screening import correlation, evidence, selection, sheets
 from hanse.jobs.vertical.screening.selection import Candidate, Reason
-from hanse.jobs.vertical.settings import Features, Portion
-from hanse.jobs.vertical.tables import Matched
+from hanse.jobs.vertical.settings import Portion, Screening
+from hanse.jobs.vertical.tables import AlignedTable
 from hanse.net.wire import Large
 from hanse.protocols.product.histogram import Indicators
 
 Weight = Annotated[float, msgspec.Meta(ge=-100, le=100)]
 
 
-class Column(msgspec.Struct, frozen=True, array_like=True):
+class ColumnProfile(msgspec.Struct, frozen=True, array_like=True):
     caption: str
     numbers: bool
     bins: Annotated[int, msgspec.Meta(ge=1, le=256)]
     missing: Portion
 
 
-class Profile(Large, frozen=True):
-    columns: Annotated[list[Column], msgspec.Meta(max_length=limits.COLUMNS)]
+class ColumnProfiles(Large, frozen=True):
+    columns: Annotated[list[ColumnProfile], msgspec.Meta(max_length=limits.COLUMNS)]
 
 
-class Verdict(Large, frozen=True):
+class Selection(Large, frozen=True):
     dropped: list[Reason | None]
     evidence: list[list[Weight]]  # for each bin of each column that stays, if the model takes it
 
 
-def lead(party: Party, keys: Features) -> Matched:
-    party.site.emit(Began("Screening features"))
-    binnings, holders = _binnings(party, keys), party.feature_holders
-    profiles = {party.name: _profile(party.own, binnings)}
-    profiles |= {name: holder.receive(Profile).columns for name, holder in holders.items()}
+def lead(party: VerticalParty, settings: Screening) -> AlignedTable:
+    party.context.emit(Began("Screening features"))
+    binnings, holders = _binnings(party, settings), party.feature_holders
+    profiles = {party.name: _profile(party.table, binnings)}
+    profiles |= {name: holder.receive(ColumnProfiles).columns for name, holder in holders.items()}
     places = count()
     theirs = {
         name: [
@@ -69,15 +69,17 @@ def lead(party: Party, keys: Features) -> Matched:
         for name, columns in profiles.items()
     }
     candidates = [candidate for each in theirs.values() for candidate in each]
-    if party.job.weighs:
-        for one, counts in zip(candidates, _counts(party, keys, binnings, profiles), strict=True):
+    if party.job.has_binary_label:
+        for one, counts in zip(
+            candidates, _counts(party, settings, binnings, profiles), strict=True
+        ):
             one.counts, one.information_value = counts, evidence.information_value(counts)
     correlations = None
-    if keys.correlations:
+    if settings.correlations:
         widths = {name: sum(c.numbers for c in columns) for name, columns in profiles.items()}
         correlations = correlation.lead(party, widths)
 
-    ranked = selection.select(candidates, correlations, keys)
+    ranked = selection.select(candidates, correlations, settings)
     sheets.of_all(party, ranked, correlations, binnings, theirs[party.name])
     if party.job.model and all(one.dropped for one in ranked):
         best = f"{ranked[0].information_value or 0:.3f}"
@@ -85,58 +87,60 @@ def lead(party: Party, keys: Features) -> Matched:
             f"[features] drops every column. The highest information value is {best}. Loosen it, "
             "or run the job with no [model] to see all the figures."
         )
-    verdicts = {name: _verdict(each, keys) for name, each in theirs.items()}
+    verdicts = {name: _verdict(each, settings) for name, each in theirs.items()}
     for name, holder in holders.items():
         holder.send(verdicts[name])
-    return _apply(party.own, binnings, verdicts[party.name])
+    return _apply(party.table, binnings, verdicts[party.name])
 
 
-def follow(party: Party, keys: Features) -> Matched:
-    party.site.emit(Began("Screening features"))
-    binnings, label_holder = _binnings(party, keys), party.label_holder
-    label_holder.send(Profile(profile := _profile(party.own, binnings)))
-    if party.job.weighs:
-        sums = engine(party.job.protection).answerer(label_holder, _indicators(party.own, binnings))
+def follow(party: VerticalParty, settings: Screening) -> AlignedTable:
+    party.context.emit(Began("Screening features"))
+    binnings, label_holder = _binnings(party, settings), party.label_holder
+    label_holder.send(ColumnProfiles(profile := _profile(party.table, binnings)))
+    if party.job.has_binary_label:
+        sums = engine(party.job.protection).answerer(
+            label_holder, _indicators(party.table, binnings)
+        )
         sums.accept()
         sums.answer()
-    if keys.correlations:
+    if settings.correlations:
         correlation.follow(party)
 
-    verdict = label_holder.receive(Verdict)
+    verdict = label_holder.receive(Selection)
     label_holder.require(len(verdict.dropped) == len(profile), "it judged other columns")
     widths = [c.bins for c, gone in zip(profile, verdict.dropped, strict=True) if not gone]
-    sound = list(map(len, verdict.evidence)) == (widths if keys.encode else [])
+    sound = list(map(len, verdict.evidence)) == (widths if settings.encode else [])
     label_holder.require(sound, "its weights of evidence do not fit the bins")
     sheets.of_own(party, binnings, [column.missing for column in profile], verdict.dropped)
-    return _apply(party.own, binnings, verdict)
+    return _apply(party.table, binnings, verdict)
 
 
-def _binnings(party: Party, keys: Features) -> list[Binning]:
-    own = party.own
-    starts, result = bins.quantiles if keys.binning == "quantile" else bins.equal_widths, []
+def _binnings(party: VerticalParty, settings: Screening) -> list[Binning]:
+    own = party.table
+    starts, result = bins.quantiles if settings.binning == "quantile" else bins.equal_widths, []
     for feature, values in zip(own.features, own.values[:, : own.training], strict=True):
         known = values[~np.isnan(values)] if isinstance(feature, Number) else values[:0]
-        edges = starts(known, keys.bins)[1:]
-        result.append(bins.cut(feature, values, edges, keys.min_bin_rows, keys.bins))
+        edges = starts(known, settings.bins)[1:]
+        result.append(bins.cut(feature, values, edges, settings.min_bin_rows, settings.bins))
     if whole := [binning.feature.name for binning in result if len(binning.rows) == 1]:
-        party.site.emit(
+        party.context.emit(
             Warned(
                 f"At {party.name}, {listing(whole)} has only one bin, and so says nothing. A "
-                f"second would need {keys.min_bin_rows:,} rows, by features.min_bin_rows."
+                f"second would need {settings.min_bin_rows:,} rows, by features.min_bin_rows."
             )
         )
     return result
 
 
-def _profile(own: Matched, binnings: Sequence[Binning]) -> list[Column]:
+def _profile(own: AlignedTable, binnings: Sequence[Binning]) -> list[ColumnProfile]:
     missing = np.isnan(own.values[:, : own.training]).mean(axis=1).tolist()
     return [
-        Column(caption, isinstance(binning.feature, Number), len(binning.rows), share)
+        ColumnProfile(caption, isinstance(binning.feature, Number), len(binning.rows), share)
         for caption, binning, share in zip(own.captions, binnings, missing, strict=True)
     ]
 
 
-def _indicators(own: Matched, binnings: Sequence[Binning]) -> Indicators:
+def _indicators(own: AlignedTable, binnings: Sequence[Binning]) -> Indicators:
     rows = np.empty((len(binnings), own.training), np.uint8)
     for at, binning in enumerate(binnings):
         rows[at] = binning.of(own.values[at, : own.training])
@@ -144,13 +148,13 @@ def _indicators(own: Matched, binnings: Sequence[Binning]) -> Indicators:
 
 
 def _counts(
-    party: Party,
-    keys: Features,
+    party: VerticalParty,
+    settings: Screening,
     binnings: Sequence[Binning],
-    profiles: Mapping[str, Sequence[Column]],
+    profiles: Mapping[str, Sequence[ColumnProfile]],
 ) -> list[Integers]:
     """For every party's columns in turn."""
-    own, holders = party.own, party.feature_holders
+    own, holders = party.table, party.feature_holders
     widths = {name: np.array([c.bins for c in profiles[name]], np.int64) for name in holders}
     sizes.check_bins(party.job, sum(each.sum() for each in widths.values()), "features.bins")
     rows = np.arange(own.training)
@@ -166,22 +170,22 @@ def _counts(
         sound = all((column.sum(axis=0) == values.sum(axis=0)).all() for column in columns)
         sound = sound and bool((sums[:, 0] >= 0).all() and (sums[:, 0] <= sums[:, 1]).all())
         holders[name].require(sound, "its counts do not add up")
-        large = sums[:, 1] >= min(keys.min_bin_rows, len(rows))
+        large = sums[:, 1] >= min(settings.min_bin_rows, len(rows))
         holders[name].require(large.all(), "one of its bins is too small")
         counts += columns
     return counts
 
 
-def _verdict(candidates: Sequence[Candidate], keys: Features) -> Verdict:
+def _verdict(candidates: Sequence[Candidate], settings: Screening) -> Selection:
     weights = [
         evidence.shown_weights(one.counts).tolist()
         for one in candidates
-        if keys.encode and not one.dropped and one.counts is not None
+        if settings.encode and not one.dropped and one.counts is not None
     ]
-    return Verdict([one.dropped for one in candidates], weights)
+    return Selection([one.dropped for one in candidates], weights)
 
 
-def _apply(own: Matched, binnings: Sequence[Binning], verdict: Verdict) -> Matched:
+def _apply(own: AlignedTable, binnings: Sequence[Binning], verdict: Selection) -> AlignedTable:
     kept = [at for at, reason in enumerate(verdict.dropped) if not reason]
     weighed = zip(kept, verdict.evidence, strict=False)
     return own.screened(kept, [binnings[at].lookup(weights) for at, weights in weighed])

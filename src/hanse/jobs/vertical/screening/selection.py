@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from hanse.core.arrays import Doubles, Integers
-from hanse.jobs.vertical.settings import Features
+from hanse.jobs.vertical.settings import Screening
 
 Reason = Literal["missing", "information value", "correlation"]
 
@@ -24,7 +24,7 @@ class Candidate:
 
 
 def select(
-    candidates: list[Candidate], correlations: Doubles | None, keys: Features
+    candidates: list[Candidate], correlations: Doubles | None, settings: Screening
 ) -> list[Candidate]:
     """Mark those that are dropped, and give all with the best first. Of two that are too alike,
     the better stays: by information value, then by fewer missing values, then by their order."""
@@ -33,12 +33,12 @@ def select(
     )
     kept: list[int] = []
     for one in ranked:
-        if one.missing > keys.max_missing:
+        if one.missing > settings.max_missing:
             one.dropped = "missing"
-        elif (one.information_value or 0) < keys.min_information_value:
+        elif (one.information_value or 0) < settings.min_information_value:
             one.dropped = "information value"
         elif correlations is not None and one.place is not None:
-            if (np.abs(correlations[one.place, kept]) > keys.max_correlation).any():
+            if (np.abs(correlations[one.place, kept]) > settings.max_correlation).any():
                 one.dropped = "correlation"
             else:
                 kept.append(one.place)

@@ -7,7 +7,7 @@ import numpy as np
 from hanse.core.arrays import Doubles
 from hanse.events import Bin, Correlated, Finding, Row, Screened
 from hanse.jobs.vertical.bins import Binning
-from hanse.jobs.vertical.party import Party
+from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.screening import evidence
 from hanse.jobs.vertical.screening.selection import Candidate, Reason
 
@@ -16,7 +16,7 @@ MOST_CORRELATED = 40
 
 
 def of_all(
-    party: Party,
+    party: VerticalParty,
     ranked: Sequence[Candidate],
     correlations: Doubles | None,
     binnings: Sequence[Binning],
@@ -46,21 +46,21 @@ def of_all(
         }
         names, ordered = list(places), correlations[np.ix_(*[list(places.values())] * 2)]
         rows = zip(names, ordered.tolist(), strict=True)
-        party.keep_sheet(
+        party.save_sheet(
             "correlations", [{"feature": n, **dict(zip(names, r, strict=True))} for n, r in rows]
         )
         best = slice(MOST_CORRELATED)
-        party.site.emit(Correlated(names[best], ordered[best, best].tolist()))
+        party.context.emit(Correlated(names[best], ordered[best, best].tolist()))
 
 
 def of_own(
-    party: Party,
+    party: VerticalParty,
     binnings: Sequence[Binning],
     missing: Sequence[float],
     dropped: Sequence[Reason | None],
 ) -> None:
     """At a feature holder, where it also says what the label holder calls each column."""
-    columns = zip(binnings, missing, dropped, party.own.captions, strict=True)
+    columns = zip(binnings, missing, dropped, party.table.captions, strict=True)
     findings = [
         Finding(party.name, binning.feature.name, share, _bins(binning), None, reason, caption)
         for binning, share, reason, caption in columns
@@ -72,7 +72,7 @@ def _bins(binning: Binning) -> list[Bin]:
     return list(map(Bin, binning.rows.tolist(), binning.captions()))
 
 
-def _keep(party: Party, findings: list[Finding]) -> None:
+def _keep(party: VerticalParty, findings: list[Finding]) -> None:
     features: list[Row] = []
     bins: list[Row] = []
     for one in findings:
@@ -83,6 +83,6 @@ def _keep(party: Party, findings: list[Finding]) -> None:
         for number, each in enumerate(one.bins, 1):
             labels: Row = {} if each.woe is None else {"positives": each.positives, "woe": each.woe}
             bins.append(name | {"bin": number, "values": each.values, "rows": each.rows} | labels)
-    party.keep_sheet("features", features)
-    party.keep_sheet("bins", party.with_positive(bins))
-    party.site.emit(Screened(findings))
+    party.save_sheet("features", features)
+    party.save_sheet("bins", party.with_positive(bins))
+    party.context.emit(Screened(findings))

@@ -20,7 +20,7 @@ from hanse.data import limits
 from hanse.data.schema import Category, Schema
 from hanse.events import Link, Related
 from hanse.jobs.transfer import projection
-from hanse.jobs.transfer.products import Pair
+from hanse.jobs.transfer.products import TwoPartyProduct
 from hanse.jobs.transfer.settings import Relations
 from hanse.models.learner import Learner, Weights
 from hanse.net.wire import Message
@@ -28,7 +28,7 @@ from hanse.net.wire import Message
 _MOST_SHOWN = 20
 
 
-class Captions(Message, frozen=True):
+class InputNames(Message, frozen=True):
     names: Annotated[list[str], msgspec.Meta(min_length=1, max_length=limits.FEATURES)]
 
 
@@ -40,15 +40,15 @@ def captions(schema: Schema) -> list[str]:
     return [name for names in each for name in names] or [f"pixel {n}" for n in range(schema.size)]
 
 
-def offer(pair: Pair, keys: Relations, common: Floats) -> Doubles:
+def offer(pair: TwoPartyProduct, settings: Relations, common: Floats) -> Doubles:
     """The source's side. Gives the deviations in which its model must take its inputs."""
     values, deviations = _standard(common)
-    pair.give(values, widest=projection.most_inputs(len(common), keys.rows_per_input))
+    pair.give(values, widest=projection.most_inputs(len(common), settings.rows_per_input))
     return deviations
 
 
 def find(
-    pair: Pair, keys: Relations, common: Floats, basis: Doubles | None, width: int
+    pair: TwoPartyProduct, settings: Relations, common: Floats, basis: Doubles | None, width: int
 ) -> tuple[Doubles, Doubles]:
     """The target's side. Gives the correlations and the map, each its own inputs x the source's."""
     values, deviations = _standard(common if basis is None else common @ basis)
@@ -57,8 +57,8 @@ def find(
     if basis is not None:
         own, sums = own @ basis.T, basis @ sums
         deviations = _standard(common)[1]
-    gram = own.T @ own + keys.l2 * values.shape[1] * np.eye(own.shape[1])
-    mapping = np.column_stack([_pursue(gram, one, keys.links) for one in sums.T])
+    gram = own.T @ own + settings.l2 * values.shape[1] * np.eye(own.shape[1])
+    mapping = np.column_stack([_pursue(gram, one, settings.links) for one in sums.T])
     correlations = sums / len(values) / np.where(deviations, deviations, np.inf)[:, None]
     return correlations.clip(-1, 1), mapping if basis is None else basis @ (basis.T @ mapping)
 

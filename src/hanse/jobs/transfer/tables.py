@@ -11,7 +11,7 @@ from hanse.core.errors import InputError
 from hanse.core.words import name_key
 from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema
-from hanse.jobs.transfer import values
+from hanse.jobs.transfer.handover import values
 from hanse.jobs.transfer.settings import Transfer
 from hanse.kind import Inputs
 from hanse.preparation import alignment, columns, hold_out, local_data
@@ -19,8 +19,8 @@ from hanse.preparation.local_data import LocalData
 
 
 @dataclass(frozen=True)
-class Own:
-    holding: LocalData
+class TransferTable:
+    local_data: LocalData
     schema: Schema
     """Standardised by its own training rows. Only the source's has the label."""
     labelled: Array
@@ -29,32 +29,32 @@ class Own:
 
     @property
     def rows(self) -> Rows:
-        return self.holding.train
+        return self.local_data.train
 
 
-def read_all(job: Transfer, inputs: Inputs) -> dict[str, Own]:
+def read_all(job: Transfer, inputs: Inputs) -> dict[str, TransferTable]:
     """Read the parties that are played here, with the target first."""
-    here: dict[str, Own] = {}
+    here: dict[str, TransferTable] = {}
     for name in filter(inputs.plays, job.contacts()):
-        targets_test = here[job.target].holding.test if job.target in here else None
+        targets_test = here[job.target].local_data.test if job.target in here else None
         here[name] = _read(job, inputs, name, targets_test)
     return here
 
 
-def _read(job: Transfer, inputs: Inputs, name: str, targets_test: Rows | None) -> Own:
+def _read(job: Transfer, inputs: Inputs, name: str, targets_test: Rows | None) -> TransferTable:
     is_source = name == job.data.source
     files = local_data.read(name, job.parties[name], inputs, job.reading(is_source))
     if is_source and files.test:
         raise InputError(
             f"The model is for {job.target}, and is scored there. Remove {name}'s test."
         )
-    if job.matches:
+    if job.uses_common_rows:
         alignment.ids(files.train)
     if files.test:
         files = hold_out.apart(job.data, files, files.test)
     elif not is_source:
         files = _held_out(job, files.train)
-    elif not job.matches:
+    elif not job.uses_common_rows:
         files = hold_out.apart(job.data, files, targets_test)
     if files.test and not (known := _labelled(job, files.test)).all():
         raise files.test.unlabelled(job.label, ~known)
@@ -71,7 +71,7 @@ def _read(job: Transfer, inputs: Inputs, name: str, targets_test: Rows | None) -
                 )
         schema = replace(schema, label=label)
         schema.targets(files.train)
-    return Own(files, schema, _labelled(job, files.train), name in inputs.showing_names)
+    return TransferTable(files, schema, _labelled(job, files.train), name in inputs.showing_names)
 
 
 def _labelled(job: Transfer, rows: Rows) -> Array:

@@ -35,7 +35,7 @@ class Moments(Message, frozen=True):
 
 
 def describe(
-    site: RoleContext, source: Channel, job: Transfer, keys: Instances, inputs: Matrix
+    context: RoleContext, source: Channel, job: Transfer, settings: Instances, inputs: Matrix
 ) -> None:
     """The target's side."""
     if len(inputs) < MIN_ROWS:
@@ -43,36 +43,38 @@ def describe(
             f"By instances the target needs {MIN_ROWS} rows, with labels or without, and it has "
             f'{len(inputs)}. Set method.kind = "parameters".'
         )
-    values = _Described(inputs)
+    values = _MomentFeatures(inputs)
     clip, weight = values.clip, values.clip * _WEIGHT_OF_COUNT
     total = np.append(values.weighted_sum(np.ones(len(inputs))), weight * len(inputs))
     if not isinstance(job.protection, Unprotected):
         plan = "moments", Release(1)
-        own = account.Account(site.folder, lambda: account.plan(keys.epsilon, DELTA, {}, plan))
+        own = account.Account(
+            context.folder, lambda: account.plan(settings.epsilon, DELTA, {}, plan)
+        )
         exact, reach = total, sqrt(clip**2 + weight**2)
         total = own.once(
             "moments", 0, lambda one: exact + noise.gaussian(one.multiplier * reach, len(exact))
         )
-        site.emit(Spent(own.epsilon(), DELTA))
+        context.emit(Spent(own.epsilon(), DELTA))
     sums, count = np.split(total, [values.width])
     rows = count[0] / weight if len(count) else len(inputs)  # version 0.1 stored no count
     source.send(Moments(sums / max(rows, MIN_ROWS)))
 
 
-def chances(site: RoleContext, target: Channel, keys: Instances, inputs: Matrix) -> Doubles:
+def chances(context: RoleContext, target: Channel, settings: Instances, inputs: Matrix) -> Doubles:
     """The source's side."""
-    values, wanted = _Described(inputs), target.receive(Moments).values
+    values, wanted = _MomentFeatures(inputs), target.receive(Moments).values
     sound = len(wanted) == values.width and (np.abs(wanted) < 1e9).all()
     target.require(sound, "its statistics are impossible")
     for penalty in 2.0 ** np.arange(-4, 40):
         found = _tilted(values, wanted, penalty)
-        if (worth := 1 / float(found @ found)) >= min(keys.keep, 0.999) * len(inputs):
+        if (worth := 1 / float(found @ found)) >= min(settings.keep, 0.999) * len(inputs):
             break
-    site.emit(Weighted(round(worth), len(inputs)))
+    context.emit(Weighted(round(worth), len(inputs)))
     return found
 
 
-def _tilted(values: "_Described", wanted: Doubles, penalty: float) -> Doubles:
+def _tilted(values: "_MomentFeatures", wanted: Doubles, penalty: float) -> Doubles:
     from scipy.optimize import minimize
 
     def dual(theta: Doubles) -> tuple[float, Doubles]:
@@ -84,7 +86,7 @@ def _tilted(values: "_Described", wanted: Doubles, penalty: float) -> Doubles:
     return np.asarray(softmax(values.times(theta)))
 
 
-class _Described:
+class _MomentFeatures:
     """Each row's values x, and (x^2 - 1) / 2, together cut to the length `clip`.
 
     The ones are kept apart from the rest, so that a table of many categories stays sparse.

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Integers, Words
-from hanse.jobs.vertical.trees.splits import Columns
+from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
 from hanse.models import trees
 from hanse.models.trees import SplitNode, Tree
 from hanse.net.channel import Channel
@@ -46,7 +46,7 @@ def receive_sides(holder: Channel, asked: Sequence[Array]) -> list[Array]:
 def add_outputs(
     forest: Sequence[Tree],
     margins: Doubles,
-    own: Columns,
+    own: LocalColumns,
     holders: Mapping[str, Channel],
     places: Mapping[str, Integers],
 ) -> None:
@@ -82,7 +82,7 @@ def add_outputs(
         holder.send(Routed())
 
 
-def answer(label_holder: Channel, own: Columns) -> None:
+def answer(label_holder: Channel, own: LocalColumns) -> None:
     """A feature holder's side."""
     while isinstance(route := label_holder.receive_any(Route, Routed), Route):
         rows = route.rows.checked(label_holder, own.values.shape[1])

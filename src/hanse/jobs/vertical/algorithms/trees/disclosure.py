@@ -48,7 +48,7 @@ def _label_holder(job: Vertical) -> list[Fact]:
         Fact(
             "Each party's number of columns, their numbers of bins, and which hold text. "
             "Their names only if that party agrees.",
-            ("Layout", "Held", "Kept"),
+            ("BinLayout", "CheckpointState", "ShareSaved"),
         ),
         Fact(
             "For each node, the sums of gradients and hessians in every bin of every column.",
@@ -80,7 +80,7 @@ def _feature_holder(job: Vertical, model: Trees) -> list[Fact]:
         Fact(values, histogram_messages(job)[1]),
         Fact(
             f"The number of classes, its own splits, and {nodes}.",
-            ("Resume", "Boost", "Level", "Splits", "Grown", "Keep"),
+            ("Resume", "Boost", "HistogramRequest", "SplitRequest", "TreeFinished", "KeepSteps"),
         ),
         Fact(
             "In prediction, which of its ids are asked about, and which splits they reach. "

@@ -15,7 +15,7 @@ from hanse.core.arrays import Integers
 from hanse.core.errors import InputError
 from hanse.core.settings import Count, Positive
 from hanse.events import Spent
-from hanse.jobs.vertical.party import Party
+from hanse.jobs.vertical.party import VerticalParty
 from hanse.net.wire import Message
 from hanse.privacy import account, accountant, noise
 from hanse.privacy.account import Account
@@ -26,11 +26,11 @@ from hanse.protocols.product.histogram import NOISE_ROWS, VALUE_BITS
 Levels = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 
 
-class Demand(Message, frozen=True):
+class PlannedLevels(Message, frozen=True):
     levels: Count
 
 
-class Allowance(Message, frozen=True):
+class RemainingBudget(Message, frozen=True):
     multiplier: Positive
     spent: Levels
     left: Levels
@@ -40,13 +40,15 @@ def deviation(multiplier: float, columns: int) -> float:
     return float(multiplier * 2**VALUE_BITS * 2 * sqrt(columns))
 
 
-class Allowances:
+class BudgetTracker:
     """The label holder's side. A tree that a crash cut short has been paid for all the same."""
 
-    def __init__(self, party: Party, budget: PrivacyBudget, levels: int) -> None:
-        party.tell(Demand(levels))
-        self._emit, self._delta = party.site.emit, budget.delta
-        self.of = {name: one.receive(Allowance) for name, one in party.feature_holders.items()}
+    def __init__(self, party: VerticalParty, budget: PrivacyBudget, levels: int) -> None:
+        party.broadcast(PlannedLevels(levels))
+        self._emit, self._delta = party.context.emit, budget.delta
+        self.of = {
+            name: one.receive(RemainingBudget) for name, one in party.feature_holders.items()
+        }
 
     def cover(self, levels: int) -> bool:
         return all(allowance.left >= levels for allowance in self.of.values())
@@ -57,14 +59,14 @@ class Allowances:
         self._emit(Spent(epsilon, self._delta, step))
 
 
-class Source:
+class HistogramNoise:
     """A feature holder's side."""
 
-    def __init__(self, party: Party, budget: PrivacyBudget, columns: int) -> None:
-        last = "level", Release(1, party.label_holder.receive(Demand).levels)
-        self._emit, self._delta = party.site.emit, budget.delta
+    def __init__(self, party: VerticalParty, budget: PrivacyBudget, columns: int) -> None:
+        last = "level", Release(1, party.label_holder.receive(PlannedLevels).levels)
+        self._emit, self._delta = party.context.emit, budget.delta
         self._account = Account(
-            party.site.folder, lambda: account.plan(budget.epsilon, budget.delta, {}, last)
+            party.context.folder, lambda: account.plan(budget.epsilon, budget.delta, {}, last)
         )
         release, left = self._account.plan.releases["level"], self._account.left("level")
         self._deviation = deviation(release.multiplier, columns)
@@ -74,7 +76,7 @@ class Source:
                 "Raise privacy.epsilon, or grow fewer or shallower trees."
             )
         self.report(0)
-        party.label_holder.send(Allowance(release.multiplier, release.times - left, left))
+        party.label_holder.send(RemainingBudget(release.multiplier, release.times - left, left))
 
     def __call__(self, shape: tuple[int, ...]) -> Integers:
         self._account.spend("level")

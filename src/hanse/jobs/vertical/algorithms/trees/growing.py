@@ -23,8 +23,8 @@ from functools import partial
 import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.jobs.vertical.trees.routing import Sides, receive_sides
-from hanse.jobs.vertical.trees.splits import Binned, Choice
+from hanse.jobs.vertical.algorithms.trees.routing import Sides, receive_sides
+from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, BinSplit
 from hanse.models import trees
 from hanse.models.boosting import Booster, Trees
 from hanse.models.trees import Column, Gradients, Split, Tree
@@ -33,21 +33,21 @@ from hanse.net.wire import Large, Message
 from hanse.protocols.product.histogram import Answerer, Asker, Noise, RowSets
 
 
-class Level(Message, frozen=True):
+class HistogramRequest(Message, frozen=True):
     pass
 
 
-class Grown(Message, frozen=True):
+class TreeFinished(Message, frozen=True):
     pass
 
 
-class Splits(Large, frozen=True):
-    choices: list[Choice]
+class SplitRequest(Large, frozen=True):
+    choices: list[BinSplit]
     rows: RowSets
 
 
 @dataclass(frozen=True)
-class Summed:
+class LevelHistograms:
     """What the label holder has of one feature holder after a level's step 1."""
 
     columns: Sequence[Column]
@@ -57,7 +57,7 @@ class Summed:
 
 
 @dataclass(frozen=True)
-class Divided:
+class AppliedSplit:
     """And after step 3, for each of its splits."""
 
     cut: Split
@@ -66,7 +66,7 @@ class Divided:
 
 
 @dataclass
-class Partners:
+class RemoteFeatures:
     """The feature holders, as the label holder knows them."""
 
     channels: Mapping[str, Channel]
@@ -90,8 +90,8 @@ def boost(
     booster: Booster,
     margins: Doubles,
     step: int,
-    local: Mapping[str, Binned],
-    partners: Partners | None,
+    local: Mapping[str, BinnedColumns],
+    remote: RemoteFeatures | None,
 ) -> tuple[list[Tree], list[Split]]:
     """The label holder's side of one step: a tree for each output, added to the margins."""
     columns = [
@@ -99,14 +99,14 @@ def boost(
         for party, binned in local.items()
         for column in columns_of(party, binned.matrix.widths.tolist(), binned.ordered)
     ]
-    columns += partners.columns if partners else ()
+    columns += remote.columns if remote else ()
     forest, cuts = [], []
     for output, gradients in enumerate(list(booster.gradients(margins, step))):
-        if partners:
-            partners.product.share(gradients.rows, gradients.values)
-        features = _Features(booster.choose(columns, step, output), gradients, local, partners)
+        if remote:
+            remote.product.share(gradients.rows, gradients.values)
+        features = _Features(booster.choose(columns, step, output), gradients, local, remote)
         tree, values, made = trees.grow(features, gradients, len(margins), model.limits)
-        features.tell(Grown())
+        features.broadcast(TreeFinished())
         margins[:, output] += values
         forest.append(tree)
         cuts += made
@@ -114,15 +114,15 @@ def boost(
 
 
 def assist(
-    label_holder: Channel, model: Trees, binned: Binned, sums: Answerer, noise: Noise
+    label_holder: Channel, model: Trees, binned: BinnedColumns, sums: Answerer, noise: Noise
 ) -> None:
     """A feature holder's side of one tree."""
     sums.accept()
     levels = 0
-    while isinstance(label_holder.receive_any(Level, Grown), Level):
+    while isinstance(label_holder.receive_any(HistogramRequest, TreeFinished), HistogramRequest):
         label_holder.require((levels := levels + 1) <= model.depth, "its tree is too deep")
         sums.answer(noise)
-        splits = label_holder.receive(Splits)
+        splits = label_holder.receive(SplitRequest)
         rows = splits.rows.checked(label_holder, binned.columns.values.shape[1])
         once = len(np.unique(splits.rows.rows)) == len(splits.rows.rows)
         label_holder.require(once, "it put a row in two nodes")
@@ -137,65 +137,65 @@ class _Features:
 
     columns: Sequence[Column]
     gradients: Gradients
-    local: Mapping[str, Binned]
-    partners: Partners | None
+    local: Mapping[str, BinnedColumns]
+    remote: RemoteFeatures | None
 
-    def tell(self, message: Message) -> None:
-        broadcast(self.partners.channels.values() if self.partners else (), message)
+    def broadcast(self, message: Message) -> None:
+        broadcast(self.remote.channels.values() if self.remote else (), message)
 
     def histograms(self, groups: Sequence[Integers]) -> Integers:
-        self.tell(Level())
+        self.broadcast(HistogramRequest())
         values = [self.gradients.values[np.searchsorted(self.gradients.rows, g)] for g in groups]
         parts = []
         for party, binned in self.local.items():
             add_up = partial(binned.matrix.sums, columns=self._chosen(party))
             parts.append(np.array(list(map(add_up, groups, values))))
-        if self.partners:
-            parts += self._ask(self.partners, groups, values)
+        if self.remote:
+            parts += self._ask(self.remote, groups, values)
         return np.concatenate(parts, axis=1)
 
     def _ask(
-        self, partners: Partners, groups: Sequence[Integers], values: Sequence[Integers]
+        self, remote: RemoteFeatures, groups: Sequence[Integers], values: Sequence[Integers]
     ) -> Iterator[Integers]:
         """A column's bins add up to a known total. What noise adds to that is taken off them."""
-        chosen = {party: self._chosen(party) for party in partners.channels}
+        chosen = {party: self._chosen(party) for party in remote.channels}
         totals = np.array([group.sum(axis=0) for group in values])[:, None]
-        partners.levels += 1
-        for party, sums in partners.product.ask(groups, chosen).items():
+        remote.levels += 1
+        for party, sums in remote.product.ask(groups, chosen).items():
             columns, channel = (
                 [c for c in self.columns if c.party == party],
-                partners.channels[party],
+                remote.channels[party],
             )
             widths = np.array([column.bins for column in columns], np.intp)
             by_column = np.diff(sums.cumsum(axis=1)[:, widths.cumsum() - 1], axis=1, prepend=0)
             exact = (by_column == totals).all() and (sums[..., 1] >= 0).all()
-            channel.require(exact or partners.noisy, "its sums do not add up")
-            channel.notice(Summed(columns, groups, values, sums))
+            channel.require(exact or remote.noisy, "its sums do not add up")
+            channel.notice(LevelHistograms(columns, groups, values, sums))
             yield sums - np.repeat((by_column - totals) // widths[:, None], widths, axis=1)
 
     def divide(self, cuts: Sequence[Split], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
         owned = {
             party: [index for index, cut in enumerate(cuts) if cut.column.party == party]
-            for party in (*self.local, *(self.partners.channels if self.partners else ()))
+            for party in (*self.local, *(self.remote.channels if self.remote else ()))
         }
-        choices = [Choice(cut.column.index, cut.left, cut.missing_left) for cut in cuts]
+        choices = [BinSplit(cut.column.index, cut.left, cut.missing_left) for cut in cuts]
         sides = {
             index: binned.split(choices[index], rows[index])
             for party, binned in self.local.items()
             for index in owned[party]
         }
-        if partners := self.partners:
-            for party, channel in partners.channels.items():
+        if remote := self.remote:
+            for party, channel in remote.channels.items():
                 asked = RowSets.of([rows[index] for index in owned[party]])
-                channel.send(Splits([choices[index] for index in owned[party]], asked))
-            for party, channel in partners.channels.items():
+                channel.send(SplitRequest([choices[index] for index in owned[party]], asked))
+            for party, channel in remote.channels.items():
                 answers = receive_sides(channel, [rows[index] for index in owned[party]])
                 for index, answer in zip(owned[party], answers, strict=True):
-                    sound = partners.noisy or 0 < answer.sum() < len(answer)
+                    sound = remote.noisy or 0 < answer.sum() < len(answer)
                     channel.require(sound, "its split has an empty side")
-                    channel.notice(Divided(cuts[index], rows[index], answer))
-                    sides[index] = partners.records[party], answer
-                    partners.records[party] += 1
+                    channel.notice(AppliedSplit(cuts[index], rows[index], answer))
+                    sides[index] = remote.records[party], answer
+                    remote.records[party] += 1
         return [sides[index] for index in range(len(cuts))]
 
     def _chosen(self, party: str) -> Integers:

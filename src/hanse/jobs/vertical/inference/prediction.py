@@ -13,7 +13,7 @@ from hanse.core.errors import InputError, suggestion
 from hanse.data.rows import Rows
 from hanse.events import Warned
 from hanse.jobs import shares
-from hanse.jobs.vertical import scoring
+from hanse.jobs.vertical.inference import scoring
 from hanse.jobs.vertical.shares import Share
 from hanse.kind import Emit, Inputs, Meeting, Stage, Table
 from hanse.preparation import alignment
@@ -56,6 +56,6 @@ def _ask(share: Share, rows: Rows, meeting: Meeting) -> Table:
 
 
 def _assist(share: Share, rows: Rows, meeting: Meeting) -> Table:
-    label_holder, ready = meeting.channels[share.label_holder], scoring.Ready.of(share, rows)
+    label_holder, ready = meeting.channels[share.label_holder], scoring.FeatureRows.of(share, rows)
     ready.assist(label_holder, alignment.follow(label_holder, rows, share.alignment))
     return {}

@@ -7,8 +7,8 @@ import numpy as np
 
 from hanse.core.arrays import Doubles, Integers
 from hanse.core.shifted import Shifted
-from hanse.jobs.vertical.party import Party
-from hanse.jobs.vertical.regression import noise
+from hanse.jobs.vertical.algorithms.regression import noise
+from hanse.jobs.vertical.party import VerticalParty
 from hanse.models.ridge import Block, Rows
 from hanse.net.channel import Lost
 from hanse.net.wire import Message
@@ -23,11 +23,11 @@ class Totals(Message, frozen=True):
     values: Doubles
 
 
-class Joint:
-    def __init__(self, party: Party, block: Block, widest: int, outputs: int) -> None:
+class SecureOperations:
+    def __init__(self, party: VerticalParty, block: Block, widest: int, outputs: int) -> None:
         self.block, self.outputs, self.parties = block, outputs, len(party.job.parties)
         self._party, self._widest, self._sums = party, widest, count(1)
-        self.seats = widest * (self.parties - 1)  # for noise: each holder has its own
+        self.noise_slots = widest * (self.parties - 1)  # for noise: each holder has its own
         self._exchange = party.exchange()
 
     def from_feature_holders(self, scores: Doubles | None, rows: Rows = slice(None)) -> Doubles:
@@ -49,7 +49,7 @@ class Joint:
         """As `from_label_holder`, of values that `noise.Blur` has made."""
         job = self._party.job
         first = (job.holders.index(self._party.name) - 1) * self._widest
-        matrix = noise.with_seats(self.block.integers, self.seats, first)
+        matrix = noise.with_noise_rows(self.block.integers, self.noise_slots, first)
         return self._product(
             [job.label_holder], job.feature_holders, values, self._bounds(bounds), matrix
         )
@@ -58,7 +58,7 @@ class Joint:
         """Every party gets the sum of the feature holders' numbers. Several mask theirs."""
         party, cohort = self._party, self.parties - 1
         order = SumSpec(f"total {next(self._sums)}", cohort, cohort, totals=self.outputs)
-        terms = SumConfig(party.site.identity, _needing_all, 1)
+        terms = SumConfig(party.context.identity, _needing_all, 1)
         if mine is not None:
             summand = Summand(totals=list(map(Fraction, mine.tolist())))
             if cohort > 1:
@@ -79,7 +79,7 @@ class Joint:
 
     def _announce(self, values: Doubles | None) -> Doubles:
         if values is not None:
-            self._party.tell(Totals(values))
+            self._party.broadcast(Totals(values))
             return values
         values = (leader := self._party.label_holder).receive(Totals).values
         leader.require(len(values) == self.outputs, "it sent too few or many totals")

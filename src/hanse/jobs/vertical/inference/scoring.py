@@ -13,12 +13,13 @@ from hanse.core import storage
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data import sources
 from hanse.data.rows import Rows
-from hanse.jobs.vertical import fallback, tables
+from hanse.jobs.vertical import tables
+from hanse.jobs.vertical.algorithms import fallback
+from hanse.jobs.vertical.algorithms.regression import terms
+from hanse.jobs.vertical.algorithms.trees import routing
+from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
 from hanse.jobs.vertical.bins import Feature
-from hanse.jobs.vertical.regression import terms
 from hanse.jobs.vertical.shares import Share
-from hanse.jobs.vertical.trees import routing
-from hanse.jobs.vertical.trees.splits import Columns
 from hanse.kind import Emit, Table
 from hanse.net.channel import Channel
 from hanse.training import answers
@@ -55,7 +56,7 @@ def ask(
 
     margins = np.tile(share.start, (len(rows), 1))
     if share.terms is None:
-        own = Columns(features, values, share.rules)
+        own = LocalColumns(features, values, share.rules)
         routing.add_outputs(share.trees, margins, own, holders, places)
     else:
         margins += terms.scores(share.terms, values, share.outputs)
@@ -76,7 +77,7 @@ def ask(
 
 
 @dataclass(frozen=True)
-class Ready:
+class FeatureRows:
     """A feature holder's rows, as its share takes them."""
 
     share: Share
@@ -92,10 +93,10 @@ class Ready:
         share, values = self.share, self.values[:, asked]
         label_holder.send(routing.Sides.of([self.unseen[asked]]))
         if share.terms is None:
-            routing.answer(label_holder, Columns(_features(share), values, share.rules))
+            routing.answer(label_holder, LocalColumns(_features(share), values, share.rules))
         else:
             exact = terms.scores(share.terms, values, share.outputs)
-            label_holder.send(terms.Scores(terms.rounded(exact, share.resolution)))
+            label_holder.send(terms.PartialScores(terms.rounded(exact, share.resolution)))
 
 
 def _values(share: Share, rows: Rows) -> Doubles:

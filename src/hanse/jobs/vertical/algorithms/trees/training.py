@@ -16,13 +16,13 @@ from hanse.data import limits
 from hanse.events import Began, Compared, Credited, Importance, Ranked, Stepped, Trained, Warned
 from hanse.jobs.engines import engine
 from hanse.jobs.vertical import sizes
-from hanse.jobs.vertical.party import Party
+from hanse.jobs.vertical.algorithms.trees import disclosure, growing, noise, routing
+from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns, Rule
+from hanse.jobs.vertical.checkpoint import Checkpoint, Gain, ShareSaved, Step
+from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.settings import Vertical
-from hanse.jobs.vertical.shares import Alone
-from hanse.jobs.vertical.steps import Checkpoint, Gain, Kept, Step
-from hanse.jobs.vertical.tables import Matched
-from hanse.jobs.vertical.trees import disclosure, growing, noise, routing
-from hanse.jobs.vertical.trees.splits import Binned, Columns, Rule
+from hanse.jobs.vertical.shares import LocalModel
+from hanse.jobs.vertical.tables import AlignedTable
 from hanse.models import assessment
 from hanse.models.boosting import Booster, Trees
 from hanse.models.trees import Tree
@@ -30,7 +30,7 @@ from hanse.net.wire import Message
 from hanse.protocols.product.histogram import no_noise
 
 
-class Layout(Message, frozen=True):
+class BinLayout(Message, frozen=True):
     bins: Annotated[
         list[Annotated[int, msgspec.Meta(ge=1, le=256)]], msgspec.Meta(max_length=limits.COLUMNS)
     ]
@@ -42,20 +42,20 @@ class Boost(Message, frozen=True):
     trees: Annotated[int, msgspec.Meta(ge=0, le=limits.CATEGORIES)]  # that need this party
 
 
-class Keep(Message, frozen=True):
+class KeepSteps(Message, frozen=True):
     steps: Count
 
 
-def lead(party: Party, model: Trees) -> None:
+def lead(party: VerticalParty, model: Trees) -> None:
     """The label holder's side."""
-    job, site, holders = party.job, party.site, party.feature_holders
-    binned, booster = _binned(model, party.own), _booster(job, model, party.own)
+    job, context, holders = party.job, party.context, party.feature_holders
+    binned, booster = _binned(model, party.table), _booster(job, model, party.table)
     own, layouts = binned.columns, _layouts(party)
     if model.local_trees and not own.features:
         raise InputError(f"model.local_trees needs columns at {party.name}, and none was kept.")
-    for warning in disclosure.warnings(job, model, party.own.schema.outputs, booster.training):
-        site.emit(Warned(warning))
-    checkpoint = Checkpoint(site)
+    for warning in disclosure.warnings(job, model, party.table.schema.outputs, booster.training):
+        context.emit(Warned(warning))
+    checkpoint = Checkpoint(context)
     checkpoint.lead(holders)
     own.rules[:] = _rules_in(steps := checkpoint.steps)
 
@@ -64,92 +64,96 @@ def lead(party: Party, model: Trees) -> None:
         margins = np.tile(booster.start(), (len(every) - first, 1))
         places = {name: np.where(name == without, -1, every[first:]) for name in holders}
         forest = [tree for step in steps for tree in step.trees]
-        columns = Columns(own.features, own.values[:, first:], own.rules)
+        columns = LocalColumns(own.features, own.values[:, first:], own.rules)
         routing.add_outputs(forest, margins, columns, holders, places)
         return margins
 
-    margins, levels = margins_after(steps), party.own.schema.outputs * model.depth
+    margins, levels = margins_after(steps), party.table.schema.outputs * model.depth
     demand = levels * (model.trees - model.local_trees)
-    allowances = noise.Allowances(party, job.privacy, demand) if job.privacy else None
-    partners = _partners(party, layouts, steps, allowances)
-    site.emit(Began("Growing trees", model.trees, len(steps)))
+    budgets = noise.BudgetTracker(party, job.privacy, demand) if job.privacy else None
+    remote = _partners(party, layouts, steps, budgets)
+    context.emit(Began("Growing trees", model.trees, len(steps)))
     while not model.done([step.test_loss for step in steps]):
         number, started, known = len(steps) + 1, time.perf_counter(), len(own.rules)
         joint = number > model.local_trees
-        if joint and allowances and not allowances.cover(partners.levels + levels):
+        if joint and budgets and not budgets.cover(remote.levels + levels):
             if not steps:
                 raise RunError("A feature holder's privacy budget went on trees that were lost.")
-            site.emit(Warned(f"A feature holder's privacy budget was spent by tree {len(steps)}."))
+            context.emit(
+                Warned(f"A feature holder's privacy budget was spent by tree {len(steps)}.")
+            )
             model = replace(model, trees=max(len(steps), model.local_trees + 1))  # for the baseline
             break
-        party.tell(Boost(margins.shape[1] * joint))
+        party.broadcast(Boost(margins.shape[1] * joint))
         forest, cuts = growing.boost(
-            model, booster, margins, number, {party.name: binned}, partners if joint else None
+            model, booster, margins, number, {party.name: binned}, remote if joint else None
         )
         seconds = time.perf_counter() - started
         party.score(number, margins)
-        if allowances:
-            allowances.report(number, partners.levels)
+        if budgets:
+            budgets.report(number, remote.levels)
         loss = booster.loss(margins, slice(booster.training))
-        site.emit(Stepped(number, seconds, 1 + len(holders) * joint, loss))
+        context.emit(Stepped(number, seconds, 1 + len(holders) * joint, loss))
         checkpoint.save(
             rules=own.rules[known:],
             trees=forest,
             gains=[Gain(cut.column.party, cut.column.index, cut.gain) for cut in cuts],
-            test_loss=booster.loss(margins, party.own.scored),
+            test_loss=booster.loss(margins, party.table.scored),
         )
 
     kept = steps[: model.best_step([step.test_loss for step in steps])]
-    party.tell(Keep(len(kept)))
+    party.broadcast(KeepSteps(len(kept)))
     party.assess(len(kept), margins_after(kept) if len(kept) < len(steps) else margins)
-    site.emit(ranked := _ranking(party, layouts, kept))
+    context.emit(ranked := _ranking(party, layouts, kept))
     gains = {n: (sum(f.gain for f in ranked.features if f.party == n), 0.0) for n in job.holders}
-    site.emit(Credited.of("split gain", gains))
+    context.emit(Credited.of("split gain", gains))
     forest = [tree for step in kept for tree in step.trees]
-    without = {name: margins_after(kept, party.own.scored.start, name) for name in _missed(party)}
-    alone, metrics = baseline(job, model, {party.name: party.own})
+    without = {name: margins_after(kept, party.table.scored.start, name) for name in _missed(party)}
+    alone, metrics = baseline(job, model, {party.name: party.table})
     parts = {"rules": _rules_in(kept), "start": alone.start, "trees": forest, "alone": alone}
-    party.assess_losses(party.keep_share(kept, **parts), without)
+    party.assess_losses(party.save_share(kept, **parts), without)
     for holder in holders.values():
-        holder.receive(Kept)
-    site.emit(Compared(party.name, metrics))
+        holder.receive(ShareSaved)
+    context.emit(Compared(party.name, metrics))
 
 
-def follow(party: Party, model: Trees) -> None:
+def follow(party: VerticalParty, model: Trees) -> None:
     """A feature holder's side."""
-    job, site, label_holder = party.job, party.site, party.label_holder
-    binned, fewest_outputs = _binned(model, party.own), 3 if job.data.task == "multiclass" else 1
-    for warning in disclosure.warnings(job, model, fewest_outputs, party.own.training):
-        site.emit(Warned(warning))
-    own, checkpoint = binned.columns, Checkpoint(site)
-    label_holder.send(Layout(binned.matrix.widths.tolist(), binned.ordered, party.own.captions))
+    job, context, label_holder = party.job, party.context, party.label_holder
+    binned, fewest_outputs = _binned(model, party.table), 3 if job.data.task == "multiclass" else 1
+    for warning in disclosure.warnings(job, model, fewest_outputs, party.table.training):
+        context.emit(Warned(warning))
+    own, checkpoint = binned.columns, Checkpoint(context)
+    label_holder.send(
+        BinLayout(binned.matrix.widths.tolist(), binned.ordered, party.table.captions)
+    )
     checkpoint.follow(label_holder)
     own.rules[:] = _rules_in(steps := checkpoint.steps)
     routing.answer(label_holder, own)
 
-    source = noise.Source(party, job.privacy, len(own.features)) if job.privacy else None
+    source = noise.HistogramNoise(party, job.privacy, len(own.features)) if job.privacy else None
     sums = engine(job.protection).answerer(label_holder, binned.matrix)
-    site.emit(Began("Growing trees", model.trees, len(steps)))
-    while isinstance(request := label_holder.receive_any(Boost, Keep), Boost):
+    context.emit(Began("Growing trees", model.trees, len(steps)))
+    while isinstance(request := label_holder.receive_any(Boost, KeepSteps), Boost):
         label_holder.require(len(steps) < model.trees, "it grows more trees than the job has")
         known, started = len(own.rules), time.perf_counter()
         for _ in range(request.trees):
             growing.assist(label_holder, model, binned, sums, source or no_noise)
         if source:
             source.report(len(steps) + 1)
-        site.emit(Trained(len(steps) + 1, seconds=time.perf_counter() - started))
+        context.emit(Trained(len(steps) + 1, seconds=time.perf_counter() - started))
         checkpoint.save(rules=own.rules[known:])
 
     label_holder.require(request.steps <= len(steps), "it keeps trees that were never grown")
     for _ in range((request.steps < len(steps)) + len(_missed(party))):
         routing.answer(label_holder, own)
-    party.keep_share(kept := steps[: request.steps], rules=_rules_in(kept))
-    label_holder.send(Kept())
+    party.save_share(kept := steps[: request.steps], rules=_rules_in(kept))
+    label_holder.send(ShareSaved())
 
 
 def baseline(
-    job: Vertical, model: Trees, tables: Mapping[str, Matched]
-) -> tuple[Alone, dict[str, float]]:
+    job: Vertical, model: Trees, tables: Mapping[str, AlignedTable]
+) -> tuple[LocalModel, dict[str, float]]:
     """The same boosting on columns that are all in one place, and its metrics."""
     local = {name: _binned(model, table) for name, table in tables.items()}
     booster, scored = (
@@ -166,21 +170,21 @@ def baseline(
         losses.append(booster.loss(margins, scored))
         history.append(assessment.metrics(job.data.task, margins[scored], booster.targets[scored]))
     best, rules = model.best_step(losses), local[job.label_holder].columns.rules
-    alone = Alone(booster.start().tolist(), rules, forest[: best * margins.shape[1]])
+    alone = LocalModel(booster.start().tolist(), rules, forest[: best * margins.shape[1]])
     return alone, history[best - 1]
 
 
-def _missed(party: Party) -> list[str]:
+def _missed(party: VerticalParty) -> list[str]:
     """Those whose loss is measured. With others left that asks them more, so only of test rows."""
     holders = party.job.feature_holders
-    return holders if len(holders) == 1 or party.own.scored.start else []
+    return holders if len(holders) == 1 or party.table.scored.start else []
 
 
-def _binned(model: Trees, own: Matched) -> Binned:
-    return Binned(Columns(own.features, own.values), own.training, model.bins)
+def _binned(model: Trees, own: AlignedTable) -> BinnedColumns:
+    return BinnedColumns(LocalColumns(own.features, own.values), own.training, model.bins)
 
 
-def _booster(job: Vertical, model: Trees, own: Matched) -> Booster:
+def _booster(job: Vertical, model: Trees, own: AlignedTable) -> Booster:
     return Booster(model, job.data.task, own.schema.outputs, own.targets, own.training, job.seed)
 
 
@@ -188,10 +192,10 @@ def _rules_in(steps: Iterable[Step]) -> list[Rule]:
     return [rule for step in steps for rule in step.rules]
 
 
-def _layouts(party: Party) -> dict[str, Layout]:
+def _layouts(party: VerticalParty) -> dict[str, BinLayout]:
     layouts = {}
     for name, holder in party.feature_holders.items():
-        layouts[name] = layout = holder.receive(Layout)
+        layouts[name] = layout = holder.receive(BinLayout)
         lengths = len(layout.bins), len(layout.ordered), len(layout.captions)
         holder.require(len(set(lengths)) == 1, "its layout is ragged")
     sizes.check_bins(party.job, sum(sum(layout.bins) for layout in layouts.values()), "model.bins")
@@ -199,25 +203,29 @@ def _layouts(party: Party) -> dict[str, Layout]:
 
 
 def _partners(
-    party: Party,
-    layouts: Mapping[str, Layout],
+    party: VerticalParty,
+    layouts: Mapping[str, BinLayout],
     steps: Sequence[Step],
-    allowances: noise.Allowances | None,
-) -> growing.Partners:
+    budgets: noise.BudgetTracker | None,
+) -> growing.RemoteFeatures:
     widths = {name: np.array(layout.bins, np.int64) for name, layout in layouts.items()}
-    asker = engine(party.job.protection).asker(party.feature_holders, widths, party.own.training)
+    asker = engine(party.job.protection).asker(party.feature_holders, widths, party.table.training)
     columns = []
     for name, layout in layouts.items():
-        deviation = noise.deviation(
-            allowances.of[name].multiplier if allowances else 0, len(layout.bins)
-        )
+        deviation = noise.deviation(budgets.of[name].multiplier if budgets else 0, len(layout.bins))
         columns += growing.columns_of(name, layout.bins, layout.ordered, deviation)
     records = Counter(gain.party for step in steps for gain in step.gains)
-    return growing.Partners(party.feature_holders, columns, asker, records, noisy=bool(allowances))
+    return growing.RemoteFeatures(
+        party.feature_holders, columns, asker, records, noisy=bool(budgets)
+    )
 
 
-def _ranking(party: Party, layouts: Mapping[str, Layout], steps: Sequence[Step]) -> Ranked:
-    names = {party.name: party.own.captions} | {n: layout.captions for n, layout in layouts.items()}
+def _ranking(
+    party: VerticalParty, layouts: Mapping[str, BinLayout], steps: Sequence[Step]
+) -> Ranked:
+    names = {party.name: party.table.captions} | {
+        n: layout.captions for n, layout in layouts.items()
+    }
     totals: dict[tuple[str, int], float] = {}
     for gain in (gain for step in steps for gain in step.gains):
         totals[gain.party, gain.column] = totals.get((gain.party, gain.column), 0) + gain.gain

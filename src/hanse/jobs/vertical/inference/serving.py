@@ -26,9 +26,9 @@ from hanse.data.rows import Rows
 from hanse.data.sources import Source
 from hanse.events import Waited, Warned
 from hanse.jobs import shares
-from hanse.jobs.vertical import scoring
+from hanse.jobs.vertical.algorithms.trees import routing
+from hanse.jobs.vertical.inference import scoring
 from hanse.jobs.vertical.shares import Share
-from hanse.jobs.vertical.trees import routing
 from hanse.kind import Emit, Inputs, Meeting, Predictor, Service, Table, unheard
 from hanse.machine import MOST_ID_LENGTH, MOST_ROWS
 from hanse.net.channel import BrokenOff, Channel, Fault, broadcast
@@ -38,17 +38,17 @@ from hanse.preparation import alignment
 Id = Annotated[str, msgspec.Meta(max_length=3 * MOST_ID_LENGTH)]  # normalising can lengthen one
 
 
-class Lookup(Large, frozen=True):
+class IdQuery(Large, frozen=True):
     ids: Annotated[list[Id], msgspec.Meta(max_length=MOST_ROWS)]
 
 
-class Granted(Message, frozen=True):
+class IdsGranted(Message, frozen=True):
     """So many of the ids, from the first. The rest are over the rate limit."""
 
     ids: Annotated[int, msgspec.Meta(ge=0)]
 
 
-class Asked(storage.Stored, frozen=True, kw_only=True):
+class QueryLogEntry(storage.Stored, frozen=True, kw_only=True):
     """A line of a feature holder's log."""
 
     time: str
@@ -67,12 +67,12 @@ def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
         flags = " ".join(f"--data {name}=FILE" for name in holders) or "none here"
         raise InputError(f"Requests bring the rows of {leader}. Give the others' tables: {flags}")
     counts, desk = Counter[str](), None
-    clerks = {name: _Clerk(*held[name], inputs, emit, counts) for name in holders}
+    servers = {name: _FeatureServer(*held[name], inputs, emit, counts) for name in holders}
     if leader in played:
         share, _ = held[leader]
         desk = Predictor(share.schema, share.reading, share.protection, partial(_ask, share))
-    attendants = {name: clerk.attend for name, clerk in clerks.items()}
-    periodic_tasks = [clerk.reload for clerk in clerks.values()]
+    attendants = {name: server.attend for name, server in servers.items()}
+    periodic_tasks = [server.reload for server in servers.values()]
     return Service(held[played[0]][0].model, parties, desk, attendants, periodic_tasks, counts)
 
 
@@ -93,10 +93,10 @@ def _ask(share: Share, rows: Rows, meeting: Meeting) -> Table:
 
 
 def _try(share: Share, rows: Rows, ids: list[str], holders: Mapping[str, Channel]) -> Table:
-    broadcast(holders.values(), Lookup(ids))
+    broadcast(holders.values(), IdQuery(ids))
     every, known, remarks = np.arange(len(ids)), {}, dict[str, Array]()
     for name, holder in holders.items():
-        granted = every < holder.receive(Granted).ids
+        granted = every < holder.receive(IdsGranted).ids
         (found,) = routing.receive_sides(holder, [every])
         known[name] = np.flatnonzero(found)
         remarks[f"id unknown to {name}"] = granted & ~found
@@ -105,12 +105,12 @@ def _try(share: Share, rows: Rows, ids: list[str], holders: Mapping[str, Channel
 
 
 @dataclass(frozen=True)
-class _Shelf:
+class _IndexedRows:
     places: dict[str, int]
-    ready: scoring.Ready
+    ready: scoring.FeatureRows
 
 
-class _Clerk:
+class _FeatureServer:
     """A feature holder's side. It logs what it is asked before it answers."""
 
     def __init__(
@@ -119,11 +119,11 @@ class _Clerk:
         self._share, self._emit, self._counts = share, emit, counts
         self._source: Source = inputs.data[share.party]
         self._loaded = self._seen = self._stamp()
-        self._shelf = self._read()
+        self._indexed = self._read()
         self._rate = self._allowed = inputs.serving.rate
         self._asked_at = time.monotonic()
         self._log = storage.Journal(
-            Path(inputs.serving.log or path.with_name("asked.jsonl")), Asked
+            Path(inputs.serving.log or path.with_name("asked.jsonl")), QueryLogEntry
         )
         self._log.append()
 
@@ -131,7 +131,7 @@ class _Clerk:
         channel = meeting.channels[self._share.label_holder]
         while True:
             with suppress(BrokenOff):
-                self._answer(channel, channel.receive(Lookup).ids)
+                self._answer(channel, channel.receive(IdQuery).ids)
 
     def reload(self) -> None:
         """Once a changed file has stood still from one look to the next."""
@@ -139,29 +139,31 @@ class _Clerk:
         if before == self._seen != self._loaded:
             self._loaded = before
             try:
-                self._shelf = self._read()
-                self._emit(Waited(f"Reloaded {len(self._shelf.places):,} rows of {self._source}."))
+                self._indexed = self._read()
+                self._emit(
+                    Waited(f"Reloaded {len(self._indexed.places):,} rows of {self._source}.")
+                )
             except InputError as error:
                 self._emit(Warned(f"{error} The table stays as it was."))
 
     def _answer(self, channel: Channel, asked: list[str]) -> None:
-        shelf, ids = self._shelf, asked[: self._grant(len(asked))]
+        indexed, ids = self._indexed, asked[: self._grant(len(asked))]
         places = np.full(len(asked), -1)
-        places[: len(ids)] = [shelf.places.get(one, -1) for one in ids]
-        entry = Asked(
+        places[: len(ids)] = [indexed.places.get(one, -1) for one in ids]
+        entry = QueryLogEntry(
             time=datetime.now(UTC).isoformat(timespec="milliseconds"),
             by=channel.peer,
-            answered=[one for one in ids if one in shelf.places],
-            unknown=[one for one in ids if one not in shelf.places],
+            answered=[one for one in ids if one in indexed.places],
+            unknown=[one for one in ids if one not in indexed.places],
             refused=len(asked) - len(ids),
         )
         self._log.append(entry)
         self._counts.update(
             looked_up=len(entry.answered), unknown=len(entry.unknown), refused=entry.refused
         )
-        channel.send(Granted(len(ids)))
+        channel.send(IdsGranted(len(ids)))
         channel.send(routing.Sides.of([places >= 0]))
-        shelf.ready.assist(channel, places[places >= 0])
+        indexed.ready.assist(channel, places[places >= 0])
 
     def _grant(self, wanted: int) -> int:
         """A bucket that holds a second's ids, or one."""
@@ -170,10 +172,10 @@ class _Clerk:
         self._allowed = allowed - (granted := min(wanted, int(allowed)))
         return granted
 
-    def _read(self) -> _Shelf:
+    def _read(self) -> _IndexedRows:
         rows = scoring.read(self._share, self._source)
         places = {one: at for at, one in enumerate(alignment.ids(rows))}
-        return _Shelf(places, scoring.Ready.of(self._share, rows))
+        return _IndexedRows(places, scoring.FeatureRows.of(self._share, rows))
 
     def _stamp(self) -> tuple[int, ...]:
         with suppress(OSError):

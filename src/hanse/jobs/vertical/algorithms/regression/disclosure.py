@@ -14,7 +14,7 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
     scored = "scored" if job.data.task == "regression" else "training and test"
     when = "At the end" + f", and every {model.evaluate_every} epochs" * bool(model.evaluate_every)
     leader = [
-        Fact("Each party's number of inputs.", ("Width", "Held", "Kept")),
+        Fact("Each party's number of inputs.", ("InputCount", "CheckpointState", "ShareSaved")),
         Fact(
             f"At each step, the scores of the training rows, {how}, and the product of its own "
             f"inputs with {whose}.",
@@ -29,7 +29,7 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
             f"{when}, each feature holder's part of the score of every {scored} row. In "
             "prediction, that of every row that it asks about. Each is rounded to 1/32 of their "
             "deviation.",
-            ("Scores",),
+            ("PartialScores",),
         ),
     ]
     holder = [
@@ -37,7 +37,7 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
             "The number of classes, the most inputs that a party has, three totals a step over the "
             "feature holders' scores and gradients, the size of the largest residual to a power of "
             f"two{'' if job.privacy else ', and the slopes that calibrate the scores'}.",
-            ("Extent", "Resume", "Epoch", "Totals", "Score", "Calibrated")
+            ("ProblemShape", "Resume", "Epoch", "Totals", "ScoreRequest", "Calibrated")
             + ("Invitation", "Neighbours", "Parcels", "Delivered") * several,
         ),
         Fact(

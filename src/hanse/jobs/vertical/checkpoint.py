@@ -9,7 +9,7 @@ import msgspec
 
 from hanse.core import storage
 from hanse.events import Warned
-from hanse.jobs.vertical.trees.splits import Rule
+from hanse.jobs.vertical.algorithms.trees.splits import Rule
 from hanse.kind import RoleContext
 from hanse.models.trees import Tree
 from hanse.net.channel import Channel, broadcast
@@ -39,7 +39,7 @@ class Step(storage.Stored, frozen=True, kw_only=True):
     """Of a regression, after the step."""
 
 
-class Held(Message, frozen=True):
+class CheckpointState(Message, frozen=True):
     attempts: list[Attempt]  # of each step that the checkpoint holds
 
 
@@ -48,14 +48,14 @@ class Resume(Message, frozen=True):
     attempt: Attempt
 
 
-class Kept(Message, frozen=True):
+class ShareSaved(Message, frozen=True):
     """A feature holder's last word: its share is on its disk."""
 
 
 class Checkpoint:
-    def __init__(self, site: RoleContext) -> None:
+    def __init__(self, context: RoleContext) -> None:
         self._attempt = ""
-        self._journal = storage.Journal(site.folder / "steps.jsonl", Step)
+        self._journal = storage.Journal(context.folder / "steps.jsonl", Step)
         self.steps: list[Step] = []
         """The unbroken run of steps from the first. One that was made again voids all after it."""
         for step in self._journal.read():
@@ -63,7 +63,7 @@ class Checkpoint:
                 self.steps[step.step - 1 :] = [step]
         for line in self._journal.damaged:
             damage = f"Line {line} of {self._journal.path} is damaged"
-            site.emit(Warned(f"{damage}, so the run goes on from the last step that is whole."))
+            context.emit(Warned(f"{damage}, so the run goes on from the last step that is whole."))
 
     def save(self, **parts: Any) -> None:
         self.steps.append(Step(step=len(self.steps) + 1, attempt=self._attempt, **parts))
@@ -72,13 +72,13 @@ class Checkpoint:
     def lead(self, holders: Mapping[str, Channel]) -> None:
         """Go back to the last step that all hold. Steps are made the same each time."""
         own = [step.attempt for step in self.steps]
-        others = [holder.receive(Held).attempts for holder in holders.values()]
+        others = [holder.receive(CheckpointState).attempts for holder in holders.values()]
         alike = takewhile(lambda attempts: len(set(attempts)) == 1, zip(own, *others, strict=False))
         broadcast(holders.values(), resume := Resume(len(list(alike)), secrets.token_hex(8)))
         self._go_back(resume)
 
     def follow(self, label_holder: Channel) -> None:
-        label_holder.send(Held([step.attempt for step in self.steps]))
+        label_holder.send(CheckpointState([step.attempt for step in self.steps]))
         self._go_back(label_holder.receive(Resume))
 
     def _go_back(self, resume: Resume) -> None:

@@ -58,7 +58,7 @@ class Points(msgspec.Struct, frozen=True):
         return self.offset + self.factor * margins
 
 
-class Scores(Large, frozen=True):
+class PartialScores(Large, frozen=True):
     """A feature holder's terms, added up for each row, and rounded."""
 
     values: Doubles
@@ -86,13 +86,13 @@ def rounded(exact: Doubles, steps: Sequence[float]) -> Doubles:
 
 
 def receive_scores(holder: Channel, rows: int, outputs: int) -> Doubles:
-    values = holder.receive(Scores).values
+    values = holder.receive(PartialScores).values
     holder.require(len(values) == rows * outputs, "it scored other rows")
     holder.require(np.isfinite(values).all(), "a score is not finite")
     return values.reshape(rows, outputs)
 
 
-class Design:
+class DesignMatrix:
     """Standardised inputs, none of which singles out a few rows: its gradient would show them."""
 
     def __init__(self, features: Sequence[Feature], values: Doubles) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from hanse.core.arrays import Doubles, Integers
 from hanse.core.shifted import Shifted
 from hanse.events import Spent
-from hanse.jobs.vertical.party import Party
+from hanse.jobs.vertical.party import VerticalParty
 from hanse.models.ridge import Block, RidgeTargets
 from hanse.privacy import account, noise
 from hanse.privacy.account import Account
@@ -29,7 +29,7 @@ from hanse.protocols.product.dense import BITS
 _OWN = 0.2  # of the budget, for the label holder's own fit
 
 
-class Blur:
+class LabelNoise:
     """The label holder's side. `inputs` and `tokens` are those of all feature holders added up.
 
     After a crash the same noise is sent again, but only to the same tokens. Two gradients of
@@ -37,11 +37,11 @@ class Blur:
     """
 
     def __init__(
-        self, party: Party, budget: PrivacyBudget, inputs: int, outputs: int, tokens: int
+        self, party: VerticalParty, budget: PrivacyBudget, inputs: int, outputs: int, tokens: int
     ) -> None:
         last = "gradient", Release(1)
         self._account = Account(
-            party.site.folder, lambda: account.plan(budget.epsilon, budget.delta, {}, last)
+            party.context.folder, lambda: account.plan(budget.epsilon, budget.delta, {}, last)
         )
         self._party, self._outputs, self._tokens = party, outputs, tokens
         self._multiplier = self._account.plan.releases["gradient"].multiplier
@@ -55,10 +55,10 @@ class Blur:
         return self._theirs * self._reach
 
     def first(
-        self, block: Block, goal: RidgeTargets, seats: int
+        self, block: Block, targets: RidgeTargets, noise_slots: int
     ) -> tuple[Doubles, Integers, Doubles]:
         """Its own weights, the values to send, and what 2^BITS of those stands for."""
-        width, shape = len(block.units), (len(block.units) + seats, self._outputs)
+        width, shape = len(block.units), (len(block.units) + noise_slots, self._outputs)
         draws = self._account.once(
             "gradient", self._tokens, lambda _: noise.gaussian(1, prod(shape))
         )
@@ -67,23 +67,23 @@ class Blur:
         longest = block.longest_row()
         deviation = self._multiplier / sqrt(_OWN) * self._reach * longest * block.units[:, None]
         scores = block.scores(
-            weights := block.inverse @ (block.gradient(goal.values) + deviation * own)
+            weights := block.inverse @ (block.gradient(targets.values) + deviation * own)
         )
 
         bound = max(np.abs(scores).max() + 1, 2 * noise.MOST_DEVIATIONS * self.size)
         unit = (bound := 2.0 ** np.ceil(np.log2(bound))) / 2**BITS
-        residuals = np.rint((scores - goal.values) / unit)
+        residuals = np.rint((scores - targets.values) / unit)
         reach = self._reach / unit + sqrt(self._outputs)  # with rounding
         digits = np.divmod(np.rint(theirs * self._theirs * reach * 2**BITS), 2**BITS)
         values = np.vstack([residuals, *digits]).astype(np.int64)
         return weights, values, np.full(self._outputs, bound)
 
     def _report(self) -> None:
-        self._party.site.emit(Spent(self._account.epsilon(), self._account.plan.delta))
+        self._party.context.emit(Spent(self._account.epsilon(), self._account.plan.delta))
 
 
-def with_seats(matrix: Integers | Shifted, seats: int, first: int) -> Integers | Shifted:
+def with_noise_rows(matrix: Integers | Shifted, noise_slots: int, first: int) -> Integers | Shifted:
     """The matrix with rows that pick out the noise from the seat `first` on."""
-    picks = np.eye(seats, matrix.shape[1], -first, np.int64)
+    picks = np.eye(noise_slots, matrix.shape[1], -first, np.int64)
     rows = np.vstack([picks << BITS, picks])
     return matrix.above(rows) if isinstance(matrix, Shifted) else np.vstack([matrix, rows])

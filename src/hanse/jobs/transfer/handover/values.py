@@ -24,18 +24,18 @@ _FEW_VALUES = 20
 """A column with at most so many values is not taken for a list of names."""
 
 
-def label(data: Data, name: str, holding: LocalData) -> Number | Category:
+def label(data: Data, name: str, local_data: LocalData) -> Number | Category:
     """The source's label, without the name of any rare class."""
-    common, rare = categories.common_classes(data, name, holding)
+    common, rare = categories.common_classes(data, name, local_data)
     return labels.with_rare(data, name, common, rare) if rare else labels.label(data, name, common)
 
 
 def shared(
-    site: RoleContext, target: Channel, data: Data, own: Schema, holding: LocalData
+    context: RoleContext, target: Channel, data: Data, own: Schema, local_data: LocalData
 ) -> Schema:
     """The source's side. Gives its schema with only the values that both have."""
     draft = _draft(data, own)
-    columns, values = categories.undecided(draft), categories.own_values(draft, holding)
+    columns, values = categories.undecided(draft), categories.own_values(draft, local_data)
     common = [value for value in values if value.rows >= MIN_VALUE_ROWS]
     (overlap,) = intersection.lead({target.peer: target}, _items(columns, common), "dh").values()
     overlap.reveal(np.zeros(0, np.int64))
@@ -50,14 +50,14 @@ def shared(
             spellings = [one.spelling for one in kept]
             decided[column.name] = labels.category(column.name, spellings, len(kept) < len(every))
     schema = replace(own, columns=list(filter(None, (decided.get(c.name, c) for c in own.columns))))
-    withheld.tell(site, holding, draft, schema)
+    withheld.tell(context, local_data, draft, schema)
     return schema
 
 
-def compare(source: Channel, data: Data, own: Schema, holding: LocalData) -> None:
+def compare(source: Channel, data: Data, own: Schema, local_data: LocalData) -> None:
     """The target's side."""
     draft = _draft(data, own)
-    items = _items(categories.undecided(draft), categories.own_values(draft, holding))
+    items = _items(categories.undecided(draft), categories.own_values(draft, local_data))
     intersection.respond(source, items, "dh")
 
 

@@ -29,7 +29,7 @@ class Partition(msgspec.Struct, frozen=True, tag="partition"):
 Rule = Threshold | Partition
 
 
-class Choice(msgspec.Struct, frozen=True):
+class BinSplit(msgspec.Struct, frozen=True):
     """A split as the label holder knows it: by the numbers of a column and of its bins."""
 
     column: int
@@ -38,7 +38,7 @@ class Choice(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class Columns:
+class LocalColumns:
     """Over the matched rows. A rule's place in the list is its record number."""
 
     features: Sequence[Feature]
@@ -62,10 +62,10 @@ class Columns:
         return np.asarray(np.take(sides, np.nan_to_num(values, nan=-1).astype(np.intp)))
 
 
-class Binned:
+class BinnedColumns:
     """The first `training` rows, in at most so many bins a column, and one for missing values."""
 
-    def __init__(self, columns: Columns, training: int, most: int) -> None:
+    def __init__(self, columns: LocalColumns, training: int, most: int) -> None:
         self.columns = columns
         self.ordered = [isinstance(feature, Number) for feature in columns.features]
         self._edges: list[Doubles] = []  # where each bin starts; for text, each bin's category
@@ -78,7 +78,7 @@ class Binned:
             self._edges.append(edges)
         self.matrix = Indicators(bins, np.array([len(e) + 1 for e in self._edges], np.int64))
 
-    def split(self, choice: Choice, rows: Array) -> tuple[int, Array]:
+    def split(self, choice: BinSplit, rows: Array) -> tuple[int, Array]:
         """Record a new rule. Raise `ValueError` unless those bins can go left together."""
         column, left, missing_left = choice.column, choice.left, choice.missing_left
         if not (0 <= column < len(self._edges) and left):

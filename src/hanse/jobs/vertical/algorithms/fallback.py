@@ -18,10 +18,10 @@ import numpy as np
 from scipy.special import log_softmax
 
 from hanse.core.arrays import Array, Doubles, Integers
+from hanse.jobs.vertical.algorithms.regression import terms
+from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
 from hanse.jobs.vertical.bins import Feature
-from hanse.jobs.vertical.regression import terms
-from hanse.jobs.vertical.shares import Alone, Blend, Share
-from hanse.jobs.vertical.trees.splits import Columns
+from hanse.jobs.vertical.shares import Blend, LocalModel, Share
 from hanse.models import trees
 from hanse.models.trees import SplitNode, Tree
 
@@ -105,17 +105,17 @@ def _calibrated(
 
 
 def _from_own_columns(
-    model: Alone | Share, party: str, features: Sequence[Feature], values: Doubles
+    model: LocalModel | Share, party: str, features: Sequence[Feature], values: Doubles
 ) -> Doubles:
     """Apply a model to the label holder's columns only. Others count as their average."""
     result = np.tile(model.start, (values.shape[1], 1))
     if model.terms:
         result += terms.scores(model.terms, values, len(model.start))
-    _walk(model.trees, result, party, Columns(features, values, model.rules))
+    _walk(model.trees, result, party, LocalColumns(features, values, model.rules))
     return result
 
 
-def _walk(forest: Sequence[Tree], result: Doubles, party: str, own: Columns) -> None:
+def _walk(forest: Sequence[Tree], result: Doubles, party: str, own: LocalColumns) -> None:
     def side(fork: SplitNode, rows: Array) -> Array:
         return own.goes_left(fork.record, rows) if fork.party == party else rows * np.nan
 

@@ -7,11 +7,11 @@ import numpy as np
 from hanse.data.schema import Category
 from hanse.events import Row
 from hanse.jobs.vertical import bins
-from hanse.jobs.vertical.regression.terms import Levels, Points, Term
-from hanse.jobs.vertical.tables import Matched
+from hanse.jobs.vertical.algorithms.regression.terms import Levels, Points, Term
+from hanse.jobs.vertical.tables import AlignedTable
 
 
-def coefficients(own: Matched, fitted: Sequence[Term], start: Sequence[float]) -> list[Row]:
+def coefficients(own: AlignedTable, fitted: Sequence[Term], start: Sequence[float]) -> list[Row]:
     def row(column: str, value: str | None, mean: float | None, weights: Sequence[float]) -> Row:
         label, names = own.schema.label, ["coefficient"]
         if len(weights) > 1:
@@ -36,7 +36,7 @@ def coefficients(own: Matched, fitted: Sequence[Term], start: Sequence[float]) -
 
 
 def scorecard(
-    own: Matched, fitted: Sequence[Term], start: Sequence[float], points: Points
+    own: AlignedTable, fitted: Sequence[Term], start: Sequence[float], points: Points
 ) -> list[Row]:
     rows: list[Row] = [
         {"column": "(base)", "bin": None, "woe": None, "points": base}

@@ -21,9 +21,10 @@ from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.schema import Category, Examples, Number, Schema
 from hanse.events import Began, Scored, Unadapted, Warned
-from hanse.jobs.transfer import instances, products, projection, relations, values
-from hanse.jobs.transfer.party import Party
-from hanse.jobs.transfer.relations import Captions
+from hanse.jobs.transfer import products, projection
+from hanse.jobs.transfer.handover import instances, relations, values
+from hanse.jobs.transfer.handover.relations import InputNames
+from hanse.jobs.transfer.party import TransferParty
 from hanse.jobs.transfer.settings import Instances, Relations
 from hanse.models.learner import Weights
 from hanse.net.channel import Channel
@@ -35,96 +36,98 @@ from hanse.training.standalone import Metrics, StandaloneTraining
 Names = Annotated[list[str], msgspec.Meta(max_length=limits.COLUMNS)]
 
 
-class Has(Message, frozen=True):
+class TargetColumns(Message, frozen=True):
     numbers: Names
     texts: Names
     image: list[int]
 
 
-class Shared(Message, frozen=True):
+class SharedSchema(Message, frozen=True):
     """The columns that both have, as the source standardises them."""
 
     schema: Schema
 
 
-class Lent(Large, frozen=True):
+class SourceModel(Large, frozen=True):
     weights: Weights
 
 
-def lend(party: Party, targets: Array, common: Integers) -> None:
+def send_model(party: TransferParty, targets: Array, common: Integers) -> None:
     """The source's side."""
-    job, own, target = party.job, party.own, party.other
-    schema = own.schema if job.matches else _shared(party)
+    job, own, target = party.job, party.table, party.other
+    schema = own.schema if job.uses_common_rows else _shared(party)
     products.check_size(len(common), schema.size)
     trainer, chances = party.trainer(schema), None
     examples = Examples(schema.inputs(own.rows), targets)
     if isinstance(job.method, Instances):
-        chances = instances.chances(party.site, target, job.method, examples.inputs)
-    party.site.emit(Began("Training the source's model"))
+        chances = instances.chances(party.context, target, job.method, examples.inputs)
+    party.context.emit(Began("Training the source's model"))
     weights = trainer.from_scratch(examples, chances)
     if isinstance(job.method, Relations):
-        target.send(Captions(_shown_captions(party, examples.inputs)))
+        target.send(InputNames(_shown_captions(party, examples.inputs)))
         deviations = relations.offer(party.pair(), job.method, examples.inputs[common])
         means = examples.inputs[common].mean(axis=0, dtype=np.float64).ravel()
         weights = relations.composed(trainer.learner, weights, np.diag(deviations), means)
-    target.send(Lent(weights))
+    target.send(SourceModel(weights))
 
 
-def borrow(party: Party, label: Number | Category, common: Integers) -> Metrics:
+def receive_model(party: TransferParty, label: Number | Category, common: Integers) -> Metrics:
     """The target's side."""
-    job, own, source = party.job, party.own, party.other
+    job, own, source = party.job, party.table, party.other
     if not isinstance(job.method, Relations):
         trainer = party.trainer(replace(_ask(party), label=label))
         if isinstance(job.method, Instances):
-            instances.describe(party.site, source, job, job.method, trainer.schema.inputs(own.rows))
+            instances.describe(
+                party.context, source, job, job.method, trainer.schema.inputs(own.rows)
+            )
         return tune(party, trainer, _receive(source, trainer))
 
-    theirs, inputs = source.receive(Captions).names, party.written_out()
-    usable = inputs * party.crowded(common)
+    theirs, inputs = source.receive(InputNames).names, party.dense_inputs()
+    usable = inputs * party.usable_inputs(common)
     basis = projection.basis(usable, projection.most_inputs(len(common), job.method.rows_per_input))
     correlations, mapping = relations.find(
         party.pair(), job.method, usable[common], basis, len(theirs)
     )
-    party.site.emit(relations.strongest(correlations, relations.captions(own.schema), theirs))
+    party.context.emit(relations.strongest(correlations, relations.captions(own.schema), theirs))
     wide = party.trainer(Schema(job.data.task, list(map(Number, theirs)), None, label))
     shift = -inputs[common].mean(axis=0, dtype=np.float64) @ mapping
     start = relations.composed(wide.learner, _receive(source, wide), mapping, shift)
     return tune(party, party.trainer(replace(own.schema, label=label)), start)
 
 
-def tune(party: Party, trainer: StandaloneTraining, start: Weights) -> Metrics:
+def tune(party: TransferParty, trainer: StandaloneTraining, start: Weights) -> Metrics:
     """On the target's labelled rows, if it has any."""
-    site, schema, test = party.site, trainer.schema, party.own.holding.test
-    site.emit(Began("Tuning the model"))
+    context, schema, test = party.context, trainer.schema, party.table.local_data.test
+    context.emit(Began("Tuning the model"))
     if party.job.privacy:
-        site.emit(Warned("Randomised labels pull the model's probabilities toward even odds."))
+        context.emit(Warned("Randomised labels pull the model's probabilities toward even odds."))
     weights = trainer.fine_tune(start, party.examples(schema))
-    model_file.save(site.folder, party.job, schema, 1, trainer.learner.export(weights))
+    model_file.save(context.folder, party.job, schema, 1, trainer.learner.export(weights))
     if not test:
         return {}
-    site.emit(Scored(0, metrics := trainer.metrics(weights, test), len(test), "test"))
-    if party.own.labelled.any():
-        site.emit(Unadapted(trainer.metrics(start, test)))
+    context.emit(Scored(0, metrics := trainer.metrics(weights, test), len(test), "test"))
+    if party.table.labelled.any():
+        context.emit(Unadapted(trainer.metrics(start, test)))
     return metrics
 
 
-def _shown_captions(party: Party, inputs: Matrix) -> list[str]:
+def _shown_captions(party: TransferParty, inputs: Matrix) -> list[str]:
     """The names of the source's inputs, if it agrees. That of a rare value is never shown."""
-    names = relations.captions(party.own.schema)
+    names = relations.captions(party.table.schema)
     each = (batch.reshape(len(batch), -1) for batch in compact.batches(inputs))
     rows = np.sum([np.count_nonzero(batch, axis=0) for batch in each], axis=0)
-    shown = (rows >= MIN_VALUE_ROWS) & party.own.show_names
+    shown = (rows >= MIN_VALUE_ROWS) & party.table.show_names
     return [name if shown[at] else f"input {at + 1}" for at, name in enumerate(names)]
 
 
-def _ask(party: Party) -> Schema:
-    own, source = party.own.schema, party.other
+def _ask(party: TransferParty) -> Schema:
+    own, source = party.table.schema, party.other
     numbers, texts = (
         [c.name for c in own.columns if type(c) is kind] for kind in (Number, Category)
     )
-    source.send(Has(numbers, texts, list(own.shape) if own.image else []))
-    values.compare(source, party.job.data, own, party.own.holding)
-    shared = source.receive(Shared).schema
+    source.send(TargetColumns(numbers, texts, list(own.shape) if own.image else []))
+    values.compare(source, party.job.data, own, party.table.local_data)
+    shared = source.receive(SharedSchema).schema
     if not shared.size:
         raise _nothing_shared()
     theirs, ours = ({(name_key(c.name), type(c)): c.name for c in s.columns} for s in (shared, own))
@@ -134,20 +137,20 @@ def _ask(party: Party) -> Schema:
     source.require(all(scales), "its scales are impossible")
     if unused := [name for key, name in ours.items() if key not in theirs]:
         lacks = f"The source lacks {listing(unused)}, or shares no common value there"
-        party.site.emit(Warned(f"{lacks}. The model does without."))
+        party.context.emit(Warned(f"{lacks}. The model does without."))
     return shared
 
 
-def _shared(party: Party) -> Schema:
-    own, target = party.own.schema, party.other
-    has = target.receive(Has)
+def _shared(party: TransferParty) -> Schema:
+    own, target = party.table.schema, party.other
+    has = target.receive(TargetColumns)
     theirs = {name_key(n): Number for n in has.numbers} | {name_key(n): Category for n in has.texts}
     columns = [
         column for column in own.columns if theirs.get(name_key(column.name)) is type(column)
     ]
     shared = replace(own, columns=columns, image=own.image if has.image == [*own.shape] else None)
-    shared = values.shared(party.site, target, party.job.data, shared, party.own.holding)
-    target.send(Shared(shared))
+    shared = values.shared(party.context, target, party.job.data, shared, party.table.local_data)
+    target.send(SharedSchema(shared))
     if not shared.size:
         raise _nothing_shared()
     return shared
@@ -161,7 +164,7 @@ def _nothing_shared() -> InputError:
 
 
 def _receive(source: Channel, trainer: StandaloneTraining) -> Weights:
-    weights = source.receive(Lent).weights
+    weights = source.receive(SourceModel).weights
     vectors: list[Array] = [weights.parameters, weights.buffers]
     fits = tuple(map(len, vectors)) == trainer.learner.sizes()
     source.require(fits and all(np.isfinite(v).all() for v in vectors), "its model does not fit")

@@ -1,0 +1,1 @@
+"""Applying a trained vertical model, to a table or as a service."""
