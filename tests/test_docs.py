@@ -1,4 +1,4 @@
-"""The docs are run as a reader would follow them."""
+"""The docs are run as a reader would follow them, and checked against the code."""
 
 import json
 import os
@@ -6,20 +6,26 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
+from collections import Counter
 from contextlib import redirect_stdout
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec import inspect
 
 import hanse
 from hanse import demos
 from hanse.cli.commands import app
 from hanse.machine import Local
+from hanse.runtime import job_file
 from hanse.runtime.kinds import KINDS
 from tests.federation import free_address
 from tests.support import ROOT
+
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page):
@@ -88,7 +94,7 @@ def test_the_swarm_page_runs_as_written():
 
 
 def test_the_vote_page_runs_as_written():
-    follow("docs/vote.md")
+    follow("docs/vote.md", "docs/mpc.md")
     assert Path("answers.csv").read_text() == Path("run/coordinator/predictions.csv").read_text()
     demo = json.loads(Path("run/summary.json").read_text())
     assert all(
@@ -135,9 +141,219 @@ def test_the_reference_names_every_key_and_kind(schema):
             assert re.search(rf"[`\n ]\[?{name}(`|\]| =)", reference), name
 
 
-@pytest.mark.parametrize(
-    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
-def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists(), target
+def prose(page):
+    """The page's text, without its blocks of code."""
+    return re.sub(r"(?s)```.*?```", "", (ROOT / page).read_text(encoding="utf-8"))
+
+
+# The defaults in docs/job.md
+
+KIND_OF_SECTION = {
+    "Horizontal jobs": "horizontal",
+    "Vertical jobs": "vertical",
+    "Transfer jobs": "transfer",
+    "Swarms": "swarm",
+    "Votes": "vote",
+}
+UNSET = (None, [], {})
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One key of the code's settings. `variant` is the `kind` of its table, if that has kinds."""
+
+    job: str
+    table: str
+    variant: str | None
+    key: str
+    default: object
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The default that the reference gives for a key. No `job` or `variants` means all of them."""
+
+    job: str | None
+    table: str
+    variants: list[str]
+    key: str
+    cell: str
+
+    def covers(self, setting):
+        return (
+            self.job in (None, setting.job)
+            and (self.table, self.key) == (setting.table, setting.key)
+            and (not self.variants or setting.variant in self.variants)
+        )
+
+
+def settings_in(node, job, table=""):
+    """Every key under a type, where a table that has kinds defaults to the first."""
+    if isinstance(node, inspect.DictType):
+        yield from settings_in(node.value_type, job, f"{table}.NAME")
+    options = getattr(node, "types", [node])
+    structs = [option for option in options if isinstance(option, inspect.StructType)]
+    if table and structs and structs[0].tag:
+        yield Setting(job, table, None, "kind", structs[0].tag)
+    for struct in structs:
+        variant = struct.tag if table else None
+        for field in struct.fields:
+            yield Setting(job, table, variant, field.encode_name, default_of(field))
+            yield from settings_in(field.type, job, f"{table}.{field.encode_name}".lstrip("."))
+
+
+def default_of(field):
+    if field.required:
+        return "required"
+    default = field.default_factory() if field.default is inspect.NODEFAULT else field.default
+    return msgspec.json.decode(msgspec.json.encode(default))
+
+
+def all_settings():
+    types = {name: inspect.type_info(kind.settings) for name, kind in KINDS.items()}
+    return [setting for name, node in types.items() for setting in settings_in(node, name)]
+
+
+def table_rows(page):
+    """Each row of the page's tables as a dict, with the kind of job and the table it is under."""
+    job = None
+    table = ""
+    for block in prose(page).split("\n\n"):
+        if heading := re.match(r"(#+) (.*)", block):
+            if heading[1] == "##":
+                job = KIND_OF_SECTION.get(heading[2])
+            named = re.fullmatch(r"`\[(.+)\]`", heading[2])
+            table = named[1] if named else ""
+        elif block.startswith("|"):
+            header, _, *rows = (re.split(r" ?\| ?", line)[1:-1] for line in block.splitlines())
+            for row in rows:
+                yield job, table, dict(zip(header, row, strict=True))
+
+
+def quoted(cell):
+    return re.findall(r"`([^`]+)`", cell)
+
+
+def all_claims():
+    """Defaults are given in a column "Default", as `key = value` under "Keys", or as (default)."""
+    variants = []
+    for job, table, row in table_rows("docs/job.md"):
+        kinds = row.get("`kind`")
+        if kinds is None:
+            variants = quoted(next(iter(row)))  # as in the heading "Key of `trees`"
+        elif kinds:  # a blank cell continues the row above
+            variants = quoted(kinds)
+        if kinds and "(default)" in kinds:
+            yield Claim(job, table, [], "kind", f"`{variants[0]}`")
+        for key, value in re.findall(r"`(\w+) = ([^`]+)`", row.get("Keys", "")):
+            yield Claim(job, table, variants, key, f"`{value}`")
+        if "Default" in row:
+            keys = next(cell for column, cell in row.items() if column.startswith("Key"))
+            for key in quoted(keys):
+                yield Claim(job, table, variants, key, row["Default"])
+
+
+def stated_value(cell):
+    """The value in a cell, or None if the cell is blank or describes the default in words."""
+    if cell == "required":
+        return cell
+    literal = re.fullmatch(r"`([^`]+)`( \(off\))?", cell)
+    if not literal:
+        return None
+    try:
+        return tomllib.loads(f"value = {literal[1]}")["value"]
+    except tomllib.TOMLDecodeError:
+        return literal[1]
+
+
+def derived_defaults():
+    """The defaults that a job fills in only once it has seen its other keys."""
+    table = {"kind": "horizontal", "simulate": {"parties": 12}, "model": {}, "defence": {}}
+    job = job_file.parse(table, {})
+    return job_file.agreed(job) | {"data.label": job.reading().label}
+
+
+def test_each_documented_default_is_the_codes():
+    settings = all_settings()
+    derived = derived_defaults()
+    wrong = []
+    for claim in all_claims():
+        if (claim.table, claim.key) == ("", "kind"):
+            continue  # it chooses the schema, and is in none
+        defaults = [setting.default for setting in settings if claim.covers(setting)]
+        stated = stated_value(claim.cell)
+        if stated is None:
+            holds = not any(defaults)
+        else:
+            filled_in = derived.get(f"{claim.table}.{claim.key}")
+            holds = all(stated == (filled_in if one is None else one) for one in defaults)
+        if not (defaults and holds):
+            wrong.append((claim, defaults))
+    assert wrong == []
+
+
+def test_each_default_of_the_code_is_documented():
+    settings = all_settings()
+    claims = list(all_claims())
+
+    def shared_form(setting):  # kinds of job share tables, and the reference gives each once
+        return setting.table, setting.key, repr(setting.default)
+
+    documented = {shared_form(one) for one in settings if any(c.covers(one) for c in claims)}
+    missing = [
+        setting
+        for setting in settings
+        if setting.default not in (*UNSET, "required")
+        and not isinstance(setting.default, dict)  # a table, whose keys are checked one by one
+        and shared_form(setting) not in documented
+    ]
+    assert missing == []
+
+
+def test_the_local_file_shows_its_defaults():
+    (example,) = (body for _, language, body in blocks("docs/job.md") if language == "toml")
+    shown, _ = job_file.machine(tomllib.loads(example))
+    default = Local()
+    assert shown.serve.rate == default.serve.rate
+    assert shown.track.experiment == default.track.experiment
+    assert f'by default "{default.device}"' in example
+
+
+def test_the_commands_page_lists_every_demo():
+    listed = re.search(r"The demos are (.*?)\.", prose("docs/commands.md"))[1]
+    assert sorted(quoted(listed)) == sorted(demos.DEMOS)
+
+
+# Links
+
+
+def links(page):
+    """The file and the anchor of each link that stays in the repository."""
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        yield ((page.parent / path).resolve() if path else page), anchor
+
+
+def anchors(page):
+    """The anchors that GitHub gives a page's headings. It numbers those that repeat."""
+    seen = Counter()
+    for heading in re.findall(r"(?m)^#+ (.*)", prose(page)):
+        slug = re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
+        yield f"{slug}-{seen[slug]}" if seen[slug] else slug
+        seen[slug] += 1
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_every_link_and_anchor_resolves(page):
+    broken = [
+        (file.name, anchor)
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+    assert broken == []
+
+
+@pytest.mark.parametrize("index", ["README.md", "docs/README.md"])
+def test_the_index_lists_every_page(index):
+    listed = {file for file, _ in links(ROOT / index)}
+    assert set(ROOT.glob("docs/*.md")) - listed - {ROOT / index} == set()
