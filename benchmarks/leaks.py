@@ -18,7 +18,6 @@ from sklearn.preprocessing import scale
 from benchmarks.harness import SHARED
 from hanse.auditing.attacks import histogram_guess
 from hanse.data import sources
-from hanse.jobs.horizontal import joint_scores
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Begin, Finish, Train
 from hanse.kind import Inputs
 from hanse.protocols.secure_aggregation import hidden_auc
@@ -26,6 +25,7 @@ from hanse.protocols.secure_aggregation.sums import Sum
 from hanse.runtime import job_file
 from hanse.runtime.backends import Simulated
 from hanse.runtime.play import Options, play
+from hanse.tasks.binary import histogram_cells
 
 RUNS = 12
 JOB = SHARED / "jobs/hospitals.toml"
@@ -60,7 +60,7 @@ def evidence(examples, models, last_sum):
     losses = np.logaddexp(0, -signs * logits)
     steps = signs / (1 + np.exp(signs * logits[:, :-1])) * np.diff(logits)
     counts = np.array([float(int(one) % hidden_auc.PRIME) for one in last_sum.totals[:-1]])
-    cells = joint_scores.cells(logits[:, -1:], examples.targets)
+    cells = histogram_cells(logits[:, -1:], examples.targets)
     histogram = histogram_guess.evidence([(counts.reshape(2, -1), cells)])
     rest = losses[:, 1], losses.mean(axis=1), steps.sum(axis=1), steps[:, -10:].sum(axis=1)
     return np.column_stack([losses[:, -1], *rest, histogram])

@@ -11,9 +11,9 @@ from sklearn.metrics import roc_auc_score
 
 import hanse
 from hanse.auditing.attacks import histogram_guess
-from hanse.jobs.horizontal import joint_scores
 from hanse.jobs.vertical.algorithms.regression import terms
 from hanse.protocols.secure_aggregation import hidden_auc
+from hanse.tasks.binary import BINS, histogram_cells
 from tests.support import CLEAR, LATTICE, Transcript, clinics, job, patients, simulate, under
 
 
@@ -34,8 +34,8 @@ def test_histograms_in_every_round_would_show_who_is_a_patient():
     inputs, labels = random.normal(size=(1400, 5)), random.integers(2, size=1400)
     inside, seen = np.arange(1400) < 700, []
     for weights in random.normal(size=(30, 5, 1)):
-        cells = joint_scores.cells(inputs @ weights, labels)
-        counts = np.bincount(cells[inside], minlength=2 * joint_scores.BINS)
+        cells = histogram_cells(inputs @ weights, labels)
+        counts = np.bincount(cells[inside], minlength=2 * BINS)
         seen.append((counts.reshape(2, -1), cells))
     assert roc_auc_score(inside, histogram_guess.evidence(seen)) > 0.97
 

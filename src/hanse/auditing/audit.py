@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from hanse import tasks
 from hanse.aggregation.protections import Clear
 from hanse.auditing import horizontal, played, transfer, vertical
 from hanse.auditing.findings import Case, Finding, Moot
@@ -37,7 +38,7 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
         raise InputError(f"There is no attack on a {job.kind} job. See hanse explain.")
     if not job.model:
         raise InputError("An audit attacks a model and its training, and the job has no [model].")
-    if job.data.task == "reinforcement":
+    if not tasks.named(job.data.task).learns_from_rows:
         raise InputError("There is no attack on a policy. See hanse explain.")
     auditor = _auditor(job, inputs)
     for name in sorted(set(names).difference(known := auditor.NAMES)):

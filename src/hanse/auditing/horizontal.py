@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hanse import tasks
 from hanse.auditing import advice, ranking
 from hanse.auditing.attacks import first_layer, histogram_guess, inversion
 from hanse.auditing.attacks.knowledge import Update
@@ -17,11 +18,11 @@ from hanse.core.arrays import Array, Floats
 from hanse.core.words import name_key
 from hanse.data.schema import Category, Schema, brightness
 from hanse.data.text import value_key
-from hanse.jobs.horizontal import joint_scores
 from hanse.models import catalogue
 from hanse.preparation import categories
 from hanse.preparation.settings import PIXELS
 from hanse.protocols.secure_aggregation import hidden_auc
+from hanse.tasks.binary import histogram_cells
 
 NAMES = "first_layer", "gradient_matching", "membership", "inversion", "scores", "rare_values"
 
@@ -64,7 +65,7 @@ class Case(Played):
                 yield outcome.finding(role, seen, seen == OWN, self._against_rebuilding(seen))
 
     def _inversion(self) -> Iterator[Finding]:
-        if self._job.data.task == "regression":
+        if not tasks.named(self._job.data.task).has_classes:
             raise Moot("A numeric label has no classes.")
         truth, targets = self._truth, self._truth.targets[: self._training]
         classes, rows = np.unique(targets), truth.rows[: self._training]
@@ -96,14 +97,14 @@ class Case(Played):
     def _scores(self) -> Iterator[Finding]:
         """The test rows were scored, and the training rows stand for people who were not."""
         total, rows = self._views.scores, self._rows
-        if total is None or self._job.data.task != "binary":
+        if total is None or not tasks.named(self._job.data.task).has_positive_class:
             raise Moot("No exact histogram of scores is summed in this job.")
         scored = np.arange(len(rows)) >= self._training
         if min(scored.sum(), self._training) < FEWEST_ASKED:
             raise Moot(f"It takes {FEWEST_ASKED} training rows, and as many test rows.")
         counts = np.array([int(one) % hidden_auc.PRIME for one in total.totals[:-1]], np.float64)
         logits = self._public.learner.predict(self._final, rows.inputs)
-        seen = counts.reshape(2, -1), joint_scores.cells(logits, rows.targets)
+        seen = counts.reshape(2, -1), histogram_cells(logits, rows.targets)
         auc, interval = ranking.auc(histogram_guess.evidence([seen]), scored)
         leak = interval[0] > ranking.CHANCE
         yield Finding(

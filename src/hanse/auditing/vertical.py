@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hanse import tasks
 from hanse.auditing import advice, ranking, vertical_views
 from hanse.auditing.attacks import row_guess
 from hanse.auditing.attacks.bin_guess import Equations
@@ -42,7 +43,7 @@ class Case:
     def _label_guess(self) -> Iterator[Finding]:
         own = self._leader.own
         labels, classes = own.targets[: own.training], np.arange(own.schema.outputs)
-        if self._job.data.task == "regression":
+        if not tasks.named(self._job.data.task).has_classes:
             truths = [
                 labels > np.median(labels)
                 if labels.max() > np.median(labels)

@@ -10,14 +10,15 @@ from math import prod
 import msgspec
 import numpy as np
 
-from hanse.core import compact
+from hanse import tasks
+from hanse.core import compact, scaling
 from hanse.core.arrays import Array, Doubles, Floats, Integers
 from hanse.core.compact import Compact, Matrix
 from hanse.core.errors import InputError, listing
 from hanse.data import limits
 from hanse.data.rows import Rows
 from hanse.data.text import value_key
-from hanse.tasks import LABELLED, Task
+from hanse.tasks.base import LabelSpec
 
 MISSING, UNSEEN = -1, -2
 OTHER = "other"
@@ -31,9 +32,7 @@ class Number(msgspec.Struct, frozen=True, tag_field="kind", tag="number"):
     deviation: float = 1.0
 
     def standardise(self, values: Doubles) -> Doubles:
-        scaled = (values - self.mean) * (1 / self.deviation if self.deviation else 0.0)
-        # The bound is far beyond any training row, and keeps a model's outputs finite.
-        return np.nan_to_num(scaled).clip(-1e12, 1e12)
+        return scaling.standardise(values, self.mean, self.deviation)
 
 
 class Category(msgspec.Struct, frozen=True, tag_field="kind", tag="category", omit_defaults=True):
@@ -91,7 +90,7 @@ class Examples:
 
 
 class Schema(msgspec.Struct, frozen=True):
-    task: Task
+    task: tasks.Name
     columns: list[Number | Category]
     image: Image | None = None
     label: Number | Category | None = None
@@ -104,7 +103,7 @@ class Schema(msgspec.Struct, frozen=True):
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one row's inputs."""
-        if self.task not in LABELLED:
+        if not tasks.named(self.task).has_label:
             return (1,)
         if self.image:
             return len(self.image.channels), self.image.height, self.image.width
@@ -112,9 +111,14 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def outputs(self) -> int:
-        if self.task == "multiclass" and isinstance(self.label, Category):
-            return len(self.label.values)
-        return 1
+        return tasks.named(self.task).outputs(self.label_spec) if self.label else 1
+
+    @property
+    def label_spec(self) -> LabelSpec:
+        """Describe the label to the task."""
+        if isinstance(self.label, Number):
+            return LabelSpec(mean=self.label.mean, deviation=self.label.deviation)
+        return LabelSpec(self.label.values if self.label else ())
 
     @property
     def size(self) -> int:
@@ -141,7 +145,7 @@ class Schema(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, columns=columns, image=image, label=label)
 
     def examples(self, rows: Rows) -> Examples:
-        if self.task in LABELLED:
+        if tasks.named(self.task).has_label:
             return Examples(self.inputs(rows), self.targets(rows))
         return Examples(rows.records() if rows.texts is None else rows.texts, np.zeros(len(rows)))
 
@@ -174,12 +178,16 @@ class Schema(msgspec.Struct, frozen=True):
                 first += len(column.values)
 
     def targets(self, rows: Rows) -> Array:
+        return tasks.supervised(self.task).targets(self._label_values(rows), self.label_spec)
+
+    def _label_values(self, rows: Rows) -> Array:
+        """Give the label's numbers, or its positions among the classes."""
         assert self.label
         if isinstance(self.label, Number):
             values = rows.numbers(self.label.name)
             if np.isnan(values).any():
                 raise rows.unlabelled(self.label.name, np.isnan(values))
-            return self.label.standardise(values).astype(np.float32)
+            return values
         indices = self.label.positions(rows)
         if (indices == MISSING).any():
             raise rows.unlabelled(self.label.name, indices == MISSING)

@@ -6,13 +6,12 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
-from scipy.special import expit, logit, softmax
 
+from hanse import tasks
 from hanse.core import seeds
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.core.errors import InputError
 from hanse.core.settings import Choice, Count, Settings
-from hanse.models import assessment
 from hanse.models.trees import GRADIENT_BITS, Column, Gradients, TreeSettings
 
 Portion = Annotated[float, msgspec.Meta(gt=0, le=1)]
@@ -75,7 +74,9 @@ class Booster:
     def __init__(
         self, model: Trees, task: str, outputs: int, targets: Array, training: int, seed: int
     ) -> None:
-        self._model, self._task, self._outputs = model, task, outputs
+        self._model = model
+        self._task = tasks.supervised(task)
+        self._outputs = outputs
         self.targets, self.training = targets, training
         self._seed = seed
         if model.gradient_sampling:
@@ -86,27 +87,15 @@ class Booster:
 
     def start(self) -> Doubles:
         """The best constant."""
-        targets = self.targets[: self.training]
-        if self._task == "multiclass":
-            return np.log(
-                np.maximum(np.bincount(targets, minlength=self._outputs), 0.5) / len(targets)
-            )
-        return np.array([logit(targets.mean()) if self._task == "binary" else targets.mean()])
+        return self._task.best_constant(self.targets[: self.training], self._outputs)
 
     def loss(self, margins: Doubles, rows: slice) -> float:
-        return assessment.loss(self._task, margins[rows], self.targets[rows])
+        return self._task.loss(margins[rows], self.targets[rows])
 
     def gradients(self, margins: Doubles, step: int) -> Iterator[Gradients]:
         """For each of the step's trees, all taken from the margins as they are now."""
-        margins, targets = margins[: self.training], self.targets[: self.training, None]
-        if self._task == "multiclass":
-            chances = softmax(margins, axis=1)
-            first = chances - (targets == np.arange(self._outputs))
-            second = 2 * chances * (1 - chances)
-        elif self._task == "binary":
-            first, second = expit(margins) - targets, expit(margins) * expit(-margins)
-        else:
-            first, second = margins - targets, np.ones_like(margins)
+        training = slice(self.training)
+        first, second = self._task.derivatives(margins[training], self.targets[training])
         for output in range(self._outputs):
             rows, weights = self._sample(first[:, output], step, output)
             exact = np.column_stack([first[rows, output], second[rows, output]]) * weights[:, None]

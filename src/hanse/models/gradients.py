@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hanse import tasks
 from hanse.core import compact
 from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
@@ -103,7 +104,7 @@ class OwnLearner(GradientLearner):
             raise InputError("The learner's start() must give a dict of arrays, by name.")
         super().__init__(start)
         inputs = np.zeros((2, *problem.shape), np.float32)
-        targets = np.zeros(2, np.float32 if problem.task == "regression" else np.int64)
+        targets = np.zeros(2, tasks.supervised(problem.task).target_type)
         self.predict(self.initial(), inputs)
         self.train(self.initial(), [(inputs, targets)], OptimizerConfig(0))
 

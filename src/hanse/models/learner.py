@@ -6,10 +6,10 @@ from typing import Protocol
 
 import msgspec
 
+from hanse import tasks
 from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.storage import Tensors
-from hanse.tasks import Task
 
 Batch = tuple[Array, Array]
 """Inputs and targets, as in `Examples`."""
@@ -17,7 +17,7 @@ Batch = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class Problem:
-    task: Task
+    task: tasks.Name
     shape: tuple[int, ...]
     outputs: int
     words: tuple[str, ...] = ()
@@ -93,7 +93,7 @@ class SelfScoringLearner(Learner, Protocol):
     """Its rows have no label to hold its outputs against, so it scores itself."""
 
     def assess(self, weights: Weights, inputs: Array) -> Doubles:
-        """For each input, the figures that `metrics.FIGURES` names for its task."""
+        """For each input, the figures that its task names in `SelfScored.figures`."""
 
 
 class WordPredictor(SelfScoringLearner, Protocol):

@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from hanse import tasks
 from hanse.core import compact
 from hanse.core.arrays import Array, Floats
 from hanse.core.compact import Matrix
@@ -14,7 +15,7 @@ from hanse.models.learner import Batch, OptimizerConfig, Problem, Weights
 
 class LinearLearner:
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+        self._task = tasks.supervised(problem.task)
         self._shape = problem.outputs, prod(problem.shape)
 
     def signature(self) -> str:
@@ -41,7 +42,7 @@ class LinearLearner:
         with np.errstate(all="ignore"):  # the caller sees divergence in the result
             for inputs, targets in batches:
                 flat = inputs.reshape(len(inputs), -1).astype(np.float64)
-                loss, slope = LOSSES[self._problem.task](flat @ weight.T + bias, targets)
+                loss, slope = self._task.loss_and_gradient(flat @ weight.T + bias, targets)
                 slope *= descent.learning_rate / len(flat)
                 if descent.weight_decay:
                     parameters *= 1 - descent.learning_rate * descent.weight_decay
@@ -59,7 +60,7 @@ class LinearLearner:
         squares = np.einsum("ij,ij->i", flat, flat)
         if not (finite := np.isfinite(squares)).all():
             flat[~finite], squares[~finite] = 0, np.inf
-        _, slope = LOSSES[self._problem.task](flat @ weight.T + bias, batch[1])
+        _, slope = self._task.loss_and_gradient(flat @ weight.T + bias, batch[1])
         lengths = np.sqrt(np.square(slope).sum(axis=1) * (squares + 1))
         slope = np.nan_to_num(slope * (clip / np.maximum(lengths, clip))[:, None])
         return np.concatenate([(slope.T @ flat).ravel(), slope.sum(axis=0)], dtype=np.float32)
@@ -87,27 +88,3 @@ class LinearLearner:
         """Views, so that changing them changes the flat vector."""
         weight, bias = np.split(parameters, [prod(self._shape)])
         return weight.reshape(self._shape), bias
-
-
-# Each gives a batch's summed loss, and the derivative of that by the outputs.
-
-
-def _squared(outputs: Array, targets: Array) -> tuple[float, Array]:
-    errors = outputs - targets[:, None]
-    return float((errors**2).sum()) / 2, errors
-
-
-def _logistic(logits: Array, targets: Array) -> tuple[float, Array]:
-    softplus, labels = np.logaddexp(0, logits), targets[:, None]
-    return float((softplus - labels * logits).sum()), np.exp(logits - softplus) - labels
-
-
-def _softmax(logits: Array, targets: Array) -> tuple[float, Array]:
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    logs = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    slope, truth = np.exp(logs), (np.arange(len(targets)), targets)
-    slope[truth] -= 1
-    return -float(logs[truth].sum()), slope
-
-
-LOSSES = {"regression": _squared, "binary": _logistic, "multiclass": _softmax}

@@ -12,6 +12,7 @@ from math import prod
 
 import numpy as np
 
+from hanse import tasks
 from hanse.core.arrays import Array, Floats
 from hanse.core.errors import InputError
 from hanse.models.learner import Learner, Problem, Weights
@@ -41,7 +42,7 @@ def check(learner: Learner, problem: Problem) -> None:
     finally:
         _outputs(learner, initial, inputs)  # its factory may hand out this very module again
     if lowest < highest:
-        wanted = "a standardised number" if problem.task == "regression" else "logits"
+        wanted = tasks.named(problem.task).output_words
         found = "stay between -1 and 1" if is_bounded else "never change their sign"
         raise InputError(
             f"The model must give {wanted}, but whatever its weights, its outputs {found}. "

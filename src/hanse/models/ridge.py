@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import log_softmax
 
+from hanse import tasks
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.core.shifted import Shifted
 
@@ -68,7 +69,7 @@ def pseudo_inverse(hessian: Doubles) -> Doubles:
 
 def penalty(task: str, l2: float | None) -> float:
     """On the sum of squares. By default that of scikit-learn's logistic or linear regression."""
-    if task == "regression":
+    if not tasks.named(task).has_classes:
         return l2 or 0.0
     return 4 * (1.0 if l2 is None else l2)
 
@@ -77,7 +78,7 @@ def penalty(task: str, l2: float | None) -> float:
 class RidgeTargets:
     """The training rows' labels, and those as the numbers to fit: centred, and of size one."""
 
-    task: str
+    has_classes: bool
     labels: Array
     values: Doubles
     spread: float
@@ -85,15 +86,16 @@ class RidgeTargets:
     @classmethod
     def of(cls, task: str, labels: Array, outputs: int) -> "RidgeTargets":
         values = labels[:, None].astype(np.float64)
-        if task != "regression":
+        has_classes = tasks.named(task).has_classes
+        if has_classes:
             values = np.where(values == (np.arange(outputs) if outputs > 1 else 1), 2.0, -2.0)
         values -= values.mean(axis=0)
         spread = float(np.sqrt(np.square(values).sum() / len(values)))
-        return cls(task, labels, values / spread, spread)
+        return cls(has_classes, labels, values / spread, spread)
 
     def within(self, low: float, high: float) -> "RidgeTargets":
         """With values between -1 and 1 that each follow from their own label alone."""
-        if self.task != "regression":
+        if self.has_classes:
             classes = np.arange(self.values.shape[1]) if self.values.shape[1] > 1 else 1
             return replace(self, values=np.where(self.labels[:, None] == classes, 1.0, -1.0))
         half = (high - low) / 2
@@ -103,7 +105,7 @@ class RidgeTargets:
 
     def loss(self, squares: float) -> float:
         """For each row, from the sum of squared residuals and the penalty."""
-        if self.task == "regression":
+        if not self.has_classes:
             return squares / len(self.values) / 2
         floor = self.values.shape[1] * (np.log(2) - 1 / 2)
         return float(floor + squares * self.spread**2 / len(self.values) / 8)
@@ -111,11 +113,11 @@ class RidgeTargets:
     def usual_slopes(self) -> Doubles:
         """Slopes that need no label, for a goal from `within`. To second order, a margin is twice
         the fit to labels of 1 and -1."""
-        return np.eye(self.values.shape[1]) * (self.spread if self.task == "regression" else 2.0)
+        return np.eye(self.values.shape[1]) * (2.0 if self.has_classes else self.spread)
 
     def calibrate(self, scores: Doubles) -> tuple[Doubles, Doubles]:
         """The slopes and intercepts for which `scores @ slopes + intercepts` are margins."""
-        if self.task == "regression":
+        if not self.has_classes:
             return np.array([[self.spread]]), np.array([self.labels.mean()])
         return _platt(scores, self.labels)
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from hanse import tasks
 from hanse.core.arrays import Integers
 from hanse.core.errors import InputError, listing
 from hanse.data import limits
@@ -163,7 +164,8 @@ def decided(
     if label and label.name in by_name:
         classes = by_name.pop(label.name)
         label = labels.with_rare(data, label.name, list(classes.values), classes.withheld)
-        if isinstance(label, Category) and label.other and draft.task == "binary":
+        has_positive_class = tasks.named(draft.task).has_positive_class
+        if isinstance(label, Category) and label.other and has_positive_class:
             emit(
                 Warned(
                     f"One class of {label.name!r} is too rare to be named, and is called "

@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from hanse import tasks
 from hanse.core.errors import InputError, listing
 from hanse.core.words import name_key
 from hanse.data import limits
@@ -26,7 +27,7 @@ _EVIDENT = ("no", "yes"), ("false", "true"), ("0", "1")
 
 def own_classes(data: Data, name: str, holding: LocalData) -> list[str]:
     """A party's classes. The list is empty for a regression, or where the job declares them."""
-    if data.task == "regression" or data.declared(name):
+    if not tasks.named(data.task).has_classes or data.declared(name):
         return []
     classes = union(_classes_in(data, name, rows) for rows in holding.parts)
     return within_limit(classes, name, holding.train.source)
@@ -39,7 +40,7 @@ def check_classes(data: Data, name: str, holding: LocalData) -> None:
 
 def undecided(data: Data, name: str) -> Number | Category:
     """The label as the job gives it. It has no values if its classes are still to be agreed on."""
-    is_settled = data.task == "regression" or data.declared(name)
+    is_settled = not tasks.named(data.task).has_classes or data.declared(name)
     return label(data, name, []) if is_settled else Category(name, [])
 
 
@@ -51,12 +52,12 @@ def counts(schema: Schema, rows: Rows) -> dict[str, int]:
 
 
 def label(data: Data, name: str, found: list[str]) -> Number | Category:
-    if data.task == "regression":
+    if not tasks.named(data.task).has_classes:
         return Number(name)
     classes = within_limit(union([data.declared(name) or [], found]), name, "all parties together")
     if len(classes) < 2:
         raise InputError(f"The label {name!r} has only {listing(classes) or 'blanks'} to learn.")
-    if data.task == "binary" and len(classes) > 2:
+    if tasks.named(data.task).has_positive_class and len(classes) > 2:
         raise InputError(
             f"data.task is 'binary', but the parties' labels are {listing(classes)}. Have all "
             "write the two classes in the same way, or set data.task to 'multiclass'."
@@ -79,7 +80,7 @@ def with_rare(data: Data, name: str, common: list[str], rare: int) -> Number | C
         )
     if not rare:
         return label(data, name, common)
-    if data.task == "multiclass":
+    if not tasks.named(data.task).has_positive_class:
         return category(name, common, catch_all=True)
     if len(common) + rare > 2:
         raise InputError(
@@ -113,7 +114,7 @@ def _binary_with_one_named(data: Data, name: str, common: str) -> Number | Categ
 
 def positive(schema: Schema) -> Positive | None:
     """Give the positive class, if the label is binary and this party knows it."""
-    if schema.task == "binary" and isinstance(schema.label, Category):
+    if tasks.named(schema.task).has_positive_class and isinstance(schema.label, Category):
         return Positive(schema.label.name, schema.label.values[-1])
     return None
 
@@ -139,7 +140,7 @@ def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
     if (codes < 0).any():
         raise rows.unlabelled(label, codes < 0)
     counts = np.bincount(codes)
-    if data.task == "binary" and len(classes) > 2:
+    if tasks.named(data.task).has_positive_class and len(classes) > 2:
         raise rows.fault(
             int(np.argmax(codes == counts.argmin())),
             f"data.task is 'binary', but {label!r} has the values {listing(classes)}, the rarest "

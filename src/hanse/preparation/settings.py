@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from hanse import tasks
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import Choice, Settings, Share
 from hanse.core.words import name_key
@@ -12,7 +13,6 @@ from hanse.data import limits
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.data.text import value_key
-from hanse.tasks import Task
 
 Value = str | int | float | bool
 Bound = Annotated[float, msgspec.Meta(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
@@ -21,7 +21,7 @@ PIXELS = "pixels"
 
 
 class Data(Settings, frozen=True):
-    task: Task = "binary"
+    task: tasks.Name = "binary"
     label: str | None = None
     positive: Value | None = None
     id: str | None = None
@@ -42,7 +42,7 @@ class Data(Settings, frozen=True):
             raise InputError(
                 f'data.encoding cannot be {self.encoding!r}. Try "utf-8", "cp1252" or "utf-16".'
             ) from None
-        if self.positive is not None and self.task != "binary":
+        if self.positive is not None and not tasks.named(self.task).has_positive_class:
             raise InputError("data.positive is for binary tasks. Remove it, or change data.task.")
         if self.label and name_key(self.label) in map(name_key, (*self.ignore, self.id or "")):
             raise InputError(f"data.label {self.label!r} cannot be in data.ignore or be data.id.")

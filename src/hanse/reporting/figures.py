@@ -8,8 +8,8 @@ from statistics import median
 from typing import Any
 
 from hanse.events import Positive
-from hanse.models.metrics import ERRORS
 from hanse.runtime.summary import Summary
+from hanse.tasks import ERRORS
 
 METRICS = {
     "auc": "AUC",

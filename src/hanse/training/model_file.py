@@ -31,6 +31,7 @@ from hanse.models import building, catalogue
 from hanse.models.learner import Problem, WordPredictor
 from hanse.outputs import Outputs
 from hanse.preparation import cautions
+from hanse.tasks.next_word import SUGGESTIONS
 from hanse.training import answers
 
 _LATER_FORMAT = 3
@@ -141,7 +142,7 @@ def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows,
             outputs = learner.predict(weights, schema.inputs(rows))
         else:
             outputs = np.array(
-                cast(WordPredictor, learner).suggest(weights, rows.texts, len(answers.OFFERS)),
+                cast(WordPredictor, learner).suggest(weights, rows.texts, len(SUGGESTIONS)),
                 object,
             )
         remarks = answers.unseen(schema, rows)

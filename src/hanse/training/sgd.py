@@ -7,9 +7,10 @@ from math import ceil, prod
 
 import numpy as np
 
+from hanse import tasks
 from hanse.core.arrays import Integers
 from hanse.data.schema import Schema
-from hanse.models.catalogue import Linear, Lora, Model, Policy
+from hanse.models.catalogue import Linear, Lora, Model
 from hanse.models.learner import Batch, Learner, OptimizerConfig, Weights
 from hanse.training.trainer import Dataset, TrainingResult
 
@@ -65,12 +66,9 @@ def default_learning_rate(model: Model | None, schema: Schema) -> float:
     A standardised row's mean squared length is at most the number of columns, plus one for the
     bias. That bounds the curvature of the squared loss, and four times that of the others.
     """
-    regression = schema.task == "regression"
-    if isinstance(model, Policy):
-        return 0.1
-    if schema.task == "next_word":
-        return 0.5 if isinstance(model, Lora) else 3.0
+    if isinstance(model, Lora):
+        return 0.5
     if not isinstance(model, Linear):
-        return 0.01 if regression else 0.05
+        return tasks.named(schema.task).learning_rate
     length = 1 + (prod(schema.shape) if schema.image else len(schema.columns))
-    return min(0.1, (0.2 if regression else 4) / length)
+    return min(0.1, tasks.supervised(schema.task).linear_rate / length)

@@ -7,13 +7,14 @@ from typing import Protocol
 
 import numpy as np
 
+from hanse import tasks
 from hanse.core import seeds
 from hanse.core.arrays import Array, Doubles
 from hanse.core.errors import RunError
 from hanse.core.settings import Count, Positive, Settings
 from hanse.data.rows import Rows
-from hanse.data.schema import Examples, Number, Schema
-from hanse.models import assessment, catalogue
+from hanse.data.schema import Examples, Schema
+from hanse.models import catalogue
 from hanse.models.learner import Batch, Learner, OptimizerConfig, Weights
 from hanse.training import sgd, warm_start
 
@@ -96,10 +97,9 @@ class StandaloneTraining:
 
 
 def scored(schema: Schema, outputs: Array, test: Rows) -> Metrics:
-    metrics = assessment.metrics(schema.task, outputs.astype(np.float64), schema.targets(test))
-    if isinstance(schema.label, Number):
-        metrics["rmse"] *= schema.label.deviation
-    return metrics
+    task = tasks.supervised(schema.task)
+    targets = schema.targets(test)
+    return task.metrics(outputs.astype(np.float64), targets, schema.label_spec.deviation)
 
 
 def _drawn(

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from hanse import tasks
 from hanse.core import storage
 from hanse.core.arrays import Array, Floats
 from hanse.core.errors import InputError, listing
@@ -93,7 +94,7 @@ class WarmStart:
         named_alike = name_key(old.name) == name_key(new.name)
         if not named_alike or isinstance(old, Number) or isinstance(new, Number):
             return named_alike
-        if own.task == "binary" and _classes(new) == _classes(old)[::-1]:
+        if tasks.named(own.task).has_positive_class and _classes(new) == _classes(old)[::-1]:
             raise InputError(f"The model to start from has {old.values[1]!r} as data.positive.")
         return set(_classes(new)) <= set(_classes(old))
 

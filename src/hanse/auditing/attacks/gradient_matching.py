@@ -13,6 +13,7 @@ import torch
 from scipy.special import expit, softmax
 from torch import Tensor
 
+from hanse import tasks
 from hanse.auditing.attacks.knowledge import Public, Update
 from hanse.auditing.attacks.network import Network
 from hanse.core.arrays import Array, Floats
@@ -55,13 +56,14 @@ def guess(public: Public, update: Update) -> tuple[Floats, Array]:
 
 def _labels(public: Public, update: Update, rows: Floats) -> Array:
     """A young model predicts much the same for made-up rows as for true ones."""
-    outputs, task = public.learner.predict(update.start, rows), public.schema.task
+    task = tasks.named(public.schema.task)
+    outputs = public.learner.predict(update.start, rows)
     place = Network(public, update.start).last_bias()
     bias = update.gradient[place or slice(0)][-outputs.shape[1] :]
     bias = bias if len(bias) == outputs.shape[1] else np.zeros(outputs.shape[1])
-    if task == "regression":
+    if not task.has_classes:
         return np.full(len(rows), outputs.mean() - bias[0], np.float32)
-    if task == "binary":
+    if task.has_positive_class:
         shares = np.array([1, 0]) + np.array([-1, 1]) * (expit(outputs).mean() - bias[0])
     else:
         shares = softmax(outputs, axis=1).mean(axis=0) - bias

@@ -7,33 +7,25 @@ Inference Attacks From First Principles" (2022).
 """
 
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
-from scipy.special import logsumexp
 
+from hanse import evaluation, tasks
 from hanse.auditing.attacks.knowledge import Public
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Examples
-from hanse.models.learner import SelfScoringLearner, Weights
+from hanse.models.learner import Weights
 
 SHADOWS = 8
 
 
 def by_loss(public: Public, weights: Weights, rows: Examples) -> Doubles:
     """Falls as the loss rises."""
-    if public.schema.task == "next_word":
-        tokens, loss, *_ = (
-            cast("SelfScoringLearner", public.learner).assess(weights, rows.inputs[:]).T
-        )
-        return np.asarray(-np.nan_to_num(loss / tokens))
-    outputs = np.nan_to_num(public.learner.predict(weights, rows.inputs)).astype(np.float64)
-    if public.schema.task == "regression":
-        return np.asarray(-np.log(np.abs(outputs[:, 0] - rows.targets) + 1e-6))
-    if public.schema.task == "binary":
-        return np.asarray(outputs[:, 0] * (2 * rows.targets - 1))
-    true = rows.targets[:, None] == np.arange(outputs.shape[1])
-    return np.asarray(outputs[true] - logsumexp(np.where(true, -np.inf, outputs), axis=1))
+    task = tasks.named(public.schema.task)
+    outputs = evaluation.outputs(public.schema, public.learner, weights, rows)
+    if task.has_label:
+        outputs = np.nan_to_num(outputs).astype(np.float64)
+    return task.confidence(outputs, rows.targets)
 
 
 def when_left_out(public: Public, rows: Examples, train: Callable[[Examples], Weights]) -> Doubles:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from hanse.aggregation.protections import Ckks, Paillier, Threshold
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
+from hanse.evaluation import joint_scores
 from hanse.jobs import bookkeeping
-from hanse.jobs.horizontal import incentives_disclosure, joint_scores, privacy_disclosure
+from hanse.jobs.horizontal import incentives_disclosure, privacy_disclosure
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.models.catalogue import Lora
 from hanse.protocols.secure_aggregation import heavy_hitters

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
+from hanse import evaluation
 from hanse.core import storage
 from hanse.data.rows import Rows
 from hanse.data.schema import Examples, Number, Schema
 from hanse.events import Began, Compared
-from hanse.jobs.horizontal import evaluation
 from hanse.jobs.horizontal.roles import Learners
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import joint_statistics

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from hanse import tasks
 from hanse.data.schema import Examples
 from hanse.jobs.swarm.averaging import Heard
 from hanse.jobs.swarm.settings import Choosing
-from hanse.models import assessment
 from hanse.models.learner import Learner, Weights
 
 MOST_ROWS = 256
@@ -40,4 +40,4 @@ class Chooser:
     def _loss(self, weights: Weights) -> float:
         with np.errstate(all="ignore"):
             outputs = self.learner.predict(weights, self.held_out.inputs).astype(np.float64)
-            return assessment.loss(self.task, outputs, self.held_out.targets)
+            return tasks.named(self.task).loss(outputs, self.held_out.targets)

@@ -12,13 +12,13 @@ from math import ceil
 import msgspec
 import numpy as np
 
+from hanse import evaluation
 from hanse.core import seeds, storage
 from hanse.core.errors import InputError, RunError, listing
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.events import Began, Concluded, Loaded, Misbehaved, Scored, Stepped, Warned
 from hanse.jobs import bookkeeping, enrolment
-from hanse.jobs.horizontal import evaluation
 from hanse.jobs.horizontal.algorithms.fedavg.messages import ADVICE
 from hanse.jobs.horizontal.algorithms.fedavg.noisy_pipeline import PrivateRows
 from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline

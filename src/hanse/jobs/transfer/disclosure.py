@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from hanse import tasks
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
 from hanse.jobs import bookkeeping
 from hanse.jobs.engines import MATCHING, cipher_name
@@ -45,7 +46,7 @@ def disclose(job: Transfer) -> Disclosure:
         return Disclosure(purpose, job.protected_by, "Nothing is sent.", [alone], [_MODEL], [])
     clear = isinstance(job.protection, Unprotected)
     said = _through_rows(job) if job.uses_common_rows else _through_columns(job)
-    label = "mean and deviation" if job.data.task == "regression" else "common classes"
+    label = tasks.supervised(job.data.task).label_words
     said.target.append(Fact(f"The label's {label}.", ("SourceLabel",)))
     if job.privacy:
         epsilon = job.privacy.epsilon

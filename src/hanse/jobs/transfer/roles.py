@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec.structs import replace as changed
 
+from hanse import tasks
 from hanse.core.arrays import Array, Integers
 from hanse.core.errors import InputError
 from hanse.data.rows import Rows
@@ -86,7 +87,8 @@ def _from_source(party: TransferParty) -> tuple[Label, Metrics]:
         common = alignment.lead(channels, own.rows, method, MIN_ROWS, "ids", _OTHER_WAY)
         _keep_ids(party, common)
     label = party.other.receive(SourceLabel).label
-    party.other.require(_fits(label, job.data.task), "its label is not of the job's task")
+    task = tasks.named(job.data.task)
+    party.other.require(_fits(label, task), "its label is not of the job's task")
     if job.privacy:
         party.context.emit(Spent(job.privacy.epsilon, 0.0))
     schema = changed(own.schema, label=label)
@@ -118,7 +120,8 @@ def _compare(party: TransferParty, schema: Schema, metrics: Metrics, test: Rows)
         other = "alone"
     else:
         truth, other = schema.targets(test), "with one answer for all rows"
-        best = truth.mean() if job.data.task == "regression" else np.bincount(truth).argmax()
+        has_classes = tasks.named(job.data.task).has_classes
+        best = np.bincount(truth).argmax() if has_classes else truth.mean()
         constant = np.eye(schema.outputs)[best] if schema.outputs > 1 else [best]
         alone = standalone.scored(schema, np.tile(constant, (len(test), 1)), test)
     gains = {key: metrics[key] - alone[key] for key in alone}
@@ -130,7 +133,7 @@ def _compare(party: TransferParty, schema: Schema, metrics: Metrics, test: Rows)
 def _own_label(party: TransferParty) -> Label:
     job, files = party.job, party.table.local_data
     files = replace(files, train=files.train.take(party.table.labelled))
-    if job.data.task == "regression":
+    if not tasks.named(job.data.task).has_classes:
         return columns.measured(job.label, files.train.numbers(job.label))
     return labels.label(job.data, job.label, labels.own_classes(job.data, job.label, files))
 
@@ -165,8 +168,7 @@ def _targets(party: TransferParty) -> Array:
     return answers
 
 
-def _fits(label: Label, task: str) -> bool:
+def _fits(label: Label, task: tasks.Task) -> bool:
     if isinstance(label, Number):
-        return task == "regression" and 0 < label.deviation < 1e30 and abs(label.mean) < 1e30
-    most = {"binary": 2, "multiclass": 1000}.get(task, 0)
-    return 2 <= len(label.values) <= most and label.other in (None, *label.values)
+        return not task.has_classes and 0 < label.deviation < 1e30 and abs(label.mean) < 1e30
+    return 2 <= len(label.values) <= task.most_classes and label.other in (None, *label.values)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from hanse import tasks
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import Choice, Count, Positive, Settings, Share, check_party_names
 from hanse.data.sheet import Reading
@@ -13,7 +14,6 @@ from hanse.kind import Job, Party
 from hanse.models.catalogue import Classic, Linear, Mlp
 from hanse.net.settings import Contact
 from hanse.preparation import settings as common
-from hanse.tasks import Labelled
 from hanse.training.standalone import StandaloneSettings
 
 MIN_ROWS = 20
@@ -27,7 +27,7 @@ Epsilon = Annotated[float, msgspec.Meta(ge=0.01, le=100)]
 
 
 class TransferData(common.Data, frozen=True):
-    task: Labelled = "binary"
+    task: tasks.LabelledName = "binary"
     source: str | None = None
 
 
@@ -97,11 +97,11 @@ class Transfer(Job, frozen=True, tag="transfer"):
         if self.uses_common_rows and not isinstance(model, Linear | Mlp):
             yield f"The method {kind!r} takes model.kind 'linear' or 'mlp'."
         if isinstance(self.method, Features):
-            if data.task == "regression":
+            if not tasks.named(data.task).has_classes:
                 yield 'By features, the label must be classes. Set method.kind = "relations".'
             if model.freeze or model.pull is not None:
                 yield "By features no model is handed over, so there is none to freeze or pull to."
-        if self.privacy and data.task == "regression":
+        if self.privacy and not tasks.named(data.task).has_classes:
             yield "[privacy] answers at random among the classes, and a numeric label has none."
 
     def contacts(self) -> dict[str, Contact]:

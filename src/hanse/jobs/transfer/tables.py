@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
+from hanse import tasks
 from hanse.core import seeds
 from hanse.core.arrays import Array
 from hanse.core.errors import InputError
@@ -77,7 +78,7 @@ def _read(job: Transfer, inputs: Inputs, name: str, targets_test: Rows | None) -
 def _labelled(job: Transfer, rows: Rows) -> Array:
     if name_key(job.label) not in rows.names:
         return np.zeros(len(rows), bool)
-    if job.data.task == "regression":
+    if not tasks.named(job.data.task).has_classes:
         return np.asarray(~np.isnan(rows.numbers(job.label)))
     return np.asarray(rows.categories(job.label)[0] >= 0)
 

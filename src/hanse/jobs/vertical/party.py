@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hanse import tasks
 from hanse.core.arrays import Doubles
 from hanse.core.settings import COORDINATOR
 from hanse.data import spreadsheet
@@ -19,13 +20,13 @@ from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.shares import Share
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.kind import RoleContext
-from hanse.models import assessment
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Message
 from hanse.outputs import Outputs
 from hanse.preparation import labels
 from hanse.protocols.circle import Circle
 from hanse.protocols.product import dense
+from hanse.tasks import curves
 
 
 @dataclass
@@ -68,7 +69,7 @@ class VerticalParty:
         """The label holder's margins are of all its rows."""
         scored = self.table.scored
         targets = self.table.targets[scored]
-        metrics = assessment.metrics(self.job.data.task, margins[scored], targets)
+        metrics = tasks.supervised(self.job.data.task).metrics(margins[scored], targets)
         self.context.emit(
             Scored(step, metrics, len(targets), "test" if scored.start else "training")
         )
@@ -77,9 +78,9 @@ class VerticalParty:
         """As `score`, for the final model."""
         self.score(step, margins)
         margins, targets = margins[self.table.scored], self.table.targets[self.table.scored]
-        if self.job.data.task == "binary" and targets.min() < targets.max():
-            curves = assessment.roc(margins, targets), assessment.calibration(margins, targets)
-            self.context.emit(Assessed(*curves))
+        if tasks.named(self.job.data.task).has_positive_class and targets.min() < targets.max():
+            roc = curves.roc(margins, targets)
+            self.context.emit(Assessed(roc, curves.calibration(margins, targets)))
 
     def save_share(self, steps: Sequence[Step], **parts: Any) -> Share:
         job = self.job
@@ -107,13 +108,14 @@ class VerticalParty:
 
     def assess_losses(self, share: Share, without: Mapping[str, Doubles]) -> None:
         """Takes the joint margins of the scored rows, with each feature holder at its average."""
-        own, task = self.table, self.job.data.task
+        own = self.table
+        task = tasks.supervised(self.job.data.task)
         for name, joint in without.items():
             present = np.tile(np.array(share.feature_holders) != name, (len(joint), 1))
             margins = fallback.margins(
                 share, own.features, own.values[:, own.scored], joint, present
             )
-            metrics = assessment.metrics(task, margins, own.targets[own.scored])
+            metrics = task.metrics(margins, own.targets[own.scored])
             self.context.emit(Missed(name, metrics))
 
     def with_positive(self, rows: Sequence[Mapping[str, object]]) -> list[Mapping[str, object]]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
+from hanse import tasks
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import (
     COORDINATOR,
@@ -26,7 +27,6 @@ from hanse.models.boosting import Penalty, Trees
 from hanse.net.settings import Contact
 from hanse.preparation import settings as common
 from hanse.privacy.settings import PrivacyBudget
-from hanse.tasks import Labelled
 
 MAX_PARTIES = 100
 FEW_ROWS = 10
@@ -36,7 +36,7 @@ Portion = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 class VerticalData(common.Data, frozen=True):
-    task: Labelled = "binary"
+    task: tasks.LabelledName = "binary"
     label_holder: str | None = None
 
 
@@ -124,7 +124,8 @@ class Vertical(Job, frozen=True, tag="vertical"):
             if isinstance(self.protection, common.Unprotected):
                 yield "With no protection the residuals travel in the clear, which voids [privacy]."
             ranges = map(name_key, self.data.ranges)
-            if self.data.task == "regression" and name_key(self.data.label or "") not in ranges:
+            is_numeric = not tasks.named(self.data.task).has_classes
+            if is_numeric and name_key(self.data.label or "") not in ranges:
                 yield "Noise needs a bound on the label. Give its range in data.ranges."
 
     def _check_evidence(self) -> None:
@@ -183,7 +184,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
     @property
     def has_binary_label(self) -> bool:
         """Whether bins have a weight of evidence."""
-        return bool(self.label) and self.data.task == "binary"
+        return bool(self.label) and tasks.named(self.data.task).has_positive_class
 
     def reading(self, party: str) -> Reading:
         data = self.data

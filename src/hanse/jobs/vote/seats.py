@@ -18,7 +18,8 @@ from hanse.jobs.vote.settings import Charter, Vote
 from hanse.kind import Inputs, RoleContext, StoredModel, Table
 from hanse.models import building, catalogue
 from hanse.outputs import Outputs
-from hanse.training import answers, model_file
+from hanse.tasks.base import LabelSpec
+from hanse.training import model_file
 
 
 class Seat(StoredModel, frozen=True, kw_only=True):
@@ -65,4 +66,4 @@ def judge(path: Path, inputs: Inputs) -> Classifier | None:
 def table(charter: Charter, label: Category, rows: Rows, winners: Integers) -> Table:
     name = charter.reading.id
     ids: Mapping[str, np.ndarray] = {name: rows.ids} if name and rows.ids is not None else {}
-    return {**ids, "prediction": answers.classes(label)[winners]}
+    return {**ids, "prediction": LabelSpec(label.values).class_values()[winners]}

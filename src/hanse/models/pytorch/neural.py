@@ -9,11 +9,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from hanse import tasks
 from hanse.core.arrays import Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
 from hanse.models.learner import Batch, OptimizerConfig, Problem, Weights
-from hanse.models.linear import LOSSES
 from hanse.models.pytorch import row_gradients
 from hanse.models.pytorch.modules import ModuleLearner
 
@@ -45,6 +45,7 @@ class TorchLearner(ModuleLearner):
         self, make: Callable[[], nn.Module], problem: Problem, seed: int, device: str = "cpu"
     ) -> None:
         self._problem = problem
+        self._task = tasks.supervised(problem.task)
         super().__init__(make, seed, device)
         self._rows = row_gradients.RowGradients(self._module, self._row_loss)
 
@@ -71,11 +72,7 @@ class TorchLearner(ModuleLearner):
         return self._logits(self._module(inputs.to(self._dtype)), len(inputs))
 
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        if self._problem.task == "multiclass":
-            return functional.cross_entropy(outputs, targets)
-        if self._problem.task == "binary":
-            return functional.binary_cross_entropy_with_logits(outputs[:, 0], targets.to(outputs))
-        return functional.mse_loss(outputs[:, 0], targets.to(outputs)) / 2
+        return self._task.torch_loss(outputs, targets)
 
     def _batch_loss(self, batch: Batch) -> torch.Tensor:
         return self.loss(self._forward(batch[0]), self._tensor(batch[1]))
@@ -83,7 +80,7 @@ class TorchLearner(ModuleLearner):
     def _try_out(self) -> None:
         last = list(self._module)[-1:] if isinstance(self._module, nn.Sequential) else []
         squashed = any(isinstance(layer, nn.Sigmoid | nn.Softmax) for layer in last)
-        if squashed and self._problem.task != "regression":
+        if squashed and self._task.has_classes:
             raise InputError(f"The model must give logits. Remove its last layer, {last[0]}.")
         doubles = all(t.dtype == torch.float64 for t in self._module.parameters())
         self._dtype = torch.float64 if doubles else torch.float32
@@ -105,7 +102,7 @@ class TorchLearner(ModuleLearner):
 
     def _logits(self, outputs: torch.Tensor, rows: int) -> torch.Tensor:
         outputs = outputs.reshape(rows, -1)
-        if self._problem.task == "binary" and outputs.shape[1] == 2:
+        if self._task.has_positive_class and outputs.shape[1] == 2:
             return outputs[:, 1:] - outputs[:, :1]  # two logits say no more than their difference
         return outputs
 
@@ -126,7 +123,7 @@ class MlpLearner(TorchLearner):
             seen.append(functional.linear(seen[-1], weight, bias).relu_())
         outputs = functional.linear(seen[-1], *self._layers[-1][1:]).numpy(force=True)
         with np.errstate(all="ignore"):  # the caller sees divergence in the result
-            loss, slopes = LOSSES[self._problem.task](outputs, batch[1])
+            loss, slopes = self._task.loss_and_gradient(outputs, batch[1])
         slope = torch.from_numpy(slopes).to(seen[0])
         rate, kept = (
             descent.learning_rate / len(slope),

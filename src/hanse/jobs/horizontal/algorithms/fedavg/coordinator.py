@@ -8,13 +8,14 @@ from statistics import median
 import msgspec
 import numpy as np
 
+from hanse import evaluation
 from hanse.aggregation.aggregator import ATTEMPTS, Aggregator, SumRequest
 from hanse.aggregation.summation import unread_by_members
 from hanse.core.errors import RunError, listing
 from hanse.core.settings import COORDINATOR
 from hanse.data.schema import Examples
+from hanse.evaluation import joint_scores
 from hanse.events import Began, Rated, Scored, Standing, Stepped, Warned
-from hanse.jobs.horizontal import evaluation, joint_scores
 from hanse.jobs.horizontal.algorithms.fedavg import checkpoint
 from hanse.jobs.horizontal.algorithms.fedavg.checkpoint import Progress
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Begin, Finish, Outcome, Train, advice
@@ -23,10 +24,10 @@ from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.schedules import MAX_VOID_ROUNDS, Buffered, Together
 from hanse.jobs.same_columns.spending import GAUGE, Spending
 from hanse.kind import MODEL_FILE
-from hanse.models.metrics import Tally
 from hanse.net.channel import Channel
 from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Approval, Sum, Summand, SumSpec, TooFew
+from hanse.tasks.base import Tally
 from hanse.training import model_file
 from hanse.training.global_model import Model
 from hanse.training.parts.strategies import FedBuff

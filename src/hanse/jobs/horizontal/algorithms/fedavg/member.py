@@ -10,6 +10,7 @@ from math import ceil, isfinite
 import msgspec
 import numpy as np
 
+from hanse import evaluation
 from hanse.aggregation.aggregator import Ready
 from hanse.aggregation.keys import Keys
 from hanse.aggregation.protections import Ckks
@@ -18,10 +19,11 @@ from hanse.core.arrays import Array
 from hanse.core.errors import InputError, RunError
 from hanse.core.settings import COORDINATOR
 from hanse.crypto import stream
+from hanse.evaluation import joint_scores
+from hanse.evaluation.joint_scores import Scorer
 from hanse.events import Began, Earned, Misbehaved, Personalised, Scored, Trained, Warned
 from hanse.incentives import money
 from hanse.jobs import bookkeeping
-from hanse.jobs.horizontal import evaluation, joint_scores
 from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, memory
 from hanse.jobs.horizontal.algorithms.fedavg.messages import (
     ADVICE,
@@ -33,7 +35,6 @@ from hanse.jobs.horizontal.algorithms.fedavg.messages import (
 )
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted, Menu
 from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
-from hanse.jobs.horizontal.joint_scores import Scorer
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns.spending import Spending
 from hanse.ledger import keeping

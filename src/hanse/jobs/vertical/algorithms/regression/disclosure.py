@@ -1,5 +1,6 @@
 """Who learns what from a regression or a scorecard."""
 
+from hanse import tasks
 from hanse.disclosure import Fact
 from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
 from hanse.jobs.vertical.statement import Statement, encrypted
@@ -11,7 +12,7 @@ _REDUCIBLE_ROWS = 1000  # the simplest lattice reduction works on 50, and fails 
 def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
     several, how = len(job.parties) > 2, "encrypted" if encrypted(job) else "in the clear"
     whose = "each other party's" if not job.coordinator else "the sum of the other parties'"
-    scored = "scored" if job.data.task == "regression" else "training and test"
+    scored = "training and test" if tasks.named(job.data.task).has_classes else "scored"
     when = "At the end" + f", and every {model.evaluate_every} epochs" * bool(model.evaluate_every)
     leader = [
         Fact("Each party's number of inputs.", ("InputCount", "CheckpointState", "ShareSaved")),
@@ -49,7 +50,7 @@ def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
     ]
     hidden = ["Another party's coefficients."]
     screened = job.screening and (job.screening.correlations or job.screening.encode)
-    name = "logistic regression" if job.data.task != "regression" else "linear regression"
+    name = tasks.supervised(job.data.task).linear_model_words
     return Statement(
         "build a scorecard" if isinstance(model, Scorecard) else f"fit a {name}",
         leader,
@@ -93,7 +94,12 @@ def _limits(job: Vertical, model: Linear, rows: int | None) -> list[str]:
 
 def _warnings(job: Vertical, model: Linear, rows: int | None) -> list[str]:
     warnings = []
-    if rows and rows < _REDUCIBLE_ROWS and job.data.task != "regression" and not job.privacy:
+    if (
+        rows
+        and rows < _REDUCIBLE_ROWS
+        and tasks.named(job.data.task).has_classes
+        and not job.privacy
+    ):
         warnings.append(
             "With so few rows, a feature holder may take its gradient apart into the labels, "
             "above all if the label holder has no column of numbers."

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from hanse import tasks
 from hanse.core import seeds
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.core.errors import InputError, listing
@@ -27,7 +28,7 @@ from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
 from hanse.jobs.vertical.shares import Blend, LocalModel, Share
 from hanse.jobs.vertical.tables import AlignedTable
-from hanse.models import assessment, ridge
+from hanse.models import ridge
 from hanse.models.boosting import Penalty
 from hanse.models.ridge import Block, RidgeTargets
 from hanse.net.wire import Message
@@ -149,7 +150,7 @@ def follow(party: VerticalParty, model: Linear) -> None:
     label_holder.send(InputCount(design.width, enrolment.token(context.folder)))
     shape = label_holder.receive(ProblemShape)
     label_holder.require(shape.widest >= design.width, "it left out our inputs")
-    several = party.job.data.task == "multiclass"
+    several = tasks.named(party.job.data.task).has_output_per_class
     label_holder.require(several or shape.outputs == 1, "it has too many outputs")
     if 0 < design.width < max(shape.outputs, 2):
         context.emit(Warned(f"The scores of {party.name} show its inputs, up to a linear map."))
@@ -202,13 +203,13 @@ def baseline(
     slopes, start = targets.calibrate(scores[: own.training])
     margins = start + scores[own.scored] @ slopes
     alone = LocalModel(start.tolist(), terms=design.terms(weights @ slopes))
-    return alone, assessment.metrics(job.data.task, margins, own.targets[own.scored])
+    return alone, tasks.supervised(job.data.task).metrics(margins, own.targets[own.scored])
 
 
 def _blends(party: VerticalParty, alone: LocalModel, added: Mapping[str, Doubles]) -> list[Blend]:
     """Calibrate the fallback. For a numeric label its mean is right as it is."""
     job, own = party.job, party.table
-    if job.data.task == "regression":
+    if not tasks.named(job.data.task).has_classes:
         return []
     training = slice(own.training)
     margins = terms.scores(alone.terms, own.values[:, training], len(alone.start)) + alone.start
@@ -222,7 +223,7 @@ def _credited(party: VerticalParty, margins: Mapping[str, Doubles], start: Doubl
     targets = party.table.targets[party.table.scored]
 
     def worth(some: Array) -> float:
-        return -assessment.loss(job.data.task, start + each[some].sum(axis=0), targets)
+        return -tasks.supervised(job.data.task).loss(start + each[some].sum(axis=0), targets)
 
     found = shapley.values(worth, len(each), seeds.generator(job.seed, "orders"))
     return Credited.of("loss", dict(zip(margins, found, strict=True)))
@@ -280,7 +281,7 @@ def _evaluates(model: Linear, epoch: int) -> bool:
 
 def _shown(party: VerticalParty) -> slice:
     """The rows whose scores the label holder needs. Calibrating takes the training rows too."""
-    return party.table.scored if party.job.data.task == "regression" else slice(None)
+    return slice(None) if tasks.named(party.job.data.task).has_classes else party.table.scored
 
 
 def _save(checkpoint: Checkpoint, state: SolverState) -> None:

@@ -1,5 +1,6 @@
 """Who learns what from boosted trees."""
 
+from hanse import tasks
 from hanse.disclosure import Fact
 from hanse.jobs.engines import Lattice
 from hanse.jobs.vertical.settings import Vertical
@@ -106,7 +107,7 @@ def _limits(job: Vertical, model: Trees, outputs: int | None, rows: int | None) 
     )
 
     count = vectors(model, outputs or 1)
-    each = " a class" if not outputs and job.data.task == "multiclass" else ""
+    each = " a class" if not outputs and tasks.named(job.data.task).has_output_per_class else ""
     if rows:
         ratio = f"{count / rows:.3f} for each of its {rows:,} rows (more if fewer match)"
     else:

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from hanse import tasks
 from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError, RunError
 from hanse.core.settings import Count
@@ -23,7 +24,6 @@ from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.shares import LocalModel
 from hanse.jobs.vertical.tables import AlignedTable
-from hanse.models import assessment
 from hanse.models.boosting import Booster, Trees
 from hanse.models.trees import Tree
 from hanse.net.wire import Message
@@ -120,7 +120,8 @@ def lead(party: VerticalParty, model: Trees) -> None:
 def follow(party: VerticalParty, model: Trees) -> None:
     """A feature holder's side."""
     job, context, label_holder = party.job, party.context, party.label_holder
-    binned, fewest_outputs = _binned(model, party.table), 3 if job.data.task == "multiclass" else 1
+    binned = _binned(model, party.table)
+    fewest_outputs = 3 if tasks.named(job.data.task).has_output_per_class else 1
     for warning in disclosure.warnings(job, model, fewest_outputs, party.table.training):
         context.emit(Warned(warning))
     own, checkpoint = binned.columns, Checkpoint(context)
@@ -168,7 +169,8 @@ def baseline(
         usable = {job.label_holder: local[job.label_holder]} if first else local
         forest += growing.boost(model, booster, margins, len(losses) + 1, usable, None)[0]
         losses.append(booster.loss(margins, scored))
-        history.append(assessment.metrics(job.data.task, margins[scored], booster.targets[scored]))
+        task = tasks.supervised(job.data.task)
+        history.append(task.metrics(margins[scored], booster.targets[scored]))
     best, rules = model.best_step(losses), local[job.label_holder].columns.rules
     alone = LocalModel(booster.start().tolist(), rules, forest[: best * margins.shape[1]])
     return alone, history[best - 1]

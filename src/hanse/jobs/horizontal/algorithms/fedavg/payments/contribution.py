@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from hanse import evaluation
 from hanse.core import seeds
 from hanse.core.arrays import Array, Floats
 from hanse.data.schema import Examples
 from hanse.incentives import shapley
 from hanse.incentives.settings import HorizontalContribution
-from hanse.jobs.horizontal import evaluation
 from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
 from hanse.models.learner import Weights
 from hanse.protocols.secure_aggregation.sums import Sum

@@ -5,7 +5,8 @@ from scipy.stats import ks_2samp
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from hanse.models import assessment
+from hanse import tasks
+from hanse.tasks import curves
 
 
 @pytest.fixture(params=[-2, 0, 1, 9], ids=["all tied", "few scores", "some ties", "no ties"])
@@ -17,7 +18,7 @@ def scored(request):
 
 def test_auc_and_ks_agree_with_the_libraries(scored):
     margins, targets = scored
-    found, scores = assessment.metrics("binary", margins, targets), margins[:, 0]
+    found, scores = tasks.supervised("binary").metrics(margins, targets), margins[:, 0]
     assert found["auc"] == pytest.approx(roc_auc_score(targets, scores))
     assert found["ks"] == pytest.approx(ks_2samp(scores[targets == 0], scores[targets == 1])[0])
 
@@ -25,6 +26,6 @@ def test_auc_and_ks_agree_with_the_libraries(scored):
 def test_the_curves_agree_with_scikit_learn(scored):
     margins, targets = scored
     false, true, _ = roc_curve(targets, margins[:, 0], drop_intermediate=False)
-    np.testing.assert_allclose(assessment.roc(margins, targets, 201), np.c_[false, true])
+    np.testing.assert_allclose(curves.roc(margins, targets, 201), np.c_[false, true])
     seen, said = calibration_curve(targets, expit(margins[:, 0]), n_bins=10, strategy="quantile")
-    np.testing.assert_allclose(assessment.calibration(margins, targets), np.c_[said, seen])
+    np.testing.assert_allclose(curves.calibration(margins, targets), np.c_[said, seen])

@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, roc_auc_score, root_mean_squared_error
 
-from hanse.models import metrics
+from hanse import tasks
 
 RANDOM = np.random.default_rng(0)
 
 
-def in_two_parts(task, outputs, targets, unit=1.0):
-    first, second = (metrics.tally(task, outputs[p], targets[p]) for p in (np.s_[:99], np.s_[99:]))
-    return metrics.score(task, metrics.empty(task) + first + second, unit)
+def in_two_parts(name, outputs, targets, unit=1.0):
+    task = tasks.named(name)
+    first, second = (task.tally([(outputs[p], targets[p])]) for p in (np.s_[:99], np.s_[99:]))
+    return task.score(task.tally([]) + first + second, unit)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(0.05, 0), (1, 0), (10, 0), (1, -6)])

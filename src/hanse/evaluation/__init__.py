@@ -1,0 +1,66 @@
+"""Scoring a model on rows, in the same way wherever the rows are: exactly, or fit for noise.
+
+These functions run the learner, and leave the arithmetic to the schema's task.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import cast
+
+import numpy as np
+
+from hanse import tasks
+from hanse.core.arrays import Array, Doubles
+from hanse.data.schema import Examples, Schema
+from hanse.models.learner import Learner, SelfScoringLearner, Weights
+from hanse.tasks.base import Metrics, Part, Tally
+
+
+def outputs(schema: Schema, learner: Learner, weights: Weights, examples: Examples) -> Array:
+    """Give what the task scores: the model's outputs or, with no label, the learner's figures."""
+    if tasks.named(schema.task).has_label:
+        return learner.predict(weights, examples.inputs)
+    return cast(SelfScoringLearner, learner).assess(weights, examples.inputs[:])
+
+
+def loss(schema: Schema, learner: Learner, weights: Weights, examples: Examples) -> float:
+    """Give the mean loss of a row."""
+    found = outputs(schema, learner, weights, examples).astype(np.float64)
+    return tasks.named(schema.task).loss(found, examples.targets)
+
+
+def loss_of_guessing(schema: Schema) -> float:
+    """Give the loss of a model that has learned nothing."""
+    return tasks.named(schema.task).loss_of_guessing(schema.label_spec)
+
+
+def tally(schema: Schema, learner: Learner, weights: Weights, parts: Iterable[Examples]) -> Tally:
+    """Add up how the model does on the rows of all parts."""
+    return tasks.named(schema.task).tally(_with_outputs(schema, learner, weights, parts))
+
+
+def score(schema: Schema, total: Tally) -> Metrics:
+    """Give the metrics of a tally, in the label's own units."""
+    return tasks.named(schema.task).score(total, schema.label_spec.deviation)
+
+
+def coarse(
+    schema: Schema, learner: Learner, weights: Weights, parts: Iterable[Examples]
+) -> Doubles:
+    """Give a few counts, among which each row shares out one, so that noise can hide it."""
+    return tasks.named(schema.task).coarse_tally(_with_outputs(schema, learner, weights, parts))
+
+
+def coarse_size(schema: Schema) -> int:
+    """Give the number of counts that `coarse` gives."""
+    return tasks.named(schema.task).coarse_size
+
+
+def noisy_score(schema: Schema, counts: Doubles) -> Metrics:
+    """Give the metrics of a noisy sum of what `coarse` gives, in the label's own units."""
+    return tasks.named(schema.task).noisy_score(counts, schema.label_spec.deviation)
+
+
+def _with_outputs(
+    schema: Schema, learner: Learner, weights: Weights, parts: Iterable[Examples]
+) -> Iterator[Part]:
+    return ((outputs(schema, learner, weights, part), part.targets) for part in parts)
