@@ -20,6 +20,7 @@ from hanse.jobs.horizontal import planning
 from hanse.kind import Inputs, Job
 from hanse.net import certificates
 from hanse.reporting import page, progress, terminal, tracking
+from hanse.results.figures import Summary
 from hanse.runtime import (
     endpoint,
     job_file,
@@ -108,7 +109,7 @@ def run(
     settings, defaults = _parse(table, overrides, resumed=out if resume else None)
     inputs = job_file.inputs(folder, local, _by_party(data), _by_party(test))
     inputs = replace(inputs, resumes=resume and _has_work(out))
-    options = Options(_name(job), compare, resume, force, defaults=defaults)
+    options = Options(_name(job), compare, resume, force, defaults=defaults, report=page.write)
     return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
 
 
@@ -135,7 +136,8 @@ def audit(
     work = partial(
         audit, settings, inputs, names=[attacks] if isinstance(attacks, str) else attacks
     )
-    return _carry_out(work, out, local, quiet, Options(_name(job), force=force))
+    options = Options(_name(job), force=force, report=page.write_audit)
+    return _carry_out(work, out, local, quiet, options)
 
 
 def keygen(name: str, *, out: Folder = ".", days: int = certificates.DAYS) -> str:
@@ -167,7 +169,9 @@ def join(
     inputs = job_file.inputs(folder, local, _own(party, data), _own(party, test), party)
     inputs = replace(inputs, resumes=resume and _has_work(out))
     venue = Networked(_seat(settings, inputs, key), resumes=resume)
-    options = Options(_name(job), resume=resume, force=force, venue=venue, defaults=defaults)
+    options = Options(
+        _name(job), resume=resume, force=force, venue=venue, defaults=defaults, report=page.write
+    )
     return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
 
 
@@ -245,7 +249,10 @@ def report(run: Folder) -> Path:
     """Rebuild a run's summary and report from its events, or an audit's report. Gives its path."""
     succession.recover(Path(run))
     folder, path = RunFolder(Path(run)), Path(run) / REPORT
-    page.write(folder.audit() or summary.write(folder), path)
+    if audited := folder.audit():
+        page.write_audit(audited, path)
+    else:
+        page.write(summary.write(folder), path)
     return path
 
 
@@ -260,7 +267,7 @@ def menu(
     if out is not None:
         if Path(out).suffix != ".html" or not Path(out).parent.is_dir():
             raise InputError("--out must be a file that ends in .html, in a folder that is there.")
-        page.write(plan, Path(out))
+        page.write_menu(plan, Path(out))
     return plan
 
 
@@ -318,7 +325,7 @@ def demo(name: str = demos.DEFAULT, *, out: Folder | None = None, quiet: bool = 
 
 
 def _carry_out(
-    work: Callable[..., summary.Summary],
+    work: Callable[..., Summary],
     out: Folder | None,
     local: Document | None,
     quiet: bool,
@@ -334,7 +341,7 @@ def _carry_out(
         tracking.passed_on(own.track, home, options.name, shown) as listener,
         workers.on(own.cluster),
     ):
-        options = replace(options, listener=listener, report=page.write)
+        options = replace(options, listener=listener)
         result.summary = work(Path(out or folder), options=options)
     return result
 

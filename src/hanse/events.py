@@ -1,104 +1,205 @@
-"""What a run tells of itself. Progress, the summary and the report are all drawn from these."""
+"""The events that a run records. Progress, the summary and the report are all drawn from them.
 
-from collections.abc import Mapping
-from typing import Any, Literal
+This module has the base class, and the events that several kinds of job share. An event of one kind
+or algorithm is defined in that package, and is listed in the `events` of its `Kind`.
+"""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import msgspec
+from msgspec.structs import asdict
 
 from hanse.core.settings import PartyName
-from hanse.core.storage import Stored
+from hanse.core.storage import Journal, Stored
 from hanse.disclosure import Disclosure
-from hanse.incentives.menu import Contract
+from hanse.results import figures
+from hanse.results.figures import Summary
 
 
-class _Event(msgspec.Struct, frozen=True, tag=str.lower, omit_defaults=True):
-    pass
+class Event(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Something that happened in a run.
+
+    Each subclass gives a `tag`. The tag and the names of the fields are stored in `events.jsonl`,
+    so they must never change.
+    """
+
+    speaker_only: ClassVar[bool] = False
+    """Whether the summary takes this event only from the speaker: the first party played here."""
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        """Add this event to the summary. `party` emitted it, or is `None` for the run as a whole.
+
+        A resumed run may repeat an event, so adding it twice must give the same as adding it once.
+        """
+
+    @classmethod
+    def complete(cls, summary: Summary, by_party: Mapping[str, Sequence["Event"]]) -> None:
+        """Add what depends on all parties' events. It is called last, if this event was added."""
+
+    def progress(self) -> str | None:
+        """Give the text to show beside each step, until the next event of this type."""
+        return None
 
 
-class Started(_Event, frozen=True):
-    """The run, or a resumed stretch of it."""
+E = TypeVar("E", bound=Event)
+
+
+class Record(Stored, Generic[E], frozen=True, kw_only=True):
+    """A line of `events.jsonl`."""
+
+    time: float
+    event: E
+    bytes_sent: int = 0
+    """How many bytes this party has sent since its last record."""
+
+
+def journal(path: Path, types: Iterable[type[E]]) -> Journal[Record[E]]:
+    """Open a file of events. Reading it passes over any line that is not of one of the types."""
+    union: Any = reduce(operator.or_, types)
+    return Journal(path, Record[union])
+
+
+def read_events(path: Path, *types: type[E]) -> list[E]:
+    """Give a file's events of those types, in order."""
+    return [record.event for record in journal(path, types).read()]
+
+
+def history_entry(summary: Summary, step: int) -> dict[str, Any]:
+    """Give a step's entry of the history, for `add_to` to fill in."""
+    entry: dict[str, Any] = summary["history"].setdefault(step, {"step": step})
+    return entry
+
+
+def comparison(summary: Summary) -> dict[str, Any]:
+    """Give the metrics of the baselines, for `add_to` to fill in."""
+    baselines: dict[str, Any] = summary.setdefault("comparison", {"alone": {}, "pooled": {}})
+    return baselines
+
+
+class Started(Event, frozen=True, tag="started"):
+    """The run has started, or has been resumed."""
 
     kind: str
     name: str
-    parties: list[PartyName]  # that are played here. The first speaks for the run.
+    parties: list[PartyName]
+    """The parties that are played here. The first, the speaker, speaks for the run."""
     settings: dict[str, Any]
     disclosure: Disclosure
     defaults: list[str] | None = None
     """The keys of `settings` that the job left out. Version 0.1 did not record them."""
 
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["status"] = "running"
+        for outdated in ("reason", "comparison", "missing"):
+            summary.pop(outdated, None)
 
-class Loaded(_Event, frozen=True):
-    """A party's account of its own data, which goes to its own folder only."""
+
+class Ended(Event, frozen=True, tag="ended"):
+    """The run has stopped."""
+
+    status: Literal["finished", "failed", "interrupted"]
+    reason: str = ""
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["status"] = self.status
+        if self.reason:
+            summary["reason"] = self.reason
+
+
+class Loaded(Event, frozen=True, tag="loaded"):
+    """A party has read its own data. This account of it goes to its own folder only."""
 
     rows: int
     test_rows: int
     labels: dict[str, int] = {}
 
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["parties"][party] |= asdict(self)
 
-class Positive(_Event, frozen=True):
-    """The class of a binary label that probabilities, odds and points are about."""
+
+class Positive(Event, frozen=True, tag="positive"):
+    """This is the class of a binary label that probabilities, odds and points are about."""
 
     label: str
     value: str
 
     def __str__(self) -> str:
-        return f"The positive class of {self.label!r} is {self.value!r}."
+        return figures.positive_class(self.label, self.value)
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["positive"] = asdict(self)
 
 
-class Began(_Event, frozen=True):
+class Aligned(Event, frozen=True, tag="aligned"):
+    """Private set intersection has found this many ids that all parties hold."""
+
+    rows: int
+    test_rows: int = 0
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary.update(aligned_rows=self.rows, aligned_test_rows=self.test_rows)
+
+
+class Began(Event, frozen=True, tag="began"):
+    """A party has begun an activity, of which `done` steps were made before a resume."""
+
     activity: str
     steps: int | None = None
     done: int = 0
 
 
-class Trained(_Event, frozen=True):
-    """The part in a step of a party that does not lead."""
+class Stepped(Event, frozen=True, tag="stepped"):
+    """The party that leads has finished a step, such as a round, an epoch or a tree."""
 
-    step: int
-    loss: float | None = None
-    seconds: float | None = None
+    speaker_only: ClassVar[bool] = True
 
-
-class Stepped(_Event, frozen=True):
     step: int
     seconds: float
     parties: int
     loss: float | None = None
     virtual_time: float | None = None
 
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        history_entry(summary, self.step).update(_fields_that_are_set(self))
 
-class Attended(_Event, frozen=True):
-    """The peers that were missing when the party last wanted them. It tells of each change."""
+
+class Trained(Event, frozen=True, tag="trained"):
+    """A party that does not lead has done its part of a step."""
+
+    speaker_only: ClassVar[bool] = True
+
+    step: int
+    loss: float | None = None
+    seconds: float | None = None
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        history_entry(summary, self.step).update(_fields_that_are_set(self))
+
+
+def _fields_that_are_set(event: Event) -> dict[str, Any]:
+    return {key: value for key, value in asdict(event).items() if value is not None}
+
+
+class Attended(Event, frozen=True, tag="attended"):
+    """These peers were missing when the party last wanted them. Each change is recorded."""
+
+    speaker_only: ClassVar[bool] = True
 
     missing: dict[str, Literal["late", "away"]]
 
-
-class Standing(msgspec.Struct, frozen=True):
-    score: float
-    turns: int
-    strikes: int
-    shut_out: bool
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["missing"] = self.missing
 
 
-class Rated(_Event, frozen=True):
-    members: dict[str, Standing]
+class Scored(Event, frozen=True, tag="scored"):
+    """The model has been evaluated after a step."""
 
+    speaker_only: ClassVar[bool] = True
 
-class Personalised(_Event, frozen=True):
-    """A member's metrics on its own rows."""
-
-    joint: dict[str, float]
-    own: dict[str, float]
-    on: Literal["test", "training"]
-
-
-class Misbehaved(_Event, frozen=True):
-    attack: str
-    success: float | None = None
-    """Of a backdoor: the share of marked rows that the final model puts in its class."""
-
-
-class Scored(_Event, frozen=True):
     step: int
     metrics: dict[str, float]
     rows: int
@@ -106,123 +207,47 @@ class Scored(_Event, frozen=True):
     noise: float = 0.0
     """About how far noise moves an accuracy."""
 
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        if self.step:
+            history_entry(summary, self.step).update(self.metrics)
+        scored_on: dict[str, Any] = {"rows": self.rows, "set": self.on}
+        if self.noise:
+            scored_on["noise"] = self.noise
+        summary.update(metrics=self.metrics, scored_on=scored_on, steps=self.step)
 
-class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One column over all parties. It has either `categories`, or a mean and `edges`."""
-
-    count: int
-    missing: int
-    mean: float | None = None
-    deviation: float | None = None
-    edges: list[float] = []
-    categories: list[str] = []
-    counts: list[int] = []
-    """One for each category, or else one below each edge and one from the last edge up."""
-    noise: float = 0.0
-    """The deviation of the noise in each of those."""
+    def progress(self) -> str:
+        return "  ".join(f"{key} {figures.metric(key, one)}" for key, one in self.metrics.items())
 
 
-class Described(_Event, frozen=True):
-    columns: dict[str, Statistics]
+class Compared(Event, frozen=True, tag="compared"):
+    """A baseline has been trained and evaluated."""
 
-
-class Compared(_Event, frozen=True):
-    party: str | None  # alone, or None for all data pooled
+    party: str | None
+    """The party that trained alone, or `None` for all data pooled."""
     metrics: dict[str, float]
 
-
-class Missed(_Event, frozen=True):
-    """The metrics of predicting without that party."""
-
-    party: str
-    metrics: dict[str, float]
-
-
-class Unadapted(_Event, frozen=True):
-    """The metrics of a model that was handed over, before it was tuned."""
-
-    metrics: dict[str, float]
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        if self.party:
+            comparison(summary)["alone"][self.party] = self.metrics
+        else:
+            comparison(summary)["pooled"] = self.metrics
 
 
-class Weighted(_Event, frozen=True):
-    """The source's rows are worth so many of equal weight."""
+class Misbehaved(Event, frozen=True, tag="misbehaved"):
+    """The simulation has made this party an attacker."""
 
-    effective: int
-    rows: int
+    attack: str
+    success: float | None = None
+    """The share of a backdoor's marked rows that the final model puts in the backdoor's class."""
 
-
-class Link(msgspec.Struct, frozen=True):
-    target: str
-    source: str
-    correlation: float
-
-
-class Related(_Event, frozen=True):
-    links: list[Link]
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["parties"][party]["attack"] = self.attack
+        if self.success is not None:
+            summary["parties"][party]["backdoor_success"] = self.success
 
 
-class Aligned(_Event, frozen=True):
-    rows: int
-    test_rows: int = 0
-
-
-class Assessed(_Event, frozen=True):
-    """Points of the final model's curves."""
-
-    roc: list[tuple[float, float]]
-    calibration: list[tuple[float, float]]
-
-
-class Importance(msgspec.Struct, frozen=True):
-    party: str
-    feature: str
-    gain: float  # as a share of all
-
-
-class Ranked(_Event, frozen=True):
-    features: list[Importance]
-
-
-class Bin(msgspec.Struct, frozen=True, omit_defaults=True):
-    rows: int
-    values: str | None = None  # only for the party's own columns
-    positives: int | None = None
-    woe: float | None = None
-
-
-class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
-    party: str
-    feature: str
-    missing: float  # as a share of the rows
-    bins: list[Bin]
-    information_value: float | None = None
-    dropped: str | None = None
-    shown_as: str | None = None  # to the label holder
-
-
-class Screened(_Event, frozen=True):
-    """At the label holder every column, with the best first. Elsewhere, the party's own."""
-
-    features: list[Finding]
-
-
-class Correlated(_Event, frozen=True):
-    features: list[str]
-    matrix: list[list[float]]
-
-
-Row = dict[str, str | int | float | None]
-
-
-class Tabulated(_Event, frozen=True):
-    """A party's own part of the model."""
-
-    name: Literal["coefficients", "scorecard"]
-    rows: list[Row]
-
-
-class Spent(_Event, frozen=True):
-    """Of the privacy budget, so far: a party's own, or the most that it knows of."""
+class Spent(Event, frozen=True, tag="spent"):
+    """This much of the privacy budget is spent: a party's own, or the most that it knows of."""
 
     epsilon: float
     delta: float
@@ -230,116 +255,110 @@ class Spent(_Event, frozen=True):
     replaced: float = 0.0
     """The party's epsilon for the whole run, if one unit were replaced by another."""
 
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        if self.replaced:
+            _keep_largest(summary, "epsilon_replaced", self.replaced)
+        _keep_largest(summary, "epsilon", self.epsilon)
+        _keep_largest(summary, "delta", self.delta)
+        if self.step:
+            _keep_largest(history_entry(summary, self.step), "epsilon", self.epsilon)
 
-class Offered(_Event, frozen=True):
-    contracts: list[Contract]
-    signers: int | None = None
+    def progress(self) -> str:
+        return f"epsilon {figures.epsilon(self.epsilon)}"
 
 
-class Earned(_Event, frozen=True):
-    """A member's pay so far."""
-
-    pay: float
-
-
-class Barred(_Event, frozen=True):
-    party: str
-    step: int
-    sends: str
+def _keep_largest(values: dict[str, Any], key: str, value: float) -> None:
+    values[key] = max(value, values.get(key, 0.0))
 
 
 class Credit(msgspec.Struct, frozen=True):
+    """One party's part of what the model has gained."""
+
     value: float
-    error: float  # a standard error, from sampling
+    error: float
+    """The standard error of the value, which comes from sampling."""
 
 
-class Credited(_Event, frozen=True):
-    """Each party's part of what the model has gained."""
+class Credited(Event, frozen=True, tag="credited"):
+    """What the model has gained has been shared out among the parties."""
 
     measure: str
     parties: dict[str, Credit]
 
     @classmethod
     def of(cls, measure: str, values: Mapping[str, tuple[float, float]]) -> "Credited":
-        """From values and their variances."""
-        return cls(measure, {n: Credit(value, doubt**0.5) for n, (value, doubt) in values.items()})
+        """Make the event from each party's value and its variance."""
+        parties = {name: Credit(value, variance**0.5) for name, (value, variance) in values.items()}
+        return cls(measure, parties)
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        ranked = sorted(self.parties.items(), key=lambda item: -item[1].value)
+        gain = sum(credit.value for _, credit in ranked)
+        parties = {
+            name: asdict(credit) | {"share": credit.value / gain if gain > 0 else 0.0}
+            for name, credit in ranked
+        }
+        summary["contribution"] = {"measure": self.measure, "gain": gain, "parties": parties}
 
 
-class Concluded(_Event, frozen=True):
-    """A peer's final metrics, if it got so far, and how far it trusts each neighbour."""
+class Booked(Event, frozen=True, tag="booked"):
+    """The ledger has been closed."""
 
-    metrics: dict[str, float]
-    trust: dict[str, float]
-
-
-class Booked(_Event, frozen=True):
-    """The ledger is closed."""
+    speaker_only: ClassVar[bool] = True
 
     entries: int
     head: str
     owed: dict[str, float] = {}
 
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["ledger"] = {"entries": self.entries, "head": self.head}
+        if self.owed:
+            summary.setdefault("payments", {}).update(self.owed)
 
-class Warned(_Event, frozen=True):
+
+class Warned(Event, frozen=True, tag="warned"):
+    """Something is amiss, and the run goes on."""
+
     text: str
     private: str = ""
-    """More about it, which names a party's own values, and so goes into no joint summary."""
+    """Details that name a party's own values, and so go into no summary of several parties."""
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        text = self.text
+        if self.private and len(summary["parties"]) == 1:
+            text += f" {self.private}"
+        if text not in summary["warnings"]:
+            summary["warnings"].append(text)
 
 
-class Waited(_Event, frozen=True):
+class Waited(Event, frozen=True, tag="waited"):
+    """A party is waiting, and this says what for."""
+
     text: str
 
 
-class Left(_Event, frozen=True):
-    """A party's last word, which accounts for its last bytes."""
+class Left(Event, frozen=True, tag="left"):
+    """A party's role has returned. This record accounts for the last bytes that it sent."""
 
 
-class Ended(_Event, frozen=True):
-    status: Literal["finished", "failed", "interrupted"]
-    reason: str = ""
-
-
-Event = (
-    Started
-    | Loaded
-    | Positive
-    | Began
-    | Trained
-    | Stepped
-    | Attended
-    | Scored
-    | Described
-    | Compared
-    | Missed
-    | Unadapted
-    | Weighted
-    | Related
-    | Aligned
-    | Assessed
-    | Ranked
-    | Screened
-    | Correlated
-    | Tabulated
-    | Rated
-    | Personalised
-    | Misbehaved
-    | Spent
-    | Offered
-    | Earned
-    | Barred
-    | Credited
-    | Concluded
-    | Booked
-    | Warned
-    | Waited
-    | Left
-    | Ended
+SHARED_EVENTS = (
+    Started,
+    Ended,
+    Loaded,
+    Positive,
+    Aligned,
+    Began,
+    Stepped,
+    Trained,
+    Attended,
+    Scored,
+    Compared,
+    Misbehaved,
+    Spent,
+    Credited,
+    Booked,
+    Warned,
+    Waited,
+    Left,
 )
-
-
-class Record(Stored, frozen=True, kw_only=True):
-    """A line of `events.jsonl`."""
-
-    time: float
-    event: Event
-    bytes_sent: int = 0  # by this party, since its last record
+"""The events that any kind of job may emit without listing them."""

@@ -21,6 +21,7 @@ from hanse.machine import Serving
 from hanse.models.catalogue import Permit
 from hanse.net.channel import Channel, Muster, Notice, unnoticed
 from hanse.net.settings import Contact, Timing
+from hanse.results.sections import Section, Wording
 
 MODEL_FILE = "model.safetensors"
 EVENTS = "events.jsonl"
@@ -183,3 +184,8 @@ class Kind(Generic[J]):
     may_change: Callable[[str, Any, Any], bool]
     """Whether a resumed run may change this key from the one value to the other."""
     serve: Callable[[Mapping[str, Path], Inputs, Emit], Service] | None = None
+    events: Sequence[type[Event]] = ()
+    """The events that this kind or its algorithms define. Each knows how it adds to the summary."""
+    sections: Sequence[Section] = ()
+    """The parts of its report and of its outcome in the terminal, in order."""
+    wording: Wording = field(default_factory=Wording)

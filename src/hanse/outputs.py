@@ -12,10 +12,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from hanse.core import storage
 from hanse.core.errors import InputError
-from hanse.events import Aligned, Began, Correlated, Record, Screened, Tabulated
 from hanse.kind import EVENTS, MODEL_FILE
 
 JOURNAL, STAGING = "outputs.jsonl", ".next"
@@ -35,6 +35,12 @@ class _Written(storage.Stored, frozen=True, kw_only=True):
     name: str
     sha256: str
     """Empty for a file that is gone, and that the run has finished without."""
+
+
+class _ReleasedRecord(storage.Stored, frozen=True, kw_only=True):
+    """A line of `events.jsonl` as version 0.1 wrote it, with its event as plain data."""
+
+    event: dict[str, Any]
 
 
 class Outputs:
@@ -140,17 +146,19 @@ class Outputs:
     def _of_release(self) -> list[_Written]:
         """Version 0.1 kept no journal of outputs, but its events show which sheets it wrote."""
         sheets = set[str]()
-        for record in storage.Journal(self._folder / EVENTS, Record).read():
+        for record in storage.Journal(self._folder / EVENTS, _ReleasedRecord).read():
             match record.event:
-                case Aligned(test_rows=tested):
-                    sheets |= {"matched_ids", "matched_test_ids"} if tested else {"matched_ids"}
-                case Screened():
+                case {"type": "aligned"}:
+                    sheets.add("matched_ids")
+                    if record.event.get("test_rows"):
+                        sheets.add("matched_test_ids")
+                case {"type": "screened"}:
                     sheets |= {"features", "bins"}
-                case Correlated():
+                case {"type": "correlated"}:
                     sheets.add("correlations")
-                case Tabulated(name):
+                case {"type": "tabulated", "name": "coefficients" | "scorecard" as name}:
                     sheets.add(name)
-                case Began("Voting"):
+                case {"type": "began", "activity": "Voting"}:
                     sheets.add("predictions")
         paths = (self._folder / (name + _SHEET) for name in sorted(sheets))
         return [_Written(name=path.name, sha256=_hash(path)) for path in paths if path.is_file()]

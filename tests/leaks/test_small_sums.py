@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hanse
-from hanse.events import Statistics
 from hanse.jobs.horizontal import builder
 from hanse.jobs.horizontal.algorithms import small_cells
+from hanse.jobs.same_columns.column_statistics import Statistics
 from tests.support import PAIR, clinics, job, simulate, under
 
 STATISTICS = job(model=None, training=None, data=None)

@@ -11,6 +11,7 @@ import hanse
 from hanse.data import spreadsheet
 from hanse.reporting import curves
 from hanse.reporting.page import write
+from hanse.results.charts import Graph
 from tests.support import CLEAR, clinics, job, lenders, linear, patients, screening, simulate
 
 MARKUP = '<script>alert("$x$")</script>[/b]\x1b[2J'
@@ -121,5 +122,5 @@ def test_csv_cells_are_not_formulas():
 @pytest.mark.filterwarnings("error")
 def test_a_plot_takes_names_in_any_script_without_a_warning():
     names = ["北京医院", "अस्पताल", "โรงพยาบาล"]
-    drawn = curves.graph({name: {names[at - 1]: 0.5} for at, name in enumerate(names)}, [], [])
+    drawn = curves.svg(Graph({name: {names[at - 1]: 0.5} for at, name in enumerate(names)}))
     assert all(f">{name}</text>" in drawn for name in names)

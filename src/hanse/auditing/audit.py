@@ -23,11 +23,11 @@ from hanse.jobs.vertical.settings import Vertical
 from hanse.kind import EVENTS, Emit, Inputs, Job
 from hanse.models import catalogue
 from hanse.preparation.settings import Unprotected
+from hanse.results.figures import Summary
 from hanse.runtime import succession
 from hanse.runtime.backends import Simulated
 from hanse.runtime.folder import REPORT, SUMMARY, RunFolder
 from hanse.runtime.play import Options, play
-from hanse.runtime.summary import Summary
 
 Outcomes = dict[str, list[Finding] | Moot]
 Audited = Horizontal | Vertical | Transfer

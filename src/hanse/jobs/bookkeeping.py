@@ -6,9 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from hanse.core import storage
 from hanse.disclosure import Fact
-from hanse.events import Booked, Credited, Event, Record, Spent, Stepped
+from hanse.events import Booked, Credited, Event, Spent, Stepped, read_events
 from hanse.incentives import money
 from hanse.kind import EVENTS, Job, RoleContext
 from hanse.ledger.entries import Line, PrivacySpent
@@ -28,8 +27,8 @@ def keeper(site: RoleContext, job: Job) -> Keeper:
 
 def last_closing(folder: Path) -> Booked | None:
     """How the party's events say that its ledger was last closed."""
-    events = (record.event for record in reversed(storage.Journal(folder / EVENTS, Record).read()))
-    return next((event for event in events if isinstance(event, Booked)), None)
+    closings = read_events(folder / EVENTS, Booked)
+    return closings[-1] if closings else None
 
 
 def copy(site: RoleContext, job: Job) -> Copy:

@@ -19,14 +19,14 @@ from msgspec.structs import replace
 from hanse.core import storage
 from hanse.core.errors import InputError
 from hanse.data.rows import Rows
-from hanse.events import Began, Booked, Record, Spent, Stepped, Trained
+from hanse.events import Began, Booked, Spent, Stepped, Trained, read_events
 from hanse.kind import EVENTS, RoleContext
 from hanse.net.channel import Channel, Closed, gather
 from hanse.net.wire import Message
 from hanse.preparation import local_data
 
 FILE = "checkpoint.json"
-WORK = Stepped | Trained | Spent | Booked
+WORK = Stepped, Trained, Spent, Booked
 """The events that show that starting afresh would lose something."""
 
 
@@ -158,7 +158,7 @@ def token(folder: Path) -> int:
 
 def has_begun(folder: Path) -> bool:
     """Whether the party has begun to train. Others then count on it, even before its first step."""
-    events = (record.event for record in storage.Journal(folder / EVENTS, Record).read())
+    events = read_events(folder / EVENTS, Began, *WORK)
     return any(isinstance(e, WORK) or (isinstance(e, Began) and e.steps) for e in events)
 
 

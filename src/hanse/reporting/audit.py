@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hanse.runtime.summary import Summary
+from hanse.results.figures import Summary
 
 Finding = Mapping[str, Any]
 

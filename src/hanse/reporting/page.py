@@ -1,23 +1,25 @@
-"""`report.html` and the other pages. None loads anything, or runs a script."""
+"""`report.html` and the other pages. None of them loads anything, or runs a script."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 from rich.filesize import decimal
 
 from hanse.core import storage
-from hanse.reporting import audit, figures
-from hanse.runtime.summary import Summary
+from hanse.jobs.horizontal.algorithms.fedavg.payments.report import charts_by_price
+from hanse.reporting import audit, menu, outcome
+from hanse.results import figures
+from hanse.results.charts import Chart
+from hanse.results.figures import Summary
+from hanse.results.sections import Section
 
+# These limits are chosen to keep a page small. `summary.json` has every figure.
 MOST_PARTIES_DRAWN = 100
-MOST_COLUMNS_DRAWN = 200
-MOST_CATEGORIES_DRAWN = 12
 MOST_CELLS_SHOWN = 30
 
 # Matplotlib's style is global, and on Python 3.11.7 two threads that compile templates
@@ -26,152 +28,120 @@ _RENDERING = threading.Lock()
 
 
 def write(summary: Summary, path: Path) -> None:
+    """Write the report of a run."""
     with _RENDERING:
-        html = _render(summary)
-    storage.write(path, html.encode(errors="replace"))
+        html = _report(summary, following=False)
+    _save(html, path)
 
 
 def live(summary: Summary) -> str:
-    """It reloads itself until the run has finished."""
+    """Give the report of a run as a page that reloads itself until the run has finished."""
     with _RENDERING:
-        return _render(summary, following=True)
+        return _report(summary, following=True)
 
 
 def waiting(why: str) -> str:
+    """Give the page that reloads itself until there is a run to show."""
     with _RENDERING:
-        return _templates().get_template("waiting.html").render(why=why, following=True)
+        return _render("waiting.html", why=why, following=True)
+
+
+def write_audit(summary: Summary, path: Path) -> None:
+    """Write the report of an audit."""
+    with _RENDERING:
+        html = _render("audit.html", run=summary, audit=audit, most_columns=MOST_CELLS_SHOWN)
+    _save(html, path)
+
+
+def write_menu(plan: Mapping[str, Any], path: Path) -> None:
+    """Write the page of a planned menu of contracts."""
+    with _RENDERING:
+        html = _render(
+            "menu.html",
+            run=plan,
+            headline=menu.headline(plan),
+            table=menu.groups(plan),
+            charts=_draw(charts_by_price(plan["groups"])),
+        )
+    _save(html, path)
 
 
 def routes(description: Mapping[str, Any]) -> str:
-    """Of a server, from its OpenAPI description."""
+    """Give the page that lists a server's routes, from its OpenAPI description."""
     with _RENDERING:
-        return _templates().get_template("routes.html").render(api=description)
+        return _render("routes.html", api=description)
+
+
+def _report(summary: Summary, following: bool) -> str:
+    members = {name: party for name, party in summary["parties"].items() if party["rows"]}
+    # The template of every section is given these names.
+    common = {
+        "run": summary,
+        "figures": figures,
+        "keys": figures.metric_keys(summary),
+        "joined": len(summary["parties"]) == 1,
+        "most_parties": MOST_PARTIES_DRAWN,
+        "drawn": dict(list(members.items())[:MOST_PARTIES_DRAWN]),
+    }
+    on_page = [one for one in outcome.sections(summary) if one.template or one.title]
+    return _render(
+        "report.html",
+        **common,
+        following=following,
+        wording=outcome.wording(summary),
+        cautions=outcome.cautions(summary) + outcome.attackers(summary),
+        sections=[_section(section, summary, common) for section in on_page],
+        members=members,
+        classes=next((list(member.get("labels", ())) for member in members.values()), []),
+    )
+
+
+def _section(section: Section, summary: Summary, common: Mapping[str, Any]) -> Markup:
+    if section.template:
+        template = _compiled(section.template)
+    else:
+        template = _environment().get_template("section.html")
+    html = template.render(
+        **common,
+        **section.context(summary),
+        title=section.title,
+        sentences=section.sentences(summary),
+        table=section.table(summary) if section.table else None,
+        charts=_draw(section.charts(summary)),
+    )
+    return Markup(html)
+
+
+def _draw(charts: Mapping[str, Chart]) -> dict[str, Markup]:
+    if not charts:
+        return {}
+    from hanse.reporting import curves  # Matplotlib is slow to import.
+
+    return {caption: Markup(curves.svg(chart)) for caption, chart in charts.items()}
+
+
+def _render(name: str, **values: Any) -> str:
+    return _environment().get_template(name).render(values)
+
+
+def _save(html: str, path: Path) -> None:
+    storage.write(path, html.encode(errors="replace"))
 
 
 @cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
+def _compiled(source: str) -> jinja2.Template:
+    return _environment().from_string(source)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hanse.reporting", "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(size=decimal, number=figures.number, count="{:,}".format)
-    templates.globals.update(following=False)
-    return templates
-
-
-def _render(summary: Summary, following: bool = False) -> str:
-    templates = _templates()
-    if "attacks" in summary:
-        page = templates.get_template("audit.html")
-        return page.render(run=summary, audit=audit, most_columns=MOST_CELLS_SHOWN)
-    if "groups" in summary:
-        plots = _by_price(summary["groups"])
-        return templates.get_template("menu.html").render(
-            run=summary, figures=figures, by_price=plots
-        )
-    parties = summary["parties"]
-    members = {name: party for name, party in parties.items() if party["rows"]}
-    columns = list(summary.get("statistics", {}).items())
-    return templates.get_template("report.html").render(
-        run=summary,
-        following=following,
-        figures=figures,
-        keys=figures.metric_keys(summary),
-        curves=_curves(summary),
-        by_price=_by_price(summary.get("contracts", [])),
-        graph=_graph(summary),
-        members=members,
-        most_parties=MOST_PARTIES_DRAWN,
-        drawn=dict(list(members.items())[:MOST_PARTIES_DRAWN]),
-        classes=next((list(p.get("labels", ())) for p in members.values()), []),
-        columns=[(name, column, _bins(column)) for name, column in columns[:MOST_COLUMNS_DRAWN]],
-    )
-
-
-def _curves(summary: Summary) -> dict[str, Markup]:
-    if not (history := summary["history"]):
-        return {}
-    from hanse.reporting import curves  # Matplotlib is slow to import
-
-    titles = {**figures.METRICS, "loss": "Training loss", "epsilon": "Privacy spent (epsilon)"}
-    step = figures.step_name(summary).title()
-    drawn = {
-        title: curves.curve(history, key, _levels(summary, key), step)
-        for key, title in titles.items()
-        if sum(key in entry for entry in history) > (len(history) > 1)
-    }
-    if "roc" in summary:
-        rates = "False positive rate", "True positive rate"
-        drawn["ROC of the final model"] = curves.against_diagonal(summary["roc"], *rates)
-        shares = "Predicted probability", "Share that was positive"
-        drawn["Its calibration"] = curves.against_diagonal(summary["calibration"], *shares)
-    return {title: Markup(svg) for title, svg in drawn.items()}
-
-
-def _graph(summary: Summary) -> Markup | None:
-    if "trust" not in summary:
-        return None
-    from hanse.reporting import curves
-
-    parties = summary["parties"].items()
-    hostile = [name for name, one in parties if "attack" in one]
-    gone = [name for name, one in parties if "metrics" not in one]
-    return Markup(curves.graph(summary["trust"], hostile, gone))
-
-
-def _by_price(groups: Sequence[Mapping[str, float]]) -> dict[str, Markup]:
-    if len(groups) < 2:
-        return {}
-    from hanse.reporting import curves
-
-    titles = {"rho": "Rho, a round", "pay": "Pay, a round", "utility": "Utility, a round"}
-    prices, across = [one["theta"] for one in groups], "The group's price for privacy"
-    return {
-        title: Markup(curves.points(prices, [one[key] for one in groups], across))
-        for key, title in titles.items()
-        if key in groups[0]
-    }
-
-
-def _levels(summary: Summary, key: str) -> dict[str, float]:
-    comparison, levels = summary.get("comparison", {"alone": {}, "pooled": {}}), {}
-    if key in comparison["pooled"]:
-        levels["pooled"] = comparison["pooled"][key]
-    if alone := [scores[key] for scores in comparison["alone"].values() if key in scores]:
-        levels["best alone" if len(alone) > 1 else "alone"] = (
-            min(alone) if figures.is_error(key) else max(alone)
-        )
-    return levels
-
-
-class _Bar(NamedTuple):
-    caption: str
-    rows: int
-    width: float = 1.0
-    """As a multiple of the narrowest bin's. Bins of few rows have been merged into wider ones."""
-
-    @property
-    def height(self) -> float:
-        return self.rows / self.width
-
-
-def _bins(column: Mapping[str, Any]) -> list[_Bar]:
-    """A column's bars. Empty bins at either end are left off."""
-    counts = [max(count, 0) for count in column.get("counts", [])]  # noise can take one below
-    if categories := column.get("categories"):
-        ranked = sorted(zip(categories, counts, strict=True), key=lambda pair: -pair[1])
-        if rest := ranked[MOST_CATEGORIES_DRAWN:]:
-            ranked[MOST_CATEGORIES_DRAWN:] = [(f"{len(rest)} more", sum(n for _, n in rest))]
-        return [_Bar(*pair) for pair in ranked]
-    if not (edges := column.get("edges", [])):
-        return []
-    shown = [f"{edge:,.12g}" for edge in edges]
-    inner = (f"{low} to {high}" for low, high in pairwise(shown))
-    captions = [f"under {shown[0]}", *inner, f"{shown[-1]} or more"]
-    spans = [high - low for low, high in pairwise(edges)]
-    widths = [1.0, *(span / min(spans) for span in spans), 1.0]
-    filled = [index for index, count in enumerate(counts) if count] or [0]
-    return list(map(_Bar, captions, counts, widths))[filled[0] : filled[-1] + 1]
+    environment.filters.update(size=decimal, number=figures.number, count="{:,}".format)
+    environment.globals.update(following=False)
+    return environment

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 
 from hanse import events
 from hanse.kind import Emit
-from hanse.reporting import figures, terminal
+from hanse.reporting import terminal
 
 _LINES = 10  # for each activity, where there are no bars
 _MOST_PRIVATE_PARTS = 5
@@ -42,9 +42,13 @@ class _Display:
         self._warnings: dict[str, float] = {}  # when each was last shown
         self._private_parts: dict[str, set[str]] = {}
         self._activity, self._done = events.Began(""), 0
-        self._scores = self._spent = self._pay = ""
+        # This holds the latest text of each type of event, with metrics and epsilon first.
+        self._notes: dict[type[events.Event], str] = {events.Scored: "", events.Spent: ""}
 
     def show(self, event: events.Event) -> None:
+        note = event.progress()
+        if note is not None:
+            self._notes[type(event)] = note
         match event:
             case events.Started(disclosure=disclosure):
                 self._in_a_run = True
@@ -62,15 +66,9 @@ class _Display:
                 self._say(str(event))
             case events.Began():
                 self._begin(event)
-            case events.Scored(metrics=metrics):
-                self._scores = "".join(f"  {k} {figures.metric(k, v)}" for k, v in metrics.items())
-            case events.Spent(epsilon):
-                self._spent = f"  epsilon {figures.epsilon(epsilon)}"
-            case events.Earned(pay):
-                self._pay = f"  pay {figures.amount(pay)}"
             case events.Stepped(step, loss=loss) | events.Trained(step, loss):
-                shown = "" if loss is None else f"  loss {loss:.4f}"
-                self._advance(step, shown + self._scores + self._spent + self._pay)
+                notes = ["" if loss is None else f"loss {loss:.4f}", *self._notes.values()]
+                self._advance(step, "".join(f"  {note}" for note in notes if note))
             case events.Compared() if self._activity.activity == "Comparing":
                 self._advance(self._done + 1, "")
 

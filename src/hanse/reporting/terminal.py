@@ -9,10 +9,12 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from hanse.disclosure import Disclosure
-from hanse.reporting import audit, figures
-from hanse.runtime.summary import Summary
-
-MOST_COLUMNS_LISTED = 40
+from hanse.reporting import audit
+from hanse.reporting import menu as menus
+from hanse.reporting import outcome as outcomes
+from hanse.results import figures, shared
+from hanse.results.figures import Summary
+from hanse.results.sections import TextTable
 
 
 def as_text(content: RenderableType) -> str:
@@ -52,48 +54,52 @@ def explanation(disclosure: Disclosure, columns: list[str], network: list[str]) 
 
 
 def outcome(summary: Summary) -> RenderableType:
+    """Lay out a run's results: any tables, what each section has to say, and what it all took."""
+    sections = outcomes.sections(summary)
+    tables = [section.table(summary) for section in sections if section.table]
+    sentences = [text for section in sections for text in section.sentences(summary)]
+    sentences += outcomes.attackers(summary) + outcomes.cautions(summary)
+    effort = _effort(summary)
+    if summary["metrics"]:
+        tables.append(_metrics(summary))
+        effort = f"{outcomes.wording(summary).scored_on(summary)} {effort}"
+    lines = map(printable, sentences)
+    return Group(*map(_table, tables), *lines, effort, summary["disclosure"]["headline"])
+
+
+def _metrics(summary: Summary) -> TextTable:
+    keys = figures.metric_keys(summary)
+    rows = [
+        [row.name, *(figures.metric(key, row.metrics.get(key)) for key in keys)]
+        for row in shared.contenders(summary, outcomes.wording(summary))
+    ]
+    return TextTable(["", *(figures.METRICS[key] for key in keys)], rows)
+
+
+def _effort(summary: Summary) -> str:
+    """Say how many steps, seconds and bytes the run took."""
+    parts = []
+    if history := summary["history"]:
+        parts.append(_steps(summary))
+        if virtual_time := history[-1].get("virtual_time"):
+            parts.append(f"{virtual_time:g} turns of virtual time")
     sent = decimal(sum(party["bytes_sent"] for party in summary["parties"].values()))
-    steps = f"{figures.steps(summary)}, " if summary["history"] else ""
-    if summary["history"] and (clock := summary["history"][-1].get("virtual_time")):
-        steps += f"{clock:g} turns of virtual time, "
-    effort = f"{steps}{summary['seconds']:.1f} s, {sent} sent."
-    headline = summary["disclosure"]["headline"]
-    found = [figures.aligned(summary)] if "aligned_rows" in summary else []
-    found += [figures.positive(summary)] if "positive" in summary else []
-    found += [figures.screened(summary)] if summary.get("features") else []
-    found += [figures.weighting(summary)] if "weighting" in summary else []
-    found += [figures.spent(summary)] if "epsilon" in summary else []
-    found += [figures.personal(summary)] if "personal" in summary else []
-    found += [figures.suspects(summary)] if "suspects" in summary else []
-    found += [figures.contribution(summary)] if "contribution" in summary else []
-    found += [figures.payments(summary)] if "payments" in summary else []
-    found += figures.attackers(summary) + figures.doubts(summary)
-    if "statistics" in summary:
-        return Group(_statistics(summary), *found, effort, headline)
-    if not summary["metrics"]:
-        if summary["kind"] == "transfer":
-            found.append("Only the target can score its model, and only with test rows.")
-        elif summary["kind"] == "vote":
-            found.append("The answers to any query are in predictions.csv, in the asker's folder.")
-        elif summary["history"]:
-            found.append("The label holder has the metrics. This party's share is in its folder.")
-        elif summary.get("features"):
-            return Group(_features(summary), *found, effort, headline)
-        elif found:
-            found.append("Each party's folder lists them.")
-        return Group(*found, effort, headline)
-    table = _table("", *(figures.METRICS[key] for key in figures.metric_keys(summary)))
-    for row in figures.contenders(summary):
-        cells = (figures.metric(key, row.metrics.get(key)) for key in figures.metric_keys(summary))
-        table.add_row(row.name, *cells)
-    return Group(table, *found, f"{figures.scored_on(summary)} {effort}", headline)
+    return ", ".join([*parts, f"{summary['seconds']:.1f} s", f"{sent} sent."])
+
+
+def _steps(summary: Summary) -> str:
+    made = summary["history"][-1]["step"]
+    kept = summary.get("steps", made)
+    name = outcomes.wording(summary).step(summary)
+    said = f"{made} {figures.plural(name, made)}"
+    if summary["status"] == "finished" and kept != made:
+        said += f" ({kept} kept)"
+    return said
 
 
 def menu(plan: Summary) -> RenderableType:
-    table = _table(*figures.GROUPS)
-    for group in plan["groups"]:
-        table.add_row(*figures.group(group))
-    return Group(table, figures.planned(plan))
+    """Lay out a planned menu of contracts."""
+    return Group(_table(menus.groups(plan)), menus.headline(plan))
 
 
 def findings(summary: Summary) -> RenderableType:
@@ -115,37 +121,14 @@ def findings(summary: Summary) -> RenderableType:
     return Group(table, *below)
 
 
-def _statistics(summary: Summary) -> Table:
-    table = _table("Column", "Values", "Missing", "Mean", "Deviation", "Categories")
-    columns = list(summary["statistics"].items())
-    for name, column in columns[:MOST_COLUMNS_LISTED]:
-        moments = (figures.number(column[k]) if k in column else "" for k in ("mean", "deviation"))
-        categories = str(len(column.get("categories", ())) or "")
-        counts = f"{column['count']:,}", f"{column['missing']:,}"
-        table.add_row(printable(name), *counts, *moments, categories)
-    if len(columns) > MOST_COLUMNS_LISTED:
-        table.add_row(f"and {len(columns) - MOST_COLUMNS_LISTED} more in the report")
-    return table
-
-
-def _features(summary: Summary) -> Table:
-    features = summary["features"]
-    weighed = "information_value" in features[0]
-    table = _table("Column", *["Information value"] * weighed, "Missing")
-    table.add_column()
-    for one in features[:MOST_COLUMNS_LISTED]:
-        value = [f"{one['information_value']:.3f}"] if weighed else []
-        name = printable(f"{one['party']}: {one['feature']}")
-        table.add_row(name, *value, f"{one['missing']:.1%}", figures.verdict(one))
-    if len(features) > MOST_COLUMNS_LISTED:
-        table.add_row(f"and {len(features) - MOST_COLUMNS_LISTED} more in features.csv")
-    return table
-
-
-def _table(first: str, *numeric: str) -> Table:
-    table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in numeric:
-        table.add_column(heading, justify="right")
+def _table(content: TextTable) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    last = len(content.headings) - 1
+    for index, heading in enumerate(content.headings):
+        is_text = index == 0 or (index == last and content.ends_in_text)
+        table.add_column(printable(heading), justify="left" if is_text else "right")
+    for row in content.rows:
+        table.add_row(*map(printable, row))
     return table
 
 

@@ -11,10 +11,11 @@ import msgspec
 from hanse.core import storage
 from hanse.core.errors import InputError
 from hanse.core.storage import Journal
-from hanse.events import Ended, Record, Started
+from hanse.events import Ended, Event, Record, Started, journal
 from hanse.jobs import enrolment
 from hanse.kind import EVENTS, MODEL_FILE
 from hanse.outputs import JOURNAL, Outputs
+from hanse.runtime import kinds
 
 SUMMARY, REPORT = "summary.json", "report.html"
 
@@ -46,9 +47,9 @@ _STATE = (
 class RunFolder:
     path: Path
 
-    def journal(self, party: str | None = None) -> Journal[Record]:
+    def journal(self, party: str | None = None) -> Journal[Record[Event]]:
         """A party's events, or those of the run as a whole."""
-        return Journal(self.path / (party or "") / EVENTS, Record)
+        return journal(self.path / (party or "") / EVENTS, kinds.event_types())
 
     def started(self) -> Started | None:
         """How the run here was last started or resumed, if there is one."""

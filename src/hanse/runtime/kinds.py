@@ -3,6 +3,7 @@
 from typing import Any
 
 from hanse.core.errors import InputError, listing, suggestion
+from hanse.events import SHARED_EVENTS, Event
 from hanse.jobs import horizontal, swarm, transfer, vertical, vote
 from hanse.kind import Kind
 
@@ -21,3 +22,8 @@ def named(name: object) -> Kind[Any]:
     if not isinstance(name, str) or name not in KINDS:
         raise InputError(f"kind cannot be {listing([name])}. {suggestion(str(name), KINDS)}")
     return KINDS[name]
+
+
+def event_types() -> list[type[Event]]:
+    """Give every type of event that a run's folder may hold."""
+    return [*SHARED_EVENTS, *(event for kind in KINDS.values() for event in kind.events)]

@@ -11,6 +11,7 @@ from hanse.core.errors import InputError
 from hanse.events import Ended, Started, Warned
 from hanse.kind import Emit, Inputs, Job
 from hanse.outputs import Outputs
+from hanse.results.figures import Summary
 from hanse.runtime import job_file, kinds, resuming, stored_job, succession, summary
 from hanse.runtime.backends import Backend, Simulated
 from hanse.runtime.folder import REPORT, RunFolder
@@ -27,11 +28,11 @@ class Options:
     venue: Backend = field(default_factory=Simulated)
     defaults: Sequence[str] = ()
     """The keys that the job's file left out."""
-    report: Callable[[summary.Summary, Path], None] = lambda summary, path: None
+    report: Callable[[Summary, Path], None] = lambda summary, path: None
     """Writes the run's page. It is called while the folder is still held."""
 
 
-def play(job: Job, inputs: Inputs, out: Path, options: Options) -> summary.Summary:
+def play(job: Job, inputs: Inputs, out: Path, options: Options) -> Summary:
     if options.resume and options.force:
         raise InputError("--resume keeps the run and --force replaces it: choose one.")
     local_roles, folder = kinds.named(job.kind).build_roles(job, inputs), RunFolder(out)

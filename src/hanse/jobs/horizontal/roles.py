@@ -13,7 +13,7 @@ from hanse.core.errors import InputError, listing
 from hanse.core.settings import COORDINATOR
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
-from hanse.events import Began, Described, Loaded, Warned
+from hanse.events import Began, Loaded, Warned
 from hanse.incentives.settings import HorizontalContribution
 from hanse.jobs import bookkeeping, enrolment
 from hanse.jobs.horizontal import vocabulary
@@ -23,6 +23,7 @@ from hanse.jobs.horizontal.algorithms.fedavg.member import Member
 from hanse.jobs.horizontal.algorithms.fedavg.noisy_pipeline import PrivateParties, PrivateRows
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted
 from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
+from hanse.jobs.horizontal.algorithms.statistics_report import Described
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import (
     agreement,

@@ -19,8 +19,9 @@ from hanse.core.arrays import Array, Integers
 from hanse.core.errors import InputError, listing
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number, Schema, brightness
-from hanse.events import Statistics, Warned
+from hanse.events import Warned
 from hanse.jobs.horizontal.algorithms import small_cells
+from hanse.jobs.same_columns.column_statistics import Statistics
 from hanse.jobs.same_columns.spending import Spending
 from hanse.kind import Emit
 from hanse.net.wire import Message

@@ -19,9 +19,10 @@ from hanse.core.arrays import Array, Doubles
 from hanse.core.errors import InputError, listing
 from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema
-from hanse.events import Statistics, Warned
+from hanse.events import Warned
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import joint_statistics
+from hanse.jobs.same_columns.column_statistics import Statistics
 from hanse.jobs.same_columns.joint_statistics import Count, JointStatistics
 from hanse.jobs.same_columns.spending import GAUGE, Spending
 from hanse.kind import Emit

@@ -1,6 +1,6 @@
 """Peers with the same columns train together with no coordinator, each with its neighbours."""
 
-from hanse.jobs.swarm import builder, settings
+from hanse.jobs.swarm import builder, report, settings
 from hanse.kind import Kind
 from hanse.training import model_file
 
@@ -12,4 +12,7 @@ KIND = Kind(
     predict=model_file.predict,
     serve=model_file.service,
     may_change=settings.may_change,
+    events=report.EVENTS,
+    sections=report.SECTIONS,
+    wording=report.WORDING,
 )

@@ -17,7 +17,7 @@ from hanse.core import seeds, storage
 from hanse.core.errors import InputError, RunError, listing
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
-from hanse.events import Began, Concluded, Loaded, Misbehaved, Scored, Stepped, Warned
+from hanse.events import Began, Loaded, Misbehaved, Scored, Stepped, Warned
 from hanse.jobs import bookkeeping, enrolment
 from hanse.jobs.horizontal.algorithms.fedavg.messages import ADVICE
 from hanse.jobs.horizontal.algorithms.fedavg.noisy_pipeline import PrivateRows
@@ -29,6 +29,7 @@ from hanse.jobs.swarm.averaging import Averager, Call, Heard, Here, Hidden, Plai
 from hanse.jobs.swarm.founding import Founded
 from hanse.jobs.swarm.graph import Graph
 from hanse.jobs.swarm.neighbours import Neighbours, Note
+from hanse.jobs.swarm.report import Concluded
 from hanse.jobs.swarm.scribe import MOST_RECORDS, Gossip, Scribe
 from hanse.jobs.swarm.settings import Swarm
 from hanse.kind import RoleContext

@@ -1,6 +1,6 @@
 """A source with labels helps a target that has few or none, and shares few rows or columns."""
 
-from hanse.jobs.transfer import builder, prediction, settings
+from hanse.jobs.transfer import builder, prediction, report, settings
 from hanse.kind import Kind
 
 KIND = Kind(
@@ -11,4 +11,7 @@ KIND = Kind(
     predict=prediction.predict,
     serve=prediction.service,
     may_change=settings.may_change,
+    events=report.EVENTS,
+    sections=report.SECTIONS,
+    wording=report.WORDING,
 )

@@ -1,6 +1,6 @@
 """Parties with different columns about the same people. One of them holds the label."""
 
-from hanse.jobs.vertical import builder, settings
+from hanse.jobs.vertical import builder, report, settings
 from hanse.jobs.vertical.inference import prediction, serving
 from hanse.kind import Kind
 
@@ -12,4 +12,7 @@ KIND = Kind(
     predict=prediction.predict,
     serve=serving.service,
     may_change=settings.may_change,
+    events=report.EVENTS,
+    sections=report.SECTIONS,
+    wording=report.WORDING,
 )

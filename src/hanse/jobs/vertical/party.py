@@ -12,10 +12,11 @@ from hanse import tasks
 from hanse.core.arrays import Doubles
 from hanse.core.settings import COORDINATOR
 from hanse.data import spreadsheet
-from hanse.events import Assessed, Missed, Scored
+from hanse.events import Scored
 from hanse.jobs.engines import engine
 from hanse.jobs.vertical.algorithms import fallback
 from hanse.jobs.vertical.checkpoint import Step
+from hanse.jobs.vertical.report import Assessed, Missed
 from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.shares import Share
 from hanse.jobs.vertical.tables import AlignedTable

@@ -1,6 +1,6 @@
 """Parties that share no model answer a query together, by a secret ballot."""
 
-from hanse.jobs.vote import builder, prediction, settings
+from hanse.jobs.vote import builder, prediction, report, settings
 from hanse.kind import Kind
 
 KIND = Kind(
@@ -10,4 +10,6 @@ KIND = Kind(
     build_roles=builder.build_roles,
     predict=prediction.predict,
     may_change=lambda key, before, after: False,
+    sections=report.SECTIONS,
+    wording=report.WORDING,
 )

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from hanse.data.schema import OTHER
 from hanse.data.text import value_key
-from hanse.events import Statistics
+from hanse.jobs.same_columns.column_statistics import Statistics
 
 
 def merged(column: Statistics, min_rows: int) -> Statistics:

@@ -17,7 +17,8 @@ from scipy.special import logsumexp, softmax
 from hanse.core.arrays import Doubles
 from hanse.core.compact import Compact, Matrix
 from hanse.core.errors import InputError
-from hanse.events import Spent, Weighted
+from hanse.events import Spent
+from hanse.jobs.transfer.report import Weighted
 from hanse.jobs.transfer.settings import MIN_ROWS, Instances, Transfer
 from hanse.kind import RoleContext
 from hanse.net.channel import Channel

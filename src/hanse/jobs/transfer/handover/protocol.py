@@ -20,11 +20,12 @@ from hanse.core.errors import InputError, listing
 from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.schema import Category, Examples, Number, Schema
-from hanse.events import Began, Scored, Unadapted, Warned
+from hanse.events import Began, Scored, Warned
 from hanse.jobs.transfer import products, projection
 from hanse.jobs.transfer.handover import instances, relations, values
 from hanse.jobs.transfer.handover.relations import InputNames
 from hanse.jobs.transfer.party import TransferParty
+from hanse.jobs.transfer.report import Unadapted
 from hanse.jobs.transfer.settings import Instances, Relations
 from hanse.models.learner import Weights
 from hanse.net.channel import Channel

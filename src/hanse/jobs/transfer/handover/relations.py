@@ -18,9 +18,9 @@ import numpy as np
 from hanse.core.arrays import Array, Doubles, Floats
 from hanse.data import limits
 from hanse.data.schema import Category, Schema
-from hanse.events import Link, Related
 from hanse.jobs.transfer import projection
 from hanse.jobs.transfer.products import TwoPartyProduct
+from hanse.jobs.transfer.report import Link, Related
 from hanse.jobs.transfer.settings import Relations
 from hanse.models.learner import Learner, Weights
 from hanse.net.wire import Message

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from hanse.core.arrays import Doubles
-from hanse.events import Bin, Correlated, Finding, Row, Screened
 from hanse.jobs.vertical.bins import Binning
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.screening import evidence
+from hanse.jobs.vertical.screening.report import Bin, Correlated, Finding, Screened
 from hanse.jobs.vertical.screening.selection import Candidate, Reason
+from hanse.results.figures import Row
 
 MOST_CORRELATED = 40
 """In the summary, which has those of the best columns. The CSV file has all."""

@@ -15,12 +15,13 @@ from hanse.core.errors import RunError, listing
 from hanse.core.settings import COORDINATOR
 from hanse.data.schema import Examples
 from hanse.evaluation import joint_scores
-from hanse.events import Began, Rated, Scored, Standing, Stepped, Warned
+from hanse.events import Began, Scored, Stepped, Warned
 from hanse.jobs.horizontal.algorithms.fedavg import checkpoint
 from hanse.jobs.horizontal.algorithms.fedavg.checkpoint import Progress
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Begin, Finish, Outcome, Train, advice
 from hanse.jobs.horizontal.algorithms.fedavg.payments.accounts import Payments
 from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
+from hanse.jobs.horizontal.algorithms.fedavg.report import Rated, Standing
 from hanse.jobs.horizontal.algorithms.fedavg.schedules import MAX_VOID_ROUNDS, Buffered, Together
 from hanse.jobs.same_columns.spending import GAUGE, Spending
 from hanse.kind import MODEL_FILE

@@ -21,7 +21,7 @@ from hanse.core.settings import COORDINATOR
 from hanse.crypto import stream
 from hanse.evaluation import joint_scores
 from hanse.evaluation.joint_scores import Scorer
-from hanse.events import Began, Earned, Misbehaved, Personalised, Scored, Trained, Warned
+from hanse.events import Began, Misbehaved, Scored, Trained, Warned
 from hanse.incentives import money
 from hanse.jobs import bookkeeping
 from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, memory
@@ -34,7 +34,9 @@ from hanse.jobs.horizontal.algorithms.fedavg.messages import (
     advice,
 )
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted, Menu
+from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Earned
 from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
+from hanse.jobs.horizontal.algorithms.fedavg.report import Personalised
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns.spending import Spending
 from hanse.ledger import keeping

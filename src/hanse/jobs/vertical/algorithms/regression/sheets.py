@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from hanse.data.schema import Category
-from hanse.events import Row
 from hanse.jobs.vertical import bins
 from hanse.jobs.vertical.algorithms.regression.terms import Levels, Points, Term
 from hanse.jobs.vertical.tables import AlignedTable
+from hanse.results.figures import Row
 
 
 def coefficients(own: AlignedTable, fitted: Sequence[Term], start: Sequence[float]) -> list[Row]:

@@ -13,7 +13,7 @@ from hanse.core import seeds
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.core.errors import InputError, listing
 from hanse.data import limits
-from hanse.events import Began, Compared, Credited, Stepped, Tabulated, Trained, Warned
+from hanse.events import Began, Compared, Credited, Stepped, Trained, Warned
 from hanse.incentives import shapley
 from hanse.jobs import enrolment
 from hanse.jobs.vertical import sizes
@@ -22,6 +22,7 @@ from hanse.jobs.vertical.algorithms.regression import descent, sheets, terms
 from hanse.jobs.vertical.algorithms.regression.descent import SolverState
 from hanse.jobs.vertical.algorithms.regression.noise import LabelNoise
 from hanse.jobs.vertical.algorithms.regression.operations import SecureOperations
+from hanse.jobs.vertical.algorithms.regression.report import Tabulated
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix, PartialScores, Points
 from hanse.jobs.vertical.checkpoint import Checkpoint, ShareSaved
 from hanse.jobs.vertical.party import VerticalParty

@@ -14,10 +14,11 @@ from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError, RunError
 from hanse.core.settings import Count
 from hanse.data import limits
-from hanse.events import Began, Compared, Credited, Importance, Ranked, Stepped, Trained, Warned
+from hanse.events import Began, Compared, Credited, Stepped, Trained, Warned
 from hanse.jobs.engines import engine
 from hanse.jobs.vertical import sizes
 from hanse.jobs.vertical.algorithms.trees import disclosure, growing, noise, routing
+from hanse.jobs.vertical.algorithms.trees.report import Importance, Ranked
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns, Rule
 from hanse.jobs.vertical.checkpoint import Checkpoint, Gain, ShareSaved, Step
 from hanse.jobs.vertical.party import VerticalParty

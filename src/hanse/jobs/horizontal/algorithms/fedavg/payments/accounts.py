@@ -7,7 +7,7 @@ import numpy as np
 from hanse.aggregation.aggregator import Aggregator
 from hanse.core.errors import RunError
 from hanse.data.schema import Examples
-from hanse.events import Barred, Credited, Spent, Warned
+from hanse.events import Credited, Spent, Warned
 from hanse.incentives import money
 from hanse.incentives.free_riders import FreeRiderDetector
 from hanse.incentives.settings import HorizontalContribution
@@ -15,6 +15,7 @@ from hanse.jobs import bookkeeping
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contribution import Appraiser, Values
 from hanse.jobs.horizontal.algorithms.fedavg.payments.market import Market
+from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Barred
 from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
 from hanse.jobs.same_columns.spending import Spending
 from hanse.ledger import keeping

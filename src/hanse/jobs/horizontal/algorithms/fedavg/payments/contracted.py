@@ -23,10 +23,11 @@ from hanse.core import storage
 from hanse.core.arrays import Floats
 from hanse.core.settings import COORDINATOR, Count
 from hanse.data.schema import Examples
-from hanse.events import Offered, Spent, Warned
+from hanse.events import Spent, Warned
 from hanse.incentives import menu
 from hanse.incentives.menu import Contract
 from hanse.incentives.settings import Contracts
+from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Offered
 from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
 from hanse.models.learner import Weights
 from hanse.net.wire import Message

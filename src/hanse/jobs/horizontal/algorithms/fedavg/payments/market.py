@@ -9,10 +9,10 @@ import numpy as np
 from hanse.aggregation.aggregator import ATTEMPTS, Aggregator
 from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError
-from hanse.events import Offered
 from hanse.incentives import money
 from hanse.incentives.menu import Contract
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted, Menu, Pick
+from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Offered
 from hanse.net.channel import gather
 
 

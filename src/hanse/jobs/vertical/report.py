@@ -1,0 +1,80 @@
+"""The events and report sections of vertical jobs, with those of each algorithm in their places."""
+
+from dataclasses import replace
+
+from hanse.events import Event
+from hanse.jobs.vertical.algorithms.regression import report as regression
+from hanse.jobs.vertical.algorithms.trees import report as trees
+from hanse.jobs.vertical.screening import report as screening
+from hanse.results import figures, shared
+from hanse.results.charts import AgainstDiagonal
+from hanse.results.figures import Summary
+from hanse.results.sections import Section, Wording, read_template
+
+
+class Missed(Event, frozen=True, tag="missed"):
+    """The label holder has scored the model as it predicts without that party."""
+
+    party: str
+    metrics: dict[str, float]
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary.setdefault("without", {})[self.party] = self.metrics
+
+
+class Assessed(Event, frozen=True, tag="assessed"):
+    """These are points of the final model's ROC and calibration curves."""
+
+    roc: list[tuple[float, float]]
+    calibration: list[tuple[float, float]]
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["roc"] = [list(point) for point in self.roc]
+        summary["calibration"] = [list(point) for point in self.calibration]
+
+
+def _step_name(summary: Summary) -> str:
+    return "tree" if summary["settings"].get("model.kind") == "trees" else "epoch"
+
+
+def _final_curves(summary: Summary) -> dict[str, AgainstDiagonal]:
+    if "roc" not in summary:
+        return {}
+    roc = AgainstDiagonal(summary["roc"], "False positive rate", "True positive rate")
+    calibration = AgainstDiagonal(
+        summary["calibration"], "Predicted probability", "Share that was positive"
+    )
+    return {"ROC of the final model": roc, "Its calibration": calibration}
+
+
+def _where_results_are(summary: Summary) -> list[str]:
+    """Say where to look, if the outcome shows neither metrics nor a table of features."""
+    if summary["history"]:
+        return ["The label holder has the metrics. This party's share is in its folder."]
+    if "aligned_rows" in summary and not summary.get("features"):
+        return ["Each party's folder lists them."]
+    return []
+
+
+EVENTS = (Missed, Assessed, *trees.EVENTS, *regression.EVENTS, *screening.EVENTS)
+WORDING = Wording(step=_step_name)
+SECTIONS = (
+    shared.ALIGNED,
+    shared.POSITIVE,
+    screening.COLUMNS_KEPT,
+    shared.PRIVACY_SPENT,
+    shared.comparison(WORDING, for_one_party=True),
+    Section(
+        key="without", when=figures.metric_keys, template=read_template(__file__, "without.html")
+    ),
+    shared.learning_curves(WORDING, _final_curves),
+    shared.CONTRIBUTION,
+    replace(shared.SHAPLEY_VALUES, when=lambda summary: not trees.credits_split_gain(summary)),
+    shared.PAY,
+    *trees.SECTIONS,
+    *regression.SECTIONS,
+    *screening.SECTIONS,
+    Section(
+        key="metrics", when=lambda summary: not summary["metrics"], sentences=_where_results_are
+    ),
+)

@@ -1,0 +1,42 @@
+"""What both the page and the terminal show of a run: its kind's sections, and reasons for doubt."""
+
+from hanse.results.figures import Summary
+from hanse.results.sections import Section, Wording
+from hanse.runtime import kinds
+
+# Noise that moves an accuracy by less than this does not show in two decimals.
+_VISIBLE_NOISE = 0.005
+# Noise of this size spans most of the way from guessing to being right.
+_DROWNING_NOISE = 0.3
+
+
+def sections(summary: Summary) -> list[Section]:
+    """Give the sections of the run's kind that have something to show."""
+    return [one for one in kinds.named(summary["kind"]).sections if one.applies(summary)]
+
+
+def wording(summary: Summary) -> Wording:
+    return kinds.named(summary["kind"]).wording
+
+
+def cautions(summary: Summary) -> list[str]:
+    """Say what makes the figures that are shown less exact than they look."""
+    said = [text for section in sections(summary) for text in section.cautions(summary)]
+    noise = summary.get("scored_on", {}).get("noise", 0)
+    if noise >= _VISIBLE_NOISE:
+        effect = f"moves these metrics by about {noise:.2f}"
+        if noise >= _DROWNING_NOISE:
+            effect = "DROWNS these metrics"
+        said.append(f"Noise {effect}. Score the model on rows of your own, with hanse predict.")
+    return said
+
+
+def attackers(summary: Summary) -> list[str]:
+    """Say how many parties the simulation made attack, if any."""
+    hostile = [party for party in summary["parties"].values() if "attack" in party]
+    if not hostile:
+        return []
+    said = f"The simulation had {len(hostile)} members attack by {hostile[0]['attack']}."
+    if rates := [party["backdoor_success"] for party in hostile if "backdoor_success" in party]:
+        said += f" The backdoor works on {sum(rates) / len(rates):.0%} of their marked rows."
+    return [said]

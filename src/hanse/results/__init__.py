@@ -1,0 +1,1 @@
+"""How a run's results are worded and laid out, declared as data that `reporting` draws."""

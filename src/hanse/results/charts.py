@@ -1,0 +1,46 @@
+"""The charts that a section may declare. They are data, which `reporting.curves` draws."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One figure of the run's history, step by step."""
+
+    steps: Sequence[float]
+    values: Sequence[float]
+    step_name: str
+    baselines: Mapping[str, float] = field(default_factory=dict)
+    """The levels to draw across the chart, by name."""
+
+
+@dataclass(frozen=True)
+class AgainstDiagonal:
+    """A line through points of the unit square, such as a ROC curve."""
+
+    points: Sequence[Sequence[float]]
+    x_label: str
+    y_label: str
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Points whose values are not negative."""
+
+    xs: Sequence[float]
+    ys: Sequence[float]
+    x_label: str
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Parties on a circle, each of which draws its own half of an edge."""
+
+    weights: Mapping[str, Mapping[str, float]]
+    """The weight, from 0 to 1, that each party gives to each of its neighbours."""
+    red: Sequence[str] = ()
+    hollow: Sequence[str] = ()
+
+
+Chart = Curve | AgainstDiagonal | Scatter | Graph

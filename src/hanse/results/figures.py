@@ -1,0 +1,96 @@
+"""How figures are named and written, so that the terminal and the report agree."""
+
+from collections.abc import Iterable, Mapping
+from math import ceil
+from typing import Any
+
+from hanse.tasks import ERRORS
+
+Summary = dict[str, Any]
+"""What `summary.json` holds."""
+Row = dict[str, str | int | float | None]
+"""A row of a table that is written as a sheet, by column."""
+
+METRICS = {
+    "auc": "AUC",
+    "ks": "KS",
+    "accuracy": "Accuracy",
+    "top_3": "Top 3",
+    "perplexity": "Perplexity",
+    "rmse": "RMSE",
+    "return": "Return",
+}
+"""The title of each metric, with the most telling first."""
+_UNBOUNDED = *ERRORS, "return"
+
+# These limits are chosen so that a sentence stays readable, and a table fits a screen or two.
+MOST_PARTIES_LISTED = 12
+MOST_COLUMNS_LISTED = 40
+
+
+def metric_keys(summary: Summary) -> list[str]:
+    """Give the keys of the run's metrics, with the most telling first."""
+    return [key for key in METRICS if key in summary["metrics"]]
+
+
+def is_error(key: str) -> bool:
+    """Say whether less of the metric is better."""
+    return key in ERRORS
+
+
+def full_bar(key: str, scores: Iterable[Mapping[str, float]]) -> float:
+    """Give the value of the metric that a bar of full width stands for."""
+    return max([0, *(one.get(key, 0) for one in scores)]) if key in _UNBOUNDED else 1
+
+
+def metric(key: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    return number(value) if key in _UNBOUNDED else f"{value:.3f}"
+
+
+def change(key: str, by: float) -> str:
+    """Write a change in a metric, with its sign."""
+    return f"{'+' if by >= 0 else '-'}{metric(key, abs(by))}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def amount(value: float) -> str:
+    """Write an amount of money for reading. The ledger has every digit."""
+    return f"{value:,.2f}" if value >= 1 or not value else f"{value:.6f}"
+
+
+def epsilon(value: float) -> str:
+    """Write an epsilon, rounded up so that it never claims more privacy than there is."""
+    return f"{ceil(round(value * 100, 6)) / 100:,.2f}"
+
+
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
+def first_few(items: list[str]) -> str:
+    """List the first items, and count the rest."""
+    shown = ", ".join(items[:MOST_PARTIES_LISTED])
+    rest = len(items) - MOST_PARTIES_LISTED
+    return f"{shown} and {rest} more" if rest > 0 else shown
+
+
+def positive_class(label: str, value: str) -> str:
+    return f"The positive class of {label!r} is {value!r}."
+
+
+def scored_on(summary: Summary) -> str:
+    """Say which rows the metrics are of."""
+    rows = summary["scored_on"]["rows"]
+    return f"Scored on {rows:,} {scored_set(summary)}."
+
+
+def scored_set(summary: Summary) -> str:
+    """Name the set of rows that was scored, with the reason if it is not the test set."""
+    if summary["scored_on"]["set"] == "training":
+        return "training rows, as the job has no test rows"
+    return "test rows"
