@@ -39,7 +39,7 @@ def pair(leader=None, name="member"):
 def move(source, sink, most=10**6):
     """Pass on what is ready to go, and give the packets."""
     moved = []
-    while len(moved) < most and (packet := source.transport._next()):
+    while len(moved) < most and (packet := source.transport._next_packet()):
         sink.transport.hear(packets.encode(packet))
         moved.append(packet)
     return moved

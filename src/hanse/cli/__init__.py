@@ -7,14 +7,15 @@ from typing import NoReturn
 
 from hanse.core.errors import HanseError, InputError
 
-_TYPERS_INTERRUPT = 130  # the exit code into which it turns Ctrl-C
+_TYPERS_INTERRUPT = 130  # Typer turns Ctrl-C into this exit code.
 
 
 def main() -> None:
+    """Run a command, and exit with 2 for bad input or with 1 for any other failure."""
     signal.signal(signal.SIGTERM, _interrupt)
     # CSV is UTF-8 whatever the locale, and a name that a terminal cannot show is no reason to fail.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we tell of failed connections ourselves
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Hanse reports failed connections itself.
     try:
         _run_command()
     except KeyboardInterrupt:
@@ -37,8 +38,11 @@ def _run_command() -> None:
 
 
 def _interrupt(*_: object) -> NoReturn:
-    """Treat SIGTERM as Ctrl-C. With no handler it would kill us in mid-step, and as process 1 of a
-    container it would be ignored. `timeout` sends it twice, which must not cut the clearing up."""
+    """Treat SIGTERM as Ctrl-C.
+
+    With no handler it would kill the process in mid-step, or be ignored by process 1 of a
+    container. `timeout` sends it twice, and the second must not cut the cleaning up short.
+    """
     signal.signal(signal.SIGTERM, lambda *_: None)
     raise KeyboardInterrupt
 

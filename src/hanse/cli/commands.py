@@ -20,7 +20,8 @@ app = typer.Typer(
     help="Train and use models together without handing over your data.",
     no_args_is_help=True,
     add_completion=False,
-    pretty_exceptions_enable=False,  # they would print local variables, which hold data and keys
+    # Pretty exceptions would print local variables, which hold data and keys.
+    pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
@@ -39,10 +40,10 @@ Local = Annotated[
 Resume = Annotated[bool, Option("--resume", help="Go on with the run in DIR.")]
 Force = Annotated[bool, Option("--force", help="Replace the run in DIR.")]
 Key = Annotated[Path | None, Option(metavar="FILE", help="The party's key. By default, NAME.key.")]
-Network = Annotated[
+JointJob = Annotated[
     Path | None, Option("--job", metavar="JOB", help="Predict jointly, over this job's network.")
 ]
-Playing = Annotated[
+JointParty = Annotated[
     str | None, Option("--as", metavar="NAME", help="With --job, the party to play.")
 ]
 
@@ -79,7 +80,7 @@ def demo(
     """Run an example on real data, with no download."""
     result = hanse.demo(name, out=out)
     _show(result)
-    print(f"The job and its data, as a start for your own: {_near(result.folder.parent)}")
+    print(f"The job and its data, as a start for your own: {_display_path(result.folder.parent)}")
 
 
 @app.command()
@@ -202,15 +203,15 @@ def predict(
         list[str] | None, Option(metavar="PARTY", help="A feature holder to do without.")
     ] = None,
     local: Local = None,
-    job: Network = None,
-    party: Playing = None,
+    job: JointJob = None,
+    party: JointParty = None,
     key: Key = None,
     assignments: Assignments = None,
 ) -> None:
     """Apply a run's model to new rows, and print CSV."""
     from hanse.data import spreadsheet
 
-    joint = _joint(job, party, key, assignments)
+    joint = _joint_arguments(job, party, key, assignments)
     if table := hanse.predict(folder, _files(data), without=without or (), local=local, **joint):
         spreadsheet.write(table, sys.stdout)
     else:
@@ -228,18 +229,19 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", help="For HTTP.")] = 8000,
     local: Local = None,
-    job: Network = None,
-    party: Playing = None,
+    job: JointJob = None,
+    party: JointParty = None,
     key: Key = None,
     assignments: Assignments = None,
 ) -> None:
     """Answer requests for a run's model over HTTP."""
     with suppress(KeyboardInterrupt):
-        joint = _joint(job, party, key, assignments)
+        joint = _joint_arguments(job, party, key, assignments)
         with hanse.serve(
             folder, _files(data), host=host, port=port, local=local, **joint
         ) as server:
-            gc.freeze()  # or every full collection holds up all requests while it walks our imports
+            # Otherwise every full collection would hold up requests while it walks our imports.
+            gc.freeze()
             print(f"Serving at {server.url}. Its routes are at /docs.", flush=True)
             server.wait()
 
@@ -252,7 +254,8 @@ def report(
 ) -> None:
     """Rebuild a run's report."""
     if not live:
-        return print(hanse.report(folder))
+        print(hanse.report(folder))
+        return
     from hanse.reporting.live import shown
     from hanse.runtime.folder import RunFolder
 
@@ -327,21 +330,26 @@ def anchor(
 
 @contextmanager
 def _resumable() -> Iterator[None]:
+    """Turn Ctrl-C into an error that says how to resume the run."""
     try:
         yield
     except KeyboardInterrupt:
         raise hanse.RunError("Interrupted. Run it again with --resume to go on.") from None
 
 
-def _joint(
+def _joint_arguments(
     job: Path | None, party: str | None, key: Path | None, assignments: list[str] | None
 ) -> dict[str, Any]:
+    """Return the API's arguments for playing one party of a prediction over the network."""
     own = key or (party and f"{party}.key")
     return {"job": job, "party": party, "key": own, "overrides": _overrides(assignments)}
 
 
 def _files(data: list[str] | None) -> dict[Any, str]:
-    if len(files := dict(map(_party_and_file, data or []))) < len(data or []):
+    """Return the files of `--data` by party. A file that names no party has the key `None`."""
+    given = data or []
+    files = dict(map(_party_and_file, given))
+    if len(files) < len(given):
         raise hanse.InputError("--data takes one file for each party.")
     return files
 
@@ -353,6 +361,7 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
 
 
 def _party_and_file(text: str) -> tuple[str | None, str]:
+    """Split `PARTY=FILE`, unless the whole text is the name of a file that exists."""
     from hanse.core.settings import PARTY_NAME
 
     party, _, file = text.partition("=")
@@ -361,8 +370,9 @@ def _party_and_file(text: str) -> tuple[str | None, str]:
 
 
 def _show(result: "hanse.Result") -> None:
-    print(f"{result}\n\nReport: {_near(result.folder / 'report.html')}")
+    print(f"{result}\n\nReport: {_display_path(result.folder / 'report.html')}")
 
 
-def _near(path: Path) -> str:
+def _display_path(path: Path) -> str:
+    """Return a path relative to the working folder if it is inside it, and otherwise in full."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

@@ -1,4 +1,4 @@
-"""Examples on real data that ships with scikit-learn or Python, each a job file and its data."""
+"""The demos, each a job file and real data that ships with scikit-learn or Python."""
 
 import csv
 import re
@@ -21,7 +21,8 @@ _BLOOD = "cholesterol", "ldl", "hdl", "cholesterol_ratio", "log_triglycerides", 
 
 
 def _biopsies(folder: Path) -> None:
-    """Four clinics that see tumours of different sizes, as screening and referral centres do."""
+    """Write four clinics that see tumours of different sizes, as screening and referral centres
+    do."""
     from sklearn.datasets import load_breast_cancer
 
     data = load_breast_cancer()
@@ -39,6 +40,7 @@ def _biopsies(folder: Path) -> None:
 
 
 def _diabetes(folder: Path) -> None:
+    """Write the diabetes patients as three tables with the same columns."""
     from sklearn.datasets import load_diabetes
 
     data = load_diabetes(scaled=False)
@@ -49,7 +51,7 @@ def _diabetes(folder: Path) -> None:
 
 
 def _clinic_and_laboratory(folder: Path) -> None:
-    """The same patients, with a few that only one side has, and in another order at each."""
+    """Write two tables of the same patients, in different orders and each with a few of its own."""
     from sklearn.datasets import load_diabetes
 
     data = load_diabetes(scaled=False)
@@ -62,6 +64,7 @@ def _clinic_and_laboratory(folder: Path) -> None:
 
 
 def _digits(folder: Path) -> None:
+    """Write the images of digits as one file, which the job deals out to its parties."""
     from sklearn.datasets import load_digits
 
     data = load_digits()
@@ -69,17 +72,22 @@ def _digits(folder: Path) -> None:
 
 
 def _digits_and_a_query(folder: Path) -> None:
+    """Write the digits as a table, and keep 300 apart to ask the parties about."""
     from sklearn.datasets import load_digits
 
     data = load_digits()
-    header, table = [*data.feature_names, "digit"], np.column_stack([data.data, data.target])
+    header = [*data.feature_names, "digit"]
+    table = np.column_stack([data.data, data.target])
     rows = seeds.generator(0, "query").permutation(table.astype(int)).tolist()
     _write_csv(folder / "digits.csv", header, rows[300:])
     _write_csv(folder / "query.csv", header, rows[:300])
 
 
 def _halves(folder: Path) -> None:
-    """One party has the top halves of some digits, and another the bottom halves of others."""
+    """Write the top halves of some digits for one party, and the bottom halves for another.
+
+    The two have 200 digits in common, and the second party has only 15 labels.
+    """
     from sklearn.datasets import load_digits
 
     data = load_digits()
@@ -103,7 +111,7 @@ def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object
 
 
 def _manual(folder: Path) -> None:
-    """The sentences of Python's language reference, as six authors might have shared it out."""
+    """Write the sentences of Python's language reference, divided among six authors."""
     from pydoc_data.topics import topics
 
     paragraphs = (part for topic in sorted(topics) for part in topics[topic].split("\n\n"))
@@ -116,15 +124,18 @@ def _manual(folder: Path) -> None:
 
 
 def _poles(folder: Path) -> None:
+    """Write the lengths of the poles that the parties learn to balance."""
     _write_csv(folder / "poles.csv", ["length"], [[0.25], [0.5], [0.75], [1.0], [1.5]])
 
 
 @dataclass(frozen=True)
 class Demo:
+    """Says how to write a demo's data, and how its job is run."""
+
     write_data: Callable[[Path], None]
     trains: bool = True
     needs: tuple[str, str] | None = None
-    """A module, and the extra that brings it."""
+    """This names a module that the demo needs, and the extra that installs it."""
     audits: bool = False
 
 
@@ -145,7 +156,10 @@ DEMOS = {
 
 
 def write(name: str, folder: Path | None) -> Path:
-    """Give the job file's path. The folder is always new, since an old one may have been edited."""
+    """Write a demo's job and data, and return the job file's path.
+
+    The folder is always new or empty, since the user may have edited an old one.
+    """
     if name not in DEMOS:
         raise InputError(f"There is no demo called {name!r}. {suggestion(name, DEMOS)}")
     if needs := DEMOS[name].needs:

@@ -1,1 +1,1 @@
-"""What members are paid: by contract for their privacy, or by what they add to the model."""
+"""Works out what members are paid: by contract for their privacy, or for what they contribute."""

@@ -1,4 +1,4 @@
-"""`[incentives]`."""
+"""The settings of a job's `[incentives]` table."""
 
 from collections.abc import Sequence
 from math import inf
@@ -18,6 +18,8 @@ Price = Annotated[float, msgspec.Meta(ge=1e-9, le=1e9)]
 
 
 class Contracts(Choice, frozen=True, kw_only=True, tag="contracts"):
+    """Members are paid each round for the privacy that they give up, by a menu of contracts."""
+
     budget: Amount
     information: Literal["incomplete", "complete"] = "incomplete"
     privacy_price: tuple[Price, Price] | None = None
@@ -45,7 +47,10 @@ class Contracts(Choice, frozen=True, kw_only=True, tag="contracts"):
             raise InputError("incentives.members needs a count for each in the list of prices.")
 
     def supposed(self, members: Sequence[str], seed: int) -> dict[str, float]:
-        """Each member's price as the job has it. A real party may know better."""
+        """Return each member's price of privacy as the job assumes it.
+
+        A real party may know its own price better.
+        """
         random = seeds.generator(seed, "prices")
         if isinstance(self.prices, dict):
             if self.prices.keys() != set(members):
@@ -66,8 +71,10 @@ class Contracts(Choice, frozen=True, kw_only=True, tag="contracts"):
         return dict(zip(members, drawn.tolist(), strict=True))
 
     def design(self, groups: menu.Groups, seed: int) -> list[Contract]:
+        """Design the menu of contracts for these groups."""
         if not self.single:
-            return (menu.assigned if self.assigns else menu.offered)(groups, self.budget)
+            design = menu.assigned if self.assigns else menu.offered
+            return design(groups, self.budget)
         count = len(groups[0])
         drawn = int(seeds.generator(seed, "single").integers(count))
         last = {"highest": count - 1, "median": (count - 1) // 2, "random": drawn}[self.single]
@@ -75,17 +82,22 @@ class Contracts(Choice, frozen=True, kw_only=True, tag="contracts"):
 
     @property
     def assigns(self) -> bool:
+        """Say whether each member is assigned its contract, and does not choose it."""
         return self.information == "complete" and not self.single
 
 
 class Contribution(Choice, frozen=True, tag="contribution"):
+    """Each party's Shapley value is measured, and any budget is shared out by those values."""
+
     budget: Amount | None = None
 
 
 class HorizontalContribution(Contribution, frozen=True, tag="contribution"):
-    """In a horizontal job."""
+    """Adds the keys with which a horizontal job measures contributions."""
 
     exact_up_to: Annotated[int, msgspec.Meta(ge=0, le=16)] = shapley.EXACT_UP_TO
-    permutations: Annotated[int, msgspec.Meta(ge=4, le=10_000, multiple_of=2)] = shapley.ORDERS
+    permutations: Annotated[int, msgspec.Meta(ge=4, le=10_000, multiple_of=2)] = (
+        shapley.PERMUTATIONS
+    )
     validation_rows: Count = 2000
     free_riders: bool | None = None

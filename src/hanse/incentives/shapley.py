@@ -1,6 +1,8 @@
-"""Each player's mean gain to those before it, over all orders (Shapley, 1953).
+"""Shapley values (Shapley, 1953), exact or estimated from sampled permutations.
 
-The values add up to what all gain together. That holds for each order, and so for a sample too.
+A player's value is its marginal contribution to the players before it, averaged over all their
+permutations. The values add up to what all players gain together. That holds for each permutation,
+and so for a sample too.
 """
 
 from collections.abc import Callable
@@ -11,10 +13,13 @@ import numpy as np
 from hanse.core.arrays import Array, Doubles
 
 Worth = Callable[[Array], float]
-"""Of the players that a mask picks."""
+"""The characteristic function returns the worth of the coalition that a boolean mask picks."""
 
 
-EXACT_UP_TO, ORDERS = 6, 8
+EXACT_UP_TO = 6
+"""By default, values are exact for up to this many players, who form 64 coalitions."""
+PERMUTATIONS = 8
+"""By default, this many are sampled. For 7 players that costs about as much as 6 do exactly."""
 
 
 def values(
@@ -22,36 +27,48 @@ def values(
     players: int,
     random: np.random.Generator,
     exact_up_to: int = EXACT_UP_TO,
-    orders: int = ORDERS,
+    permutations: int = PERMUTATIONS,
 ) -> list[tuple[float, float]]:
-    """Each with its variance."""
+    """Return each player's Shapley value and the variance of that estimate."""
     if players <= exact_up_to:
         return [(value, 0.0) for value in _exact(worth, players).tolist()]
-    means, variances = _sampled(worth, players, orders, random)
+    means, variances = _sampled(worth, players, permutations, random)
     return list(zip(means.tolist(), variances.tolist(), strict=True))
 
 
 def _exact(worth: Worth, players: int) -> Doubles:
-    numbers = np.arange(1 << players)
-    masks = (numbers[:, None] >> np.arange(players) & 1).astype(bool)
-    worths, sizes = np.array(list(map(worth, masks))), masks.sum(axis=1)
-    chances = np.array([1 / (players * comb(players - 1, size)) for size in range(players)])
-    others = (numbers[~masks[:, player]] for player in range(players))
-    return np.array(
-        [chances[sizes[at]] @ (worths[at | 1 << one] - worths[at]) for one, at in enumerate(others)]
-    )
+    """Evaluate every coalition, and weight each marginal contribution by Shapley's formula."""
+    coalitions = np.arange(1 << players)  # Each player is one bit of these numbers.
+    masks = (coalitions[:, None] >> np.arange(players) & 1).astype(bool)
+    worths = np.array(list(map(worth, masks)))
+    sizes = masks.sum(axis=1)
+    weights = np.array([1 / (players * comb(players - 1, size)) for size in range(players)])
+
+    def value(player: int) -> float:
+        without = coalitions[~masks[:, player]]
+        gains = worths[without | 1 << player] - worths[without]
+        return float(weights[sizes[without]] @ gains)
+
+    return np.array([value(player) for player in range(players)])
 
 
 def _sampled(
-    worth: Worth, players: int, orders: int, random: np.random.Generator
+    worth: Worth, players: int, permutations: int, random: np.random.Generator
 ) -> tuple[Doubles, Doubles]:
-    """Each order is taken backwards too, which is exact for all that pairs do to each other."""
-    nobody, everybody = worth(np.zeros(players, bool)), worth(np.ones(players, bool))
+    """Return the means and their variances, by antithetic sampling.
 
-    def gains(turns: Array) -> Doubles:
-        growing = (worth(turns < count) for count in range(1, players))
-        return np.asarray(np.diff([nobody, *growing, everybody])[turns])
+    Each permutation is also taken backwards, which makes the estimate exact for all interactions
+    between pairs of players.
+    """
+    nobody = worth(np.zeros(players, bool))
+    everybody = worth(np.ones(players, bool))
 
-    draws = (random.permutation(players) for _ in range(orders // 2))
-    pairs = np.array([(gains(turns) + gains(players - 1 - turns)) / 2 for turns in draws])
+    def gains(positions: Array) -> Doubles:
+        growing = (worth(positions < count) for count in range(1, players))
+        return np.asarray(np.diff([nobody, *growing, everybody])[positions])
+
+    draws = (random.permutation(players) for _ in range(permutations // 2))
+    pairs = np.array(
+        [(gains(positions) + gains(players - 1 - positions)) / 2 for positions in draws]
+    )
     return pairs.mean(axis=0), pairs.var(axis=0, ddof=1) / len(pairs)

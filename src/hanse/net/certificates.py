@@ -19,23 +19,37 @@ from hanse.core.settings import PARTY_NAME
 Key = ec.EllipticCurvePrivateKey
 
 HOST_NAME = "hanse.invalid"
-"""TLS wants a name to check. Every certificate has this one, since the pin is what tells them
-apart, and so a party can move to another address."""
+"""TLS needs a host name to check. Every certificate has this one, since pinning is what tells them
+apart. So a party can move to another address."""
 
 DAYS = 730
-_MAX_BYTES = 2**14
+"""A certificate lasts two years by default."""
+_MAX_BYTES = 2**14  # Our keys and certificates are under 1 KiB, so no more than this is read.
 _PEM = serialization.Encoding.PEM
 _HOST = x509.SubjectAlternativeName([x509.DNSName(HOST_NAME)])
-_USAGE = x509.KeyUsage(True, *[False] * 8)  # signatures, and not on certificates
+_USAGE = x509.KeyUsage(
+    digital_signature=True,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=False,
+    crl_sign=False,
+    encipher_only=False,
+    decipher_only=False,
+)
 
 
 @dataclass(frozen=True)
 class Certificate:
+    """Holds a party's self-signed P-256 certificate, and its public key."""
+
     parsed: x509.Certificate
     key: ec.EllipticCurvePublicKey
 
     @classmethod
     def load(cls, source: Path | bytes, what: str) -> Self:
+        """Read and check a certificate in PEM. Errors call it `what`."""
         pem = source if isinstance(source, bytes) else _read(source, what)
         if b"PRIVATE KEY" in pem:
             raise InputError(f"{what} is a private key, which must not be shared. Give the .crt.")
@@ -59,21 +73,25 @@ class Certificate:
 
     @property
     def can_listen(self) -> bool:
-        """A caller cannot see what a listener shows, and TLS passes what a pinned certificate has
-        signed. So a listener's must be one that may sign no other."""
+        """Say whether a listener may use this certificate.
+
+        A caller cannot see which certificate a listener shows, and TLS accepts any that a pinned
+        one has signed. So a listener's certificate must not be allowed to sign others.
+        """
         extensions = [extension.value for extension in self.parsed.extensions]
         return _USAGE in extensions and _HOST in extensions
 
     def fault(self) -> str | None:
-        """Why TLS would turn it away today."""
+        """Say why TLS would reject this certificate today, or return `None` if it is valid."""
         start, end = self.parsed.not_valid_before_utc, self.parsed.not_valid_after_utc
-        if (now := datetime.now(UTC)) < start:
+        now = datetime.now(UTC)
+        if now < start:
             return f"is not valid until {start:%Y-%m-%d %H:%M} UTC"
         return f"expired on {end:%Y-%m-%d}" if now > end else None
 
 
 def generate(name: str, folder: Path, days: int) -> tuple[Path, Path]:
-    """Write a new key and its certificate, and give their paths."""
+    """Write a new key and its certificate, and return their paths."""
     if not re.match(PARTY_NAME, name):
         raise InputError(
             f"A party cannot be called {listing([name])}. "
@@ -97,6 +115,7 @@ def generate(name: str, folder: Path, days: int) -> tuple[Path, Path]:
 
 
 def certify(name: str, key: Key, start: datetime, days: int) -> bytes:
+    """Return a self-signed certificate for the key, in PEM."""
     subject = x509.Name(
         [
             x509.NameAttribute(
@@ -108,7 +127,7 @@ def certify(name: str, key: Key, start: datetime, days: int) -> bytes:
     )
     return (
         x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
-        .not_valid_before(start - timedelta(days=1))  # for clocks that lag
+        .not_valid_before(start - timedelta(days=1))  # A peer's clock may lag.
         .not_valid_after(start + timedelta(days=days))
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_USAGE, critical=True)

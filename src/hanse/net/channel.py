@@ -1,4 +1,8 @@
-"""One party's end of its link to another. Role code sees this and nothing of the transport."""
+"""The channel, which is one party's end of its link to another.
+
+Role code sends and receives typed messages through channels, and never sees the transport. A
+simulated transport has no clock, so nobody is ever late on it and messages come in a fixed order.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,11 +23,11 @@ M = TypeVar("M", bound=Message)
 
 
 class BrokenOff(RunError):
-    """One side has left the current exchange. The link is good for the next one."""
+    """One side has left the current exchange. The link can still be used for the next one."""
 
 
 class Lost(RunError):
-    """The connection is gone. The peer may make another."""
+    """The connection is gone. The peer may connect again."""
 
 
 class Closed(RunError):
@@ -31,7 +35,7 @@ class Closed(RunError):
 
 
 class Fault(RunError):
-    """A failure that is another party's doing."""
+    """Another party has caused a failure, and `party` names it."""
 
     def __init__(self, party: str, text: str) -> None:
         super().__init__(text)
@@ -39,7 +43,7 @@ class Fault(RunError):
 
 
 class Absent(Fault):
-    """A party that is needed has not come, or not answered, in time."""
+    """A party that is needed has not connected, or has not answered, in time."""
 
 
 class ProtocolError(Fault):
@@ -50,63 +54,75 @@ class ProtocolError(Fault):
 
 
 class BreakOff(Message, frozen=True):
-    pass
+    """The sender has left the current exchange, and will not send what was expected."""
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """What a role is waiting for, so that anything else can be refused before it is fetched."""
+    """Describes what a role waits for, so that anything else is refused before it is fetched."""
 
     kinds: tuple[str, ...]
-    most: int | None = None  # bytes
+    max_bytes: int | None = None
 
 
 class Transport(Protocol):
-    """Carries frames in order. Sending never waits, and a failure shows when receiving."""
+    """Carries frames in order. Sending never blocks, and a failure shows when receiving."""
 
     news: Condition
-    """Shared by all of a party's links, and notified whenever one may have become `ready`."""
+    """All of a party's links share this. It is notified whenever one may have become `ready`."""
     deadline: float | None
-    """How many seconds to wait for one message."""
+    """This is how many seconds to wait for one message. `None` sets no limit."""
 
     @property
     def connected(self) -> bool: ...
 
-    def put(self, frame: Frame) -> None: ...
+    def put(self, frame: Frame) -> None:
+        """Queue a frame for the peer."""
 
     def ready(self, wanted: Wanted) -> bool:
-        """Whether to call `get` now. A transport with no clock always says so, and waits there."""
+        """Say whether `get` should be called now.
 
-    def get(self) -> Raw: ...
+        A transport with no clock always says yes, and blocks in `get`.
+        """
 
-    def check(self) -> None: ...
+    def get(self) -> Raw:
+        """Return the next frame, or raise the reason why none will come."""
 
-    def dismiss(self, late: bool) -> None: ...
+    def check(self) -> None:
+        """Raise if the run, the link or the current exchange has ended."""
 
-    def drop(self) -> None: ...
+    def dismiss(self, late: bool) -> None:
+        """End the peer's part in the current exchange, and discard what it has sent for it."""
+
+    def drop(self) -> None:
+        """Close the connection."""
 
 
 Muster = Callable[[Callable[[set[str]], bool]], list[str]]
-"""Waits a limited time until the peers that are connected are enough, and names those whose
-connection is new. Such a peer is at the start of its role."""
+"""A muster waits a limited time for peers to connect, until the given test accepts the set of those
+that have. It returns the peers whose connection is new, each of which is at the start of its
+role."""
 
 
 Notice = Callable[[object], None]
-"""Is shown what a role receives, and what it works out from that. Only an audit looks."""
+"""This hook is shown what a role receives, and what it derives from that. Only an audit sets
+one."""
 
 
 def unnoticed(thing: object) -> None:
-    pass
+    """Do nothing. This is the `Notice` of a run that is not audited."""
 
 
 class Channel:
+    """Sends typed messages to one peer, and receives and checks that peer's messages."""
+
     def __init__(self, peer: str, transport: Transport) -> None:
         self.peer = peer
         self.transport = transport
         self.bytes_sent = 0
         self.notice: Notice = unnoticed
         self.missed: Literal["late", "away"] | None = None
-        """Why the peer has not sent the last thing that was wanted of it."""
+        """This says why the peer did not send the last message that was expected, if it did not."""
         self._sends_left: int | None = None
 
     @property
@@ -122,12 +138,14 @@ class Channel:
         broadcast([self], message)
 
     def receive(self, expected: type[M], *, most: int | None = None) -> M:
+        """Return the next message, which must be of the expected type and at most `most` bytes."""
         message: M = self.receive_any(expected, most=most)
         return message
 
     def receive_any(self, *expected: type[Message], most: int | None = None) -> Any:
-        """The next message, which must be of an expected type, and of `most` bytes at most."""
-        deadline, wanted = self.transport.deadline, _wanted(expected, most)
+        """Return the next message, which must be of an expected type and at most `most` bytes."""
+        deadline = self.transport.deadline
+        wanted = _wanted(expected, most)
         if not _first_ready([self], wanted, deadline):
             self.missed = "late"
             raise Absent(
@@ -136,7 +154,8 @@ class Channel:
                 "If its work takes that long, raise network.deadline.",
             )
         frame = self.transport.get()
-        self.require(len(frame) <= (wanted.most or len(frame)), "its message is too large")
+        if wanted.max_bytes:
+            self.require(len(frame) <= wanted.max_bytes, "its message is too large")
         try:
             message = wire.decode(frame, reduce(or_, expected, BreakOff))
         except msgspec.DecodeError as error:
@@ -149,29 +168,32 @@ class Channel:
         return message
 
     def has(self, *expected: type[Message], most: int | None = None, within: float = 0) -> bool:
-        """Whether to receive would not wait, now or `within` so many seconds. With no clock, that
-        is taken for granted."""
+        """Say whether a message can be received without blocking, now or `within` some seconds.
+
+        With no clock, the answer is always yes.
+        """
         return bool(_first_ready([self], _wanted(expected, most), within))
 
     def require(self, condition: object, fault: str) -> None:
-        """Check something that the peer sent."""
+        """Raise a `ProtocolError` that names the peer, unless the condition holds."""
         if not condition:
             raise ProtocolError(self.peer, fault)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Lay a `ValueError`, such as from a key or a signature that does not hold, on the peer."""
+        """Turn a `ValueError`, as from an invalid key or signature, into the peer's
+        `ProtocolError`."""
         try:
             yield
         except ValueError as error:
             raise ProtocolError(self.peer, str(error)) from None
 
     def check(self) -> None:
-        """Raise if nobody waits for the result now. Long local work calls this often."""
+        """Raise if nobody waits for our result any more. Long local work calls this often."""
         self.transport.check()
 
     def break_off(self) -> None:
-        """Leave the current exchange, in place of a message that the peer is waiting for."""
+        """Leave the current exchange, and tell the peer so in place of the message it waits for."""
         self._sends_left = None
         self.send(BreakOff())
 
@@ -181,20 +203,21 @@ class Channel:
         The peer gets `BrokenOff`, and whatever it has sent until then is dropped. So a late answer
         can never be taken for one to the next question.
         """
-        self.missed = "late" if late else self.missed
+        if late:
+            self.missed = "late"
         self.transport.dismiss(late)
 
     def hang_up(self) -> None:
-        """Over a network, the peer may then connect anew."""
+        """Close the connection. Over a network, the peer may then connect again."""
         self.transport.drop()
 
     def drop_after(self, sends: int | None) -> None:
-        """Simulate a dropout: break off in place of a later message. `None` calls that off."""
+        """Simulate a dropout, by breaking off after `sends` more messages. `None` cancels that."""
         self._sends_left = sends
 
 
 def broadcast(channels: Iterable[Channel], message: Message) -> None:
-    """One frame serves all, so a model is in memory once however many are to get it."""
+    """Send a message to several peers. It is encoded once, so a model is in memory only once."""
     frame = wire.encode(message)
     for channel in channels:
         channel.transport.put(frame)
@@ -208,17 +231,20 @@ def gather(
     most: int | None = None,
     enough: int | None = None,
 ) -> Iterator[tuple[str, M]]:
-    """One message from each peer, one at a time, as they come. With no clock, in the given order.
+    """Yield one message from each peer as they arrive, or in the given order if there is no clock.
 
-    Peers that break off or are lost are passed over. Those that have not answered by the deadline,
-    or once `enough` others have, are dismissed.
+    Peers that break off or are lost are skipped. Those that have not answered by the deadline, or
+    once `enough` others have, are dismissed.
     """
-    waiting, wanted, started = dict(channels), _wanted([expected], most), time.monotonic()
+    waiting = dict(channels)
+    wanted = _wanted([expected], most)
+    started = time.monotonic()
     needed = enough or len(waiting)
     while waiting and needed:
         deadline = next(iter(waiting.values())).transport.deadline
-        left = deadline and started + deadline - time.monotonic()
-        if not (channel := _first_ready(waiting.values(), wanted, left)):
+        seconds_left = started + deadline - time.monotonic() if deadline else deadline
+        channel = _first_ready(waiting.values(), wanted, seconds_left)
+        if not channel:
             break
         del waiting[channel.peer]
         with suppress(BrokenOff, Lost):
@@ -229,14 +255,16 @@ def gather(
 
 
 def first(channels: Sequence[Channel], *expected: type[Message], most: int) -> Channel:
-    """One that has something to receive, or has ended. With no clock, the first."""
+    """Wait for a channel that has a message or has ended. With no clock, return the first."""
     deadline = channels[0].transport.deadline
-    if not (channel := _first_ready(channels, _wanted(expected, most), deadline)):
+    channel = _first_ready(channels, _wanted(expected, most), deadline)
+    if not channel:
         raise Absent(channels[0].peer, f"Nobody has answered in {deadline:g} s (network.deadline).")
     return channel
 
 
 def _wanted(expected: Sequence[type[Message]], most: int | None) -> Wanted:
+    """Apply the usual limit on size, unless the caller gave one or expects a `Large` message."""
     if not (most or any(issubclass(kind, wire.Large) for kind in expected)):
         most = wire.USUAL_BYTES
     return Wanted(tuple(kind.__name__ for kind in expected), most)
@@ -245,8 +273,11 @@ def _wanted(expected: Sequence[type[Message]], most: int | None) -> Wanted:
 def _first_ready(
     channels: Iterable[Channel], wanted: Wanted, seconds: float | None
 ) -> Channel | None:
+    """Wait until a channel is ready and return it, or return `None` after `seconds`."""
+
     def look() -> Channel | None:
         return next((channel for channel in channels if channel.transport.ready(wanted)), None)
 
-    with (news := next(iter(channels)).transport.news):
+    news = next(iter(channels)).transport.news
+    with news:
         return news.wait_for(look, seconds)

@@ -1,7 +1,8 @@
 """Keeps one party connected to its peers: it listens, dials, and watches for silence.
 
-A party is one process at a time. When a second one calls, the listener pings the first. If that
-answers it keeps its place, and if its link ends instead, the second is its restart and is let in.
+Only one process may play a party at a time. When a second one calls, the listener pings the first.
+If the first answers, it keeps its place. If its link ends instead, the second is taken for its
+restart and is admitted.
 """
 
 import time
@@ -19,50 +20,62 @@ from hanse.net.channel import Lost
 from hanse.net.link import BEATS, Dropped, Link, LinkContext, Stopped
 from hanse.net.packets import Farewell, Hello
 
-_REFUSALS = 5  # in a row, to be sure that it was no cut connection
+_REFUSALS = 5
+"""A peer must refuse our certificate this many times in a row, to rule out a cut connection."""
 _HANDSHAKE_SECONDS = 5
+"""A caller that has not proved who it is after this long is reported as turned away."""
 
 
 class AlreadyRunning(InputError):
-    """Another process has this party's place. The run is that one's, and goes on."""
+    """Another process is playing this party. The run belongs to that process, and goes on."""
 
 
 @dataclass(frozen=True)
 class Peer:
+    """Says how to recognise another party, and how to reach it."""
+
     certificate: Certificate
     address: str | None
-    """Where to dial it. With none, it dials us."""
+    """We dial the peer at this address. If there is none, the peer dials us."""
 
 
 @dataclass(frozen=True)
 class LocalParty:
-    """A party's place in the network."""
+    """Describes the party that this process plays: its credentials, and whom it connects to."""
 
     name: str
     key: Key
     certificate: Certificate
     bind: str | None
+    """The party listens at this address, if any peer dials it."""
     peers: Mapping[str, Peer]
     leads: bool
-    """Whether it goes on without a peer that fails. In a job that nobody leads, all do."""
+    """A party that leads goes on without a peer that fails. In a job with no leader, all do."""
     equal: bool = False
+    """This is true in a job with no leader, where all parties are equals."""
 
 
 class ConnectionManager:
+    """Runs the threads that accept, dial and monitor one party's connections."""
+
     def __init__(self, party: LocalParty, hello: Hello, context: LinkContext) -> None:
         self.latest: dict[str, tuple[Link, Hello]] = {}
-        """Each peer's last connection that passed the greeting."""
+        """This holds each peer's last connection whose greeting was accepted."""
         self.trouble: dict[str, str] = {}
-        """Why a peer was last turned away, or left."""
+        """This says why each peer was last turned away, or why it left."""
         self.unreached: dict[str, str] = {}
-        """Why our last call to a peer did not get through."""
+        """This says why our last call to each peer did not get through."""
         self.refusal: HanseError | None = None
-        """Set if the leader will never have us. The leader itself waits for a peer to mend,
-        and is refused only if it is running already."""
-        self._party, self._hello, self._context = party, hello, context
+        """This is set if the leader will never admit us. The leader itself waits for a peer to put
+        things right, and is refused only if it is running already."""
+        self._party = party
+        self._hello = hello
+        self._context = context
         self._links: set[Link] = set()
         self._warned: set[str] = set()
-        self._closing, self._listener, self._quiet_until = Event(), None, 0.0
+        self._closing = Event()
+        self._listener: rpc.Listener | None = None
+        self._quiet_until = 0.0
 
         peers = party.peers
         if callers := {name: p.certificate for name, p in peers.items() if not p.address}:
@@ -73,14 +86,21 @@ class ConnectionManager:
         self._threads.append(_start(self._watch))
 
     def close(self, farewell: Farewell | None) -> None:
-        """A peer hangs up once it has the farewell, which shows that all before it has arrived."""
-        with (news := self._context.news):
+        """Send the farewell, if there is one, and close every connection.
+
+        A peer hangs up once it has the farewell, which shows that all before it has arrived.
+        """
+        news = self._context.news
+        with news:
             self._closing.set()
             if farewell:
                 finished = farewell.reason == "finished"
                 told = [link for link, _ in self.latest.values()]
                 for link in told:
-                    (link.queue if finished else link.signal)(farewell)
+                    if finished:
+                        link.queue(farewell)
+                    else:
+                        link.signal(farewell)
                 patience = self._context.timing.silence if finished else 2
                 news.wait_for(lambda: all(link.ended for link in told), patience)
             links = list(self._links)
@@ -96,9 +116,11 @@ class ConnectionManager:
     def _serve(
         self, peer: str, incoming: Iterator[bytes], hang_up: Callable[[], object]
     ) -> Iterator[bytes]:
+        """Handle an incoming call: check its greeting, answer it, and run its link if admitted."""
         link = self._new_link(peer)
         link.hang_up = hang_up
-        if (first := next(incoming, None)) is None:
+        first = next(incoming, None)
+        if first is None:
             return
         hello = self._read_greeting(peer, first)
         rival = self._admit_unless_running(link, hello) if hello else None
@@ -110,18 +132,24 @@ class ConnectionManager:
             yield from link.speak()
 
     def _dial(self, peer: str) -> None:
-        party, pause, refusals = self._party, 0.0, 0
-        address, certificate = party.peers[peer].address, party.peers[peer].certificate
+        """Keep calling a peer, with a growing pause, until we close or are refused for good."""
+        party = self._party
+        pause = 0.0
+        refusals = 0
+        address = party.peers[peer].address
+        certificate = party.peers[peer].certificate
         assert address
         via = proxy.choose(address, self._warn_once)
         while not (self._closing.wait(pause) or self.refusal):
-            link, pause = self._new_link(peer), min(2 * pause + 0.05, 1)
+            link = self._new_link(peer)
+            pause = min(2 * pause + 0.05, 1)
             outgoing = chain([packets.encode(self._hello)], link.speak())
             call = rpc.Call(address, party.key, party.certificate, certificate, outgoing, via)
             link.hang_up = call.hang_up
             if link.ended:
                 call.hang_up()
-            if (first := next(call.incoming, None)) is None:
+            first = next(call.incoming, None)
+            if first is None:
                 failure = call.failure()
                 refusals = refusals + 1 if failure.cause == "certificate" else 0
                 self._note_failure(peer, failure, refusals)
@@ -154,7 +182,7 @@ class ConnectionManager:
             return None
 
     def _admit_unless_running(self, link: Link, hello: Hello) -> Hello | None:
-        """Let a caller in, or give the greeting of the live process that has its place."""
+        """Admit a caller, or return the greeting of the live process that holds its place."""
         with self._context.news:
             while link.peer in self.latest:
                 held, rival = self.latest[link.peer]
@@ -170,7 +198,7 @@ class ConnectionManager:
         with self._context.news:
             if link.ended:
                 return
-            link.heard_at = time.monotonic()  # it may have waited for an earlier link to end
+            link.heard_at = time.monotonic()  # It may have waited for an earlier link to end.
             if earlier := self.latest.get(link.peer):
                 earlier[0].end(Lost(f"{link.peer} has connected anew."))
             self.latest[link.peer] = link, hello
@@ -182,7 +210,7 @@ class ConnectionManager:
         """Leave the party's place to the process that holds it at this peer.
 
         A later process may have slipped in while one of our connections was down, or two may each
-        have reached some of the peers. So the elder, if it has been let in anywhere, keeps trying.
+        have reached some of the peers. So the older one keeps trying, if any peer admitted it.
         """
         me = self._party.name
         with self._context.news:
@@ -213,6 +241,7 @@ class ConnectionManager:
                 self._context.warn(text)
 
     def _listen(self, link: Link, incoming: Iterator[bytes]) -> None:
+        """Feed a link the packets that arrive, and then record why it ended."""
         for raw in incoming:
             link.hear(raw)
         link.end(Lost(f"The connection to {link.peer} was cut."))
@@ -238,13 +267,15 @@ class ConnectionManager:
         return link
 
     def _watch(self) -> None:
-        silence, news = self._context.timing.silence, self._context.news
+        """End the links that have fallen silent, and report callers that were turned away."""
+        silence = self._context.timing.silence
+        news = self._context.news
         while not self._closing.wait(min(silence / BEATS, 1)):
             with news:
                 now = time.monotonic()
                 silent = {link for link in self._links if now - link.heard_at > silence}
                 self._links -= silent
-                news.notify_all()  # Python acts on Ctrl-C only when the main thread wakes
+                news.notify_all()  # Python acts on Ctrl-C only when the main thread wakes.
             for link in silent:
                 link.end(Lost(f"{link.peer} has been silent for {silence:g} s (network.silence)."))
                 link.hang_up()
@@ -253,7 +284,8 @@ class ConnectionManager:
 
     def _report_strangers(self, seconds: float) -> None:
         if self._listener and self._listener.turned_away(seconds):
-            self._quiet_until = time.monotonic() + 60  # so that they cannot fill the disk
+            # Warn once a minute at most, so that strangers cannot fill the disk.
+            self._quiet_until = time.monotonic() + 60
             self._context.warn(
                 "Turned away a caller that showed no valid certificate, or was cut off."
             )

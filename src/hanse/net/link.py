@@ -1,9 +1,9 @@
-"""One connection to a peer, as a `Transport`. It turns frames into packets, and knows no socket.
+"""The `Transport` for one connection to a peer. It turns frames into packets, and knows no socket.
 
 A small frame is sent at once. A large one is only offered, with its kind and size, and is sent when
 the other side's role asks for just such a message. So nothing unwanted is ever fetched, and the
-connection is always being read, which lets heartbeats through. Chunks collect in a nameless file:
-all peers can upload at once, and yet only the message in hand is in memory.
+connection is always being read, which lets heartbeats through. Chunks collect in a temporary file,
+so all peers can upload at once while only the message being handled is in memory.
 """
 
 import mmap
@@ -27,13 +27,18 @@ from hanse.net.settings import Timing
 from hanse.net.wire import Frame, Raw
 
 BEATS = 8
-"""In the time of `network.silence`."""
+"""An idle link sends this many heartbeats in the time of `network.silence`."""
 MAX_UNREAD = 8 * CHUNK_BYTES
-_MOST_SIGNALS = 1000  # in answer to a peer that asks and does not read
-_OVERHEAD = 64  # of keeping a frame, so that empty ones count too
+"""A peer may send this many bytes of small frames ahead of what the role has read."""
+_MAX_SIGNALS = 1000
+"""This bounds the replies that are queued for a peer that keeps asking and never reads."""
+_FRAME_OVERHEAD = 64
+"""Keeping a frame counts as this many bytes more, so that empty frames count too."""
 
 
 class Stopped(Closed):
+    """The peer has ended the run with a farewell."""
+
     def __init__(self, farewell: Farewell) -> None:
         super().__init__(farewell.sentence())
         self.farewell = farewell
@@ -45,23 +50,28 @@ class Dropped(Lost):
 
 @dataclass
 class LinkContext:
-    """What all of one party's links share."""
+    """Holds the settings and state that all of one party's links share."""
 
     timing: Timing
     leads: bool
     spool: Path | None
+    """Large frames are downloaded to this folder, or else to the system's temporary one."""
     warn: Callable[[str], None]
     waiting: Callable[[list[str]], None]
+    """This is called with the parties that the leader says it is waiting for."""
     lock: RLock = field(default_factory=RLock)
     alarm: RunError | None = None
-    """Why a link that is needed has ended. That stops the waiting on all the others too."""
+    """This is the error that ended a link that the role needs. It ends the waiting on all the other
+    links too."""
 
     def __post_init__(self) -> None:
         self.news = Condition(self.lock)
-        self.most = self.timing.max_message_mb * 10**6
+        self.max_bytes = self.timing.max_message_mb * 10**6
 
 
 class _Upload:
+    """Holds a large outgoing frame, until the peer has fetched all its chunks."""
+
     def __init__(self, frame: Frame) -> None:
         self.offer: packets.Offer | None = packets.Offer(frame.kind, len(frame))
         self.fetched = False
@@ -74,51 +84,63 @@ class _Upload:
 
 @dataclass
 class _Download:
+    """Holds a large incoming frame. It has a file once we have asked for its chunks."""
+
     offer: packets.Offer
     file: IO[bytes] | None = None
     received: int = 0
 
 
 class Link:
+    """Joins a role to one connection.
+
+    The role's thread uses the methods of `Transport`, and the connection's threads use `speak` and
+    `hear`. A link that has ended is never reopened.
+    """
+
     def __init__(self, peer: str, context: LinkContext) -> None:
-        self.peer, self.news = peer, context.news
-        # Others may wait long for their next turn. They rely on the leader's heartbeat.
+        self.peer = peer
+        self.news = context.news
+        # Only the leader has a deadline. Others may wait long for a turn, and rely on heartbeats.
         self.deadline = context.timing.deadline if context.leads else None
         self.heard_at = time.monotonic()
         self.ended: RunError | None = None
         self.needed = False
         self.hang_up: Callable[[], object] = lambda: None
-        self._context, self._work = context, Condition(context.lock)
-        self._signals: deque[Packet] = deque()  # these overtake the outbox
+        self._context = context
+        self._work = Condition(context.lock)  # It is notified when `speak` has something to do.
+        self._signals: deque[Packet] = deque()  # These overtake the outbox.
         self._outbox: deque[Packet | _Upload] = deque()
         self._inbox: deque[bytes | _Download] = deque()
-        self._unread = 0
-        self._unconfirmed = 0  # dismissals, until which all that the peer sends is stale
+        self._unread_bytes = 0
+        # Until the peer has confirmed every dismissal, all that it sends is stale.
+        self._unconfirmed_dismissals = 0
         self._dismissed = False
         self._pings = self._pongs = 0
-        self._last_word: Farewell | None = None
+        self._farewell: Farewell | None = None
 
-    # The role's side.
+    # The role calls these methods.
 
     @property
     def connected(self) -> bool:
         return not self.ended
 
     def put(self, frame: Frame) -> None:
-        if len(frame) > self._context.most:
+        if len(frame) > self._context.max_bytes:
             raise RunError(
                 f"A message of {len(frame) / 1e6:,.1f} MB is over the limit. "
                 "Raise network.max_message_mb."
             )
         small = len(frame) <= CHUNK_BYTES
         with self._work:
-            self._heed_dismissal()
+            self._raise_if_dismissed()
             self.queue(packets.Whole(frame.whole) if small else _Upload(frame))
 
     def ready(self, wanted: Wanted) -> bool:
         if self.ended or self._dismissed or self._context.alarm:
             return True
-        if self._inbox and isinstance(head := self._inbox[0], _Download) and not head.file:
+        head = self._inbox[0] if self._inbox else None
+        if isinstance(head, _Download) and not head.file:
             self._fetch(head, wanted)
         return bool(self.ended) or self._has_frame()
 
@@ -126,8 +148,9 @@ class Link:
         with self._work:
             if self._dismissed or not self._has_frame():
                 self.check()
-            if isinstance(head := self._inbox.popleft(), bytes):
-                self._unread -= len(head) + _OVERHEAD
+            head = self._inbox.popleft()
+            if isinstance(head, bytes):
+                self._unread_bytes -= len(head) + _FRAME_OVERHEAD
                 return head
         assert head.file
         with head.file as file:
@@ -136,33 +159,35 @@ class Link:
 
     def check(self) -> None:
         with self._work:
-            self._heed_dismissal()
+            self._raise_if_dismissed()
             if error := self.ended or self._context.alarm:
                 raise error.with_traceback(None)
 
     def dismiss(self, late: bool) -> None:
         with self._work:
-            self._forget()
-            self._unconfirmed += 1
+            self._discard_pending()
+            self._unconfirmed_dismissals += 1
             self.signal(packets.Dismiss(late))
         if late:
             self._context.warn(f"{self.peer} missed network.deadline, and was left out of a step.")
 
-    # The connection's side.
+    # The connection calls these methods.
 
     def queue(self, item: Packet | _Upload) -> None:
+        """Send an item after all that is in the outbox."""
         with self._work:
             if not self.ended:
                 self._outbox.append(item)
                 self._work.notify()
 
     def signal(self, packet: Packet) -> None:
+        """Send a control packet ahead of all that is in the outbox."""
         with self._work:
             self._signals.append(packet)
             self._work.notify()
 
     def answers(self) -> bool:
-        """Whether the peer is alive. If it is not, this waits until the link has ended."""
+        """Ping the peer, and say whether it is alive. If it is not, wait until the link ends."""
         with self.news:
             self._pings += 1
             ping = self._pings
@@ -171,18 +196,20 @@ class Link:
             return not self.ended
 
     def speak(self) -> Iterator[bytes]:
-        """The packets to send. It is asked for each only as the network takes the one before."""
+        """Yield the packets to send. gRPC asks for each only as the network takes the one
+        before."""
         while True:
             with self._work:
                 pause = self._context.timing.silence / BEATS
-                packet = self._work.wait_for(lambda: self.ended or self._next(), pause)
+                packet = self._work.wait_for(lambda: self.ended or self._next_packet(), pause)
             if isinstance(packet, RunError):
                 break
             yield packets.encode(packet or packets.Beat())
-        if self._last_word:
-            yield packets.encode(self._last_word)
+        if self._farewell:
+            yield packets.encode(self._farewell)
 
     def hear(self, raw: bytes) -> None:
+        """Handle one packet from the peer, and end the link if that fails."""
         try:
             packet = wire.unpack(raw, Packet)
             with self._work:
@@ -196,47 +223,54 @@ class Link:
         except OSError as error:
             self.end(storage.unwritable(self._context.spool or Path(tempfile.gettempdir()), error))
 
-    def end(self, error: RunError, last_word: Farewell | None = None) -> None:
-        """The first reason stands. Small frames that have arrived can still be read."""
+    def end(self, error: RunError, farewell: Farewell | None = None) -> None:
+        """End the link, unless it has ended already. Small frames that came can still be read."""
         if isinstance(error, ProtocolError):
-            last_word = Farewell("protocol", self.peer)
+            farewell = Farewell("protocol", self.peer)
         with self._work:
             if self.ended:
                 return
-            self.ended, self._last_word = error, last_word
-            self._context.alarm = self._context.alarm or (error if self.needed else None)
+            self.ended = error
+            self._farewell = farewell
+            if self.needed and not self._context.alarm:
+                self._context.alarm = error
             self._outbox.clear()
             if any(isinstance(item, _Download) for item in self._inbox):
-                self._forget()
+                self._discard_pending()
             self._work.notify()
             self.news.notify_all()
-        if not last_word:
+        if not farewell:
             self.hang_up()
 
     def drop(self) -> None:
         self.end(Dropped(f"{self.peer} is not connected."))
 
-    def _next(self) -> Packet | None:
-        if self._signals or not self._outbox:
-            return self._signals.popleft() if self._signals else None
-        if not isinstance(head := self._outbox[0], _Upload):
+    def _next_packet(self) -> Packet | None:
+        if self._signals:
+            return self._signals.popleft()
+        if not self._outbox:
+            return None
+        head = self._outbox[0]
+        if not isinstance(head, _Upload):
             self._outbox.popleft()
             return head
         if not head.fetched:
-            offer, head.offer = head.offer, None
+            offer = head.offer
+            head.offer = None  # The offer is sent only once.
             return offer
         if len(head.chunks) == 1:
             self._outbox.popleft()
         return packets.Chunk(head.chunks.popleft())
 
     def _act_on(self, packet: Packet) -> None:
+        """Update the link for a packet, or raise `ProtocolError` if it is not allowed now."""
         last = self._inbox[-1] if self._inbox else None
         download = last if isinstance(last, _Download) and last.received < last.offer.size else None
         upload = self._outbox[0] if self._outbox else None
         match packet:
             case packets.Beat():
                 return
-            case packets.Ping() if len(self._signals) < _MOST_SIGNALS:
+            case packets.Ping() if len(self._signals) < _MAX_SIGNALS:
                 self.signal(packets.Pong())
             case packets.Pong() if self._pongs < self._pings:
                 self._pongs += 1
@@ -247,20 +281,20 @@ class Link:
             case packets.Waiting(parties) if not self._context.leads:
                 self._context.waiting(parties)
             case packets.Dismiss(late) if (
-                not self._context.leads and len(self._signals) < _MOST_SIGNALS
+                not self._context.leads and len(self._signals) < _MAX_SIGNALS
             ):
-                self._forget()
+                self._discard_pending()
                 self._dismissed = True
                 self.signal(packets.Dismissed())
                 if late:
                     self._context.warn(f"We missed network.deadline, and {self.peer} went on.")
-            case packets.Dismissed() if self._unconfirmed:
-                self._unconfirmed -= 1
-            case _ if self._unconfirmed:
+            case packets.Dismissed() if self._unconfirmed_dismissals:
+                self._unconfirmed_dismissals -= 1
+            case _ if self._unconfirmed_dismissals:
                 return
-            case packets.Whole(frame) if not download and self._unread < MAX_UNREAD:
+            case packets.Whole(frame) if not download and self._unread_bytes < MAX_UNREAD:
                 self._inbox.append(frame)
-                self._unread += len(frame) + _OVERHEAD
+                self._unread_bytes += len(frame) + _FRAME_OVERHEAD
             case packets.Offer() if not download:
                 self._inbox.append(_Download(packet))
             case packets.Fetch() if isinstance(upload, _Upload) and not upload.offer:
@@ -278,12 +312,13 @@ class Link:
         self.news.notify_all()
 
     def _fetch(self, download: _Download, wanted: Wanted) -> None:
+        """Ask for an offered frame if the role wants it, and otherwise end the link."""
         kind, size = download.offer.kind, download.offer.size
         if kind not in wanted.kinds:
             fault = f"its message is {kind}, and not {' or '.join(wanted.kinds)}"
-        elif size > self._context.most:
+        elif size > self._context.max_bytes:
             fault = f"its message of {size:,} bytes is over network.max_message_mb"
-        elif size > (wanted.most or size):
+        elif wanted.max_bytes and size > wanted.max_bytes:
             fault = f"its message of {size:,} bytes is too large"
         else:
             download.file = tempfile.TemporaryFile(dir=self._context.spool)  # noqa: SIM115
@@ -295,15 +330,15 @@ class Link:
         head = self._inbox[0] if self._inbox else None
         return head.received == head.offer.size if isinstance(head, _Download) else head is not None
 
-    def _heed_dismissal(self) -> None:
+    def _raise_if_dismissed(self) -> None:
         if self._dismissed:
             self._dismissed = False
             raise BrokenOff(f"{self.peer} went on without us.")
 
-    def _forget(self) -> None:
+    def _discard_pending(self) -> None:
         for item in self._inbox:
             if isinstance(item, _Download) and item.file:
                 item.file.close()
         self._inbox.clear()
         self._outbox.clear()
-        self._unread = 0
+        self._unread_bytes = 0

@@ -1,4 +1,4 @@
-"""Sockets for the pages and routes that are meant for this machine."""
+"""Listening sockets for Hanse's HTTP servers, and the test of whether a host is this machine."""
 
 import ipaddress
 import socket
@@ -8,7 +8,7 @@ from hanse.core.errors import InputError
 
 
 def is_loopback(host: str) -> bool:
-    """Of an address, or of a Host header. No name is looked up."""
+    """Say whether an address or a Host header names this machine. No name is looked up."""
     try:
         name = host if host == "::1" else urlsplit(f"//{host}").hostname
         return name == "localhost" or ipaddress.ip_address(name or "").is_loopback
@@ -17,6 +17,7 @@ def is_loopback(host: str) -> bool:
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open a listening socket, or raise an `InputError` that says why that failed."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=1024)
@@ -25,5 +26,8 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def url_of(listener: socket.socket, scheme: str = "http") -> str:
+    """Return the URL at which a listening socket is reached."""
     host, port = listener.getsockname()[:2]
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
+    if ":" in host:
+        host = f"[{host}]"
+    return f"{scheme}://{host}:{port}"

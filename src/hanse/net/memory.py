@@ -1,6 +1,7 @@
-"""The transport of a simulation: queues between threads, carrying the frames a network would.
+"""The transport of a simulation, whose queues between threads carry the frames a network would.
 
-It has no clock. Nobody is ever late, and messages are taken in a fixed order, so a run repeats.
+It has no clock. Nobody is ever late, and messages are taken in a fixed order, so runs are
+reproducible.
 """
 
 import os
@@ -14,21 +15,23 @@ from hanse.net.channel import BrokenOff, Channel, Closed, Wanted
 from hanse.net.wire import Frame
 
 Tap = Callable[[str, str, bytes], None]
-"""Is shown the sender, the recipient and the bytes of every frame."""
+"""A tap is called with the sender, the recipient and the bytes of every frame."""
 
 _Item = bytes | Literal["dismiss", "dismissed", "left"]
 
 
 class Network:
+    """Links simulated parties in pairs, with a queue in each direction."""
+
     def __init__(
         self, links: Iterable[tuple[str, str]], tap: Tap | None = None, at_once: int = 0
     ) -> None:
-        """By default, as many parties work at once as there are cores."""
+        """Let `at_once` parties work at the same time, or by default as many as there are cores."""
         self.tap = tap
         self.stopped = Event()
         self.turns = SimpleQueue[None]()
-        """A party holds one unless it waits for a message. Many threads that all want the
-        interpreter would spend its time on waking up, and all have a model in hand at once."""
+        """A party holds one of these tokens except while it waits for a message. Without them, many
+        threads would spend the interpreter's time on waking up, and all hold a model at once."""
         for _ in range(at_once or max(os.cpu_count() or 1, 2)):
             self.turns.put(None)
         self.queues: dict[str, dict[str, SimpleQueue[_Item]]] = {}
@@ -37,11 +40,13 @@ class Network:
             self.queues.setdefault(other, {})[one] = SimpleQueue()
 
     def channels(self, party: str) -> dict[str, Channel]:
-        news, peers = Condition(), sorted(self.queues.get(party, ()))
-        return {peer: Channel(peer, _End(self, party, peer, news)) for peer in peers}
+        """Return a party's channels, by the name of the peer."""
+        news = Condition()
+        peers = sorted(self.queues.get(party, ()))
+        return {peer: Channel(peer, _QueueTransport(self, party, peer, news)) for peer in peers}
 
     def leave(self, party: str) -> None:
-        """Peers still get what the party has sent, and `Closed` after that."""
+        """End a party's links. Its peers still get what it has sent, and `Closed` after that."""
         for queue in self.queues.get(party, {}).values():
             queue.put("left")
 
@@ -54,14 +59,16 @@ class Network:
 
 
 @dataclass
-class _End:
+class _QueueTransport:
+    """Implements `Transport` for one party's end of a simulated link."""
+
     network: Network
     party: str
     peer: str
     news: Condition
     deadline: float | None = None
     connected: bool = True
-    _unconfirmed: int = 0  # dismissals
+    _unconfirmed_dismissals: int = 0
 
     def put(self, frame: Frame) -> None:
         self.check()
@@ -73,11 +80,13 @@ class _End:
         return True
 
     def get(self) -> bytes:
-        inbox, turns = self.network.queues[self.peer][self.party], self.network.turns
+        inbox = self.network.queues[self.peer][self.party]
+        turns = self.network.turns
         while True:
             self.check()
-            turns.put(None)
-            item, _ = inbox.get(), turns.get()
+            turns.put(None)  # Another party may work while this one waits.
+            item = inbox.get()
+            turns.get()
             match item:
                 case "left":
                     inbox.put("left")
@@ -86,8 +95,8 @@ class _End:
                     self._post("dismissed")
                     raise BrokenOff(f"{self.peer} went on without us.")
                 case "dismissed":
-                    self._unconfirmed -= 1
-                case bytes(frame) if not self._unconfirmed:
+                    self._unconfirmed_dismissals -= 1
+                case bytes(frame) if not self._unconfirmed_dismissals:
                     return frame
 
     def check(self) -> None:
@@ -95,7 +104,7 @@ class _End:
             raise Closed("The run was stopped.")
 
     def dismiss(self, late: bool) -> None:
-        self._unconfirmed += 1
+        self._unconfirmed_dismissals += 1
         self._post("dismiss")
 
     def drop(self) -> None:

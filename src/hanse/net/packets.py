@@ -1,4 +1,7 @@
-"""What travels on a connection: a greeting, and then frames, whole or in chunks, and signals."""
+"""The packets that travel on a connection.
+
+Each side first sends a greeting. Frames follow, whole or in chunks, with control signals between.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -10,29 +13,36 @@ from hanse.core.settings import PartyName
 from hanse.net import wire
 
 PROTOCOL = 4
+"""This is the version of the network protocol. Peers must have the same."""
 CHUNK_BYTES = 2**19
+"""A frame of up to this size travels whole, and a larger one in chunks of this size."""
 MAX_BYTES = 2**22
-"""Of one packet. Only the greeting of a job with thousands of parties comes near it."""
+"""This limits one packet. Only the greeting of a job with thousands of parties comes near it."""
+MAX_NAMED = 8
+"""A notice of waiting names at most this many parties, so that it stays short."""
 
 
 class Version(msgspec.Struct, frozen=True):
-    """What the greeting of every release begins with."""
+    """The greeting of every release begins with this, so that any two can compare versions."""
 
     protocol: int
 
 
 class Hello(Version, frozen=True):
+    """The greeting says which job, model and process is at the sender's end."""
+
     terms: dict[str, str]
-    """All that must be agreed, by dotted key. Whole, so that a mismatch can be named."""
+    """These are all the settings that must agree, by dotted key. They are sent in full, so that a
+    mismatch can be named."""
     run: Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
-    """Fresh for each process. The leader's goes into every signature."""
+    """Each process draws this at random. The leader's goes into every signature."""
     model: str | None = None
-    """The name of the model to predict with, or `None` to train."""
+    """This names the model to predict with, or is `None` for training."""
     started: float = 0.0
-    """When the process began to connect, by its own clock."""
+    """This is when the process began to connect, by its own clock."""
     rival_started: float | None = None
-    """Set by a listener that turns the caller away, because another process of the caller's party
-    is connected and answers. It is that one's `started`."""
+    """A listener sets this when it turns the caller away because another process of the caller's
+    party is connected and answers. The value is that process's `started`."""
 
     @property
     def command(self) -> str:
@@ -40,9 +50,10 @@ class Hello(Version, frozen=True):
 
 
 def greeting(raw: bytes, own: Hello) -> Hello:
-    """A peer's greeting. Raises `ValueError`, with what to say of it, unless it agrees."""
+    """Decode a peer's greeting. If it disagrees with ours, raise a `ValueError` that says how."""
     try:
-        if (protocol := wire.unpack(raw, Version).protocol) != own.protocol:
+        protocol = wire.unpack(raw, Version).protocol
+        if protocol != own.protocol:
             raise ValueError(
                 f"it speaks protocol {protocol}, and this Hanse {own.protocol}. "
                 "Install the same release"
@@ -68,11 +79,11 @@ def _differences(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str:
 
 
 class _Packet(msgspec.Struct, frozen=True, tag=True, array_like=True, forbid_unknown_fields=True):
-    pass
+    """Every packet after the greeting derives from this, and is tagged with its class's name."""
 
 
 class Beat(_Packet, frozen=True):
-    pass
+    """A heartbeat shows that an idle connection is alive."""
 
 
 class Ping(_Packet, frozen=True):
@@ -80,49 +91,53 @@ class Ping(_Packet, frozen=True):
 
 
 class Pong(_Packet, frozen=True):
-    pass
+    """Answers a `Ping`."""
 
 
 class Whole(_Packet, frozen=True):
-    """A frame that is no larger than a chunk."""
+    """Carries a frame that is no larger than a chunk."""
 
     frame: Annotated[bytes, msgspec.Meta(max_length=CHUNK_BYTES)]
 
 
 class Offer(_Packet, frozen=True):
-    """A larger frame, which follows in chunks once it is asked for."""
+    """Announces a larger frame, which follows in chunks once the peer sends `Fetch`."""
 
     kind: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z]{1,40}\Z")]
     size: Annotated[int, msgspec.Meta(ge=1)]
 
 
 class Fetch(_Packet, frozen=True):
-    pass
+    """Asks for the frame that was offered."""
 
 
 class Chunk(_Packet, frozen=True):
+    """Carries the next piece of the frame that was fetched."""
+
     content: memoryview
 
 
 class Dismiss(_Packet, frozen=True):
+    """The leader ends the recipient's part in the current exchange."""
+
     late: bool
 
 
 class Dismissed(_Packet, frozen=True):
-    pass
+    """Confirms a `Dismiss`. Whatever the sender sends after it belongs to the next exchange."""
 
 
 class Waiting(_Packet, frozen=True):
-    """The leader says who holds everyone up."""
+    """The leader names the parties that everyone is waiting for."""
 
-    parties: Annotated[list[PartyName], msgspec.Meta(max_length=8)]
+    parties: Annotated[list[PartyName], msgspec.Meta(max_length=MAX_NAMED)]
 
 
 Reason = Literal["finished", "input", "failure", "absence", "protocol"]
 
 
 class Farewell(_Packet, frozen=True):
-    """Why a run has ended, and through whom. It has no room for text, and so none for data."""
+    """Says why a run has ended, and through which party. It holds no free text, and so no data."""
 
     reason: Reason
     party: PartyName

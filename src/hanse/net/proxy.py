@@ -1,4 +1,4 @@
-"""Which HTTP proxy, if any, the environment names for an address.
+"""Chooses the HTTP proxy, if any, that the environment names for an address.
 
 gRPC reads only the lower-case variables, and never says that it used one. So the choice is made
 here, by gRPC's own rules for the hosts that are exempt, and handed to it.
@@ -18,17 +18,19 @@ EXEMPTION_VARIABLES = "no_grpc_proxy", "no_proxy", "NO_PROXY"
 
 @dataclass(frozen=True)
 class Proxy:
+    """Describes a proxy, and names the environment variable that it came from."""
+
     variable: str
     address: str
     url: str = field(repr=False)
-    """The address with its scheme, and with any user and password."""
+    """This is the address with its scheme, and with any user and password."""
 
     def __str__(self) -> str:
         return f"the proxy {self.address} in {self.variable}"
 
 
 def choose(address: str, warn: Callable[[str], None]) -> Proxy | None:
-    """The proxy through which to dial `HOST:PORT`, or `None` to dial it directly."""
+    """Return the proxy through which to dial `HOST:PORT`, or `None` to dial it directly."""
     variable, value = _first_set(PROXY_VARIABLES)
     if not value or _is_exempt(address.rpartition(":")[0].strip("[]")):
         return None
@@ -38,7 +40,7 @@ def choose(address: str, warn: Callable[[str], None]) -> Proxy | None:
         return None
     proxy = Proxy(variable, location.rpartition("@")[2].rstrip("/"), f"http://{location}")
     if is_loopback(address) and not is_loopback(proxy.address):
-        return None  # no other machine can reach our loopback
+        return None  # No other machine can reach our loopback.
     return proxy
 
 
@@ -54,6 +56,6 @@ def _is_exempt(host: str) -> bool:
 
 
 def _first_set(variables: tuple[str, ...]) -> tuple[str, str]:
-    """A variable's name and value. One that is set but empty switches the later ones off."""
+    """Return the name and value of the first variable that is set, even if it is empty."""
     name = next((name for name in variables if name in os.environ), "")
     return name, os.environ.get(name, "").strip()

@@ -1,4 +1,4 @@
-"""Play one party over the network: wait for its peers, start again after a loss, and take leave.
+"""Plays one party over the network: waits for its peers, restarts after a loss, and says farewell.
 
 There is one way to recover. When a connection that a role needs is lost, both ends go back to the
 start of their roles, on a new connection, and the roles go on from their checkpoints. So a cut
@@ -18,16 +18,19 @@ from hanse.net import packets
 from hanse.net.channel import Absent, BrokenOff, Channel, Fault, Lost, ProtocolError
 from hanse.net.connections import AlreadyRunning, ConnectionManager, LocalParty
 from hanse.net.link import Link, LinkContext, Stopped
-from hanse.net.packets import Farewell, Hello
+from hanse.net.packets import MAX_NAMED, Farewell, Hello
 from hanse.net.settings import Timing
 
 T = TypeVar("T")
 
 MAX_SETBACKS = 10
-_QUIET_SECONDS = 0.5  # a shorter wait is not worth a word
+"""The leader gives up after this many restarts with no progress between them."""
+_ANNOUNCE_AFTER_SECONDS = 0.5  # A shorter wait is not worth announcing.
 
 
 class Remote:
+    """Runs one party's role over the network, and gives it a channel to each peer."""
+
     def __init__(
         self,
         party: LocalParty,
@@ -38,7 +41,9 @@ class Remote:
         warn: Callable[[str], None],
         say: Callable[[str], None],
     ) -> None:
-        self._party, self._timing, self._say = party, timing, say
+        self._party = party
+        self._timing = timing
+        self._say = say
         self._context = LinkContext(timing, party.leads, spool, warn, self._told_to_wait)
         run = secrets.token_bytes(32)
         self._hello = Hello(packets.PROTOCOL, dict(terms), run, model, started=time.time())
@@ -48,23 +53,25 @@ class Remote:
             link.drop()
         self.channels = {peer: Channel(peer, link) for peer, link in self._links.items()}
         self.run = self._hello.run
-        """The leader's name for the run."""
+        """This identifies the run. A party that does not lead takes it from the leader."""
 
     def play(self, role: Callable[[], T], returning: bool = False) -> T:
-        """A party that does not lead has finished only when the leader says that all have.
+        """Run the role to its end, starting it again after each loss, and return its result.
 
-        `returning` says that it left in the middle of the run, which may have ended since.
+        A party that does not lead has finished only when the leader says that all have. `returning`
+        says that the party left in the middle of the run, which may have ended since.
         """
-        me, farewell = self._party.name, None
+        me = self._party.name
+        farewell = None
         self._connections = ConnectionManager(self._party, self._hello, self._context)
         try:
             result = self._until_done(role, returning)
             farewell = Farewell("finished", me)
             return result
         except AlreadyRunning:
-            raise  # a farewell would stop the run, which is the other process's
+            raise  # A farewell would stop the run, which belongs to the other process.
         except Exception as error:
-            farewell = _blame(error, me)
+            farewell = _farewell_for(error, me)
             if isinstance(error, HanseError | OSError):
                 raise
             raise RunError(f"{me} failed: {type(error).__name__}: {error}") from error
@@ -74,8 +81,10 @@ class Remote:
 
     @contextmanager
     def standing(self) -> Iterator[None]:
-        """For a server, which has no end to its role. Its peers may outlive it, and so are not
-        told that it leaves."""
+        """Keep the connections open for a server, whose role has no end.
+
+        Its peers may outlive it, and so get no farewell when it leaves.
+        """
         self._connections = ConnectionManager(self._party, self._hello, self._context)
         try:
             yield
@@ -84,50 +93,56 @@ class Remote:
 
     @property
     def refusal(self) -> HanseError | None:
+        """Return the reason why this party can never join, if there is one."""
         return self._connections.refusal
 
     def muster(self, enough: Callable[[set[str]], bool]) -> list[str]:
-        """A role that calls this can do without some of its peers."""
-        self._need_all(False)
+        """Wait up to `network.rejoin` for enough peers, and return those newly connected.
+
+        By calling this, a role declares that it can do without some of its peers.
+        """
+        self._set_needed(False)
         return self._muster(enough, self._timing.rejoin)
 
     def advanced(self) -> None:
-        """Note that a step has been made, so that earlier setbacks are forgiven."""
+        """Note that the run has made progress, which resets the count of setbacks."""
         self._setbacks = 0
 
     def _until_done(self, role: Callable[[], T], returning: bool) -> T:
         needed = 1 if self._party.equal else len(self._links)
-        # Equals go on without each other. So any that are still at work are there to be found.
+        # Equals go on without each other, so one that returns need not wait long to find them.
         key = "rejoin" if returning and self._party.equal else "wait"
         while True:
             seconds = getattr(self._timing, key)
-            self._muster(lambda here: len(here) >= needed, seconds)
+            self._muster(lambda connected: len(connected) >= needed, seconds)
             if refusal := self._connections.refusal:
                 under_way = key == "rejoin" and isinstance(refusal, InputError)
                 raise RunError(str(refusal)) if under_way else refusal
-            self._need_all(True)
+            self._set_needed(True)
             absent = [peer for peer, link in self._links.items() if link.ended]
             try:
                 if len(absent) == len(self._links):
                     raise Lost
                 result = role()
                 if not self._party.leads:
-                    self._await_the_end()
+                    self._await_farewell()
                 return result
             except (Lost, BrokenOff) as error:
                 if absent:
                     came = "come" if key == "wait" else "come back"
-                    advice = self._way_forward(key, returning)
-                    text = f"{self._named(absent)} did not {came} within {seconds:g} s"
+                    advice = self._advice(key, returning)
+                    text = f"{self._describe(absent)} did not {came} within {seconds:g} s"
                     raise Absent(absent[0], f"{text} (network.{key}).{advice}") from None
-                self._setbacks += self._party.leads
+                if self._party.leads:
+                    self._setbacks += 1
                 if self._setbacks >= MAX_SETBACKS:
                     raise RunError(f"{MAX_SETBACKS} tries made no headway. {error}") from None
             for link in self._links.values():
                 link.drop()
             key = "rejoin"
 
-    def _way_forward(self, key: str, returning: bool) -> str:
+    def _advice(self, key: str, returning: bool) -> str:
+        """Say what the user can do after the wait that `network.KEY` limits has run out."""
         me = self._party.name
         if returning and self._party.equal:
             return (
@@ -143,57 +158,67 @@ class Remote:
         return ""
 
     def _muster(self, enough: Callable[[set[str]], bool], seconds: float) -> list[str]:
-        connections, news, started = self._connections, self._context.news, time.monotonic()
+        """Wait for enough peers, move their channels to any new links, and return who has one."""
+        connections = self._connections
+        news = self._context.news
+        started = time.monotonic()
 
-        def here() -> set[str]:
+        def connected() -> set[str]:
             return {peer for peer, (link, _) in connections.latest.items() if not link.ended}
 
         with news:
             said: list[str] = []
-            while not (enough(here()) or connections.refusal):
-                if (waited := time.monotonic() - started) >= seconds:
+            while not (enough(connected()) or connections.refusal):
+                waited = time.monotonic() - started
+                if waited >= seconds:
                     break
-                absent = sorted(self._links.keys() - here())
-                if waited >= _QUIET_SECONDS and absent != said:
-                    self._announce(said := absent)
-                news.wait((seconds if said else min(seconds, _QUIET_SECONDS)) - waited)
+                absent = sorted(self._links.keys() - connected())
+                if waited >= _ANNOUNCE_AFTER_SECONDS and absent != said:
+                    self._announce(absent)
+                    said = absent
+                news.wait((seconds if said else min(seconds, _ANNOUNCE_AFTER_SECONDS)) - waited)
             if isinstance(connections.refusal, AlreadyRunning):
                 raise connections.refusal
             new = sorted(
-                peer for peer in here() if connections.latest[peer][0] is not self._links[peer]
+                peer for peer in connected() if connections.latest[peer][0] is not self._links[peer]
             )
             for peer in new:
                 link, hello = connections.latest[peer]
                 self.channels[peer].transport = self._links[peer] = link
-                self.run = self.run if self._party.leads else hello.run
+                if not self._party.leads:
+                    self.run = hello.run
         return new
 
-    def _need_all(self, needed: bool) -> None:
+    def _set_needed(self, needed: bool) -> None:
+        """Set whether the loss of any one link ends the role's waiting on all the others."""
         with self._context.news:
             self._context.alarm = None
             for link in self._links.values():
                 link.needed = needed
 
     def _announce(self, absent: list[str]) -> None:
-        self._say(f"Waiting for {self._named(absent)}.")
+        self._say(f"Waiting for {self._describe(absent)}.")
         if self._party.leads and not self._party.equal:
             for link, _ in self._connections.latest.values():
-                link.signal(packets.Waiting(absent[:8]))
+                link.signal(packets.Waiting(absent[:MAX_NAMED]))
 
     def _told_to_wait(self, parties: list[str]) -> None:
         self._say(f"Waiting for {', '.join(parties)}.")
 
-    def _named(self, absent: list[str]) -> str:
+    def _describe(self, absent: list[str]) -> str:
+        """List absent peers for a message, with their addresses and what is known to be wrong."""
+
         def name(peer: str) -> str:
             address = self._party.peers[peer].address
             trouble = self._connections.trouble.get(peer) or self._connections.unreached.get(peer)
             where = f"{peer} at {address}" if address else peer
             return f"{where} ({trouble})" if trouble else where
 
-        more = f" and {len(absent) - 8} more" if absent[8:] else ""
-        return ", ".join(map(name, absent[:8])) + more
+        more = f" and {len(absent) - MAX_NAMED} more" if len(absent) > MAX_NAMED else ""
+        return ", ".join(map(name, absent[:MAX_NAMED])) + more
 
-    def _await_the_end(self) -> None:
+    def _await_farewell(self) -> None:
+        """Wait until the leader ends the link, and raise unless it says that the run finished."""
         (link,) = self._links.values()
         with self._context.news:
             end = self._context.news.wait_for(lambda: link.ended)
@@ -201,7 +226,8 @@ class Remote:
             raise end
 
 
-def _blame(error: Exception, me: str) -> Farewell:
+def _farewell_for(error: Exception, me: str) -> Farewell:
+    """Return the farewell that tells the peers who caused an error, and in what way."""
     match error:
         case Stopped(farewell=farewell) if farewell.reason != "finished":
             return farewell

@@ -1,4 +1,5 @@
-"""Connections: one gRPC stream of packets each way, under mutual TLS with pinned certificates."""
+"""Connects parties by gRPC: a stream of packets each way, under mutual TLS with pinned
+certificates."""
 
 import re
 import time
@@ -21,19 +22,22 @@ _SERVICE, _METHOD = "hanse.Party", "Link"
 _OPTIONS = [
     ("grpc.max_receive_message_length", packets.MAX_BYTES),
     ("grpc.enable_retries", 0),
-    # A fixed window, or each link's buffers would grow to much of a model.
+    # The flow-control window is fixed, or each link's buffers would grow to much of a model.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 2**21),
     ("grpc.service_config_disable_resolution", 1),
 ]
-_PROBE_SECONDS = 3  # a party that is told to stop waits for its probe
-_WRONG_CERTIFICATE = "CERTIFICATE_VERIFY_FAILED"  # BoringSSL's name, which gRPC passes on
+_PROBE_SECONDS = 3  # This is short, since a party that is told to stop waits for its probe.
+_WRONG_CERTIFICATE = "CERTIFICATE_VERIFY_FAILED"  # gRPC passes on this name from BoringSSL.
 
 Serve = Callable[[str, Iterator[bytes], Callable[[], object]], Iterator[bytes]]
-"""Given a party, what it sends, and a way to hang up: what to send to it."""
+"""This function is given a caller's name, the packets that it sends, and a way to hang up. It
+returns the packets to send back."""
 
 
 class Listener:
+    """Accepts connections from the parties whose certificates are pinned in `callers`."""
+
     def __init__(
         self,
         address: str,
@@ -42,20 +46,21 @@ class Listener:
         callers: Mapping[str, Certificate],
         serve: Serve,
     ) -> None:
-        self._callers, self._serve = callers, serve
-        self._knocks: deque[float] = deque(maxlen=10_000)
+        self._callers = callers
+        self._serve = serve
+        self._handshakes: deque[float] = deque(maxlen=10_000)
         handlers = {_METHOD: grpc.stream_stream_rpc_method_handler(self._answer)}
-        calls = 4 * len(callers) + 4  # a lost connection may linger beside its successor
+        max_calls = 4 * len(callers) + 4  # A lost connection may linger beside its successor.
         self._server = grpc.server(
-            ThreadPoolExecutor(calls, thread_name_prefix="link"),
+            ThreadPoolExecutor(max_calls, thread_name_prefix="link"),
             [grpc.method_handlers_generic_handler(_SERVICE, handlers)],
             options=[*_OPTIONS, ("grpc.so_reuseport", 0), ("grpc.max_concurrent_streams", 1)],
-            maximum_concurrent_rpcs=calls,
+            maximum_concurrent_rpcs=max_calls,
         )
         tls = grpc.ssl_server_certificate_configuration(
             [(certificates.key_pem(key), own.pem)], b"".join(c.pem for c in callers.values())
         )
-        credentials = grpc.dynamic_ssl_server_credentials(tls, self._knock, True)
+        credentials = grpc.dynamic_ssl_server_credentials(tls, self._note_handshake, True)
         try:
             self._server.add_secure_port(address, credentials)
         except RuntimeError:
@@ -67,20 +72,24 @@ class Listener:
         self._server.start()
 
     def turned_away(self, seconds: float) -> int:
-        """How many connections have, since the last call, gone so long without proving who they
-        are. gRPC reports no failed handshake, but does ask for our certificate at each attempt."""
-        count, before = 0, time.monotonic() - seconds
+        """Count the connections that have gone `seconds` without proving who they are.
+
+        Each is counted only once. gRPC reports no failed handshake, but it does ask for our
+        certificate at each attempt, so attempts are noted then and struck off when they succeed.
+        """
+        count = 0
+        before = time.monotonic() - seconds
         with suppress(IndexError):
-            while self._knocks[0] <= before:
-                self._knocks.popleft()
+            while self._handshakes[0] <= before:
+                self._handshakes.popleft()
                 count += 1
         return count
 
     def close(self) -> None:
         self._server.stop(grace=0.5).wait()
 
-    def _knock(self) -> None:
-        self._knocks.append(time.monotonic())
+    def _note_handshake(self) -> None:
+        self._handshakes.append(time.monotonic())
 
     def _answer(self, incoming: Iterator[bytes], context: Any) -> Iterator[bytes]:
         # TLS also passes a certificate that a pinned one has signed. Only the pinned one will do.
@@ -90,20 +99,20 @@ class Listener:
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "")
         assert party
         with suppress(IndexError):
-            self._knocks.pop()
+            self._handshakes.pop()
         return self._serve(party, _until_it_ends(incoming), context.cancel)
 
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a call got no greeting."""
+    """Says why a call got no greeting."""
 
     text: str
     cause: Literal["certificate", "proxy", "absence"] = "absence"
 
 
 class Call:
-    """One attempt to reach a listener, on a connection of its own."""
+    """Makes one attempt to reach a listener, on a connection of its own."""
 
     def __init__(
         self,
@@ -115,7 +124,10 @@ class Call:
         proxy: Proxy | None = None,
         timeout: float | None = None,
     ) -> None:
-        self._address, self._key, self._own, self._proxy = address, key, own, proxy
+        self._address = address
+        self._key = key
+        self._own = own
+        self._proxy = proxy
         tls = grpc.ssl_channel_credentials(listener.pem, certificates.key_pem(key), own.pem)
         options = [
             *_OPTIONS,
@@ -126,16 +138,22 @@ class Call:
         self._channel = grpc.secure_channel(f"dns:///{address}", tls, options)
         self._stream = self._channel.stream_stream(f"/{_SERVICE}/{_METHOD}")(outgoing, timeout)
         self.incoming = _until_it_ends(self._stream)
-        self.hang_up, self.close = self._stream.cancel, self._channel.close
+        self.hang_up = self._stream.cancel
+        self.close = self._channel.close
 
     def failure(self) -> Failure:
-        """Why it got no greeting. gRPC tells most of that only in words, and if those change, the
-        cause is taken for an absence, so that the caller keeps trying."""
-        details, proxy = self._stream.details() or "", self._proxy
+        """Work out why the call got no greeting.
+
+        gRPC gives most causes only as text. If its wording changes, the cause is taken for an
+        absence, so that the caller keeps trying.
+        """
+        details = self._stream.details() or ""
+        proxy = self._proxy
         if _WRONG_CERTIFICATE in details:
             text = "it shows another certificate than the job's, or one out of date"
             return Failure(text, "certificate")
-        if proxy and (status := re.search(r"proxy returned response code (\d+)", details)):
+        status = re.search(r"proxy returned response code (\d+)", details)
+        if proxy and status:
             return _from_proxy(proxy, int(status[1]))
         closed = re.search("Socket closed|Broken pipe|reset by peer", details)
         unknown = self._stream.code() == grpc.StatusCode.UNAUTHENTICATED
@@ -148,7 +166,7 @@ class Call:
         return Failure(f"{proxy} does not answer" if proxy else "nobody answers there")
 
     def _reaches_a_listener(self) -> bool:
-        """Whether a TLS handshake gets as far as the other side's certificate.
+        """Say whether a TLS handshake gets as far as the other side's certificate.
 
         A listener refuses ours by closing the connection, and gRPC has the same words for a proxy
         or a router that closes it. So we call again and trust only our own certificate. That
@@ -163,6 +181,7 @@ class Call:
 
 
 def _from_proxy(proxy: Proxy, status: int) -> Failure:
+    """Explain the HTTP status with which a proxy refused to connect."""
     if status == 407:
         advice = "Give them as http://USER:PASSWORD@HOST:PORT"
         return Failure(f"{proxy} answers 407, and wants a user and password. {advice}", "proxy")

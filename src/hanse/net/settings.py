@@ -1,4 +1,4 @@
-"""The keys that say how parties reach each other, and how long they wait."""
+"""The settings that say how parties reach each other, and how long they wait."""
 
 import ipaddress
 import re
@@ -16,6 +16,8 @@ _ADDRESS = re.compile(r"(?:[A-Za-z0-9][\w.-]{0,252}|\[[0-9A-Fa-f:.]+\]):(\d{1,5}
 
 
 class Contact(Settings, frozen=True):
+    """Gives a party's certificate and, if it listens, the address at which others dial it."""
+
     certificate: str | None = None
     address: str | None = None
 
@@ -24,18 +26,25 @@ class Contact(Settings, frozen=True):
 
 
 class Timing(Settings, frozen=True):
+    """Holds the `[network]` table, whose times are in seconds."""
+
     wait: Seconds = 600.0
+    """Parties have this long to connect at the start of a run."""
     silence: Seconds = 20.0
+    """A connection that carries nothing for this long counts as lost."""
     rejoin: Seconds = 20.0
+    """A party that was lost has this long to come back."""
     deadline: Seconds = 3600.0
+    """A connected party has this long to answer a message."""
     max_message_mb: Annotated[int, msgspec.Meta(ge=1, le=4000)] = 2000
 
 
 def check_address(address: str | None, key: str) -> None:
-    """A host and a port and nothing else, since gRPC would act on a scheme such as `unix:`."""
-    if address is not None and not (
-        (found := _ADDRESS.fullmatch(address)) and 0 < int(found[1]) < 2**16
-    ):
+    """Refuse anything but a host and a port, since gRPC would act on a scheme such as `unix:`."""
+    if address is None:
+        return
+    found = _ADDRESS.fullmatch(address)
+    if not (found and 0 < int(found[1]) < 2**16):
         raise InputError(
             f'{key} cannot be {listing([address])}. Give a host and a port, as "bank.example:7443".'
         )
@@ -47,7 +56,7 @@ def check_can_be_dialled(address: str, key: str) -> None:
     try:
         found = ipaddress.ip_address(host[1:-1] if "[" in host else socket.inet_aton(host))
     except (OSError, ValueError):
-        return  # it is a name
+        return  # The host is a name, and not an IP address.
     if found.is_unspecified:
         raise InputError(
             f"{key} cannot be {listing([address])}, which other machines cannot dial. Give the "

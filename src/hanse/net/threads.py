@@ -1,4 +1,4 @@
-"""Play several parties at once, a thread each, and fail as one."""
+"""Runs several parties at once, each in a thread, and stops them all if one fails."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -16,7 +16,7 @@ def play(network: Network, parts: Mapping[str, Callable[[dict[str, Channel]], T]
     """Return each party's result. If one fails, stop the rest and raise the cause."""
 
     def perform(party: str) -> T:
-        everyone.wait()  # a thread is slow to start while others run
+        all_started.wait()  # A thread is slow to start while others run.
         network.turns.get()
         try:
             return parts[party](network.channels(party))
@@ -27,21 +27,23 @@ def play(network: Network, parts: Mapping[str, Callable[[dict[str, Channel]], T]
             network.leave(party)
             network.turns.put(None)
 
-    everyone = Event()
+    all_started = Event()
     with ThreadPoolExecutor(len(parts), thread_name_prefix="party") as pool:
         try:
             futures = {party: pool.submit(perform, party) for party in parts}
-            everyone.set()
+            all_started.set()
             for future in futures.values():
                 # A signal may land on any thread, and Python acts on it only when this one wakes.
                 while wait([future], timeout=0.2).not_done:
                     pass
         finally:
             network.stop()
-            everyone.set()
+            all_started.set()
 
-    failures = [(party, error) for party in futures if (error := futures[party].exception())]
+    errors = {party: future.exception() for party, future in futures.items()}
+    failures = [(party, error) for party, error in errors.items() if error]
     if failures:
+        # `Closed` only follows from another party's failure, so any other error is the cause.
         party, error = min(failures, key=lambda failure: isinstance(failure[1], Closed))
         if isinstance(error, HanseError) or not isinstance(error, Exception):
             raise error

@@ -1,8 +1,8 @@
-"""Messages as bytes.
+"""The encoding of messages as bytes.
 
 A frame is the length of its head in 8 bytes, the head in MessagePack, and then the message's
-arrays as bare little-endian bytes. In the head, an array is the two ends of its stretch after the
-head. So a model is never copied on its way out or in.
+arrays as bare little-endian bytes. The head holds, in place of each array, the offsets at which it
+starts and ends after the head. So a model is never copied on its way out or in.
 
 The receiver says which types it expects, and a frame's tag can only pick among those. An array
 takes its element type from the receiver's declaration. So nothing that a sender writes chooses a
@@ -18,22 +18,29 @@ import msgspec
 import numpy as np
 
 USUAL_BYTES = 2**25
-_WORD = 8  # every array starts at a multiple of this
+"""A message may be this large, unless it is `Large` or the receiver sets a limit of its own."""
+_WORD = 8  # Every array starts at a multiple of this, so that 64-bit numbers are aligned.
 
 Raw = bytes | mmap
 
 
 class Message(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
-    """The base of everything that one party sends to another. Its arrays must not change after."""
+    """Everything that one party sends to another derives from this class.
+
+    A message's arrays are not copied, so they must not change once it is sent.
+    """
 
 
 class Large(Message, frozen=True):
-    """A message that grows with the rows or the model, and so may pass `USUAL_BYTES`."""
+    """This kind of message grows with the rows or the model, and so may exceed `USUAL_BYTES`."""
 
 
 @dataclass
 class Frame:
+    """Holds an encoded message in parts, which are joined only on demand."""
+
     kind: str
+    """This is the name of the message's class."""
     parts: list[bytes | memoryview]
 
     def __len__(self) -> int:
@@ -45,6 +52,7 @@ class Frame:
 
 
 def encode(message: Message) -> Frame:
+    """Encode a message as a frame that refers to the memory of its arrays."""
     body: list[bytes | memoryview] = []
 
     def place(array: np.ndarray) -> tuple[int, int]:
@@ -60,8 +68,11 @@ def encode(message: Message) -> Frame:
 
 def decode(frame: Raw, expected: Any) -> Any:
     """Read a frame as the expected type or union of types, or raise `msgspec.DecodeError`."""
-    length, rest = int.from_bytes(frame[:_WORD]), memoryview(frame)[_WORD:]
-    body, used = rest[length + -length % _WORD :], [0]
+    length = int.from_bytes(frame[:_WORD])
+    rest = memoryview(frame)[_WORD:]
+    padding = -length % _WORD
+    body = rest[length + padding :]
+    used = [0]  # This collects the offset at which each array ends.
 
     def find(declared: Any, ends: object) -> np.ndarray:
         match ends:
@@ -78,7 +89,7 @@ def decode(frame: Raw, expected: Any) -> Any:
 
 
 def unpack(raw: bytes | memoryview, expected: Any, **hooks: Any) -> Any:
-    """MessagePack from a peer, which can only fail with `msgspec.DecodeError`."""
+    """Decode MessagePack from a peer. Any bad input raises `msgspec.DecodeError`."""
     try:
         return msgspec.msgpack.decode(raw, type=expected, **hooks)
     except (UnicodeDecodeError, RecursionError) as error:
