@@ -106,7 +106,7 @@ def test_the_stillest_body_gives_way_when_memory_is_short(monkeypatch, client, c
 
 
 def test_the_most_silent_connection_makes_room(monkeypatch, client, call):
-    monkeypatch.setattr(connection, "MOST_CONNECTIONS", 4)
+    monkeypatch.setattr(connection, "MAX_CONNECTIONS", 4)
     monkeypatch.setattr(connection, "SILENCE_SECONDS", 600)
     idle = [call() for _ in range(8)]
     assert b"200 OK" in call(head(len(ROW)) + ROW).recv(99)
@@ -115,9 +115,9 @@ def test_the_most_silent_connection_makes_room(monkeypatch, client, call):
 
 def test_endless_headers_and_unread_requests_are_cut_short(monkeypatch, call):
     monkeypatch.setattr(connection, "SILENCE_SECONDS", 600)
-    assert b"431" in until_closed(call(head(9)[:30] + b"x" * connection.MOST_HEAD_BYTES))
+    assert b"431" in until_closed(call(head(9)[:30] + b"x" * connection.MAX_HEAD_BYTES))
     many = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n" * 200
-    assert until_closed(call(many)).count(b"200 OK") <= connection.MOST_PIPELINED
+    assert until_closed(call(many)).count(b"200 OK") <= connection.MAX_PIPELINED
 
 
 def test_a_caller_that_reads_no_answer_is_dropped(monkeypatch, impatient, call, caplog):

@@ -94,7 +94,7 @@ def test_a_bad_request_is_told_its_field_and_not_its_value(clinic, monkeypatch):
         response = client.post(path, **body)
         assert (response.status_code, said in response.json()["error"]) == (status, True), said
         assert "secret" not in response.text
-    monkeypatch.setattr(batching, "MOST_WAITING", 0)
+    monkeypatch.setattr(batching, "MAX_WAITING", 0)
     assert client.post("/predict", json=row).status_code == 429
 
 

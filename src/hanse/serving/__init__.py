@@ -1,1 +1,1 @@
-"""Online inference: a model behind HTTP, and its other parties behind their links."""
+"""Serves a model's predictions over HTTP, with the help of any other parties that it needs."""

@@ -1,4 +1,5 @@
-"""Requests that come in while one batch is scored make up the next, and share its round trips."""
+"""Batches requests: those that arrive while one batch is scored share the next one's round
+trips."""
 
 import asyncio
 from collections import deque
@@ -11,63 +12,78 @@ from hanse.machine import MOST_ROWS
 from hanse.serving import forms
 from hanse.serving.forms import Form, Row
 
-MOST_WAITING = 20 * MOST_ROWS
+MAX_WAITING = 20 * MOST_ROWS
+"""At most twenty full batches of rows may wait. More requests are refused as `Busy`."""
 _IDLE_SECONDS = 0.2
+"""An idle worker wakes this often, to greet the parties that have connected."""
 
 
 class Busy(Exception):
-    pass
+    """Too many rows are waiting to be scored."""
 
 
 class Batcher:
-    """Only its worker touches the links."""
+    """Queues the rows of requests, and scores them in batches. Only its worker uses the
+    channels."""
 
     def __init__(self, service: Service, meeting: Meeting) -> None:
         assert service.desk
-        self._service, self._desk, self._meeting = service, service.desk, meeting
-        self.form = Form(self._desk, by_id=len(service.parties) > 1 and not self._desk.needs_all)
+        self._service = service
+        self._predictor = service.desk
+        self._meeting = meeting
+        by_id = len(service.parties) > 1 and not self._predictor.needs_all
+        self.form = Form(self._predictor, by_id)
         self._queue = deque[tuple[list[Row], asyncio.Future[list[Row]]]]()
-        self._waiting, self._arrived = 0, asyncio.Event()
+        self._waiting = 0
+        self._arrived = asyncio.Event()
 
     async def answer(self, rows: list[Row]) -> list[Row]:
-        """Raises `Busy`, or `RunError` if a party that it needs fails."""
-        if self._waiting + len(rows) > MOST_WAITING:
+        """Return an answer for each row. Raise `Busy`, or `RunError` if a needed party fails."""
+        if self._waiting + len(rows) > MAX_WAITING:
             raise Busy
         self._waiting += len(rows)
-        self._queue.append((rows, future := asyncio.Future[list[Row]]()))
+        future = asyncio.Future[list[Row]]()
+        self._queue.append((rows, future))
         self._arrived.set()
         return await future
 
     async def work(self) -> None:
+        """Score batch after batch, and hand each request its own answers, until cancelled."""
         while True:
             if not self._queue:
                 self._arrived.clear()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._arrived.wait(), _IDLE_SECONDS)
-            rows, takers = list[Row](), []
+            rows: list[Row] = []
+            requests = []
             while self._queue and len(rows) + len(self._queue[0][0]) <= MOST_ROWS:
                 some, future = self._queue.popleft()
-                takers.append((future, slice(len(rows), len(rows) + len(some))))
+                requests.append((future, slice(len(rows), len(rows) + len(some))))
                 rows += some
             result = await asyncio.to_thread(self._score, rows)
             self._waiting -= len(rows)
-            for future, own in (taker for taker in takers if not taker[0].done()):
+            for future, own in requests:
+                if future.done():  # The request was cancelled.
+                    continue
                 if isinstance(result, RunError):
                     future.set_exception(result)
                 else:
                     future.set_result(result[own])
 
     def _score(self, rows: list[Row]) -> list[Row] | RunError:
-        meeting, parties = self._meeting, self._service.parties
+        meeting = self._meeting
+        parties = self._service.parties
         for name in meeting.muster(lambda names: True):
             meeting.emit(Waited(f"{name} is connected."))
         if not rows:
             return []
         try:
-            answers = forms.answers(self._desk.answer(self.form.rows(rows), meeting), parties)
+            table = self._predictor.answer(self.form.rows(rows), meeting)
+            answers = forms.answers(table, parties)
         except HanseError as error:
-            for channel in meeting.channels.values() if self._desk.needs_all else ():
-                channel.hang_up()  # it may be in the middle of an exchange
+            if self._predictor.needs_all:
+                for channel in meeting.channels.values():
+                    channel.hang_up()  # The peer may be in the middle of an exchange.
             self._service.counts["failed"] += len(rows)
             return RunError(f"The model needs {listing(parties)}. {error}")
         whole = sum(len(answer["parties"]) == len(parties) for answer in answers)

@@ -1,6 +1,6 @@
-"""One caller's connection, with limits on how long it may keep us waiting and on what it holds.
+"""Limits how long an HTTP caller may keep the server waiting, and how much memory it may hold.
 
-uvicorn has only a limit on the time between requests, which any byte calls off. So a caller that
+uvicorn has only a limit on the time between requests, which any byte cancels. So a caller that
 stops in its headers or its body, or never reads its answers, would be kept for ever.
 """
 
@@ -13,31 +13,39 @@ import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 SILENCE_SECONDS = 10.0
-"""How long a caller may send nothing, when it is its turn."""
+"""A caller may send nothing for this long, when it is its turn."""
 TURN_SECONDS = 60.0
-"""How long it may take over one request. The largest body then needs 1.1 megabits a second."""
-MOST_CONNECTIONS = 1000  # a process may usually open 1,024 files
-MOST_HEAD_BYTES = 2**15
-MOST_PIPELINED = 16
+"""A caller may take this long over one request. The largest body then needs 1.1 Mbit/s."""
+MAX_CONNECTIONS = 1000  # A process may usually open 1,024 files.
+MAX_HEAD_BYTES = 2**15
+"""This limits a request's headers, which uvicorn would otherwise buffer without end."""
+MAX_PIPELINED = 16
+"""A caller may have this many requests unanswered on one connection."""
 
 
 class Connection(HttpToolsProtocol):
-    """It is the caller's turn unless a whole request waits for an answer that could be sent."""
+    """Adds those limits to uvicorn's HTTP protocol.
+
+    Time counts against the caller only in its turn. It is the caller's turn unless a whole request
+    is waiting for an answer that could be sent.
+    """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._turn_began = self._heard_at = time.monotonic()
-        self._unanswered = 0  # whole requests; -1 while the rest of a refused one comes in
+        # This counts whole requests. It is -1 while the rest of a refused one comes in.
+        self._unanswered = 0
         self._in_request = self._unread_answers = False
         self._head_bytes = self._unsent_bytes = 0
         self._requests = deque[RequestResponseCycle]()
         self._timer = self.loop.call_later(SILENCE_SECONDS / 10, self._check)
-        if len(self.connections) > MOST_CONNECTIONS:
+        if len(self.connections) > MAX_CONNECTIONS:
             self._make_room()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
-        for request in self._requests:  # uvicorn tells only the last, and the first would write on
+        # uvicorn tells only the last request, so an earlier one would go on writing.
+        for request in self._requests:
             request.disconnected = True
         self._requests.clear()
         super().connection_lost(exc)
@@ -46,8 +54,8 @@ class Connection(HttpToolsProtocol):
         self._heard_at = time.monotonic()
         self._head_bytes += len(data)
         super().data_received(data)
-        if self._head_bytes > MOST_HEAD_BYTES:
-            limit = f"The headers are over the limit of {MOST_HEAD_BYTES >> 10} KiB."
+        if self._head_bytes > MAX_HEAD_BYTES:
+            limit = f"The headers are over the limit of {MAX_HEAD_BYTES >> 10} KiB."
             self._hang_up(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, limit)
 
     def pause_writing(self) -> None:
@@ -59,8 +67,8 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
 
     def on_message_begin(self) -> None:
-        if self._unanswered >= MOST_PIPELINED:
-            raise OverflowError  # this stops the parser, and uvicorn answers 400 and closes
+        if self._unanswered >= MAX_PIPELINED:
+            raise OverflowError  # This stops the parser, and uvicorn answers 400 and closes.
         self._in_request = True
         super().on_message_begin()
 
@@ -89,10 +97,11 @@ class Connection(HttpToolsProtocol):
         return self._unanswered <= 0 or self._unread_answers
 
     def _check(self) -> None:
+        """Hang up if the caller has been silent or slow for too long in its turn."""
         self._timer = self.loop.call_later(SILENCE_SECONDS / 10, self._check)
         now = time.monotonic()
         unsent_bytes = self.transport.get_write_buffer_size()
-        if unsent_bytes < self._unsent_bytes:  # a caller that reads a long answer is not silent
+        if unsent_bytes < self._unsent_bytes:  # A caller that reads a long answer is not silent.
             self._heard_at = now
         self._unsent_bytes = unsent_bytes
         late = now - self._heard_at > SILENCE_SECONDS or now - self._turn_began > TURN_SECONDS
@@ -107,7 +116,7 @@ class Connection(HttpToolsProtocol):
         silent._hang_up(HTTPStatus.TOO_MANY_REQUESTS, "Too many connections are open.")
 
     def _hang_up(self, status: HTTPStatus, error: str) -> None:
-        """Say why if a request is under way, and do not wait for the caller to read that."""
+        """Close the connection at once, first saying why if a request is under way."""
         if self._in_request and not self._unanswered and not self.transport.is_closing():
             body = msgspec.json.encode({"error": error})
             head = (

@@ -1,4 +1,4 @@
-"""What a request holds and what an answer does. Types both check a request and document it."""
+"""The JSON of requests and answers. The same types both check a request and document it."""
 
 from collections.abc import Sequence
 from math import prod
@@ -23,7 +23,7 @@ Row = dict[str, Any]
 _RawRow = dict[str, msgspec.Raw]
 
 PIXELS = "pixels"
-_record: Any = TypedDict  # unlike a struct, it takes any column name
+_record: Any = TypedDict  # Unlike a struct, a TypedDict takes any column name.
 _Number = Annotated[float, Meta(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
 _Text = Annotated[str, Meta(max_length=1000)]
 _Id = (
@@ -55,18 +55,24 @@ class Problem(TypedDict):
 
 
 class Form:
-    def __init__(self, desk: Predictor, by_id: bool) -> None:
-        """`by_id` says that other parties look the row up."""
-        self._schema, self._id, self._decimal = desk.schema, desk.reading.id, desk.reading.decimal
-        self._text = desk.reading.text
-        self.positive = labels.positive(desk.schema)
+    """Reads requests for one model, whose columns decide what a row must hold."""
+
+    def __init__(self, predictor: Predictor, by_id: bool) -> None:
+        """Build the types of a row. With `by_id` its id is required, since others look it up."""
+        self._schema = predictor.schema
+        self._id = predictor.reading.id
+        self._decimal = predictor.reading.decimal
+        self._text = predictor.reading.text
+        self.positive = labels.positive(predictor.schema)
         fields: dict[str, Any] = {self._id: _Id} if self._id else {}
-        fields |= {column.name: _field(column) for column in desk.schema.columns}
-        if text := desk.reading.text:
+        fields |= {column.name: _field(column) for column in predictor.schema.columns}
+        if text := predictor.reading.text:
             fields[text] = _Text
-        if desk.schema.image:
-            size, about = prod(shape := desk.schema.shape), "Whole numbers divided by 255"
-            bounds = Meta(min_length=size, max_length=size, description=f"{about}, as {shape}.")
+        if predictor.schema.image:
+            shape = predictor.schema.shape
+            size = prod(shape)
+            description = f"Whole numbers divided by 255, as {shape}."
+            bounds = Meta(min_length=size, max_length=size, description=description)
             fields[PIXELS] = Annotated[list[_Number], bounds]
         self._optional = [self._id] if self._id and not by_id else []
         self.row = _record("Row", fields | dict.fromkeys(self._optional, NotRequired[_Id]))
@@ -76,17 +82,22 @@ class Form:
         self._decoders = {name: msgspec.json.Decoder(kind) for name, kind in fields.items()}
 
     def read_row(self, body: bytearray) -> list[Row]:
-        """The one row of a request. Raises `msgspec.DecodeError`."""
+        """Return the one row of a request, or raise `msgspec.DecodeError`."""
         return [self._checked(msgspec.json.decode(body, type=_RawRow), "$")]
 
     def read_batch(self, body: bytearray) -> list[Row]:
-        """The rows of a request. Raises `msgspec.DecodeError`."""
+        """Return the rows of a request, or raise `msgspec.DecodeError`."""
         rows = msgspec.json.decode(body, type=_RawBatch).rows
         return [self._checked(row, f"$.rows[{at}]") for at, row in enumerate(rows)]
 
     def rows(self, given: Sequence[Row]) -> Rows:
-        """Each cell is read by itself, since the rows may be of several requests."""
-        columns, count, ids, images = self._schema.columns, len(given), None, None
+        """Convert checked rows to the `Rows` that a model takes.
+
+        No cell affects how another is read, since the rows may come from several requests.
+        """
+        columns = self._schema.columns
+        count = len(given)
+        ids = images = None
         names = {name_key(column.name): column.name for column in columns}
         cells = {
             name_key(c.name): _cells(c, [row[c.name] for row in given], self._decimal)
@@ -105,7 +116,7 @@ class Form:
         """Decode each field by itself. msgspec cannot do a whole row, since its structs refuse
         names with quotes, and in a `TypedDict` it does not find names beyond ASCII."""
         if not given.keys() >= self._decoders.keys():
-            given = self._respelled(given, path)
+            given = self._match_keys(given, path)
         row = {}
         for name, decoder in self._decoders.items():
             if name in given:
@@ -120,8 +131,9 @@ class Form:
                 )
         return row
 
-    def _respelled(self, given: _RawRow, path: str) -> _RawRow:
-        """A key names a column as in a file, whatever its case, spacing and form of accents."""
+    def _match_keys(self, given: _RawRow, path: str) -> _RawRow:
+        """Match keys to columns as a file's header is, whatever their case, spacing and accents'
+        form."""
         found: _RawRow = {}
         for key, value in given.items():
             if name := self._names.get(name_key(key)):
@@ -132,7 +144,10 @@ class Form:
 
 
 def answers(table: Table, parties: Sequence[str]) -> list[Row]:
-    """`parties` are those that every answer drew on, unless the table says."""
+    """Turn a table of predictions into one answer for each row, leaving out empty cells.
+
+    Each answer is said to draw on all of `parties`, unless the table has a column of that name.
+    """
     columns = {key: column.tolist() for key, column in table.items()}
     rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
     return [
@@ -143,12 +158,14 @@ def answers(table: Table, parties: Sequence[str]) -> list[Row]:
 
 
 def _field(column: Number | Category) -> Any:
+    """Return the type of a column's value in a request."""
     if isinstance(column, Number):
         return _Number | None
     return Annotated[_Text | _Number | bool | None, Meta(examples=column.values[:20])]
 
 
 def _cells(column: Number | Category, values: list[Any], decimal: str | None) -> Cells:
+    """Read one column's values. A text with a comma is kept away from the others, as a word."""
     if isinstance(column, Number):
         return Cells(np.array(values, float), np.full(len(values), -1))
     texts = [_text(value, decimal) for value in values]
@@ -160,7 +177,10 @@ def _cells(column: Number | Category, values: list[Any], decimal: str | None) ->
 
 
 def _text(value: object, decimal: str | None) -> str:
-    """A comma could change how other cells are read, so a cell that has one is settled alone."""
+    """Return a value as the text of a cell.
+
+    A comma could change how other cells are read, so a cell that has one is classified alone.
+    """
     if not isinstance(value, str):
         return "" if value is None else msgspec.json.encode(value).decode()
     number = _classified([value], decimal).numbers[0] if "," in value else np.nan

@@ -1,4 +1,4 @@
-"""A served model's parties, kept in touch for as long as the server runs."""
+"""Keeps a served model's parties connected for as long as the server runs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,12 +15,12 @@ from hanse.net.memory import Network
 from hanse.runtime.endpoint import Endpoint
 
 Start = Callable[[Callable[[], None]], object]
-"""Runs a function in a thread. If that fails, the server stops."""
+"""This function runs another in a thread. If that one fails, the server stops."""
 
 
 @contextmanager
-def here(service: Service, emit: Emit, start: Start) -> Iterator[Meeting]:
-    """All of them on this machine. Gives the first one's place."""
+def simulated(service: Service, emit: Emit, start: Start) -> Iterator[Meeting]:
+    """Run all the model's parties on this machine, and yield the first one's meeting."""
     first, *others = service.parties
     network = Network((first, other) for other in others)
     identities = introduce(service.parties, service.model.encode())
@@ -43,26 +43,30 @@ def here(service: Service, emit: Emit, start: Start) -> Iterator[Meeting]:
 
 
 @contextmanager
-def across(
-    seat: Endpoint, timeout: float, service: Service, emit: Emit, start: Start
+def networked(
+    endpoint: Endpoint, timeout: float, service: Service, emit: Emit, start: Start
 ) -> Iterator[Meeting]:
-    """One of them, over the network. None ever gives up on another."""
-    seat.check_parties(service.parties)
-    remote, over = seat.connect(None, emit, service.model, timeout), Event()
+    """Run one of the model's parties over the network, and yield its meeting.
+
+    No party ever gives up on another: each waits for the other to come back.
+    """
+    endpoint.check_parties(service.parties)
+    remote = endpoint.connect(None, emit, service.model, timeout)
+    stopped = Event()
 
     def meeting() -> Meeting:
-        identity = replace(seat.identity(remote.run), job=service.model.encode())
+        identity = replace(endpoint.identity(remote.run), job=service.model.encode())
         return Meeting(identity, remote.channels, emit, remote.muster)
 
     def attend(attendant: Callable[[Meeting], None]) -> None:
         (leader,) = remote.channels.values()
-        while not over.is_set():
+        while not stopped.is_set():
             remote.muster(bool)
             if remote.refusal:
                 raise remote.refusal
             try:
                 with suppress(Lost):
-                    leader.check()  # before an attendant makes keys
+                    leader.check()  # Fail early, before the attendant spends time on keys.
                     attendant(meeting())
             except RunError as error:
                 emit(Warned(str(error)))
@@ -74,4 +78,4 @@ def across(
         try:
             yield meeting()
         finally:
-            over.set()
+            stopped.set()

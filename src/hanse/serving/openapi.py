@@ -1,4 +1,4 @@
-"""The description of a server's routes, as OpenAPI 3.1."""
+"""Describes a server's routes in OpenAPI 3.1."""
 
 from importlib.metadata import version
 from typing import Any
@@ -25,6 +25,7 @@ _PROBES = {
 
 
 def describe(form: Form | None, token: bool) -> dict[str, Any]:
+    """Return the OpenAPI document. A server with no form has no routes for prediction."""
     paths: dict[str, Any] = {}
     types = [form.row, form.batch, Answer, Answers, Problem] if form else []
     named, schemas = msgspec.json.schema_components(
@@ -38,18 +39,18 @@ def describe(form: Form | None, token: bool) -> dict[str, Any]:
         refusals = {
             code: {"description": why, "content": problem} for code, why in _REFUSALS.items()
         }
-        for path, summary, given, taken in (
+        for path, summary, request, response in (
             ("/predict", "Answer for one row.", row, answer),
             ("/predict/batch", "Answer for several rows, in their order.", batch, answers),
         ):
-            responses = {"200": {"description": "Answered.", "content": taken}} | refusals
-            body = {"required": True, "content": given}
+            responses = {"200": {"description": "Answered.", "content": response}} | refusals
+            body = {"required": True, "content": request}
             paths[path] = {
                 "post": {"summary": summary, "requestBody": body, "responses": responses}
             }
     for path, (summary, others) in _PROBES.items():
-        fine = {"200": {"description": "Answered."}}
-        paths[path] = {"get": {"summary": summary, "responses": {**fine, **others}}}
+        success = {"200": {"description": "Answered."}}
+        paths[path] = {"get": {"summary": summary, "responses": {**success, **others}}}
     for path in ("/health", "/ready"):
         paths[path]["get"]["security"] = []
     return {
@@ -60,5 +61,5 @@ def describe(form: Form | None, token: bool) -> dict[str, Any]:
             "schemas": schemas,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
-        "security": [{"token": []}] * token,
+        "security": [{"token": []}] if token else [],
     }

@@ -1,4 +1,4 @@
-"""A server's HTTP side. No error repeats a value from the request, which may be personal."""
+"""The server's HTTP routes. No error repeats a value from the request, which may be personal."""
 
 import hmac
 import time
@@ -24,13 +24,15 @@ from hanse.serving.batching import Batcher, Busy
 from hanse.serving.bodies import Bodies
 from hanse.serving.forms import Row
 
-_SECONDS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10
+_LATENCY_BUCKETS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10
 
 Handler = Callable[[Request], Awaitable[Response]]
 
 
 @dataclass(eq=False)
 class Routes:
+    """Handles the requests of one server. A party with no `batcher` takes no predictions."""
+
     service: Service
     meeting: Meeting
     batcher: Batcher | None
@@ -38,28 +40,30 @@ class Routes:
     _bodies: Bodies = field(default_factory=Bodies)
 
     def app(self) -> Starlette:
+        """Build the ASGI application. Only `/health` and `/ready` are open to every caller."""
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(self)
         self._seconds = prometheus.Histogram(
             "hanse_request_seconds",
             "Time to answer a request.",
             ["route", "status"],
-            buckets=_SECONDS,
+            buckets=_LATENCY_BUCKETS,
             registry=self._registry,
         )
         form = self.batcher.form if self.batcher else None
         self._description = openapi.describe(form, bool(self.token))
         routes = [Route("/health", self._health), Route("/ready", self._ready)]
-        guarded: dict[str, Handler] = {}
+        predictions: dict[str, Handler] = {}
         if self.batcher:
-            guarded = {"/predict": self._one, "/predict/batch": self._several}
+            predictions = {"/predict": self._predict_row, "/predict/batch": self._predict_batch}
         pages = {"/metrics": self._metrics, "/openapi.json": self._openapi, "/docs": self._docs}
-        for path, handler in (guarded | pages).items():
+        for path, handler in (predictions | pages).items():
             method = "GET" if path in pages else "POST"
             routes.append(Route(path, partial(self._guard, path, handler), methods=[method]))
         return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the current metrics. Prometheus's registry calls this."""
         rows = CounterMetricFamily("hanse_rows", "Rows, by their outcome.", labels=["outcome"])
         for outcome, count in dict(self.service.counts).items():
             rows.add_metric([outcome], count)
@@ -69,17 +73,21 @@ class Routes:
         yield from (rows, linked)
 
     async def _guard(self, path: str, handler: Handler, request: Request) -> Response:
+        """Authorise a request, handle it, and record how long that took."""
         started = time.perf_counter()
         try:
-            self._admit(request)
+            self._authorise(request)
             response = await handler(request)
         except HTTPException as error:
             response = await _refusal(request, error)
         self._seconds.labels(path, response.status_code).observe(time.perf_counter() - started)
         return response
 
-    def _admit(self, request: Request) -> None:
-        """With no token, a web page must not reach us under a name of its own."""
+    def _authorise(self, request: Request) -> None:
+        """Check the token or, if the server has none, the Host header.
+
+        The second check stops DNS rebinding, by which a web page could reach us under its own name.
+        """
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if not self.token:
             if not is_loopback(request.headers.get("host", "")):
@@ -89,12 +97,13 @@ class Routes:
                 401, "Send Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"}
             )
 
-    async def _one(self, request: Request) -> Response:
+    async def _predict_row(self, request: Request) -> Response:
         assert self.batcher
-        (answer,) = await self._answer(await self._rows(request, self.batcher.form.read_row))
+        rows = await self._rows(request, self.batcher.form.read_row)
+        (answer,) = await self._answer(rows)
         return _json(answer)
 
-    async def _several(self, request: Request) -> Response:
+    async def _predict_batch(self, request: Request) -> Response:
         assert self.batcher
         rows = await self._rows(request, self.batcher.form.read_batch)
         return _json({"answers": await self._answer(rows)})
@@ -120,10 +129,10 @@ class Routes:
             raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
 
     async def _health(self, request: Request) -> Response:
-        return _json({"status": "ok" if self._whole() else "degraded"})
+        return _json({"status": "ok" if self._all_connected() else "degraded"})
 
     async def _ready(self, request: Request) -> Response:
-        ready = self._whole() or not (self.service.desk and self.service.desk.needs_all)
+        ready = self._all_connected() or not (self.service.desk and self.service.desk.needs_all)
         return _json({"ready": ready}, 200 if ready else 503)
 
     async def _metrics(self, request: Request) -> Response:
@@ -136,7 +145,7 @@ class Routes:
     async def _docs(self, request: Request) -> Response:
         return HTMLResponse(page.routes(self._description))
 
-    def _whole(self) -> bool:
+    def _all_connected(self) -> bool:
         return all(channel.connected for channel in self.meeting.channels.values())
 
 

@@ -1,4 +1,5 @@
-"""A server from start to end: check where it listens, link its parties, and run its threads."""
+"""Runs a server: checks where it listens, connects its parties, and starts and stops its
+threads."""
 
 import asyncio
 import socket
@@ -22,22 +23,24 @@ from hanse.serving.batching import Batcher
 from hanse.serving.connection import Connection
 from hanse.serving.routes import Routes
 
-_FEWEST_TOKEN_BYTES = 16
-_CHORES_SECONDS = 0.5
-_LAST_ANSWERS_SECONDS = 10
+_MIN_TOKEN_BYTES = 16  # A shorter token would be too easy to guess.
+_PERIOD_SECONDS = 0.5  # A service's periodic tasks expect to run twice a second.
+_SHUTDOWN_SECONDS = 10  # Requests under way have this long to finish when the server stops.
 
 
 @dataclass(frozen=True)
 class Server:
+    """A running server answers requests at `url`."""
+
     url: str
     _failure: Future[None] = field(default_factory=Future, repr=False)
-    _told: Event = field(default_factory=Event, repr=False)
+    _failure_raised: Event = field(default_factory=Event, repr=False)
 
     def wait(self) -> None:
-        """Until it fails, and then raise why."""
-        while wait([self._failure], 0.2).not_done:  # Python acts on a signal only on waking
+        """Block until the server fails, and then raise the cause."""
+        while wait([self._failure], 0.2).not_done:  # Python acts on a signal only on waking.
             pass
-        self._told.set()
+        self._failure_raised.set()
         self._failure.result()
 
     def _start(self, work: Callable[[], None]) -> Thread:
@@ -48,67 +51,73 @@ class Server:
                 with suppress(InvalidStateError):
                     self._failure.set_exception(error)
 
-        (thread := Thread(target=guarded, name="server", daemon=True)).start()
+        thread = Thread(target=guarded, name="server", daemon=True)
+        thread.start()
         return thread
 
 
 @contextmanager
 def running(
-    service: Service, inputs: Inputs, seat: Endpoint | None, host: str, port: int, emit: Emit
+    service: Service, inputs: Inputs, endpoint: Endpoint | None, host: str, port: int, emit: Emit
 ) -> Iterator[Server]:
-    keys, desk, over = inputs.serving, service.desk, Event()
-    token = _token(keys, host)
-    if desk and desk.protection == "none":
+    """Serve until the context ends. With no endpoint, every party runs on this machine."""
+    settings = inputs.serving
+    predictor = service.desk
+    stopped = Event()
+    token = _token(settings, host)
+    if predictor and predictor.protection == "none":
         emit(Warned("This model was trained with no protection."))
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host, port))
-        server = Server(url_of(listener, "https" if keys.certificate else "http"))
-        timeout = keys.timeout or (desk.timeout if desk else 1)
+        server = Server(url_of(listener, "https" if settings.certificate else "http"))
+        timeout = settings.timeout or (predictor.timeout if predictor else 1)
         meeting = stack.enter_context(
-            links.across(seat, timeout, service, emit, server._start)
-            if seat
-            else links.here(service, emit, server._start)
+            links.networked(endpoint, timeout, service, emit, server._start)
+            if endpoint
+            else links.simulated(service, emit, server._start)
         )
-        batcher = Batcher(service, meeting) if desk else None
-        web = uvicorn.Server(_configured(Routes(service, meeting, batcher, token), keys))
+        batcher = Batcher(service, meeting) if predictor else None
+        routes = Routes(service, meeting, batcher, token)
+        web = uvicorn.Server(_uvicorn_config(routes, settings))
 
         def periodic_tasks() -> None:
-            while not over.wait(_CHORES_SECONDS):
-                for chore in service.periodic_tasks:
-                    chore()
+            while not stopped.wait(_PERIOD_SECONDS):
+                for task in service.periodic_tasks:
+                    task()
 
         server._start(periodic_tasks)
         thread = server._start(lambda: _run(web, listener, batcher))
         try:
             yield server
         finally:
-            over.set()
+            stopped.set()
             web.should_exit = True
             thread.join()
-        if server._failure.done() and not server._told.is_set():
+        if server._failure.done() and not server._failure_raised.is_set():
             server.wait()
 
 
-def _token(keys: Serving, host: str) -> bytes | None:
-    if not (is_loopback(host) or (keys.token and keys.certificate)):
+def _token(settings: Serving, host: str) -> bytes | None:
+    """Read the token, if there is one, and refuse to listen beyond loopback without it and TLS."""
+    if not (is_loopback(host) or (settings.token and settings.certificate)):
         raise InputError(
             f"Other machines can reach {host}, so it takes a token and TLS. Set serve.token, "
             "serve.certificate and serve.key in a file, and give that as --local."
         )
     try:
-        token = Path(keys.token).read_bytes().strip() if keys.token else None
+        token = Path(settings.token).read_bytes().strip() if settings.token else None
     except OSError as error:
         raise InputError(f"serve.token must be a file that holds it: {error.strerror}.") from None
-    if token is not None and not (len(token) >= _FEWEST_TOKEN_BYTES and token.isascii()):
-        raise InputError(f"The token needs {_FEWEST_TOKEN_BYTES} ASCII characters or more.")
+    if token is not None and not (len(token) >= _MIN_TOKEN_BYTES and token.isascii()):
+        raise InputError(f"The token needs {_MIN_TOKEN_BYTES} ASCII characters or more.")
     return token
 
 
-def _configured(routes: Routes, keys: Serving) -> uvicorn.Config:
+def _uvicorn_config(routes: Routes, settings: Serving) -> uvicorn.Config:
     config = uvicorn.Config(
         routes.app(),
-        ssl_certfile=keys.certificate,
-        ssl_keyfile=keys.key,
+        ssl_certfile=settings.certificate,
+        ssl_keyfile=settings.key,
         log_config=None,
         access_log=False,
         server_header=False,
@@ -116,7 +125,7 @@ def _configured(routes: Routes, keys: Serving) -> uvicorn.Config:
         http=Connection,
         lifespan="off",
         ws="none",
-        timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     try:
         config.load()
@@ -126,9 +135,12 @@ def _configured(routes: Routes, keys: Serving) -> uvicorn.Config:
 
 
 def _run(web: uvicorn.Server, listener: socket.socket, batcher: Batcher | None) -> None:
+    """Run the web server and the batcher in one event loop, until either ends."""
+
     async def both() -> None:
-        work = [web.serve([listener]), *([batcher.work()] if batcher else [])]
-        tasks = list(map(asyncio.create_task, work))
+        tasks = [asyncio.create_task(web.serve([listener]))]
+        if batcher:
+            tasks.append(asyncio.create_task(batcher.work()))
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
 
