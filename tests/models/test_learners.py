@@ -8,8 +8,9 @@ import hanse
 from hanse.core.errors import InputError
 from hanse.models import building, catalogue
 from hanse.models.gradients import OwnLearner
-from hanse.models.learner import OptimizerConfig, Problem, Weights
+from hanse.models.learner import Problem, Weights
 from hanse.models.linear import LinearLearner
+from hanse.models.optimizers import OptimizerConfig
 from hanse.models.pytorch import neural
 from hanse.models.pytorch.neural import TorchLearner
 from tests.support import clinics, job, weights

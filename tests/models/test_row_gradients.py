@@ -4,8 +4,9 @@ import torch
 from torch import nn
 
 from hanse.core.errors import InputError
-from hanse.models.learner import OptimizerConfig, Problem
+from hanse.models.learner import Problem
 from hanse.models.linear import LinearLearner
+from hanse.models.optimizers import OptimizerConfig
 from hanse.models.pytorch.neural import TorchLearner
 
 RANDOM = np.random.default_rng(0)

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hanse.models.learner import OptimizerConfig
+from hanse.models.optimizers import OptimizerConfig
 from hanse.privacy import account, clipping, noise
 from hanse.privacy.account import Account, Exhausted
 from hanse.privacy.accountant import Release

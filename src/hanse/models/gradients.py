@@ -15,7 +15,8 @@ from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
 from hanse.core.storage import Tensors
-from hanse.models.learner import Batch, OptimizerConfig, Problem, Weights
+from hanse.models.learner import Batch, Problem, Weights
+from hanse.models.optimizers import NumpyOptimizer, OptimizerConfig
 
 Named = Mapping[str, Array]
 
@@ -50,18 +51,19 @@ class GradientLearner(ABC):
         return Weights(self._initial.copy(), np.zeros(0))
 
     def train(
-        self, weights: Weights, batches: Iterable[Batch], descent: OptimizerConfig
+        self, weights: Weights, batches: Iterable[Batch], config: OptimizerConfig
     ) -> tuple[Weights, float]:
-        flat, random = weights.parameters.astype(np.float64), np.random.default_rng(descent.seed)
-        total_loss, rows = 0.0, 0
-        with np.errstate(all="ignore"):  # the caller sees divergence in the result
+        flat = weights.parameters.astype(np.float64)
+        random = np.random.default_rng(config.seed)
+        optimizer = NumpyOptimizer(config)
+        total_loss = 0.0
+        rows = 0
+        with np.errstate(all="ignore"):  # The caller sees any divergence in the result.
             for batch in batches:
                 loss, gradient = self._gradient(self._named(flat), batch, random)
-                step = self._flat(gradient) + descent.weight_decay * flat
-                step += 0 if descent.offset is None else descent.offset
-                step *= 1 if descent.frozen is None else ~descent.frozen
-                flat = flat - descent.learning_rate * step
-                total_loss, rows = total_loss + loss * len(batch[1]), rows + len(batch[1])
+                flat = optimizer.step(flat, self._flat(gradient))
+                total_loss += loss * len(batch[1])
+                rows += len(batch[1])
             return Weights(flat.astype(np.float32), weights.buffers), total_loss / rows
 
     def clipped(self, weights: Weights, batch: Batch, clip: float) -> Floats:

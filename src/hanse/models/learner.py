@@ -1,7 +1,7 @@
 """The seam between a federation and whatever it trains."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import msgspec
@@ -10,6 +10,7 @@ from hanse import tasks
 from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.storage import Tensors
+from hanse.models.optimizers import OptimizerConfig
 
 Batch = tuple[Array, Array]
 """Inputs and targets, as in `Examples`."""
@@ -32,25 +33,6 @@ class Weights(msgspec.Struct, frozen=True):
     """State that is measured and not learned, such as BatchNorm's. It is only ever averaged."""
 
 
-@dataclass(frozen=True)
-class OptimizerConfig:
-    """How to step: w <- w - learning_rate * (gradient + weight_decay * w + offset)."""
-
-    learning_rate: float
-    weight_decay: float = 0.0
-    seed: int = 0
-    offset: Floats | None = None
-    frozen: Array | None = None
-    """Marks the parameters, of whole layers, that take no step."""
-
-    def with_offset(self, more: Floats) -> "OptimizerConfig":
-        return replace(self, offset=more if self.offset is None else self.offset + more)
-
-    def with_proximal_term(self, anchor: Floats, pull: float) -> "OptimizerConfig":
-        """With pull / 2 |w - anchor|^2 added to the loss."""
-        return replace(self, weight_decay=self.weight_decay + pull).with_offset(-pull * anchor)
-
-
 class Learner(Protocol):
     """Keeps no weights from one call to the next, so one can serve many parties in turn."""
 
@@ -69,7 +51,7 @@ class Learner(Protocol):
     def initial(self) -> Weights: ...
 
     def train(
-        self, weights: Weights, batches: Iterable[Batch], descent: OptimizerConfig
+        self, weights: Weights, batches: Iterable[Batch], config: OptimizerConfig
     ) -> tuple[Weights, float]:
         """Take one step for each batch. Return weights in a new vector, and a row's mean loss."""
 

@@ -7,13 +7,17 @@ import numpy as np
 
 from hanse import tasks
 from hanse.core import compact
-from hanse.core.arrays import Array, Floats
+from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.storage import Tensors
-from hanse.models.learner import Batch, OptimizerConfig, Problem, Weights
+from hanse.models.learner import Batch, Problem, Weights
+from hanse.models.optimizers import NumpyOptimizer, OptimizerConfig
 
 
 class LinearLearner:
+    _in_place_optimizer = "sgd"
+    """Its steps skip `NumpyOptimizer`. `benchmarks/optimizers.py` measures the gain."""
+
     def __init__(self, problem: Problem) -> None:
         self._task = tasks.supervised(problem.task)
         self._shape = problem.outputs, prod(problem.shape)
@@ -34,23 +38,26 @@ class LinearLearner:
         return Weights(np.zeros(self.sizes()[0], np.float32), np.zeros(0))
 
     def train(
-        self, weights: Weights, batches: Iterable[Batch], descent: OptimizerConfig
+        self, weights: Weights, batches: Iterable[Batch], config: OptimizerConfig
     ) -> tuple[Weights, float]:
         parameters = weights.parameters.astype(np.float64)
         weight, bias = self._unflatten(parameters)
-        total_loss, rows = 0.0, 0
+        optimizer = NumpyOptimizer(config)
+        total_loss = 0.0
+        rows = 0
         with np.errstate(all="ignore"):  # the caller sees divergence in the result
             for inputs, targets in batches:
                 flat = inputs.reshape(len(inputs), -1).astype(np.float64)
                 loss, slope = self._task.loss_and_gradient(flat @ weight.T + bias, targets)
-                slope *= descent.learning_rate / len(flat)
-                if descent.weight_decay:
-                    parameters *= 1 - descent.learning_rate * descent.weight_decay
-                if descent.offset is not None:
-                    parameters -= descent.learning_rate * descent.offset
-                weight -= slope.T @ flat
-                bias -= slope.sum(axis=0)
-                total_loss, rows = total_loss + loss, rows + len(flat)
+                if config.optimizer == self._in_place_optimizer:
+                    slope *= config.learning_rate / len(flat)
+                    _apply_penalties(parameters, config)
+                    weight -= slope.T @ flat
+                    bias -= slope.sum(axis=0)
+                else:
+                    parameters[:] = optimizer.step(parameters, _gradient(slope, flat) / len(flat))
+                total_loss += loss
+                rows += len(flat)
             return Weights(parameters.astype(np.float32), weights.buffers), total_loss / rows
 
     def clipped(self, weights: Weights, batch: Batch, clip: float) -> Floats:
@@ -63,7 +70,7 @@ class LinearLearner:
         _, slope = self._task.loss_and_gradient(flat @ weight.T + bias, batch[1])
         lengths = np.sqrt(np.square(slope).sum(axis=1) * (squares + 1))
         slope = np.nan_to_num(slope * (clip / np.maximum(lengths, clip))[:, None])
-        return np.concatenate([(slope.T @ flat).ravel(), slope.sum(axis=0)], dtype=np.float32)
+        return _gradient(slope, flat).astype(np.float32)
 
     def check_private(self, by_row: bool) -> None:
         """It has only parameters, and takes each row alone."""
@@ -88,3 +95,16 @@ class LinearLearner:
         """Views, so that changing them changes the flat vector."""
         weight, bias = np.split(parameters, [prod(self._shape)])
         return weight.reshape(self._shape), bias
+
+
+def _gradient(slope: Doubles, inputs: Doubles) -> Doubles:
+    """Sum the rows' gradients, given the derivative of each row's loss by its outputs."""
+    return np.concatenate([(slope.T @ inputs).ravel(), slope.sum(axis=0)])
+
+
+def _apply_penalties(parameters: Doubles, config: OptimizerConfig) -> None:
+    """Take the part of a step of plain SGD that does not depend on the batch, in place."""
+    if config.weight_decay:
+        parameters *= 1 - config.learning_rate * config.weight_decay
+    if config.offset is not None:
+        parameters -= config.learning_rate * config.offset

@@ -6,7 +6,7 @@ from math import exp, sqrt
 import numpy as np
 
 from hanse.core.arrays import Doubles, Floats, Integers
-from hanse.models.learner import OptimizerConfig
+from hanse.models.optimizers import OptimizerConfig
 from hanse.privacy import noise
 from hanse.privacy.accountant import Release
 

@@ -25,6 +25,7 @@ _ADDED_SINCE_RELEASE = (
     "protection.min_rows",
     "method.rows_per_input",
     "method.noise",
+    "training.optimizer",
     *_AS_RELEASE_DID,
 )
 

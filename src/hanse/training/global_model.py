@@ -18,7 +18,8 @@ import numpy as np
 from hanse.core import seeds
 from hanse.data.schema import Schema
 from hanse.jobs.horizontal.settings import Horizontal, Training
-from hanse.models.learner import OptimizerConfig, Weights
+from hanse.models.learner import Weights
+from hanse.models.optimizers import OptimizerConfig
 from hanse.net import wire
 from hanse.net.wire import Large
 from hanse.training import sgd
@@ -52,9 +53,8 @@ def descent(
     job: Horizontal, schema: Schema, step: int, party: str, usual: float = 0
 ) -> OptimizerConfig:
     training = job.training
-    rate = training.learning_rate or usual or sgd.default_learning_rate(job.model, schema)
-    return OptimizerConfig(
-        rate * training.learning_rate_decay ** (step - 1),
-        training.weight_decay,
-        seeds.derive(job.seed, "train", step, party),
-    )
+    default = usual or sgd.default_learning_rate(job.model, schema, training.optimizer)
+    rate = (training.learning_rate or default) * training.learning_rate_decay ** (step - 1)
+    seed = seeds.derive(job.seed, "train", step, party)
+    config = OptimizerConfig(rate, seed=seed, optimizer=training.optimizer)
+    return config.with_weight_decay(training.weight_decay)

@@ -12,7 +12,8 @@ from hanse.core import seeds, workers
 from hanse.core.cluster import Cluster
 from hanse.data.schema import Schema
 from hanse.models import building, catalogue
-from hanse.models.learner import Batch, Learner, OptimizerConfig, Problem, Weights
+from hanse.models.learner import Batch, Learner, Problem, Weights
+from hanse.models.optimizers import OptimizerConfig
 from hanse.training import model_file
 from hanse.training.sgd import BatchLoader, BatchSampler
 from hanse.training.trainer import Dataset

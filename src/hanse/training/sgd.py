@@ -10,9 +10,18 @@ import numpy as np
 from hanse import tasks
 from hanse.core.arrays import Integers
 from hanse.data.schema import Schema
-from hanse.models.catalogue import Linear, Lora, Model
-from hanse.models.learner import Batch, Learner, OptimizerConfig, Weights
+from hanse.models.catalogue import Linear, Lora, Model, Own, Policy
+from hanse.models.learner import Batch, Learner, Weights
+from hanse.models.optimizers import OptimizerConfig, OptimizerName
 from hanse.training.trainer import Dataset, TrainingResult
+
+_MOMENTUM_DIVISOR = 5
+"""Momentum makes steps up to ten times as long, but it builds up anew in each round. A fifth of
+plain SGD's rate gives networks the customary 0.01."""
+_ADAM_RATE = 0.001
+"""This is the default of Kingma and Ba (2015), and of PyTorch."""
+_ADAM_RATE_OF_LINEAR = 0.01
+"""Adam moves a weight by about its rate in a step, and these models need weights of about 1."""
 
 BatchSampler = Callable[[Dataset], Iterable[Batch]]
 """A function that draws a dataset's batches. It is picklable, and always draws the same ones."""
@@ -60,8 +69,17 @@ def batches(dataset: Dataset, size: int, steps: int, seed: int) -> Iterator[Batc
     return map(dataset.batch, batch_indices(len(dataset), size, steps, seed))
 
 
-def default_learning_rate(model: Model | None, schema: Schema) -> float:
-    """For a linear model, a rate that is stable however the columns correlate.
+def default_learning_rate(model: Model | None, schema: Schema, optimizer: OptimizerName) -> float:
+    """Return the rate of a job that sets no `training.learning_rate`."""
+    if optimizer == "sgd":
+        return _sgd_rate(model, schema)
+    if optimizer == "momentum":
+        return _sgd_rate(model, schema) / _MOMENTUM_DIVISOR
+    return _ADAM_RATE_OF_LINEAR if isinstance(model, Linear | Own | Policy) else _ADAM_RATE
+
+
+def _sgd_rate(model: Model | None, schema: Schema) -> float:
+    """Return plain SGD's rate. A linear model's is stable however the columns correlate.
 
     A standardised row's mean squared length is at most the number of columns, plus one for the
     bias. That bounds the curvature of the squared loss, and four times that of the others.

@@ -15,7 +15,8 @@ from hanse.core.settings import Count, Positive, Settings
 from hanse.data.rows import Rows
 from hanse.data.schema import Examples, Schema
 from hanse.models import catalogue
-from hanse.models.learner import Batch, Learner, OptimizerConfig, Weights
+from hanse.models.learner import Batch, Learner, Weights
+from hanse.models.optimizers import OptimizerConfig, OptimizerName
 from hanse.training import sgd, warm_start
 
 Metrics = dict[str, float]
@@ -27,6 +28,7 @@ _TRUST = 30  # the default pull, times the rows: the source's model counts as a 
 class StandaloneSettings(Settings, frozen=True):
     epochs: Count = 20
     batch_size: Count = 32
+    optimizer: OptimizerName = "sgd"
     learning_rate: Positive | None = None
 
 
@@ -50,7 +52,7 @@ class StandaloneTraining:
     def from_scratch(self, examples: Examples, chances: Doubles | None = None) -> Weights:
         """With scikit-learn's penalty. `chances` are those of drawing each row."""
         rows = len(examples) if chances is None else 1 / float(chances @ chances)
-        descent = replace(self._descent(), weight_decay=1 / rows)
+        descent = self._descent().with_weight_decay(1 / rows)
         return self._train(self.learner.initial(), examples, descent, chances)
 
     def fine_tune(self, start: Weights, examples: Examples) -> Weights:
@@ -66,10 +68,11 @@ class StandaloneTraining:
         return scored(self.schema, self.learner.predict(weights, self.schema.inputs(test)), test)
 
     def _descent(self) -> OptimizerConfig:
-        rate = self.job.training.learning_rate or sgd.default_learning_rate(
-            self.job.model, self.schema
-        )
-        return OptimizerConfig(rate, seed=seeds.derive(self.job.seed, "train"))
+        job = self.job
+        optimizer = job.training.optimizer
+        default = sgd.default_learning_rate(job.model, self.schema, optimizer)
+        rate = job.training.learning_rate or default
+        return OptimizerConfig(rate, seed=seeds.derive(job.seed, "train"), optimizer=optimizer)
 
     def _train(
         self,

@@ -15,7 +15,8 @@ from hanse.data.schema import OTHER, Category, Number, Schema
 from hanse.data.text import value_key
 from hanse.kind import MODEL_FILE, Inputs
 from hanse.models.catalogue import Model
-from hanse.models.learner import Learner, OptimizerConfig, Weights
+from hanse.models.learner import Learner, Weights
+from hanse.models.optimizers import OptimizerConfig
 from hanse.training.model_file import Header
 
 

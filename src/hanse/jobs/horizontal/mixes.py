@@ -117,6 +117,7 @@ def unsound(job: "Horizontal") -> Iterator[str]:
         yield from _of_privacy(job, job.privacy)
     yield from _of_task(job)
     yield from _of_parts(job)
+    yield from _of_optimizer(job)
     used = _used(job)
     for first, seconds, reason in CLASHES:
         for second in filter(used.__contains__, seconds if first in used else ()):
@@ -214,6 +215,28 @@ def _of_parts(job: "Horizontal") -> Iterator[str]:
             yield "strategy.balance weighs classes, and a numeric label has none."
         if isinstance(job.simulate.attack, Backdoor):
             yield "A backdoor leads to a class, and a numeric label has none."
+
+
+def _of_optimizer(job: "Horizontal") -> Iterator[str]:
+    """Refuse any optimizer but plain SGD beside a part that takes or reads the steps itself."""
+    if job.training.optimizer == "sgd":
+        return
+    used = _used(job)
+    if job.privacy and job.privacy.unit == "row":
+        used.add('privacy.unit = "row"')
+    reasons = {
+        'privacy.unit = "row"': "DP-SGD takes its own plain steps, with noise in each",
+        "contracts": "a contract is for one plain, noisy gradient",
+        "scaffold": "its controls follow from the exact mean of plain steps",
+        "ckks": "a round must be an affine map of the encrypted model",
+        "maml": "its update is made of two plain steps",
+    }
+    for part, reason in reasons.items():
+        if part in used:
+            yield (
+                f"{part} does not go with training.optimizer {job.training.optimizer!r}: "
+                f'{reason}. Set training.optimizer = "sgd".'
+            )
 
 
 def _of_ckks(job: "Horizontal") -> Iterator[str]:

@@ -18,6 +18,7 @@ from hanse.jobs.horizontal import mixes
 from hanse.kind import Job, Party
 from hanse.ledger.entries import NOTHING, PaymentBudget
 from hanse.models.catalogue import Lora, Model
+from hanse.models.optimizers import OptimizerName
 from hanse.net.settings import Contact
 from hanse.preparation.settings import Data, Unprotected
 from hanse.privacy.noisy_sum import Where
@@ -66,6 +67,7 @@ class Training(Settings, frozen=True):
     local_epochs: Count | None = None
     local_steps: Count | None = None
     batch_size: Count = 32
+    optimizer: OptimizerName = "sgd"
     learning_rate: Positive | None = None
     learning_rate_decay: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     weight_decay: Share = 0.0

@@ -26,7 +26,7 @@ _TOKENS_AT_ONCE = 512
 class TextLearner(ModuleLearner):
     """Its inputs are texts. The module takes rows of ids, and gives logits at each place."""
 
-    _longest_gradient = 1.0
+    _max_gradient_norm = 1.0
     _start: int
     _end: int
     _no_words: Sequence[int]

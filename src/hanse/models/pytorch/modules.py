@@ -2,7 +2,8 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from functools import cached_property
 from itertools import accumulate, compress, groupby
@@ -17,7 +18,9 @@ from hanse.core import workers
 from hanse.core.arrays import Array, Floats
 from hanse.core.errors import InputError
 from hanse.core.storage import Tensors
-from hanse.models.learner import Batch, OptimizerConfig, Weights
+from hanse.models.learner import Batch, Weights
+from hanse.models.optimizers import OptimizerConfig
+from hanse.models.pytorch.optimizers import TorchOptimizer
 
 MAX_PARAMETERS = 250_000_000
 
@@ -40,7 +43,7 @@ class ModuleLearner(ABC):
     averaged, such as masks of booleans or infinities. Not safe to call from two threads at once.
     """
 
-    _longest_gradient = inf
+    _max_gradient_norm = inf
 
     def __init__(self, make: Callable[[], nn.Module], seed: int, device: str = "cpu") -> None:
         self._make, self._seed = make, seed
@@ -49,8 +52,7 @@ class ModuleLearner(ABC):
     def _build(self, device: str) -> None:
         """On the CPU, so that every party starts from the same weights."""
         self._device = torch.device("cpu")
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self._seed)
+        with _seeded(self._seed, self._device):
             self._module = _checked(self._make())
             self._try_out()
         self._device = _usable(device)
@@ -113,41 +115,38 @@ class ModuleLearner(ABC):
         return again._read()
 
     def train(
-        self, weights: Weights, batches: Iterable[Batch], descent: OptimizerConfig
+        self, weights: Weights, batches: Iterable[Batch], config: OptimizerConfig
     ) -> tuple[Weights, float]:
         self._write(weights)
         self._module.train()
-        total_loss, rows, offsets = 0.0, 0, self._shaped(descent.offset)
-        starts = accumulate(map(torch.numel, self._parameters[:-1]), initial=0)
-        free = [descent.frozen is None or not descent.frozen[at] for at in starts]
-        moving, offsets = list(compress(self._parameters, free)), list(compress(offsets, free))
-        gpus = [self._device.index or 0] * (self._device.type == "cuda")
-        with torch.random.fork_rng(devices=gpus):
-            for generator in (
-                torch.default_generator,
-                *(torch.cuda.default_generators[n] for n in gpus),
-            ):
-                generator.manual_seed(descent.seed)
+        optimizer = self._optimizer(config)
+        total_loss = 0.0
+        rows = 0
+        with _seeded(config.seed, self._device):
             for batch in batches:
-                loss, count = self._step(batch, moving, descent), len(batch[1])
-                for parameter, offset in zip(moving, offsets, strict=False):
-                    parameter.detach().sub_(offset, alpha=descent.learning_rate)
-                total_loss, rows = total_loss + loss * count, rows + count
+                total_loss += self._step(batch, optimizer) * len(batch[1])
+                rows += len(batch[1])
         return self._read(), total_loss / rows
 
-    def _step(self, batch: Batch, moving: list[nn.Parameter], descent: OptimizerConfig) -> float:
-        """With all of the descent but its offset. Gives the loss."""
-        loss, rate, longest = self._batch_loss(batch), descent.learning_rate, self._longest_gradient
-        gradients = torch.autograd.grad(loss, moving, allow_unused=True)
-        if longest < inf:
-            length = nn.utils.get_total_norm([one for one in gradients if one is not None]).item()
-            rate *= longest / max(length, longest)
-        with torch.no_grad():
-            for parameter, gradient in zip(moving, gradients, strict=True):
-                if descent.weight_decay:
-                    parameter.mul_(1 - descent.learning_rate * descent.weight_decay)
-                if gradient is not None:
-                    parameter.sub_(gradient, alpha=rate)
+    def _optimizer(self, config: OptimizerConfig) -> TorchOptimizer:
+        starts = accumulate(map(torch.numel, self._parameters[:-1]), initial=0)
+        is_trained = [config.frozen is None or not config.frozen[at] for at in starts]
+        offsets = [] if config.offset is None else self._shaped(config.offset)
+        return TorchOptimizer(
+            list(compress(self._parameters, is_trained)),
+            list(compress(offsets, is_trained)),
+            config,
+        )
+
+    def _step(self, batch: Batch, optimizer: TorchOptimizer) -> float:
+        """Take one step, and return the batch's mean loss."""
+        loss = self._batch_loss(batch)
+        gradients = torch.autograd.grad(loss, optimizer.parameters, allow_unused=True)
+        scale = 1.0
+        if self._max_gradient_norm < inf:
+            norm = nn.utils.get_total_norm([one for one in gradients if one is not None]).item()
+            scale = self._max_gradient_norm / max(norm, self._max_gradient_norm)
+        optimizer.step(gradients, scale)
         return loss.item()
 
     def export(self, weights: Weights) -> Tensors:
@@ -174,10 +173,9 @@ class ModuleLearner(ABC):
     def _load(self, state: dict[str, torch.Tensor]) -> None:
         self._module.load_state_dict(state)
 
-    def _shaped(self, flat: Floats | None) -> list[torch.Tensor]:
-        parts = [torch.empty_like(parameter) for parameter in self._parameters if flat is not None]
-        if flat is not None:
-            _fill(parts, flat)
+    def _shaped(self, flat: Floats) -> list[torch.Tensor]:
+        parts = [torch.empty_like(parameter) for parameter in self._parameters]
+        _fill(parts, flat)
         return parts
 
     def _tensor(self, values: Array) -> torch.Tensor:
@@ -195,6 +193,17 @@ class ModuleLearner(ABC):
         self._fresh = False
         _fill(self._parameters, weights.parameters)
         _fill(self._buffers(), weights.buffers)
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed PyTorch's global generators for the CPU and the device, and restore them afterwards."""
+    gpus = [device.index or 0] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu].manual_seed(seed)
+        yield
 
 
 def _checked(module: object) -> nn.Module:

@@ -13,9 +13,10 @@ from hanse import tasks
 from hanse.core.arrays import Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
-from hanse.models.learner import Batch, OptimizerConfig, Problem, Weights
+from hanse.models.learner import Batch, Problem, Weights
 from hanse.models.pytorch import row_gradients
 from hanse.models.pytorch.modules import ModuleLearner
+from hanse.models.pytorch.optimizers import TorchOptimizer
 
 _PREDICTION_BATCH = 512
 
@@ -108,33 +109,44 @@ class TorchLearner(ModuleLearner):
 
 
 class MlpLearner(TorchLearner):
-    """Steps through the built-in MLP by hand. At small batches most of autograd's time goes to
-    keeping its books and to writing gradients out, and here each goes straight into its weights."""
+    """The built-in MLP, whose steps of plain SGD are written by hand.
+
+    At small batches, most of autograd's time goes to its bookkeeping and to writing gradients out.
+    Here each gradient goes straight into its weights. `benchmarks/optimizers.py` measures the gain.
+    """
 
     def _build(self, device: str) -> None:
         super()._build(device)
         dense = (layer for layer in self._module.children() if isinstance(layer, nn.Linear))
         self._layers = [(id(one.weight), one.weight.detach(), one.bias.detach()) for one in dense]
 
+    def _step(self, batch: Batch, optimizer: TorchOptimizer) -> float:
+        if optimizer.config.optimizer != "sgd":
+            return super()._step(batch, optimizer)
+        return self._fused_sgd_step(batch, optimizer)
+
     @torch.inference_mode()
-    def _step(self, batch: Batch, moving: list[nn.Parameter], descent: OptimizerConfig) -> float:
-        seen = [self._tensor(batch[0]).flatten(1)]
+    def _fused_sgd_step(self, batch: Batch, optimizer: TorchOptimizer) -> float:
+        activations = [self._tensor(batch[0]).flatten(1)]
         for _, weight, bias in self._layers[:-1]:
-            seen.append(functional.linear(seen[-1], weight, bias).relu_())
-        outputs = functional.linear(seen[-1], *self._layers[-1][1:]).numpy(force=True)
+            activations.append(functional.linear(activations[-1], weight, bias).relu_())
+        outputs = functional.linear(activations[-1], *self._layers[-1][1:]).numpy(force=True)
         with np.errstate(all="ignore"):  # the caller sees divergence in the result
             loss, slopes = self._task.loss_and_gradient(outputs, batch[1])
-        slope = torch.from_numpy(slopes).to(seen[0])
-        rate, kept = (
-            descent.learning_rate / len(slope),
-            1 - descent.learning_rate * descent.weight_decay,
-        )
-        free = set(map(id, moving))
-        for key, weight, bias in reversed(self._layers):
-            given, own = seen.pop(), slope
-            if seen:
-                slope = own.mm(weight).mul_(given.sign())
-            if key in free:
-                weight.addmm_(own.T, given, beta=kept, alpha=-rate)
-                (bias if kept == 1 else bias.mul_(kept)).sub_(own.sum(dim=0), alpha=rate)
-        return loss / len(slope)
+        delta = torch.from_numpy(slopes).to(activations[0])
+        config = optimizer.config
+        rate = config.learning_rate / len(outputs)
+        shrink = 1 - config.learning_rate * config.weight_decay
+        trained = set(map(id, optimizer.parameters))
+        for weight_id, weight, bias in reversed(self._layers):
+            inputs = activations.pop()
+            output_delta = delta
+            if activations:
+                delta = output_delta.mm(weight).mul_(inputs.sign())
+            if weight_id in trained:
+                weight.addmm_(output_delta.T, inputs, beta=shrink, alpha=-rate)
+                if shrink != 1:
+                    bias.mul_(shrink)
+                bias.sub_(output_delta.sum(dim=0), alpha=rate)
+        optimizer.subtract_offsets()
+        return loss / len(outputs)

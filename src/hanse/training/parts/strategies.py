@@ -7,7 +7,7 @@ import numpy as np
 
 from hanse.core.arrays import Floats
 from hanse.core.settings import Choice, Count, Positive, Share
-from hanse.models.learner import OptimizerConfig
+from hanse.models.optimizers import OptimizerConfig
 from hanse.training.parts import State
 
 SHARED = "control"

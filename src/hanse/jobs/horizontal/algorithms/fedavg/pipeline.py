@@ -7,7 +7,7 @@ coordinator:  expand, combine, judge, move
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from math import ceil, sqrt
+from math import ceil
 
 import numpy as np
 
@@ -22,7 +22,8 @@ from hanse.jobs.horizontal.algorithms.fedavg.sampling import MemberSampler
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns.joint_statistics import JointStatistics
 from hanse.kind import RoleContext
-from hanse.models.learner import Batch, Learner, OptimizerConfig, Weights
+from hanse.models.learner import Batch, Learner, Weights
+from hanse.models.optimizers import OptimizerConfig
 from hanse.net.channel import ProtocolError
 from hanse.protocols.secure_aggregation import sums
 from hanse.protocols.secure_aggregation.sums import Sum, Summand, SumSpec
@@ -97,7 +98,7 @@ class RoundPipeline:
     def _codec(self, model: Model, step: int) -> compression.Whole:
         job, size, rows = self.job, self.learner.sizes()[0], self.census.rows / self.everyone
         # Before any is measured, the deviation that gradients of length 1 would give.
-        first = self._descent(step).learning_rate * sqrt(self._steps() / size)
+        first = self._descent(step).typical_change(self._steps(), size)
         reach = float(model.state.get(compression.REACH, [first])[0])
         seed = seeds.derive(job.seed, "compress", step)
         whole = compression.Whole(size, self.lineup.cohort(self.weak), rows, seed, reach)
