@@ -45,7 +45,7 @@ def view(seed):
 
     inputs = Inputs(data={name: rows[inside[name]] for name, rows in held.items()})
     with tempfile.TemporaryDirectory() as out:
-        play(job, inputs, Path(out), Options("leaks", venue=Simulated(witness=witness)))
+        play(job, inputs, Path(out), Options("leaks", backend=Simulated(witness=witness)))
     census = seen[Begin][0].census
     everyone, _ = sources.read(pd.concat(held.values()), job.reading(), "the attacker")
     models = [one.model.weights.parameters for one in (*seen[Train], seen[Finish][0])]

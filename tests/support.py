@@ -112,7 +112,9 @@ def simulate(data, overrides=None, table=None, out=None, test=None, tap=None, **
     inputs = Inputs(data=data if by_party else {None: data}, test=test or {})
     folder = Path(out or tempfile.mkdtemp(dir="."))
     settings = job_file.parse(table, overrides or {})
-    return play(settings, inputs, folder, Options("test", venue=Simulated(tap), **options)), folder
+    return play(
+        settings, inputs, folder, Options("test", backend=Simulated(tap), **options)
+    ), folder
 
 
 def tensors(folder, party="coordinator", file="model"):

@@ -31,7 +31,7 @@ from hanse.runtime import (
     succession,
     summary,
 )
-from hanse.runtime.backends import Networked, Simulated
+from hanse.runtime.backends import Backend, Networked, Simulated
 from hanse.runtime.folder import REPORT, RunFolder
 from hanse.runtime.job_file import Document
 from hanse.runtime.play import Options, play
@@ -60,6 +60,7 @@ class Result:
         return list(self.summary["history"])
 
     def predict(self, data: Source) -> dict[str, Array]:
+        """Apply the run's model to new rows, as `hanse.predict` does."""
         return predict(self.folder, data, local=self._local)
 
     def __fspath__(self) -> str:
@@ -127,7 +128,7 @@ def audit(
 ) -> Result:
     """Play a job and its unprotected twin, attack what each role sees, and write a report.
 
-    `attacks` are names, and by default all that the kind of job has. The findings are in the
+    `attacks` are names, and are by default all that the kind of job has. The findings are in the
     result's `summary`. The other arguments and the errors are those of `run`.
     """
     from hanse.auditing.audit import audit
@@ -168,9 +169,14 @@ def join(
     settings, defaults = _parse(table, overrides, resumed=out if resume else None)
     inputs = job_file.inputs(folder, local, _own(party, data), _own(party, test), party)
     inputs = replace(inputs, resumes=resume and _has_work(out))
-    venue = Networked(_seat(settings, inputs, key), resumes=resume)
+    backend = Networked(_endpoint(settings, inputs, key), resumes=resume)
     options = Options(
-        _name(job), resume=resume, force=force, venue=venue, defaults=defaults, report=page.write
+        _name(job),
+        resume=resume,
+        force=force,
+        backend=backend,
+        defaults=defaults,
+        report=page.write,
     )
     return _carry_out(partial(play, settings, inputs), out, local, quiet, options)
 
@@ -186,7 +192,8 @@ def explain(
     """Check a job, and say in plain words who learns what. The arguments are those of `run`."""
     settings, inputs = _load(job, data, test, overrides, local)
     kind = kinds.named(settings.kind)
-    disclosure, columns = kind.disclose(settings, inputs), kind.columns(settings, inputs)
+    disclosure = kind.disclose(settings, inputs)
+    columns = kind.columns(settings, inputs)
     network = endpoint.describe(settings, inputs.folder)
     return terminal.as_text(terminal.explanation(disclosure, columns, network))
 
@@ -202,17 +209,16 @@ def predict(
     overrides: Mapping[str, Any] | None = None,
     without: Collection[str] = (),
 ) -> dict[str, Array]:
-    """Apply a run's model to new rows. Gives the columns that `hanse predict` prints, by name.
+    """Apply a run's model to new rows, and give the columns that `hanse predict` prints, by name.
 
     With `job`, `party` and `key`, this is one party's side of a joint prediction over the network.
     Only the label holder, or the target, gets any columns. `without` names feature holders that
     a vertical model is to do without.
     """
-    inputs, place = _predicting(data, local, job, party, key, overrides)
-    inputs = replace(inputs, without=[without] if isinstance(without, str) else sorted({*without}))
-    venue = Networked(place, inputs.without) if place else Simulated()
+    absent = [without] if isinstance(without, str) else sorted(set(without))
+    inputs, backend = _predicting(data, local, job, party, key, overrides, absent)
     with progress.shown(quiet=False) as listener, workers.on(job_file.machine(local)[0].cluster):
-        return prediction.predict(Path(run), inputs, listener, venue)
+        return prediction.predict(Path(run), inputs, listener, backend)
 
 
 @contextmanager
@@ -238,17 +244,18 @@ def serve(
         extras.require(module, "serve", "Serving")
     from hanse.serving.server import running
 
-    inputs, place = _predicting(data, local, job, party, key, overrides)
+    inputs, backend = _predicting(data, local, job, party, key, overrides)
     with progress.shown(quiet=False) as listener:
         service = prediction.service(Path(run), inputs, listener)
-        with running(service, inputs, place, host, port, listener) as server:
+        with running(service, inputs, backend, host, port, listener) as server:
             yield server
 
 
 def report(run: Folder) -> Path:
-    """Rebuild a run's summary and report from its events, or an audit's report. Gives its path."""
+    """Rebuild a run's summary and report from its events, or an audit's report. Give its path."""
     succession.recover(Path(run))
-    folder, path = RunFolder(Path(run)), Path(run) / REPORT
+    folder = RunFolder(Path(run))
+    path = folder.path / REPORT
     if audited := folder.audit():
         page.write_audit(audited, path)
     else:
@@ -303,7 +310,7 @@ def verify(
 
 
 def statement(run: Folder, *, party: str | None = None) -> dict[str, Array]:
-    """The lines of a ledger, as the columns that `hanse statement` prints. Amounts are decimals."""
+    """Give a ledger's lines as the columns that `hanse statement` prints. Amounts are decimals."""
     return ledgers.draw_statement(Path(run), party)
 
 
@@ -331,6 +338,7 @@ def _carry_out(
     quiet: bool,
     options: Options,
 ) -> Result:
+    """Do a run or an audit in its folder, with progress, trackers and workers set up for it."""
     folder = Path(tempfile.mkdtemp(prefix="hanse-") if out is None else out).absolute()
     result = Result(folder, {}, local)
     if out is None:
@@ -353,20 +361,27 @@ def _predicting(
     party: str | None,
     key: Folder | None,
     overrides: Mapping[str, Any] | None,
-) -> tuple[Inputs, endpoint.Endpoint | None]:
+    without: Collection[str] = (),
+) -> tuple[Inputs, Backend]:
+    """Give the inputs for using a model, and the backend that the arguments ask for."""
     if job is not None and party and key:
         table, folder = job_file.read(job)
         inputs = job_file.inputs(folder, local, {}, {}, party)
-        inputs = replace(inputs, data={n or party: rows for n, rows in _by_party(data).items()})
-        return inputs, _seat(job_file.parse(table, overrides or {}).predicting(), inputs, key)
+        own_rows: Mapping[str | None, Source] = {
+            name or party: rows for name, rows in _by_party(data).items()
+        }
+        inputs = replace(inputs, data=own_rows, without=without)
+        settings = job_file.parse(table, overrides or {}).predicting()
+        return inputs, Networked(_endpoint(settings, inputs, key), without)
     if job is not None or party or key or overrides:
         raise InputError("To predict over the network, give --job, the party with --as, and --key.")
-    return replace(job_file.inputs(Path(), local, {}, {}), data=_by_party(data)), None
+    inputs = job_file.inputs(Path(), local, {}, {})
+    return replace(inputs, data=_by_party(data), without=without), Simulated()
 
 
-def _seat(job: Job, inputs: Inputs, key: Folder) -> endpoint.Endpoint:
+def _endpoint(job: Job, inputs: Inputs, key: Folder) -> endpoint.Endpoint:
     assert inputs.party is not None
-    return endpoint.take(job, inputs.folder, inputs.party, Path(key), inputs.bind)
+    return endpoint.for_party(job, inputs.folder, inputs.party, Path(key), inputs.bind)
 
 
 def _name(job: Document) -> str:
@@ -384,6 +399,7 @@ def _load(
     overrides: Mapping[str, Any] | None,
     local: Document | None,
 ) -> tuple[Job, Inputs]:
+    """Give a job's settings and this machine's inputs, for work that resumes nothing."""
     table, folder = _table(job, data)
     settings = job_file.parse(table, overrides or {})
     return settings, job_file.inputs(folder, local, _by_party(data), _by_party(test))
@@ -413,6 +429,7 @@ def _parse(
 
 
 def _by_party(rows: Source) -> Mapping[str | None, Source]:
+    """Give rows by party. Rows that are of no party in particular are under `None`."""
     if isinstance(rows, Mapping):
         return {None if name is None else str(name): source for name, source in rows.items()}
     return {} if rows is None else {None: rows}

@@ -7,12 +7,16 @@ SERVED = "With hanse serve, whoever may send requests can copy the model from it
 
 
 class Fact(msgspec.Struct, frozen=True):
+    """One thing that a role learns."""
+
     text: str
     messages: tuple[str, ...] = ()
     """The types of message that teach it. Tests hold recorded runs against these."""
 
 
 class View(msgspec.Struct, frozen=True):
+    """What one role learns, what it never receives, and what that rests on."""
+
     role: str
     learns: list[Fact]
     never_receives: list[str]
@@ -20,11 +24,13 @@ class View(msgspec.Struct, frozen=True):
 
 
 class Disclosure(msgspec.Struct, frozen=True):
+    """Who learns what in a job. It is stored with each run."""
+
     job: str
     protection: str
     headline: str
     views: list[View]
     limits: list[str]
-    """What holds for every job that is set up in this way."""
+    """The limits that hold for every job that is set up in this way."""
     warnings: list[str]
-    """What makes this job weaker than most."""
+    """The choices that make this job weaker than most."""

@@ -1,4 +1,4 @@
-"""What a kind of job gives the runtime: settings, roles and a disclosure. And what it gets."""
+"""The interface between the runtime and a kind of job: what each gives the other."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -30,41 +30,46 @@ Emit = Callable[[Event], None]
 
 
 def unheard(event: Event) -> None:
-    pass
+    """Discard an event, for work that nobody listens to."""
 
 
 class Job(Choice, frozen=True, kw_only=True):
+    """The settings that all parties agree on. Each kind of job adds its own."""
+
     format: Literal[1] = 1
     seed: int = 0
     network: Timing = Timing()
 
     def contacts(self) -> Mapping[str, Contact]:
-        """Every party that the job names. Without a `mesh`, the others talk only to the first."""
+        """Give every party of the job. Without a `mesh`, the others talk only to the first."""
         raise NotImplementedError
 
     def mesh(self, parties: Sequence[str]) -> list[tuple[str, str]] | None:
-        """In a job that nobody leads, which of the parties are linked."""
+        """Give the pairs of parties that are linked, if the job has no leader."""
         return None
 
     def derived_defaults(self) -> dict[str, Any]:
-        """The values, by dotted key, of the unset keys whose default follows from other keys."""
+        """Give the values, by dotted key, of unset keys whose default follows from other keys."""
         return {}
 
-    def purse(self) -> PaymentBudget:
+    def payment_budget(self) -> PaymentBudget:
+        """Give the most that the ledger may pay."""
         return PaymentBudget()
 
     def predicting(self) -> Self:
-        """The job without any party that only training needs."""
+        """Give the job without any party that only training needs."""
         return self
 
 
 class Party(Contact, frozen=True):
+    """A party as the job names it, with the paths of its data."""
+
     data: str | None = None
     test: str | None = None
 
 
 class StoredModel(Stored, frozen=True, kw_only=True):
-    """How every model file begins."""
+    """The fields that the record of every model file has."""
 
     kind: str
 
@@ -74,9 +79,9 @@ class Inputs:
     """What this machine brings to a job. None of it is agreed with other parties."""
 
     folder: Path = Path()
-    """Where the job's own paths start from."""
+    """The folder that the job's own paths start from."""
     data: Mapping[str | None, Source] = field(default_factory=dict)
-    """By party, in place of the job's paths. `None` stands for no party in particular."""
+    """Each party's rows, in place of the job's paths. `None` stands for no party in particular."""
     test: Mapping[str | None, Source] = field(default_factory=dict)
     permit: Permit = field(default_factory=Permit)
     showing_names: Collection[str] = ()
@@ -85,10 +90,9 @@ class Inputs:
     """The one party that is played here, or `None` for all."""
     bind: str | None = None
     prices: Mapping[str, float] = field(default_factory=dict)
-    """What parties ask for their privacy."""
+    """The price that each party asks for its privacy."""
     models: Mapping[str, object] = field(default_factory=dict)
-    """What parties bring to a vote: each an object, or the name of a function that gives one."""
-
+    """The model that each party brings to a vote: an object, or the name of its factory."""
     without: Collection[str] = ()
     """The parties to predict without."""
     serving: Serving = field(default_factory=Serving)
@@ -96,15 +100,17 @@ class Inputs:
     """Whether a run that has made steps goes on, and so keeps the choices that it began with."""
 
     def plays(self, party: str) -> bool:
+        """Say whether that party is played on this machine."""
         return self.party in (None, party)
 
     def path(self, in_job: str | None) -> Path | None:
+        """Resolve a path that the job gives, if it gives one."""
         return self.folder / in_job if in_job else None
 
 
 @dataclass(frozen=True)
-class Meeting:
-    """A party among the others."""
+class PartyContext:
+    """What a party has for talking to the others: its identity and a channel to each peer."""
 
     identity: Identity
     channels: Mapping[str, Channel]
@@ -114,8 +120,8 @@ class Meeting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RoleContext(Meeting):
-    """All that a role can touch."""
+class RoleContext(PartyContext):
+    """All that a role can touch in a run, which includes the party's own folder."""
 
     folder: Path
 
@@ -129,28 +135,32 @@ class LocalRoles:
     """Each party's data, which must be the same when the run is resumed."""
     disclosure: Disclosure
     compare: Callable[[Path, Emit], None] | None
-    """Given the finished run's folder, train each party alone and all data pooled."""
+    """Given the finished run's folder, this trains each party alone and all data pooled."""
     start: Path | None = None
     """An earlier run that this one begins from, and so must not replace."""
 
 
 Table = dict[str, Array]
+"""Columns of equal length, by name."""
 
-Stage = Callable[[str, Sequence[str], Mapping[str, Callable[[Meeting], Table]]], Table]
-"""Plays a joint prediction. Takes the model's name, all of its parties with the leader first, and
-the parts that are played here. Gives what the first of those returns."""
+PredictionRoles = Mapping[str, Callable[[PartyContext], Table]]
+"""The role in a joint prediction of each party that is played here."""
+JointPrediction = Callable[[str, Sequence[str], PredictionRoles], Table]
+"""Plays a joint prediction. It takes the model's name, all of its parties with the leader first,
+and the roles that are played here. It gives what the first of those returns."""
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """The side of a served model that takes requests."""
+    """The party of a served model that takes requests."""
 
     schema: Schema
     reading: Reading
     protection: str
-    answer: Callable[[Rows, Meeting], Table]
-    """Raises `RunError` if it needs a party that fails."""
+    answer: Callable[[Rows, PartyContext], Table]
+    """Scores some rows. It raises `RunError` if it needs a party that fails."""
     needs_all: bool = False
+    """Whether it can answer only while every other party is connected."""
     timeout: float = 1.0
 
 
@@ -159,14 +169,15 @@ class Service:
     """The parts of a served model that are played here."""
 
     model: str
-    parties: Sequence[str]  # with that of the desk first
-    desk: Predictor | None
-    attendants: Mapping[str, Callable[[Meeting], None]] = field(default_factory=dict)
-    """Each answers for as long as its connection lasts."""
+    parties: Sequence[str]
+    """All parties of the model, with the one that takes requests first."""
+    predictor: Predictor | None
+    responders: Mapping[str, Callable[[PartyContext], None]] = field(default_factory=dict)
+    """The other parties that are played here. Each answers for as long as its connection lasts."""
     periodic_tasks: Sequence[Callable[[], None]] = ()
-    """To be done twice a second."""
+    """The server calls each of these twice a second."""
     counts: Counter[str] = field(default_factory=Counter)
-    """Of rows, by what became of them."""
+    """The number of rows, by what became of them."""
 
 
 J = TypeVar("J", bound=Job)
@@ -174,16 +185,20 @@ J = TypeVar("J", bound=Job)
 
 @dataclass(frozen=True)
 class Kind(Generic[J]):
+    """All that the runtime and the reports know of a kind of job."""
+
     settings: type[J]
     disclose: Callable[[J, Inputs], Disclosure]
     columns: Callable[[J, Inputs], list[str]]
-    """Sentences that name the columns that the job uses."""
+    """Gives sentences that name the columns that the job uses."""
     build_roles: Callable[[J, Inputs], LocalRoles]
-    predict: Callable[[Mapping[str, Path], Inputs, Emit, Stage], Table]
-    """From each party's model file, the columns that `hanse predict` prints."""
+    predict: Callable[[Mapping[str, Path], Inputs, Emit, JointPrediction], Table]
+    """Takes each party's model file, and gives the columns that `hanse predict` prints."""
     may_change: Callable[[str, Any, Any], bool]
-    """Whether a resumed run may change this key from the one value to the other."""
+    """Says whether a resumed run may change this key from the one value to the other."""
     serve: Callable[[Mapping[str, Path], Inputs, Emit], Service] | None = None
+    predicts_without_parties: bool = False
+    """Whether its models can predict without some parties, as `Inputs.without` asks."""
     events: Sequence[type[Event]] = ()
     """The events that this kind or its algorithms define. Each knows how it adds to the summary."""
     sections: Sequence[Section] = ()

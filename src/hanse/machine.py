@@ -13,11 +13,14 @@ from hanse.incentives.settings import Price
 from hanse.net.settings import check_address
 
 MOST_ROWS = 1000
-"""Of a request to a server, and of what it scores at once."""
+"""The documented limit on the rows of a request to a server, and of a batch that it scores."""
 MOST_ID_LENGTH = 128
+"""The limit on the characters of an id in a request, which bounds the size of a message."""
 
 
 class OwnParty(Settings, frozen=True):
+    """The table `[parties.NAME]`: the files and choices of a party that is played here."""
+
     data: str | None = None
     test: str | None = None
     show_feature_names: bool = False
@@ -26,6 +29,8 @@ class OwnParty(Settings, frozen=True):
 
 
 class Serving(Settings, frozen=True):
+    """The table `[serve]`: how a server is protected, limited and logged."""
+
     token: str | None = None
     certificate: str | None = None
     key: str | None = None
@@ -38,17 +43,22 @@ class Serving(Settings, frozen=True):
             raise InputError("serve.certificate and serve.key go together.")
 
     def beside(self, home: Path) -> Self:
+        """Give these settings with their paths resolved against the local file's folder."""
         paths = {key: getattr(self, key) for key in ("token", "certificate", "key", "log")}
         return replace(self, **{key: str(home / path) for key, path in paths.items() if path})
 
 
 class Tracking(Settings, frozen=True):
+    """The table `[track]`: which experiment trackers get a run's figures."""
+
     tensorboard: str | None = None
     mlflow: str | None = None
     experiment: str = "hanse"
 
 
 class Local(Settings, frozen=True):
+    """The whole local file."""
+
     allow_models: tuple[str, ...] = ()
     bind: str | None = None
     cluster: str | None = None

@@ -117,7 +117,7 @@ def _attack(
 ) -> tuple[Summary, Outcomes]:
     case = make(job, inputs)
     with tempfile.TemporaryDirectory(prefix="hanse-") as scratch:
-        options = Options(title, listener=emit, venue=Simulated(witness=case.see))
+        options = Options(title, listener=emit, backend=Simulated(witness=case.see))
         summary = play(job, inputs, Path(scratch), options)
         attacks, outcomes = case.attacks(Path(scratch)), Outcomes()
     for name in names:

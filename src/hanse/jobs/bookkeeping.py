@@ -22,7 +22,7 @@ COPIED = Fact("The ledger: who took part in each step, and models' hashes.", ("E
 def keeper(site: RoleContext, job: Job) -> Keeper:
     closing = last_closing(site.folder)
     least = closing.entries if closing else 0
-    return Keeper(site.folder, site.identity, site.channels, job.purse(), least)
+    return Keeper(site.folder, site.identity, site.channels, job.payment_budget(), least)
 
 
 def last_closing(folder: Path) -> Booked | None:
@@ -33,7 +33,7 @@ def last_closing(folder: Path) -> Booked | None:
 
 def copy(site: RoleContext, job: Job) -> Copy:
     leader = site.channels[next(iter(job.contacts()))]
-    return Copy(site.folder, site.identity, leader, job.purse(), partial(model, site))
+    return Copy(site.folder, site.identity, leader, job.payment_budget(), partial(model, site))
 
 
 def model(site: RoleContext) -> str | None:

@@ -1,1 +1,1 @@
-"""What people see: progress, tables in the terminal, CSV, and the report."""
+"""What people see: progress, tables in the terminal, the report, and experiment trackers."""

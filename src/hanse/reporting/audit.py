@@ -27,14 +27,17 @@ CAVEAT = "An attack that fails proves nothing: a better one may succeed."
 
 @dataclass(frozen=True)
 class Row:
+    """What an attack found from one view of one role."""
+
     role: str
     seen: str
     job: Finding | None
-    """If the role has that view under the job as it is."""
+    """The finding on the job as it is, if the role has that view under it."""
     unprotected: Finding | None
 
 
 def rows(attack: Mapping[str, Any]) -> Iterator[Row]:
+    """Pair the findings on the job with those on its unprotected twin."""
     own, twin = (
         {(one["role"], one["seen"]): one for one in side.get("findings", ())}
         for side in (attack, attack.get("unprotected", {}))
@@ -53,31 +56,33 @@ def headline(summary: Summary) -> str:
 
 
 def figures(finding: Finding) -> str:
+    """Write a finding's figures, whichever of them its attack measures."""
     if "correlation" in finding:
         return f"Correlation {finding['correlation']:.2f} with the classes' differences."
     if "rank" in finding:
         return f"The model ranks it {finding['rank']:,} of {finding['rows']:,} such phrases."
     if "error" in finding:
         said = f"Error {finding['error']:.2g}, baseline {finding['baseline']:.2g}."
-        return said + (
-            f" Labels {finding['labels_right']:.0%} right." if "labels_right" in finding else ""
-        )
+        if "labels_right" in finding:
+            said += f" Labels {finding['labels_right']:.0%} right."
+        return said
     if "accuracy" in finding:
         what = finding.get("of", "bins" if "columns" in finding else "labels")
         return f"{finding['accuracy']:.0%} of {what} right, baseline {finding['baseline']:.0%}."
-    said = f"AUC {_within(finding, 'auc', '.3f')}."
+    said = f"AUC {_with_interval(finding, 'auc', '.3f')}."
     if "tpr" in finding:
-        said += f" At 1% false positives it finds {_within(finding, 'tpr', '.1%')}."
+        said += f" At 1% false positives it finds {_with_interval(finding, 'tpr', '.1%')}."
     if "auc_allowed" in finding:
         said += f" Epsilon allows {finding['auc_allowed']:.3f} and {finding['tpr_allowed']:.1%}."
     return said
 
 
 def advice(summary: Summary) -> list[str]:
+    """Give the advice of each finding that is a leak, without repeats."""
     findings = (one for attack in summary["attacks"].values() for one in attack["findings"])
     return list(dict.fromkeys(one["advice"] for one in findings if one["leak"]))
 
 
-def _within(finding: Finding, key: str, form: str) -> str:
+def _with_interval(finding: Finding, key: str, form: str) -> str:
     low, high = finding[f"{key}_interval"]
     return f"{finding[key]:{form}} ({low:{form}} to {high:{form}})"

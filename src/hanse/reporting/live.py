@@ -16,7 +16,7 @@ from hanse.runtime.folder import RunFolder
 
 
 class _Handler(BaseHTTPRequestHandler):
-    timeout = 10  # seconds, after which a silent caller's thread ends
+    timeout = 10  # A silent caller's thread ends after this many seconds.
 
     def __init__(self, folder: RunFolder, *arguments: Any) -> None:
         self._folder = folder
@@ -24,7 +24,8 @@ class _Handler(BaseHTTPRequestHandler):
             super().__init__(*arguments)
 
     def do_GET(self) -> None:
-        if not loopback.is_loopback(self.headers.get("Host", "")):  # as after DNS rebinding
+        # After DNS rebinding, another site's page would reach this port under its own name.
+        if not loopback.is_loopback(self.headers.get("Host", "")):
             return self.send_error(HTTPStatus.BAD_REQUEST, "Not a loopback host")
         if self.path != "/":
             return self.send_error(HTTPStatus.NOT_FOUND)
@@ -40,12 +41,12 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
     def log_message(self, format: str, *arguments: Any) -> None:
-        pass
+        """Keep requests out of the terminal."""
 
 
 @contextmanager
 def shown(folder: RunFolder, port: int) -> Iterator[str]:
-    """Gives its address."""
+    """Serve the report until the context ends, and give its address."""
     with ThreadingHTTPServer(("", 0), partial(_Handler, folder), bind_and_activate=False) as web:
         web.socket.close()
         web.socket = loopback.listen("127.0.0.1", port)

@@ -12,13 +12,15 @@ from hanse import events
 from hanse.kind import Emit
 from hanse.reporting import terminal
 
-_LINES = 10  # for each activity, where there are no bars
-_MOST_PRIVATE_PARTS = 5
-_REPEAT = 60  # seconds, before the same warning is shown again
+# These limits are chosen to keep a log short.
+_LINES_PER_ACTIVITY = 10  # This applies where there are no bars.
+_MOST_PRIVATE_PARTS = 5  # One warning is shown with at most this many parties' details.
+_REPEAT_SECONDS = 60  # The same warning is not shown again within this time.
 
 
 @contextmanager
 def shown(quiet: bool) -> Iterator[Emit]:
+    """Give a listener that shows events until the context ends."""
     console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -35,13 +37,17 @@ def shown(quiet: bool) -> Iterator[Emit]:
 
 
 class _Display:
+    """Shows the current activity as a bar if it is `live`, and otherwise as occasional lines."""
+
     def __init__(self, bars: Progress, live: bool) -> None:
-        self._bars, self._live = bars, live
+        self._bars = bars
+        self._live = live
         self._in_a_run = False
         self._task: TaskID | None = None
-        self._warnings: dict[str, float] = {}  # when each was last shown
+        self._warned_at: dict[str, float] = {}
         self._private_parts: dict[str, set[str]] = {}
-        self._activity, self._done = events.Began(""), 0
+        self._activity = events.Began("")
+        self._done = 0
         # This holds the latest text of each type of event, with metrics and epsilon first.
         self._notes: dict[type[events.Event], str] = {events.Scored: "", events.Spent: ""}
 
@@ -62,7 +68,7 @@ class _Display:
                 self._warn(event)
             case events.Waited(text):
                 self._say(text)
-            case events.Positive() if not self._in_a_run:  # whose outcome says it
+            case events.Positive() if not self._in_a_run:  # A run's outcome says it.
                 self._say(str(event))
             case events.Began():
                 self._begin(event)
@@ -73,17 +79,19 @@ class _Display:
                 self._advance(self._done + 1, "")
 
     def _warn(self, warning: events.Warned) -> None:
-        """Several parties of a simulation may each add a part of their own to one warning."""
+        """Show a warning. Several parties of a simulation may each add their own details to it."""
         parts = self._private_parts.setdefault(warning.text, set())
         if len(parts) < _MOST_PRIVATE_PARTS:
             parts.add(warning.private)
         said = f"{warning.text} {warning.private}".rstrip()
-        if warning.private in parts and monotonic() - self._warnings.get(said, -inf) > _REPEAT:
-            self._warnings[said] = monotonic()
+        is_due = monotonic() - self._warned_at.get(said, -inf) > _REPEAT_SECONDS
+        if warning.private in parts and is_due:
+            self._warned_at[said] = monotonic()
             self._say(f"Warning: {said}", "yellow")
 
     def _begin(self, activity: events.Began) -> None:
-        self._activity, self._done = activity, activity.done
+        self._activity = activity
+        self._done = activity.done
         if activity.done:
             self._say(f"Going on after step {activity.done}.")
         if self._live:
@@ -102,7 +110,7 @@ class _Display:
         state = f"{self._done}/{steps}{detail}"
         if self._task is not None:
             self._bars.update(self._task, completed=self._done, state=state)
-        elif self._done % ceil(steps / _LINES) == 0 or self._done == steps:
+        elif self._done % ceil(steps / _LINES_PER_ACTIVITY) == 0 or self._done == steps:
             self._say(f"{self._activity.activity} {state}")
 
     def _say(self, text: str, style: str = "") -> None:

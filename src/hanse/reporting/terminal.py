@@ -16,9 +16,14 @@ from hanse.results import figures, shared
 from hanse.results.figures import Summary
 from hanse.results.sections import TextTable
 
+# Longer lines of prose are hard to read, however wide the terminal is.
+_MOST_WIDTH = 110
+
 
 def as_text(content: RenderableType) -> str:
-    text, width = io.StringIO(), min(shutil.get_terminal_size((100, 24)).columns, 110)
+    """Render a layout as plain text of the width of the terminal."""
+    text = io.StringIO()
+    width = min(shutil.get_terminal_size((100, 24)).columns, _MOST_WIDTH)
     Console(
         file=text, width=width, color_system=None, markup=False, emoji=False, force_jupyter=False
     ).print(content)
@@ -26,11 +31,12 @@ def as_text(content: RenderableType) -> str:
 
 
 def printable(text: str) -> str:
-    """Control characters in a name from a file would be commands to a terminal."""
+    """Escape control characters, which in a name from a file would be commands to a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def explanation(disclosure: Disclosure, columns: list[str], network: list[str]) -> RenderableType:
+    """Lay out who learns what, with the columns and the links that the job uses."""
     table = Table(box=box.HORIZONTALS, show_header=False, pad_edge=False)
     table.add_column(no_wrap=True)
     table.add_column(no_wrap=True)
@@ -103,22 +109,27 @@ def menu(plan: Summary) -> RenderableType:
 
 
 def findings(summary: Summary) -> RenderableType:
-    twinned = any("unprotected" in attack for attack in summary["attacks"].values())
-    sides = ["This job", "With no protection"][: 1 + twinned]
+    """Lay out an audit's findings, beside those on the job's unprotected twin if it has one."""
+    has_twin = any("unprotected" in attack for attack in summary["attacks"].values())
+    sides = ["This job", "With no protection"] if has_twin else ["This job"]
     table = Table(
         "Attack", "Who, and from what", *sides, box=box.HORIZONTALS, pad_edge=False, show_lines=True
     )
     table.columns[0].no_wrap = True
     for name, attack in summary["attacks"].items():
         for row in audit.rows(attack):
-            cells = (
-                f"{'LEAK. ' * one['leak']}{one['verdict']} {audit.figures(one)}" if one else "-"
-                for one in (row.job, row.unprotected)[: len(sides)]
-            )
+            cells = map(_finding, (row.job, row.unprotected)[: len(sides)])
             table.add_row(name, f"{row.role}, from {row.seen}", *cells)
     notes = [f"{name} was not tried. {reason}" for name, reason in summary["not_run"].items()]
     below = [*summary["notes"], *notes, audit.headline(summary), _bullets(audit.advice(summary))]
     return Group(table, *below)
+
+
+def _finding(finding: audit.Finding | None) -> str:
+    if not finding:
+        return "-"
+    said = f"{finding['verdict']} {audit.figures(finding)}"
+    return f"LEAK. {said}" if finding["leak"] else said
 
 
 def _table(content: TextTable) -> Table:

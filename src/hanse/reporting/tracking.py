@@ -13,23 +13,28 @@ from hanse.kind import Emit
 from hanse.machine import Tracking
 
 Sink = Callable[[int, Mapping[str, float]], object]
+"""Takes a step and its figures, and gives them to a tracker."""
 
 
 @contextmanager
-def passed_on(keys: Tracking, home: Path, name: str, listener: Emit) -> Iterator[Emit]:
-    """A tracker that fails later on is dropped with a warning. It is no reason to lose a run."""
+def passed_on(settings: Tracking, home: Path, name: str, listener: Emit) -> Iterator[Emit]:
+    """Give a listener that tells `listener` of each event, and the trackers of its figures.
+
+    A tracker that fails later on is dropped with a warning. It is no reason to lose a run.
+    """
     with ExitStack() as stack:
         sinks: dict[str, Sink] = {}
-        if keys.tensorboard:
-            sinks["TensorBoard"] = stack.enter_context(_tensorboard(home / keys.tensorboard))
-        if keys.mlflow:
+        if settings.tensorboard:
+            sinks["TensorBoard"] = stack.enter_context(_tensorboard(home / settings.tensorboard))
+        if settings.mlflow:
             sinks["MLflow"] = stack.enter_context(
-                _mlflow(keys.mlflow, keys.experiment, name, listener)
+                _mlflow(settings.mlflow, settings.experiment, name, listener)
             )
 
         def emit(event: events.Event) -> None:
             listener(event)
-            if not (found := _figures(event)):
+            found = _figures(event)
+            if not found:
                 return
             for title, sink in list(sinks.items()):
                 try:
@@ -42,6 +47,7 @@ def passed_on(keys: Tracking, home: Path, name: str, listener: Emit) -> Iterator
 
 
 def _figures(event: events.Event) -> tuple[int, Mapping[str, float]] | None:
+    """Give the step and the figures of an event that has any."""
     match event:
         case events.Scored(step, metrics):
             return step, metrics
@@ -78,8 +84,8 @@ def _mlflow(address: str, experiment: str, name: str, listener: Emit) -> Iterato
     try:
         client = MlflowClient(address)
         found = client.get_experiment_by_name(experiment)
-        place = found.experiment_id if found else client.create_experiment(experiment)
-        run = client.create_run(place, run_name=name).info.run_id
+        experiment_id = found.experiment_id if found else client.create_experiment(experiment)
+        run = client.create_run(experiment_id, run_name=name).info.run_id
     except (MlflowException, OSError) as error:
         raise InputError(f"Cannot use track.mlflow: {error}") from None
 

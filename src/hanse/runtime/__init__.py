@@ -1,1 +1,1 @@
-"""Load a job, wire its roles to channels, and keep the run folder. It knows no learning."""
+"""Loads a job, has a backend play its roles, and keeps the run folder. It does no learning."""

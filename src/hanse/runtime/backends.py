@@ -1,101 +1,177 @@
-"""The two places where roles are played: all on this machine, or one of them over the network."""
+"""Where roles are played: all on this machine, or one of them over the network.
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+A kind of job gives functions that each play one party, and that talk only through the channels in
+their context. A `Backend` gives them that context and runs them. Nothing else knows whether a peer
+is a thread or another machine, so a new way to play roles is a new class here.
+"""
+
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Protocol
 
 from hanse.core import workers
+from hanse.core.errors import RunError
 from hanse.crypto.identity import introduce
-from hanse.events import Event, Left, Stepped
-from hanse.kind import Emit, Job, LocalRoles, Meeting, RoleContext, Table
+from hanse.events import Event, Left, Stepped, Warned
+from hanse.kind import (
+    Emit,
+    Job,
+    LocalRoles,
+    PartyContext,
+    PredictionRoles,
+    RoleContext,
+    Service,
+    Table,
+)
 from hanse.net import threads
-from hanse.net.channel import Channel
+from hanse.net.channel import Channel, Closed, Lost
 from hanse.net.memory import Network, Tap
+from hanse.net.remote import Remote
 from hanse.runtime import job_file
 from hanse.runtime.endpoint import Endpoint
 from hanse.runtime.folder import RunFolder
 from hanse.runtime.recorder import Recorder
 
-Parts = Mapping[str, Callable[[Meeting], Table]]
-Begin = Callable[[], None]
-"""To be called before a role touches its folder."""
 Witness = Callable[[str, str, object], None]
-"""Is shown a party, whom it has something from or else itself again, and that thing."""
+"""Is shown a party, the source of something that it has seen (a peer or itself), and that thing."""
+StartThread = Callable[[Callable[[], None]], object]
+"""Runs a function in a thread of a server. If the function fails, the server stops."""
 
-_WAITING_ON_A_CLUSTER = 128  # parties, whose turns then go to it together
+# With a cluster, this many parties may run at once, so that their work goes to it together.
+_TURNS_WITH_A_CLUSTER = 128
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that a backend needs to play a job."""
+
+    job: Job
+    local_roles: LocalRoles
+    folder: RunFolder
+    recorder: Recorder
+    begin: Callable[[], None]
+    """Makes the folder ready. It must be called before any role starts, and may be called again."""
 
 
 class Backend(Protocol):
+    """A way to play a kind's roles. Every backend must give the same model."""
+
     @property
-    def complete(self) -> bool:
+    def plays_all_parties(self) -> bool:
         """Whether every party's folder is here, so that a finished run is finished for all."""
 
-    def perform(
-        self, job: Job, local_roles: LocalRoles, run: Path, recorder: Recorder, begin: Begin
-    ) -> None: ...
+    def play(self, run: Run) -> None:
+        """Play each local role to its end in its own folder, or raise what made one fail.
 
-    def stage(self, emit: Emit, model: str, parties: Sequence[str], parts: Parts) -> Table:
-        """A `kind.Stage`, once given `emit`."""
+        Each role's events go to the recorder, and the last of them is `Left`.
+        """
+
+    def predict(
+        self, emit: Emit, model: str, parties: Sequence[str], roles: PredictionRoles
+    ) -> Table:
+        """Play a joint prediction. Once given `emit`, this is a `kind.JointPrediction`."""
+
+    def serve(
+        self, service: Service, timeout: float, emit: Emit, start: StartThread
+    ) -> AbstractContextManager[PartyContext]:
+        """Keep a served model's parties connected, and give the first local party's context."""
 
 
 @dataclass(frozen=True)
 class Simulated:
+    """Plays every party on this machine, each in a thread, with every message encoded."""
+
     tap: Tap | None = None
-    witness: Witness = lambda party, peer, thing: None
-    complete: bool = True
+    witness: Witness = lambda party, source, thing: None
 
-    def perform(
-        self, job: Job, local_roles: LocalRoles, run: Path, recorder: Recorder, begin: Begin
-    ) -> None:
-        begin()
-        identities = introduce(local_roles.roles, job_file.fingerprint(job_file.agreed(job)))
+    @property
+    def plays_all_parties(self) -> bool:
+        return True
 
-        def part(party: str, channels: dict[str, Channel]) -> None:
-            emit = recorder.for_party(party, channels)
+    def play(self, run: Run) -> None:
+        run.begin()
+        roles = run.local_roles.roles
+        identities = introduce(roles, job_file.fingerprint(job_file.agreed(run.job)))
+
+        def play_party(party: str, channels: dict[str, Channel]) -> None:
+            emit = run.recorder.for_party(party, channels)
             for peer, channel in channels.items():
                 channel.notice = partial(self.witness, party, peer)
             notice = partial(self.witness, party, party)
+            folder = run.folder.path / party
+            context = RoleContext(identities[party], channels, emit, notice=notice, folder=folder)
             try:
-                local_roles.roles[party](
-                    RoleContext(
-                        identities[party], channels, emit, notice=notice, folder=run / party
-                    )
-                )
+                roles[party](context)
             finally:
                 emit(Left())
 
-        links = job.mesh([*local_roles.roles]) or _star([*local_roles.roles])
-        network = Network(
-            links, self.tap, _WAITING_ON_A_CLUSTER if workers.current_cluster() else 0
-        )
-        threads.play(network, {party: partial(part, party) for party in local_roles.roles})
+        links = run.job.mesh(list(roles)) or _star(list(roles))
+        turns = _TURNS_WITH_A_CLUSTER if workers.current_cluster() else 0
+        network = Network(links, self.tap, turns)
+        threads.play(network, {party: partial(play_party, party) for party in roles})
 
-    def stage(self, emit: Emit, model: str, parties: Sequence[str], parts: Parts) -> Table:
+    def predict(
+        self, emit: Emit, model: str, parties: Sequence[str], roles: PredictionRoles
+    ) -> Table:
         identities = introduce(parties, model.encode())
 
-        def part(party: str, channels: dict[str, Channel]) -> Table:
-            return parts[party](Meeting(identities[party], channels, emit))
+        def play_party(party: str, channels: dict[str, Channel]) -> Table:
+            return roles[party](PartyContext(identities[party], channels, emit))
 
         network = Network(_star(parties), self.tap)
-        return threads.play(network, {party: partial(part, party) for party in parts})[parties[0]]
+        tables = threads.play(network, {party: partial(play_party, party) for party in roles})
+        return tables[parties[0]]
+
+    @contextmanager
+    def serve(
+        self, service: Service, timeout: float, emit: Emit, start: StartThread
+    ) -> Iterator[PartyContext]:
+        first, *others = service.parties
+        network = Network(_star(service.parties))
+        identities = introduce(service.parties, service.model.encode())
+
+        def context(party: str) -> PartyContext:
+            return PartyContext(identities[party], network.channels(party), emit)
+
+        def respond(party: str) -> None:
+            try:
+                service.responders[party](context(party))
+            except Closed:
+                if not network.stopped.is_set():
+                    raise RunError(f"{first} has hung up on {party}.") from None
+            finally:
+                network.leave(party)
+
+        for party in others:
+            start(partial(respond, party))
+        try:
+            yield context(first)
+        finally:
+            network.stop()
 
 
 @dataclass(frozen=True)
 class Networked:
-    seat: Endpoint
+    """Plays one party, whose peers are on other machines."""
+
+    endpoint: Endpoint
     without: Collection[str] = ()
-    complete: bool = False
+    """The parties that a prediction does without."""
     resumes: bool = False
 
-    def perform(
-        self, job: Job, local_roles: LocalRoles, run: Path, recorder: Recorder, begin: Begin
-    ) -> None:
-        ((party, role),) = local_roles.roles.items()
-        remote = self.seat.connect(run / party, recorder.for_party(None, {}))
-        record, folder = recorder.for_party(party, remote.channels), RunFolder(run)
-        returning = self.resumes and folder.has_work() and not folder.finished()
+    @property
+    def plays_all_parties(self) -> bool:
+        return False
+
+    def play(self, run: Run) -> None:
+        ((party, role),) = run.local_roles.roles.items()
+        folder = run.folder.path / party
+        remote = self.endpoint.connect(folder, run.recorder.for_party(None, {}))
+        record = run.recorder.for_party(party, remote.channels)
+        returning = self.resumes and run.folder.has_work() and not run.folder.finished()
 
         def emit(event: Event) -> None:
             record(event)
@@ -103,27 +179,62 @@ class Networked:
                 remote.advanced()
 
         def attempt() -> None:
-            begin()
-            identity = self.seat.identity(remote.run)
-            role(RoleContext(identity, remote.channels, emit, remote.muster, folder=run / party))
+            run.begin()
+            identity = self.endpoint.identity(remote.run)
+            role(RoleContext(identity, remote.channels, emit, remote.muster, folder=folder))
 
         try:
             remote.play(attempt, returning)
         finally:
             emit(Left())
 
-    def stage(self, emit: Emit, model: str, parties: Sequence[str], parts: Parts) -> Table:
-        self.seat.check_parties(parties, self.without)
+    def predict(
+        self, emit: Emit, model: str, parties: Sequence[str], roles: PredictionRoles
+    ) -> Table:
+        self.endpoint.check_parties(parties, self.without)
         if len(parties) == 1:
-            return Simulated().stage(emit, model, parties, parts)
-        remote, (part,) = self.seat.without(self.without).connect(None, emit, model), parts.values()
+            return Simulated().predict(emit, model, parties, roles)
+        (role,) = roles.values()
+        remote = self.endpoint.without(self.without).connect(None, emit, model)
+        return remote.play(lambda: role(self._context(remote, model, emit)))
 
-        def attempt() -> Table:
-            identity = replace(self.seat.identity(remote.run), job=model.encode())
-            return part(Meeting(identity, remote.channels, emit, remote.muster))
+    @contextmanager
+    def serve(
+        self, service: Service, timeout: float, emit: Emit, start: StartThread
+    ) -> Iterator[PartyContext]:
+        """No party of a server ever gives up on another: each waits for the other to come back."""
+        self.endpoint.check_parties(service.parties)
+        remote = self.endpoint.connect(None, emit, service.model, timeout)
+        stopped = threading.Event()
 
-        return remote.play(attempt)
+        def respond(responder: Callable[[PartyContext], None]) -> None:
+            (leader,) = remote.channels.values()
+            while not stopped.is_set():
+                remote.muster(bool)
+                if remote.refusal:
+                    raise remote.refusal
+                try:
+                    with suppress(Lost):
+                        leader.check()  # Fail early, before the responder spends time on keys.
+                        responder(self._context(remote, service.model, emit))
+                except RunError as error:
+                    emit(Warned(str(error)))
+                leader.hang_up()
+
+        with remote.standing():
+            for responder in service.responders.values():
+                start(partial(respond, responder))
+            try:
+                yield self._context(remote, service.model, emit)
+            finally:
+                stopped.set()
+
+    def _context(self, remote: Remote, model: str, emit: Emit) -> PartyContext:
+        """Give the context for using a model, whose messages are bound to it and not to a job."""
+        identity = replace(self.endpoint.identity(remote.run), job=model.encode())
+        return PartyContext(identity, remote.channels, emit, remote.muster)
 
 
 def _star(parties: Sequence[str]) -> list[tuple[str, str]]:
+    """Link the first party to each of the others."""
     return [(parties[0], other) for other in parties[1:]]

@@ -1,4 +1,4 @@
-"""From TOML to checked settings: the job that all agree on, and one party's local file."""
+"""Reads TOML into checked settings: the job that all agree on, and one party's local file."""
 
 import hashlib
 import os
@@ -18,9 +18,11 @@ from hanse.machine import Local
 from hanse.models.catalogue import Permit
 from hanse.runtime import kinds
 
+# These limits are far above what any job needs, and bound the work that a bad file can cause.
 MAX_BYTES = 2**18
 MAX_DEPTH = 8
-_MAX_DOTS = 256  # on one line: the TOML parser takes quadratic time over a long dotted key
+# The TOML parser takes quadratic time over a long dotted key, so the dots on a line are limited.
+_MAX_DOTS = 256
 
 Table = dict[str, Any]
 Document = str | os.PathLike[str] | Mapping[str, Any]
@@ -28,7 +30,7 @@ Document = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def read(document: Document) -> tuple[Table, Path]:
-    """A copy of the table, and the folder that its paths start from."""
+    """Give a copy of the table, and the folder that its paths start from."""
     if isinstance(document, Mapping):
         return _copy(document), Path()
     path = Path(document)
@@ -48,25 +50,27 @@ def read(document: Document) -> tuple[Table, Path]:
 
 
 def parse(table: Table, overrides: Mapping[str, Any]) -> Job:
+    """Put the overrides into the table, and check it as the settings of its kind of job."""
     if not isinstance(overrides, Mapping):
         raise InputError('overrides must be a dict, such as {"training.rounds": 10}.')
     for key, value in overrides.items():
         *outer, last = key.split(".")
         inner = table
         for part in outer:
-            if not isinstance(inner := inner.setdefault(part, {}), dict):
+            inner = inner.setdefault(part, {})
+            if not isinstance(inner, dict):
                 raise InputError(f"Cannot set {key!r}: {part!r} is not a table.")
-        inner[last] = _copy(value)  # a later key may reach into it
+        inner[last] = _copy(value)  # It is copied, since a later key may reach into it.
     job: Job = settings.parse(_copy(table), kinds.named(table.get("kind")).settings)
     return job
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
-    """`a.b=VALUE`, where the value is TOML, or else text."""
+    """Read `a.b=VALUE`. The value is read as TOML, or failing that as text."""
     key, equals, value = text.partition("=")
     if not (equals and key.strip()):
         raise InputError(f"--set takes KEY=VALUE, such as training.rounds=10, but got {text!r}.")
-    key = re.sub(r'(^|\.)"([^".]+)"(?=\.|$)', r"\1\2", key.strip())  # quoted, as in a file
+    key = re.sub(r'(^|\.)"([^".]+)"(?=\.|$)', r"\1\2", key.strip())  # Parts may be quoted.
     try:
         return key, _toml(f"value = {value}")["value"]
     except ValueError:
@@ -80,39 +84,47 @@ def inputs(
     test: Mapping[str | None, Source],
     party: str | None = None,
 ) -> Inputs:
-    """What is passed in comes before the local file, which comes before the job."""
+    """Gather this machine's inputs. Arguments override the local file, which overrides the job."""
     own, home = machine(local)
-    data, test = dict(data), dict(test)
+    data = dict(data)
+    test = dict(test)
     for name, files in own.parties.items():
         for given, path in ((data, files.data), (test, files.test)):
             if path:
                 given.setdefault(name, home / path)
     beside = None if isinstance(local, Mapping | None) else home.resolve()
-    permit = Permit(own.allow_models, beside, own.device)
-    showing = [name for name, files in own.parties.items() if files.show_feature_names]
-    prices = {name: one.privacy_price for name, one in own.parties.items() if one.privacy_price}
-    models = {name: one.model for name, one in own.parties.items() if one.model is not None}
-    serving = own.serve.beside(home)
-    return Inputs(folder, data, test, permit, showing, party, own.bind, prices, models, (), serving)
+    parties = own.parties.items()
+    return Inputs(
+        folder=folder,
+        data=data,
+        test=test,
+        permit=Permit(own.allow_models, beside, own.device),
+        showing_names=[name for name, one in parties if one.show_feature_names],
+        party=party,
+        bind=own.bind,
+        prices={name: one.privacy_price for name, one in parties if one.privacy_price},
+        models={name: one.model for name, one in parties if one.model is not None},
+        serving=own.serve.beside(home),
+    )
 
 
 def machine(local: Document | None) -> tuple[Local, Path]:
-    """And the folder that its paths start from."""
+    """Give the local file's settings, and the folder that its paths start from."""
     table, home = read({} if local is None else local)
     return settings.parse(table, Local), home
 
 
 def agreed(job: Job) -> Table:
-    """Every setting by its dotted key, with every default resolved that the data has no say in."""
+    """Give every setting by its dotted key, with each default that the data has no say in."""
     return flattened(job) | job.derived_defaults()
 
 
 def flattened(job: Job) -> Table:
-    """The job's settings by their dotted keys, without paths and contacts."""
+    """Give the job's settings by their dotted keys, without paths and contacts."""
     table = msgspec.json.decode(msgspec.json.encode(job))
     table["parties"] = sorted(table["parties"])
     table.pop(settings.COORDINATOR, None)
-    if settings.COORDINATOR in list(job.contacts())[1:]:  # one that leads goes without saying
+    if settings.COORDINATOR in list(job.contacts())[1:]:  # One that leads is implied.
         table[settings.COORDINATOR] = True
     paths = {"simulate.data", "simulate.test"}
     flat = {key: value for key, value in _flatten(table, "").items() if key not in paths}
@@ -120,13 +132,13 @@ def flattened(job: Job) -> Table:
 
 
 def left_out(table: Table, job: Job) -> list[str]:
-    """The keys that have their default, since the table that the job was parsed from lacks them."""
+    """Give the keys that have their default, since the job's table lacks them."""
     given = {key for key, value in _flatten(table, "").items() if value is not None}
     return sorted(flattened(job).keys() - given - {"parties", settings.COORDINATOR})
 
 
 def fingerprint(agreed: Table) -> bytes:
-    """The hash of a job's settings, to which its messages and its ledger are bound."""
+    """Give the hash of a job's settings, to which its messages and its ledger are bound."""
     in_use = {key: value for key, value in agreed.items() if value is not None}
     return hashlib.sha256(msgspec.json.encode(in_use, order="sorted")).digest()
 
@@ -134,9 +146,10 @@ def fingerprint(agreed: Table) -> bytes:
 def _flatten(table: Table, prefix: str) -> Table:
     flat: Table = {}
     for key, value in table.items():
-        flat |= (
-            _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat
 
 
@@ -152,13 +165,14 @@ def _toml(text: str) -> Table:
 
 
 def _copy(value: Any, depth: int = 0) -> Any:
+    """Copy a value deeply, as the plain types that TOML would give."""
     if depth > MAX_DEPTH:
         raise _too_deep()
     if isinstance(value, Mapping):
         return {str(key): _copy(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_copy(item, depth + 1) for item in value]
-    if hasattr(value, "tolist"):  # a NumPy number, as a sweep over settings gives
+    if hasattr(value, "tolist"):  # A sweep over settings gives NumPy numbers.
         return value.tolist()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

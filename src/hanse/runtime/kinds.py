@@ -17,6 +17,7 @@ KINDS: dict[str, Kind[Any]] = {
 
 
 def named(name: object) -> Kind[Any]:
+    """Give the kind of that name, or raise `InputError` with the choices."""
     if name is None:
         raise InputError(f"kind must be set. Choose from {listing(KINDS)}.")
     if not isinstance(name, str) or name not in KINDS:

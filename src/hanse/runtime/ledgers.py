@@ -17,6 +17,7 @@ from hanse.runtime import endpoint, job_file, succession
 from hanse.runtime.folder import SUMMARY, RunFolder
 from hanse.runtime.stored_job import StoredJob
 
+# This many faults are listed, so that the message fits a screen. The rest are counted.
 _MOST_FAULTS = 8
 
 
@@ -26,16 +27,22 @@ class _Head(msgspec.Struct):
 
 
 class _Summary(storage.Stored, frozen=True, kw_only=True):
+    """The part of `summary.json` that a ledger is checked against."""
+
     ledger: _Head | None = None
     payments: dict[str, float] = {}
 
 
 @dataclass
 class Verification:
+    """Checks copies of a ledger, and collects their faults."""
+
     agreed: Agreed | None = None
+    """The job that the ledger must be of, if one was given."""
     faults: list[str] = field(default_factory=list)
     anchors: dict[str, anchor.Anchor] = field(default_factory=dict)
     fullest: Checked | None = None
+    """The most complete copy so far, which each other is compared with."""
     unclosed: list[Checked] = field(default_factory=list)
     copies: int = 0
     models: int = 0
@@ -48,8 +55,8 @@ class Verification:
     ) -> "Verification":
         """Hold ledgers to a job. Where it is silent, it means the defaults that the run took."""
         named = any(contact.certificate for contact in job.contacts().values())
-        roster = endpoint.certified(job, folder) if named else {}
-        keys = {name: entries.point(certificate.key) for name, certificate in roster.items()}
+        certified = endpoint.load_certificates(job, folder) if named else {}
+        keys = {name: entries.point(certificate.key) for name, certificate in certified.items()}
         settings = job_file.agreed(job)
         recorded = [StoredJob.of(run) for run in map(_started, places) if run]
         former = {
@@ -58,10 +65,10 @@ class Verification:
             if not stored.changes(settings, left_out)
         }
         former[job_file.fingerprint(settings).hex()] = {}
-        return cls(Agreed(former.keys(), job.purse(), keys), former_defaults=former)
+        return cls(Agreed(former.keys(), job.payment_budget(), keys), former_defaults=former)
 
     def verify(self, places: Sequence[Path], chain: str | None, sender: str | None) -> str:
-        """What has been found to hold. Raises `RunError` with what does not."""
+        """Say what has been found to hold, or raise `RunError` with what does not."""
         if sender and not chain:
             raise InputError("--sender is checked on a chain. Give --chain too.")
         sender = sender and anchor.account(sender, "--sender")
@@ -73,13 +80,14 @@ class Verification:
             self.faults += copy.unfinished(self.fullest or copy)
         said = [] if self.faults else [*self._findings(), *self._anchored(chain, sender)]
         if faults := list(dict.fromkeys(self.faults)):
-            more = [f"And {len(faults) - _MOST_FAULTS} more."] * (len(faults) > _MOST_FAULTS)
-            raise RunError(
-                "\n".join(["The ledger does not verify.", *faults[:_MOST_FAULTS], *more])
-            )
+            lines = ["The ledger does not verify.", *faults[:_MOST_FAULTS]]
+            if len(faults) > _MOST_FAULTS:
+                lines.append(f"And {len(faults) - _MOST_FAULTS} more.")
+            raise RunError("\n".join(lines))
         return "\n".join(said)
 
     def _check(self, place: Path, party: str | None, path: Path) -> None:
+        """Check one copy: by itself, and against the job, the other copies and the run's files."""
         if not path.exists():
             raise storage.Damaged(
                 f"{path}, entry 1: the file is missing. Put back a copy of it. Unless it is the "
@@ -90,7 +98,8 @@ class Verification:
             raise storage.Damaged(f"{path}, entry 1: it is the copy of {copy.holder}.")
         if self.agreed:
             self.faults += copy.against_job(self.agreed)
-        if fullest := self.fullest:
+        fullest = self.fullest
+        if fullest:
             self.faults += copy.against(fullest)
         if not fullest or (copy.whole, len(copy.hashes)) > (fullest.whole, len(fullest.hashes)):
             self.fullest = copy
@@ -99,13 +108,16 @@ class Verification:
             self.unclosed.append(copy)
         elif place.is_dir():
             if copy.names_a_model():
-                self.faults += copy.against_model(model := path.with_name(MODEL_FILE))
-                self.models += model.exists()
+                model = path.with_name(MODEL_FILE)
+                self.faults += copy.against_model(model)
+                if model.exists():
+                    self.models += 1
             self.faults += _against_summary(copy, place)
         self.anchors |= {one.transaction: one for one in anchor.journal(path).read()}
 
     def _findings(self) -> Iterator[str]:
-        copy, count = self.fullest, self.copies
+        copy = self.fullest
+        count = self.copies
         assert copy
         agree = f"All {count} copies agree" if count > 1 else f"It is the copy of {copy.holder}"
         yield f"Verified: {len(copy.hashes):,} entries. {agree}."
@@ -126,12 +138,16 @@ class Verification:
                 yield f"The job leaves {key} out, and the run took {value!r}: not today's default."
 
     def _anchored(self, url: str | None, sender: str | None) -> Iterator[str]:
+        """Confirm the ledger's anchors on the chain at that address, and say what they prove."""
         assert self.fullest
         if not url:
-            yield from ["Its anchors were not checked. Give --chain for that."] * bool(self.anchors)
+            if self.anchors:
+                yield "Its anchors were not checked. Give --chain for that."
             return
-        chain, hashes = anchor.Chain(url), self.fullest.hashes
-        anchored, passed_over = False, []
+        chain = anchor.Chain(url)
+        hashes = self.fullest.hashes
+        anchored = False
+        passed_over = []
         for one in (one for one in self.anchors.values() if one.chain == chain.id):
             try:
                 with self._noted():
@@ -147,7 +163,7 @@ class Verification:
 
     @contextmanager
     def _noted(self) -> Iterator[None]:
-        """A later format is a fault too, since an edit could make one."""
+        """Note an error as a fault. A later format is a fault too, since an edit could make one."""
         try:
             yield
         except InputError as fault:
@@ -155,11 +171,13 @@ class Verification:
 
 
 def put_anchor(place: Path, url: str, key: Path, to: str | None) -> str:
-    path, to = _own(place, None), to and anchor.account(to, "--to")
+    """Put a finished ledger's head on a chain, and say where it is."""
+    path = _own(place, None)
+    to = to and anchor.account(to, "--to")
     with _failing():
         copy = checking.read(path)
-    for fault in copy.unfinished(copy):
-        raise RunError(fault)
+    if faults := list(copy.unfinished(copy)):
+        raise RunError(faults[0])
     chain = anchor.Chain(url)
     made = chain.put(path, copy.hashes, key, to)
     with _failing():
@@ -167,13 +185,14 @@ def put_anchor(place: Path, url: str, key: Path, to: str | None) -> str:
 
 
 def draw_statement(place: Path, party: str | None) -> Table:
+    """Give a ledger's lines as columns, or those of one party."""
     path = _own(place, party)
     with _failing():
         return statement.table(path, party)
 
 
 def _copies(place: Path) -> dict[str | None, Path]:
-    """By party, where that is known. The place is a run's folder, a party's, or a ledger."""
+    """Find the copies in a run's folder, a party's or a file, by party where that is known."""
     if place.is_file() or (place / entries.FILE).is_file():
         return {None: place if place.is_file() else place / entries.FILE}
     found = [path.parent.name for path in sorted(place.glob(f"*/{entries.FILE}"))]
@@ -184,12 +203,13 @@ def _copies(place: Path) -> dict[str | None, Path]:
 
 
 def _started(place: Path) -> Started | None:
-    """The record of the run that a run's folder, a party's folder or a ledger belongs to."""
+    """Give the start of the run that a run's folder, a party's folder or a ledger belongs to."""
     folder = place.resolve().parent if place.is_file() else place.resolve()
     return RunFolder(folder.parent if (folder / entries.FILE).is_file() else folder).started()
 
 
 def _own(place: Path, party: str | None) -> Path:
+    """Give the path of that party's copy, or else of the first."""
     succession.recover(place)
     copies = _copies(place)
     return copies.get(party) or next(iter(copies.values()))
@@ -201,8 +221,12 @@ def _summary(run: Path) -> _Summary:
 
 
 def _against_summary(copy: Checked, run: Path) -> Iterator[str]:
-    """A run that was taken further has several closings, and could be cut back to one."""
-    summary, path = _summary(run), run / SUMMARY
+    """Give the ways in which a copy differs from the summary.
+
+    A run that was taken further has several closings, so its ledger could be cut back to one.
+    """
+    summary = _summary(run)
+    path = run / SUMMARY
     if summary.ledger and summary.ledger.head != copy.hashes[-1]:
         at = min(summary.ledger.entries, len(copy.hashes) + 1)
         yield f"{copy.at(at)}: the ledger does not end as {path} says."
@@ -212,6 +236,7 @@ def _against_summary(copy: Checked, run: Path) -> Iterator[str]:
 
 @contextmanager
 def _failing() -> Iterator[None]:
+    """Report a damaged ledger as a failure, and not as wrong input."""
     try:
         yield
     except storage.Damaged as fault:

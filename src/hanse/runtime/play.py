@@ -13,7 +13,7 @@ from hanse.kind import Emit, Inputs, Job
 from hanse.outputs import Outputs
 from hanse.results.figures import Summary
 from hanse.runtime import job_file, kinds, resuming, stored_job, succession, summary
-from hanse.runtime.backends import Backend, Simulated
+from hanse.runtime.backends import Backend, Run, Simulated
 from hanse.runtime.folder import REPORT, RunFolder
 from hanse.runtime.recorder import Recorder
 
@@ -25,7 +25,7 @@ class Options:
     resume: bool = False
     force: bool = False
     listener: Emit = lambda event: None
-    venue: Backend = field(default_factory=Simulated)
+    backend: Backend = field(default_factory=Simulated)
     defaults: Sequence[str] = ()
     """The keys that the job's file left out."""
     report: Callable[[Summary, Path], None] = lambda summary, path: None
@@ -56,12 +56,14 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> Summary:
         warnings: list[str] = []
         if previous and resumed:
             resuming.check_job(previous, start)
-            warnings = resuming.check_folders(folder, local_roles, options.venue)
+            warnings = resuming.check_folders(folder, local_roles, options.backend)
         else:
             folder.check_room(local_roles.roles, options.force)
             if options.resume:
                 warnings = [f"{out.name} held no run to resume, so it starts afresh."]
-        if warnings or not (resumed and same and folder.finished() and options.venue.complete):
+        if warnings or not (
+            resumed and same and folder.finished() and options.backend.plays_all_parties
+        ):
             with ExitStack() as stack:
 
                 @cache
@@ -77,7 +79,7 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> Summary:
                 # An earlier run stays as it is until some other party has agreed to this one.
                 if not folder.has_work():
                     begin()
-                options.venue.perform(job, local_roles, out, recorder, begin)
+                options.backend.play(Run(job, local_roles, folder, recorder, begin))
             workers.dismiss()
         if options.compare and local_roles.compare:
             local_roles.compare(out, emit)

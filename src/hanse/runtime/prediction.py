@@ -1,4 +1,4 @@
-"""Hand a run's models to the kind of job that made them."""
+"""Hands a run's models to the kind of job that made them."""
 
 from functools import partial
 from pathlib import Path
@@ -11,23 +11,29 @@ from hanse.runtime.backends import Backend
 from hanse.runtime.folder import RunFolder
 
 
-def predict(run: Path, inputs: Inputs, emit: Emit, venue: Backend) -> Table:
+def predict(run: Path, inputs: Inputs, emit: Emit, backend: Backend) -> Table:
+    """Apply a run's model to the rows of `inputs`, and give the columns to print."""
     name, models = _models(run)
-    if inputs.without and name != "vertical":
+    kind = kinds.named(name)
+    if inputs.without and not kind.predicts_without_parties:
         raise InputError(f"--without is for vertical models, and this one is {name}.")
     if inputs.party in inputs.without:
         raise InputError(f"{inputs.party} cannot take part in predicting without itself.")
-    return kinds.named(name).predict(models, inputs, emit, partial(venue.stage, emit))
+    return kind.predict(models, inputs, emit, partial(backend.predict, emit))
 
 
 def service(run: Path, inputs: Inputs, emit: Emit) -> Service:
+    """Load a run's model for serving."""
     name, models = _models(run)
-    if not (serve := kinds.named(name).serve):
+    serve = kinds.named(name).serve
+    if not serve:
         raise InputError(f"A {name} cannot be served. Use hanse predict.")
     return serve(models, inputs, emit)
 
 
 def _models(run: Path) -> tuple[str, dict[str, Path]]:
+    """Give the name of the kind of job, and each party's model file."""
     succession.recover(run)
     models = RunFolder(run).models()
-    return storage.read_tensors(next(iter(models.values())), StoredModel)[0].kind, models
+    header, _ = storage.read_tensors(next(iter(models.values())), StoredModel)
+    return header.kind, models

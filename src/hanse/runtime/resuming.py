@@ -31,12 +31,13 @@ def check_job(previous: Started, now: Started) -> None:
         )
 
 
-def check_folders(folder: RunFolder, cast: LocalRoles, venue: Backend) -> list[str]:
+def check_folders(folder: RunFolder, cast: LocalRoles, backend: Backend) -> list[str]:
     """Refuse what cannot be resumed. Give a warning for each file that must be written again."""
     warnings = []
     for party in cast.roles:
         own = folder.path / party
-        if venue.complete:  # over a network the role checks, so that its peers hear of a refusal
+        # Over a network the role checks its own rows, so that its peers hear of a refusal.
+        if backend.plays_all_parties:
             enrolment.check_rows(own, cast.rows.get(party, ()))
         Outputs(own).check_sheets()
         for path in _spoiled(own) if folder.finished() else ():

@@ -32,6 +32,8 @@ _ADDED_SINCE_RELEASE = (
 
 @dataclass(frozen=True)
 class StoredJob:
+    """The settings of an earlier run, which a job is compared with."""
+
     settings: Table
     """Every setting by its dotted key, as the run's ledger names them."""
     defaults: Table
@@ -39,6 +41,7 @@ class StoredJob:
 
     @classmethod
     def of(cls, started: Started) -> Self:
+        """Give the job that a run recorded when it started."""
         settings = started.settings
         if started.defaults is not None:
             return cls(settings, {key: settings[key] for key in started.defaults})
@@ -49,7 +52,7 @@ class StoredJob:
 
     @classmethod
     def as_released(cls, job: Job, left_out: Collection[str]) -> Self:
-        """What version 0.1 would have stored for a job. A ledger on its own is held to this."""
+        """Give what version 0.1 would have stored for a job. A ledger on its own is held to it."""
         former = _RELEASE_DEFAULTS.get(job.kind, {})
         settings = job_file.flattened(job)
         for key in left_out:
@@ -59,7 +62,8 @@ class StoredJob:
         return cls(settings, {key: settings[key] for key in left_out if key in settings})
 
     def changes(self, settings: Table, left_out: Collection[str]) -> list[str]:
-        """The keys in which a job differs from this one, other than by leaving a default out."""
+        """Give the keys in which a job differs from this one, other than by leaving a default
+        out."""
         added_since = set(left_out) - self.settings.keys()
         same = added_since | self._left_out_of_both(settings, left_out)
         differing = (self.settings.keys() | settings.keys()) - same
@@ -67,7 +71,7 @@ class StoredJob:
         return sorted(key for key in differing if settings.get(key) != had.get(key))
 
     def former_defaults(self, settings: Table, left_out: Collection[str]) -> Table:
-        """The overrides that give a job the defaults that the run took, where today's differ."""
+        """Give the overrides that restore the defaults that the run took, where today's differ."""
         return {
             key: self.defaults[key]
             for key in sorted(self._left_out_of_both(settings, left_out))
@@ -75,7 +79,10 @@ class StoredJob:
         }
 
     def _left_out_of_both(self, settings: Table, left_out: Collection[str]) -> set[str]:
-        """Where the default `kind` of a table has changed, a job lacks that kind's keys too."""
+        """Give the keys that both jobs left out.
+
+        Where the default `kind` of a table has changed, a job lacks that kind's keys too.
+        """
 
         def is_left_out(key: str) -> bool:
             kind = key.rpartition(".")[0] + ".kind"
@@ -85,7 +92,7 @@ class StoredJob:
 
 
 def forbidden_changes(started: Started, settings: Table, left_out: Collection[str]) -> list[str]:
-    """The keys that keep a job from resuming a run."""
+    """Give the keys that keep a job from resuming a run."""
     may_change = kinds.named(started.kind).may_change
     return [
         key
@@ -96,8 +103,9 @@ def forbidden_changes(started: Started, settings: Table, left_out: Collection[st
 
 
 def resuming(started: Started | None, table: Table, job: Job) -> Job:
-    """The job of that table, with the defaults of the run that it resumes, if it can resume it."""
-    settings, left_out = job_file.agreed(job), job_file.left_out(table, job)
+    """Give the table's job, with the defaults of the run if the job can resume that run."""
+    settings = job_file.agreed(job)
+    left_out = job_file.left_out(table, job)
     if not started or forbidden_changes(started, settings, left_out):
         return job
     former = StoredJob.of(started).former_defaults(settings, left_out)
@@ -105,14 +113,15 @@ def resuming(started: Started | None, table: Table, job: Job) -> Job:
 
 
 def _release_min_parties(settings: Table, members_in_run: int) -> Table:
-    """The keys that keep version 0.1's minimum of two members, in sums planned for two or three."""
+    """Give the keys that keep version 0.1's minimum of two, in sums of two or three members."""
     if "protection.min_parties" not in settings or settings["protection.min_parties"]:
         return {}
     members = len(settings["parties"]) or settings["simulate.parties"] or members_in_run
-    cohort = settings["training.parties_per_round"] or members
+    per_round = settings["training.parties_per_round"] or members
     if "weak.fraction" in settings:
         weak = len(settings["weak.parties"]) or round(settings["weak.fraction"] * members)
-        narrow = round(cohort * weak / members)
-        has_pair = min(narrow, cohort - narrow) == 2
+        narrow = round(per_round * weak / members)
+        has_pair = min(narrow, per_round - narrow) == 2
         return {"protection.min_parties": 2, "protection.colluders": 0} if has_pair else {}
-    return {"protection.min_parties": 2} if (settings.get("defence.group") or cohort) <= 3 else {}
+    in_a_sum = settings.get("defence.group") or per_round
+    return {"protection.min_parties": 2} if in_a_sum <= 3 else {}

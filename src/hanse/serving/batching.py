@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from hanse.core.errors import HanseError, RunError, listing
 from hanse.events import Waited
-from hanse.kind import Meeting, Service
+from hanse.kind import PartyContext, Service
 from hanse.machine import MOST_ROWS
 from hanse.serving import forms
 from hanse.serving.forms import Form, Row
@@ -26,10 +26,10 @@ class Batcher:
     """Queues the rows of requests, and scores them in batches. Only its worker uses the
     channels."""
 
-    def __init__(self, service: Service, meeting: Meeting) -> None:
-        assert service.desk
+    def __init__(self, service: Service, meeting: PartyContext) -> None:
+        assert service.predictor
         self._service = service
-        self._predictor = service.desk
+        self._predictor = service.predictor
         self._meeting = meeting
         by_id = len(service.parties) > 1 and not self._predictor.needs_all
         self.form = Form(self._predictor, by_id)

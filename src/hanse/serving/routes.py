@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from hanse.core.errors import RunError
-from hanse.kind import Meeting, Service
+from hanse.kind import PartyContext, Service
 from hanse.net.loopback import is_loopback
 from hanse.reporting import page
 from hanse.serving import openapi
@@ -34,7 +34,7 @@ class Routes:
     """Handles the requests of one server. A party with no `batcher` takes no predictions."""
 
     service: Service
-    meeting: Meeting
+    meeting: PartyContext
     batcher: Batcher | None
     token: bytes | None
     _bodies: Bodies = field(default_factory=Bodies)
@@ -132,7 +132,9 @@ class Routes:
         return _json({"status": "ok" if self._all_connected() else "degraded"})
 
     async def _ready(self, request: Request) -> Response:
-        ready = self._all_connected() or not (self.service.desk and self.service.desk.needs_all)
+        ready = self._all_connected() or not (
+            self.service.predictor and self.service.predictor.needs_all
+        )
         return _json({"ready": ready}, 200 if ready else 503)
 
     async def _metrics(self, request: Request) -> Response:

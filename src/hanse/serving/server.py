@@ -17,8 +17,7 @@ from hanse.events import Warned
 from hanse.kind import Emit, Inputs, Service
 from hanse.machine import Serving
 from hanse.net.loopback import is_loopback, listen, url_of
-from hanse.runtime.endpoint import Endpoint
-from hanse.serving import links
+from hanse.runtime.backends import Backend
 from hanse.serving.batching import Batcher
 from hanse.serving.connection import Connection
 from hanse.serving.routes import Routes
@@ -58,11 +57,11 @@ class Server:
 
 @contextmanager
 def running(
-    service: Service, inputs: Inputs, endpoint: Endpoint | None, host: str, port: int, emit: Emit
+    service: Service, inputs: Inputs, backend: Backend, host: str, port: int, emit: Emit
 ) -> Iterator[Server]:
-    """Serve until the context ends. With no endpoint, every party runs on this machine."""
+    """Serve until the context ends."""
     settings = inputs.serving
-    predictor = service.desk
+    predictor = service.predictor
     stopped = Event()
     token = _token(settings, host)
     if predictor and predictor.protection == "none":
@@ -71,11 +70,7 @@ def running(
         listener = stack.enter_context(listen(host, port))
         server = Server(url_of(listener, "https" if settings.certificate else "http"))
         timeout = settings.timeout or (predictor.timeout if predictor else 1)
-        meeting = stack.enter_context(
-            links.networked(endpoint, timeout, service, emit, server._start)
-            if endpoint
-            else links.simulated(service, emit, server._start)
-        )
+        meeting = stack.enter_context(backend.serve(service, timeout, emit, server._start))
         batcher = Batcher(service, meeting) if predictor else None
         routes = Routes(service, meeting, batcher, token)
         web = uvicorn.Server(_uvicorn_config(routes, settings))

@@ -20,9 +20,9 @@ from hanse.kind import (
     MODEL_FILE,
     Emit,
     Inputs,
+    JointPrediction,
     Predictor,
     Service,
-    Stage,
     StoredModel,
     Table,
     unheard,
@@ -94,7 +94,9 @@ def save(
             adapters.write(staging / f"{Path(name).stem}_adapter", job.model, tensors)
 
 
-def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage) -> Table:
+def predict(
+    models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: JointPrediction
+) -> Table:
     """A party holds the whole model, so one party's rows need nobody else."""
     if len(inputs.data) != 1:
         raise InputError(

@@ -170,7 +170,7 @@ class Horizontal(Job, frozen=True, tag="horizontal"):
             derived["defence.group"] = self.group
         return derived
 
-    def purse(self) -> PaymentBudget:
+    def payment_budget(self) -> PaymentBudget:
         budget = (
             money.exact(given) if self.incentives and (given := self.incentives.budget) else NOTHING
         )

@@ -15,7 +15,17 @@ from hanse.jobs.shares import played as played_here
 from hanse.jobs.transfer.features import shares
 from hanse.jobs.transfer.features.shares import Share
 from hanse.jobs.transfer.products import TwoPartyProduct
-from hanse.kind import Emit, Inputs, Meeting, Predictor, Service, Stage, StoredModel, Table, unheard
+from hanse.kind import (
+    Emit,
+    Inputs,
+    JointPrediction,
+    PartyContext,
+    Predictor,
+    Service,
+    StoredModel,
+    Table,
+    unheard,
+)
 from hanse.training import answers, model_file
 
 
@@ -28,7 +38,9 @@ _EVER = repeat(None)
 Held = dict[str, tuple[Share, storage.Tensors]]
 
 
-def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage) -> Table:
+def predict(
+    models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: JointPrediction
+) -> Table:
     if not (held := _held(models, inputs)):
         return model_file.predict(models, inputs, emit, stage)
     first, tensors = next(iter(held.values()))
@@ -54,8 +66,8 @@ def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
     if first.target in held:
         takes = first.schema, first.reading, first.protection.kind
         desk = Predictor(*takes, _Target(first, tensors, unheard).ask, needs_all=True, timeout=60)
-    attendants = {name: partial(_attend, *held[name]) for name in held.keys() & {first.source}}
-    return Service(first.model, [first.target, first.source], desk, attendants)
+    responders = {name: partial(_attend, *held[name]) for name in held.keys() & {first.source}}
+    return Service(first.model, [first.target, first.source], desk, responders)
 
 
 def _held(models: Mapping[str, Path], inputs: Inputs) -> Held:
@@ -76,7 +88,7 @@ class _Target:
         self._share, self._own, self._emit = share, shares.TargetModel.of(tensors), emit
         self._connection: object = None
 
-    def ask(self, rows: Rows, meeting: Meeting) -> Table:
+    def ask(self, rows: Rows, meeting: PartyContext) -> Table:
         share, source = self._share, meeting.channels[self._share.source]
         schema, name = share.schema, share.reading.id
         if source.transport is not self._connection:
@@ -89,13 +101,13 @@ class _Target:
         return answers.table(schema, margins, ids, remarks, share.protection.kind, self._emit)
 
 
-def _assist(share: Share, tensors: storage.Tensors, meeting: Meeting) -> Table:
+def _assist(share: Share, tensors: storage.Tensors, meeting: PartyContext) -> Table:
     _attend(share, tensors, meeting, range(1))
     return {}
 
 
 def _attend(
-    share: Share, tensors: storage.Tensors, meeting: Meeting, queries: Iterable[object] = _EVER
+    share: Share, tensors: storage.Tensors, meeting: PartyContext, queries: Iterable[object] = _EVER
 ) -> None:
     pair, target = (
         TwoPartyProduct(meeting, share.target, share.protection),

@@ -11,7 +11,7 @@ import numpy as np
 from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError, RunError
 from hanse.jobs.engines import Protection, engine
-from hanse.kind import Meeting
+from hanse.kind import PartyContext
 from hanse.net.wire import Message
 from hanse.protocols.circle import Circle
 from hanse.protocols.product import LATTICE_ROWS, dense
@@ -32,7 +32,7 @@ class ValueScale(Message, frozen=True):
 class TwoPartyProduct:
     """Each `give` at one end meets a `take` at the other."""
 
-    def __init__(self, meeting: Meeting, hub: str, protection: Protection) -> None:
+    def __init__(self, meeting: PartyContext, hub: str, protection: Protection) -> None:
         (self._other,), self._me = meeting.channels.values(), meeting.identity.name
         circle, cipher = Circle(self._me, hub, meeting.channels), engine(protection).cipher
         parties = sorted(meeting.identity.roster)

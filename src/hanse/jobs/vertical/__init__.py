@@ -11,6 +11,7 @@ KIND = Kind(
     build_roles=builder.build_roles,
     predict=prediction.predict,
     serve=serving.service,
+    predicts_without_parties=True,
     may_change=settings.may_change,
     events=report.EVENTS,
     sections=report.SECTIONS,

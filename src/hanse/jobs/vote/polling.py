@@ -16,7 +16,7 @@ from hanse.jobs.vote import noise
 from hanse.jobs.vote.judges import Classifier
 from hanse.jobs.vote.queries import MOST_ROWS, Query, digest
 from hanse.jobs.vote.settings import Charter
-from hanse.kind import Meeting
+from hanse.kind import PartyContext
 from hanse.net.channel import Absent, broadcast, gather
 from hanse.privacy.noise import geometric
 from hanse.protocols.mpc import plurality
@@ -31,7 +31,7 @@ _MOST_BITS = 63  # of a count
 class Chamber:
     """A party's place in the vote."""
 
-    meeting: Meeting
+    meeting: PartyContext
     charter: Charter
     label: Category
     judge: Classifier | None

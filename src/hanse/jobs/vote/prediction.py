@@ -17,7 +17,7 @@ from hanse.jobs.vote import polling, seats
 from hanse.jobs.vote.judges import Classifier
 from hanse.jobs.vote.polling import Chamber
 from hanse.jobs.vote.seats import Seat
-from hanse.kind import Emit, Inputs, Meeting, Stage, Table
+from hanse.kind import Emit, Inputs, JointPrediction, PartyContext, Table
 from hanse.net.channel import BrokenOff, broadcast
 from hanse.net.wire import Message
 
@@ -26,7 +26,9 @@ class Adjourned(Message, frozen=True):
     pass
 
 
-def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage) -> Table:
+def predict(
+    models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: JointPrediction
+) -> Table:
     held = {
         seat.party: (seat, p) for p in models.values() for seat in storage.read_tensors(p, Seat)[:1]
     }
@@ -46,7 +48,7 @@ def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage
 
 
 def _take_part(
-    seat: Seat, judge: Classifier | None, folder: Path, rows: Rows | None, meeting: Meeting
+    seat: Seat, judge: Classifier | None, folder: Path, rows: Rows | None, meeting: PartyContext
 ) -> Table:
     chamber = Chamber(meeting, seat.charter, seat.label, judge, folder)
     if rows:

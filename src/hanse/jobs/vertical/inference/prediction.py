@@ -15,12 +15,14 @@ from hanse.events import Warned
 from hanse.jobs import shares
 from hanse.jobs.vertical.inference import scoring
 from hanse.jobs.vertical.shares import Share
-from hanse.kind import Emit, Inputs, Meeting, Stage, Table
+from hanse.kind import Emit, Inputs, JointPrediction, PartyContext, Table
 from hanse.preparation import alignment
 from hanse.protocols.psi import intersection
 
 
-def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage) -> Table:
+def predict(
+    models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: JointPrediction
+) -> Table:
     held = {party: share for party, (share, _) in scoring.load(models).items()}
     any_share = next(iter(held.values()))
     leader, holders = any_share.label_holder, any_share.feature_holders
@@ -45,7 +47,7 @@ def predict(models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: Stage
     return {key: column for key, column in table.items() if key != "parties" or inputs.without}
 
 
-def _ask(share: Share, rows: Rows, meeting: Meeting) -> Table:
+def _ask(share: Share, rows: Rows, meeting: PartyContext) -> Table:
     holders, ids, known, remarks = meeting.channels, alignment.ids(rows), {}, {}
     overlaps = intersection.lead(holders, ids, share.alignment) if holders else {}
     for name, overlap in overlaps.items():
@@ -55,7 +57,7 @@ def _ask(share: Share, rows: Rows, meeting: Meeting) -> Table:
     return scoring.ask(share, rows, holders, known, meeting.emit, remarks)
 
 
-def _assist(share: Share, rows: Rows, meeting: Meeting) -> Table:
+def _assist(share: Share, rows: Rows, meeting: PartyContext) -> Table:
     label_holder, ready = meeting.channels[share.label_holder], scoring.FeatureRows.of(share, rows)
     ready.assist(label_holder, alignment.follow(label_holder, rows, share.alignment))
     return {}

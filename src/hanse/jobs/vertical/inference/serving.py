@@ -29,7 +29,7 @@ from hanse.jobs import shares
 from hanse.jobs.vertical.algorithms.trees import routing
 from hanse.jobs.vertical.inference import scoring
 from hanse.jobs.vertical.shares import Share
-from hanse.kind import Emit, Inputs, Meeting, Predictor, Service, Table, unheard
+from hanse.kind import Emit, Inputs, PartyContext, Predictor, Service, Table, unheard
 from hanse.machine import MOST_ID_LENGTH, MOST_ROWS
 from hanse.net.channel import BrokenOff, Channel, Fault, broadcast
 from hanse.net.wire import Large, Message
@@ -71,12 +71,12 @@ def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
     if leader in played:
         share, _ = held[leader]
         desk = Predictor(share.schema, share.reading, share.protection, partial(_ask, share))
-    attendants = {name: server.attend for name, server in servers.items()}
+    responders = {name: server.attend for name, server in servers.items()}
     periodic_tasks = [server.reload for server in servers.values()]
-    return Service(held[played[0]][0].model, parties, desk, attendants, periodic_tasks, counts)
+    return Service(held[played[0]][0].model, parties, desk, responders, periodic_tasks, counts)
 
 
-def _ask(share: Share, rows: Rows, meeting: Meeting) -> Table:
+def _ask(share: Share, rows: Rows, meeting: PartyContext) -> Table:
     """Each try that fails leaves one holder fewer."""
     ids = [unicodedata.normalize("NFC", one) for one in np.asarray(rows.ids)]
     holders = {name: channel for name, channel in meeting.channels.items() if channel.connected}
@@ -127,7 +127,7 @@ class _FeatureServer:
         )
         self._log.append()
 
-    def attend(self, meeting: Meeting) -> None:
+    def attend(self, meeting: PartyContext) -> None:
         channel = meeting.channels[self._share.label_holder]
         while True:
             with suppress(BrokenOff):
