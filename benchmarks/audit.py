@@ -9,7 +9,7 @@ import numpy as np
 
 import hanse
 from benchmarks.harness import SHARED
-from hanse.data.images import read_idx
+from hanse.data.formats.images import read_idx
 from hanse.reporting import audit
 
 ONE_ROW = {"rounds": 3, "local_steps": 1, "batch_size": 1, "learning_rate": 0.01}

@@ -18,7 +18,7 @@ from torch import nn
 
 from benchmarks.harness import ROOT, SHARED
 from hanse.core import seeds
-from hanse.data import images
+from hanse.data.formats import images
 from hanse.incentives import menu
 from hanse.incentives.settings import Contracts
 from hanse.models.learner import Problem, Weights

@@ -11,7 +11,7 @@ import numpy as np
 import hanse
 from benchmarks.harness import SHARED
 from hanse.core import seeds
-from hanse.data import images
+from hanse.data.formats import images
 
 SPLITS = {"IID": {"kind": "iid"}, "non-IID": {"kind": "shards", "per_party": 1}}
 

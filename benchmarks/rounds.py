@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.harness import SHARED
 from hanse import RunError
 from hanse.core import seeds
-from hanse.data import images
+from hanse.data.formats import images
 from hanse.events import Scored, Stepped
 from hanse.runtime import job_file, summary
 from hanse.runtime.folder import RunFolder

@@ -1,1 +1,1 @@
-"""A party's own data: reading it, dealing it out, and turning it into numbers."""
+"""This package reads a party's own data, partitions it, and turns it into numbers."""

@@ -23,19 +23,20 @@ _GROUPING = {".": "[, ']", ",": "[. ']"}
 
 @dataclass(frozen=True)
 class Cells:
-    """A column in which each cell is a number, a word, or neither and so missing."""
+    """Holds a column in which each cell is a number, a word, or neither and so missing."""
 
-    numbers: Doubles  # NaN where there is none
-    codes: Array  # an index into `words`, or -1
+    numbers: Doubles  # A cell with no number has NaN.
+    codes: Array  # Each is an index into `words`, or -1.
     words: tuple[str, ...] = ()
     doubt: str | None = None
-    """A cell whose value depends on a decimal mark that nothing settles."""
+    """This is a cell whose value depends on a decimal mark that nothing settles."""
 
     def take(self, rows: Array) -> "Cells":
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
 
 
 def as_text(column: pa.Array) -> pa.Array:
+    """Give a column of any type as trimmed text, in which a missing cell is empty."""
     if pa.types.is_dictionary(column.type):
         distinct, places = _distinct(column)
         return as_text(distinct).take(places)
@@ -45,7 +46,10 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def as_ids(column: pa.Array) -> Array:
-    """One blank turns a data frame's whole numbers into floats, which print with an exponent."""
+    """Give a column as ids, which are text.
+
+    One blank turns a data frame's whole numbers into floats, which would print with an exponent.
+    """
     if pa.types.is_floating(column.type):
         numbers = column.to_numpy(zero_copy_only=False)
         exact = np.spacing(np.abs(numbers)) <= 1
@@ -56,7 +60,10 @@ def as_ids(column: pa.Array) -> Array:
 
 
 def classify(columns: Mapping[str, pa.Array], decimal: str | None) -> dict[str, Cells]:
-    """`decimal` settles columns such as `1,234`. Without it, the file's other columns may."""
+    """Sort the cells of each column into numbers, words and missing ones.
+
+    `decimal` settles columns such as `1,234`. Without it, the file's other columns may.
+    """
     indexed = {
         name: _distinct(column)
         for name, column in columns.items()
@@ -71,8 +78,8 @@ def classify(columns: Mapping[str, pa.Array], decimal: str | None) -> dict[str, 
         name: {mark: _read_numbers(column, mark) for mark in (".," if commas else ".")}
         for name, column in text.items()
     }
-    favourites = {name: _favourites(readings[name]) for name in text}
-    proven = {marks for marks in favourites.values() if len(marks) == 1}
+    best_marks = {name: _best_marks(readings[name]) for name in text}
+    proven = {marks for marks in best_marks.values() if len(marks) == 1}
 
     result = {}
     for name, column in columns.items():
@@ -80,8 +87,9 @@ def classify(columns: Mapping[str, pa.Array], decimal: str | None) -> dict[str, 
             numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             result[name] = Cells(numbers, np.full(len(column), -1, np.int32))
             continue
-        mark, doubt = favourites[name][0], None
-        if len(favourites[name]) == 2:
+        mark = best_marks[name][0]
+        doubt = None
+        if len(best_marks[name]) == 2:
             mark, doubt = _settle(text[name], readings[name], decimal, proven)
         result[name] = _with_words(text[name], readings[name][mark], doubt)
     return result | {name: result[name].take(places) for name, (_, places) in indexed.items()}
@@ -94,7 +102,7 @@ def _distinct(column: pa.DictionaryArray) -> tuple[pa.Array, Array]:
 
 
 def _seconds_for_durations(column: pa.Array) -> pa.Array:
-    """Two parties may store theirs in different units."""
+    """Turn durations into seconds, since two parties may store theirs in different units."""
     if not pa.types.is_duration(column.type):
         return column
     return pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
@@ -114,8 +122,8 @@ def _read_numbers(text: pa.Array, mark: str) -> Doubles:
     return numbers
 
 
-def _favourites(readings: Mapping[str, Doubles]) -> str:
-    """The decimal marks under which the most cells are numbers."""
+def _best_marks(readings: Mapping[str, Doubles]) -> str:
+    """Give the decimal marks under which the most cells are numbers."""
     unread = {mark: np.isnan(numbers).sum() for mark, numbers in readings.items()}
     return "".join(mark for mark in unread if unread[mark] == min(unread.values()))
 
@@ -123,6 +131,7 @@ def _favourites(readings: Mapping[str, Doubles]) -> str:
 def _settle(
     text: pa.Array, readings: Mapping[str, Doubles], decimal: str | None, proven: set[str]
 ) -> tuple[str, str | None]:
+    """Choose the mark of a column that can be read with both, and give any cell in doubt."""
     point, comma = readings["."], readings[","]
     differing = np.flatnonzero((point != comma) & ~(np.isnan(point) & np.isnan(comma)))
     if decimal or not len(differing):

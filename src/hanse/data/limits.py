@@ -1,4 +1,4 @@
-"""The stated limits on input. Each is checked before the memory that it guards is spent."""
+"""These are the limits on input. Each is checked before the memory that it guards is spent."""
 
 import gzip
 import zipfile
@@ -15,12 +15,12 @@ VALUES = 10**9
 MAGNITUDE = 1e24
 
 PACKING = 10_000
-"""How many times its size a table may unpack to. Real tables stay far below that."""
+"""A table may unpack to this many times its size. Real tables stay far below that."""
 SMALL_BYTES = 2**27
 """A table of this size is read however tightly it is packed."""
 
 WORKBOOK_CELL_BYTES = 32
-"""What calamine sets aside for each cell of a sheet, even an empty one."""
+"""calamine sets this much aside for each cell of a sheet, even an empty one."""
 EMPTY_CELLS = 10**7
 EMPTY_CELLS_PER_FILLED = 10
 """A workbook may have so many empty cells among its filled ones: the larger of the two."""
@@ -52,13 +52,17 @@ def check_values(source: object, values: int) -> None:
 
 
 def check_archive(path: Path) -> None:
-    """Excel and `.npz` files are zip archives, which can be far larger than they look."""
+    """Check the unpacked size of a zip archive, such as an Excel or `.npz` file.
+
+    It can be far larger than it looks.
+    """
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(entry.file_size for entry in archive.infolist()))
 
 
 def read_bytes(path: Path) -> bytes:
+    """Read a file, and unpack it if it is gzipped."""
     check_size(path, path.stat().st_size)
     if path.suffix.lower() != ".gz":
         return path.read_bytes()

@@ -1,4 +1,4 @@
-"""Running text: how a text file becomes rows, and a long row several."""
+"""Reading running text: a text file becomes rows, and a long row becomes several."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,16 +10,18 @@ import pyarrow as pa
 
 from hanse.core.errors import InputError, listing
 from hanse.core.words import WORD
-from hanse.data import formats
+from hanse.data.formats import delimited
 from hanse.data.rows import Rows
 from hanse.data.sheet import Reading, Sheet
 
 
 def read(path: Path, reading: Reading) -> Sheet:
-    """A row for each line. If the job asks for one more column, the file is a transcript, and
-    that column says who speaks."""
+    """Read a row for each line.
+
+    If the job asks for one more column, the file is a transcript, and that column says who speaks.
+    """
     assert reading.text
-    with formats.as_text(path, reading) as text:
+    with delimited.open_text(path, reading) as text:
         lines = [(number, line.strip()) for number, line in enumerate(text, 1)]
     others = [name for name in reading.needs if name not in (reading.text, reading.id)]
     if others:
@@ -35,6 +37,7 @@ def read(path: Path, reading: Reading) -> Sheet:
 def _speeches(
     path: Path, lines: Iterable[tuple[int, str]], column: str
 ) -> Iterator[tuple[int, str, str]]:
+    """Give the number, the text and the speaker of each spoken line."""
     for filled, paragraph in groupby(lines, lambda line: bool(line[1])):
         (at, heading), *spoken = paragraph
         if filled and not heading.endswith(":"):
@@ -46,7 +49,7 @@ def _speeches(
 
 
 def cut(rows: Rows, length: int) -> Rows:
-    """A row of more words becomes several, and one of none is left out."""
+    """Cut each row of more than `length` words into several, and leave out a row with none."""
     assert rows.texts is not None
     pieces = [list(_pieces(text, length)) for text in rows.texts]
     if not any(pieces):

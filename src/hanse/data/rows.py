@@ -1,4 +1,4 @@
-"""A party's rows in memory. Whatever is wrong with a cell is reported here, with its line."""
+"""This holds a party's rows in memory. Whatever is wrong with a cell is told with its line."""
 
 import re
 from collections import Counter
@@ -22,13 +22,15 @@ _AMOUNT = re.compile(r"[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*( ?[%$€£¥]| [^\W\d
 
 @dataclass(frozen=True)
 class Rows:
+    """Holds a table's cells by column, with the ids, images or texts of its rows."""
+
     source: str
-    names: Mapping[str, str]  # each column's spelling, by its `name_key`
-    cells: Mapping[str, Cells]  # by `name_key` too
+    names: Mapping[str, str]  # This has each column's spelling, by its `name_key`.
+    cells: Mapping[str, Cells]  # These are by `name_key` too.
     lines: Integers
     unit: str = "row"
     ids: Array | None = None
-    images: Array | None = None  # rows x channels x height x width
+    images: Array | None = None  # The shape is rows x channels x height x width.
     guesses: tuple[str, ...] = ()
     texts: Array | None = None
 
@@ -47,13 +49,15 @@ class Rows:
             )
         if not len(sheet.lines):
             raise InputError(f"{sheet.source} has no rows.")
-        columns, ids = {name_key(name): column for name, column in named}, None
+        columns = {name_key(name): column for name, column in named}
+        ids = None
         if reading.id and (key := name_key(reading.id)) in columns:
             ids = as_ids(columns.pop(key))
             del names[key]
         texts = None
         if reading.text:
-            texts = as_text(columns.pop(key := name_key(reading.text))).to_numpy(False)
+            key = name_key(reading.text)
+            texts = as_text(columns.pop(key)).to_numpy(False)
             del names[key]
         cells = classify(columns, reading.decimal)
         return cls(
@@ -79,9 +83,11 @@ class Rows:
         return replace(self, names=kept, cells={key: self.cells[key] for key in kept})
 
     def fault(self, row: int, text: str) -> InputError:
+        """Make an error that names the file and the line of a row."""
         return InputError(f"{self.source}, {self.unit} {self.lines[row]}: {text}")
 
     def unlabelled(self, label: str, missing: Array) -> InputError:
+        """Make the error for rows whose label is missing."""
         return self.fault(
             int(missing.argmax()),
             f"the label {label!r} is missing. Fill it in, or remove the row "
@@ -89,9 +95,10 @@ class Rows:
         )
 
     def numbers(self, name: str) -> Doubles:
-        """A column of numbers, with NaN where one is missing."""
+        """Give a column of numbers, with NaN where one is missing."""
         cells = self._column(name)
-        if len(strays := np.flatnonzero(cells.codes >= 0)):
+        strays = np.flatnonzero(cells.codes >= 0)
+        if len(strays):
             raise self.fault(
                 strays[0],
                 f"{listing([cells.words[cells.codes[strays[0]]]])} is not a number, and column "
@@ -102,7 +109,8 @@ class Rows:
                 f"{self.source}: {cells.doubt!r} in column {name!r} can be read with a decimal "
                 'point or a decimal comma. Set data.decimal to "." or ",".'
             )
-        if len(huge := np.flatnonzero(np.abs(cells.numbers) > limits.MAGNITUDE)):
+        huge = np.flatnonzero(np.abs(cells.numbers) > limits.MAGNITUDE)
+        if len(huge):
             raise self.fault(
                 huge[0],
                 f"{cells.numbers[huge[0]]:g} in column {name!r} is beyond "
@@ -111,7 +119,7 @@ class Rows:
         return cells.numbers
 
     def categories(self, name: str) -> tuple[Integers, list[str]]:
-        """Each row's index into the sorted values that occur, or -1 where the cell is missing."""
+        """Give each row's index into the sorted values, or -1 if it is missing, and the values."""
         codes, spellings = self.spellings(name)
         counts = np.bincount(codes[codes >= 0], minlength=len(spellings))
         keys = {code: value_key(spellings[code]) for code in np.flatnonzero(counts)}
@@ -124,30 +132,33 @@ class Rows:
         return lookup[codes], [usual[key] for key in order]
 
     def spellings(self, name: str) -> tuple[Integers, list[str]]:
-        """As `categories`, but each spelling of a value has its own index, and some may not
-        occur."""
+        """Do as `categories`, but give each spelling its own index. Some may not occur."""
         cells = self._column(name)
-        codes, is_number = cells.codes.astype(np.int64), ~np.isnan(cells.numbers)
+        codes = cells.codes.astype(np.int64)
+        is_number = ~np.isnan(cells.numbers)
         numbers, positions = np.unique(cells.numbers[is_number], return_inverse=True)
         codes[is_number] = len(cells.words) + positions
         return codes, [*cells.words, *map(spell, numbers)]
 
     def records(self) -> Array:
-        """Each row as a dict of the cells that it fills."""
+        """Give each row as a dict of the cells that it fills."""
         records: list[dict[str, float | str]] = [{} for _ in self.lines]
         for key, name in self.names.items():
-            cells, worded = self.cells[key], (self.cells[key].codes >= 0)
+            cells = self.cells[key]
+            worded = cells.codes >= 0
             for at in np.flatnonzero(worded):
                 records[at][name] = cells.words[cells.codes[at]]
             numbers = self.take(~worded).numbers(name)
             for at, number in zip(np.flatnonzero(~worded), numbers.tolist(), strict=True):
-                records[at] |= {} if np.isnan(number) else {name: number}
+                if not np.isnan(number):
+                    records[at][name] = number
         return np.array(records, object)
 
     def kind(self, name: str) -> Literal["empty", "numbers", "text"]:
-        """What a column holds. Raises where taking it for categories would hide a mistake."""
+        """Say what a column holds. Raise where taking it for categories would hide a mistake."""
         cells = self._column(name)
-        codes, numbers = cells.codes[cells.codes >= 0], cells.numbers[~np.isnan(cells.numbers)]
+        codes = cells.codes[cells.codes >= 0]
+        numbers = cells.numbers[~np.isnan(cells.numbers)]
         if not len(codes):
             return "numbers" if len(numbers) else "empty"
         way_out = "The column can also go in data.ignore, or in data.categorical as categories."

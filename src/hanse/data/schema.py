@@ -1,4 +1,4 @@
-"""What the parties have agreed their columns are, and how rows become a model's inputs.
+"""A schema says what the parties have agreed their columns are, and how rows become inputs.
 
 A schema is stored with every model, as its preprocessing.
 """
@@ -20,12 +20,13 @@ from hanse.data.rows import Rows
 from hanse.data.text import value_key
 from hanse.tasks.base import LabelSpec
 
-MISSING, UNSEEN = -1, -2
+MISSING = -1
+UNSEEN = -2
 OTHER = "other"
 
 
 class Number(msgspec.Struct, frozen=True, tag_field="kind", tag="number"):
-    """Becomes (x - mean) / deviation. A missing value, and a constant column, become 0."""
+    """A numeric column becomes (x - mean) / deviation, or 0 if it is missing or constant."""
 
     name: str
     mean: float = 0.0
@@ -36,22 +37,22 @@ class Number(msgspec.Struct, frozen=True, tag_field="kind", tag="number"):
 
 
 class Category(msgspec.Struct, frozen=True, tag_field="kind", tag="category", omit_defaults=True):
-    """Becomes one indicator for each value. A missing value sets none of them."""
+    """A categorical column is one-hot encoded. A missing value sets none of the indicators."""
 
     name: str
     values: list[str]
     other: str | None = None
-    """The one of `values` that stands for all that are not listed. Without it, those set none."""
+    """This one of `values` stands for all that are not listed. Without it, those set none."""
 
     def positions(self, rows: Rows) -> Integers:
-        """As `indices`, but with each unseen value at `other`, if there is one."""
+        """Do as `indices`, but put each unseen value at `other`, if there is one."""
         indices = self.indices(rows)
         if self.other is not None:
             indices[indices == UNSEEN] = self.values.index(self.other)
         return indices
 
     def indices(self, rows: Rows) -> Integers:
-        """Each row's position in `values`, or `MISSING` or `UNSEEN`."""
+        """Give each row's position in `values`, or `MISSING` or `UNSEEN`."""
         codes, found = rows.categories(self.name)
         positions = {value_key(value): index for index, value in enumerate(self.values)}
         lookup = np.array([*(positions.get(value_key(value), UNSEEN) for value in found), MISSING])
@@ -68,7 +69,10 @@ class Image(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Examples:
-    """With no label, an input is a text or an environment's physics, and every target is zero."""
+    """Holds a model's inputs and their targets.
+
+    With no label, an input is a text or an environment's physics, and every target is zero.
+    """
 
     inputs: Matrix
     targets: Array
@@ -90,19 +94,21 @@ class Examples:
 
 
 class Schema(msgspec.Struct, frozen=True):
+    """Holds a model's task, its columns and its label, and encodes rows accordingly."""
+
     task: tasks.Name
     columns: list[Number | Category]
     image: Image | None = None
     label: Number | Category | None = None
     """A binary label's positive value comes last. A numeric one is standardised, like a column."""
     words: list[str] = []
-    """Of a language model that brings no vocabulary of its own, with the most used first."""
+    """This is the vocabulary of a language model that brings none, with the most used first."""
     start_token: bool = False
-    """Whether a pretrained model's texts open with its start token, and not with its end token."""
+    """If set, a pretrained model's texts open with its start token, and not with its end token."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape of one row's inputs."""
+        """Give the shape of one row's inputs."""
         if not tasks.named(self.task).has_label:
             return (1,)
         if self.image:
@@ -111,6 +117,7 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def outputs(self) -> int:
+        """Give the number of outputs that a model has for each row."""
         return tasks.named(self.task).outputs(self.label_spec) if self.label else 1
 
     @property
@@ -126,18 +133,20 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def has_other(self) -> bool:
-        """Whether a column or the label takes unlisted values as "other"."""
+        """Tell whether a column or the label takes unlisted values as "other"."""
         columns = *self.columns, self.label
         return any(isinstance(one, Category) and one.other is not None for one in columns)
 
     @property
     def numeric(self) -> list[Number]:
-        """All that is standardised."""
+        """List all that is standardised: the numeric columns, the channels and a numeric label."""
         everything = *self.columns, *(self.image.channels if self.image else ()), self.label
         return [column for column in everything if isinstance(column, Number)]
 
     def with_numeric(self, numbers: Iterable[Number]) -> "Schema":
-        new, image = iter(numbers), self.image
+        """Give the schema with these in place of `numeric`, in the same order."""
+        new = iter(numbers)
+        image = self.image
         columns = [next(new) if isinstance(c, Number) else c for c in self.columns]
         if image:
             image = Image(image.height, image.width, [next(new) for _ in image.channels])
@@ -150,6 +159,7 @@ class Schema(msgspec.Struct, frozen=True):
         return Examples(rows.records() if rows.texts is None else rows.texts, np.zeros(len(rows)))
 
     def inputs(self, rows: Rows) -> Matrix:
+        """Encode the rows as inputs, which are held compactly where that saves memory."""
         if self.image:
             return self._pixels(rows, self.image)
         limits.check_values(rows.source, len(rows) * self.size)
@@ -160,7 +170,8 @@ class Schema(msgspec.Struct, frozen=True):
                 held.places[:, at] = places
                 held.values[:, at] = values
             return held
-        inputs, every = np.zeros((len(rows), self.size), np.float32), np.arange(len(rows))
+        inputs = np.zeros((len(rows), self.size), np.float32)
+        every = np.arange(len(rows))
         for places, values in self._encoded(rows):
             inputs[every, places] = values
         return inputs
@@ -178,6 +189,7 @@ class Schema(msgspec.Struct, frozen=True):
                 first += len(column.values)
 
     def targets(self, rows: Rows) -> Array:
+        """Encode the label as the task's targets. Raise if one is missing or unknown."""
         return tasks.supervised(self.task).targets(self._label_values(rows), self.label_spec)
 
     def _label_values(self, rows: Rows) -> Array:
@@ -191,7 +203,8 @@ class Schema(msgspec.Struct, frozen=True):
         indices = self.label.positions(rows)
         if (indices == MISSING).any():
             raise rows.unlabelled(self.label.name, indices == MISSING)
-        if len(unseen := np.flatnonzero(indices == UNSEEN)):
+        unseen = np.flatnonzero(indices == UNSEEN)
+        if len(unseen):
             codes, found = rows.categories(self.label.name)
             raise rows.fault(
                 unseen[0],
@@ -215,6 +228,7 @@ class Schema(msgspec.Struct, frozen=True):
 
 
 def brightness(images: Array) -> Floats:
+    """Give pixels as floats, with whole numbers divided by 255."""
     pixels = images.astype(np.float32, order="C")
     if images.dtype.kind in "iu":
         pixels /= 255

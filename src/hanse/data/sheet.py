@@ -1,4 +1,4 @@
-"""Cells under named columns, and how to find them among the rows that people really save."""
+"""A sheet is cells under named columns. This finds them among the rows that people really save."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,47 +18,52 @@ from hanse.data.text import value_order
 
 HEAD_ROWS = 100
 """The header must be among this many rows."""
+_CHUNK_CELLS = 500_000  # No more cells than this are held as Python strings at once.
 
 Row = Sequence[str]
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What the job knows about a table before it is read."""
+    """Holds what the job knows about a table before it is read."""
 
     needs: Sequence[str] = ()
-    """Columns that it must have. The header is the first row that names them."""
+    """The table must have these columns. The header is the first row that names them."""
     columns: Sequence[str] = ()
-    """The names of all columns, for a file with no header."""
+    """These are the names of all columns, for a file with no header."""
     label: str | None = None
     id: str | None = None
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
     text: str | None = None
-    """The column of running text, which is kept as it is written."""
+    """This column holds running text, which is kept as it is written."""
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """Holds a table as a reader gives it, with the line or row of the file that each row is on."""
+
     source: str
     names: Sequence[str]
     cells: Sequence[pa.Array]
     lines: Integers
     unit: str = "row"
     guesses: tuple[str, ...] = ()
-    """What was taken for granted, where a slip would put predictions beside the wrong rows."""
+    """These were taken for granted, and a slip would put predictions beside the wrong rows."""
 
 
 @dataclass(frozen=True)
 class Header:
+    """Holds the names of the columns, and where the data starts."""
+
     names: Sequence[str]
     body: int
-    """The index of the first row of data."""
+    """This is the index of the first row of data."""
     guessed: bool = False
 
 
 def find_header(head: Sequence[Row], reading: Reading) -> Header | None:
-    """Look among the first rows. A title or a note above the header fills fewer cells than it."""
+    """Find the header among the first rows. A title or a note above it fills fewer cells."""
     needs = {name_key(name) for name in reading.needs}
     widths = [_width(row) for row in head]
     usual = Counter(filter(None, widths[len(widths) // 2 :])).most_common(1)
@@ -105,11 +110,15 @@ def no_header(source: str, heads: Iterable[Sequence[Row]], reading: Reading) -> 
 
 
 def check_header(source: str, header: Header, reading: Reading) -> None:
-    """With no name to look for, a first row of data could pass for the header, and be sent out."""
+    """Refuse a header that looks like data.
+
+    With no name to look for, a first row of data could pass for the header, and be sent out.
+    """
     if reading.needs or reading.columns:
         return
     numbers = [value for is_word, value, _ in map(value_order, header.names) if not is_word]
-    counted = len(numbers) > 2 and all(b == a + 1 for a, b in pairwise(numbers))  # such as years
+    # A run of consecutive numbers, such as years, is a header after all.
+    counted = len(numbers) > 2 and all(b == a + 1 for a, b in pairwise(numbers))
     if numbers and not counted:
         raise InputError(
             f"{source} seems to have no header, since its first row has numbers. Give "
@@ -119,7 +128,9 @@ def check_header(source: str, header: Header, reading: Reading) -> None:
 
 def from_rows(source: str, header: Header, rows: Iterable[tuple[int, Row]], unit: str) -> Sheet:
     """Drop empty rows, and refuse ragged ones. Rows are held as Arrow text a chunk at a time."""
-    names, width, empty = header.names, len(header.names), []
+    names = header.names
+    width = len(names)
+    empty = []
     limits.check_shape(source, 0, width)
 
     def without_empty() -> Iterator[tuple[int, Row]]:
@@ -132,7 +143,7 @@ def from_rows(source: str, header: Header, rows: Iterable[tuple[int, Row]], unit
     filled = without_empty()
     chunks: list[list[pa.Array]] = [[] for _ in names]
     lines: list[int] = []
-    while chunk := list(islice(filled, 1 + 500_000 // width)):
+    while chunk := list(islice(filled, 1 + _CHUNK_CELLS // width)):
         for line, row in chunk:
             if len(row) != width and not _width(row) <= width < len(row):
                 raise InputError(
@@ -147,20 +158,25 @@ def from_rows(source: str, header: Header, rows: Iterable[tuple[int, Row]], unit
     for position, (name, column) in enumerate(zip(names, whole, strict=True)):
         if position and not name.strip() and pc.any(pc.not_equal(column, "")).as_py():
             raise InputError(f"{source}: column {position + 1} has values but no name.")
-    guesses = [f"{source} is one column short, and is taken to lack the label."] * header.guessed
+    guesses = []
+    if header.guessed:
+        guesses.append(f"{source} is one column short, and is taken to lack the label.")
     if gaps := [line for line in empty if lines and lines[0] < line < lines[-1]]:
         guesses.append(f"{source}, {unit} {listing(gaps)}: an empty row gets no answer.")
     return Sheet(source, names, whole, np.array(lines, np.int64), unit, tuple(guesses))
 
 
 def _is_header(row: Row, reading: Reading) -> bool:
-    """Where none is expected, one cell that equals a name may be just a value."""
+    """Tell whether a row may be the header.
+
+    Where none is expected, one cell that equals a name may be just a value.
+    """
     listed = set(map(name_key, reading.columns))
     return len(listed.intersection(map(name_key, row))) >= min(2, len(listed))
 
 
 def _width(row: Row) -> int:
-    """The number of cells up to the last one that is filled."""
+    """Count the cells up to the last one that is filled."""
     return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell.strip()), 0)
 
 

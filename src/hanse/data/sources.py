@@ -1,4 +1,4 @@
-"""The one door through which data comes in: a file, a data frame, or arrays."""
+"""All data comes in through here, whether it is a file, a data frame or arrays."""
 
 import os
 from dataclasses import replace
@@ -10,16 +10,17 @@ import pyarrow as pa
 
 from hanse.core.errors import InputError
 from hanse.core.words import name_key
-from hanse.data import formats, images, limits, parquet, prose, workbooks
+from hanse.data import limits, prose
+from hanse.data.formats import delimited, frames, images, parquet, workbooks
 from hanse.data.rows import Rows
 from hanse.data.sheet import Reading, Sheet
 
 Source = Any
-"""A path, a data frame, an array of inputs, a pair of arrays (inputs and labels), or texts."""
+"""A source is a path, a data frame, an array of inputs, a pair (inputs, labels), or texts."""
 
 
 def read(source: Source, reading: Reading, owner: str) -> tuple[Rows, Rows | None]:
-    """The rows, and test rows where the source brings its own."""
+    """Give the rows, and the test rows if the source brings its own."""
     if isinstance(source, str | os.PathLike):
         try:
             return _read_file(Path(source), reading)
@@ -35,11 +36,12 @@ def read(source: Source, reading: Reading, owner: str) -> tuple[Rows, Rows | Non
         return _from_arrays(called, (source, None), reading), None
     if isinstance(source, tuple) and len(source) == 2:
         inputs, labels = source
-        if hasattr(inputs, "iloc") and isinstance(name := getattr(labels, "name", None), str):
-            inputs = inputs.drop(columns=name, errors="ignore")  # or the label would be a feature
+        name = getattr(labels, "name", None)
+        if hasattr(inputs, "iloc") and isinstance(name, str):
+            inputs = inputs.drop(columns=name, errors="ignore")  # The label must not be a feature.
         return _from_arrays(called, (inputs, _array(called, labels)), reading), None
     if _is_frame(source):
-        return Rows.from_sheet(formats.read_frame(called, source, reading), reading), None
+        return Rows.from_sheet(frames.read(called, source, reading), reading), None
     raise InputError(
         f"The data of {owner} must be a path, a data frame or a pair (inputs, labels), "
         f"but is a {type(source).__name__}. Several parties' data goes in a dict, by name."
@@ -65,7 +67,7 @@ def _read_file(path: Path, reading: Reading) -> tuple[Rows, Rows | None]:
         elif reading.text and not name.endswith((".csv", ".tsv")):
             sheet = prose.read(path, reading)
         else:
-            sheet = formats.read_delimited(path, reading)
+            sheet = delimited.read(path, reading)
         return Rows.from_sheet(sheet, reading), None
     rows = _from_arrays(str(path), train, reading)
     return rows, _from_arrays(f"the test set of {path}", test, reading) if test else None
@@ -76,11 +78,15 @@ def _is_frame(source: object) -> bool:
 
 
 def _from_arrays(source: str, pair: images.Pair, reading: Reading) -> Rows:
-    """A matrix is a table whose columns are `x0`, `x1` and so on. Anything deeper is images."""
-    (inputs, labels), label, pictures = pair, reading.label or "label", None
+    """Take a matrix as a table with columns `x0`, `x1` and so on, and anything deeper as images."""
+    inputs, labels = pair
+    label = reading.label or "label"
+    pictures = None
+    if not _is_frame(inputs):
+        inputs = _array(source, inputs)
     if _is_frame(inputs):
-        sheet = formats.read_frame(source, inputs, reading)
-    elif (inputs := _array(source, inputs)).ndim < 2:
+        sheet = frames.read(source, inputs, reading)
+    elif inputs.ndim < 2:
         raise InputError(
             f"{source} must have a row for each example, but has shape {inputs.shape}."
         )

@@ -1,4 +1,4 @@
-"""Ways to deal one data set out to simulated parties. Each row goes to exactly one."""
+"""Partitioning one data set among simulated parties, IID or non-IID. Each row goes to one party."""
 
 from typing import Annotated
 
@@ -15,7 +15,7 @@ Random = np.random.Generator
 
 
 class Iid(Choice, frozen=True, tag="iid"):
-    """Equal random parts."""
+    """Give the parties equal random parts."""
 
     def deal(self, rows: Rows, labels: Integers, parties: int, random: Random) -> list[Array]:
         return np.array_split(random.permutation(len(rows)), parties)
@@ -32,8 +32,8 @@ class Shards(Choice, frozen=True, tag="shards"):
         shuffled = random.permutation(len(rows))
         by_label = shuffled[np.argsort(labels[shuffled], kind="stable")]
         shards = np.array_split(by_label, parties * self.per_party)
-        hands = random.permutation(len(shards)).reshape(parties, self.per_party)
-        return [np.concatenate([shards[index] for index in hand]) for hand in hands]
+        partitions = random.permutation(len(shards)).reshape(parties, self.per_party)
+        return [np.concatenate([shards[index] for index in partition]) for partition in partitions]
 
 
 class Dirichlet(Choice, frozen=True, tag="dirichlet"):
@@ -44,18 +44,18 @@ class Dirichlet(Choice, frozen=True, tag="dirichlet"):
     def deal(self, rows: Rows, labels: Integers, parties: int, random: Random) -> list[Array]:
         # One row each comes first, so that no party is left with none.
         first, rest = np.split(random.permutation(len(rows)), [parties])
-        hands = [[row] for row in first[:, None]]
+        partitions = [[row] for row in first[:, None]]
         for label in np.unique(labels):
             group = rest[labels[rest] == label]
             shares = random.dirichlet(np.full(parties, self.alpha))
             cuts = np.rint(shares.cumsum()[:-1] * len(group)).astype(int)
-            for hand, part in zip(hands, np.split(group, cuts), strict=True):
-                hand.append(part)
-        return [np.concatenate(hand) for hand in hands]
+            for partition, part in zip(partitions, np.split(group, cuts), strict=True):
+                partition.append(part)
+        return [np.concatenate(partition) for partition in partitions]
 
 
 class Quantity(Choice, frozen=True, tag="quantity"):
-    """Random parts of unequal size. A smaller `alpha` is more uneven."""
+    """Give the parties random parts of unequal size. A smaller `alpha` is more uneven."""
 
     alpha: Positive = 0.5
 
@@ -75,7 +75,7 @@ class Features(Choice, frozen=True, tag="features"):
     def deal(self, rows: Rows, labels: Integers, parties: int, random: Random) -> list[Array]:
         points = _points(rows)
         direction = random.standard_normal(points.shape[1]).astype(points.dtype)
-        for _ in range(20):  # power iteration, toward the first principal component
+        for _ in range(20):  # Power iteration turns it toward the first principal component.
             direction = points.T @ (points @ direction)
             direction /= np.linalg.norm(direction) or 1
         place = points @ direction
@@ -92,6 +92,7 @@ class ByColumn(Choice, frozen=True, tag="column"):
     column: str
 
     def groups(self, rows: Rows) -> dict[str, Array]:
+        """Give the rows that have each value of the column."""
         codes, values = rows.categories(self.column)
         if (codes < 0).any():
             raise rows.fault(int(codes.argmin()), f"{self.column!r} is blank, so no party gets it.")
@@ -104,22 +105,23 @@ class ByColumn(Choice, frozen=True, tag="column"):
             raise InputError(
                 f"simulate.parties is {parties}, but {self.column!r} has {len(groups)} values."
             )
-        hands = np.array_split(random.permutation(len(groups)), parties)
-        return [np.concatenate([groups[index] for index in hand]) for hand in hands]
+        partitions = np.array_split(random.permutation(len(groups)), parties)
+        return [np.concatenate([groups[index] for index in partition]) for partition in partitions]
 
 
 Split = Iid | Shards | Dirichlet | Quantity | Features | ByColumn
 
 
 def _points(rows: Rows) -> Array:
-    """The rows as centred points: their pixels, or their standardised numbers."""
+    """Give the rows as centred points: their pixels, or their standardised numbers."""
     if rows.images is not None:
         pixels = brightness(rows.images).reshape(len(rows), -1)
         pixels -= pixels.mean(axis=0)
         return pixels
     points = np.zeros((len(rows), len(rows.cells)))
     for index, key in enumerate(sorted(rows.cells)):
-        present = np.isfinite(numbers := rows.cells[key].numbers)
+        numbers = rows.cells[key].numbers
+        present = np.isfinite(numbers)
         if present.any() and (deviation := numbers[present].std()):
             points[present, index] = (numbers[present] - numbers[present].mean()) / deviation
     return points

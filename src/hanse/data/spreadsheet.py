@@ -1,4 +1,4 @@
-"""Columns as CSV that a spreadsheet will not run as formulas."""
+"""Writing columns as CSV that a spreadsheet will not run as formulas."""
 
 import csv
 import re
@@ -12,6 +12,7 @@ _FORMULA = re.compile(r"(?![+-][\d.]+\Z)[=+\-@\t\r].", re.DOTALL)
 
 
 def write(columns: Mapping[str, Array], file: TextIO) -> None:
+    """Write the columns under their names, with a quote before text that looks like a formula."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_cell, columns))
     writer.writerows(

@@ -1,4 +1,4 @@
-"""When two spellings are the same name or the same value."""
+"""These rules say when two spellings are the same value, and how values are sorted."""
 
 import re
 
@@ -8,7 +8,7 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 
 
 def value_key(value: str) -> str:
-    """As for names. A closing full stop does not matter either, and `1.0` is `1`."""
+    """Give a key as `name_key` does. A closing full stop is dropped too, and `1.0` is `1`."""
     key = name_key(value)
     if _NUMBER.fullmatch(key):
         return spell(float(key))
@@ -16,10 +16,11 @@ def value_key(value: str) -> str:
 
 
 def value_order(value: str) -> tuple[bool, float, str]:
-    """Numbers first and by size, then words."""
+    """Give a sort key that puts numbers first, by size, and then words."""
     key = value_key(value)
     return (False, float(key), key) if _NUMBER.fullmatch(key) else (True, 0.0, key)
 
 
 def spell(number: float) -> str:
-    return repr(float(number) + 0.0).removesuffix(".0")  # adding zero turns -0.0 into 0.0
+    """Write a number as its shortest exact text, with no ".0" on a whole one."""
+    return repr(float(number) + 0.0).removesuffix(".0")  # Adding zero turns -0.0 into 0.0.

@@ -1,1 +1,1 @@
-"""From a party's files to the rows, columns and categories that a job works on."""
+"""This package turns a party's files into the rows, columns and categories that a job works on."""

@@ -1,8 +1,9 @@
 """The parties agree on the values of text columns and on the label's classes, and show no rare one.
 
 A value that few rows have, or only one party, may be a name. So the parties count values under
-keyed tags, by `protocols.heavy_hitters`, and spell out only those that pass a `Threshold`. The rest
-are withheld, and count as "other". Values that the job declares are public, and are never counted.
+keyed tags, by `secure_aggregation.heavy_hitters`, and spell out only those that pass a `Threshold`.
+The rest are withheld, and count as "other". Values that the job declares are public, and are never
+counted.
 
 A draft is a schema in which each column that is still to be agreed on has no values.
 """
@@ -33,43 +34,42 @@ from hanse.protocols.secure_aggregation.heavy_hitters import AddUp, Item
 from hanse.protocols.secure_aggregation.sketch import TAG_BYTES, Total
 
 MIN_VALUE_ROWS = 10
-"""The rows that a value needs to be named, in kinds of job that have no `protection.min_rows`."""
+"""A value needs this many rows to be named, in kinds of job with no `protection.min_rows`."""
 
 # A tag names its column in the clear, and then its value and its spelling under the key.
 _COLUMN_BYTES = 2
 _SPELLING_BYTES = 2
 _VALUE_BYTES = TAG_BYTES - _COLUMN_BYTES - _SPELLING_BYTES
-_CELLS_A_COLUMN = 16  # in each row of the first sketch, which then holds about 35 values a column
-_MEMBERS_A_CELL = 10  # the more members a sum has, the fewer tags each can add to one 32-bit cell
+_CELLS_A_COLUMN = 16  # With these in each row, the first sketch holds about 35 values a column.
+_MEMBERS_A_CELL = 10  # The more members a sum has, the fewer tags each can add to a 32-bit cell.
 
 
 class Value(NamedTuple):
-    """A value that one party has, with the number of its rows, or of its ids where it has ids."""
+    """Holds a value that one party has, with the number of its rows, or of its ids if any."""
 
     column: int
-    """The column's place among the `undecided`."""
+    """This is the column's place among the `undecided`."""
     spelling: str
     rows: int
 
 
 @dataclass(frozen=True)
 class Threshold:
-    """What a value needs, over all parties, to be spelled out."""
+    """Says what a value needs, over all parties, to be spelled out."""
 
     rows: int
     parties: int = 2
-    """A class needs only one."""
+    """A value needs this many parties, but a class needs only one."""
 
     def passes(self, total: Total, is_class: bool) -> bool:
         return total.amount >= self.rows and (is_class or total.holders >= self.parties)
 
     def rows_in(self, total: Total, is_class: bool) -> int:
-        """The rows that a total stands for."""
+        """Give the number of rows that a total stands for."""
         return total.amount
 
     def is_mostly_rare(self, passing_rows: int, all_rows: int, is_class: bool) -> bool:
-        """Whether so many of a column's rows fail that it may hold names, and nothing is
-        spelled."""
+        """Tell whether so many rows fail that the column may hold names, and nothing is spelled."""
         return 2 * passing_rows < all_rows
 
     def __str__(self) -> str:
@@ -78,28 +78,28 @@ class Threshold:
 
 @dataclass
 class Found:
-    """What the reader of the sums has learned of one column."""
+    """Holds what the reader of the sums has learned of one column."""
 
     values: dict[str, int] = field(default_factory=dict)
-    """The values that passed, with their rows."""
+    """These are the values that passed, with their rows."""
     withheld: int = 0
-    """How many values did not."""
+    """This many values did not pass."""
 
 
 def undecided(draft: Schema) -> list[Category]:
-    """The columns whose values are to be agreed on. If the label is among them, it comes last."""
+    """List the columns whose values are to be agreed on. If the label is one, it comes last."""
     columns = *draft.columns, draft.label
     return [column for column in columns if isinstance(column, Category) and not column.values]
 
 
-def own_values(draft: Schema, holding: LocalData, by_spelling: bool = False) -> list[Value]:
-    """A party's values. Test rows count for the label, as every class must be known to score them.
+def own_values(draft: Schema, local_data: LocalData, by_spelling: bool = False) -> list[Value]:
+    """List a party's values. Test rows count for the label, as scoring needs every class.
 
     Unless `by_spelling`, the spellings of a value count as one, under the most usual of them.
     """
     values: dict[tuple[int, str], Value] = {}
     for place, column in enumerate(undecided(draft)):
-        for rows in holding.parts if column is draft.label else [holding.train]:
+        for rows in local_data.parts if column is draft.label else [local_data.train]:
             codes, spellings = (rows.spellings if by_spelling else rows.categories)(column.name)
             for spelling, count in zip(
                 spellings, _people(rows, codes, len(spellings)), strict=True
@@ -110,20 +110,24 @@ def own_values(draft: Schema, holding: LocalData, by_spelling: bool = False) -> 
     return [value for value in values.values() if value.rows]
 
 
-def common_classes(data: Data, name: str, holding: LocalData) -> tuple[list[str], int]:
-    """For a party that names its classes with nobody to sum with: those that have `MIN_VALUE_ROWS`
-    rows, and the number of the others. There are none where the job settles the label."""
-    labels.check_classes(data, name, holding)
-    own = own_values(Schema(data.task, [], None, labels.undecided(data, name)), holding)
+def common_classes(data: Data, name: str, local_data: LocalData) -> tuple[list[str], int]:
+    """Give the classes that have `MIN_VALUE_ROWS` rows, and the number of the others.
+
+    This is for a party that names its classes with nobody to sum with. There are none where the job
+    settles the label.
+    """
+    labels.check_classes(data, name, local_data)
+    own = own_values(Schema(data.task, [], None, labels.undecided(data, name)), local_data)
     common = [value.spelling for value in own if value.rows >= MIN_VALUE_ROWS]
     return common, len(own) - len(common)
 
 
 def tagged(values: Iterable[Value], key: bytes) -> dict[bytes, Item]:
-    """A party's values by their tags. One that is too long to be spelled out is never counted."""
+    """Give a party's values by their tags. One too long to be spelled out is never counted."""
     items = {}
     for column, spelling, rows in values:
-        place, text = column.to_bytes(_COLUMN_BYTES), spelling.encode(errors="replace")
+        place = column.to_bytes(_COLUMN_BYTES)
+        text = spelling.encode(errors="replace")
         value = hmac.digest(key, place + value_key(spelling).encode(errors="replace"), "sha256")
         variant = hmac.digest(value, text, "sha256")
         if len(text) < heavy_hitters.MOST_TEXT_BYTES:
@@ -134,7 +138,7 @@ def tagged(values: Iterable[Value], key: bytes) -> dict[bytes, Item]:
 def find(
     add_up: AddUp, draft: Schema, threshold: Threshold, members: int, spare_cells: int = 0
 ) -> list[Found]:
-    """The reader's side. Gives what it has found of each `undecided` column."""
+    """Run the reader's side, and give what it has found of each `undecided` column."""
     columns = undecided(draft)
     cells = max(_CELLS_A_COLUMN, members // _MEMBERS_A_CELL)
     totals = heavy_hitters.count(add_up, "values", cells * len(columns) + spare_cells)
@@ -142,7 +146,8 @@ def find(
     for tag, total in totals.items():
         by_column[int.from_bytes(tag[:_COLUMN_BYTES]) % len(columns)][tag] = total
 
-    passing, found = [], []
+    passing = []
+    found = []
     for column, tags in zip(columns, by_column, strict=True):
         rows, values = _passing(tags, threshold, column is draft.label)
         labels.within_limit(rows, column.name, "all parties together")
@@ -158,7 +163,7 @@ def find(
 def decided(
     draft: Schema, found: Sequence[Found], data: Data, threshold: Threshold, emit: Emit, noisy: bool
 ) -> Schema:
-    """The draft with the values that were found, and without the columns that have none."""
+    """Give the draft with the values that were found, and without the columns that have none."""
     by_name = dict(zip((column.name for column in undecided(draft)), found, strict=True))
     label = draft.label
     if label and label.name in by_name:
@@ -178,7 +183,8 @@ def decided(
     for column in draft.columns:
         if column.name not in by_name:
             columns.append(column)
-        elif (one := by_name[column.name]).values:
+        elif by_name[column.name].values:
+            one = by_name[column.name]
             columns.append(labels.category(column.name, one.values, catch_all=bool(one.withheld)))
     more = ", or far more rows to stand out from the noise" if noisy else ""
     if left_out := [name for name, one in by_name.items() if not one.values]:
@@ -193,6 +199,7 @@ def decided(
 
 
 def checked(schema: Schema) -> Schema:
+    """Give the schema back, unless it has no input or too many."""
     if not schema.shape[0]:
         raise InputError(
             "The parties have no column in common to work on. A column of text counts only if "
@@ -209,12 +216,15 @@ def checked(schema: Schema) -> Schema:
 def _passing(
     tags: Mapping[bytes, Total], threshold: Threshold, is_class: bool
 ) -> tuple[dict[bytes, int], int]:
-    """The rows of each value of a column that passes, by the tag of its most usual spelling, and
-    the number of its values in all."""
+    """Give the rows of each value of a column that passes, and the number of its values in all.
+
+    A value goes by the tag of its most usual spelling.
+    """
     spellings: dict[bytes, list[bytes]] = defaultdict(list)
     for tag in tags:
         spellings[tag[:-_SPELLING_BYTES]].append(tag)
-    passing, all_rows = {}, 0
+    passing = {}
+    all_rows = 0
     for variants in spellings.values():
         total = Total(*map(sum, zip(*(tags[tag] for tag in variants), strict=True)))
         rows = threshold.rows_in(total, is_class)
@@ -226,7 +236,7 @@ def _passing(
 
 
 def _people(rows: Rows, codes: Integers, values: int) -> list[int]:
-    """How many rows have each code. The rows of one id count once."""
+    """Count the rows that have each code. The rows of one id count once."""
     if rows.ids is not None:
         people = (person or row for row, person in enumerate(rows.ids.tolist()))
         pairs = set(zip(people, codes.tolist(), strict=True))

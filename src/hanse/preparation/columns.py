@@ -1,4 +1,4 @@
-"""One party's own columns, where it need agree on them with nobody."""
+"""These describe one party's own columns, where it need agree on them with nobody."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from hanse.preparation.settings import Data
 
 
 def features(data: Data, rows: Rows) -> list[Number | Category]:
-    """In the order of their names. The label is none, whoever has a copy of it."""
+    """List the features by name. The label is not one, whoever has a copy of it."""
     left_out = set(map(name_key, (*data.ignore, data.label or "")))
     result: list[Number | Category] = []
     for name in (rows.names[key] for key in sorted(rows.names.keys() - left_out)):
@@ -26,7 +26,7 @@ def features(data: Data, rows: Rows) -> list[Number | Category]:
 
 
 def standardised(data: Data, rows: Rows) -> Schema:
-    """By these rows. It has no label."""
+    """Give a schema with no label, whose means and deviations are those of these rows."""
     columns = [
         measured(one.name, rows.numbers(one.name)) if isinstance(one, Number) else one
         for one in features(data, rows)
@@ -39,6 +39,7 @@ def standardised(data: Data, rows: Rows) -> Schema:
 
 
 def measured(name: str, values: Array) -> Number:
+    """Give a column with the mean and deviation of these values."""
     known = values[~np.isnan(values)]
     if not len(known) or known.min() == known.max():
         return Number(name, float(known[:1].sum()), 0.0)

@@ -63,7 +63,7 @@ def split_together(
     ends = np.cumsum([len(rows) for rows in parties.values()])
     places = np.split(np.arange(len(groups)), ends[:-1])
     for own in places:
-        if held[own].all():  # every party needs something to train on
+        if held[own].all():  # Every party needs something to train on.
             held[groups == groups[own[0]]] = False
     pairs = zip(parties.items(), places, strict=True)
     return {name: split(rows, held[own]) for (name, rows), own in pairs}
@@ -75,26 +75,30 @@ def among(data: Data, rows: Rows, test: Rows) -> Array:
     return np.array([key in tested for key in _ids(data, rows)], bool)
 
 
-def apart(data: Data, holding: LocalData, test: Rows | None) -> LocalData:
+def apart(data: Data, local_data: LocalData, test: Rows | None) -> LocalData:
     """Leave out the training rows that have the id of a test row."""
-    if not test or not (tested := among(data, holding.train, test)).any():
-        return holding
+    if not test:
+        return local_data
+    tested = among(data, local_data.train, test)
+    if not tested.any():
+        return local_data
     if tested.all():
         raise InputError(
-            f"Every id of {holding.train.source} is also a test id, so no row is left to train "
+            f"Every id of {local_data.train.source} is also a test id, so no row is left to train "
             "on. Give other test rows. If the column only numbers the rows of each file, set "
             'data.split_by = "row".'
         )
-    train = holding.train.take(np.flatnonzero(~tested))
-    return replace(holding, train=train, left_out=holding.left_out + int(tested.sum()))
+    train = local_data.train.take(np.flatnonzero(~tested))
+    return replace(local_data, train=train, left_out=local_data.left_out + int(tested.sum()))
 
 
 def notice(source: str, left_out: int) -> str:
+    """Say how many rows `apart` has left out."""
     return f"Training leaves out {left_out:,} of the rows of {source}, as their ids are test ids."
 
 
 def _content(rows: Rows, row: int) -> bytes:
-    """A hash of all that a row holds."""
+    """Hash all that a row holds."""
     cells = [
         one.words[one.codes[row]] if one.codes[row] >= 0 else float(one.numbers[row])
         for _, one in sorted(rows.cells.items())

@@ -22,29 +22,30 @@ Values = TypeVar("Values", bound=Sized)
 
 _OPPOSITES = {"no": "yes", "yes": "no", "false": "true", "true": "false", "0": "1"}
 _EVIDENT = ("no", "yes"), ("false", "true"), ("0", "1")
-"""Pairs of classes of which anyone takes the second for the positive one."""
+"""In these pairs of classes, anyone takes the second for the positive one."""
 
 
-def own_classes(data: Data, name: str, holding: LocalData) -> list[str]:
-    """A party's classes. The list is empty for a regression, or where the job declares them."""
+def own_classes(data: Data, name: str, local_data: LocalData) -> list[str]:
+    """List a party's classes. There are none for a numeric label, or if the job declares them."""
     if not tasks.named(data.task).has_classes or data.declared(name):
         return []
-    classes = union(_classes_in(data, name, rows) for rows in holding.parts)
-    return within_limit(classes, name, holding.train.source)
+    classes = union(_classes_in(data, name, rows) for rows in local_data.parts)
+    return within_limit(classes, name, local_data.train.source)
 
 
-def check_classes(data: Data, name: str, holding: LocalData) -> None:
+def check_classes(data: Data, name: str, local_data: LocalData) -> None:
     """Refuse a label that has blanks, or does not look like the classes of the job's task."""
-    own_classes(data, name, holding)
+    own_classes(data, name, local_data)
 
 
 def undecided(data: Data, name: str) -> Number | Category:
-    """The label as the job gives it. It has no values if its classes are still to be agreed on."""
+    """Give the label as the job has it, with no values if its classes are yet to be agreed on."""
     is_settled = not tasks.named(data.task).has_classes or data.declared(name)
     return label(data, name, []) if is_settled else Category(name, [])
 
 
 def counts(schema: Schema, rows: Rows) -> dict[str, int]:
+    """Count the rows of each class. A numeric label has none."""
     if not isinstance(schema.label, Category):
         return {}
     each = np.bincount(schema.targets(rows), minlength=len(schema.label.values))
@@ -52,6 +53,7 @@ def counts(schema: Schema, rows: Rows) -> dict[str, int]:
 
 
 def label(data: Data, name: str, found: list[str]) -> Number | Category:
+    """Make the label from the declared classes and those found, with the positive class last."""
     if not tasks.named(data.task).has_classes:
         return Number(name)
     classes = within_limit(union([data.declared(name) or [], found]), name, "all parties together")
@@ -71,7 +73,7 @@ def label(data: Data, name: str, found: list[str]) -> Number | Category:
 
 
 def with_rare(data: Data, name: str, common: list[str], rare: int) -> Number | Category:
-    """A label of these classes, and of so many more that are too rare to be named."""
+    """Make a label of the common classes, and of `rare` more that are too rare to be named."""
     if len(common) < (1 if rare else 2):
         found = f"only {listing(common)} is" if common else "no class is"
         raise InputError(
@@ -92,14 +94,17 @@ def with_rare(data: Data, name: str, common: list[str], rare: int) -> Number | C
 
 
 def category(name: str, values: Iterable[str], catch_all: bool) -> Category:
-    """A column of these values. With `catch_all` it takes any value, as "other"."""
+    """Make a column of these values. With `catch_all` it takes any value, as "other"."""
     listed = union([values, [OTHER] if catch_all else []])
     other = next(one for one in listed if value_key(one) == OTHER) if catch_all else None
     return Category(name, listed, other)
 
 
 def _binary_with_one_named(data: Data, name: str, common: str) -> Number | Category:
-    """The rare class is named by the job, or by being the opposite of the common one, if it can."""
+    """Make a binary label of which only the common class may be named.
+
+    The rare class is named by the job, or by being the opposite of the common one, if it can be.
+    """
     key = value_key(common)
     is_positive = key == value_key(str(data.positive) if data.positive is not None else "1")
     if data.positive is not None and not is_positive:
@@ -120,12 +125,16 @@ def positive(schema: Schema) -> Positive | None:
 
 
 def announce(schema: Schema, emit: Emit) -> None:
+    """Emit the positive class, if there is one."""
     if found := positive(schema):
         emit(found)
 
 
 def require_positive(data: Data, label: Number | Category) -> None:
-    """Points fall with the odds of the positive class, so a wrong guess turns them upside down."""
+    """Refuse a scorecard whose positive class is neither set nor evident.
+
+    Points fall with the odds of the positive class, so a wrong guess turns them upside down.
+    """
     assert isinstance(label, Category)
     if data.positive is None and tuple(map(value_key, label.values)) not in _EVIDENT:
         raise InputError(
@@ -135,7 +144,10 @@ def require_positive(data: Data, label: Number | Category) -> None:
 
 
 def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
-    """Checked before they leave, since a wrong task would send out every row's target."""
+    """List the classes in some rows, and check that they look like classes.
+
+    They are checked before they leave, since a wrong task would send out every row's target.
+    """
     codes, classes = rows.categories(label)
     if (codes < 0).any():
         raise rows.unlabelled(label, codes < 0)
@@ -156,6 +168,7 @@ def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
 
 
 def union(lists: Iterable[Iterable[str]]) -> list[str]:
+    """Sort the values of all lists, and keep the first spelling of each."""
     spellings: dict[str, str] = {}
     for values in lists:
         for value in values:
@@ -164,6 +177,7 @@ def union(lists: Iterable[Iterable[str]]) -> list[str]:
 
 
 def within_limit(values: Values, column: str | None, where: str) -> Values:
+    """Give the values back, unless they are more categories than a column may have."""
     if len(values) > limits.CATEGORIES:
         raise InputError(
             f"The column {column!r} has {len(values):,} categories in {where}, and the limit is "

@@ -1,4 +1,4 @@
-"""A party's own rows: reading them, and the digest by which a change is noticed."""
+"""Reading a party's own rows, and making the digest by which a change to them is noticed."""
 
 import hashlib
 from collections.abc import Collection, Sequence
@@ -15,10 +15,12 @@ from hanse.kind import Inputs, Party
 
 @dataclass(frozen=True)
 class LocalData:
+    """Holds a party's training rows, and its test rows if it has any."""
+
     train: Rows
     test: Rows | None = None
     left_out: int = 0
-    """How many rows were taken out of `train`, since their ids are test ids."""
+    """This many rows were taken out of `train`, since their ids are test ids."""
 
     @property
     def parts(self) -> list[Rows]:
@@ -33,6 +35,7 @@ class LocalData:
 
 
 def digest(parts: Sequence[Rows]) -> str:
+    """Hash all cells, images, ids and texts of the parts."""
     hashed = hashlib.sha256()
     for rows in parts:
         for key, cells in sorted(rows.cells.items()):
@@ -47,24 +50,28 @@ def digest(parts: Sequence[Rows]) -> str:
 
 
 def read(name: str, files: Party, inputs: Inputs, reading: Reading) -> LocalData:
-    if (source := inputs.data.get(name, inputs.path(files.data))) is None:
+    """Read a party's rows from what the caller passed in, or else from the party's files."""
+    source = inputs.data.get(name, inputs.path(files.data))
+    if source is None:
         flag = ", or give --data" if inputs.party else ""
         raise InputError(
             f"parties.{name}.data must be set, in the job or in the --local file{flag}."
         )
     train, test = sources.read(source, reading, name)
-    if (source := inputs.test.get(name, inputs.path(files.test))) is not None:
-        test = read_test(source, reading, name)
+    test_source = inputs.test.get(name, inputs.path(files.test))
+    if test_source is not None:
+        test = read_test(test_source, reading, name)
     return LocalData(train, test)
 
 
 def read_test(source: sources.Source, reading: Reading, owner: str) -> Rows:
+    """Read test rows. Of a source that brings its own test set, only that is taken."""
     rows, test = sources.read(source, reading, owner)
     return test or rows
 
 
 def check_owners(given: Collection[str | None], parties: Collection[str]) -> None:
-    """Data that is passed in must have a use, so that none is dropped in silence."""
+    """Refuse data that is passed in for no party of the job, so that none is dropped in silence."""
     for name in given:
         if name is None and parties:
             raise InputError("This job names its parties, so give data by name: {party: rows}.")

@@ -1,4 +1,4 @@
-"""Keys that every kind of job has."""
+"""These are the keys that every kind of job has."""
 
 from collections.abc import Collection
 from typing import Annotated, Literal
@@ -18,9 +18,12 @@ Value = str | int | float | bool
 Bound = Annotated[float, msgspec.Meta(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
 
 PIXELS = "pixels"
+"""In `data.ranges`, this name stands for every pixel of an image."""
 
 
 class Data(Settings, frozen=True):
+    """Holds the keys of [data], which say what to learn and how to read the columns."""
+
     task: tasks.Name = "binary"
     label: str | None = None
     positive: Value | None = None
@@ -57,7 +60,7 @@ class Data(Settings, frozen=True):
                 raise InputError(f"data.ranges.{name} must be [lowest, highest], in that order.")
 
     def span(self, column: str, schema: Schema) -> tuple[float, float] | None:
-        """Where the job says that a column's numbers lie."""
+        """Give the range in which the job says that a column's numbers lie."""
         if schema.image and any(channel.name == column for channel in schema.image.channels):
             return self.ranges.get(PIXELS, (0.0, 1.0))
         return next(
@@ -65,16 +68,21 @@ class Data(Settings, frozen=True):
         )
 
     def declared(self, column: str) -> list[str] | None:
+        """Give the values that `data.categories` lists for a column, if it lists any."""
         for name, values in self.categories.items():
             if name_key(name) == name_key(column):
                 return [str(value) for value in values]
         return None
 
     def kind_of(self, column: str, rows: Rows) -> Literal["empty", "numbers", "text"]:
+        """Say what a column holds. One in `data.categorical` counts as text."""
         return "text" if name_key(column) in map(name_key, self.categorical) else rows.kind(column)
 
     def check_named_columns(self, present: Collection[str]) -> None:
-        """A slip in `ignore` would put into the model the very column that was to stay out."""
+        """Refuse a setting that names a column which no party has.
+
+        A slip in `ignore` would put into the model the very column that was to stay out.
+        """
         known = {name_key(name) for name in (*present, self.id or "")}
         for setting, name in self.named_columns():
             if name_key(name) not in known:
@@ -82,10 +90,11 @@ class Data(Settings, frozen=True):
                 raise InputError(f"data.{setting} names {name!r}, which no party has. {advice}")
 
     def named_columns(self) -> list[tuple[str, str]]:
+        """List each column that a setting names, with the setting."""
         settings = "ignore", "categorical", "categories", "ranges"
         named = ((setting, name) for setting in settings for name in getattr(self, setting))
         return [pair for pair in named if pair != ("ranges", PIXELS)]
 
 
 class Unprotected(Choice, frozen=True, tag="none"):
-    pass
+    """This choice turns protection off, so that everything travels in the clear."""

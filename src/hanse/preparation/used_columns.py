@@ -1,11 +1,10 @@
-"""The columns that a job uses, in sentences for `hanse explain`.
+"""These sentences tell `hanse explain` which columns a job uses.
 
 A privacy officer may have the job and none of the data. So the columns are named for each table
 that is at hand, and otherwise the job's rule for them is stated.
 """
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from hanse.core.errors import InputError, listing
@@ -20,14 +19,14 @@ _UNLESS = "One that holds names, or other rare text, is left out."
 
 
 def tables(parties: Mapping[str, Party], inputs: Inputs) -> dict[str, sources.Source]:
-    """Each party's table, or nothing where none is given."""
+    """Give each party's table, or None where none is given."""
     return {name: inputs.data.get(name, inputs.path(files.data)) for name, files in parties.items()}
 
 
 def in_common(
     data: Data, reading: Reading, given: Mapping[str, sources.Source], left_out: Collection[str]
 ) -> list[str]:
-    """For parties with the same columns, of which those that all have are used."""
+    """Name the columns for parties with the same columns, of which those that all have are used."""
     found = [_names(reading, source, left_out) for source in given.values()]
     at_hand = [names for names in found if names is not None]
     if not at_hand:
@@ -45,7 +44,7 @@ def in_common(
 
 
 def of_each(data: Data, reading: Reading, given: Mapping[str, sources.Source]) -> list[str]:
-    """For parties that each bring columns of their own."""
+    """Name the columns for parties that each bring columns of their own."""
     lines = []
     for party, source in given.items():
         names = _names(reading, source, data.ignore)
@@ -55,13 +54,16 @@ def of_each(data: Data, reading: Reading, given: Mapping[str, sources.Source]) -
 
 
 def _names(reading: Reading, source: sources.Source, left_out: Collection[str]) -> list[str] | None:
-    """The features of a table, or nothing if it cannot be read here. A run reports why not."""
-    with suppress(InputError):
-        if source is not None:
-            rows, _ = sources.read(source, replace(reading, needs=()), "explain")
-            features = rows.without([*left_out, reading.label or ""]).names.values()
-            return ["the images' pixels"] if rows.images is not None else list(features)
-    return None
+    """List a table's features, or give None if it cannot be read here. A run reports why not."""
+    if source is None:
+        return None
+    try:
+        rows, _ = sources.read(source, replace(reading, needs=()), "explain")
+    except InputError:
+        return None
+    if rows.images is not None:
+        return ["the images' pixels"]
+    return list(rows.without([*left_out, reading.label or ""]).names.values())
 
 
 def _roles(data: Data, reading: Reading) -> list[str]:

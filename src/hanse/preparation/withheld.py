@@ -17,7 +17,7 @@ from hanse.preparation.local_data import LocalData
 FILE = "withheld.csv"
 
 
-def tell(site: RoleContext, holding: LocalData, draft: Schema, agreed: Schema) -> None:
+def tell(context: RoleContext, local_data: LocalData, draft: Schema, agreed: Schema) -> None:
     """List in the party's folder the values that it has and the agreed schema lacks."""
     names = [column.name for column in categories.undecided(draft)]
     known = {
@@ -28,7 +28,7 @@ def tell(site: RoleContext, holding: LocalData, draft: Schema, agreed: Schema) -
     }
     withheld = [
         (names[column], spelling, rows)
-        for column, spelling, rows in categories.own_values(draft, holding)
+        for column, spelling, rows in categories.own_values(draft, local_data)
         if (names[column], value_key(spelling)) not in known
     ]
     if not withheld:
@@ -36,13 +36,13 @@ def tell(site: RoleContext, holding: LocalData, draft: Schema, agreed: Schema) -
     columns, values, rows = (np.array(part, object) for part in zip(*withheld, strict=True))
     text = io.StringIO()
     spreadsheet.write({"column": columns, "value": values, "rows": rows}, text)
-    Outputs(site.folder).write(FILE, text.getvalue().encode(errors="replace"))
+    Outputs(context.folder).write(FILE, text.getvalue().encode(errors="replace"))
 
     # The text names no value, as the report of a simulation shows every party's warnings.
-    site.emit(
+    context.emit(
         Warned(
             f"Rare values of {listing(dict.fromkeys(columns))} stay with their party, which has "
             f"them in {FILE}. To keep any in the model, list it in data.categories.",
-            private=f"{site.identity.name} withheld {listing(values)}.",
+            private=f"{context.identity.name} withheld {listing(values)}.",
         )
     )

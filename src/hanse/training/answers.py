@@ -1,4 +1,4 @@
-"""From a model's outputs to the columns that `hanse predict` prints."""
+"""This turns a model's outputs into the columns that `hanse predict` prints."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ from hanse.preparation import labels
 
 
 def unseen(schema: Schema, rows: Rows) -> dict[str, Array]:
-    """A remark for each text column, and the rows that it is true of."""
+    """Give a remark for each text column, with the rows that it is true of."""
     texts = (column for column in schema.columns if isinstance(column, Category))
     return {f"unseen category in {c.name}": c.indices(rows) == UNSEEN for c in texts}
 
@@ -28,6 +28,7 @@ def table(
     emit: Emit,
     more: Mapping[str, Array] | None = None,
 ) -> dict[str, Array]:
+    """Give the ids, the task's output columns, and a note on each row that a remark is true of."""
     predictions = tasks.named(schema.task).output_columns(outputs, schema.label_spec)
     columns = {**ids, **predictions, **(more or {})}
     labels.announce(schema, emit)

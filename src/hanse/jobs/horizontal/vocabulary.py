@@ -11,7 +11,7 @@ from itertools import islice
 from hanse.aggregation.aggregator import Aggregator
 from hanse.core.errors import InputError
 from hanse.core.words import words
-from hanse.data import formats
+from hanse.data.formats import delimited
 from hanse.data.rows import Rows
 from hanse.jobs.horizontal.settings import MAX_WORDS, Horizontal
 from hanse.jobs.same_columns import text_values
@@ -30,7 +30,7 @@ def given(job: Horizontal, inputs: Inputs, start: WarmStart | None) -> list[str]
     if start or not (job.text and (path := inputs.path(job.text.vocabulary))):
         return []
     try:
-        with formats.as_text(path, job.reading()) as text:
+        with delimited.open_text(path, job.reading()) as text:
             listed = dict.fromkeys(word for line in text for word in words(line)[:1])
     except OSError as error:
         raise InputError(f"Cannot read text.vocabulary, {path}: {error.strerror}.") from None

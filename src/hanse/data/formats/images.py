@@ -1,4 +1,4 @@
-"""Arrays from IDX and NumPy files: images, or plain matrices, with their labels."""
+"""Reading arrays from IDX and NumPy files: images, or plain matrices, with their labels."""
 
 import io
 import zipfile
@@ -13,18 +13,23 @@ from hanse.core.errors import InputError, listing
 from hanse.data import limits
 
 Pair = tuple[Array, Array | None]
-"""Inputs, and their labels if there are any."""
+"""A pair holds inputs, and their labels if there are any."""
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NPZ_NAMES = [("x", "y"), ("images", "labels"), ("x_train", "y_train")]
 
 
 def read_idx(path: Path) -> Array:
-    """Two zero bytes, a type, a count of dimensions, their big-endian sizes, then the values."""
+    """Read an IDX file.
+
+    It has two zero bytes, a type, a count of dimensions, their big-endian sizes, and then the
+    values.
+    """
     content = limits.read_bytes(path)
     if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in _IDX_TYPES:
         raise InputError(f"{path} is not an IDX file.")
-    element, start = np.dtype(_IDX_TYPES[content[2]]), 4 + 4 * content[3]
+    element = np.dtype(_IDX_TYPES[content[2]])
+    start = 4 + 4 * content[3]
     shape = [int.from_bytes(content[at : at + 4]) for at in range(4, start, 4)]
     if not 1 <= len(shape) <= 4 or len(content) != start + prod(shape) * element.itemsize:
         raise InputError(f"{path} is cut short or damaged: its header does not fit its length.")
@@ -33,13 +38,13 @@ def read_idx(path: Path) -> Array:
 
 
 def read_idx_pair(images: Path) -> Pair:
-    """Labels lie beside their images, under the name that MNIST's convention gives them."""
+    """Read images, and any labels beside them under the name that MNIST's convention gives."""
     labels = images.with_name(images.name.replace("images", "labels").replace("idx3", "idx1"))
     return read_idx(images), read_idx(labels) if labels != images and labels.exists() else None
 
 
 def read_idx_folder(folder: Path) -> tuple[Pair, Pair | None]:
-    """The training set, and the test set if there is one."""
+    """Read the training set, and the test set if there is one."""
     files = sorted(folder.glob("*images*idx*"))
     tests = [file for file in files if "t10k" in file.name or "test" in file.name]
     trains = [file for file in files if file not in tests]
@@ -53,6 +58,7 @@ def read_idx_folder(folder: Path) -> tuple[Pair, Pair | None]:
 
 
 def read_numpy(path: Path) -> tuple[Pair, Pair | None]:
+    """Read the training set of a `.npy` or `.npz` file, and the test set if there is one."""
     limits.check_archive(path)
     try:
         loaded = np.load(io.BytesIO(limits.read_bytes(path)), allow_pickle=False)
@@ -72,6 +78,7 @@ def read_numpy(path: Path) -> tuple[Pair, Pair | None]:
 
 
 def channels_first(source: str, images: Array) -> Array:
+    """Check an array of images, and give it as rows x channels x height x width."""
     if images.ndim > 4 or images.dtype.kind not in "buif" or 0 in images.shape[1:]:
         raise InputError(f"{source} is not an array of images: {images.dtype}, {images.shape}.")
     limits.check_values(source, images.size)

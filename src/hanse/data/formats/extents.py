@@ -20,14 +20,16 @@ from hanse.data import limits
 
 _REFERENCE = re.compile(r"([A-Z]{1,3})(\d+)")
 
-# Record types of the binary format, from [MS-XLSB] section 2.3.
-_ROW, _SHARED_TEXT_CELL, _SHARED_TEXT = 0, 7, 19
+# These record types of the binary format are from [MS-XLSB] section 2.3.
+_ROW = 0
+_SHARED_TEXT_CELL = 7
+_SHARED_TEXT = 19
 _FILLED_CELLS = range(2, 12)
 
 
 @dataclass
 class _Extent:
-    """The rectangle around a sheet's filled cells. Rows and columns count from 1."""
+    """An extent is the rectangle around a sheet's filled cells. Rows and columns count from 1."""
 
     top: int = 2**63
     left: int = 2**63
@@ -49,9 +51,11 @@ class _Extent:
 
 @dataclass
 class _Workbook:
+    """Collects the extents of a workbook's sheets, and the size of their text."""
+
     sheets: list[_Extent] = field(default_factory=list)
     shared_lengths: list[int] = field(default_factory=list)
-    """The length of each text that cells refer to by its index."""
+    """This has the length of each text that cells refer to by its index."""
     text_size: int = 0
 
     def new_sheet(self) -> _Extent:
@@ -125,13 +129,14 @@ class _Xml:
 
 
 class _OfficeXml(_Xml):
-    """A sheet of an `.xlsx` file, or its shared texts. A cell with only a style is empty."""
+    """Measures an `.xlsx` sheet, or the shared texts. A cell with only a style is empty."""
 
     _tag = ""
     _is_shared = False
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        self._tag = tag = tag.rpartition(":")[2]
+        tag = tag.rpartition(":")[2]
+        self._tag = tag
         if tag == "c":
             self._is_shared = attributes.get("t") == "s"
             if found := _REFERENCE.fullmatch(attributes.get("r", "").upper()):
@@ -156,7 +161,7 @@ class _OfficeXml(_Xml):
 
 
 class _OpenDocument(_Xml):
-    """All sheets of an `.ods` file, in which one element may stand for many rows or cells."""
+    """Measures all sheets of an `.ods` file, where an element may stand for many cells."""
 
     _rows = 1
     _columns = 1
@@ -174,7 +179,8 @@ class _OpenDocument(_Xml):
         elif tag in ("table:table-cell", "table:covered-table-cell"):
             self._column += self._columns
             self._columns = int(attributes.get("table:number-columns-repeated", 1))
-            if any(name.startswith("office:") for name in attributes):  # a value, or its type
+            # A filled cell has a value, or the type of one.
+            if any(name.startswith("office:") for name in attributes):
                 self._sheet.fill(self._row, self._column, self._rows, self._columns)
 
     def _text(self, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Parquet files. One stores a repeated value once, so its size says little of its table's."""
+"""Reading Parquet files, which store a repeated value once and so can unpack to far more."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,44 +8,45 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hanse.core.errors import InputError
-from hanse.data import formats, limits
+from hanse.data import limits
+from hanse.data.formats import frames
 from hanse.data.sheet import Sheet
 
 _NUMBER_BYTES = 8
-_BATCH_BYTES = 2**28  # the most that is unpacked at once, only to be measured
+_BATCH_BYTES = 2**28  # At most this much is unpacked at once, only to be measured.
 
 
 def read(path: Path) -> Sheet:
     """Read a table, with its text as indices into dictionaries wherever Arrow can do that."""
     try:
-        about = pq.read_metadata(path)
-        _check_counts(path, about)
+        metadata = pq.read_metadata(path)
+        _check_counts(path, metadata)
         texts = [
             leaf
-            for leaf in range(about.num_columns)
-            if about.schema.column(leaf).physical_type == "BYTE_ARRAY"
+            for leaf in range(metadata.num_columns)
+            if metadata.schema.column(leaf).physical_type == "BYTE_ARRAY"
         ]
-        indexed = [leaf for leaf in texts if _reads_as_dictionary(about, leaf)]
-        _check_in_batches(path, about, [leaf for leaf in texts if leaf not in indexed])
+        indexed = [leaf for leaf in texts if _reads_as_dictionary(metadata, leaf)]
+        _check_in_batches(path, metadata, [leaf for leaf in texts if leaf not in indexed])
         with pq.ParquetFile(path, read_dictionary=indexed) as file:
             # Arrow 21 cannot read lists of dictionaries from several row groups at once.
-            groups = list(map(file.read_row_group, range(about.num_row_groups)))
+            groups = list(map(file.read_row_group, range(metadata.num_row_groups)))
             table = pa.concat_tables(groups or [file.schema_arrow.empty_table()])
         size = sum(_unpacked_bytes(chunk) for column in table.columns for chunk in column.chunks)
         limits.check_unpacked(path, size)
         limits.check_size(path, size)
-        return formats.from_arrow(str(path), table)
+        return frames.from_arrow(str(path), table)
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from None
 
 
-def _check_counts(path: Path, about: pq.FileMetaData) -> None:
+def _check_counts(path: Path, metadata: pq.FileMetaData) -> None:
     """Check what the file says of itself. A column of lists has more values than rows."""
-    limits.check_shape(path, about.num_rows, about.num_columns)
+    limits.check_shape(path, metadata.num_rows, metadata.num_columns)
     values = pages = unpacked = wide = 0
-    for leaf in range(about.num_columns):
-        length = about.schema.column(leaf).length or 0  # of a type whose values all have one
-        for chunk in _chunks(about, leaf):
+    for leaf in range(metadata.num_columns):
+        length = metadata.schema.column(leaf).length or 0  # Only fixed-width types have one.
+        for chunk in _chunks(metadata, leaf):
             values += chunk.num_values
             pages += chunk.total_uncompressed_size
             unpacked += chunk.num_values * max(length, _NUMBER_BYTES)
@@ -55,18 +56,18 @@ def _check_counts(path: Path, about: pq.FileMetaData) -> None:
     limits.check_unpacked(path, max(pages, unpacked))
 
 
-def _reads_as_dictionary(about: pq.FileMetaData, leaf: int) -> bool:
-    encodings = {name for chunk in _chunks(about, leaf) for name in chunk.encodings}
-    is_plain_text = about.schema.column(leaf).logical_type.type in ("STRING", "NONE")
+def _reads_as_dictionary(metadata: pq.FileMetaData, leaf: int) -> bool:
+    encodings = {name for chunk in _chunks(metadata, leaf) for name in chunk.encodings}
+    is_plain_text = metadata.schema.column(leaf).logical_type.type in ("STRING", "NONE")
     return is_plain_text and not any(name.startswith("DELTA") for name in encodings)
 
 
-def _check_in_batches(path: Path, about: pq.FileMetaData, leaves: list[int]) -> None:
+def _check_in_batches(path: Path, metadata: pq.FileMetaData, leaves: list[int]) -> None:
     """Measure text that can only be read in full. No value is longer than its column's pages."""
     size = 0
     with pq.ParquetFile(path) as file:
         for leaf in leaves:
-            for group, chunk in enumerate(_chunks(about, leaf)):
+            for group, chunk in enumerate(_chunks(metadata, leaf)):
                 rows = max(_BATCH_BYTES // max(chunk.total_uncompressed_size, 1), 1)
                 for batch in file.iter_batches(rows, [group], [chunk.path_in_schema]):
                     size += batch.nbytes
@@ -74,8 +75,8 @@ def _check_in_batches(path: Path, about: pq.FileMetaData, leaves: list[int]) -> 
                     limits.check_size(path, size)
 
 
-def _chunks(about: pq.FileMetaData, leaf: int) -> Iterator[pq.ColumnChunkMetaData]:
-    return (about.row_group(group).column(leaf) for group in range(about.num_row_groups))
+def _chunks(metadata: pq.FileMetaData, leaf: int) -> Iterator[pq.ColumnChunkMetaData]:
+    return (metadata.row_group(group).column(leaf) for group in range(metadata.num_row_groups))
 
 
 def _unpacked_bytes(cells: pa.Array) -> int:

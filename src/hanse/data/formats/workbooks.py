@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks, of which one sheet holds the table."""
+"""Reading Excel and OpenDocument workbooks, of which one sheet holds the table."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -8,7 +8,8 @@ import python_calamine
 from python_calamine import CalamineSheet, CalamineWorkbook
 
 from hanse.core.errors import InputError, listing
-from hanse.data import extents, limits
+from hanse.data import limits
+from hanse.data.formats import extents
 from hanse.data.sheet import (
     HEAD_ROWS,
     Reading,
@@ -23,6 +24,7 @@ from hanse.data.text import spell
 
 
 def read(path: Path, reading: Reading) -> Sheet:
+    """Read the one sheet that has the table, once the workbook is known to fit in memory."""
     limits.check_archive(path)
     extents.check(path)
     try:
@@ -33,7 +35,8 @@ def read(path: Path, reading: Reading) -> Sheet:
 
 
 def _table(path: Path, book: CalamineWorkbook, reading: Reading) -> Sheet:
-    heads, found = [], {}
+    heads = []
+    found = {}
     for name in book.sheet_names:
         sheet = book.get_sheet_by_name(name)
         limits.check_shape(path, sheet.height, sheet.width)

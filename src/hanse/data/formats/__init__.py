@@ -1,0 +1,1 @@
+"""Each module here reads one format. `data.sources` chooses among them."""
