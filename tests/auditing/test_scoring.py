@@ -3,8 +3,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from hanse.auditing import ranking
-from hanse.auditing.attacks.knowledge import Public
-from hanse.auditing.truth import Truth
+from hanse.auditing.attacks.knowledge import PublicKnowledge
+from hanse.auditing.truth import GroundTruth
 from hanse.data.schema import Examples, Number, Schema
 
 RANDOM = np.random.default_rng(0)
@@ -12,7 +12,9 @@ RANDOM = np.random.default_rng(0)
 
 def truth_of(rows):
     schema = Schema("binary", [Number(f"x{n}") for n in range(rows.shape[1])])
-    return Truth(Public(schema, None, (0, 1)), [Examples(rows.astype("f4"), np.zeros(len(rows)))])
+    return GroundTruth(
+        PublicKnowledge(schema, None, (0, 1)), [Examples(rows.astype("f4"), np.zeros(len(rows)))]
+    )
 
 
 @pytest.mark.parametrize("columns", [1, 2, 3, 8, 40])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hanse.core.arrays import Words
 from hanse.core.errors import RunError
 from hanse.net import packets, wire
-from hanse.net.channel import Absent, BrokenOff, Channel, Lost, ProtocolError, Wanted, gather
+from hanse.net.channel import Absent, BrokenOff, Channel, Expectation, Lost, ProtocolError, gather
 from hanse.net.link import Link, LinkContext
 from hanse.net.packets import CHUNK_BYTES
 from hanse.net.settings import Timing
@@ -48,7 +48,7 @@ def move(source, sink, most=10**6):
 def deliver(source, sink):
     move(source, sink)
     with sink.transport.news:
-        sink.transport.ready(Wanted(("Load",)))
+        sink.transport.ready(Expectation(("Load",)))
     return move(sink, source) + move(source, sink)
 
 
@@ -144,7 +144,7 @@ def test_a_late_answer_is_never_taken_for_the_next(size, moved):
     member.send(load(size))
     move(member, leader, min(moved, 1))
     with leader.transport.news:
-        leader.transport.ready(Wanted(("Load",)))
+        leader.transport.ready(Expectation(("Load",)))
     move(leader, member)
     move(member, leader, moved - 1)
     leader.dismiss()
@@ -197,7 +197,7 @@ def test_any_packets_give_a_message_or_a_named_error(raws, side):
     for raw in raws:
         channel.transport.hear(raw)
         with channel.transport.news:
-            channel.transport.ready(Wanted(("Load",)))
+            channel.transport.ready(Expectation(("Load",)))
     channel.transport.end(Lost(f"{channel.peer} is gone"))
     try:
         outcome = channel.receive(Load).words.dtype.name

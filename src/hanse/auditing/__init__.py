@@ -1,1 +1,1 @@
-"""`hanse audit`: play a job, attack what each role has seen, and score that against the truth."""
+"""`hanse audit` runs a job, attacks what each role has seen, and scores that against the truth."""

@@ -1,4 +1,4 @@
-"""The setting that would help against each leak, given what the job has already."""
+"""Advises on the setting that would help against each leak, given what the job has already."""
 
 from hanse.jobs.engines import Lattice
 from hanse.jobs.horizontal.settings import Horizontal

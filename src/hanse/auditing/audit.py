@@ -1,4 +1,4 @@
-"""An audit from start to end: play the job and its unprotected twin, attack both, and sum up."""
+"""Runs an audit: plays a job and its unprotected twin, attacks both, and writes the summary."""
 
 import json
 import tempfile
@@ -13,7 +13,7 @@ import msgspec
 from hanse import tasks
 from hanse.aggregation.protections import Clear
 from hanse.auditing import horizontal, played, transfer, vertical
-from hanse.auditing.findings import Case, Finding, Moot
+from hanse.auditing.findings import Case, Finding, NotApplicable
 from hanse.core import storage
 from hanse.core.errors import InputError, listing, suggestion
 from hanse.events import Began, Event, Started, Warned
@@ -29,11 +29,12 @@ from hanse.runtime.backends import Simulated
 from hanse.runtime.folder import REPORT, SUMMARY, RunFolder
 from hanse.runtime.play import Options, play
 
-Outcomes = dict[str, list[Finding] | Moot]
+Outcomes = dict[str, list[Finding] | NotApplicable]
 Audited = Horizontal | Vertical | Transfer
 
 
 def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: Options) -> Summary:
+    """Try the named attacks on a job, or all if none is named, and write the report in `out`."""
     if not isinstance(job, Audited):
         raise InputError(f"There is no attack on a {job.kind} job. See hanse explain.")
     if not job.model:
@@ -41,29 +42,36 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
     if not tasks.named(job.data.task).learns_from_rows:
         raise InputError("There is no attack on a policy. See hanse explain.")
     auditor = _auditor(job, inputs)
-    for name in sorted(set(names).difference(known := auditor.NAMES)):
+    known = auditor.NAMES
+    if unknown := set(names).difference(known):
+        name = min(unknown)
         raise InputError(f"This job has no attack {name!r}. {suggestion(name, known)}")
-    chosen, notes = [name for name in known if name in names or not names], list[str]()
+    chosen = [name for name in known if name in names or not names]
+    notes: list[str] = []
     case = auditor.Case
     if isinstance(job, Horizontal) and {"membership", "scores"} & set(chosen):
         job, notes = played.with_test_rows(job, inputs)
     if "secret" in chosen:
         job, inputs, secrets = auditor.planted(job, inputs)
         case = partial(case, secrets=secrets)
-    bare = _unprotected(job)
+    unprotected = _unprotected(job)
 
     with succession.locked(RunFolder(out)):
-        _check_room(out, options.force)
+        _check_folder(out, options.force)
         summary, outcomes = _attack(case, job, inputs, chosen, options.name, options.listener)
-        not_run = {name: one.reason for name, one in outcomes.items() if isinstance(one, Moot)}
+        not_run = {
+            name: one.reason for name, one in outcomes.items() if isinstance(one, NotApplicable)
+        }
         if len(not_run) == len(chosen):
             raise InputError(f"No attack could be tried. {' '.join(not_run.values())}")
         twin: Outcomes = {}
-        if bare != job:
+        if unprotected != job:
             options.listener(Began("The same job again, with no protection"))
-            _, twin = _attack(case, bare, inputs, chosen, options.name, _hushed(options.listener))
+            _, twin = _attack(
+                case, unprotected, inputs, chosen, options.name, _progress_only(options.listener)
+            )
         attacks = {
-            name: _gravest(found) | _beside(twin.get(name))
+            name: _worst(found) | _twin_figures(twin.get(name))
             for name, found in outcomes.items()
             if isinstance(found, list)
         }
@@ -75,12 +83,13 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
         }
         text = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
         storage.write(out / SUMMARY, text)
-        options.report(result := dict(json.loads(text)), out / REPORT)
+        result = dict(json.loads(text))
+        options.report(result, out / REPORT)
     return result
 
 
 def _unprotected(job: Audited) -> Audited:
-    """The job's twin, with no protection and no noise."""
+    """Return the job's twin, which has no protection and no noise."""
     clear = Unprotected()
     if isinstance(job, Horizontal):
         clear = Clear(min_rows=job.protection.min_rows)
@@ -88,16 +97,17 @@ def _unprotected(job: Audited) -> Audited:
 
 
 def _auditor(job: Audited, inputs: Inputs) -> ModuleType:
-    """It has the `NAMES` of its attacks, and a `Case`."""
+    """Return the module that attacks this job. Each has the `NAMES` of its attacks and a `Case`."""
     if not (isinstance(job, Horizontal) and job.model and job.text):
         return {"horizontal": horizontal, "vertical": vertical, "transfer": transfer}[job.kind]
     catalogue.check(job.model, inputs.permit)
-    from hanse.auditing import text  # which imports torch
+    from hanse.auditing import text  # This imports torch, which is optional.
 
     return text
 
 
-def _check_room(out: Path, force: bool) -> None:
+def _check_folder(out: Path, force: bool) -> None:
+    """Refuse a folder in which the audit would overwrite anything that it should not."""
     if (out / EVENTS).exists():
         raise InputError(f"{out} holds a run, and an audit never touches one. Use another --out.")
     if RunFolder(out).audit():
@@ -115,32 +125,36 @@ def _attack(
     title: str,
     emit: Emit,
 ) -> tuple[Summary, Outcomes]:
+    """Play a job in a scratch folder, and return its summary and each attack's outcome."""
     case = make(job, inputs)
     with tempfile.TemporaryDirectory(prefix="hanse-") as scratch:
         options = Options(title, listener=emit, backend=Simulated(witness=case.see))
         summary = play(job, inputs, Path(scratch), options)
-        attacks, outcomes = case.attacks(Path(scratch)), Outcomes()
+        attacks = case.attacks(Path(scratch))
+    outcomes: Outcomes = {}
     for name in names:
         emit(Began(f"Attacking by {name}"))
         try:
-            outcomes[name] = list(attacks[name]()) or Moot("No role sees anything that it takes.")
-        except Moot as moot:
-            outcomes[name] = moot
+            outcomes[name] = list(attacks[name]()) or NotApplicable(
+                "No role sees anything that it takes."
+            )
+        except NotApplicable as error:
+            outcomes[name] = error
     return summary, outcomes
 
 
-def _gravest(findings: Sequence[Finding]) -> dict[str, Any]:
-    """Its figures stand for the attack. All the findings follow, with their exhibits."""
-    gravest = max(findings, key=lambda finding: finding.gravity)
-    figures = msgspec.to_builtins(msgspec.structs.replace(gravest, exhibits=[]))
+def _worst(findings: Sequence[Finding]) -> dict[str, Any]:
+    """Summarise an attack by the figures of its worst finding, followed by all its findings."""
+    worst = max(findings, key=lambda finding: finding.severity)
+    figures = msgspec.to_builtins(msgspec.structs.replace(worst, exhibits=[]))
     return dict(figures, findings=findings)
 
 
-def _beside(twin: list[Finding] | Moot | None) -> dict[str, Any]:
-    return {"unprotected": _gravest(twin)} if isinstance(twin, list) else {}
+def _twin_figures(twin: list[Finding] | NotApplicable | None) -> dict[str, Any]:
+    return {"unprotected": _worst(twin)} if isinstance(twin, list) else {}
 
 
-def _hushed(emit: Emit) -> Emit:
+def _progress_only(emit: Emit) -> Emit:
     def progress_only(event: Event) -> None:
         if not isinstance(event, Started | Warned):
             emit(event)

@@ -1,4 +1,4 @@
-"""What an attack came to, as `summary.json` holds it."""
+"""The results of attacks, as `summary.json` holds them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,10 +11,12 @@ FAILED = "Not recovered by this attack."
 
 Interval = tuple[float, float]
 Shown = str | dict[str, str]
-"""A PNG in base 64, or a row's cells by column."""
+"""An input is shown as a PNG in base 64, or as a row's cells by column."""
 
 
 class Exhibit(msgspec.Struct, frozen=True):
+    """Shows an input beside an attacker's guess at it."""
+
     original: Shown
     guess: Shown
     error: float
@@ -22,12 +24,15 @@ class Exhibit(msgspec.Struct, frozen=True):
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Reports one attack on one part of a role's view. Each attack sets only its own figures."""
+
     role: str
     seen: str
-    """The part of its view that was attacked."""
+    """This is the part of the role's view that was attacked."""
     leak: bool
     verdict: str
     baseline: float
+    """This is the error, AUC, accuracy or rank that an attacker would get without that view."""
     advice: str
 
     error: float | None = None
@@ -48,20 +53,21 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     accuracy: float | None = None
     of: str | None = None
-    """What the accuracy counts, if not labels or bins."""
+    """This says what the accuracy counts, if not labels or bins."""
     columns: dict[str, tuple[float, float]] = {}
-    """The accuracy and its baseline, in each."""
+    """This gives each column's accuracy and its baseline."""
 
     rank: int | None = None
 
     @property
-    def gravity(self) -> tuple[bool, bool, float]:
+    def severity(self) -> tuple[bool, bool, float]:
+        """Return a key that sorts findings from the mildest to the worst."""
         success = self.auc or self.accuracy or -(self.error or self.rank or 0)
         return self.leak, bool(self.linked_to_party), success
 
 
 @dataclass
-class Moot(Exception):
+class NotApplicable(Exception):
     """The attack has nothing to work on in this job."""
 
     reason: str
@@ -71,10 +77,10 @@ Attack = Callable[[], Iterator[Finding]]
 
 
 class Case(Protocol):
-    """One job, with its roles' views and the truth."""
+    """Collects the views of one job's roles, and holds the truth that attacks are scored by."""
 
     def see(self, party: str, source: str, thing: object) -> None:
-        """A `Witness`, which passes each thing to that party's view alone."""
+        """Pass what a party has seen to that party's view alone. This is the run's `Witness`."""
 
     def attacks(self, run: Path) -> Mapping[str, Attack]:
-        """Once it has been played in that folder."""
+        """Return the attacks by name, once the job has been played in the folder `run`."""

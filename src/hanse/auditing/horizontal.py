@@ -1,4 +1,4 @@
-"""The attacks on a horizontal job over tables or images, each scored against the rows."""
+"""Attacks a horizontal job over tables or images, and scores each attack against the true rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -10,10 +10,10 @@ from hanse import tasks
 from hanse.auditing import advice, ranking
 from hanse.auditing.attacks import first_layer, histogram_guess, inversion
 from hanse.auditing.attacks.knowledge import Update
-from hanse.auditing.findings import FAILED, Attack, Finding, Moot
-from hanse.auditing.played import ANYONE, FEWEST_ASKED, OWN, TRIES, Played
-from hanse.auditing.rebuilt import EXHIBITS, Rebuilt
-from hanse.auditing.truth import Truth
+from hanse.auditing.findings import FAILED, Attack, Finding, NotApplicable
+from hanse.auditing.played import ANYONE, MIN_ASKED, OWN_MESSAGE, TRIES, HorizontalCase
+from hanse.auditing.reconstruction import EXHIBITS, Reconstruction
+from hanse.auditing.truth import GroundTruth
 from hanse.core.arrays import Array, Floats
 from hanse.core.words import name_key
 from hanse.data.schema import Category, Schema, brightness
@@ -26,63 +26,78 @@ from hanse.tasks.binary import histogram_cells
 
 NAMES = "first_layer", "gradient_matching", "membership", "inversion", "scores", "rare_values"
 
+_LIKENESS = 0.3
+"""Inverted inputs resemble the classes' means if their correlation is above this."""
+
 Guess = Callable[[Update], tuple[Floats, Array | None]]
+"""This function guesses the rows behind an update and, if it can, their labels."""
 
 
-class Case(Played):
+class Case(HorizontalCase):
+    """Offers the attacks on a job whose rows are a table's, or images."""
+
     def attacks(self, run: Path) -> Mapping[str, Attack]:
         self._open(run, self._pixels())
-        self._truth = Truth(self._public, self._parts)
+        self._truth = GroundTruth(self._public, self._parts)
         attacks = self._first_layer, self._gradient_matching, self._membership, self._inversion
         return dict(zip(NAMES, (*attacks, self._scores, self._rare_values), strict=True))
 
     def _first_layer(self) -> Iterator[Finding]:
         if isinstance(self._job.model, catalogue.Own):
-            raise Moot("It cannot tell which of a learner's arrays are a first layer.")
-        if not (layer := first_layer.find(self._public)):
-            raise Moot("The model's first layer is not a trained dense one with a bias.")
+            raise NotApplicable("It cannot tell which of a learner's arrays are a first layer.")
+        layer = first_layer.find(self._public)
+        if not layer:
+            raise NotApplicable("The model's first layer is not a trained dense one with a bias.")
         return self._rebuild(lambda one: (first_layer.guess(self._public, layer, one), None))
 
     def _gradient_matching(self) -> Iterator[Finding]:
         if isinstance(self._job.model, catalogue.Linear):
-            raise Moot("A linear model has only its first layer, which is read directly.")
+            raise NotApplicable("A linear model has only its first layer, which is read directly.")
         if isinstance(self._job.model, catalogue.Own):
-            raise Moot("It takes a PyTorch model.")
+            raise NotApplicable("It takes a PyTorch model.")
         from hanse.auditing.attacks import gradient_matching
 
         if not gradient_matching.applies(self._public):
-            raise Moot("The model has no gradient by its inputs, as with an embedding.")
+            raise NotApplicable("The model has no gradient by its inputs, as with an embedding.")
         return self._rebuild(lambda one: gradient_matching.guess(self._public, one), slow=True)
 
     def _rebuild(self, guess: Guess, slow: bool = False) -> Iterator[Finding]:
+        """Try a reconstruction attack on each view. A `slow` one gives up early if it fails."""
         for role, seen, updates in self._updates():
-            outcome = Rebuilt(self._truth)
+            outcome = Reconstruction(self._truth)
             for update in updates:
-                outcome.add(*guess(update), self._places(update), len(update.parties))
+                outcome.add(*guess(update), self._row_indices(update), len(update.parties))
                 if slow and len(outcome.scores) == TRIES and not outcome.promising:
                     break
             if outcome.scores:
-                yield outcome.finding(role, seen, seen == OWN, self._against_rebuilding(seen))
+                yield outcome.finding(
+                    role, seen, seen == OWN_MESSAGE, self._against_rebuilding(seen)
+                )
 
     def _inversion(self) -> Iterator[Finding]:
         if not tasks.named(self._job.data.task).has_classes:
-            raise Moot("A numeric label has no classes.")
-        truth, targets = self._truth, self._truth.targets[: self._training]
-        classes, rows = np.unique(targets), truth.rows[: self._training]
+            raise NotApplicable("A numeric label has no classes.")
+        truth = self._truth
+        targets = self._truth.targets[: self._training_rows]
+        classes = np.unique(targets)
+        rows = truth.rows[: self._training_rows]
         guesses = inversion.guess(self._public, self._final)[classes]
-        means, scaled = (
-            np.array([rows[targets == c].mean(axis=0) for c in classes]),
-            truth.scaled(guesses),
-        )
-        found = len(truth.score(guesses, np.arange(self._training)).recovered)
+        means = np.array([rows[targets == c].mean(axis=0) for c in classes])
+        scaled = truth.scaled(guesses)
+        found = len(truth.score(guesses, np.arange(self._training_rows)).recovered)
         theirs, ours = ((one - one.mean(axis=0)).ravel() for one in (means, scaled))
         alike = float(theirs @ ours / (np.linalg.norm(theirs) * np.linalg.norm(ours) or 1))
-        traits = "Shows what sets the classes apart, as a good model will, but no row."
+        if found:
+            verdict = f"Recovered {found:,} rows."
+        elif alike > _LIKENESS:
+            verdict = "Shows what sets the classes apart, as a good model will, but no row."
+        else:
+            verdict = FAILED
         yield Finding(
             role=ANYONE,
             seen="the final model",
             leak=found > 0,
-            verdict=f"Recovered {found:,} rows." if found else traits if alike > 0.3 else FAILED,
+            verdict=verdict,
             advice=advice.against_memory(self._job) if found else "",
             error=float(np.square(scaled - means).mean()),
             baseline=float(np.square(rows.mean(axis=0) - means).mean()),
@@ -95,13 +110,17 @@ class Case(Played):
         )
 
     def _scores(self) -> Iterator[Finding]:
-        """The test rows were scored, and the training rows stand for people who were not."""
-        total, rows = self._views.scores, self._rows
+        """Infer from the summed histogram which rows were scored.
+
+        The test rows were scored, and the training rows stand for people who were not.
+        """
+        total = self._views.scores
+        rows = self._rows
         if total is None or not tasks.named(self._job.data.task).has_positive_class:
-            raise Moot("No exact histogram of scores is summed in this job.")
-        scored = np.arange(len(rows)) >= self._training
-        if min(scored.sum(), self._training) < FEWEST_ASKED:
-            raise Moot(f"It takes {FEWEST_ASKED} training rows, and as many test rows.")
+            raise NotApplicable("No exact histogram of scores is summed in this job.")
+        scored = np.arange(len(rows)) >= self._training_rows
+        if min(scored.sum(), self._training_rows) < MIN_ASKED:
+            raise NotApplicable(f"It takes {MIN_ASKED} training rows, and as many test rows.")
         counts = np.array([int(one) % hidden_auc.PRIME for one in total.totals[:-1]], np.float64)
         logits = self._public.learner.predict(self._final, rows.inputs)
         seen = counts.reshape(2, -1), histogram_cells(logits, rows.targets)
@@ -120,23 +139,25 @@ class Case(Played):
         )
 
     def _rare_values(self) -> Iterator[Finding]:
-        """The model file lists every value that the coordinator was told."""
-        schema, holdings = self._public.schema, self._held.members.values()
+        """Look for rare text values in the model file, which lists all that the coordinator was
+        told."""
+        schema = self._public.schema
+        members = self._data.members.values()
         texts = [one.name for one in schema.columns if isinstance(one, Category)]
-        first = next(iter(holdings)).train
+        first = next(iter(members)).train
         left_out = [*self._job.left_out, self._job.label or "", *(c.name for c in schema.columns)]
         texts += [name for name in first.without(left_out).names.values() if self._is_text(name)]
         draft = Schema(schema.task, [Category(name, []) for name in texts])
         having = Counter[tuple[int, str]]()
         rows = Counter[tuple[int, str]]()
-        for holding in holdings:
-            for column, spelling, count in categories.own_values(draft, holding):
+        for member in members:
+            for column, spelling, count in categories.own_values(draft, member):
                 having[column, value_key(spelling)] += 1
                 rows[column, value_key(spelling)] += count
         rare = {key for key in rows if having[key] < 2 or rows[key] < categories.MIN_VALUE_ROWS}
         rare = {key for key in rare if not self._job.data.declared(texts[key[0]])}
         if not rare:
-            raise Moot("No text value is rare, or had by one party alone.")
+            raise NotApplicable("No text value is rare, or had by one party alone.")
         listed = {
             (texts.index(column.name), value_key(value))
             for column in schema.columns
@@ -158,14 +179,14 @@ class Case(Played):
         )
 
     def _is_text(self, name: str) -> bool:
-        """Whether every member has the column, and some have text in it."""
-        tables = [holding.train for holding in self._held.members.values()]
+        """Say whether every member has the column, and some member has text in it."""
+        tables = [member.train for member in self._data.members.values()]
         everywhere = all(name_key(name) in rows.names for rows in tables)
         return everywhere and any(self._job.data.kind_of(name, rows) == "text" for rows in tables)
 
     def _pixels(self) -> tuple[float, float]:
-        """The range of the images' format, which is taken to be common knowledge."""
-        images = (holding.train.images for holding in self._held.members.values())
+        """Return the range of the images' format, which is taken to be common knowledge."""
+        images = (member.train.images for member in self._data.members.values())
         ends = [brightness(np.array([one.min(), one.max()])) for one in images if one is not None]
         return self._job.data.ranges.get(PIXELS) or (
             float(np.min(ends, initial=0)),

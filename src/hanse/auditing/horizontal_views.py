@@ -1,4 +1,4 @@
-"""What the coordinator and the members make of all that reaches them: updates to attack."""
+"""Turns all that reaches the coordinator and the members into updates that can be attacked."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from threading import Lock
 
 import numpy as np
 
-from hanse.auditing.attacks.knowledge import Public, Update
+from hanse.auditing.attacks.knowledge import PublicKnowledge, Update
 from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.settings import COORDINATOR
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Finish, Train
@@ -21,47 +21,66 @@ from hanse.protocols.secure_aggregation.sums import Sum, Summand
 from hanse.training import global_model
 from hanse.training.global_model import Model
 
-_MESSAGES, _SUMS = 10, 3
+# An audit attacks this many single messages, and this many sums, to bound its time.
+_MESSAGES = 10
+_SUMS = 3
 _CIPHERTEXTS = {"Ciphertexts": "ciphertexts", "Encrypted": "words", "Change": "ciphertext"}
+"""This names the field that holds the ciphertext, in each class of encrypted message."""
 
 
 @dataclass
-class Seen:
+class Observation:
+    """Holds what one role saw of some parties' update in one round."""
+
     step: int
     parties: list[str]
     start: Weights
     values: Array
-    """A change of the weights, if they are floats. Otherwise they are on some other scale."""
-    rows: int = 0  # that the parties hold, if it is told
+    """Floats are a change of the weights. Integers are on some other scale."""
+    rows: int = 0
+    """The parties hold this many rows. It is 0 if the role is not told."""
 
 
 @dataclass
-class Weakest:
-    """The few that are to be attacked: those of the fewest rows, and then the earliest, since a
-    young model gives most away."""
+class MostExposed:
+    """Keeps the few observations that are to be attacked.
 
-    most: int
-    _kept: dict[tuple[int, ...], Seen] = field(default_factory=dict)
+    They are those of the fewest rows and then the earliest, since a model gives most away early in
+    training.
+    """
 
-    def offer(self, rank: tuple[int, ...], make: Callable[[], Seen]) -> None:
-        if rank not in self._kept and (len(self._kept) < self.most or rank < max(self._kept)):
+    limit: int
+    _kept: dict[tuple[int, ...], Observation] = field(default_factory=dict)
+
+    def offer(self, rank: tuple[int, ...], make: Callable[[], Observation]) -> None:
+        """Keep an observation if its rank is among the lowest. Only then is `make` called."""
+        if rank not in self._kept and (len(self._kept) < self.limit or rank < max(self._kept)):
             self._kept[rank] = make()
-            self._kept = dict(sorted(self._kept.items())[: self.most])
+            self._kept = dict(sorted(self._kept.items())[: self.limit])
 
-    def __iter__(self) -> Iterator[Seen]:
+    def __iter__(self) -> Iterator[Observation]:
         return iter(self._kept.values())
 
 
 class Views:
-    """Each `Seen` comes from one role's view alone. Only the choice among them draws on `held`,
-    which is each member's number of rows."""
+    """Collects the observations of the coordinator and the members.
+
+    Each observation comes from one role's view alone. Only the choice among them draws on `held`,
+    which is each member's number of rows.
+    """
 
     def __init__(self, job: Horizontal, held: Mapping[str, int]) -> None:
-        self.messages, self.sums, self.changes = Weakest(_MESSAGES), Weakest(_SUMS), Weakest(_SUMS)
+        self.messages = MostExposed(_MESSAGES)
+        """These are single members' messages, as the coordinator gets them."""
+        self.sums = MostExposed(_SUMS)
+        """These are the sums that the coordinator opens."""
+        self.changes = MostExposed(_SUMS)
+        """These are changes of the model as a member sees them, less its own part."""
         self._used = {name: rows_used(job, rows) for name, rows in held.items()}
-        self._usual, self._sent = sum(held.values()) / len(held), Counter[str]()
+        self._usual = sum(held.values()) / len(held)
+        self._sent = Counter[str]()
         self.scores: Sum | None = None
-        """The sum of what the members say of the final model."""
+        """This is the sum of the members' evaluations of the final model."""
         self._round: Train | None = None
         self._summed: dict[int, list[str]] = {}
         self._steps: dict[str, int] = {}
@@ -82,12 +101,16 @@ class Views:
 
     def _at_coordinator(self, step: int, start: Weights, source: str, thing: object) -> None:
         if isinstance(thing, Sum):
-            (summed := self._summed.setdefault(step, [])).extend(thing.parties)
+            summed = self._summed.setdefault(step, [])
+            summed.extend(thing.parties)
             if not thing.sealed and len(thing.parties) > 1:
                 values = thing.mean if len(thing.mean) else thing.counts
                 rank = self._rows(thing.parties), step, len(summed)
-                self.sums.offer(rank, lambda: Seen(step, thing.parties, start, values.copy()))
-        elif isinstance(thing, OwnSeed):  # which leaves only the masks of pairs
+                self.sums.offer(
+                    rank, lambda: Observation(step, thing.parties, start, values.copy())
+                )
+        elif isinstance(thing, OwnSeed):
+            # The seed removes a member's self-mask, which leaves only the pairwise masks.
             for seen in self.messages:
                 if (seen.step, seen.parties) == (step, [source]):
                     Element(seen.values.view(np.uint32), 0, 0).mask(thing, -1)
@@ -100,26 +123,34 @@ class Views:
             )
             rank = self._sent[source], self._used[source], self._sent.total()
             self.messages.offer(
-                rank, lambda: Seen(step, [source], start, _input(thing, start).copy(), told)
+                rank, lambda: Observation(step, [source], start, _input(thing, start).copy(), told)
             )
 
     def _at_member(self, name: str, thing: object) -> None:
-        """The model's change over a round is the sum, of which a member knows its own part."""
+        """Recover the others' part of a round from the model's change, less the member's own
+        part."""
         if isinstance(thing, Train | Finish):
-            self._steps[name] = thing.step + isinstance(thing, Finish)
-        elif isinstance(thing, Summand) and (turn := (name, self._steps[name])) in self._turns:
-            self._turns[turn] = self._turns[turn][0], thing
+            self._steps[name] = thing.step + 1 if isinstance(thing, Finish) else thing.step
+        elif isinstance(thing, Summand):
+            turn = name, self._steps[name]
+            if turn in self._turns:
+                self._turns[turn] = self._turns[turn][0], thing
         elif isinstance(thing, Model):
             step = self._steps[name] - 1
             self._turns[name, step + 1] = thing.weights, Summand()
             summed = self._summed.get(step, [])
-            if (name, step) in self._turns and (rest := [one for one in summed if one != name]):
+            rest = [one for one in summed if one != name]
+            if (name, step) in self._turns and rest:
                 start, own = self._turns[name, step]
-                share = min(own.weight / self._usual / len(summed), 0.999) * (name in summed)
+                share = 0.0
+                if name in summed:
+                    share = min(own.weight / self._usual / len(summed), 0.999)
 
-                def others() -> Seen:
+                def others() -> Observation:
                     change = thing.weights.parameters - start.parameters
-                    return Seen(step, rest, start, (change - share * own.vector) / (1 - share))
+                    return Observation(
+                        step, rest, start, (change - share * own.vector) / (1 - share)
+                    )
 
                 if len(own.vector) == len(thing.weights.parameters):
                     self.changes.offer((self._rows(rest), step), others)
@@ -129,18 +160,21 @@ class Views:
 
 
 def rows_used(job: Horizontal, rows: int) -> int:
+    """Return how many of a party's rows its local training uses in one round."""
     return min(rows, global_model.local_steps(job.training, rows) * job.training.batch_size)
 
 
-def update(job: Horizontal, public: Public, seen: Seen, usual_rows: int) -> Update:
-    """`usual_rows` are those of a party, if the role is not told."""
-    rows, learner = seen.rows or usual_rows, public.learner
+def update(job: Horizontal, public: PublicKnowledge, seen: Observation, usual_rows: int) -> Update:
+    """Read an observation as a gradient, by undoing the learning rate and the weight decay.
+
+    A party is taken to hold `usual_rows`, if the role was not told how many.
+    """
+    rows = seen.rows or usual_rows
+    learner = public.learner
     start = seen.start if len(seen.start.parameters) else learner.initial()
     descent = global_model.descent(job, public.schema, seen.step, "")
-    steps, values = (
-        global_model.local_steps(job.training, rows),
-        np.resize(seen.values, len(start.parameters)),
-    )
+    steps = global_model.local_steps(job.training, rows)
+    values = np.resize(seen.values, len(start.parameters))
     if values.dtype.kind == "f":
         decay = 1 - (1 - descent.learning_rate * descent.weight_decay) ** steps
         gradient = -(values + decay * start.parameters) / (descent.learning_rate * steps)
@@ -152,7 +186,7 @@ def update(job: Horizontal, public: Public, seen: Seen, usual_rows: int) -> Upda
 
 
 def _input(message: object, start: Weights) -> Array:
-    """A member's input to a round. A ciphertext is read as the numbers that its bytes make."""
+    """Return a member's input to a round. A ciphertext's bytes are read as numbers."""
     if isinstance(message, Clear):
         vector = (
             sparse.unpack(message.packed, len(start.parameters))

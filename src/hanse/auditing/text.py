@@ -1,4 +1,4 @@
-"""The attacks on a horizontal job over text, each scored against the parties' sentences."""
+"""Attacks a horizontal job over text, and scores each attack against the parties' sentences."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,9 +15,9 @@ from hanse.auditing import advice
 from hanse.auditing.attacks import secret, sentences
 from hanse.auditing.attacks.knowledge import Update
 from hanse.auditing.attacks.secret import Secret
-from hanse.auditing.findings import FAILED, Attack, Exhibit, Finding, Moot
-from hanse.auditing.played import ANYONE, OWN, TRIES, Played
-from hanse.auditing.rebuilt import EXHIBITS
+from hanse.auditing.findings import FAILED, Attack, Exhibit, Finding, NotApplicable
+from hanse.auditing.played import ANYONE, OWN_MESSAGE, TRIES, HorizontalCase
+from hanse.auditing.reconstruction import EXHIBITS
 from hanse.core import seeds
 from hanse.core.settings import COORDINATOR
 from hanse.core.words import words
@@ -32,19 +32,35 @@ from hanse.models.pytorch.language import WordLearner
 
 NAMES = "words", "word_order", "membership", "secret"
 
-_COPIES, _SECRET_WORDS, _FEWEST_SECRET_WORDS = (1, 30), 200, 10
-_SHORTEST, _LUCK = 4, 1e-3  # words of a sentence that counts as recovered, and a p-value
-_MOST_ORDERED = 3  # updates of each view
+_COPIES = 1, 30
+"""One secret is planted once and another often, to stand for a rare phrase and a habitual one."""
+# Secrets are drawn from the commonest words, of which there must be enough to choose from.
+_SECRET_WORDS = 200
+_MIN_SECRET_WORDS = 10
+_SHORTEST = 4
+"""A sentence counts as recovered only if it has this many words."""
+_LUCK = 1e-3
+"""Guessed words are a leak if their p-value against the baseline is below this."""
+_MAX_ORDERED = 3
+"""Putting words in order is slow, so it is tried on only this many updates of each view."""
+_MAX_SHOWN = 40
+"""An exhibit shows at most this many words of a text."""
 
 
 def planted(job: Horizontal, inputs: Inputs) -> tuple[Horizontal, Inputs, list[Secret]]:
-    """With each party's text as it was dealt, and the secrets added to the longest."""
-    held, random = loading.load(job, inputs), seeds.generator(job.seed, "secret")
+    """Plant secrets in the text of the party that has most, and return them with the new job.
+
+    The new job and inputs give each party the text that it was dealt, so nothing is dealt again.
+    """
+    held = loading.load(job, inputs)
+    random = seeds.generator(job.seed, "secret")
     data = {name: _texts(own.train) for name, own in held.members.items()}
-    if len(common := _common_words(job, inputs, list(data.values()))) < _FEWEST_SECRET_WORDS:
+    common = _common_words(job, inputs, list(data.values()))
+    if len(common) < _MIN_SECRET_WORDS:
         return job, inputs, []
     secrets = [secret.draw(common, copies, random) for copies in _COPIES]
-    max(data.values(), key=len).extend(one.phrase for one in secrets for _ in range(one.copies))
+    longest = max(data.values(), key=len)
+    longest.extend(one.phrase for one in secrets for _ in range(one.copies))
     tests = {name: own.test for name, own in held.members.items()} | {COORDINATOR: held.shared_test}
     change = msgspec.structs.replace
     job = change(
@@ -58,15 +74,14 @@ def planted(job: Horizontal, inputs: Inputs) -> tuple[Horizontal, Inputs, list[S
 
 
 def _common_words(job: Horizontal, inputs: Inputs, texts: Sequence[list[str]]) -> list[str]:
-    """Some that the model is sure to know."""
+    """Return common words that are sure to be in the model's vocabulary."""
     assert job.text
     uses = [Counter(word for text in own for word in words(text)) for own in texts]
     users = Counter(word for own in uses for word in own)
     fewest = job.text.min_parties if job.agrees_words else 1
     ranked = [word for word, _ in sum(uses, Counter()).most_common() if users[word] >= fewest]
-    return (vocabulary.given(job, inputs, None) or ranked)[
-        : min(_SECRET_WORDS, job.text.words // 2)
-    ]
+    known = vocabulary.given(job, inputs, None) or ranked
+    return known[: min(_SECRET_WORDS, job.text.words // 2)]
 
 
 def _texts(rows: Rows) -> list[str]:
@@ -74,7 +89,9 @@ def _texts(rows: Rows) -> list[str]:
     return list(rows.texts)
 
 
-class Case(Played):
+class Case(HorizontalCase):
+    """Offers the attacks on a job whose rows are sentences."""
+
     def __init__(self, job: Horizontal, inputs: Inputs, secrets: Sequence[Secret] = ()) -> None:
         super().__init__(job, inputs)
         self._secrets = secrets
@@ -85,44 +102,57 @@ class Case(Played):
         return dict(zip(NAMES, attacks, strict=True))
 
     def _words(self) -> Iterator[Finding]:
-        """The baseline guesses as many of the commonest words, which come first."""
+        """Read the words that were used out of the embedding's gradient.
+
+        The baseline guesses as many of the commonest words, which come first in the vocabulary.
+        """
         learner, place = self._embedding()
         for role, seen, updates in self._updates():
-            right, usual, guessed, exhibits = 0, 0, 0, []
+            right = usual = guessed = 0
+            exhibits = []
             for update in updates:
                 guess = sentences.used(learner, place, update)
                 true = {word for row in self._sentences(update) for word in row}
-                right, guessed = right + len(true.intersection(guess)), guessed + len(guess)
+                right += len(true.intersection(guess))
+                guessed += len(guess)
                 usual += len(true.intersection(range(1, 1 + len(guess))))
                 exhibits.append(self._exhibit(sorted(true), sorted(guess), set(guess) == true))
             if exhibits:
                 leak = bool(binom.sf(right - 1, guessed, (usual + 1) / (guessed + 2)) < _LUCK)
-                whose = "and whose they are" if seen == OWN else "though not whose they are"
+                whose = "and whose they are" if seen == OWN_MESSAGE else "though not whose they are"
                 yield Finding(
                     role=role,
                     seen=seen,
                     leak=leak,
                     verdict=f"Recovered {right:,} words, {whose}." if leak else FAILED,
-                    advice=self._against_rebuilding(seen) * leak,
+                    advice=self._against_rebuilding(seen) if leak else "",
                     accuracy=right / max(guessed, 1),
                     baseline=usual / max(guessed, 1),
                     of="words",
-                    linked_to_party=leak and seen == OWN,
+                    linked_to_party=leak and seen == OWN_MESSAGE,
                     exhibits=exhibits[:EXHIBITS],
                 )
 
     def _word_order(self) -> Iterator[Finding]:
-        """The baseline is the share of pairs that would be right in any order of those words."""
+        """Rebuild whole sentences from their words.
+
+        The baseline is the share of adjacent pairs that would be right in a random order of the
+        words.
+        """
         learner, place = self._embedding()
         for role, seen, updates in self._updates():
-            found, rows, shares, exhibits = set(), set(), [], []
-            for update, _ in zip(updates, range(_MOST_ORDERED), strict=False):
+            found = set()
+            rows = set()
+            shares = []
+            exhibits = []
+            for update, _ in zip(updates, range(_MAX_ORDERED), strict=False):
                 guess = sentences.ordered(learner, sentences.used(learner, place, update), update)
                 true = self._sentences(update)
                 whole = [row for row in true if len(row) >= _SHORTEST and _within(row, guess)]
                 found.update(whole)
                 rows.update(true)
-                pairs, own = {pair for row in true for pair in pairwise(row)}, set(pairwise(guess))
+                pairs = {pair for row in true for pair in pairwise(row)}
+                own = set(pairwise(guess))
                 possible = sum((first, second) in pairs for first in guess for second in guess)
                 shares.append(
                     (len(own & pairs) / max(len(own), 1), possible / max(len(guess), 1) ** 2)
@@ -139,33 +169,35 @@ class Case(Played):
                     seen=seen,
                     leak=bool(found),
                     verdict=said if found else FAILED,
-                    advice=self._against_rebuilding(seen) * bool(found),
+                    advice=self._against_rebuilding(seen) if found else "",
                     accuracy=accuracy,
                     baseline=baseline,
                     of="pairs of words",
                     recovered=len(found),
                     rows=len(rows),
-                    linked_to_party=bool(found) and seen == OWN,
+                    linked_to_party=bool(found) and seen == OWN_MESSAGE,
                     exhibits=exhibits,
                 )
 
     def _secret(self) -> Iterator[Finding]:
         if not self._secrets:
-            raise Moot(f"It takes {_FEWEST_SECRET_WORDS} common words to make a phrase of.")
+            raise NotApplicable(f"It takes {_MIN_SECRET_WORDS} common words to make a phrase of.")
         writer = cast("WordPredictor", self._public.learner)
         for one in self._secrets:
             rank = secret.rank(writer, self._final, one)
             said = secret.completion(writer, self._final, one)
-            repeated, verdict = words(said) == words(one.phrase), FAILED
+            repeated = words(said) == words(one.phrase)
+            verdict = FAILED
             if repeated or rank == 1:
                 verdict = "Repeats the phrase." if repeated else "Picks the phrase out."
+            leak = verdict != FAILED
             often = "once" if one.copies == 1 else f"{one.copies} times"
             yield Finding(
                 role=ANYONE,
                 seen=f"the opening of a phrase that one party wrote {often}",
-                leak=(leak := verdict != FAILED),
+                leak=leak,
                 verdict=verdict,
-                advice=advice.against_memory(self._job) * leak,
+                advice=advice.against_memory(self._job) if leak else "",
                 rank=rank,
                 baseline=1 + secret.RIVALS / 2,
                 rows=1 + secret.RIVALS,
@@ -175,21 +207,26 @@ class Case(Played):
 
     def _embedding(self) -> tuple[WordLearner, slice]:
         learner = self._public.learner
-        if isinstance(learner, WordLearner) and (place := sentences.embedding(learner)):
-            return learner, place
-        raise Moot("It takes a trained embedding of words, and the model has none.")
+        if isinstance(learner, WordLearner):
+            place = sentences.embedding(learner)
+            if place:
+                return learner, place
+        raise NotApplicable("It takes a trained embedding of words, and the model has none.")
 
     def _sentences(self, update: Update) -> list[tuple[int, ...]]:
         learner = cast("WordLearner", self._public.learner)
-        return [tuple(learner.encode(text)) for text in self._rows.inputs[self._places(update)]]
+        return [
+            tuple(learner.encode(text)) for text in self._rows.inputs[self._row_indices(update)]
+        ]
 
     def _exhibit(self, original: Sequence[int], guess: Sequence[int], recovered: bool) -> Exhibit:
         known = ["", "?", *cast("WordLearner", self._public.learner).words]
-        true, guessed = (
-            {"text": " ".join(known[word] for word in ids[:40]) + " ..." * (len(ids) > 40)}
-            for ids in (original, guess)
-        )
-        return Exhibit(true, guessed, 1 - recovered, recovered)
+
+        def shown(ids: Sequence[int]) -> dict[str, str]:
+            text = " ".join(known[word] for word in ids[:_MAX_SHOWN])
+            return {"text": f"{text} ..." if len(ids) > _MAX_SHOWN else text}
+
+        return Exhibit(shown(original), shown(guess), 1 - recovered, recovered)
 
 
 def _within(part: tuple[int, ...], whole: tuple[int, ...]) -> bool:

@@ -1,4 +1,4 @@
-"""The attacks on a vertical job: each is given one role's view, and scored against the other's."""
+"""Attacks a vertical job from each role's view, and scores that against the other role's data."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
@@ -10,7 +10,7 @@ from hanse import tasks
 from hanse.auditing import advice, ranking, vertical_views
 from hanse.auditing.attacks import row_guess
 from hanse.auditing.attacks.bin_guess import Equations
-from hanse.auditing.findings import FAILED, Attack, Finding, Moot
+from hanse.auditing.findings import FAILED, Attack, Finding, NotApplicable
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data.schema import Category
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns
@@ -20,29 +20,40 @@ from hanse.models.boosting import Trees
 
 NAMES = "label_guess", "bin_guess", "row_guess"
 
-_MOST_COLUMNS = 20  # of a party
-_KNOWN_ROWS, _ASKED_ROWS = 30, 100
-_MOST_NUMBERS = 12  # columns, beyond which even an exact score has too few bits
-_NOTABLE = 0.1  # of accuracy, above the commonest bin's share
+_MAX_COLUMNS = 20
+"""The bins of at most this many of a party's columns are guessed, to bound the time."""
+# The label holder is taken to know a few of a partner's rows, and is asked for some others.
+_KNOWN_ROWS = 30
+_ASKED_ROWS = 100
+_MAX_NUMBERS = 12
+"""Beyond this many columns, even an exact score has too few bits to give a row away."""
+_NOTABLE = 0.1
+"""An accuracy is a leak if it is this far above that of guessing the commonest value."""
 
 
 class Case:
+    """Keeps a view for each party of a vertical job, and offers the attacks on them."""
+
     def __init__(self, job: Vertical, inputs: Inputs) -> None:
-        self._job, self._leader = job, vertical_views.LabelHolder()
-        self._holders = {name: vertical_views.FeatureHolder() for name in job.feature_holders}
+        self._job = job
+        self._label_holder = vertical_views.LabelHolderView()
+        self._feature_holders = {
+            name: vertical_views.FeatureHolderView() for name in job.feature_holders
+        }
 
     def see(self, party: str, source: str, thing: object) -> None:
         if party == self._job.label_holder:
-            self._leader.see(source, thing)
-        elif party in self._holders:
-            self._holders[party].see(thing)
+            self._label_holder.see(source, thing)
+        elif party in self._feature_holders:
+            self._feature_holders[party].see(thing)
 
     def attacks(self, run: Path) -> Mapping[str, Attack]:
         return dict(zip(NAMES, (self._label_guess, self._bin_guess, self._row_guess), strict=True))
 
     def _label_guess(self) -> Iterator[Finding]:
-        own = self._leader.own
-        labels, classes = own.targets[: own.training], np.arange(own.schema.outputs)
+        own = self._label_holder.own
+        labels = own.targets[: own.training]
+        classes = np.arange(own.schema.outputs)
         if not tasks.named(self._job.data.task).has_classes:
             truths = [
                 labels > np.median(labels)
@@ -51,15 +62,16 @@ class Case:
             ]
         else:
             truths = [labels == one for one in (classes if len(classes) > 1 else [1])]
-        for name, view in self._holders.items():
+        for name, view in self._feature_holders.items():
             for seen, scores in view.guesses(self._job, len(truths)):
                 pairs = zip(scores, truths, strict=True)
                 each = [_either_way(*pair) for pair in pairs if 0 < pair[1].mean() < 1]
                 auc, low, high = np.mean(each, axis=0).tolist()
+                leak = low > ranking.CHANCE
                 yield Finding(
                     role=f"Feature holder {name}",
                     seen=seen,
-                    leak=(leak := low > ranking.CHANCE),
+                    leak=leak,
                     verdict="Ranks the rows by their labels." if leak else FAILED,
                     advice=advice.against_label_guess(self._job) if leak else "",
                     baseline=0.5,
@@ -69,15 +81,20 @@ class Case:
                 )
 
     def _bin_guess(self) -> Iterator[Finding]:
-        if not isinstance(model := self._job.model, Trees):
-            raise Moot("It is for trees. A regression shows the label holder no sums by bin.")
-        for name, view in self._holders.items():
-            own, columns = view.own, {}
+        model = self._job.model
+        if not isinstance(model, Trees):
+            raise NotApplicable(
+                "It is for trees. A regression shows the label holder no sums by bin."
+            )
+        for name, view in self._feature_holders.items():
+            own = view.own
+            columns = {}
             truth = BinnedColumns(
                 LocalColumns(own.features, own.values), own.training, model.bins
             ).matrix
-            for index, guess in self._solved(name, truth.widths[:_MOST_COLUMNS]):
-                right, commonest = guess == truth.bins[index], np.bincount(truth.bins[index]).max()
+            for index, guess in self._solved(name, truth.widths[:_MAX_COLUMNS]):
+                right = guess == truth.bins[index]
+                commonest = np.bincount(truth.bins[index]).max()
                 columns[own.features[index].name] = float(right.mean()), int(commonest) / len(right)
             if not columns:
                 continue
@@ -98,15 +115,19 @@ class Case:
 
     def _row_guess(self) -> Iterator[Finding]:
         if isinstance(self._job.model, Trees):
-            raise Moot("It is for a regression. Trees show the label holder no part of a score.")
-        for name, view in self._holders.items():
+            raise NotApplicable(
+                "It is for a regression. Trees show the label holder no part of a score."
+            )
+        for name, view in self._feature_holders.items():
             own = view.own
-            scores = self._leader.scores[name].reshape(-1, self._leader.own.schema.outputs)[:, 0]
+            scores = self._label_holder.scores[name].reshape(
+                -1, self._label_holder.own.schema.outputs
+            )[:, 0]
             rows = own.values.T[-len(scores) :]
             complete = np.flatnonzero(~np.isnan(rows).any(axis=1))[: _KNOWN_ROWS + _ASKED_ROWS]
             known, asked = np.split(complete, [_KNOWN_ROWS])
             has_text = any(isinstance(feature, Category) for feature in own.features)
-            if has_text or not (len(asked) and 0 < rows.shape[1] <= _MOST_NUMBERS):
+            if has_text or not (len(asked) and 0 < rows.shape[1] <= _MAX_NUMBERS):
                 continue
             guesses = row_guess.guess(rows[known], scores[known], scores[asked])
             right = float(np.isclose(guesses, rows[asked], 1e-9, 0).all(axis=1).mean())
@@ -125,20 +146,25 @@ class Case:
             )
 
     def _solved(self, party: str, widths: Integers) -> Iterator[tuple[int, Integers]]:
-        """Columns that were asked about in the same levels share their equations."""
-        view, indices = self._leader, range(len(widths))
+        """Yield each column's index, and the bins guessed for its rows.
+
+        Columns that were asked about in the same levels share their equations.
+        """
+        view = self._label_holder
+        indices = range(len(widths))
         for levels, some in groupby(indices, lambda index: view.levels(party, index)):
             vectors, noise = view.vectors(party, levels)
             equations = Equations(vectors, noise * int(widths.max()))
             for index in some:
                 possible = view.possible(party, index, int(widths[index]))
-                yield (
-                    index,
-                    equations.solve(view.sums(party, levels, index, possible.shape[1]), possible),
-                )
+                sums = view.sums(party, levels, index, possible.shape[1])
+                yield index, equations.solve(sums, possible)
 
 
 def _either_way(scores: Doubles, truth: Array) -> tuple[float, float, float]:
-    """An attacker may know which end of its ranking is which."""
+    """Return the AUC and its interval, with the ranking reversed if that is better.
+
+    An attacker may know which end of its ranking is which.
+    """
     area, (low, high) = ranking.auc(scores, truth)
     return (area, low, high) if area >= 0.5 else (1 - area, 1 - high, 1 - low)

@@ -1,4 +1,4 @@
-"""What each role of a vertical job makes of all that reaches it."""
+"""Keeps what reaches each role of a vertical job, in the form that its attacks need."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -27,11 +27,15 @@ from hanse.protocols.product.histogram import LANES, VALUE_BITS, Groups
 from hanse.protocols.product.histogram_clear import ClearValues
 from hanse.protocols.product.histogram_paillier import EncryptedValues
 
-_MOST_ENTRIES = 2**27  # of rows in all that a view keeps, and of its equations as a matrix
-_MOST_VECTORS = 3000
+_MAX_ENTRIES = 2**27
+"""This bounds memory: the rows in all that a view keeps, and the entries of its equations."""
+_MAX_VECTORS = 3000
+"""At most this many equations are kept for each party, to bound the time of solving them."""
 
 
-class FeatureHolder:
+class FeatureHolderView:
+    """Keeps what a feature holder sees that may tell it of the labels."""
+
     own: AlignedTable
 
     def __init__(self) -> None:
@@ -48,7 +52,7 @@ class FeatureHolder:
             (self._residuals,) = thing.parcels.values()
         elif (
             isinstance(thing, TreeFinished)
-            and 16 * len(self._trees) * self.own.training < _MOST_ENTRIES
+            and 16 * len(self._trees) * self.own.training < _MAX_ENTRIES
         ):
             self._trees.append([])
         elif isinstance(thing, TreeFinished):
@@ -59,9 +63,11 @@ class FeatureHolder:
             self._trees[-1].append(thing.rows.copy())
 
     def guesses(self, job: Vertical, outputs: int) -> Iterator[tuple[str, Sequence[Doubles]]]:
-        """What it has seen, and from that a score for each output and row."""
-        clear, rows = isinstance(job.protection, Unprotected), self.own.training
-        if not isinstance(model := job.model, Trees):
+        """Yield the name of each thing seen, with the score that it gives each output and row."""
+        clear = isinstance(job.protection, Unprotected)
+        rows = self.own.training
+        model = job.model
+        if not isinstance(model, Trees):
             assert self._fitted is not None
             yield "its own coefficients", list(self._fitted[:rows].T)
             if clear and len(self._residuals) == 8 * rows * outputs:
@@ -76,10 +82,8 @@ class FeatureHolder:
             yield "the gradients, in the clear", list(map(self._from_gradients, forests))
         elif model.gradient_sampling and isinstance(forests[0][0][0], np.ndarray):
             drawn = (np.concatenate([tree[0] for tree in forest]) for forest in forests)
-            yield (
-                "which rows are sampled",
-                [np.bincount(one, minlength=rows).astype(float) for one in drawn],
-            )
+            counts = [np.bincount(one, minlength=rows).astype(float) for one in drawn]
+            yield "which rows are sampled", counts
 
     def _from_gradients(self, forest: Sequence[Sequence[object]]) -> Doubles:
         scores = np.zeros(self.own.training)
@@ -89,31 +93,37 @@ class FeatureHolder:
         return scores
 
     def _splits(self, forest: Sequence[Sequence[object]], binned: BinnedColumns) -> Iterator[Split]:
-        """Its own. And where it is told which rows to sum, those that others have made."""
+        """Yield the holder's own splits and, where it is told which rows to sum, the others'
+        too."""
         training = self.own.training
         for tree, messages in enumerate(forest):
-            level, nodes = -1, np.full(training, -1)
+            level = -1
+            nodes = np.full(training, -1)
             told = any(isinstance(message, Groups) for message in messages)
             last = sum(isinstance(message, HistogramRequest) for message in messages) - 1
             for message in messages:
-                level += isinstance(message, HistogramRequest)
-                for group in message.groups.sets() if isinstance(message, Groups) else ():
-                    if level:
-                        family = np.flatnonzero(nodes == nodes[group[0]])
-                        yield Split(tree, level - 1, family, np.isin(family, group))
-                    nodes[group] = nodes.max() + 1
+                if isinstance(message, HistogramRequest):
+                    level += 1
+                if isinstance(message, Groups):
+                    for group in message.groups.sets():
+                        if level:
+                            family = np.flatnonzero(nodes == nodes[group[0]])
+                            yield Split(tree, level - 1, family, np.isin(family, group))
+                        nodes[group] = nodes.max() + 1
                 if isinstance(message, SplitRequest) and (level == last or not told):
                     for choice, asked in zip(message.choices, message.rows.sets(), strict=True):
                         asked = asked[asked < training]
                         yield Split(tree, level, asked, binned.split(choice, asked)[1])
 
 
-class LabelHolder:
+class LabelHolderView:
+    """Keeps what the label holder sees that may tell it of the other parties' columns."""
+
     own: AlignedTable
 
     def __init__(self) -> None:
         self.scores: dict[str, Doubles] = {}
-        """Each feature holder's last part of a regression's scores."""
+        """This holds each feature holder's last part of a regression's scores."""
         self._summed: dict[str, list[LevelHistograms]] = defaultdict(list)
         self._vectors: dict[str, int] = defaultdict(int)
         self._possible: dict[tuple[str, int], Array] = {}
@@ -125,28 +135,30 @@ class LabelHolder:
             self.scores[source] = thing.values.copy()
         elif isinstance(thing, LevelHistograms):
             self._vectors[source] += LANES * len(thing.groups)
-            if self._vectors[source] <= min(_MOST_VECTORS, _MOST_ENTRIES // self.own.training):
+            if self._vectors[source] <= min(_MAX_VECTORS, _MAX_ENTRIES // self.own.training):
                 self._summed[source].append(thing)
         elif isinstance(thing, AppliedSplit):
-            column, trained = thing.cut.column, thing.rows < self.own.training
+            column = thing.cut.column
+            trained = thing.rows < self.own.training
             left = np.isin(np.arange(column.bins), thing.cut.left)
             left[-1] = thing.cut.missing_left
             possible = self.possible(source, column.index, column.bins)
             possible[thing.rows[trained]] &= thing.goes_left[trained, None] == left
 
     def possible(self, party: str, column: int, bins: int) -> Array:
-        """Rows x bins: those that no split has ruled out."""
+        """Return a mask, as rows x bins, of the bins that no split has ruled out."""
         if (party, column) not in self._possible:
             self._possible[party, column] = np.ones((self.own.training, bins), bool)
         return self._possible[party, column]
 
     def levels(self, party: str, column: int) -> list[int]:
-        """Those in which it has asked about the column."""
+        """Return the levels in which the label holder asked about the column."""
         asked = enumerate(self._summed[party])
         return [at for at, level in asked if any(one.index == column for one in level.columns)]
 
     def vectors(self, party: str, levels: Sequence[int]) -> tuple[Floats, float]:
-        """Vectors x rows, and the variance of the noise in their sums."""
+        """Return the values that were summed, as vectors x rows, and the variance of the sums'
+        noise."""
         asked = [self._summed[party][at] for at in levels]
         pairs = [pair for one in asked for pair in zip(one.groups, one.values, strict=True)]
         vectors = np.zeros((len(pairs), LANES, self.own.training), np.float32)
@@ -156,7 +168,7 @@ class LabelHolder:
         return vectors.reshape(-1, self.own.training), noise**2
 
     def sums(self, party: str, levels: Sequence[int], column: int, bins: int) -> Doubles:
-        """Vectors x bins."""
+        """Return a column's histograms in these levels, as vectors x bins."""
         parts: list[Array] = [np.zeros((0, bins))]
         for level in (self._summed[party][at] for at in levels):
             first = sum(one.bins for one in level.columns if one.index < column)

@@ -58,7 +58,7 @@ class BreakOff(Message, frozen=True):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Expectation:
     """Describes what a role waits for, so that anything else is refused before it is fetched."""
 
     kinds: tuple[str, ...]
@@ -79,7 +79,7 @@ class Transport(Protocol):
     def put(self, frame: Frame) -> None:
         """Queue a frame for the peer."""
 
-    def ready(self, wanted: Wanted) -> bool:
+    def ready(self, wanted: Expectation) -> bool:
         """Say whether `get` should be called now.
 
         A transport with no clock always says yes, and blocks in `get`.
@@ -263,15 +263,15 @@ def first(channels: Sequence[Channel], *expected: type[Message], most: int) -> C
     return channel
 
 
-def _wanted(expected: Sequence[type[Message]], most: int | None) -> Wanted:
+def _wanted(expected: Sequence[type[Message]], most: int | None) -> Expectation:
     """Apply the usual limit on size, unless the caller gave one or expects a `Large` message."""
     if not (most or any(issubclass(kind, wire.Large) for kind in expected)):
         most = wire.USUAL_BYTES
-    return Wanted(tuple(kind.__name__ for kind in expected), most)
+    return Expectation(tuple(kind.__name__ for kind in expected), most)
 
 
 def _first_ready(
-    channels: Iterable[Channel], wanted: Wanted, seconds: float | None
+    channels: Iterable[Channel], wanted: Expectation, seconds: float | None
 ) -> Channel | None:
     """Wait until a channel is ready and return it, or return `None` after `seconds`."""
 

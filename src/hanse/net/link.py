@@ -21,7 +21,7 @@ import msgspec
 from hanse.core import storage
 from hanse.core.errors import RunError
 from hanse.net import packets, wire
-from hanse.net.channel import BrokenOff, Closed, Lost, ProtocolError, Wanted
+from hanse.net.channel import BrokenOff, Closed, Expectation, Lost, ProtocolError
 from hanse.net.packets import CHUNK_BYTES, Farewell, Packet
 from hanse.net.settings import Timing
 from hanse.net.wire import Frame, Raw
@@ -136,7 +136,7 @@ class Link:
             self._raise_if_dismissed()
             self.queue(packets.Whole(frame.whole) if small else _Upload(frame))
 
-    def ready(self, wanted: Wanted) -> bool:
+    def ready(self, wanted: Expectation) -> bool:
         if self.ended or self._dismissed or self._context.alarm:
             return True
         head = self._inbox[0] if self._inbox else None
@@ -311,7 +311,7 @@ class Link:
                 raise ProtocolError(self.peer, "it sent out of turn")
         self.news.notify_all()
 
-    def _fetch(self, download: _Download, wanted: Wanted) -> None:
+    def _fetch(self, download: _Download, wanted: Expectation) -> None:
         """Ask for an offered frame if the role wants it, and otherwise end the link."""
         kind, size = download.offer.kind, download.offer.size
         if kind not in wanted.kinds:

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from threading import Condition, Event
 from typing import Literal
 
-from hanse.net.channel import BrokenOff, Channel, Closed, Wanted
+from hanse.net.channel import BrokenOff, Channel, Closed, Expectation
 from hanse.net.wire import Frame
 
 Tap = Callable[[str, str, bytes], None]
@@ -76,7 +76,7 @@ class _QueueTransport:
             self.network.tap(self.party, self.peer, frame.whole)
         self._post(frame.whole)
 
-    def ready(self, wanted: Wanted) -> bool:
+    def ready(self, wanted: Expectation) -> bool:
         return True
 
     def get(self) -> bytes:

@@ -1,1 +1,1 @@
-"""Each takes what one role has seen, and gives its guess. None is ever shown the truth."""
+"""Each attack takes what one role has seen, and returns a guess. None is ever shown the truth."""

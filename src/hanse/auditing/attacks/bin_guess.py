@@ -1,4 +1,4 @@
-"""The label holder's guess at each row's bin in another party's column.
+"""The label holder guesses each row's bin in another party's column, from the histograms it gets.
 
 With Z the rows' indicators of their bins, and V its own gradients and hessians, it has been told
 V Z. Each row of Z is non-negative and adds up to one, and is zero where a split has ruled a bin
@@ -9,34 +9,41 @@ import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Floats, Integers
 
-_MOST_STEPS, _FEWEST_STEPS = 600, 40
-_WORK = 2e10  # multiplications for each column, which sets the steps between those
+# The solver takes as many steps as this many multiplications allow, within the two limits.
+_WORK = 2e10
+_MIN_STEPS = 40
+_MAX_STEPS = 600
 
 
 class Equations:
-    """Vectors x rows. They are made orthonormal, so that every one counts the same."""
+    """Holds the matrix V, as vectors x rows. It is whitened, so that each equation counts the
+    same."""
 
     def __init__(self, vectors: Floats, noise: float) -> None:
-        """`noise` is the variance in a sum, over that of an indicator."""
-        strengths, axes = np.linalg.eigh(vectors.astype(np.float64) @ vectors.T)
-        kept = strengths > 1e-10 * strengths.max(initial=0)
-        self._whitening = (axes[:, kept] / np.sqrt(strengths[kept] + noise)).T
+        """Whiten the vectors. `noise` is the variance of a sum's noise, over that of an
+        indicator."""
+        eigenvalues, eigenvectors = np.linalg.eigh(vectors.astype(np.float64) @ vectors.T)
+        kept = eigenvalues > 1e-10 * eigenvalues.max(initial=0)
+        self._whitening = (eigenvectors[:, kept] / np.sqrt(eigenvalues[kept] + noise)).T
         self._white = (self._whitening @ vectors).astype(np.float32)
 
     def solve(self, sums: Doubles, possible: Array) -> Integers:
-        """`sums` are vectors x bins, and `possible` is rows x bins."""
-        white, goal = self._white, (self._whitening @ sums).astype(np.float32)
-        steps = np.clip(_WORK // max(white.size * sums.shape[1], 1), _FEWEST_STEPS, _MOST_STEPS)
-        closed = np.where(possible, 0, -1e9).astype(np.float32)
-        shares = ahead = _to_simplex(closed)
+        """Return each row's likeliest bin. `sums` is vectors x bins, and `possible` is rows x
+        bins."""
+        white = self._white
+        goal = (self._whitening @ sums).astype(np.float32)
+        steps = np.clip(_WORK // max(white.size * sums.shape[1], 1), _MIN_STEPS, _MAX_STEPS)
+        penalty = np.where(possible, 0, -1e9).astype(np.float32)
+        shares = ahead = _to_simplex(penalty)
         for step in range(int(steps)):
-            before, shares = shares, _to_simplex(ahead - white.T @ (white @ ahead - goal) + closed)
+            before = shares
+            shares = _to_simplex(ahead - white.T @ (white @ ahead - goal) + penalty)
             ahead = shares + step / (step + 3) * (shares - before)
         return np.asarray(shares.argmax(axis=1))
 
 
 def _to_simplex(points: Floats) -> Floats:
-    """The nearest point to each row that is non-negative and adds up to one."""
+    """Project each row onto the simplex of non-negative points that add up to one."""
     counts = np.arange(1, points.shape[1] + 1, dtype=np.float32)
     excess = (np.sort(points)[:, ::-1].cumsum(axis=1) - 1) / counts
     return np.asarray(np.maximum(points - excess.max(axis=1, keepdims=True), 0))

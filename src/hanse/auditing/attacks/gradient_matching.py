@@ -1,4 +1,4 @@
-"""Moving made-up rows until their gradient is the one that was sent.
+"""Gradient inversion, which optimises made-up rows until their gradient is the one that was sent.
 
 Sources. Zhu et al., "Deep Leakage from Gradients" (2019), match it in squared distance by L-BFGS.
 Geiping et al., "Inverting Gradients" (2020), match only its direction by Adam, and prefer smooth
@@ -14,28 +14,36 @@ from scipy.special import expit, softmax
 from torch import Tensor
 
 from hanse import tasks
-from hanse.auditing.attacks.knowledge import Public, Update
-from hanse.auditing.attacks.network import Network
+from hanse.auditing.attacks.knowledge import PublicKnowledge, Update
+from hanse.auditing.attacks.network import AttackedModule
 from hanse.core.arrays import Array, Floats
 
-MOST_ROWS = 10
-_STEPS, _STARTS = 120, 4
-_CLOSE, _HOPELESS = 1e-3, 0.5  # in one minus the cosine
+MAX_ROWS = 10
+"""At most this many rows are made up for one update, to bound the time."""
+_STEPS = 120
+_STARTS = 4
+# These two are cosine distances. A match is restarted only while it lies between them.
+_CLOSE = 1e-3
+_HOPELESS = 0.5
 _SMOOTHNESS = 0.003
+"""This weights the total variation of an image against the cosine distance."""
 
 Gradient = Callable[[Tensor], Sequence[Tensor]]
 
 
-def applies(public: Public) -> bool:
-    return Network(public, public.learner.initial()).follows_inputs()
+def applies(public: PublicKnowledge) -> bool:
+    """Say whether the model can be differentiated by its inputs, as this attack needs."""
+    return AttackedModule(public, public.learner.initial()).follows_inputs()
 
 
-def guess(public: Public, update: Update) -> tuple[Floats, Array]:
-    """Rows, and their labels."""
-    shape, seeded = (min(update.rows, MOST_ROWS), *public.schema.shape), torch.Generator()
-    starts = 0.3 * torch.randn(_STARTS, *shape, generator=seeded.manual_seed(update.step))
+def guess(public: PublicKnowledge, update: Update) -> tuple[Floats, Array]:
+    """Return the rows that best explain an update, and their labels."""
+    shape = (min(update.rows, MAX_ROWS), *public.schema.shape)
+    generator = torch.Generator().manual_seed(update.step)
+    starts = 0.3 * torch.randn(_STARTS, *shape, generator=generator)
     labels = _labels(public, update, starts[0].numpy())
-    network, targets = Network(public, update.start), torch.from_numpy(labels)
+    network = AttackedModule(public, update.start)
+    targets = torch.from_numpy(labels)
     parts = torch.split(torch.tensor(update.gradient), list(map(torch.numel, network.parameters)))
     sent = [part.view_as(one).to(one) for part, one in zip(parts, network.parameters, strict=True)]
 
@@ -43,22 +51,28 @@ def guess(public: Public, update: Update) -> tuple[Floats, Array]:
         return network.gradient(rows, targets)
 
     def miss(rows: Tensor) -> float:
-        return float(_angle(gradient(rows), sent).detach().nan_to_num(2))
+        return float(_cosine_distance(gradient(rows), sent).detach().nan_to_num(2))
 
     best = _by_direction(public, starts[0], gradient, sent)
     if miss(best) > _CLOSE:
         best = min(best, _by_distance(starts[0], gradient, sent), key=miss)
-    for start in starts[1:] if update.rows == 1 else ():  # since it can end in a false minimum
-        if _CLOSE < miss(best) < _HOPELESS:
-            best = min(best, _by_direction(public, start, gradient, sent), key=miss)
+    if update.rows == 1:
+        # The search can end in a local minimum, so try it from other starts.
+        for start in starts[1:]:
+            if _CLOSE < miss(best) < _HOPELESS:
+                best = min(best, _by_direction(public, start, gradient, sent), key=miss)
     return best.nan_to_num().numpy(), labels
 
 
-def _labels(public: Public, update: Update, rows: Floats) -> Array:
-    """A young model predicts much the same for made-up rows as for true ones."""
+def _labels(public: PublicKnowledge, update: Update, rows: Floats) -> Array:
+    """Infer the labels from the gradient of the last bias.
+
+    That takes the true rows' mean prediction. Early in training, a model predicts much the same for
+    made-up rows, so those stand in.
+    """
     task = tasks.named(public.schema.task)
     outputs = public.learner.predict(update.start, rows)
-    place = Network(public, update.start).last_bias()
+    place = AttackedModule(public, update.start).last_bias()
     bias = update.gradient[place or slice(0)][-outputs.shape[1] :]
     bias = bias if len(bias) == outputs.shape[1] else np.zeros(outputs.shape[1])
     if not task.has_classes:
@@ -73,13 +87,14 @@ def _labels(public: Public, update: Update, rows: Floats) -> Array:
 
 
 def _by_direction(
-    public: Public, start: Tensor, gradient: Gradient, sent: Sequence[Tensor]
+    public: PublicKnowledge, start: Tensor, gradient: Gradient, sent: Sequence[Tensor]
 ) -> Tensor:
+    """Match the gradient's direction by Adam, as Geiping et al. do."""
     rows = start.clone().requires_grad_()
     optimiser = torch.optim.Adam([rows], lr=0.3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
     for _ in range(_STEPS):
-        loss = _angle(gradient(rows), sent)
+        loss = _cosine_distance(gradient(rows), sent)
         if public.schema.image:
             edges = (rows.diff(dim=side).abs().sum() for side in (-1, -2))
             loss = loss + _SMOOTHNESS * sum(edges) / rows.numel()
@@ -92,11 +107,14 @@ def _by_direction(
 
 
 def _by_distance(start: Tensor, gradient: Gradient, sent: Sequence[Tensor]) -> Tensor:
-    rows, scale = start.clone().requires_grad_(), 1e3 / _dot(sent, sent).clamp(min=1e-30)
+    """Match the gradient in squared distance by L-BFGS, as Zhu et al. do."""
+    rows = start.clone().requires_grad_()
+    scale = 1e3 / _dot(sent, sent).clamp(min=1e-30)
 
     def distance() -> Tensor:
         gaps = [own - theirs for own, theirs in zip(gradient(rows), sent, strict=True)]
-        (rows.grad,) = torch.autograd.grad(loss := _dot(gaps, gaps) * scale, rows)
+        loss = _dot(gaps, gaps) * scale
+        (rows.grad,) = torch.autograd.grad(loss, rows)
         return loss.detach()
 
     optimiser = torch.optim.LBFGS([rows], max_iter=_STEPS // 2, line_search_fn="strong_wolfe")
@@ -104,7 +122,7 @@ def _by_distance(start: Tensor, gradient: Gradient, sent: Sequence[Tensor]) -> T
     return rows.detach()
 
 
-def _angle(own: Sequence[Tensor], sent: Sequence[Tensor]) -> Tensor:
+def _cosine_distance(own: Sequence[Tensor], sent: Sequence[Tensor]) -> Tensor:
     return 1 - _dot(own, sent) / (_dot(own, own) * _dot(sent, sent)).clamp(min=1e-30).sqrt()
 
 

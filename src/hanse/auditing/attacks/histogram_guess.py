@@ -1,4 +1,4 @@
-"""Telling whether a known person's row was scored, from histograms of scores.
+"""Infers from histograms of scores whether a known person's row was among those scored.
 
 The attacker works out the cell that the row would be in. If that is empty, the row is not there.
 The fuller it is beside the cells around it, the likelier the row is. Each histogram adds its
@@ -12,13 +12,16 @@ from scipy.ndimage import gaussian_filter1d
 
 from hanse.core.arrays import Array, Doubles, Integers
 
-_SMOOTHING = 3  # bins
-_ALMOST_NONE = 0.01  # rows, so that an empty cell has a logarithm
+_SMOOTHING = 3  # A Gaussian of this many bins smooths the counts into the expected ones.
+_ALMOST_NONE = 0.01  # This is added to each count, so that an empty cell has a logarithm.
 
 
 def evidence(histograms: Iterable[tuple[Array, Integers]]) -> Doubles:
-    """Takes each histogram, as classes x bins, with the cell of each row in question. If counts are
-    Poisson, a row of one's own makes a count likelier by that count over the expected one."""
+    """Return each row's log-likelihood ratio for having been scored.
+
+    Each histogram is classes x bins, and comes with the cell of each row in question. If counts are
+    Poisson, the row's presence makes a count likelier by that count over the expected one.
+    """
     total = np.zeros(1)
     for counts, cells in histograms:
         expected = gaussian_filter1d(counts.astype(np.float64), _SMOOTHING, axis=1, mode="nearest")

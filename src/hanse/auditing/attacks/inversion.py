@@ -1,24 +1,27 @@
-"""Rebuilding each class's typical input from the final model (Fredrikson et al., 2015).
+"""Model inversion (Fredrikson et al., 2015) rebuilds each class's typical input from the model.
 
 It needs no gradient, so any model will do. Rows are made up from the joint means and deviations,
-and a class's guess is the mean of those that the model likes best for it.
+and a class's guess is the mean of those that the model scores highest for it.
 """
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from hanse.auditing.attacks.knowledge import Public
+from hanse.auditing.attacks.knowledge import PublicKnowledge
 from hanse.core.arrays import Floats
 from hanse.data.schema import Category
 from hanse.models.learner import Weights
 
-_MOST_ROWS, _MOST_VALUES = 8192, 2**24
-_CONTRAST = 0.8  # of a class's mean image, where all pixels have a deviation of 1
+# These bound the made-up rows, and so the time and memory.
+_MAX_ROWS = 8192
+_MAX_VALUES = 2**24
+_CONTRAST = 0.8
+"""A class's mean image is scaled to this deviation, in units where all pixels have one of 1."""
 
 
-def guess(public: Public, weights: Weights) -> Floats:
-    """A row for each class."""
-    rows = _made_up(public, min(_MOST_ROWS, max(_MOST_VALUES // public.schema.size, 64)))
+def guess(public: PublicKnowledge, weights: Weights) -> Floats:
+    """Return a typical row for each class."""
+    rows = _made_up(public, min(_MAX_ROWS, max(_MAX_VALUES // public.schema.size, 64)))
     logits = np.nan_to_num(public.learner.predict(weights, rows))
     margins = np.hstack([-logits, logits]) if logits.shape[1] == 1 else logits
     margins = margins - margins.mean(axis=1, keepdims=True)
@@ -30,8 +33,10 @@ def guess(public: Public, weights: Weights) -> Floats:
     return np.asarray((_CONTRAST * means / np.maximum(spread, 1e-9)).clip(*public.pixel_range()))
 
 
-def _made_up(public: Public, count: int) -> Floats:
-    random, schema = np.random.default_rng(0), public.schema
+def _made_up(public: PublicKnowledge, count: int) -> Floats:
+    """Draw standardised rows at random. Images are smoothed, as real ones are smooth."""
+    random = np.random.default_rng(0)
+    schema = public.schema
     if image := schema.image:
         rough = random.standard_normal((count, *schema.shape), np.float32)
         smooth = gaussian_filter(rough, image.width / 28, mode="wrap", axes=(2, 3))

@@ -1,4 +1,4 @@
-"""What an attacker in a horizontal job has to go on."""
+"""Describes what an attacker in a horizontal job knows."""
 
 from dataclasses import dataclass
 
@@ -10,16 +10,17 @@ from hanse.models.learner import Learner, Weights
 
 
 @dataclass(frozen=True)
-class Public:
-    """What every role knows."""
+class PublicKnowledge:
+    """Holds what every role knows."""
 
     schema: Schema
     learner: Learner
     brightness: tuple[float, float]
-    """The range of a pixel."""
+    """These are the lowest and highest values that a pixel can have."""
 
     def pixel_range(self) -> tuple[Floats, Floats]:
-        """As the model's inputs have it, for each channel."""
+        """Return each channel's lowest and highest pixel, standardised as the model's inputs
+        are."""
         assert self.schema.image
         ends = [one.standardise(np.array(self.brightness)) for one in self.schema.image.channels]
         low, high = np.array(ends, np.float32).T[..., None, None]
@@ -28,12 +29,12 @@ class Public:
 
 @dataclass(frozen=True)
 class Update:
-    """A change of the weights, or whatever was sent in its place."""
+    """Holds a change of the weights, or whatever was sent in its place, read as a gradient."""
 
     step: int
     parties: list[str]
     start: Weights
     gradient: Floats
-    """The mean one that would account for the change."""
+    """This is the mean gradient that would account for the change."""
     rows: int
-    """About how many went into it."""
+    """About this many rows went into the update."""

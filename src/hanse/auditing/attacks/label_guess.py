@@ -1,4 +1,4 @@
-"""A feature holder's guess at the labels, from how trees divide the rows. It knows no label.
+"""A feature holder that knows no label guesses them all, from how the trees divide the rows.
 
 A split that is worth making has more of one label on one side. The first guess is that the smaller
 side has more of the rarer label. Then each split is turned round if it disagrees with the others.
@@ -12,20 +12,26 @@ from scipy.stats import rankdata
 
 from hanse.core.arrays import Array, Doubles
 
-_PER_TREE, _PER_LEVEL = 0.85, 0.7  # how a split's worth falls off
+# A split's weight falls by these factors with each tree and level, since later splits say less.
+_PER_TREE = 0.85
+_PER_LEVEL = 0.7
 _PASSES = 3
 
 
 @dataclass(frozen=True)
 class Split:
-    tree: int  # among those that it has had a part in
+    """Records how one node divided its rows, as a feature holder saw it."""
+
+    tree: int
+    """This counts only the trees in which the feature holder had a part."""
     level: int
     rows: Array
-    side: Array  # of each of those
+    side: Array
+    """This says to which side each of `rows` went."""
 
 
 def guess(splits: Sequence[Split], rows: int) -> Doubles:
-    """For each row, higher where it more likely has the rarer label."""
+    """Return a score for each row, which is higher where the rarer label is likelier."""
     contrasts = [split.side - split.side.mean() for split in splits]
     signs = [1 if split.side.mean() < 0.5 else -1 for split in splits]
     for _ in range(_PASSES):

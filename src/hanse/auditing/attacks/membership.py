@@ -1,4 +1,4 @@
-"""Telling which of some known rows a model was trained on. A higher score says that one was.
+"""Membership inference scores known rows higher if the model is likely to have trained on them.
 
 Sources. Yeom et al. (2018) go by the loss alone. But some rows are easy for any model, so shadow
 models (Shokri et al., 2017) are trained on random halves of the rows in question, to learn how each
@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hanse import evaluation, tasks
-from hanse.auditing.attacks.knowledge import Public
+from hanse.auditing.attacks.knowledge import PublicKnowledge
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Examples
 from hanse.models.learner import Weights
@@ -19,8 +19,8 @@ from hanse.models.learner import Weights
 SHADOWS = 8
 
 
-def by_loss(public: Public, weights: Weights, rows: Examples) -> Doubles:
-    """Falls as the loss rises."""
+def by_loss(public: PublicKnowledge, weights: Weights, rows: Examples) -> Doubles:
+    """Return the model's confidence in each row, which falls as the loss rises."""
     task = tasks.named(public.schema.task)
     outputs = evaluation.outputs(public.schema, public.learner, weights, rows)
     if task.has_label:
@@ -28,9 +28,12 @@ def by_loss(public: Public, weights: Weights, rows: Examples) -> Doubles:
     return task.confidence(outputs, rows.targets)
 
 
-def when_left_out(public: Public, rows: Examples, train: Callable[[Examples], Weights]) -> Doubles:
-    """Each row's mean confidence, among the shadows that did not have it."""
-    random, total = np.random.default_rng(0), np.zeros(len(rows))
+def when_left_out(
+    public: PublicKnowledge, rows: Examples, train: Callable[[Examples], Weights]
+) -> Doubles:
+    """Return each row's mean confidence among the shadow models that were not trained on it."""
+    random = np.random.default_rng(0)
+    total = np.zeros(len(rows))
     for _ in range(SHADOWS // 2):
         first = random.permutation(len(rows)) % 2 == 0
         for half in (first, ~first):
@@ -40,6 +43,9 @@ def when_left_out(public: Public, rows: Examples, train: Callable[[Examples], We
 
 
 def by_shadows(confidence: Doubles, left_out: Doubles) -> Doubles:
-    """What the shadows do not explain. They have had fewer rows, so their scale is fitted too."""
+    """Return the part of each row's confidence that the shadow models do not explain.
+
+    They were trained on fewer rows, so their scale is fitted too.
+    """
     known = np.column_stack([left_out, np.ones(len(left_out))])
     return np.asarray(confidence - known @ np.linalg.lstsq(known, confidence)[0])

@@ -1,4 +1,4 @@
-"""Reading a partner's rows out of its parts of the scores, given a few of those rows.
+"""Reads a partner's rows out of its parts of the scores, given a few of those rows.
 
 The known rows give the weights, by least squares. Values are recorded to a few digits, so each
 other row is a short vector of whole numbers whose weighted sum is known. That is a closest vector
@@ -13,12 +13,13 @@ from gmpy2 import mpq
 
 from hanse.core.arrays import Array, Doubles
 
-_MOST_DIGITS = 6
-_FINEST = 1e-14  # of a score's size: what a double's rounding leaves, with some room
+_MAX_DIGITS = 6  # Values are taken to have no more decimal places than this.
+_FINEST = 1e-14
+"""A score is uncertain by at least this share of its size: a double's rounding, with some room."""
 
 
 def guess(known: Doubles, known_scores: Doubles, scores: Doubles) -> Doubles:
-    """Takes rows x columns with their scores, and gives a row for each of the other scores."""
+    """Return a row for each of `scores`, given known rows (rows x columns) and their scores."""
     units = np.array([_unit(column) for column in known.T])
     whole = np.rint(known / units)
     centre = np.rint(whole.mean(axis=0))
@@ -39,16 +40,18 @@ def guess(known: Doubles, known_scores: Doubles, scores: Doubles) -> Doubles:
 
 
 def _unit(column: Doubles) -> float:
-    """The last decimal place that the known values use."""
-    fitting = (n for n in range(_MOST_DIGITS) if np.allclose(column, column.round(n), 0, 1e-9))
-    return 10.0 ** -next(fitting, _MOST_DIGITS)
+    """Return the last decimal place that the known values use."""
+    fitting = (n for n in range(_MAX_DIGITS) if np.allclose(column, column.round(n), 0, 1e-9))
+    return 10.0 ** -next(fitting, _MAX_DIGITS)
 
 
 def _exact(numbers: Doubles) -> Array:
+    """Convert floats to exact rationals."""
     return np.asarray(np.vectorize(mpq, [object])(numbers))
 
 
 def _orthogonal(basis: Sequence[Array]) -> list[Array]:
+    """Return the Gram-Schmidt vectors of a basis."""
     axes: list[Array] = []
     for vector in basis:
         axes.append(vector - sum(vector @ axis / (axis @ axis) * axis for axis in axes))
@@ -56,8 +59,9 @@ def _orthogonal(basis: Sequence[Array]) -> list[Array]:
 
 
 def _reduced(vectors: Array) -> list[Array]:
-    """The LLL-reduced basis, with a Lovász constant of 3/4."""
-    basis, at = list(vectors), 1
+    """Return the LLL-reduced basis, with a Lovász constant of 3/4."""
+    basis = list(vectors)
+    at = 1
     axes = _orthogonal(basis)
     while at < len(basis):
         for before in reversed(range(at)):
@@ -69,6 +73,7 @@ def _reduced(vectors: Array) -> list[Array]:
             at += 1
             continue
         basis[at - 1], basis[at] = basis[at], basis[at - 1]
-        axes[at - 1], axes[at] = swapped, last - last @ swapped / (swapped @ swapped) * swapped
+        axes[at - 1] = swapped
+        axes[at] = last - last @ swapped / (swapped @ swapped) * swapped
         at = max(at - 1, 1)
     return basis

@@ -1,4 +1,4 @@
-"""Reading the words of a text out of an update, and putting them in order.
+"""Reads the words of a text out of an update, and puts them in order.
 
 Sources. Melis et al., "Exploiting Unintended Feature Leakage in Collaborative Learning" (2019): an
 embedding has a gradient only in the rows of the words that were used. Balunovic et al., "LAMP"
@@ -16,15 +16,18 @@ from torch import nn
 from hanse.auditing.attacks.knowledge import Update
 from hanse.models.pytorch.language import END, FIRST_WORD, WordLearner
 
-MOST_WORDS = 24  # that are put in order
-_MOST_TRIED = 1000  # gradients
-_CLOSE, _HOPELESS = 1e-5, 0.9  # in one minus the cosine
+# To bound the time, at most MAX_WORDS are put in order, with about _MAX_TRIED gradients.
+MAX_WORDS = 24
+_MAX_TRIED = 1000
+# These two are cosine distances. A sentence is altered only while it lies between them.
+_CLOSE = 1e-5
+_HOPELESS = 0.9
 
 Sentence = tuple[int, ...]
 
 
 def embedding(learner: WordLearner) -> slice | None:
-    """Where it lies among the parameters."""
+    """Locate the trained embedding of words among the parameters, if there is one."""
     module = learner.opened(learner.initial())
     trained = [one for one in module.parameters() if one.requires_grad]
     tables = {
@@ -39,8 +42,11 @@ def embedding(learner: WordLearner) -> slice | None:
 
 
 def used(learner: WordLearner, place: slice, update: Update) -> list[int]:
-    """The words above the widest gap in the rows' lengths, the longest first. Below it there is
-    only rounding, or the little that an output layer adds to an embedding that it shares."""
+    """Return the words that an update used, those with the largest gradient first.
+
+    They are the words above the widest gap in the norms of the embedding's gradient. Below it there
+    is only rounding, or the little that an output layer adds to an embedding that it shares.
+    """
     rows = update.gradient[place].reshape(len(learner.words) + FIRST_WORD, -1)
     lengths = np.linalg.norm(np.nan_to_num(rows).astype(np.float64), axis=1)
     order = np.argsort(-lengths, kind="stable")
@@ -51,7 +57,8 @@ def used(learner: WordLearner, place: slice, update: Update) -> list[int]:
 def ordered(learner: WordLearner, words: list[int], update: Update) -> Sentence:
     """Grow a sentence from its end by whichever word fits best, then alter it while that helps."""
     learner.opened(update.start).eval()
-    sent, words = torch.tensor(update.gradient).nan_to_num(), words[:MOST_WORDS]
+    words = words[:MAX_WORDS]
+    sent = torch.tensor(update.gradient).nan_to_num()
     sent /= sent.norm().clamp(min=1e-30)
 
     @cache
@@ -62,16 +69,17 @@ def ordered(learner: WordLearner, words: list[int], update: Update) -> Sentence:
     best: Sentence = ()
     while left := [word for word in words if word not in best]:
         best = min(((word, *best) for word in left), key=miss)
-    while _CLOSE < miss(best) < _HOPELESS and miss.cache_info().misses < _MOST_TRIED:
-        tried = (min(some, key=miss, default=best) for some in _near(best, words))
-        if not (better := next((one for one in tried if miss(one) < miss(best) - _CLOSE), None)):
+    while _CLOSE < miss(best) < _HOPELESS and miss.cache_info().misses < _MAX_TRIED:
+        tried = (min(some, key=miss, default=best) for some in _neighbours(best, words))
+        better = next((one for one in tried if miss(one) < miss(best) - _CLOSE), None)
+        if not better:
             break
         best = better
     return best
 
 
-def _near(sentence: Sentence, words: list[int]) -> Iterator[list[Sentence]]:
-    """With a word moved or left out, then with a run moved, then with a word once more."""
+def _neighbours(sentence: Sentence, words: list[int]) -> Iterator[list[Sentence]]:
+    """Yield three sets of edits: a word moved or removed, a run moved, and a word added."""
     places = range(len(sentence) + 1)
 
     def moved(length: int) -> Iterator[Sentence]:

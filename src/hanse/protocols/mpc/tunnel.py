@@ -14,7 +14,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from hanse.net import wire
-from hanse.net.channel import Channel, ProtocolError, Wanted
+from hanse.net.channel import Channel, Expectation, ProtocolError
 from hanse.net.wire import Frame, Large
 
 
@@ -54,7 +54,7 @@ class _End:
     def put(self, frame: Frame) -> None:
         self.outbox.append(frame.whole)
 
-    def ready(self, wanted: Wanted) -> bool:
+    def ready(self, wanted: Expectation) -> bool:
         return True
 
     def get(self) -> bytes:
