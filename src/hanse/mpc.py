@@ -1,7 +1,8 @@
-"""Building blocks of secure computation, for parties that follow the protocol.
+"""The public building blocks of secure multi-party computation (MPC).
 
-Each function says who learns what in the module that it comes from. `together` plays two sides on
-this machine. Bad arguments raise `ValueError`.
+They are secret sharing, oblivious transfer and garbled circuits, for semi-honest parties: those
+that follow the protocol. The module that each function comes from says who learns what. `together`
+runs two sides on this machine. Bad arguments raise `ValueError`.
 """
 
 from collections.abc import Callable

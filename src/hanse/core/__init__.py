@@ -1,1 +1,1 @@
-"""What every other package builds on: errors, settings, stored files, seeds and workers."""
+"""Every other package builds on these: errors, settings, stored files, seeds and workers."""

@@ -1,4 +1,4 @@
-"""Names for array types. In a message, the declared type is what decides how bytes are read."""
+"""Names for array types. In a message, the declared type decides how an array's bytes are read."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,5 +13,5 @@ Words = np.ndarray[Any, np.dtype[np.uint32]]
 
 
 def blocks(length: int) -> Iterator[slice]:
-    """For work on a model-sized vector, whose temporaries should stay in the processor's cache."""
+    """Cut a model-sized vector into slices whose temporaries stay in the processor's cache."""
     return (slice(start, min(start + 2**15, length)) for start in range(0, length, 2**15))

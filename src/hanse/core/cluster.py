@@ -1,4 +1,7 @@
-"""A Dask cluster, inside one party's walls: its workers are given that party's keys and rows."""
+"""Runs one party's work on a Dask cluster.
+
+The party must trust the cluster as it does its own machine: the workers get its keys and rows.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +14,12 @@ from hanse.core.errors import InputError, RunError
 T = TypeVar("T")
 
 _WAIT_SECONDS = 30
+"""How long to wait for the scheduler, and then for its first worker."""
 
 
 class Cluster:
+    """A connection to a Dask scheduler, which remembers the objects already sent to it."""
+
     def __init__(self, client: Any) -> None:
         self._client, self._placed = client, dict[int, tuple[object, Any]]()
 
@@ -22,8 +28,11 @@ class Cluster:
         return max(sum(self._client.nthreads().values()), 1)
 
     def submit(self, function: Callable[..., T], task: object, *placed: object) -> Callable[[], T]:
-        """Start `function(task, *placed)`, and give the way to wait for it. Each of `placed` is
-        sent only once. The scheduler keeps that, and so can make up for a worker that is lost."""
+        """Start `function(task, *shared)`, and return a function that waits for its result.
+
+        Each of `shared` is sent only once, however many tasks use it. The scheduler keeps it, and
+        so can send it again if a worker is lost.
+        """
         for one in placed:
             if id(one) not in self._placed:
                 self._placed[id(one)] = one, self._client.submit(partial(_same, one), pure=False)
@@ -33,6 +42,7 @@ class Cluster:
 
 @contextmanager
 def connected(address: str) -> Iterator[Cluster]:
+    """Connect to the cluster at `address`. Raise `InputError` if it is down or has no worker."""
     extras.require("distributed", "dask", "A cluster")
     from distributed import Client
 
@@ -53,6 +63,7 @@ def _same(thing: T) -> T:
 
 
 def _result(future: Any) -> Any:
+    """Wait for a task, and turn the cluster's failures into Hanse's errors."""
     from distributed import CancelledError, KilledWorker
 
     try:

@@ -1,7 +1,7 @@
-"""Tables with many categories, held without the zeros of their indicators.
+"""Sparse storage for one-hot encoded tables with many categories.
 
-A million rows with 1,000 categories are 20 MB as text, and 4 GB as indicators. A model needs those
-for only one batch at a time.
+A million rows with 1,000 categories are 20 MB as text, and 4 GB as one-hot indicators. A model
+needs the indicators of only one batch at a time, so they are made dense on demand.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,12 +14,14 @@ import numpy as np
 from hanse.core.arrays import Array, Floats
 
 DENSE_VALUES = 2**22
-"""Up to so many values are written out at once, which is quicker."""
-_WIDER = 4  # A cell takes twice the room here, so this pays from a few inputs for each column.
+"""A matrix of up to this many values (16 MB) is kept dense, which is quicker."""
+# A cell takes twice the room in compact form, so that pays from a few inputs for each column.
+_WIDER = 4
 
 
 def pays(rows: int, columns: int, inputs: int) -> bool:
-    """Say whether a table whose columns make so many inputs is better held compactly."""
+    """Say whether a table whose `columns` encode to `inputs` model inputs is better held
+    compactly."""
     return rows * inputs > DENSE_VALUES and inputs > _WIDER * columns
 
 
@@ -28,23 +30,24 @@ class Compact:
     """A matrix in which each of a table's columns sets one input of a row. The rest are zero."""
 
     places: Array
-    """Rows x columns: which input that is."""
+    """The index of the input that each cell sets, as rows x columns."""
     values: Floats
-    """Rows x columns: what it is set to."""
+    """The value that each cell sets its input to, as rows x columns."""
     width: int
+    """The number of inputs in a dense row."""
 
     def __len__(self) -> int:
         return len(self.places)
 
     def __getitem__(self, rows: slice | Array) -> Floats:
-        """Write some of the rows out."""
+        """Return some of the rows as a dense array."""
         places = self.places[rows]
         inputs = np.zeros((len(places), self.width), np.float32)
         np.put_along_axis(inputs, places, self.values[rows], axis=1)
         return inputs
 
     def as_sparse(self) -> Any:
-        """Give the same matrix as one of SciPy's, for arithmetic."""
+        """Return the same matrix as a SciPy sparse array, for arithmetic."""
         from scipy.sparse import csr_array
 
         starts = np.arange(len(self) + 1) * self.places.shape[1]
@@ -58,13 +61,14 @@ Matrix = Array | Compact
 
 
 def take(inputs: Matrix, rows: Array) -> Matrix:
+    """Select rows, without making a compact matrix dense."""
     if isinstance(inputs, Compact):
         return Compact(inputs.places[rows], inputs.values[rows], inputs.width)
     return inputs[rows]
 
 
 def concatenate(parts: Sequence[Matrix]) -> Matrix:
-    """Put parts of one schema under each other. A small one may be written out among large ones."""
+    """Stack matrices of one schema. If any is compact, the small dense ones become compact too."""
     if not (model := next((part for part in parts if isinstance(part, Compact)), None)):
         return np.concatenate([part[:] for part in parts])
     compact = [_like(model, part) for part in parts]
@@ -73,12 +77,13 @@ def concatenate(parts: Sequence[Matrix]) -> Matrix:
 
 
 def batches(inputs: Matrix) -> Iterator[Array]:
-    """Write the rows out a few at a time. With no rows, that is one empty batch."""
+    """Yield the rows as dense batches of a bounded size. No rows give one empty batch."""
     size = max(DENSE_VALUES // max(prod(inputs[:0].shape[1:]), 1), 1)
     return (inputs[at : at + size] for at in range(0, max(len(inputs), 1), size))
 
 
 def _like(model: Compact, part: Matrix) -> Compact:
+    """Convert `part` to the compact layout of `template`."""
     if isinstance(part, Compact):
         return part
     columns = model.places.shape[1]

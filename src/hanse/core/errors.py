@@ -1,11 +1,11 @@
-"""The two ways in which work can fail. Their messages are written for users."""
+"""Hanse's errors: bad input, or a run that fails. Their messages are written for users."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class HanseError(Exception):
-    """Anything that Hanse reports as a message and not as a traceback."""
+    """An error that Hanse reports as a message and not as a traceback."""
 
 
 class InputError(HanseError):
@@ -24,7 +24,7 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    """The sentence that follows a refused name: the nearest known name, or else all of them."""
+    """Return advice for a refused name: the nearest known name, or a list of the known ones."""
     choices = list(known)
     if close := get_close_matches(wrong.lower(), choices, n=1, cutoff=0.7):
         return f"Did you mean {close[0]!r}?"

@@ -6,10 +6,11 @@ import numpy as np
 
 
 def derive(seed: int, *purpose: str | int) -> int:
-    """A 63-bit seed that depends only on its arguments, so that a resume needs no saved state."""
+    """Return a 63-bit seed that depends only on the arguments, so a resume needs no saved state."""
     digest = hashlib.sha256(ascii((seed, *purpose)).encode()).digest()
     return int.from_bytes(digest[:8]) >> 1
 
 
 def generator(seed: int, *purpose: str | int) -> np.random.Generator:
+    """Return a NumPy generator that is the same for the same seed and purpose."""
     return np.random.default_rng(derive(seed, *purpose))

@@ -1,4 +1,4 @@
-"""Typed settings, and refusals that name the key and the way out."""
+"""Parses a job's tables into typed settings. A refusal names the key and says how to mend it."""
 
 import re
 import unicodedata
@@ -23,7 +23,7 @@ _MARKS = (
 )
 PARTY_NAME = rf"\A\w[\w{_MARKS}-]{{0,63}}\Z"
 PartyName = Annotated[str, msgspec.Meta(pattern=PARTY_NAME)]
-"""Safe as the name of a folder."""
+"""A party's name, which is safe to use as the name of a folder."""
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -31,7 +31,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 class Choice(Settings, frozen=True, tag_field="kind"):
-    """One alternative of a table that has a `kind`. The first of a union is its default."""
+    """One alternative for a table that has a `kind` key. The first in a union is the default."""
 
     @property
     def kind(self) -> str:
@@ -49,15 +49,20 @@ _PLAIN_WORDS = {
     "object": "a table",
     "null": "",
 }
+"""The words that users see in place of msgspec's names for types."""
 
 
 def parse(table: dict[str, Any], schema: type[S]) -> S:
+    """Build settings of type `schema` from a table, or raise `InputError`."""
     result: S = _check(table, inspect.type_info(schema), "")
     return result
 
 
 def _check(value: object, expected: inspect.Type, key: str) -> Any:
-    """Build tables here, one key at a time, so that a refusal knows where it is."""
+    """Build a value that should be a table, key by key, so that a refusal can name the full key.
+
+    Any other value is returned as it is.
+    """
     options = expected.types if isinstance(expected, inspect.UnionType) else (expected,)
     tables = [option for option in options if isinstance(option, inspect.StructType)]
     if not tables or value is None:
@@ -89,6 +94,7 @@ def _check(value: object, expected: inspect.Type, key: str) -> Any:
 
 
 def _choose(tables: list[inspect.StructType], kind: object, prefix: str) -> inspect.StructType:
+    """Return the alternative that `kind` names."""
     for table in tables:
         if table.tag == kind:
             return table
@@ -97,6 +103,7 @@ def _choose(tables: list[inspect.StructType], kind: object, prefix: str) -> insp
 
 
 def _convert(value: object, expected: inspect.Type, hint: Any, key: str) -> object:
+    """Validate one key's value, and convert it to the type `hint`."""
     if isinstance(expected, inspect.DictType) and isinstance(value, dict):
         value = {
             name: _check(item, expected.value_type, f"{key}.{name}") for name, item in value.items()
@@ -110,6 +117,7 @@ def _convert(value: object, expected: inspect.Type, hint: Any, key: str) -> obje
 
 
 def _advice(error: msgspec.ValidationError, expected: inspect.Type) -> str:
+    """Say in plain words what a refused value should have been."""
     for option in getattr(expected, "types", (expected,)):
         if isinstance(option, inspect.LiteralType):
             return f"Choose from {listing(option.values)}."
@@ -123,7 +131,7 @@ def _advice(error: msgspec.ValidationError, expected: inspect.Type) -> str:
 
 
 def check_party_names(names: Iterable[str]) -> None:
-    """Each becomes a folder, on a file system that may ignore letter case."""
+    """Refuse names that could not each be a folder, on a file system that ignores letter case."""
     taken = {COORDINATOR: "the coordinator, which is set up under [coordinator]"}
     for name in names:
         if not re.match(PARTY_NAME, name):

@@ -1,8 +1,8 @@
-"""A matrix whose rows each differ from one usual row in only a few places.
+"""A matrix stored as one usual row plus each row's sparse differences from it.
 
-Centred indicators are like that: none of their entries is zero, but all in a column are the same,
-except in the rows of its category. It offers those of an array's operations that a regression and
-the encrypted product need, so either may be given in place of the other.
+Centred one-hot indicators fit this form: none of their entries is zero, but all in a column are the
+same, except in the rows of its category. `Shifted` has the array operations that regression and the
+encrypted product need, so they accept it in place of an array.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,8 @@ from hanse.core.arrays import Array, Doubles
 
 @dataclass(frozen=True)
 class Shifted:
+    """The matrix `differences + usual`, with `usual` added to every row."""
+
     differences: Any
     """A `scipy.sparse.csr_array` of how each row differs from `usual`."""
     usual: Array
@@ -41,7 +43,7 @@ class Shifted:
     @overload
     def __getitem__(self, part: tuple[slice, slice]) -> Array: ...
     def __getitem__(self, part: slice | Array | tuple[slice, slice]) -> "Shifted | Array":
-        """Take some rows as they are, or write out a tile of rows and columns."""
+        """Select rows as a `Shifted`, or a tile of rows and columns as a dense array."""
         if not isinstance(part, tuple):
             return Shifted(self.differences[part], self.usual)
         rows, columns = part
@@ -61,25 +63,25 @@ class Shifted:
         return self.extremes().max(initial=initial)
 
     def extremes(self) -> Array:
-        """Give two rows: each column's lowest entry, and its highest."""
+        """Return two rows: each column's lowest entry, and its highest."""
         ends = self._by_column.min(axis=0), self._by_column.max(axis=0)
         return np.array([end.toarray().ravel() + self.usual for end in ends])
 
     def mapped(self, function: Callable[[Array, Array], Array]) -> "Shifted":
-        """Apply a function to every entry. It is given entries, and the column of each."""
+        """Apply `function(entries, their_columns)` to every entry."""
         usual = function(self.usual, np.arange(len(self.usual)))
         changed, columns = self.differences.copy(), self.differences.indices
         changed.data = function(changed.data + self.usual[columns], columns) - usual[columns]
         return Shifted(changed, usual)
 
     def gram(self) -> Doubles:
-        """Give the product of its transpose with itself."""
+        """Return the Gram matrix, M^T M."""
         cross = np.outer(self.differences.sum(axis=0), self.usual)
         sparse = (self.differences.T @ self.differences).toarray()
         return np.asarray(sparse + cross + cross.T + len(self) * np.outer(self.usual, self.usual))
 
     def above(self, rows: Array) -> "Shifted":
-        """Add rows at the bottom."""
+        """Return this matrix with `rows` appended at the bottom."""
         from scipy import sparse
 
         both = [self.differences, sparse.csr_array(rows - self.usual)]
@@ -92,6 +94,8 @@ class Shifted:
 
 @dataclass(frozen=True)
 class _Transposed:
+    """The transpose of a `Shifted`, which can only be multiplied."""
+
     matrix: Shifted
 
     def __matmul__(self, other: Array) -> Array:

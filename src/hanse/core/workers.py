@@ -1,7 +1,7 @@
-"""Big-integer and curve work on every core. It holds the interpreter's lock, so it takes processes.
+"""Spreads big-integer and elliptic-curve work over every core, or over a cluster.
 
-Workers are inside one party's walls: they are given its keys, and nothing from them is sent on
-except by that party's own role. The parties of a simulation share them.
+That work holds the GIL, so the workers are processes. They belong to one party: they are given its
+keys, and only that party's own role sends their results on. The parties of a simulation share them.
 """
 
 import os
@@ -23,13 +23,18 @@ from hanse.core.errors import RunError
 T = TypeVar("T")
 R = TypeVar("R")
 
-_IDLE_SECONDS = 30  # after which a worker exits, with its keys and tables
+_IDLE_SECONDS = 30
+"""A worker that is idle for this long exits, which frees its keys and tables."""
 
 
 def spread(
     function: Callable[[T], R], tasks: Iterable[T], check: Callable[[], None]
 ) -> Iterator[R]:
-    """Map a function over tasks of about a tenth of a second. `check` may raise to stop early."""
+    """Map a function over tasks in parallel, and yield the results in order.
+
+    A task should take about a tenth of a second. `check` is called before each, and may raise to
+    stop early. A single task, or a single core, is served in this process.
+    """
     remaining, away = iter(tasks), current_cluster()
     first, cores = list(islice(remaining, 2)), away.cores if away else loky.cpu_count()
     if len(first) < 2 or (cores < 2 and not away):
@@ -50,7 +55,7 @@ def spread(
 
 @contextmanager
 def on(address: str | None) -> Iterator[None]:
-    """Within this, the whole process has the cluster at that address for its workers."""
+    """Within this context, send the whole process's work to the cluster at `address`, if any."""
     if not address:
         yield
         return
@@ -62,29 +67,33 @@ def on(address: str | None) -> Iterator[None]:
 
 
 def current_cluster() -> cluster.Cluster | None:
+    """Return the cluster that `on` has connected to, if there is one."""
     return _crew.cluster
 
 
 def dismiss() -> None:
-    """End the workers, with their keys and their memory, unless another run is using them."""
+    """End the workers, which frees their keys and memory, unless another run is using them."""
     _crew.dismiss()
 
 
 def pieces(items: Sequence[T], size: int) -> Iterable[Sequence[T]]:
+    """Cut a sequence into consecutive pieces of `size` items. The last may be shorter."""
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
 class _Crew:
-    """One pool for the whole process, started when it is first needed."""
+    """The one pool of worker processes, which starts when it is first needed."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # an abandoned `spread` may be collected at any moment
+        # The lock is reentrant, since an abandoned `spread` may be collected at any moment.
+        self._lock = threading.RLock()
         self._pool: Executor | None = None
         self._users = 0
         self.cluster: cluster.Cluster | None = None
 
     @contextmanager
     def at_work(self, cores: int) -> Iterator[Callable[..., Callable[[], Any]]]:
+        """Keep the pool alive, and yield a `submit` function like that of `Cluster`."""
         with self._lock:
             pool = self._pool = self._pool or loky.ProcessPoolExecutor(
                 cores, timeout=_IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),)
@@ -110,8 +119,10 @@ _crew = _Crew()
 
 
 def _serve(parent: int) -> None:
-    """Ctrl-C reaches every process, as SIGTERM may, and is the parent's to act on. No worker
-    outlives it."""
+    """Make a new worker ignore signals, and exit when its parent does.
+
+    Ctrl-C reaches every process, as SIGTERM may, and only the parent should act on it.
+    """
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -10,7 +10,7 @@ from hanse.crypto import stream
 
 
 def split(values: Any, parties: int = 2, bits: int = 64) -> list[Array]:
-    """Shares that add up to the values. Any fewer than all are uniform, and so say nothing."""
+    """Split values into shares that add up to them. Any fewer than all the shares are uniform."""
     numbers = np.asarray(values)
     if parties < 2 or not 1 <= bits <= 64 or numbers.dtype.kind not in "biu":
         raise ValueError("sharing takes whole numbers of 1 to 64 bits, and two parties or more")
@@ -22,7 +22,8 @@ def split(values: Any, parties: int = 2, bits: int = 64) -> list[Array]:
 
 
 def combine(shares: Sequence[Array], bits: int = 64) -> Array:
-    """One party's shares of several secrets combine to its share of their sum."""
+    """Add shares up. All shares of one secret give that secret, and one party's shares of several
+    secrets give its share of their sum."""
     return np.asarray(np.sum(shares, axis=0, dtype=np.uint64) & _mask(bits))
 
 

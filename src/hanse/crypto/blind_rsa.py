@@ -11,29 +11,35 @@ from gmpy2 import mpz
 from hanse.crypto.primes import prime_for
 
 EXPONENT = 65537
+"""RSA's usual public exponent, 2^16 + 1."""
 
 
 @dataclass(frozen=True)
 class PublicKey:
+    """The key with which a client blinds a message and checks its signature."""
+
     n: mpz
 
     @property
     def size(self) -> int:
+        """The length of the modulus in bytes."""
         return (int(self.n.bit_length()) + 7) // 8
 
     def hash(self, message: bytes) -> mpz:
-        """Sixteen spare bytes make the remainder as good as uniform."""
+        """Hash a message to a number below n. Sixteen spare bytes make it as good as uniform."""
         keyed = b"hanse full-domain hash" + self.n.to_bytes(self.size) + message
         return mpz.from_bytes(hashlib.shake_256(keyed).digest(self.size + 16)) % self.n
 
     def new_blind(self) -> mpz:
+        """Draw a secret blinding factor, for one message."""
         return mpz(1 + secrets.randbelow(int(self.n) - 1))
 
     def blind(self, encoded: mpz, blind: mpz) -> mpz:
+        """Hide a hashed message from the signer."""
         return encoded * gmpy2.powmod(blind, EXPONENT, self.n) % self.n
 
     def unblind(self, encoded: mpz, blind_signature: mpz, blind: mpz) -> mpz:
-        """Raise `ValueError` unless the result is the signature of `encoded`."""
+        """Remove the blinding. Raise `ValueError` unless that leaves the signature of `encoded`."""
         signature = blind_signature * gmpy2.powmod(blind, -1, self.n) % self.n
         if gmpy2.powmod(signature, EXPONENT, self.n) != encoded:
             raise ValueError("a blind signature is not valid")
@@ -42,6 +48,8 @@ class PublicKey:
 
 @dataclass(frozen=True, repr=False)
 class PrivateKey:
+    """The signer's key, which is the two primes of the modulus."""
+
     p: mpz
     q: mpz
 
@@ -55,11 +63,16 @@ class PrivateKey:
 
     @cached_property
     def _inverses(self) -> tuple[mpz, mpz, mpz]:
+        """The private exponent modulo p - 1 and q - 1, and the inverse of p modulo q."""
         p, q = self.p, self.q
         return gmpy2.invert(EXPONENT, p - 1), gmpy2.invert(EXPONENT, q - 1), gmpy2.invert(p, q)
 
     def sign(self, value: mpz) -> mpz:
-        """By the Chinese remainder theorem. It is checked, since one faulty half gives p away."""
+        """Sign a value, by the Chinese remainder theorem.
+
+        The signature is verified before it is returned, since a fault in one half would give p
+        away.
+        """
         if not 0 < value < self.public.n:
             raise ValueError("a value to sign is out of range")
         (d_p, d_q, lift), p, q = self._inverses, self.p, self.q

@@ -1,4 +1,7 @@
-"""Who said what, in which run: ECDSA over P-256, the key type that any TLS stack also takes."""
+"""Signatures that bind a message to its sender, its job and its run.
+
+They are ECDSA over P-256, so that the same keys serve in any TLS stack.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,21 +25,24 @@ class Identity:
     key: ec.EllipticCurvePrivateKey
     roster: Mapping[str, ec.EllipticCurvePublicKey]
     job: bytes
-    run: bytes  # fresh at every start and resume, so nothing can be replayed into another attempt
+    run: bytes
+    """An id that is fresh at every start and resume, so nothing can be replayed into another
+    attempt."""
 
     def context(self, *parts: str | bytes) -> bytes:
-        """The parts, bound to this job and run, in an encoding that no other parts share."""
+        """Bind the parts to this job and run, in an encoding that no other parts share."""
         return msgspec.msgpack.encode(("hanse", self.job, self.run, *parts))
 
     def points(self) -> Mapping[str, int]:
-        """Where each party's Shamir shares are taken. Zero is where the secret lies."""
+        """Return each party's point for Shamir shares. They start at 1, as the secret is at 0."""
         return _points(tuple(self.roster))
 
     def all_but(self, name: str) -> Sequence[str]:
-        """In order."""
+        """Return the names of all parties except this one, sorted."""
         return _all_but(tuple(self.roster), name)
 
     def sign(self, *parts: str | bytes) -> bytes:
+        """Sign the parts, together with this party's name, the job and the run."""
         return self.key.sign(self.context(self.name, *parts), _ECDSA)
 
     def verify(self, signer: str, signature: bytes, *parts: str | bytes) -> None:
@@ -47,7 +53,7 @@ class Identity:
             raise ValueError(f"a signature by {signer!r} is not valid") from None
 
 
-# Ten thousand parties that are played together must share these.
+# These are cached so that ten thousand simulated parties share one copy.
 @lru_cache(4)
 def _points(names: tuple[str, ...]) -> Mapping[str, int]:
     return {name: point for point, name in enumerate(sorted(names), start=1)}
@@ -59,7 +65,7 @@ def _all_but(names: tuple[str, ...], name: str) -> Sequence[str]:
 
 
 def introduce(names: Iterable[str], job: bytes) -> dict[str, Identity]:
-    """Fresh identities that all know each other, for parties that are played on one machine."""
+    """Make fresh identities that all know each other, for parties simulated on one machine."""
     keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in names}
     roster = {name: key.public_key() for name, key in keys.items()}
     run = stream.new_seed()

@@ -1,5 +1,8 @@
-"""One hash for many leaves, and a short proof for each. Leaves and nodes are hashed apart, as in
-RFC 6962, so that neither can pass for the other. A pair is sorted, so a proof needs no position."""
+"""Merkle trees: one hash for many leaves, and a short proof of inclusion for each.
+
+Leaves and nodes are hashed with different prefixes, as in RFC 6962, so that neither can pass for
+the other. Each pair is sorted before it is hashed, so a proof needs no position.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
@@ -15,11 +18,13 @@ class Tree:
         self.root = level[0] if level else sha256().digest()
 
     def proof(self, index: int) -> list[bytes]:
+        """Return the sibling hashes on the path from a leaf to the root."""
         siblings = ((level, index >> height ^ 1) for height, level in enumerate(self._levels))
         return [level[at] for level, at in siblings if at < len(level)]
 
 
 def root(leaf: bytes, proof: Sequence[bytes]) -> bytes:
+    """Return the root that a leaf and its proof lead to, for comparison with a trusted one."""
     return reduce(_node, proof, _leaf(leaf))
 
 

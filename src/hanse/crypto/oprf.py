@@ -1,4 +1,6 @@
-"""Oblivious functions: a client gets F(key, x) without showing x, or seeing the key.
+"""Oblivious pseudorandom functions (OPRF), on which private set intersection (PSI) is built.
+
+A client gets F(key, x) without showing x or seeing the key:
 
     server.direct(x) == client.finish(x, server.evaluate(blinded), secret)
 
@@ -15,29 +17,41 @@ from hanse.crypto import blind_rsa, ristretto
 
 Method = Literal["dh", "rsa"]
 
-TAG_BYTES = 16  # a billion ids a side collide with a chance of 2^-68
+TAG_BYTES = 16
+"""The length of F's output. With a billion ids a side, two collide with a chance of 2^-68."""
 _DOMAIN = b"hanse-psi-v1-ristretto255-SHA512"
 
 
 class Server(Protocol):
-    def public(self) -> bytes: ...
+    """The side that holds the key."""
 
-    def evaluate(self, blinded: bytes) -> bytes: ...
+    def public(self) -> bytes:
+        """Return what a client needs to know of the key."""
 
-    def direct(self, item: bytes) -> bytes: ...
+    def evaluate(self, blinded: bytes) -> bytes:
+        """Apply the key to a client's blinded item."""
+
+    def direct(self, item: bytes) -> bytes:
+        """Return F(key, item) for one of the server's own items."""
 
 
 class Client(Protocol):
-    def blind(self, item: bytes) -> tuple[bytes, bytes]: ...
+    """The side that holds the items."""
 
-    def finish(self, item: bytes, evaluated: bytes, secret: bytes) -> bytes: ...
+    def blind(self, item: bytes) -> tuple[bytes, bytes]:
+        """Return the blinded item to send, and the secret that `finish` needs."""
+
+    def finish(self, item: bytes, evaluated: bytes, secret: bytes) -> bytes:
+        """Unblind the server's answer, and return F(key, item)."""
 
 
 def server(method: Method) -> Server:
+    """Make a server with a fresh key."""
     return _CurveServer() if method == "dh" else _RsaServer()
 
 
 def client(method: Method, public: bytes) -> Client:
+    """Make a client for the server whose `public()` is given."""
     if method == "dh":
         scalar = ristretto.new_scalar()
         return _CurveClient(scalar, ristretto.invert(scalar))
@@ -47,6 +61,7 @@ def client(method: Method, public: bytes) -> Client:
 
 
 def element_bytes(method: Method) -> int:
+    """Return the length of a blinded or evaluated item."""
     return ristretto.POINT_BYTES if method == "dh" else 256
 
 
@@ -56,7 +71,7 @@ def _tag(item: bytes, value: bytes) -> bytes:
 
 @dataclass(frozen=True, repr=False)
 class _CurveServer:
-    """F(k, x) = H(x)^k, which is Diffie-Hellman's."""
+    """The Diffie-Hellman OPRF on ristretto255, in which F(k, x) = H(x)^k."""
 
     key: bytes = field(default_factory=ristretto.new_scalar)
 
@@ -84,7 +99,7 @@ class _CurveClient:
 
 @dataclass(frozen=True)
 class _RsaServer:
-    """F(k, x) is the RSA signature of x."""
+    """The blind RSA OPRF, in which F(k, x) is the RSA signature of x."""
 
     key: blind_rsa.PrivateKey = field(default_factory=blind_rsa.PrivateKey.generate)
 

@@ -1,4 +1,4 @@
-"""Paillier encryption (1999): multiplying ciphertexts adds their plaintexts.
+"""Paillier's additively homomorphic encryption (1999): multiplying ciphertexts adds plaintexts.
 
     Enc(m) = (1 + m n) r^n  mod n^2
 
@@ -26,6 +26,8 @@ from hanse.crypto.primes import MODULUS_BITS, prime_for
 
 @dataclass(frozen=True)
 class PublicKey:
+    """The modulus n, which is enough to compute on ciphertexts and to re-randomise them."""
+
     n: mpz
 
     def __post_init__(self) -> None:
@@ -41,14 +43,14 @@ class PublicKey:
         return int(self.n.bit_length()) // 4
 
     def bare(self, plaintext: SupportsIndex) -> mpz:
-        """1 + m n: a ciphertext with no randomness, which hides nothing yet."""
+        """Return 1 + m n, a ciphertext with no randomness, which hides nothing yet."""
         value = mpz(operator.index(plaintext))
         if abs(value) > self.n >> 1:
             raise ValueError("a plaintext is too large for the key")
         return 1 + value % self.n * self.n
 
     def rerandomise(self, ciphertext: mpz) -> mpz:
-        """The same plaintext under a fresh, full-size r^n, which hides how it was computed."""
+        """Multiply by a fresh, full-size r^n, which hides how the ciphertext was computed."""
         r = 1 + secrets.randbelow(int(self.n) - 1)
         return ciphertext * gmpy2.powmod(r, self.n, self.square) % self.square
 
@@ -60,7 +62,7 @@ class PublicKey:
         return [mpz.from_bytes(raw[start : start + size]) for start in range(0, len(raw), size)]
 
     def are_ciphertexts(self, raw: bytes) -> bool:
-        """All are below n^2 and prime to it, which one gcd of their product shows."""
+        """Say whether all values are below n^2 and coprime to n. One gcd of their product does."""
         product, values = mpz(1), self.from_bytes(raw)
         for value in values:
             product = product * value % self.n
@@ -69,7 +71,7 @@ class PublicKey:
 
 @dataclass(frozen=True)
 class EncryptionKey:
-    """With the base too, anyone can encrypt from tables."""
+    """A public key with the fixed base, so that anyone can encrypt quickly from tables."""
 
     public: PublicKey
     base: mpz
@@ -87,6 +89,8 @@ class EncryptionKey:
 
 @dataclass(frozen=True, repr=False)
 class PrivateKey:
+    """The two primes and the fixed base. It encrypts faster than `EncryptionKey` does."""
+
     p: mpz
     q: mpz
     base: mpz
@@ -104,7 +108,10 @@ class PrivateKey:
         return PublicKey(self.p * self.q)
 
     def encrypt(self, plaintexts: Iterable[SupportsIndex], window: int = 6) -> list[mpz]:
-        """A wider window takes fewer products for each plaintext, and longer to make its tables."""
+        """Encrypt modulo p^2 and q^2, and join the halves by the Chinese remainder theorem.
+
+        A wider window takes fewer products for each plaintext, but longer to make its tables.
+        """
         p2, q2, public = self.p**2, self.q**2, self.public
         table_p, table_q = (_table(public, self.base, square, window) for square in (p2, q2))
         lift, ciphertexts = gmpy2.invert(p2, q2), []
@@ -125,20 +132,20 @@ class PrivateKey:
 
 
 def _plaintext_modulo(p: mpz, q: mpz, ciphertext: mpz) -> mpz:
-    """Modulo p^2, c^(p-1) = 1 + m n (p - 1) = 1 - m q p."""
+    """Return the plaintext modulo p. Modulo p^2, c^(p-1) = 1 + m n (p - 1) = 1 - m q p."""
     return (gmpy2.powmod(ciphertext, p - 1, p * p) - 1) // p * gmpy2.invert(-q, p) % p
 
 
 def _digits(count: int, window: int) -> list[int]:
-    """Of a secret random exponent."""
+    """Draw a secret random exponent, as `count` digits of `window` bits."""
     words = np.frombuffer(secrets.token_bytes(2 * count), np.uint16)
     digits: list[int] = (words % (1 << window)).tolist()
     return digits
 
 
-@lru_cache(maxsize=6)  # the parties of a simulation share their workers
+@lru_cache(maxsize=6)  # The parties of a simulation share their workers, and so this cache.
 def _table(key: PublicKey, base: mpz, modulus: mpz, window: int) -> list[list[mpz]]:
-    """Entry d of row i is base^(d * 2^(i * window))."""
+    """Precompute the base's powers. Entry d of row i is base^(d * 2^(i * window))."""
     result, step = [], base % modulus
     for _ in range(-(-key.n.bit_length() // 2 // window)):
         powers = [mpz(1)]

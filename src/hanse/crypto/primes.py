@@ -1,4 +1,4 @@
-"""Secret primes, for moduli that are products of two."""
+"""Secret primes for RSA and Paillier moduli."""
 
 import secrets
 from collections.abc import Callable
@@ -10,7 +10,10 @@ MODULUS_BITS = (2048, 3072)
 
 
 def prime_for(modulus_bits: int, suits: Callable[[mpz], bool]) -> mpz:
-    """A random prime that is 3 modulo 4. Its top two bits are set, so a product of two is full."""
+    """Draw a prime that is 3 modulo 4, has half of `modulus_bits`, and satisfies `suits`.
+
+    Its top two bits are set, so a product of two has the full length.
+    """
     if modulus_bits not in MODULUS_BITS:
         raise ValueError(f"a modulus has 2048 or 3072 bits, not {modulus_bits}")
     bits = modulus_bits // 2

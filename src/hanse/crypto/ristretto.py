@@ -10,7 +10,7 @@ POINT_BYTES = 32
 
 
 def new_scalar() -> bytes:
-    """Uniform, and never zero."""
+    """Draw a secret scalar, which is uniform and never zero."""
     return bytes(rbcl.crypto_core_ristretto255_scalar_random())
 
 
@@ -19,7 +19,7 @@ def invert(scalar: bytes) -> bytes:
 
 
 def multiply(scalar: bytes, point: bytes) -> bytes:
-    """Raise `ValueError` for the identity, and for bytes that are no point."""
+    """Multiply a point by a scalar. Raise `ValueError` for the identity or an invalid point."""
     try:
         return bytes(rbcl.crypto_scalarmult_ristretto255(scalar, point))
     except RuntimeError:
@@ -39,7 +39,10 @@ def subtract(one: bytes, other: bytes) -> bytes:
 
 
 def hash_to_group(message: bytes, domain: bytes) -> bytes:
-    """As RFC 9380 has it. With SHA-512, its expand_message_xmd needs one block for 64 bytes."""
+    """Hash a message to a point, as RFC 9380 specifies.
+
+    With SHA-512, that RFC's expand_message_xmd needs just one block for the 64 bytes.
+    """
     suffix = domain + bytes([len(domain)])
     first = hashlib.sha512(bytes(128) + message + b"\x00\x40\x00" + suffix).digest()
     uniform = hashlib.sha512(first + b"\x01" + suffix).digest()

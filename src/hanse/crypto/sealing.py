@@ -1,7 +1,7 @@
-"""Encryption to a public key that resists a later quantum computer.
+"""Sealing: public-key encryption that resists a later quantum computer.
 
-HPKE (RFC 9180) with the hybrid of ML-KEM-768 and X25519, which holds while either does. HPKE says
-nothing of who sealed a message: `identity` signs for that.
+It is HPKE (RFC 9180) with the hybrid of ML-KEM-768 and X25519, which is secure as long as either
+is. HPKE does not authenticate the sender, so callers sign what they seal with an `Identity`.
 """
 
 from typing import Self
@@ -32,7 +32,7 @@ class SealingKey:
         return cls(stream.new_seed())
 
     def open(self, sealed: bytes, context: bytes) -> bytes:
-        """Raise `ValueError` unless it was sealed to this key, for this context."""
+        """Decrypt a message. Raise `ValueError` unless it was sealed to this key and context."""
         try:
             return _SUITE.decrypt(sealed, self._private, info=context)
         except InvalidTag:
@@ -40,7 +40,7 @@ class SealingKey:
 
 
 def seal(secret: bytes, public: bytes, context: bytes) -> bytes:
-    """Raise `ValueError` if `public` is not a public key."""
+    """Encrypt a secret, bound to a context. Raise `ValueError` if `public` is not a public key."""
     key = hpke.MLKEM768X25519PublicKey(
         mlkem.MLKEM768PublicKey.from_public_bytes(public[:-_CURVE_BYTES]),
         x25519.X25519PublicKey.from_public_bytes(public[-_CURVE_BYTES:]),

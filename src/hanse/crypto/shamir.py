@@ -7,12 +7,12 @@ from math import prod
 
 from hanse.crypto.stream import SEED_BYTES
 
-PRIME = 2**256 + 297  # the first prime that is larger than every seed
+PRIME = 2**256 + 297  # This is the first prime that is larger than every seed.
 SHARE_BYTES = 33
 
 
 def split(seed: bytes, threshold: int, points: Iterable[int]) -> dict[int, bytes]:
-    """A share for each point. Any `threshold` of them give the seed, and fewer say nothing."""
+    """Return a share for each point. Any `threshold` of them give the seed, and fewer nothing."""
     if len(seed) != SEED_BYTES or threshold < 1:
         raise ValueError(f"sharing takes {SEED_BYTES} bytes, and a threshold of 1 or more")
     coefficients = [secrets.randbelow(PRIME) for _ in range(threshold - 1)]
@@ -29,6 +29,7 @@ def split(seed: bytes, threshold: int, points: Iterable[int]) -> dict[int, bytes
 
 
 def combine(shares: Mapping[int, bytes], threshold: int) -> bytes:
+    """Rebuild a seed from at least `threshold` shares, which are keyed by their points."""
     if len(shares) < threshold:
         raise ValueError(f"{len(shares)} shares are fewer than the threshold of {threshold}")
     points = tuple(sorted(shares)[:threshold])
@@ -39,7 +40,7 @@ def combine(shares: Mapping[int, bytes], threshold: int) -> bytes:
 
 @lru_cache(maxsize=16)
 def _lagrange(points: tuple[int, ...]) -> list[int]:
-    """The weights that interpolate at zero: the product over j != i of x_j / (x_j - x_i)."""
+    """Return the weights that interpolate at zero: products over j != i of x_j / (x_j - x_i)."""
     everything = prod(points)
     return [
         everything // own * pow(prod(x - own for x in points if x != own), -1, PRIME) % PRIME

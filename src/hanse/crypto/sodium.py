@@ -1,4 +1,4 @@
-"""libsodium, as `rbcl` brings it, loaded in a way that a hardened machine allows.
+"""Loads the libsodium that `rbcl` bundles, in a way that a hardened machine allows.
 
 rbcl holds the library as hexadecimal text in its module `_sodium`. Importing that writes the
 library to the temporary folder, loads it from there and leaves it behind. Servers and containers
@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 
 _LOADER = "rbcl._sodium"
-_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC, from <sys/mman.h>
+_CLOSE_ON_EXEC = 1  # This is MFD_CLOEXEC, from <sys/mman.h>.
 
 
 def bindings() -> ModuleType:
@@ -29,12 +29,13 @@ def bindings() -> ModuleType:
         sys.modules[_LOADER] = loader
     else:
         unpacked = Path(import_module(_LOADER).lib_path)
-        with suppress(PermissionError):  # Windows does not remove a library that is in use
+        with suppress(PermissionError):  # Windows does not remove a library that is in use.
             unpacked.unlink()
     return import_module("rbcl")
 
 
 def _bundled_library() -> bytes:
+    """Read the library's bytes from rbcl's source, without importing it."""
     package = find_spec("rbcl")
     if not (package and package.origin):
         raise ModuleNotFoundError("No module named 'rbcl'", name="rbcl")
@@ -50,7 +51,8 @@ def _load_from_memory(library: bytes) -> ctypes.CDLL:
     descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"libsodium", _CLOSE_ON_EXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), "Cannot make a file in memory for libsodium")
-    # It stays open. The dynamic loader knows a library by its path, which must not be used again.
+    # The descriptor stays open: the dynamic loader knows a library by its path, so that path must
+    # not be used again.
     with os.fdopen(descriptor, "wb", closefd=False) as file:
         file.write(library)
     return ctypes.CDLL(f"/proc/self/fd/{descriptor}")

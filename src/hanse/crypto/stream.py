@@ -1,4 +1,4 @@
-"""Secret seeds, and what is stretched from them."""
+"""Secret seeds, key derivation, and the pseudorandom generator (PRG) that expands a seed."""
 
 import secrets
 from math import prod
@@ -13,7 +13,7 @@ from hanse.core.arrays import Array
 SEED_BYTES = 32
 
 BLOCK_BYTES = 1 << 17
-"""The most that a `Stream` gives at once: little enough to stay in the processor's cache."""
+"""The most bytes that a `Stream` makes at once, which is few enough to stay in the cache."""
 
 _ZEROS = memoryview(bytes(BLOCK_BYTES))
 
@@ -23,12 +23,12 @@ def new_seed() -> bytes:
 
 
 def derive(seed: bytes, purpose: str, length: int = SEED_BYTES) -> bytes:
-    """Independent key material for each purpose. Seeds are uniform, so HKDF need not extract."""
+    """Derive an independent key for each purpose. Seeds are uniform, so HKDF need not extract."""
     return HKDFExpand(hashes.SHA256(), length, purpose.encode()).derive(seed)
 
 
 def secret_words(*shape: int) -> Array:
-    """Of 64 bits, from a seed of their own."""
+    """Draw an array of secret 64-bit words, from a fresh seed."""
     return np.frombuffer(Stream(new_seed()).read(8 * prod(shape)), np.uint64).reshape(shape)
 
 
@@ -43,5 +43,6 @@ class Stream:
         return b"".join([self._cipher.update(_ZEROS[:left]) for left in blocks])
 
     def read_into(self, block: Array) -> None:
-        """Of `BLOCK_BYTES` at most. Fresh memory would cost as much as the cipher does."""
+        """Fill an array of at most `BLOCK_BYTES`. Allocating one would cost as much as the
+        cipher."""
         self._cipher.update_into(_ZEROS[: block.nbytes], block.view(np.uint8).data)

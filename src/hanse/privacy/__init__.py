@@ -1,1 +1,1 @@
-"""Differential privacy: secret noise, the mechanisms that add it, and what they spend."""
+"""Differential privacy (DP): secret noise, the mechanisms that add it, and privacy accounting."""

@@ -1,7 +1,8 @@
-"""What one party may release in a run, and what it has. It is on disk, and so outlasts a resume.
+"""One party's privacy budget: what it may release in a run, and what it has released so far.
 
-A release is recorded before it leaves. The last few are kept, and one that is asked for again is
-given again as it was: that costs nothing, where fresh noise would cost a second time.
+The account is on disk, and so outlasts a resume. A release is recorded before it leaves the party.
+The last few are cached, and one that is asked for again is repeated exactly. That costs no privacy,
+whereas fresh noise would spend the budget a second time.
 """
 
 from collections import Counter
@@ -16,31 +17,41 @@ from hanse.core.errors import RunError
 from hanse.privacy import accountant
 from hanse.privacy.accountant import Release
 
-_KEPT = 4  # of each kind: more than the steps that a resume goes back
+_KEPT = 4
+"""How many releases of each kind are cached. It is more than the steps that a resume goes back."""
 
 
 class Plan(storage.Stored, frozen=True, kw_only=True):
-    """Made once, at the start. So a run that is resumed with more steps keeps its noise."""
+    """How the budget is divided among releases.
+
+    It is made once, at the start, so a run that is resumed with more steps keeps its level of
+    noise.
+    """
 
     delta: float
-    releases: dict[str, Release]  # by kind
+    releases: dict[str, Release]
+    """The noise and the allowed number of each kind of release."""
     steps: int = 0
     threshold_delta: float = 0.0
     """The chance, on top of `delta`, that a noisy threshold lets the value of a single row pass."""
     rows: tuple[int, int] | None = None
-    """The party's numbers of training and test rows with noise, which stand for the true ones."""
+    """The party's noisy numbers of training and test rows, which stand in for the true ones."""
 
 
 class Entry(storage.Stored, frozen=True, kw_only=True):
+    """The journal's record of one release."""
+
     kind: str
     step: int
 
 
 class Exhausted(RunError):
-    pass
+    """A party was asked for a release that its budget does not allow."""
 
 
 class Account:
+    """Holds a party to its plan. `make_plan` is called only if the folder has no plan yet."""
+
     def __init__(self, folder: Path, make_plan: Callable[[], Plan]) -> None:
         self._folder = folder / "privacy"
         self._journal = storage.Journal(self._folder / "spent.jsonl", Entry, durable=True)
@@ -52,13 +63,20 @@ class Account:
         self._spent = Counter(entry.kind for entry in self._entries)
 
     def made(self, kind: str) -> int:
+        """Return how many releases of this kind have been made."""
         return self._spent[kind]
 
     def left(self, kind: str) -> int:
+        """Return how many more releases of this kind the plan allows."""
         return self.plan.releases[kind].times - self._spent[kind]
 
     def epsilon(self) -> float:
-        """So far. No part of a plan costs more than the whole, whose tighter bound is at hand."""
+        """Return the epsilon spent so far.
+
+        Sampled releases take the quick, looser Renyi bound. The result is capped by the whole
+        plan's tighter bound, which is already known, since no part of a plan costs more than the
+        whole.
+        """
         planned, delta = self.plan.releases, self.plan.delta
         spent = [replace(release, times=self._spent[kind]) for kind, release in planned.items()]
         whole = accountant.epsilon(tuple(planned.values()), delta)
@@ -67,11 +85,12 @@ class Account:
         return min(bound(tuple(spent), delta), whole)
 
     def epsilon_replaced(self) -> float:
-        """Of the whole plan, where one unit is replaced by another rather than left out."""
+        """Return the whole plan's epsilon if a unit is replaced by another, rather than left
+        out."""
         return accountant.epsilon_replaced(tuple(self.plan.releases.values()), self.plan.delta)
 
     def spend(self, kind: str, step: int = 0) -> Release:
-        """For a release that is not kept."""
+        """Record one release without caching its value, and return the noise that it must take."""
         self._require(kind)
         self._journal.append(entry := Entry(kind=kind, step=step))
         self._entries.append(entry)
@@ -79,6 +98,7 @@ class Account:
         return self.plan.releases[kind]
 
     def once(self, kind: str, step: int, draw: Callable[[Release], Array]) -> Array:
+        """Return this step's release: the cached one, or else a new one that `draw` makes."""
         entry = Entry(kind=kind, step=step)
         if (path := self._path(entry)).exists() and entry in self._entries:
             return storage.read_tensors(path, Entry)[1]["released"]
@@ -109,9 +129,11 @@ def plan(
     last: tuple[str, Release],
     steps: int = 0,
 ) -> Plan:
-    """Each of `shares` is one release that takes so much of the budget, and `last` takes the rest.
+    """Divide a budget of epsilon `most` among releases.
 
-    The budget is shared out as the inverse of the noise's variance, which is what adds up.
+    Each of `shares` names one release and its fraction of the budget, and `last` takes the rest.
+    The fractions are of the inverse of the noise's variance, which is what adds up under
+    composition.
     """
     kind, rest = last
     first = {
@@ -122,6 +144,6 @@ def plan(
 
 
 def part(most: float, delta: float, share: float, discrete: bool) -> Release:
-    """One release that takes so much of a budget."""
+    """Return one release that takes the fraction `share` of a budget of epsilon `most`."""
     whole = accountant.calibrate(Release(1, discrete=discrete), (), most, delta)
     return replace(whole, multiplier=whole.multiplier / share**0.5)

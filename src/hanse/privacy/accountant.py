@@ -1,8 +1,11 @@
-"""From noise to epsilon and back, by Google's `dp-accounting`.
+"""Privacy accounting: from noise to epsilon and back, by Google's `dp-accounting`.
 
-It has two accountants, and each gives an upper bound. Renyi's is quick, and takes any of our noise.
-That of privacy loss distributions is up to a fifth tighter, but is slow and takes only Gaussians.
-Neighbouring data differ in that one unit adds nothing, except in `epsilon_replaced`.
+That library has two accountants, and each gives an upper bound. The Renyi (RDP) accountant is
+quick, and takes any of our noise. The privacy loss distribution (PLD) accountant is up to a fifth
+tighter, but is slow and takes only Gaussian noise.
+
+A unit is what is protected: a row, or a whole party. Neighbouring data sets differ in that one unit
+adds nothing, except in `epsilon_replaced`.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,31 +18,39 @@ import numpy as np
 
 from hanse.core.arrays import Doubles
 
-# Whole numbers, since the Skellam bound holds only for those.
+# The Renyi orders are whole numbers, since the Skellam bound holds only for those.
 _ORDERS = np.array([*range(2, 41), *(round(40 * 1.2**power) for power in range(1, 36))])
-_MOST_SAMPLED = 512  # beyond which order a sample is slow to account for, and counts as all rows
-_MOST_TIGHTENED = 100  # beyond which epsilon promises nothing, and e^epsilon nears overflow
+_MOST_SAMPLED = 512
+"""Above this order, sampling is slow to account for, so a sample counts as all rows."""
+_MOST_TIGHTENED = 100
+"""Above this epsilon, PLD is skipped: the bound promises nothing, and e^epsilon nears overflow."""
 
 
 class Release(msgspec.Struct, frozen=True):
-    """Something that leaves a party: so many steps, on a Poisson sample each, and so many times."""
+    """A noisy value that leaves a party, described for the accountant.
+
+    It is released `times` times. Each time takes `steps` noisy steps, and each step takes a Poisson
+    sample of the units at `rate`.
+    """
 
     multiplier: float
-    """The noise's deviation, over the most that one unit can change."""
+    """The noise multiplier: the noise's standard deviation divided by the sensitivity."""
     times: int = 1
     rate: float = 1.0
     steps: int = 1
     discrete: bool = False
-    """Skellam noise, which must not be sampled. `NoisySum` keeps it within the Gaussian's bound."""
+    """Whether the noise is Skellam, in which case `rate` must be 1. `NoisySum` keeps such noise
+    within the Gaussian's bound."""
 
 
 def of_rho(rho: float, delta: float) -> float:
-    """Of zCDP, by Bun and Steinke, "Concentrated Differential Privacy" (2016)."""
+    """Convert rho-zCDP to epsilon (Bun and Steinke, "Concentrated Differential Privacy", 2016)."""
     return rho + 2 * sqrt(rho * log(1 / delta))
 
 
 def renyi_epsilon(releases: Sequence[Release], delta: float) -> float:
-    from dp_accounting import rdp  # slow to import
+    """Return the RDP accountant's bound on the epsilon of all the releases together."""
+    from dp_accounting import rdp  # It is slow to import.
 
     curves = (r.times * r.steps * _renyi(r.multiplier, r.rate) for r in releases)
     return float(rdp.compute_epsilon(_ORDERS, sum(curves, np.zeros(len(_ORDERS))), delta)[0])
@@ -47,7 +58,7 @@ def renyi_epsilon(releases: Sequence[Release], delta: float) -> float:
 
 @lru_cache(maxsize=1024)
 def epsilon(releases: tuple[Release, ...], delta: float) -> float:
-    """The lower of the two bounds."""
+    """Return the lower of the RDP and PLD bounds on the epsilon of all the releases together."""
     from dp_accounting import pld
 
     bound = renyi_epsilon(releases, delta)
@@ -67,8 +78,10 @@ def epsilon(releases: tuple[Release, ...], delta: float) -> float:
 
 @lru_cache(maxsize=1024)
 def epsilon_replaced(releases: tuple[Release, ...], delta: float) -> float:
-    """Where one unit is replaced by another, which can move a sum twice as far as leaving it
-    out."""
+    """Return the epsilon if one unit is replaced by another, rather than left out.
+
+    Replacing a unit can move a sum twice as far.
+    """
     from dp_accounting import NeighboringRelation
     from dp_accounting.pld import privacy_loss_distribution as losses
 
@@ -76,7 +89,8 @@ def epsilon_replaced(releases: tuple[Release, ...], delta: float) -> float:
     sampled = [release for release in releases if release.rate < 1]
     if not sampled:
         return epsilon(tuple(doubled), delta)
-    if (usual := epsilon(releases, delta)) > _MOST_TIGHTENED / 2:  # as if every step took all rows
+    # This is too large to tighten, so account as if every step took all rows.
+    if (usual := epsilon(releases, delta)) > _MOST_TIGHTENED / 2:
         return epsilon(tuple(msgspec.structs.replace(one, rate=1.0) for one in doubled), delta)
 
     def loss(multiplier: float, rate: float) -> Any:
@@ -93,7 +107,7 @@ def epsilon_replaced(releases: tuple[Release, ...], delta: float) -> float:
 
 @lru_cache(maxsize=1024)
 def calibrate(release: Release, beside: tuple[Release, ...], most: float, delta: float) -> Release:
-    """The release, with about the least noise at which it and the others stay within `most`."""
+    """Return `release` with about the least noise at which it and `beside` spend at most `most`."""
 
     def at(multiplier: float) -> Release:
         return msgspec.structs.replace(release, multiplier=multiplier)
@@ -102,6 +116,7 @@ def calibrate(release: Release, beside: tuple[Release, ...], most: float, delta:
 
 
 def _least(spent: Callable[[float], float], most: float) -> float:
+    """Search, on a log scale, for the least multiplier whose epsilon `spent` is at most `most`."""
     from scipy.optimize import brentq
 
     def excess(power: float) -> float:
@@ -120,6 +135,7 @@ def _least(spent: Callable[[float], float], most: float) -> float:
 
 @lru_cache(maxsize=4096)
 def _renyi(multiplier: float, rate: float) -> Doubles:
+    """Return the Renyi divergence of one step at each of `_ORDERS`."""
     from dp_accounting import rdp
 
     parts = (_ORDERS[_ORDERS <= _MOST_SAMPLED], rate), (_ORDERS[_ORDERS > _MOST_SAMPLED], 1)
@@ -129,6 +145,7 @@ def _renyi(multiplier: float, rate: float) -> Doubles:
 
 
 def _event(multiplier: float, rate: float) -> Any:
+    """Describe one Gaussian step, sampled or not, to `dp-accounting`."""
     import dp_accounting
 
     gaussian = dp_accounting.GaussianDpEvent(multiplier)

@@ -1,4 +1,4 @@
-"""Bounding what one unit adds: a row to a step of SGD, or a party to a round."""
+"""Clipping, which bounds what one unit adds: a row in DP-SGD, or a party's update in DP-FedAvg."""
 
 from collections.abc import Callable
 from math import exp, sqrt
@@ -11,8 +11,12 @@ from hanse.privacy import noise
 from hanse.privacy.accountant import Release
 
 FIRST_CLIP = 1.0
-_VOTE = 0.1  # of a party's squared length
+"""The clipping norm to start from, if the job sets none."""
+_VOTE = 0.1
+"""The share of a party's squared norm that carries its vote on an adaptive clip."""
 _PACE = 0.3
+"""The learning rate of an adaptive clip, which moves by a factor of at most e^(_PACE / 2) a
+round."""
 
 
 def dp_sgd(
@@ -24,10 +28,13 @@ def dp_sgd(
     clip: float,
     descent: OptimizerConfig,
 ) -> Floats:
-    """Abadi et al., "Deep Learning with Differential Privacy" (2016).
+    """Take steps of DP-SGD (Abadi et al., "Deep Learning with Differential Privacy", 2016).
 
-    An empty batch still takes its noise, and every sum is divided by the expected size of a batch:
-    the true size would tell who is in it. That is reckoned from a count of rows that has noise.
+    `clipped_sum(parameters, batch)` gives the sum of the batch's gradients, each clipped to `clip`.
+
+    An empty batch still takes its noise, and every sum is divided by the expected size of a batch,
+    since the true size would tell who is in it. The expected size comes from `public_rows`, which
+    is a noisy count of the rows.
     """
     for _ in range(release.steps):
         total = noise.gaussian(release.multiplier * clip, len(parameters))
@@ -41,8 +48,12 @@ def dp_sgd(
 
 
 def clip_update(update: Floats, clip: float, adaptive: bool) -> Doubles:
-    """In units of the clip, and no longer than 1. To refuse one that has diverged would be to tell
-    of it, so that counts as none. With an adaptive clip, a vote on it comes last."""
+    """Clip a party's update, and return it in units of `clip`, so that its norm is at most 1.
+
+    An update that has diverged counts as zero, since refusing it would reveal that it diverged.
+    With an adaptive clip, a last coordinate is added: a vote on whether the update was longer than
+    `clip`.
+    """
     change = update.astype(np.float64) if np.isfinite(update).all() else np.zeros(len(update))
     length = float(np.linalg.norm(change))
     change /= max(length, clip)
@@ -52,8 +63,11 @@ def clip_update(update: Floats, clip: float, adaptive: bool) -> Doubles:
 
 
 def rescale_mean(mean: Doubles, clip: float, adaptive: bool) -> tuple[Doubles, float]:
-    """The mean update and the next clip, which follows the median length as in Andrew et al.,
-    "Differentially Private Learning with Adaptive Clipping" (2021)."""
+    """Turn the mean of clipped updates back into the model's units, and return the next clip too.
+
+    An adaptive clip follows the median norm, as in Andrew et al., "Differentially Private Learning
+    with Adaptive Clipping" (2021).
+    """
     if not adaptive:
         return mean * clip, clip
     vote = float(np.clip(mean[-1] / sqrt(_VOTE), -1, 1))

@@ -7,21 +7,29 @@ import msgspec
 
 from hanse.core.settings import Settings
 
-_MOST_EPSILON = 700  # whose odds a float still holds
+_MOST_EPSILON = 700
+"""A float still holds e to this power. It overflows near 710."""
 
 
 class PrivacyBudget(Settings, frozen=True):
+    """The (epsilon, delta) of differential privacy that a whole run may spend."""
+
     epsilon: Annotated[float, msgspec.Meta(ge=0.01, le=10**6)]
     delta: Annotated[float, msgspec.Meta(ge=1e-15, le=0.1)] = 1e-5
 
     def cautions(self, units: int) -> list[str]:
-        """`units` is how many are protected, where that is known."""
+        """Return warnings about a weak budget.
+
+        `units` is how many rows or parties are protected. If that is unknown it is 0, and a
+        thousand are assumed.
+        """
         weak = [f"An epsilon of {self.epsilon:g} promises little."] * (self.epsilon > 10)
         if self.delta * (units := units or 1000) >= 1:
             weak.append(f"That delta lets one in {units:,} be given away. Lower privacy.delta.")
         return weak
 
     def meaning(self, unit: str) -> str:
+        """Say in plain words what this budget promises for a `unit`, such as "one row"."""
         return meaning(self.epsilon, self.delta, f"with {unit} as without it")
 
     def __str__(self) -> str:
@@ -29,8 +37,11 @@ class PrivacyBudget(Settings, frozen=True):
 
 
 def meaning(epsilon: float, delta: float, neighbours: str) -> str:
-    """What an epsilon promises, in a sentence that needs no mathematics. `neighbours` are the two
-    cases that it holds alike, as in "with one row as without it"."""
+    """Say what an epsilon promises, in words that need no mathematics.
+
+    `neighbours` names the two cases that are hard to tell apart, as in "with one row as without
+    it".
+    """
     odds = exp(min(epsilon, _MOST_EPSILON))
     times = f"{odds:,.1f}" if odds < 10 else f"{odds:,.0f}" if odds < 1e9 else f"{odds:.0e}"
     sure = ceil(10_000 * odds / (1 + odds)) / 100

@@ -1,1 +1,1 @@
-"""Building blocks that several parties run together. Each file holds all sides of one."""
+"""Protocols that several parties run together. Each file holds all sides of one protocol."""

@@ -1,6 +1,6 @@
-"""Lets any party reach any other, where all are linked only to one of them, the hub.
+"""Routes messages between any two parties of a star network, through the party at its hub.
 
-The hub sees what it passes on. So that must be public, encrypted or masked.
+The hub sees what it passes on, so that must be public, encrypted or masked.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,24 +10,29 @@ from hanse.net.channel import Channel
 from hanse.net.wire import Large
 
 Post = dict[str, bytes]
+"""Payloads, or *parcels*, keyed by a party's name."""
 
 
 class Parcels(Large, frozen=True):
-    """By recipient on the way to the hub, and by sender on the way from it."""
+    """Parcels keyed by recipient on the way to the hub, and by sender on the way from it."""
 
     parcels: Post
 
 
 @dataclass(frozen=True)
 class Circle:
-    """Every party that has a part in a step calls it, with the same routes."""
+    """One party's view of the star. All parties in a step make the same call, with the same
+    routes."""
 
     me: str
     hub: str
     channels: Mapping[str, Channel]
 
     def swap(self, kind: type[Parcels], routes: Collection[tuple[str, str]], mine: Post) -> Post:
-        """A parcel goes along each route, from its sender to its recipient."""
+        """Send a parcel along each (sender, recipient) route.
+
+        `mine` is this party's parcels by recipient. Return the parcels that it receives, by sender.
+        """
         outgoing: dict[str, set[str]] = {}
         incoming: dict[str, list[str]] = {}
         for sender, recipient in routes:
@@ -44,9 +49,11 @@ class Circle:
         mine: bytes,
         merge: Callable[[list[bytes]], bytes] | None = None,
     ) -> Post:
-        """Each sender's parcel goes to every other recipient.
+        """Send each sender's parcel to every recipient but itself. Return those received, by
+        sender.
 
-        With `merge`, the hub makes one parcel of a recipient's, under the first sender's name.
+        With `merge`, the hub combines a recipient's parcels into one, under the first sender's
+        name.
         """
         post = self._collect(kind, {sender: {sender} for sender in senders}, {self.me: mine})
         others = {to: [sender for sender in senders if sender != to] for to in recipients}
@@ -65,7 +72,7 @@ class Circle:
     def _collect(
         self, kind: type[Parcels], outgoing: Mapping[str, Collection[str]], mine: Post
     ) -> dict[str, Post]:
-        """What each party has sent, at the hub."""
+        """Send this party's parcels to the hub. At the hub, return what each party has sent."""
         if self.me != self.hub:
             if self.me in outgoing:
                 self.channels[self.hub].send(kind(mine))
@@ -81,6 +88,7 @@ class Circle:
         incoming: Mapping[str, Sequence[str]],
         bundle: Callable[[str, Sequence[str]], Post],
     ) -> Post:
+        """Have the hub send each recipient its bundle, and return this party's own."""
         senders = incoming.get(self.me)
         if self.me != self.hub:
             return self._receive(self.hub, kind, senders) if senders else {}

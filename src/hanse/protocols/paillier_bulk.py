@@ -1,4 +1,4 @@
-"""Paillier in bulk: many numbers to a plaintext, and many rows."""
+"""Paillier in bulk: packs many numbers into a plaintext, and spreads many rows over workers."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -14,23 +14,29 @@ from hanse.crypto.paillier import EncryptionKey, PrivateKey, PublicKey
 
 
 class Packing:
-    """A *cell* is so many lanes of so many bits, sign included. A plaintext holds `cells`."""
+    """Packs signed integers side by side into one plaintext.
+
+    A *lane* holds one integer of `lane_bits`, sign included. A *cell* is `lanes` lanes, and a
+    plaintext holds `cells` cells.
+    """
 
     def __init__(self, key: PublicKey, lane_bits: int, lanes: int) -> None:
         self._key, self._lane_bits, self._lanes = key, lane_bits, lanes
         self.cells = int(key.n.bit_length() - 2) // (lanes * lane_bits)
 
     def pack(self, lanes: Iterable[int]) -> int:
+        """Pack integers into one plaintext, with the first in the lowest bits."""
         return sum(value << index * self._lane_bits for index, value in enumerate(lanes))
 
     def join(self, cells: Sequence[mpz]) -> mpz:
-        """Encrypted cells as one ciphertext. Raising one to 2^b shifts its plaintext by b bits."""
+        """Pack encrypted cells into one ciphertext. Raising to 2^b shifts a plaintext by b bits."""
         joined, shift, square = cells[-1], 1 << self._lanes * self._lane_bits, self._key.square
         for cell in reversed(cells[:-1]):
             joined = gmpy2.powmod(joined, shift, square) * cell % square
         return joined
 
     def unpack(self, plaintext: int) -> list[int]:
+        """Return every lane of a plaintext. Raise `ValueError` if it has bits beyond them."""
         lanes, half = [], 1 << self._lane_bits - 1
         for _ in range(self.cells * self._lanes):
             plaintext, lane = divmod(plaintext + half, 2 * half)
@@ -43,19 +49,21 @@ class Packing:
 def encrypt_all(
     key: PrivateKey | EncryptionKey, plaintexts: Sequence[int], check: Callable[[], None]
 ) -> bytes:
+    """Encrypt plaintexts in parallel, and return the ciphertexts end to end."""
     encrypt = partial(_encrypt, key, 9 if len(plaintexts) > 1000 else 6)
-    joined = BytesIO()  # `bytes.join` would hold every ciphertext twice
+    joined = BytesIO()  # `bytes.join` would hold every ciphertext twice.
     joined.writelines(workers.spread(encrypt, workers.pieces(plaintexts, 512), check))
     return joined.getvalue()
 
 
 def decrypt_all(key: PrivateKey, raw: bytes, check: Callable[[], None]) -> list[int]:
+    """Decrypt, in parallel, ciphertexts that are laid end to end."""
     tasks = workers.pieces(key.public.from_bytes(raw), 24)
     return [*chain(*workers.spread(partial(_decrypt, key), tasks, check))]
 
 
 def buckets(ciphertexts: Sequence[mpz], places: Array, count: int, modulus: mpz) -> list[mpz]:
-    """For each place, the encrypted sum of the ciphertexts that go there."""
+    """Return `count` encrypted sums. Each ciphertext is added to the one that `places` names."""
     sums = [mpz(1)] * count
     for at, ciphertext in zip(places.tolist(), ciphertexts, strict=True):
         sums[at] = sums[at] * ciphertext % modulus

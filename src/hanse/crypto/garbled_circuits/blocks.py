@@ -1,4 +1,7 @@
-"""Blocks of 128 bits, as pairs of words on an array's last axis, and a fast hash of those."""
+"""Blocks of 128 bits and a fast hash of them, for garbled circuits and oblivious transfer.
+
+A block is a pair of 64-bit words on an array's last axis.
+"""
 
 from collections.abc import Sequence
 
@@ -13,8 +16,11 @@ KEY_BYTES = 16
 
 
 class Hash:
-    """H(x, i) = P(P(x) ^ i) ^ P(x), with P as AES under a public key. That is tweakable and
-    circularly correlation robust, by Guo, Katz, Wang and Yu (2020). No tweak may serve twice."""
+    """The fixed-key hash H(x, i) = P(P(x) ^ i) ^ P(x), where P is AES under a public key.
+
+    It is tweakable circular correlation robust, by Guo, Katz, Wang and Yu (2020). No tweak i may be
+    used twice.
+    """
 
     def __init__(self, key: bytes) -> None:
         self._cipher = Cipher(algorithms.AES128(key), modes.ECB()).encryptor()
@@ -29,31 +35,36 @@ class Hash:
 
 
 def random(*shape: int) -> Blocks:
+    """Draw an array of secret random blocks."""
     return stream.secret_words(*shape, 2)
 
 
 def counted(first: int, count: int) -> Blocks:
-    """Tweaks, whose second words are free for another count."""
+    """Return `count` tweaks numbered from `first`. Their second words are free for another
+    counter."""
     result = np.zeros((count, 2), np.uint64)
     result[:, 0] = np.arange(first, first + count)
     return result
 
 
 def where(bits: np.ndarray, blocks: Blocks) -> Blocks:
-    """Each block if its bit is set, and else zero."""
+    """Return each block whose bit is set, and zero in place of the others."""
     return np.asarray(blocks * bits[..., None].astype(np.uint64, copy=False))
 
 
 def stretched(streams: Sequence[stream.Stream], words: slice) -> Blocks:
-    """A row of bits from each stream."""
+    """Read the next row of bits from each stream. `words` gives only the row's length."""
     size = 8 * (words.stop - words.start)
     raw = b"".join([one.read(size) for one in streams])
     return np.frombuffer(raw, "<u8").reshape(len(streams), -1)
 
 
 def across(matrix: Blocks) -> Blocks:
-    """From rows of bits to a row for each column. Squares of 8 x 8 bits are turned within a word,
-    as in Warren's "Hacker's Delight"."""
+    """Transpose a matrix of bits.
+
+    Each square of 8 x 8 bits is transposed within one word, with the shifts and masks of Warren's
+    "Hacker's Delight".
+    """
     rows = len(matrix)
     squares = matrix.view(np.uint8).reshape(rows // 8, 8, -1).transpose(2, 0, 1).copy().view("<u8")
     for shift, mask in (7, 0x00AA00AA00AA00AA), (14, 0x0000CCCC0000CCCC), (28, 0x00000000F0F0F0F0):

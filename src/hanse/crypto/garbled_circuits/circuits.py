@@ -1,4 +1,4 @@
-"""Boolean circuits: read from Bristol Fashion, or put together gate by gate."""
+"""Boolean circuits, which are read from a Bristol Fashion file or built gate by gate."""
 
 import os
 from collections.abc import Sequence
@@ -12,13 +12,16 @@ import numpy as np
 from hanse.core.arrays import Array
 
 MOST_GATES = 2**22
+"""The most wires that a circuit file may declare, which bounds the memory to load it."""
 _MOST_BYTES = 2**27
 
 Number = list[int]
-"""Wires, with the least significant bit first."""
+"""The wires that carry a number, with the least significant bit first."""
 
 
 class Gate(NamedTuple):
+    """A gate and its input wires. An INV gate has the same wire on both sides."""
+
     kind: Literal["XOR", "AND", "INV"]
     left: int
     right: int
@@ -26,16 +29,19 @@ class Gate(NamedTuple):
 
 @dataclass
 class Circuit:
-    """The first wires are the inputs, and each gate makes the next."""
+    """A Boolean circuit whose wires are numbered: first the inputs' bits, then one for each gate.
+
+    The methods that add gates return the wires that carry their result.
+    """
 
     inputs: Sequence[int]
-    """The width of each."""
+    """The width of each input, in bits."""
     gates: list[Gate] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Circuit":
-        """Raises `ValueError`, with the line, unless it is in Bristol Fashion."""
+        """Read a Bristol Fashion file. If it is malformed, raise `ValueError` with the line."""
         if Path(path).stat().st_size > _MOST_BYTES:
             raise ValueError(f"{path} is larger than the limit of {_MOST_BYTES >> 20} MiB")
         text = Path(path).read_text("utf-8-sig")
@@ -56,10 +62,11 @@ class Circuit:
 
     @property
     def ands(self) -> int:
+        """The number of AND gates, which are the only ones that cost anything to garble."""
         return sum(gate.kind == "AND" for gate in self.gates)
 
     def __call__(self, bits: Array) -> Array:
-        """In the clear, from rows x input bits to rows x output bits."""
+        """Evaluate the circuit in the clear, from rows x input bits to rows x output bits."""
         if np.ndim(bits) != 2 or len(wires := list(np.asarray(bits, bool).T)) != sum(self.inputs):
             raise ValueError(f"the circuit takes rows of {sum(self.inputs)} bits")
         for kind, left, right in self.gates:
@@ -68,7 +75,7 @@ class Circuit:
         return np.array([wires[wire] for wire in self.outputs]).T
 
     def spent(self) -> list[list[int]]:
-        """For each gate, the wires that nothing needs after it."""
+        """Return, for each gate, the wires that nothing needs after it."""
         last = {wire: at for at, (_, *wires) in enumerate(self.gates) for wire in wires}
         result: list[list[int]] = [[] for _ in self.gates]
         for wire in last.keys() - set(self.outputs):
@@ -79,6 +86,7 @@ class Circuit:
         return self._add(Gate("XOR", left, right))
 
     def both(self, left: int, right: int) -> int:
+        """Add an AND gate."""
         return self._add(Gate("AND", left, right))
 
     def invert(self, wire: int) -> int:
@@ -86,13 +94,17 @@ class Circuit:
 
     @cached_property
     def zero(self) -> int:
+        """A wire that is always 0."""
         return self.xor(0, 0)
 
     def constant(self, value: int, bits: int) -> Number:
         return [self.invert(self.zero) if value >> at & 1 else self.zero for at in range(bits)]
 
     def add(self, one: Number, other: Number) -> Number:
-        """Modulo their width, at one AND a bit (Kolesnikov, Sadeghi and Schneider, 2009)."""
+        """Add two numbers, dropping the last carry.
+
+        That takes one AND gate a bit (Kolesnikov, Sadeghi and Schneider, 2009).
+        """
         carry, total = self.zero, []
         for a, b in zip(one, other, strict=True):
             total.append(self.xor(with_carry := self.xor(a, carry), b))
@@ -101,12 +113,14 @@ class Circuit:
         return total
 
     def greater(self, one: Number, other: Number) -> int:
+        """Return a wire that is 1 if `one` is greater than `other`."""
         result = self.zero
         for a, b in zip(one, other, strict=True):
             result = self.xor(a, self.both(self.xor(a, result), self.xor(b, result)))
         return result
 
     def choose(self, bit: int, if_set: Number, otherwise: Number) -> Number:
+        """Select one of two numbers by a bit, as a multiplexer does."""
         pairs = zip(if_set, otherwise, strict=True)
         return [self.xor(b, self.both(bit, self.xor(a, b))) for a, b in pairs]
 
@@ -115,6 +129,7 @@ class Circuit:
         return sum(self.inputs) + len(self.gates) - 1
 
     def _read(self, words: list[str], made: dict[int, int]) -> None:
+        """Add the gates of one line of a file. `made` maps the file's wire numbers to ours."""
         *numbers, kind = words
         count, results, *wires = map(int, numbers)
         taken, given = wires[:count], wires[count:]
@@ -137,6 +152,6 @@ class Circuit:
 
 
 def to_bits(numbers: Array, bits: int) -> Array:
-    """Rows x numbers to rows x their bits, with each number's least significant first."""
+    """Turn rows x numbers into rows x their bits, with each number's least significant first."""
     spread = numbers.astype(np.uint64)[..., None] >> np.arange(bits, dtype=np.uint64) & 1
     return spread.astype(bool).reshape(len(numbers), -1)

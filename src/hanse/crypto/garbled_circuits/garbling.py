@@ -1,8 +1,9 @@
-"""Garbling a circuit for many rows at once, each with labels of its own.
+"""Garbles and evaluates a circuit for many rows at once, each with labels of its own.
 
-Half gates, by Zahur, Rosulek and Evans, "Two Halves Make a Whole" (2015), with free XOR. A wire has
-a label for 0, and that plus the row's secret offset for 1. An offset ends in a 1, so the last bits
-of a wire's two labels differ, and say which part of a gate's table to use.
+The scheme is half gates with free XOR, by Zahur, Rosulek and Evans, "Two Halves Make a Whole"
+(2015). A wire has a label for 0, and its label for 1 is that XOR the row's secret offset. An
+offset's last bit is 1, so the last bits of a wire's two labels differ, and say which part of a
+gate's table to use (point and permute).
 """
 
 from collections.abc import Callable
@@ -16,13 +17,17 @@ from hanse.crypto.garbled_circuits.circuits import Circuit
 
 
 def offsets(rows: int) -> Blocks:
+    """Draw each row's secret free-XOR offset, with its last bit set."""
     return blocks.random(rows) | np.array([1, 0], np.uint64)
 
 
 def garble(
     circuit: Circuit, hashed: blocks.Hash, zeros: Blocks, offset: Blocks
 ) -> tuple[Blocks, Array]:
-    """From the inputs' labels for 0: the tables, and the last bits of the outputs' labels for 0."""
+    """Garble the circuit, given the inputs' labels for 0.
+
+    Return the AND gates' tables, and the last bits of the outputs' labels for 0.
+    """
     tables = np.empty((circuit.ands, 2, len(offset), 2), np.uint64)
 
     def both(number: int, tweaks: Blocks, a: Blocks, b: Blocks) -> Blocks:
@@ -36,8 +41,11 @@ def garble(
 
 
 def evaluate(circuit: Circuit, hashed: blocks.Hash, labels: Blocks, tables: Blocks) -> Array:
-    """From one label of each input: the last bits of the outputs' labels. Those and the garbler's
-    are shares of the outputs."""
+    """Evaluate a garbled circuit, given one label for each input.
+
+    Return the last bits of the outputs' labels. Those and the garbler's bits are XOR shares of the
+    outputs.
+    """
 
     def both(number: int, tweaks: Blocks, a: Blocks, b: Blocks) -> Blocks:
         (first, second), (garblers, evaluators) = hashed(np.stack([a, b]), tweaks), tables[number]
@@ -53,8 +61,10 @@ def _run(
     both: Callable[[int, Blocks, Blocks, Blocks], Blocks],
     invert: Callable[[Blocks], Blocks],
 ) -> Array:
+    """Pass labels through the gates, with the caller's own handling of AND and INV."""
     wires, ands = dict(enumerate(inputs)), 0
-    tweaks = np.stack([blocks.counted(0, inputs.shape[1])] * 2)  # the row, and the half gate
+    # A tweak's first word numbers the row, and its second the half gate.
+    tweaks = np.stack([blocks.counted(0, inputs.shape[1])] * 2)
     gates = zip(circuit.gates, circuit.spent(), strict=True)
     for wire, ((kind, left, right), spent) in enumerate(gates, len(inputs)):
         if kind == "XOR":

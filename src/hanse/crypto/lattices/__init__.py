@@ -1,1 +1,1 @@
-"""Encryption that rests on Ring-LWE."""
+"""Lattice-based homomorphic encryption, which rests on Ring-LWE."""

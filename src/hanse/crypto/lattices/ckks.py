@@ -1,4 +1,6 @@
-"""A vector under CKKS (Cheon et al., 2017), on which affine maps act. SEAL does the arithmetic.
+"""CKKS homomorphic encryption (Cheon et al., 2017) of a vector, to which affine maps are applied.
+
+Microsoft SEAL does the arithmetic.
 
 A matrix is applied by its diagonals, in baby and giant steps (Halevi and Shoup, 2018). The vector
 is repeated through all slots, so a diagonal's polynomial has only 2 * width coefficients to round.
@@ -16,15 +18,20 @@ from tenseal import sealapi as seal
 
 from hanse.core.arrays import Doubles
 
-_PRIME_BITS = 57  # at most
+_PRIME_BITS = 57
+"""The most bits in one of the modulus's middle primes, which the maps use up."""
 _SCALE_BITS, _LAST_PRIME_BITS, _SPECIAL_PRIME_BITS = 36, 48, 58
-_SHOWN_BITS = 12  # after the point. The noise begins some five bits further down.
+_SHOWN_BITS = 12
+"""The bits after the point that decryption keeps. The noise begins some five bits further down."""
 
 Ciphertext = Any
 
 
 class Scheme:
-    """SEAL refuses any modulus that is too large for 128-bit security."""
+    """CKKS parameters with room for `maps` products by matrices of `matrix_bits` of precision.
+
+    SEAL refuses any modulus that is too large for 128-bit security.
+    """
 
     def __init__(self, maps: int, width: int, matrix_bits: int) -> None:
         self._bits, self._maps_a_prime = matrix_bits, _PRIME_BITS // matrix_bits
@@ -50,7 +57,7 @@ class Scheme:
         self._baby = 1 << isqrt(self.width).bit_length() - 1
 
     def generate(self) -> tuple[bytes, bytes, bytes]:
-        """The secret key, the public key, and the keys to rotate."""
+        """Return a new secret key, public key and rotation (Galois) keys, all serialised."""
         generator, public = seal.KeyGenerator(self._context), seal.PublicKey()
         generator.create_public_key(public)
         elements = [pow(3, step, 2 * self._size) for step in (1, self._baby)]
@@ -59,9 +66,12 @@ class Scheme:
         return secret, shown, rotations
 
     def load(self, kind: str, raw: bytes) -> Any:
-        """Raise `ValueError` unless it is a whole one of that kind, for these parameters."""
+        """Deserialise an object of the SEAL class named `kind`.
+
+        Raise `ValueError` unless it is whole, and made for these parameters.
+        """
         loaded = getattr(seal, kind)()
-        with tempfile.TemporaryDirectory() as folder:  # the binding reads only files
+        with tempfile.TemporaryDirectory() as folder:  # The binding reads only files.
             (path := Path(folder, "object")).write_bytes(raw)
             try:
                 loaded.load(self._context, str(path))
@@ -75,8 +85,11 @@ class Scheme:
     def multiply(
         self, public: Any, rotations: Any, matrix: Doubles, vector: Ciphertext
     ) -> Ciphertext:
-        """It ends with a fresh encryption of zero. Without that, whoever sent the vector could
-        solve for the matrix with no key at all."""
+        """Multiply an encrypted vector by a matrix that is in the clear.
+
+        A fresh encryption of zero is added last. Without that, whoever sent the vector could solve
+        for the matrix with no key at all.
+        """
         self._require(vector)
         evaluator, level, turned = self._evaluator, vector.parms_id(), [vector]
         for _ in range(1, self._baby):
@@ -97,25 +110,29 @@ class Scheme:
         return total
 
     def begin(self, vector: Ciphertext) -> Ciphertext:
-        """The vector as its product with the identity, to which other products can be added."""
+        """Start a sum of products with the vector times the identity, which has their scale."""
         self._require(vector)
         one = self._encode(np.ones(self.width), vector.parms_id(), 2.0**self._bits)
         self._evaluator.multiply_plain(vector, one, product := seal.Ciphertext())
         return product
 
     def add(self, total: Ciphertext, product: Ciphertext) -> None:
-        """Raise `ValueError` unless they are at the same level and scale."""
+        """Add a product to `total`. Raise `ValueError` unless their levels and scales agree."""
         if product.size() != 2:
             raise ValueError("its ciphertext is not a product")
         self._evaluator.add_inplace(total, product)
 
     def end(self, total: Ciphertext) -> Ciphertext:
+        """Finish a sum of products, and rescale it if it has used up its prime."""
         if total.scale > 2 ** (_SCALE_BITS + self._bits * (self._maps_a_prime - 0.5)):
             self._evaluator.rescale_to_next_inplace(total)
         return total
 
     def decrypt(self, secret: Any, vector: Ciphertext) -> Doubles:
-        """Rounded, since an exact decryption would give the key away (Li and Micciancio, 2021)."""
+        """Decrypt a vector and round it.
+
+        An exact decryption would give the key away (Li and Micciancio, 2021).
+        """
         seal.Decryptor(self._context, secret).decrypt(vector, plain := seal.Plaintext())
         slots = np.reshape(self._encoder.decode_double(plain), (-1, self.width))
         return np.asarray(np.rint(slots.mean(axis=0) * 2**_SHOWN_BITS) / 2**_SHOWN_BITS)
@@ -139,15 +156,17 @@ scheme = lru_cache(maxsize=2)(Scheme)
 
 
 def rounding(width: int, matrix_bits: int) -> float:
-    """The deviation that encoding adds to each entry of a matrix."""
+    """Return the standard deviation of the error that encoding adds to each entry of a matrix."""
     return sqrt(2 * _padded(width) / 12) / (1 << matrix_bits)
 
 
 def _padded(width: int) -> int:
+    """Round a width up to a power of two, and to at least 4."""
     return max(4, 1 << (width - 1).bit_length())
 
 
 def write(thing: Any) -> bytes:
+    """Serialise a SEAL object. The binding writes only to files."""
     with tempfile.TemporaryDirectory() as folder:
         thing.save(str(path := Path(folder, "object")))
         return path.read_bytes()

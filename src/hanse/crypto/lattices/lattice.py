@@ -1,17 +1,20 @@
-"""Ring-LWE encryption that adds, and multiplies by a known polynomial. It is unaudited.
+"""Additively homomorphic Ring-LWE encryption, in the style of BFV. It is unaudited.
+
+Ciphertexts can be added to each other, and multiplied by a polynomial that is in the clear.
 
 With a ternary secret s and small noise e, a ciphertext of m is (b, a) with
 
     b = a s + e + room * m   modulo  messages * room,
 
-as in Fan and Vercauteren (2012). Both factors of the modulus are products of primes, so a message
-wraps round without touching the noise. Ciphertexts are arrays of count x (b, a) x primes x size, in
-transformed form.
+as in Fan and Vercauteren (2012). `messages` is their plaintext modulus t, and `room` is their scale
+Delta, which the noise must stay below. Both factors of the modulus are products of primes, so a
+message wraps round without touching the noise. Ciphertexts are arrays of count x (b, a) x primes x
+size, in transformed (NTT) form.
 
-Noise tells the key holder how a ciphertext was computed. So the only way for one to go back is
+Noise tells the key holder how a ciphertext was computed. So the only way to send one back is
 `PublicKey.release`, which masks it uniformly over the whole modulus, noise and all. Each side then
-rounds its own share, as in Huang et al., "Cheetah" (2022). `docs/lattice.md` has the budget of each
-scheme.
+rounds its own share, as in Huang et al., "Cheetah" (2022). `docs/lattice.md` has the noise budget
+of each scheme.
 """
 
 import secrets
@@ -27,15 +30,20 @@ from hanse.crypto import stream
 from hanse.crypto.lattices.polynomials import Ring, centred
 
 NOISE_BOUND = 21
-"""Noise is the count of heads in twice so many tosses, less this. Its deviation is 3.24."""
+"""The largest noise. Noise is centred binomial: the heads in 42 tosses, less 21. Its standard
+deviation is 3.24."""
 
 _PRIMES_27 = 133857281, 133644289, 133611521, 133513217
+"""Primes of 27, 26 and 30 bits follow their names. Each is 1 modulo twice the size of the rings
+that use it, as the NTT needs."""
 _PRIMES_26 = 67043329, 66994177
 _PRIMES_30 = 1073692673, 1073643521, 1073479681, 1073430529, 1073299457, 1073233921, 1073184769
 
 
 @dataclass(frozen=True)
 class Scheme:
+    """The parameters of one scheme: the ring's degree, and the primes of its modulus."""
+
     size: int
     message_primes: Sequence[int]
     room_primes: Sequence[int]
@@ -46,27 +54,32 @@ class Scheme:
 
     @property
     def messages(self) -> int:
+        """The plaintext modulus."""
         return prod(self.message_primes)
 
     @property
     def room(self) -> int:
+        """The factor by which a message is scaled, to leave room for noise below it."""
         return prod(self.room_primes)
 
 
 INNER = Ring(4096, _PRIMES_27[:2] + _PRIMES_26)
-"""In which rows are hidden, when they are to be summed into bins."""
+"""The ring in which `histogram_lattice` hides the rows' values, to be summed into bins."""
 OUTER = Scheme(8192, INNER.primes.tolist(), _PRIMES_30[:2])
-"""Whose messages are the numbers of `INNER`."""
+"""The scheme that encrypts the histograms' hint. Its plaintext modulus is the modulus of
+`INNER`."""
 WIDE_INNER = Ring(8192, _PRIMES_27)
-"""For so many rows that their sums need a larger modulus, and so a larger ring."""
+"""Takes the place of `INNER` where more rows need a larger modulus, and so a larger ring."""
 WIDE_OUTER = Scheme(8192, _PRIMES_27, _PRIMES_30[:2])
 DENSE = Scheme(8192, _PRIMES_30[:3], _PRIMES_30[3:])
+"""The scheme of `dense_lattice`."""
 JOINT = Scheme(8192, _PRIMES_30[:2], _PRIMES_30[2:5])
-"""Whose secret is shared among many."""
+"""The scheme of threshold encryption, whose secret key is shared among many parties."""
 
 
 def uniform(ring: Ring, seed: bytes, count: int) -> Words:
-    """Polynomials that anyone can make again from the seed. They are uniform in either form."""
+    """Expand a seed into polynomials. They are uniform both as coefficients and when
+    transformed."""
     source, result = stream.Stream(seed), np.empty((count, *ring.shape), np.uint32)
     for index, prime in enumerate(ring.primes.tolist()):
         kept = np.zeros(0, np.uint32)
@@ -78,26 +91,29 @@ def uniform(ring: Ring, seed: bytes, count: int) -> Words:
 
 
 def ternary(*shape: int) -> Integers:
+    """Draw secret coefficients, uniformly from -1, 0 and 1."""
     return (stream.secret_words(*shape) % 3).astype(np.int64) - 1
 
 
 def noise(*shape: int) -> Integers:
+    """Draw secret centred binomial noise, within `NOISE_BOUND` of zero."""
     heads: Array = np.bitwise_count(stream.secret_words(*shape) >> 64 - 2 * NOISE_BOUND)
     return heads.astype(np.int64) - NOISE_BOUND
 
 
 def masks(modulus: int, *shape: int) -> Array:
-    """Python's integers, uniform below the modulus."""
+    """Draw secret Python integers, uniformly below the modulus."""
     drawn = [secrets.randbelow(modulus) for _ in range(prod(shape))]
     return np.array(drawn, object).reshape(shape)
 
 
 def flood(bits: int, *shape: int) -> Array:
+    """Draw flooding noise, uniformly within 2^bits of zero, to drown a smaller noise."""
     return masks(2 << bits, *shape) - (1 << bits)
 
 
 def checked(ring: Ring, words: Words, *shape: int) -> Words:
-    """A copy of received residues, in an array of that shape. Anything else is a `ValueError`."""
+    """Copy received residues into an array of this shape. Raise `ValueError` if they do not fit."""
     if len(words) != prod(shape) or not ring.holds(words.reshape(shape)):
         raise ValueError("a ciphertext is malformed")
     return words.reshape(shape).astype(np.uint32)
@@ -111,6 +127,7 @@ class Seeded:
     b: Words
 
     def expanded(self, scheme: Scheme, count: int) -> Words:
+        """Return the `count` whole ciphertexts. Raise `ValueError` if they are malformed."""
         if len(self.seed) != stream.SEED_BYTES:
             raise ValueError("a seed is malformed")
         ring = scheme.ring
@@ -120,19 +137,21 @@ class Seeded:
 
 @dataclass(frozen=True)
 class Released:
-    """Ciphertexts of which only every so many coefficients can be decrypted."""
+    """Masked ciphertexts, of which only every `stride`-th coefficient can be decrypted."""
 
     stride: int
-    b: Words  # count x primes x those coefficients
+    b: Words  # Its shape is count x primes x (size / stride).
     a: Words
 
 
 class PublicKey:
+    """A public key, which is an encryption of zero."""
+
     def __init__(self, scheme: Scheme, zero: Seeded) -> None:
         self._scheme, self._zero = scheme, zero.expanded(scheme, 1)[0, :, None]
 
     def encrypt(self, messages: Integers) -> Words:
-        """Of count x size coefficients."""
+        """Encrypt messages that are given as count x size coefficients."""
         ring, size = self._scheme.ring, self._scheme.size
         added = ring.residues(noise(len(messages), 2, size))
         added[:, 0] = ring.add(added[:, 0], ring.times(ring.residues(messages), self._scheme.room))
@@ -140,7 +159,9 @@ class PublicKey:
         return ring.add(blinded, ring.transform(added))
 
     def release(self, ciphertexts: Words, stride: int) -> tuple[Released, Array]:
-        """Re-randomise and mask. Also gives the masks of the messages, as count x (size / stride).
+        """Re-randomise and mask ciphertexts, so that they can go back to the key's holder.
+
+        Also return the masks of the messages, as count x (size / stride).
 
         What the key's holder sees is uniform whatever the ciphertexts' noise was, even if it chose
         that noise itself. The rounded shares are off by one with a chance of noise / room.
@@ -154,12 +175,14 @@ class PublicKey:
 
 
 class SecretKey:
+    """A fresh ternary secret, with its public key."""
+
     def __init__(self, scheme: Scheme) -> None:
         self._scheme, self._secret = scheme, scheme.ring.of(ternary(1, 1, scheme.size))
         self.public = self.encrypt(np.zeros((1, 0, scheme.size), np.uint32))
 
     def encrypt(self, messages: Words) -> Seeded:
-        """Of coefficients, as their residues modulo the message primes."""
+        """Encrypt coefficients that are given as their residues modulo the message primes."""
         ring, count, seed = self._scheme.ring, len(messages), stream.new_seed()
         padded = np.zeros((count, *ring.shape), np.uint32)
         padded[:, : messages.shape[1]] = messages
@@ -170,10 +193,10 @@ class SecretKey:
         return Seeded(seed, ring.add(hiding, ring.transform(noisy)))
 
     def phase(self, released: Released, count: int, stride: int) -> Array:
-        """b - a s, which is room * m + e and the mask, as Python's integers.
+        """Return b - a s, which is room * m + e plus the mask, as Python integers.
 
-        Each coefficient that is opened tells of the secret. So a release of any other number of
-        ciphertexts or coefficients than is due is a `ValueError`.
+        Each coefficient that is opened reveals something about the secret key. So a release with an
+        unexpected number of ciphertexts or coefficients raises `ValueError`.
         """
         ring = self._scheme.ring
         if released.stride != stride:
@@ -184,6 +207,6 @@ class SecretKey:
         return ring.integers(b.astype(np.int64) - hiding)
 
     def decrypt(self, released: Released, count: int, stride: int) -> Array:
-        """The masked messages."""
+        """Return the messages, still under the masks that `release` added."""
         scheme = self._scheme
         return centred(self.phase(released, count, stride) // scheme.room, scheme.messages)

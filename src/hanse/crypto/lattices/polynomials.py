@@ -1,8 +1,8 @@
-"""Polynomials modulo x^size + 1 and a product of primes, and their number-theoretic transform.
+"""Polynomials modulo x^size + 1 and a product of primes, and the number-theoretic transform (NTT).
 
-A polynomial is held as its residues, in an array of primes x size, and many of them are stacked in
-front of that. In *transformed* form it is held by its values at the roots of x^size + 1, where a
-product is taken place by place.
+A polynomial is held as its residues (RNS form), in an array of primes x size. Further axes in front
+hold many polynomials. In *transformed* form a polynomial is held as its values at the roots of
+x^size + 1, where multiplication is pointwise.
 
 The butterflies are Harvey's ("Faster arithmetic for number-theoretic transforms", 2014), which
 leave values below 4p and so fit a 32-bit word for primes of up to 30 bits. They are laid out as
@@ -27,11 +27,13 @@ def compiled(function: F) -> F:
     """Compile a function at its first call, and keep the code on disk if there is a place."""
     try:
         return cast(F, njit(cache=True, nogil=True)(function))
-    except RuntimeError:  # numba can write neither beside this file nor in the user's home
+    except RuntimeError:  # Numba can write neither beside this file nor in the user's home.
         return cast(F, njit(nogil=True)(function))
 
 
 class Ring:
+    """Arithmetic on polynomials of `size` coefficients, modulo the product of `primes`."""
+
     def __init__(self, size: int, primes: Sequence[int]) -> None:
         if size & size - 1 or any(p % (2 * size) != 1 or p >> 30 for p in primes):
             raise ValueError("a ring needs a power of two, and 30-bit primes of 1 mod twice that")
@@ -46,7 +48,8 @@ class Ring:
         self._basis = np.array([rest * pow(rest, -1, p) for rest, p in rests], object)
 
     def residues(self, integers: Array) -> Words:
-        """Of 64-bit or of Python's integers. The primes become the last axis but one."""
+        """Reduce 64-bit or Python integers by each prime. The primes become the last axis but
+        one."""
         if integers.dtype == object:
             return (integers[..., None, :] % self.primes[:, None].astype(object)).astype(np.uint32)
         *outer, length = integers.shape
@@ -54,44 +57,47 @@ class Ring:
         return _residues(flat, self.primes).reshape(*outer, len(self.primes), length)
 
     def integers(self, residues: Array) -> Array:
-        """Python's integers, centred on zero, by the Chinese remainder theorem."""
+        """Rebuild Python integers, centred on zero, by the Chinese remainder theorem."""
         whole: Array = (residues.astype(object) * self._basis[:, None]).sum(axis=-2)
         return centred(whole, self.modulus)
 
     def transform(self, polynomials: Words) -> Words:
-        """In place."""
+        """Apply the NTT in place."""
         _transform(self._stack(polynomials), self.primes, self._forward)
         return polynomials
 
     def restore(self, transformed: Words) -> Words:
-        """In place."""
+        """Apply the inverse NTT in place."""
         _restore(self._stack(transformed), self.primes, self._inverse, self._shrink)
         return transformed
 
     def of(self, coefficients: Array) -> Words:
-        """The transformed polynomials with these coefficients."""
+        """Return the transformed polynomials that have these coefficients."""
         return self.transform(self.residues(coefficients))
 
     def add(self, left: Words, right: Words) -> Words:
         total = left + right
-        return np.minimum(total, total - self.primes[:, None], out=total)  # too low wraps round
+        # If the total is below the prime, the subtraction wraps round and the minimum is the total.
+        return np.minimum(total, total - self.primes[:, None], out=total)
 
     def subtract(self, left: Words, right: Words) -> Words:
         rest = left - right
         return np.minimum(rest, rest + self.primes[:, None], out=rest)
 
     def times(self, residues: Words, factor: int) -> Words:
+        """Multiply polynomials, in either form, by an integer."""
         factors = np.array([factor % p for p in self.primes.tolist()], np.int64)
         flat = np.ascontiguousarray(residues).reshape(-1, *residues.shape[-2:])
         return _times(flat, factors, self.primes).reshape(residues.shape)
 
     def products(self, left: Words, right: Words) -> Words:
-        """Entry (i, j) is the sum over k of left[i, k] right[j, k], all of them transformed."""
+        """Return, at (i, j), the sum over k of left[i, k] right[j, k]. All are transformed."""
         if left.shape[1:] != right.shape[1:] or left.shape[2:] != self.shape:
             raise ValueError("the polynomials do not fit each other")
         return _products(np.ascontiguousarray(left), np.ascontiguousarray(right), self.primes)
 
     def holds(self, residues: Words) -> bool:
+        """Say whether every residue is below its prime."""
         return bool((residues.max(axis=-1, initial=0) < self.primes).all())
 
     def _stack(self, polynomials: Words) -> Words:
@@ -101,22 +107,26 @@ class Ring:
 
 
 def mirrored(transformed: Words) -> Words:
-    """f(1/x) from f(x). The constant term of f(x) g(1/x) is the inner product of f and g."""
+    """Turn f(x) into f(1/x). The constant term of f(x) g(1/x) is the inner product of f and g."""
     return np.ascontiguousarray(transformed[..., ::-1])
 
 
 def centred(integers: Array, modulus: int) -> Array:
+    """Reduce integers to the range from -modulus / 2 to modulus / 2."""
     return (integers + modulus // 2) % modulus - modulus // 2
 
 
 def _root(size: int, prime: int) -> int:
-    """A root of x^size + 1."""
+    """Find a root of x^size + 1 modulo the prime."""
     candidates = (pow(base, (prime - 1) // (2 * size), prime) for base in count(2))
     return next(root for root in candidates if pow(root, size, prime) == prime - 1)
 
 
 def _twiddles(size: int, root: int, prime: int) -> Words:
-    """Stages x (factor, quotient) x butterflies. Stage s cycles through 2^s powers of the root."""
+    """Return the twiddle factors, as stages x (factor, quotient) x butterflies.
+
+    Stage s cycles through 2^s powers of the root.
+    """
     stages = size.bit_length() - 1
     powers = np.array([*accumulate([root] * (size - 1), lambda a, b: a * b % prime, initial=1)])
     bit_reversed = powers.reshape([2] * stages).T.ravel()
@@ -125,25 +135,29 @@ def _twiddles(size: int, root: int, prime: int) -> Words:
 
 
 def _with_quotient(factors: Integers, prime: int) -> Words:
+    """Pair each factor with the precomputed quotient that `_shoup` needs."""
     return np.array([factors, (factors << 32) // prime], np.uint32)
 
 
 @compiled
 def _shoup(value: int, factor: int, quotient: int, prime: int) -> int:
-    """value * factor, reduced to below 2p with no division."""
+    """Return value * factor reduced to below 2p, by Shoup's method, which needs no division."""
     estimate = uint32(uint64(value) * uint64(quotient) >> uint64(32))
     return uint32(value * factor - estimate * prime)
 
 
 @compiled
 def _below(bound: int, value: int) -> int:
-    """Take the bound off a word that has reached it."""
+    """Subtract the bound from a word that has reached it."""
     return min(uint32(value), uint32(value - bound))
 
 
 @compiled
 def reduced(value: int | np.int64, prime: int | np.int64) -> int:
-    """Of a value within 2^63. A double gives the quotient to within one, and does not divide."""
+    """Reduce a value within 2^63 of zero modulo a prime.
+
+    A floating-point product gives the quotient to within one, which avoids an integer division.
+    """
     rest = value - np.int64(value * (1 / prime)) * prime
     rest += prime * (rest < 0)
     rest += prime * (rest < 0)
@@ -152,6 +166,7 @@ def reduced(value: int | np.int64, prime: int | np.int64) -> int:
 
 @compiled
 def _spread(source: Words, target: Words, twiddles: Words, prime: int) -> None:
+    """Do one stage of the forward NTT's butterflies."""
     half, twice = len(source) // 2, uint32(2 * prime)
     lower, upper = source[:half], source[half:]
     for at in range(half):
@@ -161,6 +176,7 @@ def _spread(source: Words, target: Words, twiddles: Words, prime: int) -> None:
 
 @compiled
 def _gather(source: Words, target: Words, twiddles: Words, prime: int) -> None:
+    """Do one stage of the inverse NTT's butterflies."""
     half, twice = len(source) // 2, uint32(2 * prime)
     lower, upper = target[:half], target[half:]
     for at in range(half):
@@ -220,7 +236,7 @@ def _times(residues: Words, factors: Integers, primes: Words) -> Words:
 
 @compiled
 def _products(left: Words, right: Words, primes: Words) -> Words:
-    """A running sum stays below 4p^2, and is reduced once at the end."""
+    """Compute `Ring.products`. A running sum stays below 4p^2, and is reduced once at the end."""
     size = left.shape[3]
     result = np.empty((len(left), len(right), len(primes), size), np.uint32)
     sums = np.empty((len(right), size), np.uint64)

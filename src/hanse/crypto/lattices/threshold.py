@@ -1,5 +1,7 @@
-"""Ring-LWE encryption to a key that nobody has, as in Mouchet et al., "An Efficient Threshold
-Access-Structure for RLWE-Based Multiparty Homomorphic Encryption" (2023). It is unaudited.
+"""Threshold homomorphic encryption on Ring-LWE, in which no party has the secret key.
+
+It follows Mouchet et al., "An Efficient Threshold Access-Structure for RLWE-Based Multiparty
+Homomorphic Encryption" (2023), and is unaudited.
 
 Each party draws a secret s_i, publishes a s_i + e_i, and gives every party a Shamir share of s_i.
 The sum of what is published is a public key for s, the sum of all s_i. The sum of the shares that a
@@ -19,11 +21,17 @@ from hanse.crypto.lattices.lattice import JOINT, PublicKey, Seeded
 from hanse.crypto.lattices.polynomials import centred
 
 FLOOD_BITS = 80
-_AT_ONCE = 8  # polynomials, whose temporaries then stay in the processor's cache
+"""A partial decryption is flooded with noise of this many bits. `JOINT` has room for 90, which
+holds the floods of 128 parties."""
+_AT_ONCE = 8
+"""How many polynomials are handled together, so that temporaries stay in the processor's cache."""
 
 
 def deal(seed: bytes, threshold: int, points: Iterable[int]) -> tuple[Words, dict[int, Words]]:
-    """One party's part of the public key whose a the seed gives, and a share for each point."""
+    """Draw one party's secret. Return its part of the public key, and a share for each point.
+
+    All parties pass the same `seed`, which gives the public polynomial a.
+    """
     ring = JOINT.ring
     secret = ring.of(lattice.ternary(1, 1, ring.size))
     hiding = ring.products(lattice.uniform(ring, seed, 1)[None], secret)[0, 0]
@@ -36,15 +44,17 @@ def deal(seed: bytes, threshold: int, points: Iterable[int]) -> tuple[Words, dic
 
 
 def public_key(seed: bytes, parts: Iterable[Words]) -> PublicKey:
+    """Add the parties' parts up to the joint public key."""
     return PublicKey(JOINT, Seeded(seed, reduce(JOINT.ring.add, parts)))
 
 
 def polynomials(values: int) -> int:
+    """Return how many polynomials it takes to hold this many values."""
     return -(-values // JOINT.size)
 
 
 def encrypt(key: PublicKey, values: Integers) -> Words:
-    """A sum of these must be of 128 parties at most, and lie within 2^58 of zero."""
+    """Encrypt integers. A sum may be over at most 128 parties, and must lie within 2^58 of zero."""
     messages = np.pad(values, (0, -len(values) % JOINT.size)).reshape(-1, JOINT.size)
     result = np.empty((len(messages), 2, *JOINT.ring.shape), np.uint32)
     for at in range(0, len(messages), _AT_ONCE):
@@ -55,11 +65,12 @@ def encrypt(key: PublicKey, values: Integers) -> Words:
 def partial(
     share: Words, point: int, points: Sequence[int], a: Words, masks: Iterable[tuple[bytes, int]]
 ) -> Words:
-    """One party's term of a s, among those at these points.
+    """Return one party's partial decryption: its term of a s, among the parties at `points`.
 
-    The Lagrange coefficient comes first, as it would blow the flood up. The flood hides the
-    ciphertext's noise, but is too small to hide a share: from a x + flood, x is found. So masks,
-    each a seed with a sign, hide every single term, and cancel only in the sum of them all.
+    The share is multiplied by its Lagrange coefficient first, since that would blow the flood up if
+    it came later. The flood hides the ciphertext's noise, but is too small to hide a share: x can
+    be found from a x + flood. So `masks`, each a seed with a sign, hide every single term, and
+    cancel only in the sum of them all.
     """
     ring, others = JOINT.ring, [other for other in points if other != point]
     lagrange = prod(others) * pow(prod(other - point for other in others), -1, ring.modulus)
@@ -76,8 +87,11 @@ def partial(
 
 
 def decode(phase: Words) -> Integers:
-    """m, from b - a s = room * m + e. With t the residues' Chinese remainder weights, that over
-    the room is the sum of t * messages / prime, of which the fractions are e / room."""
+    """Recover m from the phase, b - a s = room * m + e, without big integers.
+
+    With t the residues' Chinese remainder weights, phase / room is the sum of t * messages / prime.
+    Its fractional part is e / room, which rounding removes.
+    """
     ring, messages = JOINT.ring, JOINT.messages
     whole, fraction = np.zeros((len(phase), ring.size), np.int64), np.zeros((len(phase), ring.size))
     for residues, prime in zip(
@@ -90,7 +104,7 @@ def decode(phase: Words) -> Integers:
 
 
 def _flood(count: int) -> Words:
-    """Uniform within 2^FLOOD_BITS of zero, from two words."""
+    """Draw polynomials whose coefficients, of two words each, lie within 2^FLOOD_BITS of zero."""
     ring, low_bits = JOINT.ring, FLOOD_BITS + 1 - 62
     high, low = stream.secret_words(2, count, ring.size)
     upper = ring.times(ring.residues(high.view(np.int64) >> 2), 1 << low_bits)

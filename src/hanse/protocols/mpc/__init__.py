@@ -1,1 +1,1 @@
-"""Two-party computation by garbled circuits and oblivious transfer."""
+"""Secure two-party computation (MPC) by garbled circuits and oblivious transfer."""

@@ -1,13 +1,16 @@
-"""Two parties work a circuit out on their secret inputs, for many rows at once (Yao, 1986).
+"""Yao's garbled circuits (1986): two parties evaluate a circuit on their secret inputs.
+
+Many rows of inputs are evaluated at once.
 
 1. The garbler draws labels for every input, and the evaluator gets those of its own by oblivious
    transfer.
 2. The garbler sends the labels of its own inputs, and the garbled gates.
-3. The evaluator works through them.
+3. The evaluator evaluates the gates.
 
 Assumes. Both follow these steps.
 
-Who learns what. Nobody anything: each ends with random bits, and the two differ in the outputs.
+Who learns what. Neither learns anything. Each ends with random bits, and the XOR of the two is the
+circuit's output.
 """
 
 import secrets
@@ -23,17 +26,23 @@ from hanse.net.channel import Channel
 from hanse.net.wire import Large
 from hanse.protocols.mpc.oblivious import Longs, Receiver, Sender
 
-_MOST_BLOCKS = 2**22  # of tables and labels in one message
+_MOST_BLOCKS = 2**22
+"""The most blocks of tables and labels in one message, which makes 64 MiB."""
 
 
 class Garbled(Large, frozen=True):
+    """Step 2: the hash's key, the labels of the garbler's inputs, and the AND gates' tables."""
+
     key: Annotated[bytes, msgspec.Meta(min_length=blocks.KEY_BYTES, max_length=blocks.KEY_BYTES)]
     labels: Longs
     tables: Longs
 
 
 def garble(evaluator: Channel, circuit: Circuit, bits: Array) -> Array:
-    """Takes rows x the circuit's first input bits, and gives its share of rows x outputs."""
+    """Run the garbler's side, on rows x the circuit's first input bits.
+
+    Return its XOR share of the result, as rows x output bits.
+    """
     sender, shares = Sender(evaluator), []
     for own in _batches(circuit, bits):
         offset, key = garbling.offsets(len(own)), secrets.token_bytes(blocks.KEY_BYTES)
@@ -47,7 +56,7 @@ def garble(evaluator: Channel, circuit: Circuit, bits: Array) -> Array:
 
 
 def evaluate(garbler: Channel, circuit: Circuit, bits: Array) -> Array:
-    """Takes rows x the rest of the circuit's input bits, and gives the other share."""
+    """Run the evaluator's side, on rows x the remaining input bits. Return the other share."""
     receiver, shares = Receiver(garbler), []
     for own in _batches(circuit, bits):
         (rows, width), ands = own.shape, circuit.ands
@@ -62,6 +71,7 @@ def evaluate(garbler: Channel, circuit: Circuit, bits: Array) -> Array:
 
 
 def _batches(circuit: Circuit, bits: Array) -> list[Array]:
+    """Check the inputs, and split their rows into batches that each fit one message."""
     bits = np.asarray(bits)
     fits = bits.ndim == 2 and len(bits) and bits.shape[1] <= sum(circuit.inputs)
     if not (fits and np.isin(bits, (0, 1)).all()):

@@ -1,8 +1,8 @@
-"""Oblivious transfer: of each pair of blocks the receiver gets the one that it chooses.
+"""Oblivious transfer (OT): from each pair of blocks, the receiver gets the one that it chooses.
 
 Source. 128 base transfers by Chou and Orlandi, "The Simplest Protocol for Oblivious Transfer"
-(2015), with the roles swapped. Those are stretched to any number by Ishai, Kilian, Nissim and
-Petrank, "Extending Oblivious Transfers Efficiently" (2003):
+(2015), with the roles swapped. Those are extended to any number by the IKNP extension of Ishai,
+Kilian, Nissim and Petrank, "Extending Oblivious Transfers Efficiently" (2003):
 
 1. The receiver has 128 pairs of seeds, and the sender one of each, by its secret bits s.
 2. For choices r, the receiver sends G(seed 0) ^ G(seed 1) ^ r for each pair. Across the 128, the
@@ -30,29 +30,41 @@ from hanse.net.channel import Channel
 from hanse.net.wire import Large, Message
 
 _WIDTH = 128
-_PIECE = 2**14  # transfers, whose matrix then stays in the processor's cache
+"""The number of base transfers, which is the security parameter."""
+_PIECE = 2**14
+"""How many transfers are handled together, so that their matrix stays in the processor's cache."""
 
 Longs = np.ndarray[tuple[int, ...], np.dtype[np.uint64]]
 
 
 class Basis(Message, frozen=True):
+    """The first message of the base transfers: the receiver's public point."""
+
     point: bytes
 
 
 class Choices(Message, frozen=True):
+    """The reply: a point for each base transfer, which hides a bit of s, and the hash's key."""
+
     points: Annotated[list[bytes], msgspec.Meta(min_length=_WIDTH, max_length=_WIDTH)]
     key: Annotated[bytes, msgspec.Meta(min_length=blocks.KEY_BYTES, max_length=blocks.KEY_BYTES)]
 
 
 class Corrections(Large, frozen=True):
+    """Step 2: a row of bits for each pair of seeds."""
+
     words: Longs
 
 
 class Pairs(Large, frozen=True):
+    """Step 3: both blocks of each transfer, encrypted."""
+
     words: Longs
 
 
 class Sender:
+    """The side that has the pairs. Making one runs the base transfers with a `Receiver`."""
+
     def __init__(self, receiver: Channel) -> None:
         self._receiver, self._done, self._secret = receiver, 0, blocks.random()
         self._bits = np.unpackbits(self._secret.view(np.uint8), bitorder="little")
@@ -67,7 +79,7 @@ class Sender:
         self._hash = blocks.Hash(key)
 
     def send(self, pairs: Blocks) -> None:
-        """Takes transfers x 2 x 2 words."""
+        """Offer pairs of blocks, as an array of transfers x 2 blocks x 2 words."""
         if pairs.dtype != np.uint64 or pairs.shape[1:] != (2, 2):
             raise ValueError("each transfer takes two blocks, of two uint64 each")
         count, sealed = len(pairs), np.empty_like(pairs)
@@ -87,6 +99,8 @@ class Sender:
 
 
 class Receiver:
+    """The side that chooses. Making one runs the base transfers with a `Sender`."""
+
     def __init__(self, sender: Channel) -> None:
         self._sender, self._done, scalar = sender, 0, ristretto.new_scalar()
         sender.send(Basis(basis := ristretto.multiply_base(scalar)))
@@ -99,7 +113,7 @@ class Receiver:
                 self._ones.append(_stream(index, basis, point, ristretto.subtract(shared, square)))
 
     def receive(self, choices: Array) -> Blocks:
-        """Takes a bit for each transfer, and gives transfers x 2 words."""
+        """Choose with one bit for each transfer. Return the blocks, as transfers x 2 words."""
         count, chosen = len(choices), np.asarray(choices, bool)
         packed = np.packbits(np.pad(chosen, (0, -count % 64)), bitorder="little").view("<u8")
         corrections = np.empty((_WIDTH, len(packed)), np.uint64)
@@ -119,14 +133,16 @@ class Receiver:
 
 
 def _stream(index: int, *points: bytes) -> Stream:
+    """Return the generator G for the seed of one base transfer."""
     return Stream(hashlib.sha256(b"".join([b"hanse transfer", bytes([index]), *points])).digest())
 
 
 def _words(count: int) -> int:
+    """Return how many 64-bit words hold `count` bits."""
     return -(-count // 64)
 
 
 def _pieces(count: int) -> list[tuple[slice, slice]]:
-    """Of the transfers, and of the words that hold a bit for each."""
+    """Cut the transfers into slices, each with the slice of words that hold a bit for each."""
     ends = [(start, min(start + _PIECE, count)) for start in range(0, count, _PIECE)]
     return [(slice(start, end), slice(start // 64, _words(end))) for start, end in ends]

@@ -1,18 +1,19 @@
-"""The class with the most votes, for an asker who learns nothing else.
+"""A secure plurality vote: an asker learns the class with the most votes, and nothing else.
 
 1. Each of two talliers publishes a signed key.
 2. Each voter splits its ballots into two additive shares, and seals one to each tallier.
 3. The asker passes those on. Each tallier adds up its shares, and any noise of its own.
-4. The talliers work out a garbled circuit that adds their sums, and finds the largest.
+4. The talliers evaluate a garbled circuit that adds their sums and finds the largest.
 5. Each sends the asker its share of the answer.
 
-A ballot has a number for each class: a whole vote for one of them, and for each the voter's
-confidence in it, as a fraction of a vote. All confidences together stay below one vote, so they
-decide only between classes that tie. With noise there are no confidences, as they would need noise
-of their own. The noise is drawn in fractions of a vote instead, and so breaks ties at random.
+A ballot has a number for each class: a whole vote for the class that the voter picks, and in every
+class the voter's confidence, as a fraction of a vote. All confidences together stay below one vote,
+so they decide only between classes that tie. With noise there are no confidences, as they would
+need noise of their own. The noise is drawn in fractions of a vote instead, and so breaks ties at
+random.
 
 Assumes. Everyone follows these steps: nothing checks that a ballot holds just one vote. The two
-talliers do not pool what they have, for together they could read every ballot.
+talliers do not collude, for together they could read every ballot.
 
 Who learns what. The asker: each row's winner, and not whether there was a tie. The asker and the
 talliers: who voted, and on how many rows.
@@ -35,78 +36,100 @@ from hanse.net.wire import Large, Message
 from hanse.protocols.mpc import garbled, tunnel
 
 LEVELS = 255
-"""The steps in which a confidence is told, from none to full."""
+"""A confidence is rounded to a whole number from 0 to this, which is one byte's range."""
 
 
 @dataclass(frozen=True)
 class Rules:
+    """What all parties agree on before a vote. The first tallier garbles, and the second
+    evaluates."""
+
     talliers: tuple[str, str]
     classes: int
     weights: Mapping[str, int]
+    """How many votes each voter has."""
     fewest: int
+    """The fewest ballots that a tallier agrees to count."""
     most_noise: int = 0
-    """That one tallier adds to a count, in votes."""
+    """The most noise that one tallier adds to a count, in votes."""
 
     @property
     def full_confidence(self) -> int:
+        """What full confidence adds to a count. With noise, it adds nothing."""
         return 0 if self.most_noise else LEVELS
 
     @property
     def vote(self) -> int:
-        """What one vote adds to a count. It is more than all confidences can."""
+        """What one vote adds to a count. It is more than all confidences together can add."""
         return LEVELS + 1 if self.most_noise else LEVELS * sum(self.weights.values()) + 1
 
     @property
     def bits(self) -> int:
+        """The width of a share, which holds the largest possible count."""
         ballots = sum(self.weights.values()) * (self.vote + self.full_confidence)
         return (ballots + 2 * self.most_noise * self.vote).bit_length()
 
     @property
     def word(self) -> np.dtype[np.generic]:
+        """The smallest integer type that holds a share."""
         return np.dtype(np.min_scalar_type((1 << self.bits) - 1)).newbyteorder("<")
 
 
 class Convene(Message, frozen=True):
+    """The asker's request that a tallier open a poll."""
+
     topic: str
     rows: int
 
 
 class Key(Message, frozen=True):
+    """A tallier's signed sealing key for one poll."""
+
     public: bytes
     signature: bytes
 
 
 class Poll(Message, frozen=True):
+    """The talliers' keys, which the asker passes to the voters."""
+
     topic: str
     keys: tuple[Key, Key]
 
 
 class Sealed(Message, frozen=True):
+    """A secret that is sealed to one tallier, and signed by its sender."""
+
     share: bytes
     signature: bytes
 
 
 class Ballot(Large, frozen=True):
+    """A voter's two shares, one for each tallier."""
+
     shares: tuple[Sealed, Sealed]
 
 
 class Box(Large, frozen=True):
+    """The shares that are meant for one tallier, by voter."""
+
     poll: Poll
     shares: dict[str, Sealed]
 
 
 class Introduction(Message, frozen=True):
-    """The key of the talliers' tunnel."""
+    """The key of the talliers' tunnel, which the evaluator seals to the garbler."""
 
     key: Sealed
 
 
 class Half(Large, frozen=True):
+    """One tallier's XOR share of the winners."""
+
     bits: bytes
 
 
 def convene(talliers: list[Channel], topic: str, rows: int) -> Poll:
-    """The asker's side of step 1."""
+    """Run the asker's side of step 1."""
     broadcast(talliers, Convene(topic, rows))
     first, second = (tallier.receive(Key) for tallier in talliers)
     return Poll(topic, (first, second))
@@ -115,9 +138,9 @@ def convene(talliers: list[Channel], topic: str, rows: int) -> Poll:
 def cast(
     identity: Identity, rules: Rules, poll: Poll, votes: Integers, confidence: Doubles
 ) -> Ballot:
-    """A voter's side. `confidence` is rows x classes, from 0 to 1.
+    """Make a voter's ballot, which is step 2. `confidence` is rows x classes, from 0 to 1.
 
-    Raises `ValueError` if a key is not its tallier's.
+    Raise `ValueError` if a key in the poll is not signed by its tallier.
     """
     chosen = votes[:, None] == np.arange(rules.classes)
     fractions = np.rint(np.nan_to_num(confidence).clip(0, 1) * rules.full_confidence)
@@ -132,7 +155,7 @@ def cast(
 def ask(
     talliers: list[Channel], rules: Rules, poll: Poll, ballots: Mapping[str, Ballot], rows: int
 ) -> Integers:
-    """The asker's side of the rest."""
+    """Run the asker's side of steps 3 to 5, and return each row's winning class."""
     for at, tallier in enumerate(talliers):
         tallier.send(Box(poll, {name: ballot.shares[at] for name, ballot in ballots.items()}))
     talliers[0].send(talliers[1].receive(Introduction))
@@ -149,7 +172,7 @@ def ask(
 
 
 class Tallier:
-    """For one poll."""
+    """A tallier's side of one poll. Making one publishes its key."""
 
     def __init__(self, asker: Channel, identity: Identity, rules: Rules, asked: Convene) -> None:
         self._asker, self._identity, self._rules, self.asked = asker, identity, rules, asked
@@ -157,6 +180,7 @@ class Tallier:
         asker.send(Key(key.public, identity.sign(asked.topic, "tally key", key.public)))
 
     def count(self, box: Box, noise: Array) -> None:
+        """Run steps 3 to 5: add up the shares and the noise, and send a share of the winners."""
         asker, rules, shape = self._asker, self._rules, (self.asked.rows, self._rules.classes)
         voters = box.shares.keys()
         asker.require(voters <= rules.weights.keys(), "it passed on a stranger's ballot")
@@ -188,7 +212,8 @@ class Tallier:
 
 @cache
 def circuit(classes: int, bits: int) -> Circuit:
-    """From two shares of each class's count, the index of the first that is largest."""
+    """Build the argmax circuit: from two shares of each class's count to the first largest
+    class."""
     made = Circuit([classes * bits] * 2)
     first, second = np.arange(2 * classes * bits).reshape(2, classes, bits).tolist()
     counts = map(made.add, first, second)
@@ -204,6 +229,7 @@ def circuit(classes: int, bits: int) -> Circuit:
 def _seal(
     identity: Identity, rules: Rules, poll: Poll, to: int, purpose: str, raw: bytes
 ) -> Sealed:
+    """Seal and sign a secret for tallier number `to`, after verifying that tallier's key."""
     tallier, key = rules.talliers[to], poll.keys[to]
     identity.verify(tallier, key.signature, poll.topic, "tally key", key.public)
     sealed = seal(raw, key.public, identity.context(poll.topic, purpose, tallier, identity.name))
@@ -211,4 +237,5 @@ def _seal(
 
 
 def _width(classes: int) -> int:
+    """Return the number of bits in a class's index."""
     return (classes - 1).bit_length()

@@ -1,7 +1,7 @@
-"""A private channel between two parties that are linked only to a third, which passes it on.
+"""An end-to-end encrypted channel between two parties, through a third that relays it.
 
-They take turns, and each turn travels under AES-GCM. So the one between learns only its length, and
-cannot change or reorder anything.
+The two take turns, and each turn travels under AES-GCM with its number as the nonce. So the relay
+learns only a turn's length, and cannot change or reorder anything.
 """
 
 from collections import deque
@@ -19,11 +19,14 @@ from hanse.net.wire import Frame, Large
 
 
 class Passed(Large, frozen=True):
+    """One encrypted turn, which holds all the messages that an end sends before it waits."""
+
     sealed: bytes
     last: bool
 
 
 def relay(speaker: Channel, listener: Channel) -> None:
+    """Pass turns back and forth, starting with `speaker`, until one is marked as the last."""
     last = False
     while not last:
         listener.send(turn := speaker.receive(Passed))
@@ -32,7 +35,11 @@ def relay(speaker: Channel, listener: Channel) -> None:
 
 @contextmanager
 def opened(between: Channel, peer: str, key: bytes, speaks: bool) -> Iterator[Channel]:
-    """The key serves this tunnel alone. One end `speaks` first, and one must have the last word."""
+    """Open a channel to `peer` through the relay `between`. The key must serve only this tunnel.
+
+    Exactly one end `speaks` first. One end must finish by sending, as its turn tells the relay to
+    stop.
+    """
     end = _End(between, key, speaks)
     yield Channel(peer, end)
     if end.outbox:
@@ -40,7 +47,7 @@ def opened(between: Channel, peer: str, key: bytes, speaks: bool) -> Iterator[Ch
 
 
 class _End:
-    """A `Transport`."""
+    """One end's `Transport`. It holds outgoing messages back until it has to wait for a reply."""
 
     deadline: float | None = None
     connected = True
@@ -70,6 +77,7 @@ class _End:
         return self._inbox.popleft()
 
     def pass_on(self, last: bool) -> None:
+        """Encrypt the messages that were held back, and send them as one turn."""
         turn, self.outbox = msgspec.msgpack.encode(self.outbox), []
         sealed = self._cipher.encrypt(next(self._turns).to_bytes(12), turn, None)
         self._between.send(Passed(sealed, last))

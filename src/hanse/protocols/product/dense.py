@@ -1,10 +1,13 @@
-"""The product of a narrow table of numbers with other parties' values, for the table's holder.
+"""The dense encrypted product: a table's holder learns its product with other parties' values.
+
+Vertical regression gets its gradients this way.
 
 Source. Hardy et al., "Private federated learning on vertically partitioned data" (2017), with a
 coordinator, and Yang et al., "Parallel Distributed Logistic Regression for Vertical Federated
 Learning without Third-Party Coordinator" (2019), without one.
 
-1. Each sender encrypts its values: under the coordinator's key, or with none under its own.
+1. Each sender encrypts its values: under the coordinator's key, or under its own if there is no
+   coordinator.
 2. Each recipient multiplies those by its matrix, masks the result uniformly, and re-randomises it.
 3. The key's holder decrypts that, and the recipient takes its mask off.
 
@@ -13,14 +16,14 @@ the clear, so a sum shows no more than its terms would, and needs no fresh rando
 
 A key's holder cannot tell a product from any other ciphertext. So it opens only as many numbers as
 the product has, and only once for each recipient. A coordinator has no data, so every party signs
-for it what is due. Under the lattice engine, what is opened also tells of the secret key, and each
-product has a fresh one.
+an announcement of what it is to open. Under the lattice engine, what is opened also reveals
+something about the secret key, so each product has a fresh key.
 
-Assumes. Everyone follows these steps, and the coordinator pools what it has with nobody. The keys
-are signed, since they pass through the hub.
+Assumes. Everyone follows these steps, and the coordinator colludes with nobody. The keys are
+signed, since they pass through the hub.
 
-Who learns what. A recipient: M^T V, with V the sum of the other senders' values, or with no
-coordinator for each of them. A key's holder: how many numbers it decrypts.
+Who learns what. A recipient: M^T V, with V the sum of the other senders' values, or one such
+product for each sender if there is no coordinator. A key's holder: how many numbers it decrypts.
 """
 
 import itertools
@@ -46,78 +49,93 @@ BITS = 24
 """Every entry and value lies within 2^BITS of zero. A product is a sum that its recipient can
 try to take apart by lattice reduction. More digits would let that work on more rows."""
 MAX_SENDERS = 128
+"""The most senders in one product. Paillier's lanes and the lattice noise budget allow for it."""
 
 Check = Callable[[], None]
-"""May raise, to stop long work that nobody waits for."""
+"""A function that long work calls often. It raises if nobody waits for the result any more."""
 Unmask = Callable[[bytes], Array]
+"""A function that takes the mask off a product that the key's holder has opened."""
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The size of one product, on which all parties agree."""
+
     rows: int
-    width: int  # of the widest matrix
-    lanes: int  # the columns of V
+    width: int
+    """The number of columns in the widest recipient's matrix."""
+    lanes: int
+    """The number of columns of V."""
 
 
 class PublicKey(Protocol):
-    """Anything malformed raises `ValueError`."""
+    """An engine's operations under a public key. Malformed input raises `ValueError`."""
 
-    def encrypt(self, values: Integers, shape: Shape, check: Check) -> bytes: ...
+    def encrypt(self, values: Integers, shape: Shape, check: Check) -> bytes:
+        """Encrypt rows x lanes values, which is step 1."""
 
-    def add(self, vectors: list[bytes], shape: Shape) -> bytes: ...
+    def add(self, vectors: list[bytes], shape: Shape) -> bytes:
+        """Add several senders' encrypted values."""
 
     def multiply(
         self, matrix: Integers | Shifted, vector: bytes, shape: Shape, check: Check
     ) -> tuple[bytes, Unmask]:
-        """The masked product, and what turns it, once opened, into columns x lanes integers."""
+        """Multiply encrypted values by a matrix and mask the result, which is step 2.
+
+        Also return the function that turns the opened result into columns x lanes integers.
+        """
 
 
 class PrivateKey(Protocol):
+    """An engine's key pair. `public` is the serialised public key."""
+
     public: bytes
 
     def open(self, masked: bytes, shape: Shape) -> bytes:
-        """Raises `ValueError` for anything but one product of that shape."""
+        """Decrypt a masked product. Raise `ValueError` for anything but one of this shape."""
 
 
 @dataclass(frozen=True)
 class Cipher:
+    """An engine's encryption scheme, which generates private keys and reads public ones."""
+
     generate: Callable[[], PrivateKey]
     read: Callable[[bytes], PublicKey]
     most_lanes: Callable[[Shape], int]
-    """How many lanes can be encrypted at once."""
+    """Gives how many lanes can be encrypted at once."""
     single_use: bool = False
     """Whether a key serves only one product."""
 
 
 class _Due(msgspec.Struct, frozen=True):
-    """What a coordinator is to open next."""
+    """The product that a coordinator is to open next, and for whom."""
 
     shape: Shape
     recipients: list[str]
 
 
 class Announcements(Parcels, frozen=True):
-    pass
+    """Each party's signed statement of the next product, for the coordinator."""
 
 
 class ProductKeys(Parcels, frozen=True):
-    pass
+    """Signed public keys."""
 
 
 class Vectors(Parcels, frozen=True):
-    pass
+    """Step 1: the senders' encrypted values."""
 
 
 class MaskedProducts(Parcels, frozen=True):
-    pass
+    """Step 2: the masked products, on their way to the key's holder."""
 
 
 class OpenedProducts(Parcels, frozen=True):
-    pass
+    """Step 3: the decrypted products, which are still masked."""
 
 
 class Multiplied(Message, frozen=True):
-    pass
+    """Tells the coordinator that no more products follow."""
 
 
 class Exchange:
@@ -134,10 +152,12 @@ class Exchange:
         self._circle, self._identity, self._cipher = circle, identity, cipher
         self._parties, self._coordinator = parties, coordinator
         self._check = next(iter(circle.channels.values())).check
-        self._number = 0  # of the product, to which its announcement and its keys are bound
+        # Products are numbered, and each one's announcement and keys are bound to its number.
+        self._number = 0
         self._own: PrivateKey | None = None
         self._keys: dict[str, PublicKey] = {}
-        self._keyed: set[tuple[str, str]] = set()  # each owner of a key, with a party that has it
+        # Each pair is a key's owner and a party that has been sent that key.
+        self._keyed: set[tuple[str, str]] = set()
 
     def product(
         self,
@@ -147,7 +167,10 @@ class Exchange:
         matrix: Integers | Shifted,
         values: Integers | None,
     ) -> Doubles:
-        """A sender gives values. A recipient gets M^T (the sum of all senders'), and others 0."""
+        """Compute one product. A sender passes its `values`, and any other party passes None.
+
+        Return M^T (the sum of all senders' values) to a recipient, and zeros to the others.
+        """
         me, total = self._circle.me, np.zeros((matrix.shape[1], shape.lanes), object)
         check_integers(matrix, BITS)
         matrix = matrix.astype(np.int64, copy=False)
@@ -164,6 +187,7 @@ class Exchange:
         return total.astype(np.float64)
 
     def close(self) -> None:
+        """Tell the coordinator, if there is one, that no more products follow."""
         if self._coordinator and self._circle.me == self._circle.hub:
             self._circle.channels[self._coordinator].send(Multiplied())
 
@@ -175,6 +199,7 @@ class Exchange:
         matrix: Integers | Shifted,
         values: Integers | None,
     ) -> list[Array]:
+        """Run steps 1 to 3 for as many lanes as fit at once. Return a product for each key used."""
         circle, coordinator, keys = self._circle, self._coordinator, self._keys
         routes = sorted({(r, coordinator or s) for r in recipients for s in senders if s != r})
         self._number += 1
@@ -217,7 +242,7 @@ class Exchange:
         self._circle.swap(Announcements, routes, {coordinator: signed})
 
     def _share_keys(self, senders: Sequence[str], recipients: Sequence[str]) -> None:
-        """The senders each pass a key to the recipients, or else the coordinator one to all."""
+        """Distribute missing public keys: the coordinator's to all, or else the senders' own."""
         circle, topic, mine = self._circle, f"product key {self._number}", b""
         if self._coordinator:
             senders, recipients = [self._coordinator], self._parties
@@ -237,7 +262,7 @@ class Exchange:
 
 
 def coordinate(hub: Channel, identity: Identity, cipher: Cipher) -> None:
-    """The coordinator's side."""
+    """Run the coordinator's side: open each product that all parties announce, until they stop."""
     key, number = None, 0
     while isinstance(told := hub.receive_any(Announcements, Multiplied), Announcements):
         number += 1
@@ -254,7 +279,10 @@ def coordinate(hub: Channel, identity: Identity, cipher: Cipher) -> None:
 
 
 def exact(matrix: Integers | Shifted, values: Integers) -> Array:
-    """M^T V in the clear, as Python's integers. Eleven bits of V at a time cannot overflow."""
+    """Return M^T V in the clear, as Python integers.
+
+    V is taken eleven bits at a time, so that no 64-bit sum overflows.
+    """
     digits = values & 2047, values >> 11 & 2047, values >> 22
     parts = ((matrix.T @ digit).astype(object) << 11 * place for place, digit in enumerate(digits))
     return np.asarray(sum(parts))
@@ -272,7 +300,7 @@ def _verified(identity: Identity, signer: str, topic: str, signed: bytes) -> byt
 
 
 def _agreed(identity: Identity, topic: str, announcements: Post) -> _Due:
-    """What is due, if every other party has signed the same."""
+    """Return the product that is due. Raise `ValueError` unless all other parties signed it."""
     others = identity.all_but(identity.name)
     texts = {_verified(identity, name, topic, announcements.get(name, b"")) for name in others}
     if len(texts) > 1:
@@ -282,6 +310,7 @@ def _agreed(identity: Identity, topic: str, announcements: Post) -> _Due:
 
 
 def _opened(key: PrivateKey, asked: Post, shape: Shape) -> Post:
+    """Decrypt each party's masked product."""
     answers = {}
     for party, masked in asked.items():
         with _blamed(party):
@@ -291,6 +320,7 @@ def _opened(key: PrivateKey, asked: Post, shape: Shape) -> Post:
 
 @contextmanager
 def _blamed(party: str) -> Iterator[None]:
+    """Turn a `ValueError` into a `ProtocolError` that names the party at fault."""
     try:
         yield
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""The dense product's unprotected twin. Every recipient, and the hub, sees the values."""
+"""The dense product with no protection. Every recipient, and the hub, sees the values."""
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from hanse.protocols.product.dense import Check, Shape, Unmask
 
 
 class Key:
+    """Stands in for both the public and the private key, and encrypts nothing."""
+
     public = b""
 
     def encrypt(self, values: Integers, shape: Shape, check: Check) -> bytes:
@@ -29,6 +31,7 @@ class Key:
 
 
 def most_lanes(shape: Shape) -> int:
+    """Return how many lanes fit in a message of 2^24 values, which is 128 MiB."""
     return max(1, 2**24 // shape.rows)
 
 

@@ -1,8 +1,9 @@
 """The dense product on the lattice engine, with the matrix packed into coefficients.
 
-A stretch of the values is one polynomial v. The same stretch of several columns, one after another,
-is another, m. In m(x) v(1/x), the coefficient at each column's start is its inner product with v,
-and only those coefficients are released.
+The rows are cut into *stretches* of equal length. One stretch of the values is a polynomial v. The
+same stretch of several columns, laid end to end, is a polynomial m. In m(x) v(1/x), the coefficient
+at each column's start is that column's inner product with v, and only those coefficients are
+released.
 """
 
 from functools import reduce
@@ -20,7 +21,7 @@ from hanse.protocols.product import LATTICE_ROWS
 from hanse.protocols.product.dense import Check, Shape, Unmask
 
 MOST_STRETCHES = LATTICE_ROWS // DENSE.size
-"""The noise budget counts on it."""
+"""The most stretches in one product. The noise budget in `docs/lattice.md` relies on it."""
 
 
 class _Key(Message, frozen=True):
@@ -36,12 +37,15 @@ class _Opened(Message, frozen=True):
 
 
 class PrivateKey:
+    """The lattice engine's `dense.PrivateKey`."""
+
     def __init__(self) -> None:
         self._key = lattice.SecretKey(DENSE)
         self.public = wire.encode(_Key(self._key.public)).whole
 
     def open(self, masked: bytes, shape: Shape) -> bytes:
-        """Of the coefficients that were released, it opens only those of the shape's columns."""
+        """Decrypt a masked product, and zero the coefficients that are beyond the shape's
+        columns."""
         length, _ = _layout(shape)
         together = DENSE.size // length
         bands = -(-shape.width // together)
@@ -54,6 +58,8 @@ class PrivateKey:
 
 
 class PublicKey:
+    """The lattice engine's `dense.PublicKey`."""
+
     def __init__(self, raw: bytes) -> None:
         self._key = lattice.PublicKey(DENSE, wire.decode(raw, _Key).zero)
 
@@ -61,7 +67,7 @@ class PublicKey:
         length, count = _layout(shape)
         messages = np.zeros((shape.lanes, count, DENSE.size), np.int64)
         messages[..., :length] = _stretches(values, length)
-        messages[..., 1:] = -messages[..., :0:-1]  # v(1/x), as x^size = -1
+        messages[..., 1:] = -messages[..., :0:-1]  # This gives v(1/x), since x^size = -1.
         return _bytes(self._key.encrypt(messages.reshape(-1, DENSE.size)))
 
     def add(self, vectors: list[bytes], shape: Shape) -> bytes:
@@ -100,7 +106,10 @@ def most_lanes(shape: Shape) -> int:
 
 
 def _layout(shape: Shape) -> tuple[int, int]:
-    """The length of a stretch, and their number. Short ones make a short reply, but go in many."""
+    """Choose the length of a stretch and the number of stretches, for the least traffic.
+
+    Short stretches make the reply short, but the values then take many ciphertexts.
+    """
     if shape.rows > LATTICE_ROWS:
         raise ValueError(f"the lattice engine takes up to {LATTICE_ROWS:,} rows")
     lengths = (1 << bits for bits in range(DENSE.size.bit_length()))
@@ -109,7 +118,7 @@ def _layout(shape: Shape) -> tuple[int, int]:
 
 
 def _stretches(columns: Integers, length: int) -> Integers:
-    """Columns x stretches x length."""
+    """Cut rows x columns into columns x stretches x length, padded with zeros."""
     padded = np.pad(columns.T, ((0, 0), (0, -len(columns) % length)))
     return padded.reshape(len(padded), padded.shape[1] // length, length)
 

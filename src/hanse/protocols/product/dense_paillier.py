@@ -21,9 +21,12 @@ from hanse.protocols.paillier_bulk import Packing, buckets, encrypt_all
 from hanse.protocols.product.dense import BITS, MAX_SENDERS, Check, Shape, Unmask
 
 _TASK_ROWS, _TASK_COLUMNS = 8192, 3
+"""A worker's task is a tile of the matrix with this many rows and columns."""
 
 
 class PrivateKey:
+    """The Paillier engine's `dense.PrivateKey`."""
+
     def __init__(self, key_bits: int) -> None:
         self._key = key = paillier.PrivateKey.generate(key_bits)
         self.public = key.public.to_bytes([key.public.n, key.base])
@@ -38,6 +41,8 @@ class PrivateKey:
 
 
 class PublicKey:
+    """The Paillier engine's `dense.PublicKey`."""
+
     def __init__(self, raw: bytes, key_bits: int) -> None:
         modulus, base = raw[: len(raw) // 2], raw[len(raw) // 2 :]
         self._key = key = paillier.PublicKey(mpz.from_bytes(modulus))
@@ -64,7 +69,8 @@ class PublicKey:
     ) -> tuple[bytes, Unmask]:
         key, packing = self._key, self._packing(shape)
         cells = self._cells(matrix, self._sized(vector, shape.rows), check)
-        zeros = [mpz(1)] * (shape.width - len(cells))  # so that every product has the shape's size
+        # Padding gives every product the shape's size, whatever this matrix's width is.
+        zeros = [mpz(1)] * (shape.width - len(cells))
         pieces = list(workers.pieces(cells + zeros, packing.cells))
         masks = [secrets.randbelow(int(key.n)) - int(key.n >> 1) for _ in pieces]
         masked = workers.spread(
@@ -83,6 +89,7 @@ class PublicKey:
         return key.to_bytes(masked), unmask
 
     def _cells(self, matrix: Integers | Shifted, vector: bytes, check: Check) -> list[mpz]:
+        """Return the encrypted product, as one ciphertext for each column of the matrix."""
         size, (rows, width) = self._key.ciphertext_bytes, matrix.shape
         corners = list(product(range(0, rows, _TASK_ROWS), range(0, width, _TASK_COLUMNS)))
         tasks = (
@@ -112,15 +119,18 @@ def most_lanes(shape: Shape, key_bits: int) -> int:
 
 
 def _ciphertexts(key: paillier.PublicKey, shape: Shape) -> int:
-    """How many a product of that shape takes."""
+    """Return how many ciphertexts a product of this shape takes."""
     return -(-shape.width // Packing(key, _lane_bits(shape), shape.lanes).cells)
 
 
 def _lane_bits(shape: Shape) -> int:
+    """Return the bits that hold a signed sum of products over all rows and senders."""
     return 2 * BITS + (shape.rows * MAX_SENDERS).bit_length() + 1
 
 
 def _weigh(key: paillier.PublicKey, task: tuple[bytes, Integers]) -> list[mpz]:
+    """Return, for each column of a tile, the encrypted sum of the values weighted by its
+    entries."""
     ciphertexts, square, cells = key.from_bytes(task[0]), key.square, []
     everything = _product(ciphertexts, square)
     if max(ciphertexts) >= square or gmpy2.gcd(everything, key.n) != 1:
@@ -135,13 +145,13 @@ def _weigh(key: paillier.PublicKey, task: tuple[bytes, Integers]) -> list[mpz]:
 
 
 def _powers(bases: Sequence[mpz], exponents: Integers, modulus: mpz) -> mpz:
-    """The product of each base to its exponent, a window of the exponents' bits at a time."""
+    """Return the product of the bases, each raised to its exponent, by Pippenger's method."""
     bits, result = int(exponents.max()).bit_length(), mpz(1)
     window = min(range(1, 14), key=lambda w: -(-bits // w) * (len(bases) + (2 << w)))
     for shift in reversed(range(0, bits, window)):
         by_digit = buckets(bases, exponents >> shift & (1 << window) - 1, 1 << window, modulus)
         result, running = gmpy2.powmod(result, 1 << window, modulus), mpz(1)
-        for bucket in by_digit[:0:-1]:  # so that bucket d goes in d times
+        for bucket in by_digit[:0:-1]:  # The running product takes bucket d in d times.
             running = running * bucket % modulus
             result = result * running % modulus
     return result
@@ -152,4 +162,5 @@ def _product(factors: Iterable[mpz], modulus: mpz) -> mpz:
 
 
 def _mask(key: paillier.PublicKey, packing: Packing, task: tuple[Sequence[mpz], int]) -> mpz:
+    """Pack encrypted cells into one ciphertext, add a mask, and re-randomise it."""
     return key.rerandomise(packing.join(task[0]) * key.bare(task[1]))

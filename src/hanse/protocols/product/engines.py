@@ -1,4 +1,4 @@
-"""The three ways to work an encrypted product out."""
+"""The three engines for an encrypted product: clear (no protection), Paillier and lattice."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,8 +18,10 @@ from hanse.protocols.product import (
 
 @dataclass(frozen=True)
 class Engine:
+    """One implementation of both the histogram and the dense product."""
+
     asker: Callable[[Mapping[str, Channel], Mapping[str, Integers], int], histogram.Asker]
-    """From the holders, the bins of each of their columns, and the number of rows."""
+    """Makes the asker, from the holders, each of their columns' number of bins, and the rows."""
     answerer: Callable[[Channel, histogram.Indicators], histogram.Answerer]
     cipher: dense.Cipher
 

@@ -1,7 +1,8 @@
-"""The product of a table of indicators with the asker's values, which is a histogram.
+"""Encrypted histograms: the interface and the checks that all engines share.
 
-M has an indicator for each bin of each column. V is shared once, and then summed over any number
-of groups of rows.
+The *asker* has values V, such as the gradients and hessians of boosted trees. Each *holder* has a
+matrix M with an indicator for each bin of each column, so M^T V is a histogram. V is shared once,
+and then summed over any number of groups of rows, such as the nodes of a tree.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,12 +20,12 @@ from hanse.net.wire import Large
 VALUE_BITS = 28
 """Every value lies within 2^VALUE_BITS of zero, so a sum over `MAX_ROWS` is exact in a double."""
 LANES = 2
-"""The number of columns of V."""
+"""The number of columns of V: one for gradients, and one for hessians."""
 NOISE_ROWS = 2**16
-"""Noise in a sum may be as large as so many more rows could make it."""
+"""The room left for noise in a sum: as much as this many more rows could add."""
 
 Noise = Callable[[tuple[int, ...]], Integers]
-"""What to add to the sums, given their shape: groups x bins x lanes."""
+"""A function that gives the noise to add to sums of the shape groups x bins x lanes."""
 
 
 def no_noise(shape: tuple[int, ...]) -> Integers:
@@ -33,11 +34,14 @@ def no_noise(shape: tuple[int, ...]) -> Integers:
 
 @dataclass(frozen=True)
 class Indicators:
-    bins: Array  # columns x rows
-    widths: Integers  # each column's number of bins
+    """A holder's matrix M, stored as the bin that each row falls into in each column."""
+
+    bins: Array  # Its shape is columns x rows.
+    widths: Integers  # It holds each column's number of bins.
 
     def sums(self, rows: Array, values: Integers, columns: Array) -> Integers:
-        """The product in the clear, for rows with those values: a row for each bin of `columns`."""
+        """Sum the `values` of `rows` in the clear. The result has a row for each bin of
+        `columns`."""
         lanes, parts = values.T.astype(np.float64), [np.zeros((0, LANES))]
         for column in columns:
             bins, width = self.bins[column][rows], self.widths[column]
@@ -46,26 +50,30 @@ class Indicators:
 
 
 class Asker(Protocol):
-    """The end of the party with the values. It faces every holder of a matrix at once."""
+    """The side of the party with the values. It talks to every holder at once."""
 
     def share(self, rows: Integers, values: Integers) -> None:
-        """Values for some of the rows, which are in order. They replace any earlier ones."""
+        """Set the values of some rows, given in rising order. They replace any earlier values."""
 
     def ask(
         self, groups: Sequence[Integers], columns: Mapping[str, Integers]
     ) -> dict[str, Integers]:
-        """For each holder: groups x the bins of its chosen columns x lanes."""
+        """Return each holder's sums, as groups x the bins of its chosen columns x lanes."""
 
 
 class Answerer(Protocol):
-    """The end of a party with a matrix. Its calls mirror the asker's."""
+    """The side of a party with a matrix. Its calls mirror the asker's."""
 
-    def accept(self) -> None: ...
+    def accept(self) -> None:
+        """Receive the values that `Asker.share` sends."""
 
-    def answer(self, noise: Noise = no_noise) -> None: ...
+    def answer(self, noise: Noise = no_noise) -> None:
+        """Answer one `Asker.ask`, adding noise to the sums."""
 
 
 class RowSets(msgspec.Struct, frozen=True):
+    """Several sets of rows, laid end to end for a message."""
+
     sizes: Words
     rows: Words
 
@@ -75,6 +83,7 @@ class RowSets(msgspec.Struct, frozen=True):
         return cls(np.array(list(map(len, sets)), np.uint32), rows)
 
     def checked(self, sender: Channel, rows: int) -> list[Words]:
+        """Return the sets, after checking that the sender named only rows below `rows`."""
         sound = self.sizes.sum() == len(self.rows) and (self.rows < rows).all()
         sender.require(sound, "it named rows that do not exist")
         return self.sets()
@@ -84,7 +93,7 @@ class RowSets(msgspec.Struct, frozen=True):
 
 
 class Groups(Large, frozen=True):
-    """The question, for engines in which the holder of the matrix picks out the rows."""
+    """The asker's question, for engines in which the holder of the matrix picks out the rows."""
 
     groups: RowSets
     columns: Words
@@ -93,13 +102,14 @@ class Groups(Large, frozen=True):
 def pose(
     holders: Mapping[str, Channel], groups: Sequence[Array], columns: Mapping[str, Array]
 ) -> None:
+    """Send each holder the groups, and the columns that it is asked about."""
     sets = RowSets.of(groups)
     for name, holder in holders.items():
         holder.send(Groups(sets, columns[name].astype(np.uint32)))
 
 
 def hear(asker: Channel, matrix: Indicators, shared: Words) -> tuple[list[Integers], Words]:
-    """Each group as places among the shared rows, and the columns that are asked about."""
+    """Receive and check a question. Return each group as indices into `shared`, and the columns."""
     question = asker.receive(Groups)
     groups = question.groups.checked(asker, matrix.bins.shape[1])
     asker.require(np.isin(question.groups.rows, shared).all(), "it asked about rows with no value")
@@ -110,11 +120,13 @@ def hear(asker: Channel, matrix: Indicators, shared: Words) -> tuple[list[Intege
 
 
 def checked_columns(asker: Channel, matrix: Indicators, columns: Words) -> Words:
+    """Return the columns, after checking that they exist, and are sorted and distinct."""
     known = np.unique(columns[columns < len(matrix.widths)])
     asker.require(np.array_equal(known, columns), "it asked about columns that do not exist")
     return columns
 
 
 def check_shared(asker: Channel, matrix: Indicators, rows: Words, values: float) -> None:
+    """Check that the shared rows exist, are in rising order, and are as many as the values."""
     sound = (rows[1:] > rows[:-1]).all() and (rows < matrix.bins.shape[1]).all()
     asker.require(sound and values == len(rows), "its values do not fit the rows")

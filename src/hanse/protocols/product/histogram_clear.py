@@ -1,4 +1,4 @@
-"""The histograms' unprotected twin. The holder of the matrix sees the values."""
+"""Histograms with no protection. The holder of the matrix sees the values."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ class ClearSums(Large, frozen=True):
 
 @dataclass
 class Asker:
+    """The unprotected `histogram.Asker`."""
+
     holders: Mapping[str, Channel]
     widths: Mapping[str, Integers]
 
@@ -45,6 +47,8 @@ class Asker:
 
 @dataclass
 class Answerer:
+    """The unprotected `histogram.Answerer`."""
+
     asker: Channel
     matrix: Indicators
 

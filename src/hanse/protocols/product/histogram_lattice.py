@@ -1,14 +1,17 @@
-"""Histograms on the lattice engine. A hint, as in Henzinger et al., "SimplePIR" (2023), leaves only
-plain additions to be done for each row. The composition is unpublished and unaudited, and
-`docs/lattice.md` argues its security.
+"""Encrypted histograms on the lattice engine.
 
-A is a public matrix: the rotations of one uniform polynomial for each stretch of rows.
+A precomputed hint, as in Henzinger et al., "SimplePIR" (2023), leaves only plain additions to be
+done for each row. The composition is unpublished and unaudited, and `docs/lattice.md` argues its
+security.
+
+A is a public matrix: the rotations of one uniform polynomial for each stretch of rows, which is as
+long as the polynomial.
 
 0. Once, a holder works out the hint H = M^T A, and sends it encrypted under a key of its own.
-1. For each vector v, which is zero outside its group, the asker draws a secret s, and sends
-   c = A s + e + scale v. From the hint it makes Enc(H s + mask), and releases that too.
-2. The holder decrypts, and returns M^T c - (H s + mask) + flood. Without the flood, the asker would
-   read M^T e, and it knows e.
+1. For each vector v, which is zero outside its group, the asker draws a secret s, and sends c = A s
+   + e + scale v. From the hint it makes Enc(H s + mask), and releases that too.
+2. The holder decrypts, and returns M^T c - (H s + mask) + flood. The flood is large uniform noise.
+   Without it the asker would read M^T e, which tells of M since it knows e.
 3. The asker adds the mask, and rounds off what is below the scale.
 
 Assumes. Both follow these steps, and Ring-LWE is hard.
@@ -40,16 +43,19 @@ from hanse.protocols.product.histogram import (
 )
 
 FLOOD_BITS = 56
+"""The flood lies within 2^FLOOD_BITS of zero, which is just under half the smallest scale."""
 
-_TILE_BINS, _TILE_WIDTH = 64, 128  # of the hint, in one polynomial of the outer ring
+_TILE_BINS, _TILE_WIDTH = 64, 128
+"""A *tile* of the hint, with this many bins and coefficients, fills one polynomial of the outer
+ring. A *band* is all the tiles of the same bins."""
 _MOST_GROUPS = 2**12
-_PRIMES = 4  # of either inner ring
-_WORDS = LANES * _PRIMES  # for one row
+_PRIMES = 4  # Either inner ring has this many primes.
+_WORDS = LANES * _PRIMES  # One row's hidden values take this many words.
 
 
 @dataclass(frozen=True)
 class Rings:
-    """The rings that take up to so many rows, and still leave room for the flood."""
+    """A pair of rings that take up to `most_rows` rows, and still leave room for the flood."""
 
     inner: Ring
     outer: Scheme
@@ -57,6 +63,7 @@ class Rings:
 
     @property
     def scale(self) -> int:
+        """The largest factor for v at which no sum, with its noise, wraps round."""
         return self.inner.modulus // (2 * (self.most_rows + NOISE_ROWS << VALUE_BITS) + 1)
 
     @property
@@ -72,41 +79,58 @@ RINGS = (
 
 
 def rings_for(rows: int) -> Rings:
+    """Return the smallest rings that take this many rows."""
     if rows > LATTICE_ROWS:
         raise ValueError(f"the lattice engine takes up to {LATTICE_ROWS:,} rows")
     return next(rings for rings in RINGS if rows <= rings.most_rows)
 
 
 class PublicMatrix(Message, frozen=True):
+    """The seed of A."""
+
     seed: bytes
 
 
 class HintKey(Message, frozen=True):
+    """The public key under which a holder encrypts its hint."""
+
     zero: Seeded
 
 
 class Hint(Large, frozen=True):
+    """Step 0: one band of the encrypted hint."""
+
     band: Seeded
 
 
 class Question(Message, frozen=True):
+    """The number of groups that follow, and the columns to sum them over."""
+
     groups: int
     columns: Words
 
 
 class HiddenValues(Large, frozen=True):
+    """Step 1: c, as rows x lanes x primes."""
+
     words: Words  # rows x lanes x primes
 
 
 class MaskedHint(Large, frozen=True):
+    """Step 1: Enc(H s + mask)."""
+
     product: Released
 
 
 class FloodedSums(Large, frozen=True):
+    """Step 2: the holder's reply, as lanes x primes x bins."""
+
     words: Words  # lanes x primes x bins
 
 
 class Asker:
+    """The lattice engine's `histogram.Asker`. Making one receives every holder's hint."""
+
     def __init__(
         self, holders: Mapping[str, Channel], widths: Mapping[str, Integers], rows: int
     ) -> None:
@@ -128,7 +152,7 @@ class Asker:
                 ]
 
     def share(self, rows: Integers, values: Integers) -> None:
-        """Nothing travels yet: each group is hidden afresh, among all of the rows."""
+        """Keep the values. Nothing is sent yet, as each group is hidden afresh among all rows."""
         check_integers(values, VALUE_BITS, LATTICE_ROWS)
         self._values[rows] = values
 
@@ -139,7 +163,7 @@ class Asker:
         for name, holder in self._holders.items():
             holder.send(Question(len(groups), columns[name].astype(np.uint32)))
         sums: dict[str, list[Integers]] = {name: [] for name in self._holders}
-        # One group ahead: both ends keep busy, and no more than two groups are in memory.
+        # Sending one group ahead keeps both ends busy, with at most two groups in memory.
         posed = (self._pose(group, bins) for group in groups)
         masks = next(posed, None)
         while masks is not None:
@@ -150,7 +174,8 @@ class Asker:
         return {name: np.array(each, np.int64) for name, each in sums.items()}
 
     def _pose(self, group: Integers, bins: Mapping[str, Integers]) -> dict[str, Array]:
-        """Step 1. Gives the masks of the bins that each holder is asked about."""
+        """Run step 1 for one group. Return the masks of the bins that each holder is asked
+        about."""
         inner, outer, tiles = self._rings.inner, self._rings.outer, self._rings.tiles
         secrets, values = lattice.ternary(LANES, inner.size), np.zeros_like(self._values)
         values[group] = self._values[group]
@@ -177,7 +202,7 @@ class Asker:
 
 
 def _unmasked(rings: Rings, holder: Channel, masks: Array) -> Integers:
-    """Step 3."""
+    """Run step 3: receive a holder's reply, and return its sums as bins x lanes."""
     inner, scale = rings.inner, rings.scale
     with holder.blamed():
         words = holder.receive(FloodedSums).words
@@ -187,6 +212,8 @@ def _unmasked(rings: Rings, holder: Channel, masks: Array) -> Integers:
 
 
 class Answerer:
+    """The lattice engine's `histogram.Answerer`. Making one computes and sends the hint."""
+
     def __init__(self, asker: Channel, matrix: Indicators) -> None:
         self._asker, self._matrix = asker, matrix
         self._rings = rings = rings_for(rows := matrix.bins.shape[1])
@@ -200,7 +227,7 @@ class Answerer:
             asker.send(Hint(self._key.encrypt(tiles.reshape(rings.tiles, -1, rings.outer.size))))
 
     def accept(self) -> None:
-        pass
+        """Do nothing, since the values come with each question."""
 
     def answer(self, noise: Noise = no_noise) -> None:
         asker, matrix, inner = self._asker, self._matrix, self._rings.inner
@@ -230,7 +257,7 @@ def _public_matrix(inner: Ring, seed: bytes, rows: int) -> Words:
 
 
 def _hint(inner: Ring, matrix: Indicators, public: Words) -> Iterator[Words]:
-    """Step 0, a band at a time. With m a bin's indicator, its row of H is m(x) a(1/x)."""
+    """Compute the hint a band at a time. With m a bin's indicator, its row of H is m(x) a(1/x)."""
     factors, rows = mirrored(public)[None], matrix.bins.shape[1]
     every_bin = [(column, at) for column, width in enumerate(matrix.widths) for at in range(width)]
     indicator, polynomials = np.zeros((len(public), 1, inner.size), bool), np.empty_like(public)
@@ -244,18 +271,19 @@ def _hint(inner: Ring, matrix: Indicators, public: Words) -> Iterator[Words]:
 
 
 def _bins_of(widths: Integers, columns: Array) -> Integers:
+    """Return the indices, among all bins, of those that belong to these columns."""
     return np.flatnonzero(np.repeat(np.isin(np.arange(len(widths)), columns), widths))
 
 
 def _bands_of(bins: Integers) -> tuple[Integers, Integers]:
-    """The bands of the hint that hold these bins, and each bin's place among those bands' bins."""
+    """Return the hint's bands that hold these bins, and each bin's index within those bands."""
     bands, which = np.unique(bins // _TILE_BINS, return_inverse=True)
     return bands, which * _TILE_BINS + bins % _TILE_BINS
 
 
 @compiled
 def _hide(hiding: Words, noise: Integers, values: Integers, scale: Words, primes: Words) -> Words:
-    """A s + e + scale v, with the residues of each row side by side."""
+    """Return A s + e + scale v, with the residues of each row side by side."""
     size = hiding.shape[-1]
     words = np.empty((len(values), LANES, len(primes)), np.uint32)
     for row in range(len(values)):
@@ -271,7 +299,7 @@ def _hide(hiding: Words, noise: Integers, values: Integers, scale: Words, primes
 
 @compiled
 def _add(bins: Array, columns: Integers, starts: Integers, words: Words) -> Integers:
-    """M^T c, with no need to reduce."""
+    """Return M^T c. The 64-bit sums cannot overflow, so they are not reduced."""
     sums = np.zeros((starts[-1], _WORDS), np.int64)
     for row in range(len(words)):
         for index in range(len(columns)):

@@ -1,4 +1,4 @@
-"""Histograms under Paillier, as in Cheng et al., "SecureBoost" (2021).
+"""Encrypted histograms under Paillier, as in Cheng et al., "SecureBoost" (2021).
 
 1. The asker packs each row's values into one plaintext, and sends it encrypted under its own key.
 2. It names groups of rows. For each, a holder multiplies together the ciphertexts in each bin.
@@ -35,6 +35,7 @@ from hanse.protocols.product.histogram import (
 )
 
 _PRODUCTS_A_TASK = 40_000
+"""About how many products of ciphertexts make one task for a worker."""
 
 
 class PaillierKey(Message, frozen=True):
@@ -42,15 +43,21 @@ class PaillierKey(Message, frozen=True):
 
 
 class EncryptedValues(Large, frozen=True):
+    """Step 1: the shared rows, and a ciphertext for each."""
+
     rows: Words
     ciphertexts: bytes
 
 
 class EncryptedSums(Large, frozen=True):
+    """Step 3: the packed and re-randomised sums."""
+
     ciphertexts: bytes
 
 
 class Asker:
+    """The Paillier engine's `histogram.Asker`. Making one sends the holders a fresh public key."""
+
     def __init__(
         self, holders: Mapping[str, Channel], widths: Mapping[str, Integers], key_bits: int
     ) -> None:
@@ -87,6 +94,8 @@ class Asker:
 
 
 class Answerer:
+    """The Paillier engine's `histogram.Answerer`."""
+
     def __init__(self, asker: Channel, matrix: Indicators, key_bits: int) -> None:
         self._asker, self._matrix = asker, matrix
         with asker.blamed():
@@ -120,7 +129,10 @@ class Answerer:
         self._asker.send(EncryptedSums(b"".join(packed)))
 
     def _histograms(self, groups: Sequence[Integers], columns: Words) -> list[mpz]:
-        """A task is a stretch of one group's rows, long enough that merging its sums is cheap."""
+        """Return the encrypted sum of each bin, one group after another.
+
+        A worker's task is a run of one group's rows, long enough that merging its sums is cheap.
+        """
         widths, modulus = self._matrix.widths[columns], self._key.square
         length = max(_PRODUCTS_A_TASK // max(len(columns), 1), 16 * int(widths.max(initial=1)))
         stretches = [
@@ -143,15 +155,17 @@ class Answerer:
 
 
 def _packing(key: PublicKey, rows: int) -> Packing:
-    """A cell is one bin's sums, each with room for every shared row and for noise."""
+    """Make a packing whose cell is one bin's sums, with room for every shared row and for noise."""
     return Packing(key, VALUE_BITS + (rows + NOISE_ROWS).bit_length() + 1, LANES)
 
 
 def _add(key: PublicKey, widths: Integers, task: tuple[bytes, Array]) -> list[mpz]:
+    """Sum some rows' ciphertexts into the bins of each column."""
     ciphertexts, columns = key.from_bytes(task[0]), zip(task[1], widths, strict=True)
     return [*chain(*(buckets(ciphertexts, bins, width, key.square) for bins, width in columns))]
 
 
 def _pack(key: PublicKey, packing: Packing, sums: Sequence[mpz]) -> bytes:
+    """Pack encrypted sums into few ciphertexts, and re-randomise those."""
     joined = map(packing.join, workers.pieces(sums, packing.cells))
     return key.to_bytes(map(key.rerandomise, joined))

@@ -1,13 +1,13 @@
-"""Private set intersection: parties find the ids that they share, and show no other.
+"""Private set intersection (PSI): parties find the ids that they share, and reveal no other.
 
 Source. Meadows (1986) and Huberman, Franklin and Hogg (1999) for Diffie-Hellman; De Cristofaro and
 Tsudik (2010) for blind RSA. Those, and `kkrt` for large sets, are one protocol over an oblivious
-function F, whose fresh key the responder holds:
+pseudorandom function (OPRF) F, whose fresh key the responder holds:
 
 1. The leader sends its ids, shuffled and blinded.
 2. The responder evaluates them, and adds the tags F(y) of its own ids, shuffled.
 3. The leader unblinds, and so can tell which of the responder's tags are of its own ids.
-4. It names the places of those that the responder is to learn.
+4. It names the positions of the tags whose ids the responder is to learn.
 
 Assumes. Both follow these steps with their true ids. Anyone who adds made-up ids learns whether the
 other has those too. No such function here resists a quantum computer.
@@ -37,33 +37,46 @@ from hanse.protocols.psi import kkrt
 Method = Literal["auto", oprf.Method, "kkrt"]
 
 LARGE = range(2000, 15_000_001)
-"""Ids on the larger side, for which `auto` takes `kkrt`. More would not fit a message."""
+"""`auto` picks `kkrt` if the larger side has this many ids. More would not fit a message."""
 TO_LEADER = "Parameters", "Evaluated", "Basis", "Corrections"
+"""The names of the messages that the leader may receive, for disclosures."""
 TO_RESPONDER = "Size", "Blinded", "Matched", "Choices", "Pairs", "Rows"
+"""The names of the messages that a responder may receive."""
 
 _PIECE = 1024
+"""How many ids make one task for a worker."""
 _Ids = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
 class Size(Message, frozen=True):
+    """The leader's number of ids."""
+
     ids: _Ids
 
 
 class Parameters(Message, frozen=True):
+    """The responder's public key and number of ids."""
+
     public: bytes
     ids: _Ids
 
 
 class Blinded(Large, frozen=True):
+    """Step 1: the leader's blinded ids."""
+
     elements: bytes
 
 
 class Evaluated(Large, frozen=True):
+    """Step 2: the evaluated ids, and the tags of the responder's own."""
+
     elements: bytes
     tags: bytes
 
 
 class Matched(Large, frozen=True):
+    """Step 4: positions among the responder's tags."""
+
     places: Words
 
 
@@ -73,17 +86,20 @@ class Overlap:
 
     responder: Channel
     size: int
+    """The responder's number of ids."""
     places: Integers
-    """For each of the leader's ids, its place among the responder's tags, or -1."""
+    """For each of the leader's ids, its position among the responder's, or -1 if it is not
+    there."""
 
     def reveal(self, rows: Integers) -> None:
-        """Step 4. The responder learns these of the leader's ids, in this order."""
+        """Run step 4: the responder learns these of the leader's ids, in this order."""
         self.responder.send(Matched(self.places[rows].astype(np.uint32)))
 
 
 def lead(
     responders: Mapping[str, Channel], ids: Sequence[str], method: Method
 ) -> dict[str, Overlap]:
+    """Run the leader's side of steps 1 to 3, with every responder."""
     order, items = _shuffled(ids)
     broadcast(responders.values(), Size(len(ids)))
     asked = {name: _ask(responder, items, method) for name, responder in responders.items()}
@@ -101,8 +117,11 @@ def lead(
 def _ask(
     responder: Channel, items: list[bytes], method: Method
 ) -> tuple[int, int, Callable[[bytes], bytes]]:
-    """Step 1. Gives the responder's number of ids, how many tags each has, and how to come by the
-    leader's own tags."""
+    """Run step 1 with one responder.
+
+    Return its number of ids, how many tags it sends for each, and a function that turns its
+    evaluated elements into the leader's own tags.
+    """
     told = responder.receive(Parameters)
     if (chosen := _chosen(method, len(items), told.ids)) == "kkrt":
         responder.require(len(told.public) == stream.SEED_BYTES, "its key has another size")
@@ -123,7 +142,7 @@ def _ask(
 
 
 def respond(leader: Channel, ids: Sequence[str], method: Method) -> Integers:
-    """The positions in `ids` of those that the leader reveals, in the leader's order."""
+    """Run a responder's side. Return the indices in `ids` that the leader reveals, in its order."""
     (order, items), asked = _shuffled(ids), leader.receive(Size).ids
     if (chosen := _chosen(method, asked, len(ids))) == "kkrt":
         leader.send(Parameters(key := stream.new_seed(), len(ids)))
@@ -143,6 +162,7 @@ def respond(leader: Channel, ids: Sequence[str], method: Method) -> Integers:
 
 
 def _chosen(method: Method, *sizes: int) -> Literal[oprf.Method, "kkrt"]:
+    """Resolve `auto` from the sizes of the sets, in the same way on both sides."""
     if method == "auto":
         return "kkrt" if max(sizes) in LARGE else "dh"
     return method
@@ -154,16 +174,19 @@ def _as_tags(raw: bytes) -> pa.Array:
 
 
 def _shuffled(ids: Sequence[str]) -> tuple[Integers, list[bytes]]:
+    """Return a secret random permutation, and the ids in that order as bytes."""
     order = np.argsort(np.frombuffer(secrets.token_bytes(8 * len(ids)), np.uint64))
     return order, [ids[row].encode() for row in order.tolist()]
 
 
 def _cut(sender: Channel, raw: bytes, size: int) -> list[bytes]:
+    """Split received bytes into elements of `size` bytes."""
     sender.require(len(raw) % size == 0, "its list is cut short")
     return [raw[start : start + size] for start in range(0, len(raw), size)]
 
 
 def _each(function: Callable[..., Any], peer: Channel, *columns: Sequence[bytes]) -> list[Any]:
+    """Map a function over the columns' items in parallel, as `map` would."""
     tasks = zip(*(workers.pieces(column, _PIECE) for column in columns), strict=True)
     done = workers.spread(partial(_map, function), tasks, peer.check)
     return [result for piece in done for result in piece]

@@ -1,14 +1,15 @@
-"""An oblivious function for each id, from oblivious transfer and hashes alone.
+"""The KKRT batched OPRF, for PSI of large sets. It needs only oblivious transfer and hashes.
 
 Source. Kolesnikov, Kumaresan, Rosulek and Trieu, "Efficient Batched Oblivious PRF with Applications
 to Private Set Intersection" (2016), with no stash, as in Pinkas, Schneider and Zohner (2018).
 
-1. The responder draws a public key. It gives each id three places, and for each a codeword C.
+1. The responder draws a public key. That key gives each id three places in a hash table, and a
+   codeword C for each place.
 2. The leader has 512 pairs of seeds, and transfers one of each, by the responder's secret bits s.
 3. The leader puts each id x in one of its places, by cuckoo hashing. Across the seeds' streams, it
    has t and t' for each place, and sends t ^ t' ^ C(x). The responder makes q = t ^ (C(x) & s).
 4. For each place of each own id y, the responder sends H(q ^ (C(y) & s)). That is H(t) if y is x.
-   Otherwise it takes the bits of s in which two codewords differ, and those are at least 128.
+   Otherwise it depends on the bits of s in which two codewords differ, and those are at least 128.
 
 Assumes. Both follow these steps. The transfers rest on Diffie-Hellman, which does not resist a
 quantum computer.
@@ -34,23 +35,33 @@ from hanse.net.wire import Large
 from hanse.protocols.mpc import oblivious
 
 PLACES = 3
-_WIDTH, _WORDS = 512, 8  # two codewords are within 128 bits of each other with a chance of 2^-100
-_PIECE = 2**13  # places or ids, whose bits then stay in the processor's cache
+"""The number of hash functions in cuckoo hashing, and so of the places that an id may take."""
+_WIDTH, _WORDS = 512, 8
+"""A codeword's length in bits and in words. Two codewords are within 128 bits of each other with a
+chance of 2^-100."""
+_PIECE = 2**13
+"""How many places or ids are handled together, so that their bits stay in the processor's cache."""
 _MOST_MOVES = 10_000
+"""How many rounds of evictions cuckoo hashing tries before it gives up."""
 
 
 class Rows(Large, frozen=True):
+    """Step 3: t ^ t' ^ C(x) for each place in the table."""
+
     words: oblivious.Longs
 
 
 def table_size(ids: int) -> int:
-    """Cuckoo hashing then fails with a chance under 2^-40, by the fit of Demmler et al., "PIR-PSI"
-    (2018), which holds from a few thousand ids."""
+    """Return the number of places at which cuckoo hashing fails with a chance under 2^-40.
+
+    The factor comes from the fit of Demmler et al., "PIR-PSI" (2018), which holds from a few
+    thousand ids.
+    """
     return 64 * ceil(1.6 * max(ids, 4096) / 64)
 
 
 def ask(responder: Channel, ids: Sequence[bytes], key: bytes) -> bytes:
-    """The leader's side. Gives the tags of its ids."""
+    """Run the leader's side, and return the tags of its ids."""
     size, seeds = table_size(len(ids)), blocks.random(_WIDTH, 2)
     oblivious.Sender(responder).send(seeds)
     zeros, ones = _streams(seeds[:, 0]), _streams(seeds[:, 1])
@@ -68,7 +79,10 @@ def ask(responder: Channel, ids: Sequence[bytes], key: bytes) -> bytes:
 
 
 def answer(leader: Channel, ids: Sequence[bytes], key: bytes, asked: int) -> bytes:
-    """The responder's side. Gives the tags of each id's places, one id after another."""
+    """Run the responder's side, for a leader that has `asked` ids.
+
+    Return a tag for each place of each of `ids`, one id after another.
+    """
     size, secret = table_size(asked), stream.secret_words(_WORDS)
     bits = np.unpackbits(secret.view(np.uint8), bitorder="little")
     streams = _streams(oblivious.Receiver(leader).receive(bits))
@@ -86,7 +100,9 @@ def answer(leader: Channel, ids: Sequence[bytes], key: bytes, asked: int) -> byt
 
 
 def _cuckoo(places: Integers, size: int) -> Integers:
-    """Which of its places each id has. All that have none move in at once, and turn others out.
+    """Return which of its places each id takes.
+
+    In each round, all ids without a place move in at once, and evict those that were there.
 
     The moves need no secrecy: the responder sees only masked rows, wherever an id ends up.
     """
@@ -109,16 +125,21 @@ def _digests(ids: Sequence[bytes]) -> Blocks:
 
 
 def _places(digests: Blocks, key: bytes, size: int) -> Integers:
+    """Return each id's candidate places in the table."""
     return (_drawn(digests, key, "places", 2)[:, :PLACES] % size).astype(np.int64)
 
 
 def _codewords(digests: Blocks, which: Integers, key: bytes) -> Blocks:
-    """Each of an id's places has its own, so that two which coincide do not show it."""
+    """Return each id's codeword for its place number `which`.
+
+    Each place has a codeword of its own, so the tags do not show when two of an id's places
+    coincide.
+    """
     return _drawn(digests ^ which[:, None].astype(np.uint64), key, "codewords", _WORDS // 2)
 
 
 def _drawn(digests: Blocks, key: bytes, purpose: str, count: int) -> Blocks:
-    """So many pseudorandom blocks for each digest, by AES under as many keys."""
+    """Return `count` pseudorandom blocks for each digest, by AES under as many keys."""
     keys = (stream.derive(key, f"{purpose} {number}") for number in range(count))
     ciphers = (Cipher(algorithms.AES256(one), modes.ECB()).encryptor() for one in keys)
     parts = (np.frombuffer(cipher.update(digests.tobytes()), "<u8") for cipher in ciphers)
@@ -130,10 +151,12 @@ def _streams(seeds: Blocks) -> list[stream.Stream]:
 
 
 def _next_rows(streams: Sequence[stream.Stream], piece: slice) -> Blocks:
+    """Read the next bits of every stream, and transpose them into a row for each place."""
     return blocks.across(blocks.stretched(streams, slice(piece.start // 64, piece.stop // 64)))
 
 
 def _tags(rows: Array, peer: Channel) -> bytes:
+    """Hash each row to a tag."""
     peer.check()
     each = rows.view(f"V{8 * _WORDS}").ravel().tolist()
     return b"".join([hashlib.blake2s(row).digest()[:TAG_BYTES] for row in each])

@@ -1,4 +1,4 @@
-"""The masked sum's unprotected twin. The coordinator sees every party's input."""
+"""A sum with no secure aggregation. The coordinator sees every party's input."""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -13,6 +13,8 @@ from hanse.protocols.secure_aggregation.sums import Approval, Sum, Summand, SumS
 
 
 class Clear(Large, frozen=True):
+    """One member's `Summand`, unprotected."""
+
     weight: int
     vector: Floats
     counts: Words
@@ -21,6 +23,7 @@ class Clear(Large, frozen=True):
 
 
 def contribute(coordinator: Channel, summand: Summand, cohort: int) -> None:
+    """Run a member's side, which sends its input as it is."""
     sums.check(summand)
     vector, counts = np.asarray(summand.vector, np.float32), summand.counts.astype(np.uint32)
     totals = ring.pack(summand.totals)
@@ -30,6 +33,7 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int) -> None:
 def collect(
     members: Mapping[str, Channel], spec: SumSpec, approve: Approval, apart: bool = False
 ) -> Sum:
+    """Run the coordinator's side. With `apart`, each party's input is also kept in `Sum.parts`."""
     parties, weight, parts = [], 0, []
     vector, counts = np.zeros(spec.vector, np.float32), np.zeros(spec.counts, np.int64)
     totals = [Fraction(0)] * spec.totals
@@ -42,7 +46,7 @@ def collect(
         counts += one.counts
         totals = [a + b for a, b in zip(totals, one.totals, strict=True)]
         parts += [one] * apart
-        del clear, one  # before the next is read
+        del clear, one  # Free this input before the next is read.
     if not parties:
         raise TooFew("every party dropped out")
     parties.sort()
@@ -54,7 +58,7 @@ def collect(
 
 
 def read(member: Channel, clear: Clear, spec: SumSpec) -> Sum:
-    """One party's input, as a sum of its own."""
+    """Check one party's input, and return it as a sum of its own."""
     with member.blamed():
         vector = sparse.unpack(clear.packed, spec.vector) if clear.packed else clear.vector
     lengths = len(vector), len(clear.counts), len(clear.totals) / ring.SLOT_BYTES

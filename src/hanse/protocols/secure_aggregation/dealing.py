@@ -1,9 +1,11 @@
-"""One member hands keys to the others, through a coordinator who sees only the public ones.
+"""Key distribution: one member, the dealer, hands keys to the others through the coordinator.
+
+The coordinator sees only the public keys.
 
 1. Each member publishes a signed sealing key.
 2. The dealer signs the public keys, and seals any secret to each member.
 
-Assumes. The coordinator may swap nothing unnoticed, but it is trusted to hold no member's keys.
+Assumes. The coordinator holds no member's keys. The signatures show if it swaps anything.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,15 +20,21 @@ _TOPIC = "the members' keys"
 
 
 class Offer(Message, frozen=True):
+    """A member's signed sealing key."""
+
     key: bytes
     signature: bytes
 
 
 class Offers(Message, frozen=True):
+    """The members' offers by name, as the coordinator relays them."""
+
     offers: dict[str, Offer]
 
 
 class PublicKeys(Large, frozen=True):
+    """The public keys that the dealer has made and signed."""
+
     keys: list[bytes]
     signature: bytes
 
@@ -38,12 +46,14 @@ class SealedKeys(Message, frozen=True):
 
 
 def offer(identity: Identity, topic: str, key: SealingKey) -> Offer:
+    """Sign this member's sealing key for a topic."""
     return Offer(key.public, identity.sign(topic, "sealing key", key.public))
 
 
 def verified(
     coordinator: Channel, identity: Identity, topic: str, told: Offers
 ) -> dict[str, bytes]:
+    """Check the signatures on relayed offers, and return each member's sealing key."""
     with sums.alike(coordinator):
         for name, theirs in told.offers.items():
             identity.verify(name, theirs.signature, topic, "sealing key", theirs.key)
@@ -54,7 +64,7 @@ def verified(
 def sealed_to(
     coordinator: Channel, identity: Identity, topic: str, told: Offers, secret: bytes
 ) -> SealedKeys:
-    """A dealer's secret, sealed and signed for each member that has made an offer."""
+    """Seal and sign the dealer's secret for each member that has made an offer."""
     keys, sealed = verified(coordinator, identity, topic, told), {}
     with coordinator.blamed():
         for name, key in keys.items():
@@ -69,7 +79,7 @@ def take(
     dealer: str,
     make: Callable[[], tuple[list[bytes], bytes]],
 ) -> tuple[list[bytes], bytes]:
-    """A member's side. The dealer calls `make` for the public keys and the secret that all get."""
+    """Run a member's side, and return the public keys and the secret. The dealer `make`s them."""
     me, own = identity.name, SealingKey.generate()
     coordinator.send(offer(identity, _TOPIC, own))
     if me == dealer:
@@ -90,7 +100,7 @@ def take(
 
 
 def relay(members: Mapping[str, Channel], dealer: str) -> list[bytes]:
-    """The coordinator's side. Gives the public keys."""
+    """Run the coordinator's side, and return the public keys."""
     offers = {name: member.receive(Offer) for name, member in members.items()}
     others = {name: member for name, member in members.items() if name != dealer}
     members[dealer].send(Offers({name: offers[name] for name in others}))

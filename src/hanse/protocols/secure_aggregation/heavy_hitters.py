@@ -1,8 +1,9 @@
-"""Heavy hitters: a reader learns the texts that are common among the members, and no other.
+"""Private heavy hitters: a reader learns the texts that are common among members, and no other.
 
 1. The members share a key that the reader lacks. Under it, each turns its texts into tags.
-2. They sum sketches of their tags, with a count for each. The reader takes the sum apart.
-3. It names the tags that are common enough, and the members sum their spellings of those.
+2. They sum sketches of their tags, with a count for each. The reader decodes the sum.
+3. It names the tags that are common enough, and the members sum the bytes of the texts behind those
+   tags. Dividing by the number of holders gives each text.
 
 Assumes. The reader asks for no other tag, and no member gives it the key, with which it could test
 a guess at any text. Members that collude, or one that makes up texts, lower the threshold.
@@ -27,31 +28,37 @@ from hanse.protocols.secure_aggregation.sketch import TAG_BYTES, Total
 from hanse.protocols.secure_aggregation.sums import Summand
 
 MOST_TEXT_BYTES = 1024
+"""The longest text that can be recovered, in UTF-8."""
 MESSAGES = "Sketch", "Spell", "Spelled"
-"""The messages that a member gets, beside those of the sums."""
+"""The names of the messages that a member gets, beside those of the sums."""
 
 _MOST_WIDTH = 2**19
-_PIECE_BYTES = 64  # of a text, in one sum
-_PADDING = b"\xff"  # which no UTF-8 text holds
+"""The widest sketch. Its three rows decode a little over a million tags."""
+_PIECE_BYTES = 64  # One sum carries this many bytes of each text.
+_PADDING = b"\xff"  # No UTF-8 text holds this byte.
 
 Tag = Annotated[bytes, msgspec.Meta(min_length=TAG_BYTES, max_length=TAG_BYTES)]
 AddUp = Callable[[Message, str, int], Integers]
-"""Sends a request to all members, and gives the sum of their counts. It takes a name for the sum,
-and its length."""
+"""A function that sends a request to all members, and returns the sum of their counts. It also
+takes a name for the sum, and its length."""
 
 
 class Sketch(Message, frozen=True):
+    """The request of step 2, for a sketch of this width."""
+
     width: Annotated[int, msgspec.Meta(ge=1, le=_MOST_WIDTH)]
 
 
 class Spell(Large, frozen=True):
+    """The request of step 3, for one piece of the text behind each tag."""
+
     tags: list[Tag]
     start: Annotated[int, msgspec.Meta(ge=0, le=MOST_TEXT_BYTES)]
     """The first byte of the piece of each text that is wanted."""
 
 
 class Spelled(Message, frozen=True):
-    """The reader has all that it needs."""
+    """Tells the members that the reader has all that it needs."""
 
 
 class Item(NamedTuple):
@@ -62,7 +69,7 @@ class Item(NamedTuple):
 
 
 def count(add_up: AddUp, name: str, width: int) -> dict[bytes, Total]:
-    """The reader's side of step 2. It starts with sketches of that width, and widens them."""
+    """Run the reader's side of step 2, widening the sketches from `width` until the sum decodes."""
     while True:
         width = min(width, _MOST_WIDTH)
         summed = add_up(Sketch(width), f"the tags of {name} in {width} cells", sketch.size(width))
@@ -76,7 +83,8 @@ def count(add_up: AddUp, name: str, width: int) -> dict[bytes, Total]:
 
 
 def spell(add_up: AddUp, name: str, wanted: Mapping[bytes, Total]) -> dict[bytes, str]:
-    """The reader's side of step 3. A long text takes several sums."""
+    """Run the reader's side of step 3, and return each tag's text. A long one takes several
+    sums."""
     texts, unfinished = dict.fromkeys(wanted, b""), sorted(wanted)
     for start in range(0, MOST_TEXT_BYTES, _PIECE_BYTES):
         if not unfinished:
@@ -92,14 +100,14 @@ def spell(add_up: AddUp, name: str, wanted: Mapping[bytes, Total]) -> dict[bytes
 def answer(
     reader: Channel, items: Mapping[bytes, Item], contribute: Callable[[Summand], None]
 ) -> None:
-    """A member's side, over a channel to the reader."""
+    """Run a member's side: answer the reader's requests until it has all that it needs."""
     most = (TAG_BYTES + 2) * sketch.ROWS * _MOST_WIDTH
     while not isinstance(request := reader.receive_any(Sketch, Spell, Spelled, most=most), Spelled):
         contribute(summand(request, items))
 
 
 def summand(request: Sketch | Spell, items: Mapping[bytes, Item]) -> Summand:
-    """What a member adds to the sum that is asked for."""
+    """Return what a member adds to the sum that is requested."""
     if isinstance(request, Sketch):
         amounts = {tag: item.amount for tag, item in items.items()}
         return Summand(counts=sketch.of(amounts, request.width))

@@ -1,8 +1,9 @@
-"""The AUC of all members' scores, from a sum of histograms that nobody sees.
+"""The AUC of all members' scores together, from a sum of histograms that nobody sees.
 
 A histogram H has each class's counts in bins of rising score. Twice the number of pairs that are
-ranked rightly is a quadratic form Q(H), so Q(H + m R) = Q(H) + m (Q(H + R) - Q(H) - Q(R)) + m^2
-Q(R).
+ranked rightly is a quadratic form Q(H), so
+
+    Q(H + m R) = Q(H) + m (Q(H + R) - Q(H) - Q(R)) + m^2 Q(R).
 
 1. One member seals a fresh key to the others. From it each derives the same uniform pad R.
 2. Member i adds to the sum H_i + R, and the number c_i = Q(H_i + R) - Q(H_i), both modulo a prime.
@@ -28,20 +29,24 @@ from hanse.protocols.secure_aggregation.dealing import Offer, Offers, SealedKeys
 from hanse.protocols.secure_aggregation.sums import TooFew
 
 PRIME = 2**89 - 1
-"""It is above twice the pairs among any number of rows that could be held."""
+"""A Mersenne prime above twice the pairs among any number of rows that could be held."""
 
 _TOPIC = "the pad"
-_SPARE_BITS = 64  # the sum is of integers, so each input has a random multiple of the prime added
+_SPARE_BITS = 64
+"""The secure sum is over the integers, not modulo the prime. So each input has a random multiple of
+the prime added, of this many bits, which hides how often the sum wraps round."""
 
 
 class PadKey(Message, frozen=True):
+    """The pad's key, sealed to one member and signed by the dealer."""
+
     dealer: str
     sealed: bytes
     signature: bytes
 
 
 def take_key(coordinator: Channel, identity: Identity) -> bytes:
-    """A member's side of step 1. The coordinator picks the dealer among those who are there."""
+    """Run a member's side of step 1. The coordinator picks the dealer among those present."""
     me, own = identity.name, SealingKey.generate()
     coordinator.send(dealing.offer(identity, _TOPIC, own))
     told = coordinator.receive_any(Offers, PadKey)
@@ -56,7 +61,7 @@ def take_key(coordinator: Channel, identity: Identity) -> bytes:
 
 
 def relay_key(members: Mapping[str, Channel]) -> dict[str, Channel]:
-    """The coordinator's side of step 1. Gives those who have the key, or raises `TooFew`."""
+    """Run the coordinator's side of step 1. Return the members with the key, or raise `TooFew`."""
     offers = dict(gather(members, Offer))
     while offers:
         dealer = min(offers)
@@ -73,7 +78,7 @@ def relay_key(members: Mapping[str, Channel]) -> dict[str, Channel]:
 
 
 def padded(histogram: Sequence[int], key: bytes | None) -> list[Fraction]:
-    """What a member adds to the sum. With no key, as with no protection, the pad is zero."""
+    """Return what a member adds to the sum. An unprotected job has no key, and a pad of zero."""
     pad = _pad(key, len(histogram)) if key else [0] * len(histogram)
     hidden = [count + mask for count, mask in zip(histogram, pad, strict=True)]
     residues = *hidden, _twice_right(hidden) - _twice_right(histogram)
@@ -81,13 +86,16 @@ def padded(histogram: Sequence[int], key: bytes | None) -> list[Fraction]:
 
 
 def pairs_right(total: Sequence[float | Fraction], members: int) -> float:
-    """From the sum of so many members' `padded`. A tie counts as half a pair."""
+    """Return how many pairs are ranked rightly, from the sum of `members` results of `padded`.
+
+    A tie counts as half a pair.
+    """
     *hidden, corrections = map(int, total)
     return (_twice_right(hidden) - members * corrections) % PRIME / 2
 
 
 def _twice_right(histogram: Sequence[int]) -> int:
-    """Q, of the negative rows' counts followed by the positive rows'."""
+    """Return Q of a histogram that has the negative rows' counts and then the positive rows'."""
     bins = len(histogram) // 2
     negatives, positives = histogram[:bins], histogram[bins:]
     each = zip(positives, negatives, accumulate(negatives), strict=True)

@@ -1,8 +1,9 @@
-"""Who masks with whom in a masked sum, and how many shares open a seed.
+"""The graph of secure aggregation: who masks with whom, and how many shares open a seed.
 
-Small cohorts use the complete graph, whose guarantees are certain. Large ones sit on a ring in a
-secret random order, each party joined to its nearest neighbours: the Harary graph of Bell et al.,
-"Secure Single-Server Aggregation with (Poly)Logarithmic Overhead" (2020). Its guarantees fail with
+A *cohort* is the parties that one sum is planned for. Small cohorts use the complete graph, whose
+guarantees are certain. Large ones are placed on a ring in a secret random order, with each party
+joined to its nearest neighbours. That is the Harary graph of Bell et al., "Secure Single-Server
+Aggregation with (Poly)Logarithmic Overhead" (2020), also known as SecAgg+. Its guarantees fail with
 the small chances below, given that who colludes and who drops out does not depend on that order.
 """
 
@@ -15,7 +16,7 @@ from itertools import accumulate
 from math import comb
 
 FEWEST = 3
-"""In a sum, by default. Each of two would have the other's input from it."""
+"""The fewest parties in a sum, by default. With two, each could work out the other's input."""
 EXPOSURE = Fraction(1, 2**40)
 """The chance, for one sum, that a sparse graph shows the colluders more than the sum."""
 FAILURE = Fraction(1, 2**30)
@@ -24,14 +25,22 @@ FAILURE = Fraction(1, 2**30)
 
 @dataclass(frozen=True)
 class SumPlan:
+    """The security parameters of one sum."""
+
     cohort: int
+    """How many parties the sum is planned for."""
     colluders: int
+    """The most members that may collude with the coordinator."""
     min_parties: int
+    """The fewest inputs whose sum may be opened."""
     threshold: int
+    """How many Shamir shares open a secret."""
     degree: int
+    """How many neighbours each party has."""
 
     @property
     def complete(self) -> bool:
+        """Whether every party is a neighbour of every other."""
         return self.degree == self.cohort - 1
 
     @property
@@ -40,7 +49,7 @@ class SumPlan:
         return self.cohort - max(self.min_parties, self.threshold)
 
     def draw(self, parties: Sequence[str]) -> dict[str, set[str]]:
-        """Each party's neighbours. Seats of the cohort that nobody fills count as dropouts."""
+        """Draw the graph, as each party's neighbours. Unfilled positions count as dropouts."""
         if self.complete:
             return {party: set(parties) - {party} for party in parties}
         seats = secrets.SystemRandom().sample(range(self.cohort), len(parties))
@@ -63,7 +72,10 @@ def plan(
     min_parties: int | None = None,
     threshold: int | None = None,
 ) -> SumPlan:
-    """Fill in the defaults, or raise `ValueError` with a sentence that starts with the setting."""
+    """Plan a sum, with defaults for the settings that are None.
+
+    Impossible settings raise `ValueError`, with a sentence that starts with the setting's name.
+    """
     majority = cohort // 2 + 1
     if colluders is None:
         colluders = cohort // 5
@@ -94,12 +106,15 @@ def plan(
 
 
 def usual_min_parties(cohort: int, colluders: int) -> int:
-    """A majority, and at least `FEWEST` where the cohort has so many."""
+    """Return the default: a majority, two more than the colluders, and `FEWEST` if possible."""
     return max(cohort // 2 + 1, colluders + 2, min(FEWEST, cohort))
 
 
 def _sparsest(cohort: int, colluders: int, dropouts: int) -> tuple[int, int] | None:
-    """The threshold and the lowest degree that meet both chances, if that saves a third."""
+    """Return the threshold and the lowest degree that meet `EXPOSURE` and `FAILURE`.
+
+    Return None for a small cohort, or if that would not save a third of the complete graph's edges.
+    """
     if cohort < 50:
         return None
     for degree in range(2, 2 * cohort // 3, 2):
@@ -116,16 +131,16 @@ def _sparsest(cohort: int, colluders: int, dropouts: int) -> tuple[int, int] | N
 
 
 def disconnection(cohort: int, removed: int, degree: int) -> Fraction:
-    """A bound on the chance that removing so many parties cuts the ring in two.
+    """Bound the chance that removing this many parties cuts the ring in two.
 
-    That takes two separate gaps of degree / 2 seats each. There are at most C(cohort, 2) places
-    for them, and the removed parties must fill all `degree` seats.
+    That takes two separate gaps of degree / 2 positions each. There are at most C(cohort, 2) places
+    for them, and the removed parties must fill all `degree` positions.
     """
     return Fraction(comb(cohort, 2) * comb(removed, degree), comb(cohort, degree))
 
 
 def _tails(others: int, marked: int, degree: int) -> list[Fraction]:
-    """Item t is the hypergeometric chance that t or more of a party's neighbours are marked."""
+    """Return, at each t, the hypergeometric chance that t or more neighbours are marked."""
     ways = [comb(marked, t) * comb(others - marked, degree - t) for t in range(degree + 1)]
     at_least = reversed(list(accumulate(reversed([*ways, 0, 0]))))
     draws = comb(others, degree)

@@ -1,13 +1,13 @@
-"""The masked sum: the coordinator learns the sum of the members' inputs, and no single one.
+"""Secure aggregation by masking: the coordinator learns the members' sum, and no single input.
 
 Source. Bonawitz et al., "Practical Secure Aggregation for Privacy-Preserving Machine Learning"
-(2017), on the graph of `mask_graph`. Their key agreement is replaced by sealing, so that a
-recorded run resists a later quantum computer. Member u, with input x_u:
+(2017), on the graph of `mask_graph`. Their key agreement is replaced by sealing, so that a recorded
+run resists a later quantum computer. Member u, with input x_u:
 
-1. draws a pair seed r_u and an own seed b_u, and publishes two signed keys: a mask key that
-   derives from r_u, and a share key that does not;
-2. seals to each neighbour v's share key a share of r_u and of b_u, and where u < v, seals
-   s_uv = KDF(r_u, v) to v's mask key;
+1. draws a pair seed r_u and an own seed b_u, and publishes two signed keys: a mask key that derives
+   from r_u, and a share key that does not;
+2. seals to each neighbour v's share key a share of r_u and of b_u, and where u < v, seals s_uv =
+   KDF(r_u, v) to v's mask key;
 3. sends x_u + PRG(b_u) + sum of PRG(s_uv) for v > u - sum of PRG(s_vu) for v < u;
 4. hears who delivered, and returns its share of b_v for those and of r_v for the rest.
 
@@ -15,9 +15,9 @@ With b_v the coordinator removes v's own mask. With r_v it removes the pair mask
 uncancelled: it derives those that v made, and opens those that v was sent. It never gets both, so
 an input that arrives late stays hidden.
 
-Assumes. Everyone follows these steps, and at most `plan.colluders` members pool what they see with
-the coordinator. A coordinator that lies about who dropped out is out of scope. One that
-swaps keys or parcels is caught by the signatures.
+Assumes. Everyone follows these steps, and at most `plan.colluders` members collude with the
+coordinator. A coordinator that lies about who dropped out is out of scope. One that swaps keys or
+parcels is caught by the signatures.
 
 Who learns what. The coordinator: the sum, and whose inputs are in it. A member: its neighbours,
 which of them dropped out, and how many members delivered.
@@ -44,50 +44,64 @@ from hanse.protocols.secure_aggregation.sums import (
 )
 
 MESSAGES = 4
-"""How many a member sends in one sum, and so at how many points it can drop out."""
-_ENTRY_BYTES = 4096  # room for one party's keys, parcel or share
+"""How many messages a member sends in one sum, and so at how many points it can drop out."""
+_ENTRY_BYTES = 4096  # This is room for one party's keys, parcel or share.
 
 
 class Keys(Message, frozen=True):
+    """Step 1: a member's two public keys, signed."""
+
     mask: bytes
     share: bytes
     signature: bytes
 
 
 class Neighbours(Message, frozen=True):
+    """The keys of a member's neighbours, by name."""
+
     keys: dict[str, Keys]
 
 
 class Parcel(Message, frozen=True):
+    """Step 2: what one member seals to one neighbour."""
+
     sealed_shares: bytes
-    sealed_seed: bytes  # empty where the sender sorts after the recipient
+    sealed_seed: bytes  # It is empty if the sender sorts after the recipient.
     signature: bytes
 
 
 class Parcels(Message, frozen=True):
+    """Parcels keyed by recipient on the way to the coordinator, and by sender on the way back."""
+
     parcels: dict[str, Parcel]  # by recipient on the way in, and by sender on the way out
 
 
 class Masked(Large, frozen=True):
+    """Step 3: a member's masked `Element`."""
+
     words: Words
     wide: bytes
 
 
 class Delivered(Message, frozen=True):
+    """How many members' inputs arrived, and which of this member's neighbours are among them."""
+
     count: int
     neighbours: set[str]
 
 
 class Shares(Message, frozen=True):
+    """Step 4: one share for each neighbour, by that neighbour's name."""
+
     shares: dict[str, bytes]
 
 
 class OwnSeed(bytes):
-    """Of a member that delivered, which the coordinator rebuilds."""
+    """The seed b_u of a member that delivered, which the coordinator rebuilds from shares."""
 
 
 def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumConfig) -> None:
-    """A member's side. Raises `BrokenOff` if the sum goes on without it, or is void."""
+    """Run a member's side. Raise `BrokenOff` if the sum goes on without it, or is void."""
     me, identity = config.identity.name, config.identity
     invitation = sums.invited(coordinator, cohort, config)
     topic, plan = invitation.topic, config.plan(cohort)
@@ -161,17 +175,18 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumC
 def collect(
     members: Mapping[str, Channel], spec: SumSpec, approve: Approval, config: SumConfig
 ) -> Sum:
-    """The coordinator's side. Raises `TooFew` if it cannot finish.
+    """Run the coordinator's side. Raise `TooFew` if the sum cannot finish.
 
-    If that comes after `approve`, the shares that did return may be enough with a colluder's own:
-    the caller must treat the sum as opened.
+    If that happens after `approve`, the shares that did return may be enough together with a
+    colluder's own. The caller must then treat the sum as opened.
     """
     plan = config.plan(spec.cohort)
 
     def those_left(names: list[str], approve: Approval = lambda names: None) -> dict[str, Channel]:
         return sums.those_left(members, names, plan.cohort - plan.dropouts, plan.cohort, approve)
 
-    # 1. Pass each member's keys to its neighbours. If more are invited than needed, the first.
+    # 1. Pass each member's keys to its neighbours. If spares were invited, take the first to
+    # answer.
     broadcast(members.values(), Invitation(spec.topic, spec.capacity))
     keys = dict(gather(members, Keys, most=_ENTRY_BYTES, enough=plan.cohort))
     present = those_left(list(keys))
@@ -198,7 +213,7 @@ def collect(
         )
         total.add(masked.words, masked.wide)
         delivered.append(name)
-        del masked  # before the next is read
+        del masked  # Free this input before the next is read.
     delivered.sort()
     present = those_left(delivered, approve)
 
@@ -236,4 +251,5 @@ def collect(
 
 
 def _seed_for(neighbour: str, pair_seed: bytes) -> bytes:
+    """Derive s_uv, the seed of the pairwise mask with one neighbour."""
     return stream.derive(pair_seed, f"mask with {neighbour}")

@@ -1,14 +1,14 @@
-"""The sum under a Paillier key that all members have, and the coordinator does not.
+"""Secure aggregation under a Paillier key that all members have, and the coordinator does not.
 
-Source. Phong et al. (2018),
-"Privacy-Preserving Deep Learning via Additively Homomorphic Encryption".
+Source. Phong et al. (2018), "Privacy-Preserving Deep Learning via Additively Homomorphic
+Encryption".
 
 1. Each member packs some sixty words into a plaintext, and sends its input encrypted.
 2. The coordinator multiplies the ciphertexts, and hands the product to one of the senders. It adds
    nothing in the clear, so the product needs no fresh randomness.
 3. That member decrypts, and returns what the coordinator may know. The vector stays with it.
 
-Assumes. Everyone follows these steps, and no member at all pools what it has with the coordinator.
+Assumes. Everyone follows these steps, and no member at all colludes with the coordinator.
 
 Who learns what. The one member: the sum. The coordinator: whose inputs are in it, and what that
 member returns.
@@ -38,26 +38,33 @@ from hanse.protocols.secure_aggregation.sums import (
     TooFew,
 )
 
-_LANE_BITS = 33  # a sum of words is signed, or else a count below 2^32
+_LANE_BITS = 33
+"""A sum of words is either signed 32-bit or a count below 2^32, and 33 signed bits hold both."""
 
 
 class Ciphertexts(Large, frozen=True):
+    """Step 1: a member's encrypted input."""
+
     ciphertexts: bytes
 
 
 class Open(Large, frozen=True):
+    """Step 2: the encrypted sum over `parties`, for one member to decrypt."""
+
     parties: list[str]
     ciphertexts: bytes
 
 
 class OpenedSum(Large, frozen=True):
+    """Step 3: the part of the sum that the coordinator may know."""
+
     counts: Integers
-    totals: bytes  # with the weight first
+    totals: bytes  # The weight comes first.
     sealed: bytes
 
 
 class Summed(Message, frozen=True):
-    pass
+    """Tells the other members that the sum is done."""
 
 
 def contribute(
@@ -68,7 +75,7 @@ def contribute(
     key: PrivateKey,
     conceal: Callable[[Sum], Sum],
 ) -> None:
-    """A member's side. `conceal` turns the sum into what the coordinator may have."""
+    """Run a member's side. `conceal` turns the sum into what the coordinator may have."""
     invitation = sums.invited(coordinator, cohort, config)
     encoding = FixedPoint(cohort, invitation.capacity, config.limit)
     sizes = len(summand.vector), len(summand.counts), len(summand.totals)
@@ -99,7 +106,7 @@ def collect(
     config: SumConfig,
     key: PublicKey,
 ) -> Sum:
-    """The coordinator's side. Raises `TooFew` if it cannot finish."""
+    """Run the coordinator's side. Raise `TooFew` if the sum cannot finish."""
     broadcast(members.values(), Invitation(spec.topic, spec.capacity))
     product, delivered = [mpz(1)] * len(_pack(key, Element.zero(spec))), []
     size = len(product) * key.ciphertext_bytes
@@ -131,7 +138,11 @@ def collect(
 
 
 def _pack(key: PublicKey, element: Element) -> list[int]:
-    """The words in lanes, and then the wide integer's slots, which already have room for sums."""
+    """Pack an element into plaintexts.
+
+    The words go into lanes. The wide integer's slots follow as they are, since they already have
+    room for sums.
+    """
     lanes, words = Packing(key, _LANE_BITS, 1), element.words.view(np.int32).tolist()
     wide, size = element.wide_to_bytes(), _wide_bytes(key)
     slots = (int.from_bytes(wide[at : at + size]) for at in range(0, len(wide), size))
@@ -139,6 +150,7 @@ def _pack(key: PublicKey, element: Element) -> list[int]:
 
 
 def _unpack(key: PublicKey, plaintexts: Sequence[int], spec: SumSpec) -> Element:
+    """Rebuild an element from a sum of what `_pack` gave."""
     lanes, element, size = Packing(key, _LANE_BITS, 1), Element.zero(spec), _wide_bytes(key)
     count = -(-len(element.words) // lanes.cells)
     words = np.fromiter(chain(*map(lanes.unpack, plaintexts[:count])), np.int64)
@@ -150,4 +162,5 @@ def _unpack(key: PublicKey, plaintexts: Sequence[int], spec: SumSpec) -> Element
 
 
 def _wide_bytes(key: PublicKey) -> int:
+    """Return how many bytes of whole slots fit in one plaintext."""
     return int(key.n.bit_length() - 2) // (8 * ring.SLOT_BYTES) * ring.SLOT_BYTES

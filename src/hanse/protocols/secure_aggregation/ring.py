@@ -1,4 +1,6 @@
-"""Summands as integers that masks can hide: fixed-point encodings that refuse and never wrap.
+"""The fixed-point encoding of secure aggregation, which turns summands into integers to mask.
+
+An input that could make a sum wrap round is refused.
 
 The vector and the counts become words modulo 2^32. The weight and the totals become the slots of
 one wide integer. Splitting a large total over several words would be simpler, but the sums of its
@@ -18,12 +20,17 @@ from hanse.protocols.secure_aggregation import sums
 from hanse.protocols.secure_aggregation.sums import OutOfRange, Sum, Summand, SumSpec, Unsummable
 
 SLOT_BYTES = 48
+"""The width of one total in the wide integer, which is 384 bits."""
 _ONE = 1 << 160
-_BIAS = 1 << 360  # lifts totals of up to 2^200 above zero, and leaves room for 2^23 parties
+"""The fixed-point unit of a total, which leaves 160 bits after the point."""
+_BIAS = 1 << 360
+"""It lifts totals of up to 2^200 above zero, and leaves room in a slot for 2^23 parties."""
 
 
 @dataclass
 class Element:
+    """An encoded summand or sum: words modulo 2^32, and one integer of `wide_bytes` bytes."""
+
     words: Words
     wide: int
     wide_bytes: int
@@ -53,17 +60,24 @@ class Element:
 
 @dataclass(frozen=True)
 class FixedPoint:
+    """The encoding for `cohort` parties, with weights that add up to at most `capacity` and vectors
+    within `limit` of zero."""
+
     cohort: int
     capacity: int
     limit: float
 
     @property
     def scale(self) -> float:
-        """The weights reach at most `capacity` and values `limit`, and rounding adds under one
-        for each party: so the sum stays within a signed word."""
+        """The factor for weighted values at which their sum stays within a signed word.
+
+        The weights reach at most `capacity`, the values at most `limit`, and rounding adds under
+        one for each party.
+        """
         return (2**31 - 1 - self.cohort) / (self.capacity * self.limit)
 
     def encode(self, summand: Summand) -> Element:
+        """Encode one party's input. Raise `Unsummable` if it could make the sum wrap round."""
         sums.check(summand)
         if summand.weight > self.capacity:
             raise Unsummable(f"its weight is above the {self.capacity} of all parties together")
@@ -82,7 +96,7 @@ class FixedPoint:
         return Element(words, int.from_bytes(wide), len(wide))
 
     def decode(self, element: Element, spec: SumSpec, parties: list[str]) -> Sum:
-        """Uses the element up: the mean takes the place of its words."""
+        """Decode an unmasked sum. This uses the element up, as the mean overwrites its words."""
         weight, *totals = unpack(element.wide_to_bytes(), len(parties))
         if weight.denominator != 1 or not len(parties) <= weight <= self.capacity:
             raise RunError(
@@ -99,11 +113,12 @@ class FixedPoint:
 
 
 def most_bytes(spec: SumSpec) -> int:
-    """A bound on one party's input as a message, masked or not."""
+    """Return a bound on the size of one party's input as a message, masked or not."""
     return 4 * (spec.vector + spec.counts) + SLOT_BYTES * (1 + spec.totals) + 256
 
 
 def pack(totals: Sequence[float | Fraction]) -> bytes:
+    """Encode totals in fixed point, one to a slot."""
     if not all(-1e60 < total < 1e60 for total in totals):
         raise Unsummable("a total is not a number, or is beyond 1e60")
     # Floats go on a coarser grid, or the digit at which their sum ends would tell the smallest.
@@ -113,6 +128,6 @@ def pack(totals: Sequence[float | Fraction]) -> bytes:
 
 
 def unpack(wide: bytes, parties: int = 1) -> list[Fraction]:
-    """The totals in the sum of what so many parties packed."""
+    """Decode the totals from the sum of what this many parties packed."""
     slots = (wide[start : start + SLOT_BYTES] for start in range(0, len(wide), SLOT_BYTES))
     return [Fraction(int.from_bytes(slot) - parties * _BIAS, _ONE) for slot in slots]

@@ -1,8 +1,9 @@
-"""Tagged counts in a table that adds up, so that a sum of sketches gives each tag's total.
+"""A linear sketch of tagged counts: the sum of several sketches gives each tag's total.
 
-It is an invertible Bloom lookup table (Goodrich and Mitzenmacher, 2011). A tag is added to one
-cell in each of three rows. A cell that holds copies of only one tag gives it away, and taking that
-out frees others. With 1.23 cells to a tag, nearly every sketch comes apart whole.
+It is an invertible Bloom lookup table, or IBLT (Goodrich and Mitzenmacher, 2011). A tag is added to
+one cell in each of three rows. A *pure* cell, which holds copies of only one tag, reveals that tag,
+and subtracting it makes other cells pure. With 1.23 cells to a tag, nearly every sketch decodes
+completely.
 """
 
 import hashlib
@@ -24,6 +25,8 @@ _CELL = _NAMING + 2
 
 
 class Total(NamedTuple):
+    """What a sum of sketches says about one tag."""
+
     holders: int
     """How many of the sketches had the tag."""
     amount: int
@@ -31,10 +34,12 @@ class Total(NamedTuple):
 
 
 def size(width: int) -> int:
+    """Return the number of integers in a sketch with `width` cells in each row."""
     return ROWS * width * _CELL
 
 
 def of(counts: Mapping[bytes, int], width: int) -> Integers:
+    """Return the sketch of each tag's count, as a flat vector."""
     table = np.zeros((ROWS * width, _CELL), np.int64)
     places, naming = _entries(list(counts), width)
     limbs = np.divmod(np.array(list(counts.values()), np.int64), 2**16)
@@ -43,7 +48,7 @@ def of(counts: Mapping[bytes, int], width: int) -> Integers:
 
 
 def totals(summed: Integers) -> dict[bytes, Total] | None:
-    """Take a sum of sketches apart, or give nothing if it is too full for that."""
+    """Decode a sum of sketches, or return None if it is too full for that."""
     table, found = summed.reshape(-1, _CELL).astype(np.int64), dict[bytes, Total]()
     while pure := {tag: cell for tag, cell in _pure_cells(table).items() if tag not in found}:
         places, _ = _entries(list(pure), len(table) // ROWS)
@@ -54,14 +59,14 @@ def totals(summed: Integers) -> dict[bytes, Total] | None:
 
 
 def wider(summed: Integers) -> int:
-    """A width to try next, from how many tags would leave so few cells empty."""
+    """Return a width to try next. The number of empty cells gives an estimate of the tags."""
     counts = summed[::_CELL]
     width, empty = len(counts) // ROWS, max(int((counts == 0).sum()), 1)
     return max(ceil(1.4 * width * log(len(counts) / empty) / ROWS), 2 * width)
 
 
 def _pure_cells(table: Integers) -> dict[bytes, list[int]]:
-    """The cells that hold copies of a single tag, by that tag."""
+    """Return the cells that hold copies of a single tag, keyed by that tag."""
     filled = table[table[:, 0] > 0]
     single, rest = np.divmod(filled[:, :_NAMING], filled[:, :1])
     even = ~rest.any(axis=1)
@@ -72,7 +77,7 @@ def _pure_cells(table: Integers) -> dict[bytes, list[int]]:
 
 
 def _entries(tags: list[bytes], width: int) -> tuple[Array, Array]:
-    """Each tag's cells, and what names it in them."""
+    """Return each tag's cells, and what identifies it in them: a 1, its limbs and its checksum."""
     digests = b"".join(hashlib.blake2s(tag, digest_size=16).digest() for tag in tags)
     numbers = np.frombuffer(digests, "<u4").reshape(-1, ROWS + 1).astype(np.int64)
     limbs = np.frombuffer(b"".join(tags), "<u2").reshape(-1, _TAG_LIMBS)

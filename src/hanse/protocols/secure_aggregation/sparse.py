@@ -1,7 +1,8 @@
-"""A vector of whole multiples of a step, most of them zero, in about its entropy.
+"""Compresses a sparse, quantised vector to about its entropy.
 
-The gaps between the others, and their sizes, are laid out byte by byte, so that zlib's Huffman
-codes see each kind of byte together.
+The vector holds whole multiples of a step, most of them zero. The gaps between its nonzero entries,
+and their sizes, are laid out in byte planes, so that zlib's Huffman codes see each kind of byte
+together.
 """
 
 import struct
@@ -12,9 +13,11 @@ import numpy as np
 from hanse.core.arrays import Floats, Integers
 
 _HEAD = struct.Struct("<f")
+"""The header, which holds the step."""
 
 
 def pack(levels: Integers, step: float) -> bytes:
+    """Compress the vector `levels * step`. A level's sign goes into the lowest bit of its size."""
     places = np.flatnonzero(levels)
     sizes = (2 * np.abs(levels[places]) - (levels[places] < 0)).clip(max=2**32 - 1)
     words = np.array([np.diff(places, prepend=-1) - 1, sizes], "<u4")
@@ -27,7 +30,7 @@ def pack(levels: Integers, step: float) -> bytes:
 
 
 def unpack(raw: bytes, size: int) -> Floats:
-    """Raise `ValueError` unless it is a vector of that size."""
+    """Decompress a vector. Raise `ValueError` unless it is well formed and fits `size`."""
     try:
         (step,), decoder = _HEAD.unpack_from(raw), zlib.decompressobj()
         planes = np.frombuffer(decoder.decompress(raw[_HEAD.size :], 8 * size + 1), np.uint8)

@@ -1,4 +1,4 @@
-"""What every way of summing takes and gives, however it protects its inputs."""
+"""The types and checks that every kind of secure aggregation shares, and the clear sum too."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,30 +17,31 @@ from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 
 @dataclass(frozen=True)
 class Summand:
-    """One party's input. Its three lanes differ in what they cost and what they can hold."""
+    """One party's input. Its vector, counts and totals differ in their cost and their range."""
 
     weight: int = 1
+    """The party's weight in the mean, which is usually its number of rows."""
     vector: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
-    """Averaged by weight. For many values within a known range, at four bytes each."""
+    """Many values within a known range, which are averaged by weight. Each costs four bytes."""
     counts: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
-    """Added exactly, at four bytes each."""
+    """Whole numbers from zero up, which are added exactly. Each costs four bytes."""
     totals: Sequence[float | Fraction] = ()
-    """For a few values of any size. A fraction is kept to 2^-160, and a float to 2^-32."""
+    """A few values of any size, which are added. A fraction is kept to 2^-160, a float to 2^-32."""
     packed: bytes = b""
-    """The vector as `sparse` packs it, in its place. Only the clear sum takes that."""
+    """The vector as `sparse` packs it, sent in place of `vector`. Only the clear sum takes it."""
 
     def beside(self, tail: "Summand") -> "Summand":
-        """With more counts and totals at the end."""
+        """Return this summand with the counts and totals of `tail` appended."""
         counts = np.concatenate([self.counts, tail.counts])
         return replace(self, counts=counts, totals=[*self.totals, *tail.totals])
 
 
 @dataclass(frozen=True)
 class SumSpec:
-    """What the coordinator expects of one sum."""
+    """What the coordinator expects of one sum. `vector`, `counts` and `totals` are lengths."""
 
     topic: str
-    """Names the inputs, such as "round 7". It is used once in a run."""
+    """A name for the sum, such as "round 7". It is used only once in a run."""
     cohort: int
     """How many parties the sum is planned for."""
     capacity: int
@@ -50,13 +51,15 @@ class SumSpec:
     totals: int = 0
 
     def beside(self, tail: Summand) -> "SumSpec":
-        """With room for a tail of that size."""
+        """Return this spec with room for the counts and totals of `tail`."""
         counts, totals = self.counts + len(tail.counts), self.totals + len(tail.totals)
         return replace(self, counts=counts, totals=totals)
 
 
 @dataclass(frozen=True)
 class Sum:
+    """The result of a sum over `parties`: their total weight, mean vector, counts and totals."""
+
     parties: list[str]
     weight: int
     mean: Floats
@@ -65,12 +68,12 @@ class Sum:
     rounding: float = 0.0
     """The furthest that `mean` can be from the exact weighted mean, before it becomes a float."""
     sealed: bytes = b""
-    """What stands for the vector, where the coordinator may not read it."""
+    """The vector in encrypted form, if the coordinator may not read it."""
     parts: Sequence["Sum"] = ()
-    """Each party's own, if they were sent in the clear and are wanted."""
+    """Each party's own input, if the inputs were sent in the clear and the caller wants them."""
 
     def split(self, tail: Summand) -> tuple["Sum", "Sum"]:
-        """What comes before a tail of that size, and the tail."""
+        """Undo `Summand.beside`: return the sum without a tail of this size, and the tail's sum."""
         counts, totals = len(self.counts) - len(tail.counts), len(self.totals) - len(tail.totals)
         return (
             replace(self, counts=self.counts[:counts], totals=self.totals[:totals]),
@@ -80,27 +83,35 @@ class Sum:
 
 @dataclass(frozen=True)
 class SumConfig:
-    """What a party brings to every sum. It comes from the job and never from the coordinator."""
+    """A party's settings for every sum. They come from the job, never from the coordinator."""
 
     identity: Identity
     plan: Callable[[int], SumPlan]
+    """Gives the security parameters for a sum over a given number of parties."""
     limit: float
+    """The largest absolute value that a vector may hold."""
     model: str = ""
-    """The hash of the model that its input was made from. The topic must end with it, and keys and
-    masks are signed and sealed for the topic: so members with different models cannot add up."""
+    """The hash of the model that the party's input was made from.
+
+    The topic must end with it, and keys and masks are signed and sealed for the topic. So inputs
+    from members that were sent different models cannot be added up.
+    """
 
 
 class Invitation(Message, frozen=True):
+    """The coordinator's first message in a protected sum."""
+
     topic: str
     capacity: int
 
 
 Approval = Callable[[list[str]], None]
-"""Is told whose inputs have arrived, before their sum is unmasked. It may raise `TooFew`."""
+"""A callback that is told whose inputs have arrived, before their sum is unmasked. It may raise
+`TooFew` to stop that."""
 
 
 class TooFew(RunError):
-    """Too many parties dropped out, to finish this sum. The links are good for the next one."""
+    """Too many parties dropped out for this sum to finish. The channels can serve the next one."""
 
 
 class Unsummable(RunError):
@@ -112,6 +123,7 @@ class OutOfRange(Unsummable):
 
 
 def invited(coordinator: Channel, cohort: int, config: SumConfig) -> Invitation:
+    """Receive the coordinator's invitation, and check it against this member's own settings."""
     invitation = coordinator.receive(Invitation)
     coordinator.require(invitation.capacity >= cohort, "the capacity is too small")
     coordinator.require(invitation.topic.endswith(config.model), "its sum is for another model")
@@ -120,7 +132,7 @@ def invited(coordinator: Channel, cohort: int, config: SumConfig) -> Invitation:
 
 @contextmanager
 def alike(coordinator: Channel) -> Iterator[None]:
-    """While checking the signatures on other members' keys."""
+    """Blame the coordinator if a signature on another member's keys fails within this context."""
     try:
         yield
     except ValueError as error:
@@ -135,7 +147,10 @@ def those_left(
     cohort: int,
     approve: Approval = lambda names: None,
 ) -> dict[str, Channel]:
-    """If they are too few to go on, they are dismissed."""
+    """Return the channels of the members in `names`, who are still in the sum.
+
+    If they are fewer than `needed`, or `approve` refuses them, dismiss them and raise `TooFew`.
+    """
     try:
         if len(names) < needed:
             raise TooFew(f"{len(names)} of {cohort} parties stayed, and it needs {needed}")
@@ -148,6 +163,7 @@ def those_left(
 
 
 def check(summand: Summand) -> None:
+    """Raise `Unsummable` if the weight, a count or a value of the vector is invalid."""
     if not (summand.weight >= 1 and summand.weight % 1 == 0):
         raise Unsummable(f"a weight of {summand.weight} is not a count of rows")
     if (summand.counts < 0).any():

@@ -1,19 +1,18 @@
-"""The sum under threshold encryption: any t members decrypt it, and fewer learn nothing.
+"""Secure aggregation by threshold encryption: any t members can decrypt, and fewer cannot.
 
-Source. Mouchet et al. (2023), as in `crypto.threshold`. There is no dealer, and every sum has a key
-of its own, so a member keeps nothing between sums. Member u:
+Source. Mouchet et al. (2023), as in `crypto.lattices.threshold`. There is no dealer, and every sum
+has a key of its own, so a member keeps nothing between sums. Member u:
 
 1. publishes a signed sealing key;
-2. sends each other member, signed, its part of the public key and a sealed share of its secret,
-   and where u < v a seed for the pair;
+2. sends each other member, signed, its part of the public key and a sealed share of its secret, and
+   where u < v a seed for the pair;
 3. sends its input, encrypted under the sum of the parts that arrived;
-4. if it is among the t whom the coordinator then names, sends its masked term of the decryption.
+4. if it is among the t whom the coordinator then names, sends its masked partial decryption.
 
 If one of those drops out, nothing is rebuilt. The coordinator re-randomises the sum and names
 another t, whose masks are new since they derive from the ciphertext and the names.
 
-Assumes. Everyone follows these steps, and fewer than t members pool what they see with the
-coordinator.
+Assumes. Everyone follows these steps, and fewer than t members collude with the coordinator.
 
 Who learns what. The coordinator: the sum, and whose inputs are in it. A member: who takes part.
 """
@@ -46,43 +45,57 @@ from hanse.protocols.secure_aggregation.sums import (
 )
 
 _CARRY_BITS = 42
+"""The size of the random borrows in `_to_coefficients`. Times 256, and summed over 128 parties,
+they stay within the 2^58 that `threshold.encrypt` allows."""
 
 
 class KeyShare(Message, frozen=True):
+    """A pair's seed and a share of the sender's secret, sealed to one member."""
+
     sealed: bytes
     signature: bytes
 
 
 class KeyShares(Large, frozen=True):
+    """Step 2: a member's part of the public key, and its shares by recipient."""
+
     part: bytes  # of the public key
     shares: dict[str, KeyShare]  # by recipient
 
 
 class Dealt(Large, frozen=True):
+    """The other members' parts of the public key, and their shares for this member, by sender."""
+
     parts: dict[str, bytes]
     shares: dict[str, KeyShare]  # by sender
 
 
 class Encrypted(Large, frozen=True):
+    """Step 3: a member's encrypted input."""
+
     words: Words
 
 
 class Decrypt(Large, frozen=True):
+    """Asks the named members to decrypt a sum over this many inputs."""
+
     inputs: int
     members: list[str]
-    words: Words  # the a of the sum
+    words: Words  # This is the a of the summed ciphertexts (b, a).
 
 
 class Term(Large, frozen=True):
+    """Step 4: a member's masked partial decryption."""
+
     words: Words
 
 
 class Decrypted(Message, frozen=True):
-    pass
+    """Tells the members that the sum is done."""
 
 
 def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumConfig) -> None:
-    """A member's side. Raises `BrokenOff` if the sum goes on without it, or is void."""
+    """Run a member's side. Raise `BrokenOff` if the sum goes on without it, or is void."""
     identity, ring, plan = config.identity, JOINT.ring, config.plan(cohort)
     invitation = sums.invited(coordinator, cohort, config)
     me, topic, points = identity.name, invitation.topic, identity.points()
@@ -141,7 +154,7 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumC
 def collect(
     members: Mapping[str, Channel], spec: SumSpec, approve: Approval, config: SumConfig
 ) -> Sum:
-    """The coordinator's side. Raises `TooFew` if it cannot finish."""
+    """Run the coordinator's side. Raise `TooFew` if the sum cannot finish."""
     plan, ring = config.plan(spec.cohort), JOINT.ring
     needed = plan.cohort - plan.dropouts
 
@@ -178,7 +191,7 @@ def collect(
 
 
 def _decrypt(present: dict[str, Channel], total: Words, key: PublicKey, plan: SumPlan) -> Integers:
-    """Step 4."""
+    """Run step 4, naming another t members whenever one of them drops out."""
     ring, inputs = JOINT.ring, len(present)
     while len(named := sorted(present)[: plan.threshold]) == plan.threshold:
         asked, phase = {name: present.pop(name) for name in named}, total[:, 0]
@@ -197,8 +210,11 @@ def _decrypt(present: dict[str, Channel], total: Words, key: PublicKey, plan: Su
 
 
 def _spread(element: Element) -> Integers:
-    """A coefficient for each word, and for each byte of the wide integer. The sums of true bytes
-    would say more than the sum itself, so each byte borrows at random from the one above."""
+    """Turn an element into coefficients: one for each word, and for each byte of its wide integer.
+
+    The sums of the true bytes would say more than the sum itself, so each byte borrows a random
+    amount from the one above.
+    """
     digits = np.frombuffer(element.wide_to_bytes(), np.uint8)[::-1]
     borrowed = (stream.secret_words(len(digits)) >> 64 - _CARRY_BITS).astype(np.int64)
     wide = digits + 256 * borrowed - np.append(0, borrowed[:-1])
@@ -206,16 +222,18 @@ def _spread(element: Element) -> Integers:
 
 
 def _join(values: Integers, element: Element) -> None:
+    """Fill a zero element from summed coefficients, carrying between the wide integer's bytes."""
     words = len(element.words)
     element.words[:] = values[:words].astype(np.uint32)
     wide = values[words : words + element.wide_bytes]
-    for place in range(8):  # of the bytes in a coefficient, whose last has its sign
+    for place in range(8):  # A coefficient has eight bytes, and the last holds its sign.
         digits = (wide >> 8 * place).astype(np.uint8).tobytes()
         element.wide += int.from_bytes(digits, "little") << 8 * place
     element.wide -= int.from_bytes((wide < 0).tobytes(), "little") << 64
 
 
 def _public_seed(identity: Identity, topic: str) -> bytes:
+    """Return the seed of the public polynomial a, which every party derives for itself."""
     return hashlib.sha256(identity.context(topic, "public polynomial")).digest()
 
 
