@@ -11,7 +11,10 @@ Doubles = np.ndarray[Any, np.dtype[np.float64]]
 Integers = np.ndarray[Any, np.dtype[np.int64]]
 Words = np.ndarray[Any, np.dtype[np.uint32]]
 
+_BLOCK_LENGTH = 2**15  # That is 256 kB of doubles.
+
 
 def blocks(length: int) -> Iterator[slice]:
     """Cut a model-sized vector into slices whose temporaries stay in the processor's cache."""
-    return (slice(start, min(start + 2**15, length)) for start in range(0, length, 2**15))
+    starts = range(0, length, _BLOCK_LENGTH)
+    return (slice(start, min(start + _BLOCK_LENGTH, length)) for start in starts)

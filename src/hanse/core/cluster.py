@@ -21,23 +21,24 @@ class Cluster:
     """A connection to a Dask scheduler, which remembers the objects already sent to it."""
 
     def __init__(self, client: Any) -> None:
-        self._client, self._placed = client, dict[int, tuple[object, Any]]()
+        self._client = client
+        self._sent: dict[int, tuple[object, Any]] = {}
 
     @property
     def cores(self) -> int:
         return max(sum(self._client.nthreads().values()), 1)
 
-    def submit(self, function: Callable[..., T], task: object, *placed: object) -> Callable[[], T]:
+    def submit(self, function: Callable[..., T], task: object, *shared: object) -> Callable[[], T]:
         """Start `function(task, *shared)`, and return a function that waits for its result.
 
         Each of `shared` is sent only once, however many tasks use it. The scheduler keeps it, and
         so can send it again if a worker is lost.
         """
-        for one in placed:
-            if id(one) not in self._placed:
-                self._placed[id(one)] = one, self._client.submit(partial(_same, one), pure=False)
-        held = (self._placed[id(one)][1] for one in placed)
-        return partial(_result, self._client.submit(partial(function, task), *held, pure=False))
+        for one in shared:
+            if id(one) not in self._sent:
+                self._sent[id(one)] = one, self._client.submit(partial(_identity, one), pure=False)
+        futures = (self._sent[id(one)][1] for one in shared)
+        return partial(_result, self._client.submit(partial(function, task), *futures, pure=False))
 
 
 @contextmanager
@@ -58,7 +59,7 @@ def connected(address: str) -> Iterator[Cluster]:
         yield Cluster(client)
 
 
-def _same(thing: T) -> T:
+def _identity(thing: T) -> T:
     return thing
 
 

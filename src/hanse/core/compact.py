@@ -16,13 +16,13 @@ from hanse.core.arrays import Array, Floats
 DENSE_VALUES = 2**22
 """A matrix of up to this many values (16 MB) is kept dense, which is quicker."""
 # A cell takes twice the room in compact form, so that pays from a few inputs for each column.
-_WIDER = 4
+_MIN_INPUTS_PER_COLUMN = 4
 
 
 def pays(rows: int, columns: int, inputs: int) -> bool:
     """Say whether a table whose `columns` encode to `inputs` model inputs is better held
     compactly."""
-    return rows * inputs > DENSE_VALUES and inputs > _WIDER * columns
+    return rows * inputs > DENSE_VALUES and inputs > _MIN_INPUTS_PER_COLUMN * columns
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,12 @@ def take(inputs: Matrix, rows: Array) -> Matrix:
 
 def concatenate(parts: Sequence[Matrix]) -> Matrix:
     """Stack matrices of one schema. If any is compact, the small dense ones become compact too."""
-    if not (model := next((part for part in parts if isinstance(part, Compact)), None)):
+    template = next((part for part in parts if isinstance(part, Compact)), None)
+    if not template:
         return np.concatenate([part[:] for part in parts])
-    compact = [_like(model, part) for part in parts]
+    compact = [_like(template, part) for part in parts]
     places = np.concatenate([part.places for part in compact])
-    return Compact(places, np.concatenate([part.values for part in compact]), model.width)
+    return Compact(places, np.concatenate([part.values for part in compact]), template.width)
 
 
 def batches(inputs: Matrix) -> Iterator[Array]:
@@ -82,10 +83,10 @@ def batches(inputs: Matrix) -> Iterator[Array]:
     return (inputs[at : at + size] for at in range(0, max(len(inputs), 1), size))
 
 
-def _like(model: Compact, part: Matrix) -> Compact:
+def _like(template: Compact, part: Matrix) -> Compact:
     """Convert `part` to the compact layout of `template`."""
     if isinstance(part, Compact):
         return part
-    columns = model.places.shape[1]
-    places = np.argsort(part == 0, axis=1, kind="stable")[:, :columns].astype(model.places.dtype)
-    return Compact(places, np.take_along_axis(part, places, axis=1), model.width)
+    columns = template.places.shape[1]
+    places = np.argsort(part == 0, axis=1, kind="stable")[:, :columns].astype(template.places.dtype)
+    return Compact(places, np.take_along_axis(part, places, axis=1), template.width)

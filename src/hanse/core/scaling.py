@@ -1,4 +1,4 @@
-"""Standardising numbers, in the same way for a column and for a label."""
+"""Standardises numbers, in the same way for a column and for a label."""
 
 import numpy as np
 

@@ -54,11 +54,11 @@ _PLAIN_WORDS = {
 
 def parse(table: dict[str, Any], schema: type[S]) -> S:
     """Build settings of type `schema` from a table, or raise `InputError`."""
-    result: S = _check(table, inspect.type_info(schema), "")
+    result: S = _build_table(table, inspect.type_info(schema), "")
     return result
 
 
-def _check(value: object, expected: inspect.Type, key: str) -> Any:
+def _build_table(value: object, expected: inspect.Type, key: str) -> Any:
     """Build a value that should be a table, key by key, so that a refusal can name the full key.
 
     Any other value is returned as it is.
@@ -73,9 +73,9 @@ def _check(value: object, expected: inspect.Type, key: str) -> Any:
 
     prefix = f"{key}." if key else ""
     given = dict(value)
-    table = (
-        _choose(tables, given.pop("kind", tables[0].tag), prefix) if tables[0].tag else tables[0]
-    )
+    table = tables[0]
+    if table.tag:
+        table = _choose(tables, given.pop("kind", table.tag), prefix)
     fields = {field.name: field for field in table.fields}
     if unknown := [str(name) for name in given if name not in fields]:
         under = f" under kind {table.tag!r}" if table.tag and key else ""
@@ -106,10 +106,11 @@ def _convert(value: object, expected: inspect.Type, hint: Any, key: str) -> obje
     """Validate one key's value, and convert it to the type `hint`."""
     if isinstance(expected, inspect.DictType) and isinstance(value, dict):
         value = {
-            name: _check(item, expected.value_type, f"{key}.{name}") for name, item in value.items()
+            name: _build_table(item, expected.value_type, f"{key}.{name}")
+            for name, item in value.items()
         }
     try:
-        return msgspec.convert(_check(value, expected, key), hint)
+        return msgspec.convert(_build_table(value, expected, key), hint)
     except msgspec.ValidationError as error:
         raise InputError(
             f"{key} cannot be {listing([value])}. {_advice(error, expected)}"

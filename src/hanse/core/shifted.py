@@ -70,7 +70,8 @@ class Shifted:
     def mapped(self, function: Callable[[Array, Array], Array]) -> "Shifted":
         """Apply `function(entries, their_columns)` to every entry."""
         usual = function(self.usual, np.arange(len(self.usual)))
-        changed, columns = self.differences.copy(), self.differences.indices
+        changed = self.differences.copy()
+        columns = self.differences.indices
         changed.data = function(changed.data + self.usual[columns], columns) - usual[columns]
         return Shifted(changed, usual)
 

@@ -35,16 +35,18 @@ def spread(
     A task should take about a tenth of a second. `check` is called before each, and may raise to
     stop early. A single task, or a single core, is served in this process.
     """
-    remaining, away = iter(tasks), current_cluster()
-    first, cores = list(islice(remaining, 2)), away.cores if away else loky.cpu_count()
-    if len(first) < 2 or (cores < 2 and not away):
+    remaining = iter(tasks)
+    remote = current_cluster()
+    first = list(islice(remaining, 2))
+    cores = remote.cores if remote else loky.cpu_count()
+    if len(first) < 2 or (cores < 2 and not remote):
         for task in chain(first, remaining):
             check()
             yield function(task)
         return
 
     pending: deque[Callable[[], R]] = deque()
-    with nullcontext(away.submit) if away else _crew.at_work(cores) as submit:
+    with nullcontext(remote.submit) if remote else _shared_pool.in_use(cores) as submit:
         for task in chain(first, remaining):
             check()
             pending.append(submit(function, task))
@@ -59,21 +61,21 @@ def on(address: str | None) -> Iterator[None]:
     if not address:
         yield
         return
-    with cluster.connected(address) as _crew.cluster:
+    with cluster.connected(address) as _shared_pool.cluster:
         try:
             yield
         finally:
-            _crew.cluster = None
+            _shared_pool.cluster = None
 
 
 def current_cluster() -> cluster.Cluster | None:
     """Return the cluster that `on` has connected to, if there is one."""
-    return _crew.cluster
+    return _shared_pool.cluster
 
 
 def dismiss() -> None:
     """End the workers, which frees their keys and memory, unless another run is using them."""
-    _crew.dismiss()
+    _shared_pool.dismiss()
 
 
 def pieces(items: Sequence[T], size: int) -> Iterable[Sequence[T]]:
@@ -81,7 +83,7 @@ def pieces(items: Sequence[T], size: int) -> Iterable[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-class _Crew:
+class _SharedPool:
     """The one pool of worker processes, which starts when it is first needed."""
 
     def __init__(self) -> None:
@@ -92,12 +94,17 @@ class _Crew:
         self.cluster: cluster.Cluster | None = None
 
     @contextmanager
-    def at_work(self, cores: int) -> Iterator[Callable[..., Callable[[], Any]]]:
+    def in_use(self, cores: int) -> Iterator[Callable[..., Callable[[], Any]]]:
         """Keep the pool alive, and yield a `submit` function like that of `Cluster`."""
         with self._lock:
-            pool = self._pool = self._pool or loky.ProcessPoolExecutor(
-                cores, timeout=_IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),)
-            )
+            if not self._pool:
+                self._pool = loky.ProcessPoolExecutor(
+                    cores,
+                    timeout=_IDLE_SECONDS,
+                    initializer=_initialise_worker,
+                    initargs=(os.getpid(),),
+                )
+            pool = self._pool
             self._users += 1
         try:
             yield lambda function, task: pool.submit(function, task).result
@@ -115,10 +122,10 @@ class _Crew:
                 self._pool = None
 
 
-_crew = _Crew()
+_shared_pool = _SharedPool()
 
 
-def _serve(parent: int) -> None:
+def _initialise_worker(parent: int) -> None:
     """Make a new worker ignore signals, and exit when its parent does.
 
     Ctrl-C reaches every process, as SIGTERM may, and only the parent should act on it.

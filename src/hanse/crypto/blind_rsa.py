@@ -75,7 +75,8 @@ class PrivateKey:
         """
         if not 0 < value < self.public.n:
             raise ValueError("a value to sign is out of range")
-        (d_p, d_q, lift), p, q = self._inverses, self.p, self.q
+        d_p, d_q, lift = self._inverses
+        p, q = self.p, self.q
         at_p, at_q = gmpy2.powmod_sec(value, d_p, p), gmpy2.powmod_sec(value, d_q, q)
         signature = at_p + p * ((at_q - at_p) * lift % q)
         if gmpy2.powmod(signature, EXPONENT, self.public.n) != value:

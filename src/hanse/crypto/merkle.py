@@ -11,7 +11,8 @@ from hashlib import sha256
 
 class Tree:
     def __init__(self, leaves: Iterable[bytes]) -> None:
-        self._levels = [level := list(map(_leaf, leaves))]
+        level = list(map(_leaf, leaves))
+        self._levels = [level]
         while len(level) > 1:
             level = [reduce(_node, level[at : at + 2]) for at in range(0, len(level), 2)]
             self._levels.append(level)

@@ -55,7 +55,8 @@ def client(method: Method, public: bytes) -> Client:
     if method == "dh":
         scalar = ristretto.new_scalar()
         return _CurveClient(scalar, ristretto.invert(scalar))
-    if (modulus := mpz.from_bytes(public)).bit_length() != 2048:
+    modulus = mpz.from_bytes(public)
+    if modulus.bit_length() != 2048:
         raise ValueError("an RSA modulus does not have 2048 bits")
     return _RsaClient(blind_rsa.PublicKey(modulus))
 
@@ -126,6 +127,7 @@ class _RsaClient:
         return blinded.to_bytes(self.key.size), blind.to_bytes(self.key.size)
 
     def finish(self, item: bytes, evaluated: bytes, secret: bytes) -> bytes:
-        encoded, blind = self.key.hash(item), mpz.from_bytes(secret)
+        encoded = self.key.hash(item)
+        blind = mpz.from_bytes(secret)
         signature = self.key.unblind(encoded, mpz.from_bytes(evaluated), blind)
         return _tag(item, signature.to_bytes(self.key.size))

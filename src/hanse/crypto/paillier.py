@@ -63,7 +63,8 @@ class PublicKey:
 
     def are_ciphertexts(self, raw: bytes) -> bool:
         """Say whether all values are below n^2 and coprime to n. One gcd of their product does."""
-        product, values = mpz(1), self.from_bytes(raw)
+        product = mpz(1)
+        values = self.from_bytes(raw)
         for value in values:
             product = product * value % self.n
         return all(value < self.square for value in values) and gmpy2.gcd(product, self.n) == 1
@@ -78,7 +79,8 @@ class EncryptionKey:
 
     def encrypt(self, plaintexts: Iterable[SupportsIndex], window: int = 6) -> list[mpz]:
         square = self.public.square
-        table, ciphertexts = _table(self.public, self.base, square, window), []
+        table = _table(self.public, self.base, square, window)
+        ciphertexts = []
         for plaintext in plaintexts:
             ciphertext = self.public.bare(plaintext)
             for row, digit in zip(table, _digits(len(table), window), strict=True):
@@ -112,9 +114,12 @@ class PrivateKey:
 
         A wider window takes fewer products for each plaintext, but longer to make its tables.
         """
-        p2, q2, public = self.p**2, self.q**2, self.public
+        p2 = self.p**2
+        q2 = self.q**2
+        public = self.public
         table_p, table_q = (_table(public, self.base, square, window) for square in (p2, q2))
-        lift, ciphertexts = gmpy2.invert(p2, q2), []
+        lift = gmpy2.invert(p2, q2)
+        ciphertexts = []
         for plaintext in plaintexts:
             at_p = at_q = public.bare(plaintext)
             digits = _digits(len(table_p), window)
@@ -146,7 +151,8 @@ def _digits(count: int, window: int) -> list[int]:
 @lru_cache(maxsize=6)  # The parties of a simulation share their workers, and so this cache.
 def _table(key: PublicKey, base: mpz, modulus: mpz, window: int) -> list[list[mpz]]:
     """Precompute the base's powers. Entry d of row i is base^(d * 2^(i * window))."""
-    result, step = [], base % modulus
+    result = []
+    step = base % modulus
     for _ in range(-(-key.n.bit_length() // 2 // window)):
         powers = [mpz(1)]
         for _ in range(1 << window):

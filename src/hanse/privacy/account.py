@@ -56,9 +56,12 @@ class Account:
         self._folder = folder / "privacy"
         self._journal = storage.Journal(self._folder / "spent.jsonl", Entry, durable=True)
         self._entries = self._journal.read()
-        if not (planned := storage.read_record(path := self._folder / "plan.json", Plan)):
+        path = self._folder / "plan.json"
+        planned = storage.read_record(path, Plan)
+        if not planned:
             storage.make_folder(self._folder)
-            storage.write_record(path, planned := make_plan())
+            planned = make_plan()
+            storage.write_record(path, planned)
         self.plan = planned
         self._spent = Counter(entry.kind for entry in self._entries)
 
@@ -77,11 +80,12 @@ class Account:
         plan's tighter bound, which is already known, since no part of a plan costs more than the
         whole.
         """
-        planned, delta = self.plan.releases, self.plan.delta
+        planned = self.plan.releases
+        delta = self.plan.delta
         spent = [replace(release, times=self._spent[kind]) for kind, release in planned.items()]
         whole = accountant.epsilon(tuple(planned.values()), delta)
-        slow = any(release.rate < 1 for release in spent)
-        bound = accountant.renyi_epsilon if slow else accountant.epsilon
+        sampled = any(release.rate < 1 for release in spent)
+        bound = accountant.renyi_epsilon if sampled else accountant.epsilon
         return min(bound(tuple(spent), delta), whole)
 
     def epsilon_replaced(self) -> float:
@@ -92,7 +96,8 @@ class Account:
     def spend(self, kind: str, step: int = 0) -> Release:
         """Record one release without caching its value, and return the noise that it must take."""
         self._require(kind)
-        self._journal.append(entry := Entry(kind=kind, step=step))
+        entry = Entry(kind=kind, step=step)
+        self._journal.append(entry)
         self._entries.append(entry)
         self._spent[kind] += 1
         return self.plan.releases[kind]
@@ -100,14 +105,16 @@ class Account:
     def once(self, kind: str, step: int, draw: Callable[[Release], Array]) -> Array:
         """Return this step's release: the cached one, or else a new one that `draw` makes."""
         entry = Entry(kind=kind, step=step)
-        if (path := self._path(entry)).exists() and entry in self._entries:
+        path = self._path(entry)
+        if path.exists() and entry in self._entries:
             return storage.read_tensors(path, Entry)[1]["released"]
         self._require(kind)
         released = draw(self.plan.releases[kind])
         storage.write_tensors(path, entry, {"released": released})
         self.spend(kind, step)
-        for old in [one for one in self._entries if one.kind == kind][-_KEPT - 1 : -_KEPT]:
-            self._path(old).unlink(missing_ok=True)
+        of_kind = [one for one in self._entries if one.kind == kind]
+        if len(of_kind) > _KEPT:
+            self._path(of_kind[-_KEPT - 1]).unlink(missing_ok=True)
         return released
 
     def _require(self, kind: str) -> None:

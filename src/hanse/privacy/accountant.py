@@ -66,7 +66,8 @@ def epsilon(releases: tuple[Release, ...], delta: float) -> float:
         return bound
     accountant = pld.PLDAccountant(value_discretization_interval=bound / 4000)
     # Gaussians on all rows add up to one Gaussian.
-    if precision := sum(r.times * r.steps / r.multiplier**2 for r in releases if r.rate == 1):
+    precision = sum(r.times * r.steps / r.multiplier**2 for r in releases if r.rate == 1)
+    if precision:
         accountant.compose(_event(1 / sqrt(precision), 1))
     for release in releases:
         if release.rate < 1 and release.times:
@@ -89,8 +90,9 @@ def epsilon_replaced(releases: tuple[Release, ...], delta: float) -> float:
     sampled = [release for release in releases if release.rate < 1]
     if not sampled:
         return epsilon(tuple(doubled), delta)
-    # This is too large to tighten, so account as if every step took all rows.
-    if (usual := epsilon(releases, delta)) > _MOST_TIGHTENED / 2:
+    usual = epsilon(releases, delta)
+    if usual > _MOST_TIGHTENED / 2:
+        # This is too large to tighten, so account as if every step took all rows.
         return epsilon(tuple(msgspec.structs.replace(one, rate=1.0) for one in doubled), delta)
 
     def loss(multiplier: float, rate: float) -> Any:
@@ -112,10 +114,10 @@ def calibrate(release: Release, beside: tuple[Release, ...], most: float, delta:
     def at(multiplier: float) -> Release:
         return msgspec.structs.replace(release, multiplier=multiplier)
 
-    return at(_least(lambda multiplier: epsilon((at(multiplier), *beside), delta), most))
+    return at(_least_multiplier(lambda multiplier: epsilon((at(multiplier), *beside), delta), most))
 
 
-def _least(spent: Callable[[float], float], most: float) -> float:
+def _least_multiplier(spent: Callable[[float], float], most: float) -> float:
     """Search, on a log scale, for the least multiplier whose epsilon `spent` is at most `most`."""
     from scipy.optimize import brentq
 

@@ -38,11 +38,14 @@ def dp_sgd(
     """
     for _ in range(release.steps):
         total = noise.gaussian(release.multiplier * clip, len(parameters))
-        if len(batch := noise.sample(rows, release.rate)):
+        batch = noise.sample(rows, release.rate)
+        if len(batch):
             total += clipped_sum(parameters, batch)
         step = total / (release.rate * public_rows) + descent.weight_decay * parameters
-        step += 0 if descent.offset is None else descent.offset
-        step *= 1 if descent.frozen is None else ~descent.frozen
+        if descent.offset is not None:
+            step += descent.offset
+        if descent.frozen is not None:
+            step *= ~descent.frozen
         parameters = (parameters - descent.learning_rate * step).astype(np.float32)
     return parameters
 
@@ -59,7 +62,8 @@ def clip_update(update: Floats, clip: float, adaptive: bool) -> Doubles:
     change /= max(length, clip)
     if not adaptive:
         return change
-    return np.append(change * sqrt(1 - _VOTE), sqrt(_VOTE) * (1 if length > clip else -1))
+    vote = 1 if length > clip else -1
+    return np.append(change * sqrt(1 - _VOTE), sqrt(_VOTE) * vote)
 
 
 def rescale_mean(mean: Doubles, clip: float, adaptive: bool) -> tuple[Doubles, float]:
@@ -71,4 +75,5 @@ def rescale_mean(mean: Doubles, clip: float, adaptive: bool) -> tuple[Doubles, f
     if not adaptive:
         return mean * clip, clip
     vote = float(np.clip(mean[-1] / sqrt(_VOTE), -1, 1))
-    return mean[:-1] * clip / sqrt(1 - _VOTE), min(max(clip * exp(_PACE * vote / 2), 1e-9), 1e9)
+    next_clip = min(max(clip * exp(_PACE * vote / 2), 1e-9), 1e9)
+    return mean[:-1] * clip / sqrt(1 - _VOTE), next_clip

@@ -82,7 +82,8 @@ def _above_poisson_mean(mean: int, count: int) -> Integers:
     acceptance test subtracts numbers that at such large means have no digits left.
     """
     b = 0.931 + 2.53 * sqrt(mean)
-    a, height = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4)
+    a = -0.059 + 0.02483 * b
+    height = 1.1239 + 1.1328 / (b - 3.4)
     kept = np.zeros(0)
     while (lacking := count - len(kept)) > 0:
         u, v = _uniform(2 * (lacking + lacking // 6 + 8)).reshape(2, -1)

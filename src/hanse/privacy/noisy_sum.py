@@ -52,7 +52,7 @@ class NoisySum:
         """Round a member's vector to the grid, and add the noise that members add."""
         exact = np.rint(values * self.grid).astype(np.int64)
         if self.where == "shared":
-            return exact + noise.skellam((self._whole**2 + 3) / self.honest, self.length)
+            return exact + noise.skellam((self._full_deviation**2 + 3) / self.honest, self.length)
         return exact + self._gaussian() if self.where == "local" else exact
 
     def at_coordinator(self, total: Integers) -> Integers:
@@ -62,23 +62,23 @@ class NoisySum:
     def deviation(self, parties: int) -> float:
         """Return the noise's standard deviation in a sum over `parties`, in the vectors' own
         units."""
-        return self._whole / self.grid * sqrt(parties * self._each or 1)
+        return self._full_deviation / self.grid * sqrt(parties * self._member_share or 1)
 
     def widest_grid(self, reach: float) -> float:
         """Return the largest grid at which a noisy vector of norm 1 stays within `reach` of
         zero."""
-        spread = noise.MOST_DEVIATIONS * self.multiplier * sqrt(self._each)
+        spread = noise.MOST_DEVIATIONS * self.multiplier * sqrt(self._member_share)
         return min(FINEST_GRID, (reach - 2048 - spread * sqrt(self.length)) / (1 + spread))
 
     @property
-    def _whole(self) -> float:
+    def _full_deviation(self) -> float:
         """The standard deviation that the whole noise must have, in steps of the grid."""
         return self.multiplier * (self.grid + sqrt(self.length))
 
     @property
-    def _each(self) -> float:
+    def _member_share(self) -> float:
         """The fraction of the whole variance that each member adds."""
         return {"local": 1, "shared": 1 / self.honest, "coordinator": 0}[self.where]
 
     def _gaussian(self) -> Integers:
-        return np.rint(noise.gaussian(self._whole, self.length)).astype(np.int64)
+        return np.rint(noise.gaussian(self._full_deviation, self.length)).astype(np.int64)

@@ -23,8 +23,11 @@ class PrivacyBudget(Settings, frozen=True):
         `units` is how many rows or parties are protected. If that is unknown it is 0, and a
         thousand are assumed.
         """
-        weak = [f"An epsilon of {self.epsilon:g} promises little."] * (self.epsilon > 10)
-        if self.delta * (units := units or 1000) >= 1:
+        weak = []
+        if self.epsilon > 10:
+            weak.append(f"An epsilon of {self.epsilon:g} promises little.")
+        units = units or 1000
+        if self.delta * units >= 1:
             weak.append(f"That delta lets one in {units:,} be given away. Lower privacy.delta.")
         return weak
 
@@ -43,7 +46,12 @@ def meaning(epsilon: float, delta: float, neighbours: str) -> str:
     it".
     """
     odds = exp(min(epsilon, _MOST_EPSILON))
-    times = f"{odds:,.1f}" if odds < 10 else f"{odds:,.0f}" if odds < 1e9 else f"{odds:.0e}"
+    if odds < 10:
+        times = f"{odds:,.1f}"
+    elif odds < 1e9:
+        times = f"{odds:,.0f}"
+    else:
+        times = f"{odds:.0e}"
     sure = ceil(10_000 * odds / (1 + odds)) / 100
     chance = f", but for a chance of 1 in {1 / delta:,.0f}" if delta else ""
     return (

@@ -21,7 +21,9 @@ class Packing:
     """
 
     def __init__(self, key: PublicKey, lane_bits: int, lanes: int) -> None:
-        self._key, self._lane_bits, self._lanes = key, lane_bits, lanes
+        self._key = key
+        self._lane_bits = lane_bits
+        self._lanes = lanes
         self.cells = int(key.n.bit_length() - 2) // (lanes * lane_bits)
 
     def pack(self, lanes: Iterable[int]) -> int:
@@ -30,14 +32,17 @@ class Packing:
 
     def join(self, cells: Sequence[mpz]) -> mpz:
         """Pack encrypted cells into one ciphertext. Raising to 2^b shifts a plaintext by b bits."""
-        joined, shift, square = cells[-1], 1 << self._lanes * self._lane_bits, self._key.square
+        joined = cells[-1]
+        shift = 1 << self._lanes * self._lane_bits
+        square = self._key.square
         for cell in reversed(cells[:-1]):
             joined = gmpy2.powmod(joined, shift, square) * cell % square
         return joined
 
     def unpack(self, plaintext: int) -> list[int]:
         """Return every lane of a plaintext. Raise `ValueError` if it has bits beyond them."""
-        lanes, half = [], 1 << self._lane_bits - 1
+        lanes = []
+        half = 1 << self._lane_bits - 1
         for _ in range(self.cells * self._lanes):
             plaintext, lane = divmod(plaintext + half, 2 * half)
             lanes.append(lane - half)
@@ -50,7 +55,8 @@ def encrypt_all(
     key: PrivateKey | EncryptionKey, plaintexts: Sequence[int], check: Callable[[], None]
 ) -> bytes:
     """Encrypt plaintexts in parallel, and return the ciphertexts end to end."""
-    encrypt = partial(_encrypt, key, 9 if len(plaintexts) > 1000 else 6)
+    window = 9 if len(plaintexts) > 1000 else 6  # Larger tables pay only for many plaintexts.
+    encrypt = partial(_encrypt, key, window)
     joined = BytesIO()  # `bytes.join` would hold every ciphertext twice.
     joined.writelines(workers.spread(encrypt, workers.pieces(plaintexts, 512), check))
     return joined.getvalue()

@@ -51,7 +51,8 @@ class Circuit:
             (gates, wires), (_, *inputs), (_, *outputs) = (map(int, w) for _, w in lines[:3])
             if gates != len(lines) - 3 or not 0 < sum(inputs) <= wires <= MOST_GATES:
                 raise ValueError("the counts are not those of its gates")
-            circuit, made = cls(inputs), {wire: wire for wire in range(sum(inputs))}
+            circuit = cls(inputs)
+            made = {wire: wire for wire in range(sum(inputs))}
             for number, words in lines[3:]:  # noqa: B007
                 circuit._read(words, made)
             circuit.outputs = [made[wire] for wire in range(wires - sum(outputs), wires)]
@@ -67,11 +68,17 @@ class Circuit:
 
     def __call__(self, bits: Array) -> Array:
         """Evaluate the circuit in the clear, from rows x input bits to rows x output bits."""
-        if np.ndim(bits) != 2 or len(wires := list(np.asarray(bits, bool).T)) != sum(self.inputs):
+        if np.ndim(bits) != 2 or np.shape(bits)[1] != sum(self.inputs):
             raise ValueError(f"the circuit takes rows of {sum(self.inputs)} bits")
+        wires = list(np.asarray(bits, bool).T)
         for kind, left, right in self.gates:
             a, b = wires[left], wires[right]
-            wires.append(a ^ b if kind == "XOR" else a & b if kind == "AND" else ~a)
+            if kind == "XOR":
+                wires.append(a ^ b)
+            elif kind == "AND":
+                wires.append(a & b)
+            else:
+                wires.append(~a)
         return np.array([wires[wire] for wire in self.outputs]).T
 
     def spent(self) -> list[list[int]]:
@@ -105,9 +112,11 @@ class Circuit:
 
         That takes one AND gate a bit (Kolesnikov, Sadeghi and Schneider, 2009).
         """
-        carry, total = self.zero, []
+        carry = self.zero
+        total = []
         for a, b in zip(one, other, strict=True):
-            total.append(self.xor(with_carry := self.xor(a, carry), b))
+            with_carry = self.xor(a, carry)
+            total.append(self.xor(with_carry, b))
             if len(total) < len(one):
                 carry = self.xor(carry, self.both(with_carry, self.xor(b, carry)))
         return total
@@ -133,7 +142,8 @@ class Circuit:
         *numbers, kind = words
         count, results, *wires = map(int, numbers)
         taken, given = wires[:count], wires[count:]
-        if len(given) != results or count != results * (1 + (kind in ("XOR", "AND", "MAND"))):
+        arity = 2 if kind in ("XOR", "AND", "MAND") else 1
+        if len(given) != results or count != results * arity:
             raise ValueError("the gate has too few or many wires")
         for at, wire in enumerate(given):
             match kind:

@@ -30,14 +30,18 @@ def garble(
     """
     tables = np.empty((circuit.ands, 2, len(offset), 2), np.uint64)
 
-    def both(number: int, tweaks: Blocks, a: Blocks, b: Blocks) -> Blocks:
+    def and_gate(number: int, tweaks: Blocks, a: Blocks, b: Blocks) -> Blocks:
         pair = np.stack([a, b])
         (a_zero, b_zero), (a_one, b_one) = hashed(np.stack([pair, pair ^ offset]), tweaks)
-        tables[number, 0] = garblers = a_zero ^ a_one ^ where(_last(b), offset)
-        tables[number, 1] = (either := b_zero ^ b_one) ^ a
-        return np.asarray(a_zero ^ where(_last(a), garblers) ^ b_zero ^ where(_last(b), either))
+        garbler_half = a_zero ^ a_one ^ where(_last_bit(b), offset)
+        either = b_zero ^ b_one
+        tables[number, 0] = garbler_half
+        tables[number, 1] = either ^ a
+        return np.asarray(
+            a_zero ^ where(_last_bit(a), garbler_half) ^ b_zero ^ where(_last_bit(b), either)
+        )
 
-    return tables, _run(circuit, zeros, both, lambda label: label ^ offset)
+    return tables, _run(circuit, zeros, and_gate, lambda label: label ^ offset)
 
 
 def evaluate(circuit: Circuit, hashed: blocks.Hash, labels: Blocks, tables: Blocks) -> Array:
@@ -47,22 +51,24 @@ def evaluate(circuit: Circuit, hashed: blocks.Hash, labels: Blocks, tables: Bloc
     outputs.
     """
 
-    def both(number: int, tweaks: Blocks, a: Blocks, b: Blocks) -> Blocks:
-        (first, second), (garblers, evaluators) = hashed(np.stack([a, b]), tweaks), tables[number]
-        first ^= where(_last(a), garblers)
-        return np.asarray(first ^ second ^ where(_last(b), evaluators ^ a))
+    def and_gate(number: int, tweaks: Blocks, a: Blocks, b: Blocks) -> Blocks:
+        first, second = hashed(np.stack([a, b]), tweaks)
+        garbler_half, evaluator_half = tables[number]
+        first ^= where(_last_bit(a), garbler_half)
+        return np.asarray(first ^ second ^ where(_last_bit(b), evaluator_half ^ a))
 
-    return _run(circuit, labels, both, lambda label: label)
+    return _run(circuit, labels, and_gate, lambda label: label)
 
 
 def _run(
     circuit: Circuit,
     inputs: Blocks,
-    both: Callable[[int, Blocks, Blocks, Blocks], Blocks],
+    and_gate: Callable[[int, Blocks, Blocks, Blocks], Blocks],
     invert: Callable[[Blocks], Blocks],
 ) -> Array:
     """Pass labels through the gates, with the caller's own handling of AND and INV."""
-    wires, ands = dict(enumerate(inputs)), 0
+    wires = dict(enumerate(inputs))
+    ands = 0
     # A tweak's first word numbers the row, and its second the half gate.
     tweaks = np.stack([blocks.counted(0, inputs.shape[1])] * 2)
     gates = zip(circuit.gates, circuit.spent(), strict=True)
@@ -73,11 +79,12 @@ def _run(
             wires[wire] = invert(wires[left])
         else:
             tweaks[..., 1] = [[2 * ands], [2 * ands + 1]]
-            wires[wire], ands = both(ands, tweaks, wires[left], wires[right]), ands + 1
+            wires[wire] = and_gate(ands, tweaks, wires[left], wires[right])
+            ands += 1
         for old in spent:
             del wires[old]
-    return np.array([_last(wires[wire]) for wire in circuit.outputs], bool).T
+    return np.array([_last_bit(wires[wire]) for wire in circuit.outputs], bool).T
 
 
-def _last(labels: Blocks) -> Array:
+def _last_bit(labels: Blocks) -> Array:
     return labels[..., 0] & 1

@@ -20,7 +20,9 @@ from hanse.core.arrays import Doubles
 
 _PRIME_BITS = 57
 """The most bits in one of the modulus's middle primes, which the maps use up."""
-_SCALE_BITS, _LAST_PRIME_BITS, _SPECIAL_PRIME_BITS = 36, 48, 58
+_SCALE_BITS = 36  # A fresh vector is scaled by two to this power.
+_LAST_PRIME_BITS = 48  # This prime is left at the end, with 12 bits above the scale for values.
+_SPECIAL_PRIME_BITS = 58  # This prime serves key switching, and is larger than all the others.
 _SHOWN_BITS = 12
 """The bits after the point that decryption keeps. The noise begins some five bits further down."""
 
@@ -34,36 +36,39 @@ class Scheme:
     """
 
     def __init__(self, maps: int, width: int, matrix_bits: int) -> None:
-        self._bits, self._maps_a_prime = matrix_bits, _PRIME_BITS // matrix_bits
-        levels = [matrix_bits * self._maps_a_prime] * ceil(maps / self._maps_a_prime)
-        bits, security = [_LAST_PRIME_BITS, *levels, _SPECIAL_PRIME_BITS], seal.SEC_LEVEL_TYPE.TC128
+        self._bits = matrix_bits
+        self._maps_per_prime = _PRIME_BITS // matrix_bits
+        levels = [matrix_bits * self._maps_per_prime] * ceil(maps / self._maps_per_prime)
+        bits = [_LAST_PRIME_BITS, *levels, _SPECIAL_PRIME_BITS]
+        security = seal.SEC_LEVEL_TYPE.TC128
         fits = (
             n
             for n in (8192, 16384, 32768)
             if sum(bits) <= seal.CoeffModulus.MaxBitCount(n, security)
         )
-        if not (size := next(fits, 0)):
+        size = next(fits, 0)
+        if not size:
             raise ValueError(f"no ring has room for {maps} maps")
         parameters = seal.EncryptionParameters(seal.SCHEME_TYPE.CKKS)
         parameters.set_poly_modulus_degree(size)
         parameters.set_coeff_modulus(seal.CoeffModulus.Create(size, bits))
         self._context = seal.SEALContext(parameters, True, security)
-        self._encoder, self._evaluator = (
-            seal.CKKSEncoder(self._context),
-            seal.Evaluator(self._context),
-        )
-        self._size, self._maps = size, maps
+        self._encoder = seal.CKKSEncoder(self._context)
+        self._evaluator = seal.Evaluator(self._context)
+        self._size = size
+        self._maps = maps
         self.width = _padded(width)
-        self._baby = 1 << isqrt(self.width).bit_length() - 1
+        self._baby_steps = 1 << isqrt(self.width).bit_length() - 1
 
     def generate(self) -> tuple[bytes, bytes, bytes]:
         """Return a new secret key, public key and rotation (Galois) keys, all serialised."""
-        generator, public = seal.KeyGenerator(self._context), seal.PublicKey()
+        generator = seal.KeyGenerator(self._context)
+        public = seal.PublicKey()
         generator.create_public_key(public)
-        elements = [pow(3, step, 2 * self._size) for step in (1, self._baby)]
+        elements = [pow(3, step, 2 * self._size) for step in (1, self._baby_steps)]
         keys = generator.secret_key(), public, generator.create_galois_keys(elements)
-        secret, shown, rotations = map(write, keys)
-        return secret, shown, rotations
+        secret_bytes, public_bytes, rotation_bytes = map(write, keys)
+        return secret_bytes, public_bytes, rotation_bytes
 
     def load(self, kind: str, raw: bytes) -> Any:
         """Deserialise an object of the SEAL class named `kind`.
@@ -72,7 +77,8 @@ class Scheme:
         """
         loaded = getattr(seal, kind)()
         with tempfile.TemporaryDirectory() as folder:  # The binding reads only files.
-            (path := Path(folder, "object")).write_bytes(raw)
+            path = Path(folder, "object")
+            path.write_bytes(raw)
             try:
                 loaded.load(self._context, str(path))
             except (RuntimeError, ValueError):
@@ -90,30 +96,37 @@ class Scheme:
         A fresh encryption of zero is added last. Without that, whoever sent the vector could solve
         for the matrix with no key at all.
         """
-        self._require(vector)
-        evaluator, level, turned = self._evaluator, vector.parms_id(), [vector]
-        for _ in range(1, self._baby):
-            evaluator.rotate_vector(turned[-1], 1, rotations, following := seal.Ciphertext())
-            turned.append(following)
-        padded, places = np.pad(matrix, (0, self.width - len(matrix))), np.arange(self.width)
+        self._require_level(vector)
+        evaluator = self._evaluator
+        level = vector.parms_id()
+        rotated = [vector]
+        for _ in range(1, self._baby_steps):
+            following = seal.Ciphertext()
+            evaluator.rotate_vector(rotated[-1], 1, rotations, following)
+            rotated.append(following)
+        padded = np.pad(matrix, (0, self.width - len(matrix)))
+        places = np.arange(self.width)
         scale = vector.scale * 2**self._bits
         total, zero = (self._encrypt(public, np.zeros(1), level, scale) for _ in range(2))
-        for giant in reversed(range(0, self.width, self._baby)):
-            for baby, factor in enumerate(turned):
+        for giant in reversed(range(0, self.width, self._baby_steps)):
+            for baby, factor in enumerate(rotated):
                 diagonal = padded[(places - giant) % self.width, (places + baby) % self.width]
-                if not (plain := self._encode(diagonal, level, 2.0**self._bits)).is_zero():
-                    evaluator.multiply_plain(factor, plain, product := seal.Ciphertext())
+                plain = self._encode(diagonal, level, 2.0**self._bits)
+                if not plain.is_zero():
+                    product = seal.Ciphertext()
+                    evaluator.multiply_plain(factor, plain, product)
                     evaluator.add_inplace(total, product)
             if giant:
-                evaluator.rotate_vector_inplace(total, self._baby, rotations)
+                evaluator.rotate_vector_inplace(total, self._baby_steps, rotations)
         evaluator.add_inplace(total, zero)
         return total
 
     def begin(self, vector: Ciphertext) -> Ciphertext:
         """Start a sum of products with the vector times the identity, which has their scale."""
-        self._require(vector)
+        self._require_level(vector)
         one = self._encode(np.ones(self.width), vector.parms_id(), 2.0**self._bits)
-        self._evaluator.multiply_plain(vector, one, product := seal.Ciphertext())
+        product = seal.Ciphertext()
+        self._evaluator.multiply_plain(vector, one, product)
         return product
 
     def add(self, total: Ciphertext, product: Ciphertext) -> None:
@@ -124,7 +137,7 @@ class Scheme:
 
     def end(self, total: Ciphertext) -> Ciphertext:
         """Finish a sum of products, and rescale it if it has used up its prime."""
-        if total.scale > 2 ** (_SCALE_BITS + self._bits * (self._maps_a_prime - 0.5)):
+        if total.scale > 2 ** (_SCALE_BITS + self._bits * (self._maps_per_prime - 0.5)):
             self._evaluator.rescale_to_next_inplace(total)
         return total
 
@@ -133,22 +146,25 @@ class Scheme:
 
         An exact decryption would give the key away (Li and Micciancio, 2021).
         """
-        seal.Decryptor(self._context, secret).decrypt(vector, plain := seal.Plaintext())
+        plain = seal.Plaintext()
+        seal.Decryptor(self._context, secret).decrypt(vector, plain)
         slots = np.reshape(self._encoder.decode_double(plain), (-1, self.width))
         return np.asarray(np.rint(slots.mean(axis=0) * 2**_SHOWN_BITS) / 2**_SHOWN_BITS)
 
-    def _require(self, vector: Ciphertext) -> None:
+    def _require_level(self, vector: Ciphertext) -> None:
         if vector.coeff_modulus_size() < 2:
             raise ValueError(f"the vector has been through all of its {self._maps} maps")
 
     def _encrypt(self, public: Any, vector: Doubles, level: Any, scale: float) -> Ciphertext:
         plain = self._encode(np.pad(vector, (0, self.width - len(vector))), level, scale)
-        seal.Encryptor(self._context, public).encrypt(plain, result := seal.Ciphertext())
+        result = seal.Ciphertext()
+        seal.Encryptor(self._context, public).encrypt(plain, result)
         return result
 
     def _encode(self, vector: Doubles, level: Any, scale: float) -> Any:
         slots = vector.tolist() * (self._size // 2 // self.width)
-        self._encoder.encode(slots, level, scale, plain := seal.Plaintext())
+        plain = seal.Plaintext()
+        self._encoder.encode(slots, level, scale, plain)
         return plain
 
 
@@ -168,5 +184,6 @@ def _padded(width: int) -> int:
 def write(thing: Any) -> bytes:
     """Serialise a SEAL object. The binding writes only to files."""
     with tempfile.TemporaryDirectory() as folder:
-        thing.save(str(path := Path(folder, "object")))
+        path = Path(folder, "object")
+        thing.save(str(path))
         return path.read_bytes()

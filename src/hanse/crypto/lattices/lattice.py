@@ -33,9 +33,9 @@ NOISE_BOUND = 21
 """The largest noise. Noise is centred binomial: the heads in 42 tosses, less 21. Its standard
 deviation is 3.24."""
 
+# These primes have 27, 26 and 30 bits. Each is 1 modulo twice its ring's size, as the NTT needs.
+# `docs/lattice.md` gives each modulus beside the largest that 128-bit security allows.
 _PRIMES_27 = 133857281, 133644289, 133611521, 133513217
-"""Primes of 27, 26 and 30 bits follow their names. Each is 1 modulo twice the size of the rings
-that use it, as the NTT needs."""
 _PRIMES_26 = 67043329, 66994177
 _PRIMES_30 = 1073692673, 1073643521, 1073479681, 1073430529, 1073299457, 1073233921, 1073184769
 
@@ -80,7 +80,8 @@ JOINT = Scheme(8192, _PRIMES_30[:2], _PRIMES_30[2:5])
 def uniform(ring: Ring, seed: bytes, count: int) -> Words:
     """Expand a seed into polynomials. They are uniform both as coefficients and when
     transformed."""
-    source, result = stream.Stream(seed), np.empty((count, *ring.shape), np.uint32)
+    source = stream.Stream(seed)
+    result = np.empty((count, *ring.shape), np.uint32)
     for index, prime in enumerate(ring.primes.tolist()):
         kept = np.zeros(0, np.uint32)
         while (lacking := count * ring.size - len(kept)) > 0:
@@ -148,11 +149,13 @@ class PublicKey:
     """A public key, which is an encryption of zero."""
 
     def __init__(self, scheme: Scheme, zero: Seeded) -> None:
-        self._scheme, self._zero = scheme, zero.expanded(scheme, 1)[0, :, None]
+        self._scheme = scheme
+        self._zero = zero.expanded(scheme, 1)[0, :, None]
 
     def encrypt(self, messages: Integers) -> Words:
         """Encrypt messages that are given as count x size coefficients."""
-        ring, size = self._scheme.ring, self._scheme.size
+        ring = self._scheme.ring
+        size = self._scheme.size
         added = ring.residues(noise(len(messages), 2, size))
         added[:, 0] = ring.add(added[:, 0], ring.times(ring.residues(messages), self._scheme.room))
         blinded = ring.products(ring.of(ternary(len(messages), 1, size)), self._zero)
@@ -166,7 +169,9 @@ class PublicKey:
         What the key's holder sees is uniform whatever the ciphertexts' noise was, even if it chose
         that noise itself. The rounded shares are off by one with a chance of noise / room.
         """
-        scheme, ring, count = self._scheme, self._scheme.ring, len(ciphertexts)
+        scheme = self._scheme
+        ring = self._scheme.ring
+        count = len(ciphertexts)
         fresh = ring.add(ciphertexts, self.encrypt(np.zeros((count, scheme.size), np.int64)))
         b = ring.restore(fresh[:, 0].copy())[..., ::stride]
         drawn = masks(ring.modulus, count, b.shape[-1])
@@ -178,12 +183,15 @@ class SecretKey:
     """A fresh ternary secret, with its public key."""
 
     def __init__(self, scheme: Scheme) -> None:
-        self._scheme, self._secret = scheme, scheme.ring.of(ternary(1, 1, scheme.size))
+        self._scheme = scheme
+        self._secret = scheme.ring.of(ternary(1, 1, scheme.size))
         self.public = self.encrypt(np.zeros((1, 0, scheme.size), np.uint32))
 
     def encrypt(self, messages: Words) -> Seeded:
         """Encrypt coefficients that are given as their residues modulo the message primes."""
-        ring, count, seed = self._scheme.ring, len(messages), stream.new_seed()
+        ring = self._scheme.ring
+        count = len(messages)
+        seed = stream.new_seed()
         padded = np.zeros((count, *ring.shape), np.uint32)
         padded[:, : messages.shape[1]] = messages
         noisy = ring.add(

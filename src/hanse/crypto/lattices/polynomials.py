@@ -37,7 +37,9 @@ class Ring:
     def __init__(self, size: int, primes: Sequence[int]) -> None:
         if size & size - 1 or any(p % (2 * size) != 1 or p >> 30 for p in primes):
             raise ValueError("a ring needs a power of two, and 30-bit primes of 1 mod twice that")
-        self.size, self.primes, self.modulus = size, np.array(primes, np.uint32), prod(primes)
+        self.size = size
+        self.primes = np.array(primes, np.uint32)
+        self.modulus = prod(primes)
         self.shape = len(primes), size
         roots = [_root(size, p) for p in primes]
         pairs = list(zip(roots, primes, strict=True))

@@ -72,9 +72,11 @@ def partial(
     be found from a x + flood. So `masks`, each a seed with a sign, hide every single term, and
     cancel only in the sum of them all.
     """
-    ring, others = JOINT.ring, [other for other in points if other != point]
+    ring = JOINT.ring
+    others = [other for other in points if other != point]
     lagrange = prod(others) * pow(prod(other - point for other in others), -1, ring.modulus)
-    weighted, result = ring.times(share, lagrange)[None, None], np.empty_like(a)
+    weighted = ring.times(share, lagrange)[None, None]
+    result = np.empty_like(a)
     masks = list(masks)
     for at in range(0, len(a), _AT_ONCE):
         some = a[at : at + _AT_ONCE]
@@ -92,11 +94,11 @@ def decode(phase: Words) -> Integers:
     With t the residues' Chinese remainder weights, phase / room is the sum of t * messages / prime.
     Its fractional part is e / room, which rounding removes.
     """
-    ring, messages = JOINT.ring, JOINT.messages
+    ring = JOINT.ring
+    messages = JOINT.messages
     whole, fraction = np.zeros((len(phase), ring.size), np.int64), np.zeros((len(phase), ring.size))
-    for residues, prime in zip(
-        ring.restore(phase).swapaxes(0, 1), ring.primes.tolist(), strict=True
-    ):
+    by_prime = ring.restore(phase).swapaxes(0, 1)
+    for residues, prime in zip(by_prime, ring.primes.tolist(), strict=True):
         weights = residues.astype(np.int64) * pow(ring.modulus // prime, -1, prime) % prime
         whole += weights * (messages // prime)
         fraction += weights * (messages % prime / prime)
@@ -105,7 +107,8 @@ def decode(phase: Words) -> Integers:
 
 def _flood(count: int) -> Words:
     """Draw polynomials whose coefficients, of two words each, lie within 2^FLOOD_BITS of zero."""
-    ring, low_bits = JOINT.ring, FLOOD_BITS + 1 - 62
+    ring = JOINT.ring
+    low_bits = FLOOD_BITS + 1 - 62
     high, low = stream.secret_words(2, count, ring.size)
     upper = ring.times(ring.residues(high.view(np.int64) >> 2), 1 << low_bits)
     return ring.transform(ring.add(upper, ring.residues(low >> 64 - low_bits)))

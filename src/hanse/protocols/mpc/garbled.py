@@ -43,9 +43,11 @@ def garble(evaluator: Channel, circuit: Circuit, bits: Array) -> Array:
 
     Return its XOR share of the result, as rows x output bits.
     """
-    sender, shares = Sender(evaluator), []
+    sender = Sender(evaluator)
+    shares = []
     for own in _batches(circuit, bits):
-        offset, key = garbling.offsets(len(own)), secrets.token_bytes(blocks.KEY_BYTES)
+        offset = garbling.offsets(len(own))
+        key = secrets.token_bytes(blocks.KEY_BYTES)
         zeros = blocks.random(sum(circuit.inputs), len(own))
         ours, theirs = np.split(zeros, [own.shape[1]])
         sender.send(np.stack([theirs, theirs ^ offset], axis=2).reshape(-1, 2, 2))
@@ -57,10 +59,13 @@ def garble(evaluator: Channel, circuit: Circuit, bits: Array) -> Array:
 
 def evaluate(garbler: Channel, circuit: Circuit, bits: Array) -> Array:
     """Run the evaluator's side, on rows x the remaining input bits. Return the other share."""
-    receiver, shares = Receiver(garbler), []
+    receiver = Receiver(garbler)
+    shares = []
     for own in _batches(circuit, bits):
-        (rows, width), ands = own.shape, circuit.ands
-        ours, theirs = receiver.receive(own.T.ravel()), sum(circuit.inputs) - width
+        rows, width = own.shape
+        ands = circuit.ands
+        ours = receiver.receive(own.T.ravel())
+        theirs = sum(circuit.inputs) - width
         garbled = garbler.receive(Garbled, most=16 * rows * (theirs + 2 * ands) + 256)
         sizes = len(garbled.labels), len(garbled.tables)
         garbler.require(sizes == (2 * rows * theirs, 4 * rows * ands), "it garbled another circuit")

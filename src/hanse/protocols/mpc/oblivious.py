@@ -66,31 +66,38 @@ class Sender:
     """The side that has the pairs. Making one runs the base transfers with a `Receiver`."""
 
     def __init__(self, receiver: Channel) -> None:
-        self._receiver, self._done, self._secret = receiver, 0, blocks.random()
+        self._receiver = receiver
+        self._done = 0
+        self._secret = blocks.random()
         self._bits = np.unpackbits(self._secret.view(np.uint8), bitorder="little")
-        basis, points, self._streams = receiver.receive(Basis).point, [], []
+        basis = receiver.receive(Basis).point
+        points = []
+        self._streams = []
         with receiver.blamed():
             for index, bit in enumerate(self._bits):
-                shared = ristretto.multiply(scalar := ristretto.new_scalar(), basis)
+                scalar = ristretto.new_scalar()
+                shared = ristretto.multiply(scalar, basis)
                 point = ristretto.multiply_base(scalar)
+                # Both candidates are computed, and the secret bit only picks one.
                 points.append((point, ristretto.add(point, basis))[bit])
                 self._streams.append(_stream(index, basis, points[-1], shared))
-        receiver.send(Choices(points, key := secrets.token_bytes(blocks.KEY_BYTES)))
+        key = secrets.token_bytes(blocks.KEY_BYTES)
+        receiver.send(Choices(points, key))
         self._hash = blocks.Hash(key)
 
     def send(self, pairs: Blocks) -> None:
         """Offer pairs of blocks, as an array of transfers x 2 blocks x 2 words."""
         if pairs.dtype != np.uint64 or pairs.shape[1:] != (2, 2):
             raise ValueError("each transfer takes two blocks, of two uint64 each")
-        count, sealed = len(pairs), np.empty_like(pairs)
+        count = len(pairs)
+        sealed = np.empty_like(pairs)
         words = self._receiver.receive(Corrections, most=16 * count + 2048).words
         self._receiver.require(len(words) == _WIDTH * _words(count), "it chose too few or many")
         corrections = words.reshape(_WIDTH, -1)
         for piece, columns in _pieces(count):
             own = blocks.stretched(self._streams, columns)
-            zero = blocks.across(own ^ corrections[:, columns] * self._bits[:, None])[
-                : piece.stop - piece.start
-            ]
+            corrected = own ^ corrections[:, columns] * self._bits[:, None]
+            zero = blocks.across(corrected)[: piece.stop - piece.start]
             tweaks = blocks.counted(self._done + piece.start, len(zero))
             for choice, key in enumerate((zero, zero ^ self._secret)):
                 sealed[piece, choice] = pairs[piece, choice] ^ self._hash(key, tweaks)
@@ -102,10 +109,16 @@ class Receiver:
     """The side that chooses. Making one runs the base transfers with a `Sender`."""
 
     def __init__(self, sender: Channel) -> None:
-        self._sender, self._done, scalar = sender, 0, ristretto.new_scalar()
-        sender.send(Basis(basis := ristretto.multiply_base(scalar)))
-        choices, square = sender.receive(Choices), ristretto.multiply(scalar, basis)
-        self._hash, self._zeros, self._ones = blocks.Hash(choices.key), [], []
+        self._sender = sender
+        self._done = 0
+        scalar = ristretto.new_scalar()
+        basis = ristretto.multiply_base(scalar)
+        sender.send(Basis(basis))
+        choices = sender.receive(Choices)
+        square = ristretto.multiply(scalar, basis)
+        self._hash = blocks.Hash(choices.key)
+        self._zeros = []
+        self._ones = []
         with sender.blamed():
             for index, point in enumerate(choices.points):
                 shared = ristretto.multiply(scalar, point)
@@ -114,7 +127,8 @@ class Receiver:
 
     def receive(self, choices: Array) -> Blocks:
         """Choose with one bit for each transfer. Return the blocks, as transfers x 2 words."""
-        count, chosen = len(choices), np.asarray(choices, bool)
+        count = len(choices)
+        chosen = np.asarray(choices, bool)
         packed = np.packbits(np.pad(chosen, (0, -count % 64)), bitorder="little").view("<u8")
         corrections = np.empty((_WIDTH, len(packed)), np.uint64)
         keys = np.empty((count, 2), np.uint64)

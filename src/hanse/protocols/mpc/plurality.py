@@ -160,7 +160,8 @@ def ask(
         tallier.send(Box(poll, {name: ballot.shares[at] for name, ballot in ballots.items()}))
     talliers[0].send(talliers[1].receive(Introduction))
     tunnel.relay(talliers[1], talliers[0])
-    width, halves = _width(rules.classes), []
+    width = _width(rules.classes)
+    halves = []
     for tallier in talliers:
         packed = np.frombuffer(tallier.receive(Half).bits, np.uint8)
         tallier.require(len(packed) == -(-rows * width // 8), "it answered for other rows")
@@ -175,13 +176,19 @@ class Tallier:
     """A tallier's side of one poll. Making one publishes its key."""
 
     def __init__(self, asker: Channel, identity: Identity, rules: Rules, asked: Convene) -> None:
-        self._asker, self._identity, self._rules, self.asked = asker, identity, rules, asked
-        self._key = key = SealingKey.generate()
-        asker.send(Key(key.public, identity.sign(asked.topic, "tally key", key.public)))
+        self._asker = asker
+        self._identity = identity
+        self._rules = rules
+        self.asked = asked
+        self._key = SealingKey.generate()
+        public = self._key.public
+        asker.send(Key(public, identity.sign(asked.topic, "tally key", public)))
 
     def count(self, box: Box, noise: Array) -> None:
         """Run steps 3 to 5: add up the shares and the noise, and send a share of the winners."""
-        asker, rules, shape = self._asker, self._rules, (self.asked.rows, self._rules.classes)
+        asker = self._asker
+        rules = self._rules
+        shape = (self.asked.rows, self._rules.classes)
         voters = box.shares.keys()
         asker.require(voters <= rules.weights.keys(), "it passed on a stranger's ballot")
         asker.require(len(voters) >= rules.fewest, "it asked to count too few ballots")
@@ -192,7 +199,8 @@ class Tallier:
                 total = additive.combine([total, share.astype(np.uint64)], rules.bits)
 
         garbler, evaluator = rules.talliers
-        if garbles := self._identity.name == garbler:
+        garbles = self._identity.name == garbler
+        if garbles:
             with asker.blamed():
                 key = self._open(evaluator, "tunnel", asker.receive(Introduction).key)
         else:
@@ -200,12 +208,14 @@ class Tallier:
             with asker.blamed():
                 asker.send(Introduction(_seal(self._identity, rules, box.poll, 0, "tunnel", key)))
         side = garbled.garble if garbles else garbled.evaluate
-        with tunnel.opened(asker, evaluator if garbles else garbler, key, not garbles) as other:
+        peer = evaluator if garbles else garbler
+        with tunnel.opened(asker, peer, key, speaks=not garbles) as other:
             half = side(other, circuit(rules.classes, rules.bits), to_bits(total, rules.bits))
         asker.send(Half(np.packbits(half).tobytes()))
 
     def _open(self, sender: str, purpose: str, sealed: Sealed) -> bytes:
-        identity, parts = self._identity, (self.asked.topic, purpose, self._identity.name)
+        identity = self._identity
+        parts = (self.asked.topic, purpose, self._identity.name)
         identity.verify(sender, sealed.signature, *parts, sealed.share)
         return self._key.open(sealed.share, identity.context(*parts, sender))
 
@@ -217,7 +227,8 @@ def circuit(classes: int, bits: int) -> Circuit:
     made = Circuit([classes * bits] * 2)
     first, second = np.arange(2 * classes * bits).reshape(2, classes, bits).tolist()
     counts = map(made.add, first, second)
-    best, winner = next(counts), made.constant(0, _width(classes))
+    best = next(counts)
+    winner = made.constant(0, _width(classes))
     for index, count in enumerate(counts, 1):
         better = made.greater(count, best)
         best = made.choose(better, count, best)
@@ -230,7 +241,8 @@ def _seal(
     identity: Identity, rules: Rules, poll: Poll, to: int, purpose: str, raw: bytes
 ) -> Sealed:
     """Seal and sign a secret for tallier number `to`, after verifying that tallier's key."""
-    tallier, key = rules.talliers[to], poll.keys[to]
+    tallier = rules.talliers[to]
+    key = poll.keys[to]
     identity.verify(tallier, key.signature, poll.topic, "tally key", key.public)
     sealed = seal(raw, key.public, identity.context(poll.topic, purpose, tallier, identity.name))
     return Sealed(sealed, identity.sign(poll.topic, purpose, tallier, sealed))

@@ -29,8 +29,10 @@ def relay(speaker: Channel, listener: Channel) -> None:
     """Pass turns back and forth, starting with `speaker`, until one is marked as the last."""
     last = False
     while not last:
-        listener.send(turn := speaker.receive(Passed))
-        speaker, listener, last = listener, speaker, turn.last
+        turn = speaker.receive(Passed)
+        listener.send(turn)
+        speaker, listener = listener, speaker
+        last = turn.last
 
 
 @contextmanager
@@ -53,10 +55,14 @@ class _End:
     connected = True
 
     def __init__(self, between: Channel, key: bytes, speaks: bool) -> None:
-        self.news, self.check = between.transport.news, between.check
+        self.news = between.transport.news
+        self.check = between.check
         self.outbox: list[bytes] = []
-        self._between, self._cipher, self._turns = between, AESGCM(key), count()
-        self._inbox, self._speaks = deque[bytes](), speaks
+        self._between = between
+        self._cipher = AESGCM(key)
+        self._turns = count()
+        self._inbox = deque[bytes]()
+        self._speaks = speaks
 
     def put(self, frame: Frame) -> None:
         self.outbox.append(frame.whole)
@@ -68,7 +74,8 @@ class _End:
         while not self._inbox:
             if self._speaks:
                 self.pass_on(last=False)
-            sealed, self._speaks = self._between.receive(Passed).sealed, True
+            sealed = self._between.receive(Passed).sealed
+            self._speaks = True
             try:
                 turn = self._cipher.decrypt(next(self._turns).to_bytes(12), sealed, None)
                 self._inbox.extend(wire.unpack(turn, list[bytes]))
@@ -78,7 +85,8 @@ class _End:
 
     def pass_on(self, last: bool) -> None:
         """Encrypt the messages that were held back, and send them as one turn."""
-        turn, self.outbox = msgspec.msgpack.encode(self.outbox), []
+        turn = msgspec.msgpack.encode(self.outbox)
+        self.outbox = []
         sealed = self._cipher.encrypt(next(self._turns).to_bytes(12), turn, None)
         self._between.send(Passed(sealed, last))
 

@@ -149,15 +149,18 @@ class Exchange:
         parties: Sequence[str],
         coordinator: str | None = None,
     ) -> None:
-        self._circle, self._identity, self._cipher = circle, identity, cipher
-        self._parties, self._coordinator = parties, coordinator
+        self._circle = circle
+        self._identity = identity
+        self._cipher = cipher
+        self._parties = parties
+        self._coordinator = coordinator
         self._check = next(iter(circle.channels.values())).check
         # Products are numbered, and each one's announcement and keys are bound to its number.
         self._number = 0
-        self._own: PrivateKey | None = None
+        self._private_key: PrivateKey | None = None
         self._keys: dict[str, PublicKey] = {}
         # Each pair is a key's owner and a party that has been sent that key.
-        self._keyed: set[tuple[str, str]] = set()
+        self._keys_sent: set[tuple[str, str]] = set()
 
     def product(
         self,
@@ -171,13 +174,15 @@ class Exchange:
 
         Return M^T (the sum of all senders' values) to a recipient, and zeros to the others.
         """
-        me, total = self._circle.me, np.zeros((matrix.shape[1], shape.lanes), object)
+        me = self._circle.me
+        total = np.zeros((matrix.shape[1], shape.lanes), object)
         check_integers(matrix, BITS)
         matrix = matrix.astype(np.int64, copy=False)
         if values is not None:
             check_integers(values, BITS)
             values = values.astype(np.int64, copy=False)
-            total += exact(matrix, values) if me in recipients else 0
+            if me in recipients:
+                total += exact(matrix, values)
         most = self._cipher.most_lanes(shape)
         for start in range(0, shape.lanes, most):
             some = slice(start, start + most)
@@ -200,7 +205,9 @@ class Exchange:
         values: Integers | None,
     ) -> list[Array]:
         """Run steps 1 to 3 for as many lanes as fit at once. Return a product for each key used."""
-        circle, coordinator, keys = self._circle, self._coordinator, self._keys
+        circle = self._circle
+        coordinator = self._coordinator
+        keys = self._keys
         routes = sorted({(r, coordinator or s) for r in recipients for s in senders if s != r})
         self._number += 1
         if coordinator:
@@ -226,11 +233,13 @@ class Exchange:
 
         # 3. Have it opened, and unmask.
         asked = circle.swap(MaskedProducts, routes, masked)
-        answers = _opened(self._own, asked, shape) if self._own else {}
-        products, back = [], [(owner, recipient) for recipient, owner in routes]
+        answers = _opened(self._private_key, asked, shape) if self._private_key else {}
+        products = []
+        back = [(owner, recipient) for recipient, owner in routes]
         for owner, opened in circle.swap(OpenedProducts, back, answers).items():
             with _blamed(owner):
-                products.append(product := unmask[owner](opened))
+                product = unmask[owner](opened)
+                products.append(product)
                 if np.abs(product).max(initial=0) > shape.rows * len(senders) << 2 * BITS:
                     raise ValueError("it opened a product wrongly")
         return products
@@ -243,19 +252,23 @@ class Exchange:
 
     def _share_keys(self, senders: Sequence[str], recipients: Sequence[str]) -> None:
         """Distribute missing public keys: the coordinator's to all, or else the senders' own."""
-        circle, topic, mine = self._circle, f"product key {self._number}", b""
+        circle = self._circle
+        topic = f"product key {self._number}"
+        mine = b""
         if self._coordinator:
             senders, recipients = [self._coordinator], self._parties
         if self._cipher.single_use:
-            self._own, self._keyed = None, set()
-        if (needed := set(itertools.product(senders, recipients))) <= self._keyed:
+            self._private_key = None
+            self._keys_sent = set()
+        needed = set(itertools.product(senders, recipients))
+        if needed <= self._keys_sent:
             return
-        self._keyed |= needed
+        self._keys_sent |= needed
         if circle.me in senders:
-            if not self._own:
-                self._own = self._cipher.generate()
-                self._keys[circle.me] = self._cipher.read(self._own.public)
-            mine = _signed(self._identity, topic, self._own.public)
+            if not self._private_key:
+                self._private_key = self._cipher.generate()
+                self._keys[circle.me] = self._cipher.read(self._private_key.public)
+            mine = _signed(self._identity, topic, self._private_key.public)
         for owner, raw in circle.publish(ProductKeys, senders, recipients, mine).items():
             with _blamed(owner):
                 self._keys[owner] = self._cipher.read(_verified(self._identity, owner, topic, raw))
@@ -263,11 +276,15 @@ class Exchange:
 
 def coordinate(hub: Channel, identity: Identity, cipher: Cipher) -> None:
     """Run the coordinator's side: open each product that all parties announce, until they stop."""
-    key, number = None, 0
-    while isinstance(told := hub.receive_any(Announcements, Multiplied), Announcements):
+    key = None
+    number = 0
+    while True:
+        message = hub.receive_any(Announcements, Multiplied)
+        if not isinstance(message, Announcements):
+            return
         number += 1
         with hub.blamed():
-            due = _agreed(identity, f"product {number}", told.parcels)
+            due = _agreed(identity, f"product {number}", message.parcels)
         if cipher.single_use or not key:
             key = cipher.generate()
             signed = _signed(identity, f"product key {number}", key.public)

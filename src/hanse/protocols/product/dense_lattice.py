@@ -3,7 +3,7 @@
 The rows are cut into *stretches* of equal length. One stretch of the values is a polynomial v. The
 same stretch of several columns, laid end to end, is a polynomial m. In m(x) v(1/x), the coefficient
 at each column's start is that column's inner product with v, and only those coefficients are
-released.
+released. The columns that fit one polynomial make a *band*.
 """
 
 from functools import reduce
@@ -47,13 +47,13 @@ class PrivateKey:
         """Decrypt a masked product, and zero the coefficients that are beyond the shape's
         columns."""
         length, _ = _layout(shape)
-        together = DENSE.size // length
-        bands = -(-shape.width // together)
+        columns_per_band = DENSE.size // length
+        bands = -(-shape.width // columns_per_band)
         opened = self._key.decrypt(
             wire.decode(masked, _Masked).product, bands * shape.lanes, length
         )
-        columns = np.arange(bands * together).reshape(bands, together).repeat(shape.lanes, axis=0)
-        opened[columns >= shape.width] = 0
+        columns = np.arange(bands * columns_per_band).reshape(bands, columns_per_band)
+        opened[columns.repeat(shape.lanes, axis=0) >= shape.width] = 0
         return wire.encode(_Opened(DENSE.ring.residues(opened))).whole
 
 
@@ -76,12 +76,15 @@ class PublicKey:
     def multiply(
         self, matrix: Integers | Shifted, vector: bytes, shape: Shape, check: Check
     ) -> tuple[bytes, Unmask]:
-        ring, (length, count), width = DENSE.ring, _layout(shape), matrix.shape[1]
+        ring = DENSE.ring
+        length, count = _layout(shape)
+        width = matrix.shape[1]
         factors = _read(vector, shape).swapaxes(1, 2).reshape(-1, count, *ring.shape)
-        together, products = ring.size // length, []
-        for first in range(0, shape.width, together):
+        columns_per_band = ring.size // length
+        products = []
+        for first in range(0, shape.width, columns_per_band):
             check()
-            stretches = _stretches(matrix[:, first : first + together], length)
+            stretches = _stretches(matrix[:, first : first + columns_per_band], length)
             tiles = np.zeros((1, count, ring.size), np.int64)
             filled = len(stretches) * length
             tiles[0, :, :filled] = stretches.swapaxes(0, 1).reshape(count, filled)
@@ -93,10 +96,11 @@ class PublicKey:
         def unmask(opened: bytes) -> Array:
             words = wire.decode(opened, _Opened).words
             masked = ring.integers(
-                lattice.checked(ring, words, len(masks), len(ring.primes), together)
+                lattice.checked(ring, words, len(masks), len(ring.primes), columns_per_band)
             )
-            sums = centred(masked - masks, DENSE.messages).reshape(-1, shape.lanes, together)
-            return sums.swapaxes(1, 2).reshape(-1, shape.lanes)[:width]
+            sums = centred(masked - masks, DENSE.messages)
+            by_band = sums.reshape(-1, shape.lanes, columns_per_band)
+            return by_band.swapaxes(1, 2).reshape(-1, shape.lanes)[:width]
 
         return wire.encode(_Masked(released)).whole, unmask
 
@@ -113,7 +117,8 @@ def _layout(shape: Shape) -> tuple[int, int]:
     if shape.rows > LATTICE_ROWS:
         raise ValueError(f"the lattice engine takes up to {LATTICE_ROWS:,} rows")
     lengths = (1 << bits for bits in range(DENSE.size.bit_length()))
-    layouts = [(n, count) for n in lengths if (count := -(-shape.rows // n)) <= MOST_STRETCHES]
+    candidates = ((length, -(-shape.rows // length)) for length in lengths)
+    layouts = [(length, count) for length, count in candidates if count <= MOST_STRETCHES]
     return min(layouts, key=lambda one: 2 * one[1] - (-shape.width * one[0] // DENSE.size))
 
 
@@ -128,5 +133,6 @@ def _bytes(ciphertexts: Words) -> bytes:
 
 
 def _read(vector: bytes, shape: Shape) -> Words:
-    ring, words = DENSE.ring, np.frombuffer(vector, "<u4")
+    ring = DENSE.ring
+    words = np.frombuffer(vector, "<u4")
     return lattice.checked(ring, words, shape.lanes, _layout(shape)[1], 2, *ring.shape)

@@ -67,7 +67,8 @@ class PublicKey:
     def multiply(
         self, matrix: Integers | Shifted, vector: bytes, shape: Shape, check: Check
     ) -> tuple[bytes, Unmask]:
-        key, packing = self._key, self._packing(shape)
+        key = self._key
+        packing = self._packing(shape)
         cells = self._cells(matrix, self._sized(vector, shape.rows), check)
         # Padding gives every product the shape's size, whatever this matrix's width is.
         zeros = [mpz(1)] * (shape.width - len(cells))
@@ -78,7 +79,8 @@ class PublicKey:
         )
 
         def unmask(opened: bytes) -> Array:
-            plaintexts, half = key.from_bytes(self._sized(opened, len(masks))), key.n >> 1
+            plaintexts = key.from_bytes(self._sized(opened, len(masks)))
+            half = key.n >> 1
             signed = (
                 int((plaintext - mask + half) % key.n - half)
                 for plaintext, mask in zip(plaintexts, masks, strict=True)
@@ -90,7 +92,8 @@ class PublicKey:
 
     def _cells(self, matrix: Integers | Shifted, vector: bytes, check: Check) -> list[mpz]:
         """Return the encrypted product, as one ciphertext for each column of the matrix."""
-        size, (rows, width) = self._key.ciphertext_bytes, matrix.shape
+        size = self._key.ciphertext_bytes
+        rows, width = matrix.shape
         corners = list(product(range(0, rows, _TASK_ROWS), range(0, width, _TASK_COLUMNS)))
         tasks = (
             (
@@ -99,7 +102,8 @@ class PublicKey:
             )
             for row, column in corners
         )
-        done, cells = workers.spread(partial(_weigh, self._key), tasks, check), [mpz(1)] * width
+        done = workers.spread(partial(_weighted_sums, self._key), tasks, check)
+        cells = [mpz(1)] * width
         for (_, first), part in zip(corners, done, strict=True):
             for column, cell in enumerate(part, first):
                 cells[column] = cells[column] * cell % self._key.square
@@ -128,14 +132,17 @@ def _lane_bits(shape: Shape) -> int:
     return 2 * BITS + (shape.rows * MAX_SENDERS).bit_length() + 1
 
 
-def _weigh(key: paillier.PublicKey, task: tuple[bytes, Integers]) -> list[mpz]:
+def _weighted_sums(key: paillier.PublicKey, task: tuple[bytes, Integers]) -> list[mpz]:
     """Return, for each column of a tile, the encrypted sum of the values weighted by its
     entries."""
-    ciphertexts, square, cells = key.from_bytes(task[0]), key.square, []
+    raw, tile = task
+    ciphertexts = key.from_bytes(raw)
+    square = key.square
+    cells = []
     everything = _product(ciphertexts, square)
     if max(ciphertexts) >= square or gmpy2.gcd(everything, key.n) != 1:
         raise ValueError("a value is not a ciphertext")
-    for column in task[1].T:
+    for column in tile.T:
         entries, which = np.unique(column, return_inverse=True)
         above_least = _powers(
             buckets(ciphertexts, which, len(entries), square), entries - entries[0], square
@@ -146,11 +153,13 @@ def _weigh(key: paillier.PublicKey, task: tuple[bytes, Integers]) -> list[mpz]:
 
 def _powers(bases: Sequence[mpz], exponents: Integers, modulus: mpz) -> mpz:
     """Return the product of the bases, each raised to its exponent, by Pippenger's method."""
-    bits, result = int(exponents.max()).bit_length(), mpz(1)
+    bits = int(exponents.max()).bit_length()
+    result = mpz(1)
     window = min(range(1, 14), key=lambda w: -(-bits // w) * (len(bases) + (2 << w)))
     for shift in reversed(range(0, bits, window)):
         by_digit = buckets(bases, exponents >> shift & (1 << window) - 1, 1 << window, modulus)
-        result, running = gmpy2.powmod(result, 1 << window, modulus), mpz(1)
+        result = gmpy2.powmod(result, 1 << window, modulus)
+        running = mpz(1)
         for bucket in by_digit[:0:-1]:  # The running product takes bucket d in d times.
             running = running * bucket % modulus
             result = result * running % modulus
@@ -163,4 +172,5 @@ def _product(factors: Iterable[mpz], modulus: mpz) -> mpz:
 
 def _mask(key: paillier.PublicKey, packing: Packing, task: tuple[Sequence[mpz], int]) -> mpz:
     """Pack encrypted cells into one ciphertext, add a mask, and re-randomise it."""
-    return key.rerandomise(packing.join(task[0]) * key.bare(task[1]))
+    cells, mask = task
+    return key.rerandomise(packing.join(cells) * key.bare(mask))

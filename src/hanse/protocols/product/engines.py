@@ -47,6 +47,7 @@ def paillier(key_bits: int) -> Engine:
 
 
 def lattice() -> Engine:
+    # These are imported only here, since numba is slow to import.
     from hanse.protocols.product import dense_lattice, histogram_lattice
 
     cipher = dense.Cipher(

@@ -42,9 +42,11 @@ class Indicators:
     def sums(self, rows: Array, values: Integers, columns: Array) -> Integers:
         """Sum the `values` of `rows` in the clear. The result has a row for each bin of
         `columns`."""
-        lanes, parts = values.T.astype(np.float64), [np.zeros((0, LANES))]
+        lanes = values.T.astype(np.float64)
+        parts = [np.zeros((0, LANES))]
         for column in columns:
-            bins, width = self.bins[column][rows], self.widths[column]
+            bins = self.bins[column][rows]
+            width = self.widths[column]
             parts.append(np.column_stack([np.bincount(bins, lane, width) for lane in lanes]))
         return np.concatenate(parts).astype(np.int64)
 
@@ -99,7 +101,7 @@ class Groups(Large, frozen=True):
     columns: Words
 
 
-def pose(
+def send_question(
     holders: Mapping[str, Channel], groups: Sequence[Array], columns: Mapping[str, Array]
 ) -> None:
     """Send each holder the groups, and the columns that it is asked about."""
@@ -108,7 +110,9 @@ def pose(
         holder.send(Groups(sets, columns[name].astype(np.uint32)))
 
 
-def hear(asker: Channel, matrix: Indicators, shared: Words) -> tuple[list[Integers], Words]:
+def receive_question(
+    asker: Channel, matrix: Indicators, shared: Words
+) -> tuple[list[Integers], Words]:
     """Receive and check a question. Return each group as indices into `shared`, and the columns."""
     question = asker.receive(Groups)
     groups = question.groups.checked(asker, matrix.bins.shape[1])

@@ -36,10 +36,11 @@ class Asker:
     def ask(
         self, groups: Sequence[Integers], columns: Mapping[str, Integers]
     ) -> dict[str, Integers]:
-        histogram.pose(self.holders, groups, columns)
+        histogram.send_question(self.holders, groups, columns)
         answers = {}
         for name, holder in self.holders.items():
-            sums, bins = holder.receive(ClearSums).sums, self.widths[name][columns[name]].sum()
+            sums = holder.receive(ClearSums).sums
+            bins = self.widths[name][columns[name]].sum()
             holder.require(len(sums) == len(groups) * bins * LANES, "it sent too few or many sums")
             answers[name] = sums.reshape(len(groups), bins, LANES)
         return answers
@@ -55,10 +56,11 @@ class Answerer:
     def accept(self) -> None:
         shared = self.asker.receive(ClearValues)
         histogram.check_shared(self.asker, self.matrix, shared.rows, len(shared.values) / LANES)
-        self._rows, self._values = shared.rows, shared.values.reshape(-1, LANES)
+        self._rows = shared.rows
+        self._values = shared.values.reshape(-1, LANES)
 
     def answer(self, noise: Noise = no_noise) -> None:
-        groups, columns = histogram.hear(self.asker, self.matrix, self._rows)
+        groups, columns = histogram.receive_question(self.asker, self.matrix, self._rows)
         sums = [self.matrix.sums(self._rows[at], self._values[at], columns) for at in groups]
         exact = np.array(sums, np.int64)
         self.asker.send(ClearSums(exact + noise(exact.shape)))

@@ -113,7 +113,7 @@ class Question(Message, frozen=True):
 class HiddenValues(Large, frozen=True):
     """Step 1: c, as rows x lanes x primes."""
 
-    words: Words  # rows x lanes x primes
+    words: Words
 
 
 class MaskedHint(Large, frozen=True):
@@ -125,7 +125,7 @@ class MaskedHint(Large, frozen=True):
 class FloodedSums(Large, frozen=True):
     """Step 2: the holder's reply, as lanes x primes x bins."""
 
-    words: Words  # lanes x primes x bins
+    words: Words
 
 
 class Asker:
@@ -134,12 +134,16 @@ class Asker:
     def __init__(
         self, holders: Mapping[str, Channel], widths: Mapping[str, Integers], rows: int
     ) -> None:
-        self._holders, self._widths, self._rows = holders, widths, rows
+        self._holders = holders
+        self._widths = widths
+        self._rows = rows
         self._values = np.zeros((rows, LANES), np.int64)
-        broadcast(holders.values(), PublicMatrix(seed := stream.new_seed()))
+        seed = stream.new_seed()
+        broadcast(holders.values(), PublicMatrix(seed))
         self._rings = rings = rings_for(rows)
         self._public = _public_matrix(rings.inner, seed, rows)[:, None]
-        self._keys, self._hints = {}, {}
+        self._keys = {}
+        self._hints = {}
         for name, holder in holders.items():
             with holder.blamed():
                 self._keys[name] = PublicKey(rings.outer, holder.receive(HintKey).zero)
@@ -164,20 +168,23 @@ class Asker:
             holder.send(Question(len(groups), columns[name].astype(np.uint32)))
         sums: dict[str, list[Integers]] = {name: [] for name in self._holders}
         # Sending one group ahead keeps both ends busy, with at most two groups in memory.
-        posed = (self._pose(group, bins) for group in groups)
-        masks = next(posed, None)
+        sent = (self._send_group(group, bins) for group in groups)
+        masks = next(sent, None)
         while masks is not None:
-            following = next(posed, None)
+            following = next(sent, None)
             for name, holder in self._holders.items():
                 sums[name].append(_unmasked(self._rings, holder, masks[name]))
             masks = following
         return {name: np.array(each, np.int64) for name, each in sums.items()}
 
-    def _pose(self, group: Integers, bins: Mapping[str, Integers]) -> dict[str, Array]:
+    def _send_group(self, group: Integers, bins: Mapping[str, Integers]) -> dict[str, Array]:
         """Run step 1 for one group. Return the masks of the bins that each holder is asked
         about."""
-        inner, outer, tiles = self._rings.inner, self._rings.outer, self._rings.tiles
-        secrets, values = lattice.ternary(LANES, inner.size), np.zeros_like(self._values)
+        inner = self._rings.inner
+        outer = self._rings.outer
+        tiles = self._rings.tiles
+        secrets = lattice.ternary(LANES, inner.size)
+        values = np.zeros_like(self._values)
         values[group] = self._values[group]
         hiding = inner.restore(inner.products(self._public, inner.of(secrets[:, None])))
         scale = inner.residues(np.array([self._rings.scale], object))[:, 0]
@@ -186,7 +193,8 @@ class Asker:
 
         pieces = np.zeros((LANES, tiles, outer.size), np.int64)
         pieces[..., :_TILE_WIDTH] = secrets.reshape(LANES, tiles, _TILE_WIDTH)
-        factors, masks = mirrored(outer.ring.of(pieces)), {}
+        factors = mirrored(outer.ring.of(pieces))
+        masks = {}
         for name, holder in self._holders.items():
             bands, places = _bands_of(bins[name])
             products = np.empty((LANES, len(bands), 2, *outer.ring.shape), np.uint32)
@@ -203,7 +211,8 @@ class Asker:
 
 def _unmasked(rings: Rings, holder: Channel, masks: Array) -> Integers:
     """Run step 3: receive a holder's reply, and return its sums as bins x lanes."""
-    inner, scale = rings.inner, rings.scale
+    inner = rings.inner
+    scale = rings.scale
     with holder.blamed():
         words = holder.receive(FloodedSums).words
         reply = lattice.checked(inner, words, LANES, len(inner.primes), masks.shape[1])
@@ -215,8 +224,10 @@ class Answerer:
     """The lattice engine's `histogram.Answerer`. Making one computes and sends the hint."""
 
     def __init__(self, asker: Channel, matrix: Indicators) -> None:
-        self._asker, self._matrix = asker, matrix
-        self._rings = rings = rings_for(rows := matrix.bins.shape[1])
+        self._asker = asker
+        self._matrix = matrix
+        rows = matrix.bins.shape[1]
+        self._rings = rings = rings_for(rows)
         self._key = SecretKey(rings.outer)
         seed = asker.receive(PublicMatrix).seed
         asker.require(len(seed) == stream.SEED_BYTES, "its seed is malformed")
@@ -230,8 +241,11 @@ class Answerer:
         """Do nothing, since the values come with each question."""
 
     def answer(self, noise: Noise = no_noise) -> None:
-        asker, matrix, inner = self._asker, self._matrix, self._rings.inner
-        question, rows = asker.receive(Question), matrix.bins.shape[1]
+        asker = self._asker
+        matrix = self._matrix
+        inner = self._rings.inner
+        question = asker.receive(Question)
+        rows = matrix.bins.shape[1]
         asker.require(
             0 <= question.groups <= min(rows, _MOST_GROUPS), "it asked about too many groups"
         )
@@ -258,9 +272,11 @@ def _public_matrix(inner: Ring, seed: bytes, rows: int) -> Words:
 
 def _hint(inner: Ring, matrix: Indicators, public: Words) -> Iterator[Words]:
     """Compute the hint a band at a time. With m a bin's indicator, its row of H is m(x) a(1/x)."""
-    factors, rows = mirrored(public)[None], matrix.bins.shape[1]
+    factors = mirrored(public)[None]
+    rows = matrix.bins.shape[1]
     every_bin = [(column, at) for column, width in enumerate(matrix.widths) for at in range(width)]
-    indicator, polynomials = np.zeros((len(public), 1, inner.size), bool), np.empty_like(public)
+    indicator = np.zeros((len(public), 1, inner.size), bool)
+    polynomials = np.empty_like(public)
     for some in workers.pieces(every_bin, _TILE_BINS):
         band = np.zeros((_TILE_BINS, *inner.shape), np.uint32)
         for place, (column, at) in enumerate(some):

@@ -34,7 +34,7 @@ from hanse.protocols.product.histogram import (
     no_noise,
 )
 
-_PRODUCTS_A_TASK = 40_000
+_PRODUCTS_PER_TASK = 40_000
 """About how many products of ciphertexts make one task for a worker."""
 
 
@@ -61,7 +61,9 @@ class Asker:
     def __init__(
         self, holders: Mapping[str, Channel], widths: Mapping[str, Integers], key_bits: int
     ) -> None:
-        self._holders, self._widths, self._key = holders, widths, PrivateKey.generate(key_bits)
+        self._holders = holders
+        self._widths = widths
+        self._key = PrivateKey.generate(key_bits)
         self._check = next(iter(holders.values())).check
         for holder in holders.values():
             holder.send(PaillierKey(self._key.public.n.to_bytes(key_bits // 8)))
@@ -76,8 +78,9 @@ class Asker:
     def ask(
         self, groups: Sequence[Integers], columns: Mapping[str, Integers]
     ) -> dict[str, Integers]:
-        histogram.pose(self._holders, groups, columns)
-        public, answers = self._key.public, {}
+        histogram.send_question(self._holders, groups, columns)
+        public = self._key.public
+        answers = {}
         for name, holder in self._holders.items():
             raw = holder.receive(EncryptedSums).ciphertexts
             bins = self._widths[name][columns[name]].sum()
@@ -97,13 +100,15 @@ class Answerer:
     """The Paillier engine's `histogram.Answerer`."""
 
     def __init__(self, asker: Channel, matrix: Indicators, key_bits: int) -> None:
-        self._asker, self._matrix = asker, matrix
+        self._asker = asker
+        self._matrix = matrix
         with asker.blamed():
             self._key = PublicKey(mpz.from_bytes(asker.receive(PaillierKey).modulus))
         asker.require(self._key.n.bit_length() == key_bits, "its key is not of the job's length")
 
     def accept(self) -> None:
-        shared, size = self._asker.receive(EncryptedValues), self._key.ciphertext_bytes
+        shared = self._asker.receive(EncryptedValues)
+        size = self._key.ciphertext_bytes
         histogram.check_shared(
             self._asker, self._matrix, shared.rows, len(shared.ciphertexts) / size
         )
@@ -116,7 +121,7 @@ class Answerer:
         self._asker.require(all(sound), "a value is not a ciphertext")
 
     def answer(self, noise: Noise = no_noise) -> None:
-        groups, columns = histogram.hear(self._asker, self._matrix, self._rows)
+        groups, columns = histogram.receive_question(self._asker, self._matrix, self._rows)
         sums = self._histograms(groups, columns)
         packing = _packing(self._key, len(self._rows))
         added = noise((len(groups), self._matrix.widths[columns].sum(), LANES)).reshape(-1, LANES)
@@ -133,8 +138,9 @@ class Answerer:
 
         A worker's task is a run of one group's rows, long enough that merging its sums is cheap.
         """
-        widths, modulus = self._matrix.widths[columns], self._key.square
-        length = max(_PRODUCTS_A_TASK // max(len(columns), 1), 16 * int(widths.max(initial=1)))
+        widths = self._matrix.widths[columns]
+        modulus = self._key.square
+        length = max(_PRODUCTS_PER_TASK // max(len(columns), 1), 16 * int(widths.max(initial=1)))
         stretches = [
             (index, group[at : at + length])
             for index, group in enumerate(groups)
@@ -161,7 +167,9 @@ def _packing(key: PublicKey, rows: int) -> Packing:
 
 def _add(key: PublicKey, widths: Integers, task: tuple[bytes, Array]) -> list[mpz]:
     """Sum some rows' ciphertexts into the bins of each column."""
-    ciphertexts, columns = key.from_bytes(task[0]), zip(task[1], widths, strict=True)
+    raw, bins_by_column = task
+    ciphertexts = key.from_bytes(raw)
+    columns = zip(bins_by_column, widths, strict=True)
     return [*chain(*(buckets(ciphertexts, bins, width, key.square) for bins, width in columns))]
 
 

@@ -100,16 +100,17 @@ def lead(
     responders: Mapping[str, Channel], ids: Sequence[str], method: Method
 ) -> dict[str, Overlap]:
     """Run the leader's side of steps 1 to 3, with every responder."""
-    order, items = _shuffled(ids)
+    permutation, items = _shuffled(ids)
     broadcast(responders.values(), Size(len(ids)))
     asked = {name: _ask(responder, items, method) for name, responder in responders.items()}
     overlaps = {}
     for name, responder in responders.items():
-        (size, each, finish), reply = asked.pop(name), responder.receive(Evaluated)
-        responder.require(len(reply.tags) == size * each * oprf.TAG_BYTES, "it left ids out")
+        size, tags_per_id, finish = asked.pop(name)
+        reply = responder.receive(Evaluated)
+        responder.require(len(reply.tags) == size * tags_per_id * oprf.TAG_BYTES, "it left ids out")
         found = pc.index_in(_as_tags(finish(reply.elements)), _as_tags(reply.tags))
         places = np.empty(len(ids), np.int64)
-        places[order] = found.fill_null(-1).to_numpy() // each
+        places[permutation] = found.fill_null(-1).to_numpy() // tags_per_id
         overlaps[name] = Overlap(responder, size, places)
     return overlaps
 
@@ -122,43 +123,48 @@ def _ask(
     Return its number of ids, how many tags it sends for each, and a function that turns its
     evaluated elements into the leader's own tags.
     """
-    told = responder.receive(Parameters)
-    if (chosen := _chosen(method, len(items), told.ids)) == "kkrt":
-        responder.require(len(told.public) == stream.SEED_BYTES, "its key has another size")
-        tags = kkrt.ask(responder, items, told.public)
-        return told.ids, kkrt.PLACES, lambda nothing: tags
+    parameters = responder.receive(Parameters)
+    chosen = _chosen(method, len(items), parameters.ids)
+    if chosen == "kkrt":
+        responder.require(len(parameters.public) == stream.SEED_BYTES, "its key has another size")
+        tags = kkrt.ask(responder, items, parameters.public)
+        return parameters.ids, kkrt.PLACES, lambda nothing: tags
     with responder.blamed():
-        client, size = oprf.client(chosen, told.public), oprf.element_bytes(chosen)
-    blinded, blinds = zip(*_each(client.blind, responder, items), strict=True)
+        client = oprf.client(chosen, parameters.public)
+        size = oprf.element_bytes(chosen)
+    blinded, blinds = zip(*_parallel_map(client.blind, responder, items), strict=True)
     responder.send(Blinded(b"".join(blinded)))
 
     def finish(elements: bytes) -> bytes:
         responder.require(len(elements) == size * len(items), "it left ids out")
         with responder.blamed():
             evaluated = _cut(responder, elements, size)
-            return b"".join(_each(client.finish, responder, items, evaluated, blinds))
+            return b"".join(_parallel_map(client.finish, responder, items, evaluated, blinds))
 
-    return told.ids, 1, finish
+    return parameters.ids, 1, finish
 
 
 def respond(leader: Channel, ids: Sequence[str], method: Method) -> Integers:
     """Run a responder's side. Return the indices in `ids` that the leader reveals, in its order."""
-    (order, items), asked = _shuffled(ids), leader.receive(Size).ids
-    if (chosen := _chosen(method, asked, len(ids))) == "kkrt":
-        leader.send(Parameters(key := stream.new_seed(), len(ids)))
+    permutation, items = _shuffled(ids)
+    asked = leader.receive(Size).ids
+    chosen = _chosen(method, asked, len(ids))
+    if chosen == "kkrt":
+        key = stream.new_seed()
+        leader.send(Parameters(key, len(ids)))
         leader.send(Evaluated(b"", kkrt.answer(leader, items, key, asked)))
     else:
         server = oprf.server(chosen)
         leader.send(Parameters(server.public(), len(ids)))
-        tags = b"".join(_each(server.direct, leader, items))
+        tags = b"".join(_parallel_map(server.direct, leader, items))
         blinded = _cut(leader, leader.receive(Blinded).elements, oprf.element_bytes(chosen))
         with leader.blamed():
-            leader.send(Evaluated(b"".join(_each(server.evaluate, leader, blinded)), tags))
+            leader.send(Evaluated(b"".join(_parallel_map(server.evaluate, leader, blinded)), tags))
     places = leader.receive(Matched).places
     leader.require(
         len(np.unique(places[places < len(ids)])) == len(places), "it matched no such id"
     )
-    return order[places]
+    return permutation[places]
 
 
 def _chosen(method: Method, *sizes: int) -> Literal[oprf.Method, "kkrt"]:
@@ -175,8 +181,8 @@ def _as_tags(raw: bytes) -> pa.Array:
 
 def _shuffled(ids: Sequence[str]) -> tuple[Integers, list[bytes]]:
     """Return a secret random permutation, and the ids in that order as bytes."""
-    order = np.argsort(np.frombuffer(secrets.token_bytes(8 * len(ids)), np.uint64))
-    return order, [ids[row].encode() for row in order.tolist()]
+    permutation = np.argsort(np.frombuffer(secrets.token_bytes(8 * len(ids)), np.uint64))
+    return permutation, [ids[row].encode() for row in permutation.tolist()]
 
 
 def _cut(sender: Channel, raw: bytes, size: int) -> list[bytes]:
@@ -185,7 +191,9 @@ def _cut(sender: Channel, raw: bytes, size: int) -> list[bytes]:
     return [raw[start : start + size] for start in range(0, len(raw), size)]
 
 
-def _each(function: Callable[..., Any], peer: Channel, *columns: Sequence[bytes]) -> list[Any]:
+def _parallel_map(
+    function: Callable[..., Any], peer: Channel, *columns: Sequence[bytes]
+) -> list[Any]:
     """Map a function over the columns' items in parallel, as `map` would."""
     tasks = zip(*(workers.pieces(column, _PIECE) for column in columns), strict=True)
     done = workers.spread(partial(_map, function), tasks, peer.check)

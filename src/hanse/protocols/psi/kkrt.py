@@ -62,10 +62,12 @@ def table_size(ids: int) -> int:
 
 def ask(responder: Channel, ids: Sequence[bytes], key: bytes) -> bytes:
     """Run the leader's side, and return the tags of its ids."""
-    size, seeds = table_size(len(ids)), blocks.random(_WIDTH, 2)
+    size = table_size(len(ids))
+    seeds = blocks.random(_WIDTH, 2)
     oblivious.Sender(responder).send(seeds)
     zeros, ones = _streams(seeds[:, 0]), _streams(seeds[:, 1])
-    places = _places(digests := _digests(ids), key, size)
+    digests = _digests(ids)
+    places = _places(digests, key, size)
     chosen = _cuckoo(places, size)
     taken = places[np.arange(len(ids)), chosen]
     rows, own = np.zeros((2, size, _WORDS), np.uint64)
@@ -83,13 +85,16 @@ def answer(leader: Channel, ids: Sequence[bytes], key: bytes, asked: int) -> byt
 
     Return a tag for each place of each of `ids`, one id after another.
     """
-    size, secret = table_size(asked), stream.secret_words(_WORDS)
+    size = table_size(asked)
+    secret = stream.secret_words(_WORDS)
     bits = np.unpackbits(secret.view(np.uint8), bitorder="little")
     streams = _streams(oblivious.Receiver(leader).receive(bits))
-    places = _places(digests := _digests(ids), key, size)
+    digests = _digests(ids)
+    places = _places(digests, key, size)
     words = leader.receive(Rows, most=8 * _WORDS * size + 256).words
     leader.require(len(words) == size * _WORDS, "its table has another size")
-    rows, tags = words.reshape(size, _WORDS) & secret, []
+    rows = words.reshape(size, _WORDS) & secret
+    tags = []
     for piece in _pieces(size):
         rows[piece] ^= _next_rows(streams, piece)
     for piece in _pieces(len(ids)):
@@ -106,16 +111,18 @@ def _cuckoo(places: Integers, size: int) -> Integers:
 
     The moves need no secrecy: the responder sees only masked rows, wherever an id ends up.
     """
-    table, chosen = np.full(size, -1), np.zeros(len(places), np.int64)
-    homeless, random = np.arange(len(places)), np.random.default_rng(0)
+    table = np.full(size, -1)
+    chosen = np.zeros(len(places), np.int64)
+    unplaced = np.arange(len(places))
+    random = np.random.default_rng(0)
     for _ in range(_MOST_MOVES):
-        wanted = places[homeless, chosen[homeless]]
-        before, table[wanted] = table[wanted], homeless
-        won = table[wanted] == homeless
-        homeless = np.concatenate([homeless[~won], before[won & (before >= 0)]])
-        if not len(homeless):
+        wanted = places[unplaced, chosen[unplaced]]
+        before, table[wanted] = table[wanted], unplaced
+        won = table[wanted] == unplaced
+        unplaced = np.concatenate([unplaced[~won], before[won & (before >= 0)]])
+        if not len(unplaced):
             return chosen
-        chosen[homeless] = (chosen[homeless] + random.integers(1, PLACES, len(homeless))) % PLACES
+        chosen[unplaced] = (chosen[unplaced] + random.integers(1, PLACES, len(unplaced))) % PLACES
     raise RunError("By a very rare chance, the ids did not fit their table. Run the job again.")
 
 
@@ -126,7 +133,7 @@ def _digests(ids: Sequence[bytes]) -> Blocks:
 
 def _places(digests: Blocks, key: bytes, size: int) -> Integers:
     """Return each id's candidate places in the table."""
-    return (_drawn(digests, key, "places", 2)[:, :PLACES] % size).astype(np.int64)
+    return (_pseudorandom(digests, key, "places", 2)[:, :PLACES] % size).astype(np.int64)
 
 
 def _codewords(digests: Blocks, which: Integers, key: bytes) -> Blocks:
@@ -135,10 +142,10 @@ def _codewords(digests: Blocks, which: Integers, key: bytes) -> Blocks:
     Each place has a codeword of its own, so the tags do not show when two of an id's places
     coincide.
     """
-    return _drawn(digests ^ which[:, None].astype(np.uint64), key, "codewords", _WORDS // 2)
+    return _pseudorandom(digests ^ which[:, None].astype(np.uint64), key, "codewords", _WORDS // 2)
 
 
-def _drawn(digests: Blocks, key: bytes, purpose: str, count: int) -> Blocks:
+def _pseudorandom(digests: Blocks, key: bytes, purpose: str, count: int) -> Blocks:
     """Return `count` pseudorandom blocks for each digest, by AES under as many keys."""
     keys = (stream.derive(key, f"{purpose} {number}") for number in range(count))
     ciphers = (Cipher(algorithms.AES256(one), modes.ECB()).encryptor() for one in keys)

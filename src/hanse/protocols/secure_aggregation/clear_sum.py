@@ -25,7 +25,8 @@ class Clear(Large, frozen=True):
 def contribute(coordinator: Channel, summand: Summand, cohort: int) -> None:
     """Run a member's side, which sends its input as it is."""
     sums.check(summand)
-    vector, counts = np.asarray(summand.vector, np.float32), summand.counts.astype(np.uint32)
+    vector = np.asarray(summand.vector, np.float32)
+    counts = summand.counts.astype(np.uint32)
     totals = ring.pack(summand.totals)
     coordinator.send(Clear(summand.weight, vector, counts, totals, summand.packed))
 
@@ -34,8 +35,11 @@ def collect(
     members: Mapping[str, Channel], spec: SumSpec, approve: Approval, apart: bool = False
 ) -> Sum:
     """Run the coordinator's side. With `apart`, each party's input is also kept in `Sum.parts`."""
-    parties, weight, parts = [], 0, []
-    vector, counts = np.zeros(spec.vector, np.float32), np.zeros(spec.counts, np.int64)
+    parties = []
+    weight = 0
+    parts = []
+    vector = np.zeros(spec.vector, np.float32)
+    counts = np.zeros(spec.counts, np.int64)
     totals = [Fraction(0)] * spec.totals
     for name, clear in gather(members, Clear, most=ring.most_bytes(spec), enough=spec.cohort):
         one = read(members[name], clear, spec)
@@ -45,7 +49,8 @@ def collect(
             vector[block] += one.mean[block] * (one.weight / spec.capacity)
         counts += one.counts
         totals = [a + b for a, b in zip(totals, one.totals, strict=True)]
-        parts += [one] * apart
+        if apart:
+            parts.append(one)
         del clear, one  # Free this input before the next is read.
     if not parties:
         raise TooFew("every party dropped out")

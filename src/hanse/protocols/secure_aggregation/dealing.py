@@ -51,21 +51,22 @@ def offer(identity: Identity, topic: str, key: SealingKey) -> Offer:
 
 
 def verified(
-    coordinator: Channel, identity: Identity, topic: str, told: Offers
+    coordinator: Channel, identity: Identity, topic: str, relayed: Offers
 ) -> dict[str, bytes]:
     """Check the signatures on relayed offers, and return each member's sealing key."""
-    with sums.alike(coordinator):
-        for name, theirs in told.offers.items():
+    with sums.checking_keys(coordinator):
+        for name, theirs in relayed.offers.items():
             identity.verify(name, theirs.signature, topic, "sealing key", theirs.key)
-    coordinator.require(coordinator.peer not in told.offers, "it offered a key of its own")
-    return {name: theirs.key for name, theirs in told.offers.items()}
+    coordinator.require(coordinator.peer not in relayed.offers, "it offered a key of its own")
+    return {name: theirs.key for name, theirs in relayed.offers.items()}
 
 
 def sealed_to(
-    coordinator: Channel, identity: Identity, topic: str, told: Offers, secret: bytes
+    coordinator: Channel, identity: Identity, topic: str, relayed: Offers, secret: bytes
 ) -> SealedKeys:
     """Seal and sign the dealer's secret for each member that has made an offer."""
-    keys, sealed = verified(coordinator, identity, topic, told), {}
+    keys = verified(coordinator, identity, topic, relayed)
+    sealed = {}
     with coordinator.blamed():
         for name, key in keys.items():
             parcel = seal(secret, key, identity.context(topic, identity.name, name))
@@ -80,23 +81,25 @@ def take(
     make: Callable[[], tuple[list[bytes], bytes]],
 ) -> tuple[list[bytes], bytes]:
     """Run a member's side, and return the public keys and the secret. The dealer `make`s them."""
-    me, own = identity.name, SealingKey.generate()
+    me = identity.name
+    own = SealingKey.generate()
     coordinator.send(offer(identity, _TOPIC, own))
     if me == dealer:
-        told = coordinator.receive(Offers)
+        relayed = coordinator.receive(Offers)
         public, secret = make()
-        sealed = sealed_to(coordinator, identity, _TOPIC, told, secret)
+        sealed = sealed_to(coordinator, identity, _TOPIC, relayed, secret)
         coordinator.send(PublicKeys(public, identity.sign(_TOPIC, "public", *public)))
         coordinator.send(sealed)
         return public, secret
 
-    shown, mine = coordinator.receive(PublicKeys), coordinator.receive(SealedKeys).sealed
+    published = coordinator.receive(PublicKeys)
+    mine = coordinator.receive(SealedKeys).sealed
     coordinator.require(mine.keys() == {me}, "it relayed another's key")
     parcel, signature = mine[me]
     with coordinator.blamed():
-        identity.verify(dealer, shown.signature, _TOPIC, "public", *shown.keys)
+        identity.verify(dealer, published.signature, _TOPIC, "public", *published.keys)
         identity.verify(dealer, signature, _TOPIC, "secret", me, parcel)
-        return shown.keys, own.open(parcel, identity.context(_TOPIC, dealer, me))
+        return published.keys, own.open(parcel, identity.context(_TOPIC, dealer, me))
 
 
 def relay(members: Mapping[str, Channel], dealer: str) -> list[bytes]:
@@ -104,9 +107,10 @@ def relay(members: Mapping[str, Channel], dealer: str) -> list[bytes]:
     offers = {name: member.receive(Offer) for name, member in members.items()}
     others = {name: member for name, member in members.items() if name != dealer}
     members[dealer].send(Offers({name: offers[name] for name in others}))
-    shown, sealed = members[dealer].receive(PublicKeys), members[dealer].receive(SealedKeys).sealed
+    published = members[dealer].receive(PublicKeys)
+    sealed = members[dealer].receive(SealedKeys).sealed
     members[dealer].require(sealed.keys() == others.keys(), "it dealt to the wrong members")
-    broadcast(others.values(), shown)
+    broadcast(others.values(), published)
     for name, member in others.items():
         member.send(SealedKeys({name: sealed[name]}))
-    return shown.keys
+    return published.keys

@@ -73,7 +73,8 @@ def count(add_up: AddUp, name: str, width: int) -> dict[bytes, Total]:
     while True:
         width = min(width, _MOST_WIDTH)
         summed = add_up(Sketch(width), f"the tags of {name} in {width} cells", sketch.size(width))
-        if (totals := sketch.totals(summed)) is not None:
+        totals = sketch.totals(summed)
+        if totals is not None:
             return totals
         if width == _MOST_WIDTH:
             raise InputError(
@@ -85,7 +86,8 @@ def count(add_up: AddUp, name: str, width: int) -> dict[bytes, Total]:
 def spell(add_up: AddUp, name: str, wanted: Mapping[bytes, Total]) -> dict[bytes, str]:
     """Run the reader's side of step 3, and return each tag's text. A long one takes several
     sums."""
-    texts, unfinished = dict.fromkeys(wanted, b""), sorted(wanted)
+    texts = dict.fromkeys(wanted, b"")
+    unfinished = sorted(wanted)
     for start in range(0, MOST_TEXT_BYTES, _PIECE_BYTES):
         if not unfinished:
             break
@@ -102,7 +104,10 @@ def answer(
 ) -> None:
     """Run a member's side: answer the reader's requests until it has all that it needs."""
     most = (TAG_BYTES + 2) * sketch.ROWS * _MOST_WIDTH
-    while not isinstance(request := reader.receive_any(Sketch, Spell, Spelled, most=most), Spelled):
+    while True:
+        request = reader.receive_any(Sketch, Spell, Spelled, most=most)
+        if isinstance(request, Spelled):
+            return
         contribute(summand(request, items))
 
 

@@ -47,17 +47,18 @@ class PadKey(Message, frozen=True):
 
 def take_key(coordinator: Channel, identity: Identity) -> bytes:
     """Run a member's side of step 1. The coordinator picks the dealer among those present."""
-    me, own = identity.name, SealingKey.generate()
+    me = identity.name
+    own = SealingKey.generate()
     coordinator.send(dealing.offer(identity, _TOPIC, own))
-    told = coordinator.receive_any(Offers, PadKey)
-    if isinstance(told, Offers):
+    message = coordinator.receive_any(Offers, PadKey)
+    if isinstance(message, Offers):
         key = stream.new_seed()
-        coordinator.send(dealing.sealed_to(coordinator, identity, _TOPIC, told, key))
+        coordinator.send(dealing.sealed_to(coordinator, identity, _TOPIC, message, key))
         return key
-    coordinator.require(told.dealer != coordinator.peer, "it dealt the key itself")
+    coordinator.require(message.dealer != coordinator.peer, "it dealt the key itself")
     with coordinator.blamed():
-        identity.verify(told.dealer, told.signature, _TOPIC, "secret", me, told.sealed)
-        return own.open(told.sealed, identity.context(_TOPIC, told.dealer, me))
+        identity.verify(message.dealer, message.signature, _TOPIC, "secret", me, message.sealed)
+        return own.open(message.sealed, identity.context(_TOPIC, message.dealer, me))
 
 
 def relay_key(members: Mapping[str, Channel]) -> dict[str, Channel]:

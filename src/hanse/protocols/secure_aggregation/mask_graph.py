@@ -52,17 +52,15 @@ class SumPlan:
         """Draw the graph, as each party's neighbours. Unfilled positions count as dropouts."""
         if self.complete:
             return {party: set(parties) - {party} for party in parties}
-        seats = secrets.SystemRandom().sample(range(self.cohort), len(parties))
-        seated = dict(zip(seats, parties, strict=True))
+        positions = secrets.SystemRandom().sample(range(self.cohort), len(parties))
+        party_at = dict(zip(positions, parties, strict=True))
         reach = self.degree // 2
-        return {
-            party: {
-                seated[near]
-                for offset in range(-reach, reach + 1)
-                if offset and (near := (seat + offset) % self.cohort) in seated
-            }
-            for seat, party in seated.items()
-        }
+        offsets = [offset for offset in range(-reach, reach + 1) if offset]
+        graph = {}
+        for position, party in party_at.items():
+            nearby = ((position + offset) % self.cohort for offset in offsets)
+            graph[party] = {party_at[near] for near in nearby if near in party_at}
+        return graph
 
 
 @cache

@@ -73,7 +73,7 @@ class Parcel(Message, frozen=True):
 class Parcels(Message, frozen=True):
     """Parcels keyed by recipient on the way to the coordinator, and by sender on the way back."""
 
-    parcels: dict[str, Parcel]  # by recipient on the way in, and by sender on the way out
+    parcels: dict[str, Parcel]
 
 
 class Masked(Large, frozen=True):
@@ -102,9 +102,11 @@ class OwnSeed(bytes):
 
 def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumConfig) -> None:
     """Run a member's side. Raise `BrokenOff` if the sum goes on without it, or is void."""
-    me, identity = config.identity.name, config.identity
+    me = config.identity.name
+    identity = config.identity
     invitation = sums.invited(coordinator, cohort, config)
-    topic, plan = invitation.topic, config.plan(cohort)
+    topic = invitation.topic
+    plan = config.plan(cohort)
     element = FixedPoint(plan.cohort, invitation.capacity, config.limit).encode(summand)
 
     # 1. Publish keys.
@@ -117,7 +119,7 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumC
     neighbours = coordinator.receive(Neighbours).keys
     coordinator.require(me not in neighbours, "it made a party its own neighbour")
     coordinator.require(len(neighbours) <= plan.degree, "it named too many neighbours")
-    with sums.alike(coordinator):
+    with sums.checking_keys(coordinator):
         for name, keys in neighbours.items():
             identity.verify(name, keys.signature, topic, "keys", keys.mask, keys.share)
     with coordinator.blamed():
@@ -141,7 +143,9 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumC
     # 3. Mask the input, with the neighbours that have come this far.
     incoming = coordinator.receive(Parcels).parcels
     coordinator.require(incoming.keys() <= neighbours.keys(), "it relayed a stranger's parcel")
-    if len(incoming) + plan.complete < plan.threshold:
+    # On the complete graph, a member also holds a share of its own seeds.
+    shareholders = len(incoming) + 1 if plan.complete else len(incoming)
+    if shareholders < plan.threshold:
         coordinator.break_off()
         raise BrokenOff("Too few neighbours are left to hide among.")
     held = {me: pair_shares[points[me]] + own_shares[points[me]]} if plan.complete else {}
@@ -166,7 +170,7 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumC
         plan.min_parties <= delivered.count <= most - len(missing),
         "it asked to unmask a sum over too few parties",
     )
-    cut = shamir.SHARE_BYTES
+    cut = shamir.SHARE_BYTES  # The pair seed's share comes first, and the own seed's second.
     coordinator.send(
         Shares({name: both[:cut] if name in missing else both[cut:] for name, both in held.items()})
     )
@@ -182,14 +186,13 @@ def collect(
     """
     plan = config.plan(spec.cohort)
 
-    def those_left(names: list[str], approve: Approval = lambda names: None) -> dict[str, Channel]:
-        return sums.those_left(members, names, plan.cohort - plan.dropouts, plan.cohort, approve)
+    def survivors(names: list[str], approve: Approval = lambda names: None) -> dict[str, Channel]:
+        return sums.survivors(members, names, plan.cohort - plan.dropouts, plan.cohort, approve)
 
-    # 1. Pass each member's keys to its neighbours. If spares were invited, take the first to
-    # answer.
+    # 1. Pass each member's keys to its neighbours. If too many were invited, take the quickest.
     broadcast(members.values(), Invitation(spec.topic, spec.capacity))
     keys = dict(gather(members, Keys, most=_ENTRY_BYTES, enough=plan.cohort))
-    present = those_left(list(keys))
+    present = survivors(list(keys))
     graph = plan.draw(list(present))
     for name, member in present.items():
         member.send(Neighbours({other: keys[other] for other in graph[name]}))
@@ -199,13 +202,14 @@ def collect(
     parcels = {name: message.parcels for name, message in gather(present, Parcels, most=most)}
     for name in parcels:
         members[name].require(parcels[name].keys() == graph[name], "its parcels are misaddressed")
-    present = those_left(list(parcels))
+    present = survivors(list(parcels))
     graph = {name: graph[name] & present.keys() for name in present}
     for name, member in present.items():
         member.send(Parcels({other: parcels[other][name] for other in graph[name]}))
 
     # 3. Add the masked inputs as they come.
-    total, delivered = Element.zero(spec), []
+    total = Element.zero(spec)
+    delivered = []
     for name, masked in gather(present, Masked, most=ring.most_bytes(spec)):
         sizes = len(masked.words), len(masked.wide)
         members[name].require(
@@ -215,7 +219,7 @@ def collect(
         delivered.append(name)
         del masked  # Free this input before the next is read.
     delivered.sort()
-    present = those_left(delivered, approve)
+    present = survivors(delivered, approve)
 
     # 4. Gather shares, and take off the masks that did not cancel.
     for name, member in present.items():
@@ -228,7 +232,8 @@ def collect(
         for owner, share in message.shares.items():
             members[name].require(len(share) == shamir.SHARE_BYTES, "a share has another size")
             shares[owner][points[name]] = share
-    if (fewest := min(map(len, shares.values()))) < plan.threshold:
+    fewest = min(map(len, shares.values()))
+    if fewest < plan.threshold:
         raise TooFew(f"only {fewest} shares of a seed came back, and it needs {plan.threshold}")
 
     for name in graph:

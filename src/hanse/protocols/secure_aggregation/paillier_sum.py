@@ -81,19 +81,18 @@ def contribute(
     sizes = len(summand.vector), len(summand.counts), len(summand.totals)
     spec = SumSpec(invitation.topic, cohort, invitation.capacity, *sizes)
     plaintexts = _pack(key.public, encoding.encode(summand))
-    coordinator.send(Ciphertexts(mine := encrypt_all(key, plaintexts, coordinator.check)))
+    mine = encrypt_all(key, plaintexts, coordinator.check)
+    coordinator.send(Ciphertexts(mine))
 
-    if isinstance(asked := coordinator.receive_any(Open, Summed), Open):
+    asked = coordinator.receive_any(Open, Summed)
+    if isinstance(asked, Open):
         enough = config.plan(cohort).min_parties <= len(asked.parties) <= cohort
         coordinator.require(enough, "it asked to open a sum over too few parties")
-        sound = len(asked.ciphertexts) == len(mine) and key.public.are_ciphertexts(
-            asked.ciphertexts
-        )
+        raw = asked.ciphertexts
+        sound = len(raw) == len(mine) and key.public.are_ciphertexts(raw)
         coordinator.require(sound, "its sum is not a ciphertext")
         with coordinator.blamed():
-            element = _unpack(
-                key.public, decrypt_all(key, asked.ciphertexts, coordinator.check), spec
-            )
+            element = _unpack(key.public, decrypt_all(key, raw, coordinator.check), spec)
         shown = conceal(encoding.decode(element, spec, asked.parties))
         totals = ring.pack([shown.weight, *shown.totals])
         coordinator.send(OpenedSum(shown.counts, totals, shown.sealed))
@@ -108,7 +107,8 @@ def collect(
 ) -> Sum:
     """Run the coordinator's side. Raise `TooFew` if the sum cannot finish."""
     broadcast(members.values(), Invitation(spec.topic, spec.capacity))
-    product, delivered = [mpz(1)] * len(_pack(key, Element.zero(spec))), []
+    product = [mpz(1)] * len(_pack(key, Element.zero(spec)))
+    delivered = []
     size = len(product) * key.ciphertext_bytes
     for name, theirs in gather(members, Ciphertexts, most=size + 256, enough=spec.cohort):
         sound = len(theirs.ciphertexts) == size and key.are_ciphertexts(theirs.ciphertexts)
@@ -118,11 +118,12 @@ def collect(
         delivered.append(name)
     delivered.sort()
     needed = config.plan(spec.cohort).min_parties
-    waiting = sums.those_left(members, delivered, needed, spec.cohort, approve)
+    waiting = sums.survivors(members, delivered, needed, spec.cohort, approve)
 
     request = Open(delivered, key.to_bytes(product))
     for name in delivered:
-        (opener := waiting.pop(name)).send(request)
+        opener = waiting.pop(name)
+        opener.send(request)
         for _, opened in gather({name: opener}, OpenedSum):
             sizes = len(opened.counts), len(opened.totals) / ring.SLOT_BYTES
             opener.require(sizes == (spec.counts, 1 + spec.totals), "its sum has another size")
@@ -130,7 +131,8 @@ def collect(
             opener.require(1 <= weight <= spec.capacity, "its weight is impossible")
             broadcast(waiting.values(), Summed())
             step = 1 / (int(weight) * FixedPoint(spec.cohort, spec.capacity, config.limit).scale)
-            hidden, rounding = np.zeros(0, np.float32), len(delivered) * step / 2
+            hidden = np.zeros(0, np.float32)
+            rounding = len(delivered) * step / 2
             return Sum(
                 delivered, int(weight), hidden, opened.counts, totals, rounding, opened.sealed
             )
@@ -143,15 +145,19 @@ def _pack(key: PublicKey, element: Element) -> list[int]:
     The words go into lanes. The wide integer's slots follow as they are, since they already have
     room for sums.
     """
-    lanes, words = Packing(key, _LANE_BITS, 1), element.words.view(np.int32).tolist()
-    wide, size = element.wide_to_bytes(), _wide_bytes(key)
+    lanes = Packing(key, _LANE_BITS, 1)
+    words = element.words.view(np.int32).tolist()
+    wide = element.wide_to_bytes()
+    size = _wide_bytes(key)
     slots = (int.from_bytes(wide[at : at + size]) for at in range(0, len(wide), size))
     return [*map(lanes.pack, workers.pieces(words, lanes.cells)), *slots]
 
 
 def _unpack(key: PublicKey, plaintexts: Sequence[int], spec: SumSpec) -> Element:
     """Rebuild an element from a sum of what `_pack` gave."""
-    lanes, element, size = Packing(key, _LANE_BITS, 1), Element.zero(spec), _wide_bytes(key)
+    lanes = Packing(key, _LANE_BITS, 1)
+    element = Element.zero(spec)
+    size = _wide_bytes(key)
     count = -(-len(element.words) // lanes.cells)
     words = np.fromiter(chain(*map(lanes.unpack, plaintexts[:count])), np.int64)
     element.words[:] = words[: len(element.words)].astype(np.uint32)

@@ -46,11 +46,13 @@ class Element:
 
     def mask(self, seed: bytes, sign: int) -> None:
         """Add (+1) or subtract (-1) the uniformly random element that the seed stands for."""
-        stream, drawn = Stream(seed), np.empty(BLOCK_BYTES // 4, "<u4")
+        stream = Stream(seed)
+        drawn = np.empty(BLOCK_BYTES // 4, "<u4")
         apply = np.add if sign > 0 else np.subtract
         for start in range(0, len(self.words), BLOCK_BYTES // 4):
             block = self.words[start : start + BLOCK_BYTES // 4]
-            stream.read_into(mask := drawn[: len(block)])
+            mask = drawn[: len(block)]
+            stream.read_into(mask)
             apply(block, mask, out=block)
         self.wide += sign * int.from_bytes(stream.read(self.wide_bytes))
 
@@ -82,9 +84,11 @@ class FixedPoint:
         if summand.weight > self.capacity:
             raise Unsummable(f"its weight is above the {self.capacity} of all parties together")
         vector = summand.vector
-        if (largest := float(max(vector.max(initial=0), -vector.min(initial=0)))) > self.limit:
+        largest = float(max(vector.max(initial=0), -vector.min(initial=0)))
+        if largest > self.limit:
             raise OutOfRange(f"a value of {largest:.3g} is outside the range of {self.limit:g}")
-        if summand.counts.max(initial=0) > (most := (2**32 - 1) // self.cohort):
+        most = (2**32 - 1) // self.cohort
+        if summand.counts.max(initial=0) > most:
             raise Unsummable(f"a count is above {most}, the most for {self.cohort} parties")
 
         words = np.empty(len(vector) + len(summand.counts), np.uint32)

@@ -20,8 +20,8 @@ ROWS = 3
 # A cell holds how many tags were added to it, and the sums of the 16-bit limbs of those tags, of
 # their checksums and of their counts.
 _TAG_LIMBS = TAG_BYTES // 2
-_NAMING = 1 + _TAG_LIMBS + 2
-_CELL = _NAMING + 2
+_KEY_FIELDS = 1 + _TAG_LIMBS + 2
+_CELL_FIELDS = _KEY_FIELDS + 2
 
 
 class Total(NamedTuple):
@@ -35,21 +35,22 @@ class Total(NamedTuple):
 
 def size(width: int) -> int:
     """Return the number of integers in a sketch with `width` cells in each row."""
-    return ROWS * width * _CELL
+    return ROWS * width * _CELL_FIELDS
 
 
 def of(counts: Mapping[bytes, int], width: int) -> Integers:
     """Return the sketch of each tag's count, as a flat vector."""
-    table = np.zeros((ROWS * width, _CELL), np.int64)
-    places, naming = _entries(list(counts), width)
+    table = np.zeros((ROWS * width, _CELL_FIELDS), np.int64)
+    places, keys = _entries(list(counts), width)
     limbs = np.divmod(np.array(list(counts.values()), np.int64), 2**16)
-    np.add.at(table, places, np.column_stack([naming, *limbs])[:, None])
+    np.add.at(table, places, np.column_stack([keys, *limbs])[:, None])
     return table.ravel()
 
 
 def totals(summed: Integers) -> dict[bytes, Total] | None:
     """Decode a sum of sketches, or return None if it is too full for that."""
-    table, found = summed.reshape(-1, _CELL).astype(np.int64), dict[bytes, Total]()
+    table = summed.reshape(-1, _CELL_FIELDS).astype(np.int64)
+    found = dict[bytes, Total]()
     while pure := {tag: cell for tag, cell in _pure_cells(table).items() if tag not in found}:
         places, _ = _entries(list(pure), len(table) // ROWS)
         np.subtract.at(table, places, np.array(list(pure.values()))[:, None])
@@ -60,17 +61,19 @@ def totals(summed: Integers) -> dict[bytes, Total] | None:
 
 def wider(summed: Integers) -> int:
     """Return a width to try next. The number of empty cells gives an estimate of the tags."""
-    counts = summed[::_CELL]
-    width, empty = len(counts) // ROWS, max(int((counts == 0).sum()), 1)
+    counts = summed[::_CELL_FIELDS]
+    width = len(counts) // ROWS
+    empty = max(int((counts == 0).sum()), 1)
     return max(ceil(1.4 * width * log(len(counts) / empty) / ROWS), 2 * width)
 
 
 def _pure_cells(table: Integers) -> dict[bytes, list[int]]:
     """Return the cells that hold copies of a single tag, keyed by that tag."""
     filled = table[table[:, 0] > 0]
-    single, rest = np.divmod(filled[:, :_NAMING], filled[:, :1])
+    single, rest = np.divmod(filled[:, :_KEY_FIELDS], filled[:, :1])
     even = ~rest.any(axis=1)
-    filled, single = filled[even], single[even]
+    filled = filled[even]
+    single = single[even]
     tags = [limbs.tobytes() for limbs in single[:, 1 : 1 + _TAG_LIMBS].astype("<u2")]
     pure = np.flatnonzero((_entries(tags, 1)[1] == single).all(axis=1))
     return {tags[at]: filled[at].tolist() for at in pure}

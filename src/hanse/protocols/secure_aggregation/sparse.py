@@ -21,18 +21,20 @@ def pack(levels: Integers, step: float) -> bytes:
     places = np.flatnonzero(levels)
     sizes = (2 * np.abs(levels[places]) - (levels[places] < 0)).clip(max=2**32 - 1)
     words = np.array([np.diff(places, prepend=-1) - 1, sizes], "<u4")
-    coder, parts = zlib.compressobj(strategy=zlib.Z_RLE), [_HEAD.pack(step)]
-    for plane in (
-        words.view(np.uint8).reshape(2, -1, 4).swapaxes(1, 2).reshape(8, -1) if len(places) else ()
-    ):
-        parts += coder.compress(plane.tobytes()), coder.flush(zlib.Z_BLOCK)
+    coder = zlib.compressobj(strategy=zlib.Z_RLE)
+    parts = [_HEAD.pack(step)]
+    if len(places):
+        planes = words.view(np.uint8).reshape(2, -1, 4).swapaxes(1, 2).reshape(8, -1)
+        for plane in planes:
+            parts += coder.compress(plane.tobytes()), coder.flush(zlib.Z_BLOCK)
     return b"".join([*parts, coder.flush()])
 
 
 def unpack(raw: bytes, size: int) -> Floats:
     """Decompress a vector. Raise `ValueError` unless it is well formed and fits `size`."""
     try:
-        (step,), decoder = _HEAD.unpack_from(raw), zlib.decompressobj()
+        step = _HEAD.unpack_from(raw)
+        decoder = zlib.decompressobj()
         planes = np.frombuffer(decoder.decompress(raw[_HEAD.size :], 8 * size + 1), np.uint8)
     except (struct.error, zlib.error):
         raise ValueError("its packed vector is malformed") from None
@@ -40,7 +42,8 @@ def unpack(raw: bytes, size: int) -> Floats:
         raise ValueError("its packed vector is cut short, or too long")
     digits = planes.reshape(2, 4, len(planes) // 8).astype(np.int64)
     gaps, sizes = (digits << np.arange(0, 32, 8)[:, None]).sum(axis=1)
-    if (places := (gaps + 1).cumsum() - 1).max(initial=0) >= size:
+    places = (gaps + 1).cumsum() - 1
+    if places.max(initial=0) >= size:
         raise ValueError("its packed vector has another size")
     vector = np.zeros(size, np.float32)
     with np.errstate(all="ignore"):

@@ -131,7 +131,7 @@ def invited(coordinator: Channel, cohort: int, config: SumConfig) -> Invitation:
 
 
 @contextmanager
-def alike(coordinator: Channel) -> Iterator[None]:
+def checking_keys(coordinator: Channel) -> Iterator[None]:
     """Blame the coordinator if a signature on another member's keys fails within this context."""
     try:
         yield
@@ -140,7 +140,7 @@ def alike(coordinator: Channel) -> Iterator[None]:
         raise ProtocolError(coordinator.peer, fault) from None
 
 
-def those_left(
+def survivors(
     members: Mapping[str, Channel],
     names: list[str],
     needed: int,

@@ -59,15 +59,15 @@ class KeyShare(Message, frozen=True):
 class KeyShares(Large, frozen=True):
     """Step 2: a member's part of the public key, and its shares by recipient."""
 
-    part: bytes  # of the public key
-    shares: dict[str, KeyShare]  # by recipient
+    part: bytes
+    shares: dict[str, KeyShare]
 
 
 class Dealt(Large, frozen=True):
     """The other members' parts of the public key, and their shares for this member, by sender."""
 
     parts: dict[str, bytes]
-    shares: dict[str, KeyShare]  # by sender
+    shares: dict[str, KeyShare]
 
 
 class Encrypted(Large, frozen=True):
@@ -96,28 +96,38 @@ class Decrypted(Message, frozen=True):
 
 def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumConfig) -> None:
     """Run a member's side. Raise `BrokenOff` if the sum goes on without it, or is void."""
-    identity, ring, plan = config.identity, JOINT.ring, config.plan(cohort)
+    identity = config.identity
+    ring = JOINT.ring
+    plan = config.plan(cohort)
     invitation = sums.invited(coordinator, cohort, config)
-    me, topic, points = identity.name, invitation.topic, identity.points()
-    values = _spread(FixedPoint(cohort, invitation.capacity, config.limit).encode(summand))
+    me = identity.name
+    topic = invitation.topic
+    points = identity.points()
+    values = _to_coefficients(FixedPoint(cohort, invitation.capacity, config.limit).encode(summand))
 
     # 1 and 2. Make the key.
-    sealing, seed = SealingKey.generate(), _public_seed(identity, topic)
+    sealing = SealingKey.generate()
+    seed = _public_seed(identity, topic)
     coordinator.send(dealing.offer(identity, topic, sealing))
     keys = dealing.verified(coordinator, identity, topic, coordinator.receive(dealing.Offers))
     coordinator.require(me in keys and len(keys) <= cohort, "it named the wrong members")
     part, shares = threshold.deal(seed, plan.threshold, [points[name] for name in keys])
     seeds = {name: stream.new_seed() for name in keys}
-    share, outgoing, shown = shares[points[me]], {}, _bytes(part)
+    share = shares[points[me]]
+    outgoing = {}
+    part_bytes = _bytes(part)
     with coordinator.blamed():
         for name in keys.keys() - {me}:
             secret = seeds[name] + _bytes(shares.pop(points[name]))
             sealed = seal(secret, keys[name], identity.context(topic, "share", me, name))
-            outgoing[name] = KeyShare(sealed, identity.sign(topic, "share", name, shown, sealed))
-    coordinator.send(KeyShares(shown, outgoing))
+            outgoing[name] = KeyShare(
+                sealed, identity.sign(topic, "share", name, part_bytes, sealed)
+            )
+    coordinator.send(KeyShares(part_bytes, outgoing))
     del outgoing
 
-    dealt, parts = coordinator.receive(Dealt), [part]
+    dealt = coordinator.receive(Dealt)
+    parts = [part]
     known = dealt.parts.keys() == dealt.shares.keys() and dealt.parts.keys() <= keys.keys() - {me}
     coordinator.require(known, "it relayed a stranger's share")
     with coordinator.blamed():
@@ -125,7 +135,8 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumC
             signed = topic, "share", me, dealt.parts[name], theirs.sealed
             identity.verify(name, theirs.signature, *signed)
             secret = sealing.open(theirs.sealed, identity.context(topic, "share", name, me))
-            seeds[name] = seeds[name] if me < name else secret[: stream.SEED_BYTES]
+            if name < me:  # A pair uses the seed of the member that sorts first.
+                seeds[name] = secret[: stream.SEED_BYTES]
             share = ring.add(share, _polynomial(secret[stream.SEED_BYTES :]))
             parts.append(_polynomial(dealt.parts[name]))
     dealers = {me, *dealt.parts}
@@ -133,7 +144,10 @@ def contribute(coordinator: Channel, summand: Summand, cohort: int, config: SumC
 
     # 3 and 4. Encrypt, and help to decrypt.
     coordinator.send(Encrypted(threshold.encrypt(threshold.public_key(seed, parts), values)))
-    while isinstance(asked := coordinator.receive_any(Decrypt, Decrypted), Decrypt):
+    while True:
+        asked = coordinator.receive_any(Decrypt, Decrypted)
+        if not isinstance(asked, Decrypt):
+            return
         named = sorted(dealers.intersection(asked.members))
         sound = named == asked.members and me in named and len(named) == plan.threshold
         coordinator.require(sound, "it named the wrong members to decrypt")
@@ -155,27 +169,30 @@ def collect(
     members: Mapping[str, Channel], spec: SumSpec, approve: Approval, config: SumConfig
 ) -> Sum:
     """Run the coordinator's side. Raise `TooFew` if the sum cannot finish."""
-    plan, ring = config.plan(spec.cohort), JOINT.ring
+    plan = config.plan(spec.cohort)
+    ring = JOINT.ring
     needed = plan.cohort - plan.dropouts
 
     # 1 and 2. Relay the keys and the shares.
     broadcast(members.values(), Invitation(spec.topic, spec.capacity))
     offers = dict(gather(members, Offer, enough=plan.cohort))
-    present = sums.those_left(members, list(offers), needed, plan.cohort)
+    present = sums.survivors(members, list(offers), needed, plan.cohort)
     broadcast(present.values(), Offers(offers))
-    dealt, parts = dict(gather(present, KeyShares)), {}
+    dealt = dict(gather(present, KeyShares))
+    parts = {}
     for name, theirs in dealt.items():
         members[name].require(theirs.shares.keys() == offers.keys() - {name}, "a share is lacking")
         with members[name].blamed():
             parts[name] = _polynomial(theirs.part)
-    present = sums.those_left(members, list(dealt), needed, plan.cohort)
+    present = sums.survivors(members, list(dealt), needed, plan.cohort)
     for name, member in present.items():
         others = {other: theirs for other, theirs in dealt.items() if other != name}
         shares = {other: theirs.shares.pop(name) for other, theirs in others.items()}
         member.send(Dealt({other: theirs.part for other, theirs in others.items()}, shares))
 
     # 3. Add the ciphertexts as they come.
-    element, delivered = Element.zero(spec), []
+    element = Element.zero(spec)
+    delivered = []
     shape = threshold.polynomials(len(element.words) + element.wide_bytes), 2, *ring.shape
     total = np.zeros(shape, np.uint32)
     for name, encrypted in gather(present, Encrypted, most=total.nbytes + 256):
@@ -183,18 +200,21 @@ def collect(
             total = ring.add(total, lattice.checked(ring, encrypted.words, *shape))
         delivered.append(name)
     delivered.sort()
-    present = sums.those_left(members, delivered, needed, plan.cohort, approve)
+    present = sums.survivors(members, delivered, needed, plan.cohort, approve)
 
     key = threshold.public_key(_public_seed(config.identity, spec.topic), parts.values())
-    _join(_decrypt(present, total, key, plan), element)
+    _from_coefficients(_decrypt(present, total, key, plan), element)
     return FixedPoint(plan.cohort, spec.capacity, config.limit).decode(element, spec, delivered)
 
 
 def _decrypt(present: dict[str, Channel], total: Words, key: PublicKey, plan: SumPlan) -> Integers:
     """Run step 4, naming another t members whenever one of them drops out."""
-    ring, inputs = JOINT.ring, len(present)
-    while len(named := sorted(present)[: plan.threshold]) == plan.threshold:
-        asked, phase = {name: present.pop(name) for name in named}, total[:, 0]
+    ring = JOINT.ring
+    inputs = len(present)
+    while len(present) >= plan.threshold:
+        named = sorted(present)[: plan.threshold]
+        asked = {name: present.pop(name) for name in named}
+        phase = total[:, 0]
         broadcast(asked.values(), Decrypt(inputs, named, total[:, 1]))
         for name, term in gather(asked, Term, most=phase.nbytes + 256):
             with asked[name].blamed():
@@ -209,7 +229,7 @@ def _decrypt(present: dict[str, Channel], total: Words, key: PublicKey, plan: Su
     raise TooFew(f"only {len(present)} stayed to decrypt, and it needs {plan.threshold}")
 
 
-def _spread(element: Element) -> Integers:
+def _to_coefficients(element: Element) -> Integers:
     """Turn an element into coefficients: one for each word, and for each byte of its wide integer.
 
     The sums of the true bytes would say more than the sum itself, so each byte borrows a random
@@ -221,7 +241,7 @@ def _spread(element: Element) -> Integers:
     return np.concatenate([element.words.view(np.int32), wide])
 
 
-def _join(values: Integers, element: Element) -> None:
+def _from_coefficients(values: Integers, element: Element) -> None:
     """Fill a zero element from summed coefficients, carrying between the wide integer's bytes."""
     words = len(element.words)
     element.words[:] = values[:words].astype(np.uint32)
