@@ -136,7 +136,7 @@ def test_no_value_threshold_or_name_reaches_the_label_holder(encrypted):
     texts = {value for value in everything if isinstance(value, str)}
     assert texts - {storage.checksum(path) for path in folder.glob("*/model.*")} == {
         "FileSummary", "Parameters", "Evaluated", "BinLayout", "CheckpointState",
-        "EncryptedSums", "Sides", "ShareSaved",
+        "EncryptedSums", "RowFlags", "ShareSaved",
         "Countersigned", "Enrolled", "feature 1", "feature 2",
     }  # fmt: skip
 

@@ -61,7 +61,7 @@ def test_round_trips_do_not_grow_with_rows_or_trees():
         prediction.predict(folder, inputs, lambda event: None, Simulated(transcript))
         counts.append(len(transcript))
         disclosed = {"Size", "Parameters", "Blinded", "Evaluated", "Matched"}
-        disclosed |= {"Route", "Routed", "Sides"}
+        disclosed |= {"Route", "Routed", "RowFlags"}
         assert {fields["type"] for *_, fields in transcript} == disclosed
     assert counts[0] == counts[1]
 

@@ -1,7 +1,7 @@
 import pytest
 
 import hanse
-from hanse.jobs.vertical import sizes
+from hanse.jobs.vertical import algorithms, sizes
 from hanse.protocols import product
 from hanse.runtime import job_file
 from tests.support import LATTICE, Transcript, lenders, linear, simulate, trees
@@ -27,7 +27,8 @@ def test_a_table_too_large_for_the_lattice_is_refused_before_any_hint(
 def test_paillier_suggests_the_lattice_engine_for_a_long_run(table):
     def advice(rows, keys):
         job = job_file.parse(table | {"parties": {"bank": {}, "bureau": {}}}, keys)
-        return " ".join(sizes.after_matching(job, rows, 1))
+        vectors = algorithms.for_job(job).encrypted_vectors(outputs=1)
+        return " ".join(sizes.after_matching(job, rows, vectors))
 
     assert '"lattice"' in advice(100_000, {})
     assert (

@@ -28,12 +28,16 @@ def against_memory(job: Horizontal) -> str:
     return f"{_noise(job)}. Fewer training.rounds, or training.weight_decay, help too."
 
 
-def against_label_guess(job: Vertical) -> str:
+def against_label_guess_in_regression(job: Vertical) -> str:
     if isinstance(job.protection, Unprotected):
         return _ENCRYPT
-    if not isinstance(job.model, Trees):
-        return f"{_noise(job)}. That hides each label, but not what a party's own columns predict."
-    if job.model.gradient_sampling and not isinstance(job.protection, Lattice):
+    return f"{_noise(job)}. That hides each label, but not what a party's own columns predict."
+
+
+def against_label_guess_in_trees(job: Vertical, model: Trees) -> str:
+    if isinstance(job.protection, Unprotected):
+        return _ENCRYPT
+    if model.gradient_sampling and not isinstance(job.protection, Lattice):
         return "Use model.row_fraction in place of model.gradient_sampling."
     return "Raise model.local_trees. Nothing hides what a party's own columns predict."
 

@@ -1,6 +1,7 @@
 """Attacks a vertical job from each role's view, and scores that against the other role's data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from hanse.auditing.findings import FAILED, Attack, Finding, NotApplicable
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data.schema import Category
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns
-from hanse.jobs.vertical.settings import Vertical
+from hanse.jobs.vertical.settings import Linear, Vertical
 from hanse.kind import Inputs
 from hanse.models.boosting import Trees
 
@@ -48,9 +49,50 @@ class Case:
             self._feature_holders[party].see(thing)
 
     def attacks(self, run: Path) -> Mapping[str, Attack]:
-        return dict(zip(NAMES, (self._label_guess, self._bin_guess, self._row_guess), strict=True))
+        """Give the attacks on the job's kind of model. Another kind's would prove nothing."""
+        match self._job.model:
+            case Trees() as model:
+                return self._attacks_on_trees(model)
+            case Linear():
+                return self._attacks_on_regression()
+        no_attack = partial(_not_applicable, "No attack is written for this kind of model.")
+        return dict.fromkeys(NAMES, no_attack)
 
-    def _label_guess(self) -> Iterator[Finding]:
+    def _attacks_on_trees(self, model: Trees) -> Mapping[str, Attack]:
+        job = self._job
+        return {
+            "label_guess": partial(
+                self._label_guess,
+                lambda view, outputs: view.tree_guesses(job, model, outputs),
+                advice.against_label_guess_in_trees(job, model),
+            ),
+            "bin_guess": partial(self._bin_guess, model),
+            "row_guess": partial(
+                _not_applicable,
+                "It is for a regression. Trees show the label holder no part of a score.",
+            ),
+        }
+
+    def _attacks_on_regression(self) -> Mapping[str, Attack]:
+        job = self._job
+        return {
+            "label_guess": partial(
+                self._label_guess,
+                lambda view, outputs: view.regression_guesses(job, outputs),
+                advice.against_label_guess_in_regression(job),
+            ),
+            "bin_guess": partial(
+                _not_applicable,
+                "It is for trees. A regression shows the label holder no sums by bin.",
+            ),
+            "row_guess": self._row_guess,
+        }
+
+    def _label_guess(
+        self,
+        guesses: Callable[[vertical_views.FeatureHolderView, int], vertical_views.Guesses],
+        remedy: str,
+    ) -> Iterator[Finding]:
         own = self._label_holder.own
         labels = own.targets[: own.training]
         classes = np.arange(own.schema.outputs)
@@ -63,7 +105,7 @@ class Case:
         else:
             truths = [labels == one for one in (classes if len(classes) > 1 else [1])]
         for name, view in self._feature_holders.items():
-            for seen, scores in view.guesses(self._job, len(truths)):
+            for seen, scores in guesses(view, len(truths)):
                 pairs = zip(scores, truths, strict=True)
                 each = [_either_way(*pair) for pair in pairs if 0 < pair[1].mean() < 1]
                 auc, low, high = np.mean(each, axis=0).tolist()
@@ -73,19 +115,14 @@ class Case:
                     seen=seen,
                     leak=leak,
                     verdict="Ranks the rows by their labels." if leak else FAILED,
-                    advice=advice.against_label_guess(self._job) if leak else "",
+                    advice=remedy if leak else "",
                     baseline=0.5,
                     rows=len(labels),
                     auc=auc,
                     auc_interval=(low, high),
                 )
 
-    def _bin_guess(self) -> Iterator[Finding]:
-        model = self._job.model
-        if not isinstance(model, Trees):
-            raise NotApplicable(
-                "It is for trees. A regression shows the label holder no sums by bin."
-            )
+    def _bin_guess(self, model: Trees) -> Iterator[Finding]:
         for name, view in self._feature_holders.items():
             own = view.own
             columns = {}
@@ -114,10 +151,6 @@ class Case:
             )
 
     def _row_guess(self) -> Iterator[Finding]:
-        if isinstance(self._job.model, Trees):
-            raise NotApplicable(
-                "It is for a regression. Trees show the label holder no part of a score."
-            )
         for name, view in self._feature_holders.items():
             own = view.own
             scores = self._label_holder.scores[name].reshape(
@@ -159,6 +192,11 @@ class Case:
                 possible = view.possible(party, index, int(widths[index]))
                 sums = view.sums(party, levels, index, possible.shape[1])
                 yield index, equations.solve(sums, possible)
+
+
+def _not_applicable(reason: str) -> Iterator[Finding]:
+    """Stand in for an attack that does not apply."""
+    raise NotApplicable(reason)
 
 
 def _either_way(scores: Doubles, truth: Array) -> tuple[float, float, float]:

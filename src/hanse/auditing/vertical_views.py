@@ -32,6 +32,9 @@ _MAX_ENTRIES = 2**27
 _MAX_VECTORS = 3000
 """At most this many equations are kept for each party, to bound the time of solving them."""
 
+Guesses = Iterator[tuple[str, Sequence[Doubles]]]
+"""Each guess names what was seen, and gives a score for each output and row."""
+
 
 class FeatureHolderView:
     """Keeps what a feature holder sees that may tell it of the labels."""
@@ -62,23 +65,23 @@ class FeatureHolderView:
         elif isinstance(thing, EncryptedValues):
             self._trees[-1].append(thing.rows.copy())
 
-    def guesses(self, job: Vertical, outputs: int) -> Iterator[tuple[str, Sequence[Doubles]]]:
-        """Yield the name of each thing seen, with the score that it gives each output and row."""
-        clear = isinstance(job.protection, Unprotected)
+    def regression_guesses(self, job: Vertical, outputs: int) -> Guesses:
+        """Guess the labels from what fitting a regression has shown."""
         rows = self.own.training
-        model = job.model
-        if not isinstance(model, Trees):
-            assert self._fitted is not None
-            yield "its own coefficients", list(self._fitted[:rows].T)
-            if clear and len(self._residuals) == 8 * rows * outputs:
-                sent = np.frombuffer(self._residuals, "<i8").reshape(rows, outputs)
-                yield "the residuals, in the clear", list(-sent.T.astype(np.float64))
-            return
+        assert self._fitted is not None
+        yield "its own coefficients", list(self._fitted[:rows].T)
+        if isinstance(job.protection, Unprotected) and len(self._residuals) == 8 * rows * outputs:
+            sent = np.frombuffer(self._residuals, "<i8").reshape(rows, outputs)
+            yield "the residuals, in the clear", list(-sent.T.astype(np.float64))
+
+    def tree_guesses(self, job: Vertical, model: Trees, outputs: int) -> Guesses:
+        """Guess the labels from what growing trees has shown."""
+        rows = self.own.training
         forests = [self._trees[output:-1:outputs] for output in range(outputs)]
         binned = BinnedColumns(LocalColumns(self.own.features, self.own.values), rows, model.bins)
         splits = ([*self._splits(forest, binned)] for forest in forests)
         yield "how the trees divide the rows", [label_guess.guess(some, rows) for some in splits]
-        if clear:
+        if isinstance(job.protection, Unprotected):
             yield "the gradients, in the clear", list(map(self._from_gradients, forests))
         elif model.gradient_sampling and isinstance(forests[0][0][0], np.ndarray):
             drawn = (np.concatenate([tree[0] for tree in forest]) for forest in forests)

@@ -15,6 +15,9 @@ from hanse.models.optimizers import OptimizerConfig
 Batch = tuple[Array, Array]
 """Inputs and targets, as in `Examples`."""
 
+MAX_PARAMETERS = 250_000_000
+"""A built-in network may have so many parameters, which take 1 GB as 32-bit floats."""
+
 
 @dataclass(frozen=True)
 class Problem:

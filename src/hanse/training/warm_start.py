@@ -1,5 +1,6 @@
 """`model.start` and `model.freeze`: going on from an earlier model, with its preprocessing."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -105,13 +106,21 @@ def frozen(model: Model, learner: Learner) -> Array | None:
     if not model.freeze:
         return None
     ends = [*learner.layers(), learner.sizes()[0]]
-    layers, chosen = len(ends) - 1, model.freeze
-    numbers = range(1, chosen + 1) if isinstance(chosen, int) else set(chosen)
+    layers = len(ends) - 1
+    numbers = frozen_layers(model, layers)
+    return np.repeat([number in numbers for number in range(1, layers + 1)], np.diff(ends))
+
+
+def frozen_layers(model: Model, layers: int) -> Collection[int]:
+    """Give the numbers of the layers that `model.freeze` names, in a model of so many layers."""
+    if not model.freeze:
+        return ()
+    numbers = range(1, model.freeze + 1) if isinstance(model.freeze, int) else set(model.freeze)
     if len(numbers) >= layers or max(numbers) > layers:
         raise InputError(
             f"model.freeze must leave a layer to train, and name only those from 1 to {layers}."
         )
-    return np.repeat([number in numbers for number in range(1, layers + 1)], np.diff(ends))
+    return numbers
 
 
 def pulled(descent: OptimizerConfig, model: Model, anchor: Floats) -> OptimizerConfig:

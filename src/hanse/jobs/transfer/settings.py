@@ -8,11 +8,13 @@ import msgspec
 from hanse import tasks
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import Choice, Count, Positive, Settings, Share, check_party_names
+from hanse.data.schema import Category, Number
 from hanse.data.sheet import Reading
 from hanse.jobs.engines import Alignment, Paillier, Protection
 from hanse.kind import Job, Party
 from hanse.models.catalogue import Classic, Linear, Mlp
 from hanse.net.settings import Contact
+from hanse.preparation import labels
 from hanse.preparation import settings as common
 from hanse.training.standalone import StandaloneSettings
 
@@ -130,6 +132,12 @@ class Transfer(Job, frozen=True, tag="transfer"):
         if self.uses_common_rows or isinstance(self.protection, common.Unprotected):
             return self.protection.kind
         return "handover"
+
+    def declared_label(self) -> Number | Category | None:
+        """Give the label if `data.categories` lists its classes, and refuse an impossible list."""
+        if not self.data.declared(self.label):
+            return None
+        return labels.label(self.data, self.label, [])
 
     def reading(self, labelled: bool = False) -> Reading:
         data = self.data

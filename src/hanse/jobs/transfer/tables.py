@@ -42,13 +42,18 @@ def read_all(job: Transfer, inputs: Inputs) -> dict[str, TransferTable]:
     return here
 
 
+def source_has_test(job: Transfer) -> InputError:
+    """Make the refusal of test rows at the source, which a data set can also bring by itself."""
+    return InputError(
+        f"The model is for {job.target}, and is scored there. Remove {job.source}'s test."
+    )
+
+
 def _read(job: Transfer, inputs: Inputs, name: str, targets_test: Rows | None) -> TransferTable:
     is_source = name == job.data.source
     files = local_data.read(name, job.parties[name], inputs, job.reading(is_source))
     if is_source and files.test:
-        raise InputError(
-            f"The model is for {job.target}, and is scored there. Remove {name}'s test."
-        )
+        raise source_has_test(job)
     if job.uses_common_rows:
         alignment.ids(files.train)
     if files.test:

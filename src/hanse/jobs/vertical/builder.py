@@ -1,8 +1,9 @@
-"""The parties of a vertical job that this machine plays, made ready."""
+"""Checking a vertical job, and building the roles of the parties that this machine plays."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,99 +14,123 @@ from hanse.core.settings import COORDINATOR
 from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
 from hanse.events import Began, Compared
-from hanse.jobs.vertical import disclosure, roles, sizes, tables
-from hanse.jobs.vertical.algorithms.regression import training as regression
-from hanse.jobs.vertical.algorithms.trees import training as trees
-from hanse.jobs.vertical.settings import Scorecard, Vertical
+from hanse.jobs.vertical import algorithms, disclosure, roles, sizes, tables
+from hanse.jobs.vertical.algorithms.base import VerticalAlgorithm
+from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.shares import Share
 from hanse.jobs.vertical.tables import LocalTable
 from hanse.kind import MODEL_FILE, Emit, Inputs, LocalRoles, RoleContext
-from hanse.models.boosting import Trees
-from hanse.preparation import alignment, labels, local_data, used_columns
+from hanse.preparation import alignment, local_data, used_columns
 
 
 def build_roles(job: Vertical, inputs: Inputs) -> LocalRoles:
-    _check_given(job, inputs)
-    here = {name: _table(job, inputs, name) for name in job.holders if inputs.plays(name)}
+    """Read and check the data of each party that is played here, and give its role."""
+    _check_settings(job, inputs)
+    here = {name: _read_table(job, inputs, name) for name in job.holders if inputs.plays(name)}
     if job.uses_columns and not inputs.party:
         _check_together(job, [table.local_data.train for table in here.values()])
-    parts: dict[str, Callable[[RoleContext], None]] = {
-        name: partial(
-            roles.label_holder if name == job.label_holder else roles.feature_holder,
-            job=job,
-            table=table,
-        )
-        for name, table in here.items()
-    }
+
+    played: dict[str, Callable[[RoleContext], None]] = {}
+    for name, table in here.items():
+        role = roles.label_holder if name == job.label_holder else roles.feature_holder
+        played[name] = partial(role, job=job, table=table)
     if job.coordinator and inputs.plays(COORDINATOR):
-        parts[COORDINATOR] = partial(roles.coordinator, job=job)
-    compare = partial(_pooled, job, here) if job.model else None
+        played[COORDINATOR] = partial(roles.coordinator, job=job)
+
+    algorithm = algorithms.for_job(job)
+    compare = partial(_compare_pooled, algorithm, here) if algorithm else None
     rows = {name: table.local_data.parts for name, table in here.items()}
-    return LocalRoles(parts, rows, _disclose(job, here.get(job.label_holder)), compare)
+    return LocalRoles(played, rows, _disclose(job, here.get(job.label_holder)), compare)
 
 
 def disclose(job: Vertical, inputs: Inputs) -> Disclosure:
-    """How much the sums give away depends on the rows, so they are counted if they are here."""
-    _check_given(job, inputs)
-    source = inputs.data.get(job.label_holder, inputs.path(job.parties[job.label_holder].data))
-    here = source is not None and (not isinstance(source, Path) or source.exists())
-    return _disclose(job, _table(job, inputs, job.label_holder) if here and job.model else None)
+    """Check the job, and say who learns what.
 
-
-def _disclose(job: Vertical, leader: LocalTable | None) -> Disclosure:
-    if not leader:
-        return disclosure.disclose(job, None, None)
-    rows = round(len(leader.local_data.train) * (1 - job.data.test_fraction))
-    return disclosure.disclose(job, leader.schema.outputs, max(rows, 1))
-
-
-def _table(job: Vertical, inputs: Inputs, name: str) -> LocalTable:
-    files = local_data.read(name, job.parties[name], inputs, job.reading(name))
-    table = tables.prepare(job, name, files, name in inputs.showing_names)
-    if isinstance(job.model, Scorecard) and table.schema.label and not inputs.resumes:
-        labels.require_positive(job.data, table.schema.label)
-    return table
-
-
-def _check_given(job: Vertical, inputs: Inputs) -> None:
-    local_data.check_owners([*inputs.data, *inputs.test], job.parties)
-    if job.data.test_fraction and (inputs.test or any(p.test for p in job.parties.values())):
-        raise InputError("Test rows come from test files or from data.test_fraction: remove one.")
-
-
-def _check_together(job: Vertical, parts: Sequence[Rows]) -> None:
-    """The roles check these too. A simulation can see more, and sooner."""
-    job.data.check_named_columns([name for rows in parts for name in rows.names.values()])
-    if min(map(len, parts)) > sizes.most_rows(job):
-        common = len(_common(parts)[0])
-        if (training := common - round(common * job.data.test_fraction)) > sizes.most_rows(job):
-            sizes.check_rows(job, training)
-
-
-def _common(parts: Sequence[Rows]) -> list[Integers]:
-    """Match ids in the clear, which only a simulation can."""
-    places = [{key: row for row, key in enumerate(alignment.ids(rows))} for rows in parts]
-    common = sorted(set(places[0]).intersection(*places[1:]))
-    return [np.array([place[key] for key in common], np.int64) for place in places]
-
-
-def _pooled(job: Vertical, here: Mapping[str, LocalTable], run: Path, emit: Emit) -> None:
-    """The same model on the joined table, of the columns that screening has left."""
-    assert job.model
-    emit(Began("Comparing", 1))
-    files = zip(*(table.local_data.parts for table in here.values()), strict=True)
-    joined = {}
-    for name, rows in zip(here, zip(*map(_common, files), strict=True), strict=True):
-        own = tables.matched(job, here[name], tables.without_test_ids(job, here[name], rows))
-        share, _ = storage.read_tensors(run / name / MODEL_FILE, Share)
-        kept = list(map(own.schema.columns.index, share.schema.columns))
-        joined[name] = own.screened(kept, share.encodings)
-    if isinstance(job.model, Trees):
-        emit(Compared(None, trees.baseline(job, job.model, joined)[1]))
-    else:
-        emit(Compared(None, regression.baseline(job, job.model, joined)[1]))
+    How much the sums give away depends on the label holder's rows, so those are counted if they
+    are here.
+    """
+    _check_settings(job, inputs)
+    source = used_columns.tables(job.parties, inputs)[job.label_holder]
+    missing = source is None or (isinstance(source, Path) and not source.exists())
+    if missing or not job.model:
+        return _disclose(job, None)
+    return _disclose(job, _read_table(job, inputs, job.label_holder))
 
 
 def used(job: Vertical, inputs: Inputs) -> list[str]:
+    """Name the columns that each party's table brings to the job."""
     given = used_columns.tables(job.parties, inputs)
     return used_columns.of_each(job.data, job.reading(job.label_holder), given)
+
+
+def _check_settings(job: Vertical, inputs: Inputs) -> None:
+    """Refuse what is wrong before any file is read. Both `explain` and `run` start here."""
+    local_data.check_owners([*inputs.data, *inputs.test], job.parties)
+    names_test_files = inputs.test or any(files.test for files in job.parties.values())
+    if job.data.test_fraction and names_test_files:
+        raise InputError("Test rows come from test files or from data.test_fraction: remove one.")
+
+    # A party whose data is not named here may still name a test file on its own machine.
+    sources = used_columns.tables(job.parties, inputs)
+    has_test = {
+        name: name in inputs.test or bool(job.parties[name].test)
+        for name in job.holders
+        if inputs.plays(name) and sources[name] is not None
+    }
+    tables.check_test_files(has_test)
+    job.declared_label()
+    if algorithm := algorithms.for_job(job):
+        lacks_test_file = bool(has_test) and not any(has_test.values())
+        algorithm.check_settings(inputs, lacks_test_file and not job.data.test_fraction)
+
+
+def _disclose(job: Vertical, labelled: LocalTable | None) -> Disclosure:
+    if not labelled:
+        return disclosure.disclose(job, None, None)
+    rows = round(len(labelled.local_data.train) * (1 - job.data.test_fraction))
+    return disclosure.disclose(job, labelled.schema.outputs, max(rows, 1))
+
+
+def _read_table(job: Vertical, inputs: Inputs, name: str) -> LocalTable:
+    files = local_data.read(name, job.parties[name], inputs, job.reading(name))
+    table = tables.prepare(job, name, files, name in inputs.showing_names)
+    algorithm = algorithms.for_job(job)
+    if algorithm and name == job.label_holder:
+        algorithm.check_schema(table.schema, inputs)
+    return table
+
+
+def _check_together(job: Vertical, files: Sequence[Rows]) -> None:
+    """Make at once the checks that the roles make later, since a simulation has all the files."""
+    job.data.check_named_columns([name for rows in files for name in rows.names.values()])
+    if min(map(len, files)) <= sizes.most_rows(job):
+        return
+    common = len(_common_rows(files)[0])
+    training = common - round(common * job.data.test_fraction)
+    if training > sizes.most_rows(job):
+        sizes.check_rows(job, training)
+
+
+def _common_rows(files: Sequence[Rows]) -> list[Integers]:
+    """Match ids in the clear, which only a simulation can."""
+    row_of_id = [{key: row for row, key in enumerate(alignment.ids(rows))} for rows in files]
+    common = sorted(set(row_of_id[0]).intersection(*row_of_id[1:]))
+    return [np.array([rows[key] for key in common], np.int64) for rows in row_of_id]
+
+
+def _compare_pooled(
+    algorithm: VerticalAlgorithm[Any], here: Mapping[str, LocalTable], run: Path, emit: Emit
+) -> None:
+    """Train the same model on the joined table, with the columns that screening has left."""
+    job = algorithm.job
+    emit(Began("Comparing", 1))
+    # The training files of all parties are matched together, and then any test files.
+    files_by_part = zip(*(table.local_data.parts for table in here.values()), strict=True)
+    rows_by_party = zip(*map(_common_rows, files_by_part), strict=True)
+    joined = {}
+    for (name, table), rows in zip(here.items(), rows_by_party, strict=True):
+        aligned = tables.matched(job, table, tables.without_test_ids(job, table, rows))
+        share, _ = storage.read_tensors(run / name / MODEL_FILE, Share)
+        kept = [aligned.schema.columns.index(column) for column in share.schema.columns]
+        joined[name] = aligned.screened(kept, share.encodings)
+    emit(Compared(None, algorithm.train_pooled(joined)))

@@ -9,7 +9,7 @@ import msgspec
 
 from hanse.core import storage
 from hanse.events import Warned
-from hanse.jobs.vertical.algorithms.trees.splits import Rule
+from hanse.jobs.vertical.shares import Rule
 from hanse.kind import RoleContext
 from hanse.models.trees import Tree
 from hanse.net.channel import Channel, broadcast

@@ -1,56 +1,60 @@
 """Who learns what in a vertical job: the statements of its stages, put together."""
 
-from itertools import chain
-
 from hanse.core.settings import COORDINATOR
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
 from hanse.jobs import bookkeeping
 from hanse.jobs.engines import MATCHING, Lattice, cipher_name
-from hanse.jobs.vertical.algorithms.regression import disclosure as regression
-from hanse.jobs.vertical.algorithms.trees import disclosure as trees
+from hanse.jobs.vertical import algorithms
 from hanse.jobs.vertical.screening import disclosure as screening
 from hanse.jobs.vertical.settings import Vertical
-from hanse.jobs.vertical.statement import Statement, encrypted
-from hanse.models.boosting import Trees
-from hanse.privacy.settings import PrivacyBudget, meaning
+from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted
 from hanse.protocols.psi.intersection import TO_LEADER, TO_RESPONDER
 
 _FOLLOW = "The others follow the protocol, with true data."
 
 
 def disclose(job: Vertical, outputs: int | None, rows: int | None) -> Disclosure:
-    """`outputs` and `rows` are the label holder's, where its data is at hand."""
-    stages = [screening.state(job, job.screening)] if job.screening else []
-    if isinstance(job.model, Trees):
-        stages.append(trees.state(job, job.model, outputs, rows))
-    elif job.model:
-        stages.append(regression.state(job, job.model, rows))
+    """Put together the statements of the job's stages.
+
+    `outputs` and `rows` are the label holder's counts, or `None` where its data is not at hand.
+    """
+    algorithm = algorithms.for_job(job)
+    model = algorithm.disclose(outputs, rows) if algorithm else None
     matching = _matching(job)
-    served = [_serving(job)] if job.model else []
-    noised = [_noise(job, job.privacy, rows)] if job.privacy else []
+    stages = []
+    if job.screening:
+        stages.append(screening.state(job, job.screening, model))
+    if model:
+        stages.append(model.training)
     purpose = ", and then ".join(stage.purpose for stage in stages or [matching])
-    stages += [*served, *noised]
+
+    headline = _headline(job, model)
+    if model:
+        stages.append(_serving(job, model))
+    if algorithm and job.privacy:
+        noise = algorithm.disclose_noise(job.privacy, rows)
+        stages.append(noise)
+        headline += f" {noise.purpose}"
+    limits = [limit for stage in (*stages, matching) for limit in stage.limits]
     return Disclosure(
         job=f"{len(job.parties)} parties with different columns {purpose}.",
         protection=job.protection.kind,
-        headline=" ".join([_headline(job), *(stage.purpose for stage in noised)]),
+        headline=headline,
         views=_views(job, [matching, *stages]),
-        limits=[*chain(*(stage.limits for stage in (*stages, matching))), UNAUDITED],
+        limits=[*limits, UNAUDITED],
         warnings=[warning for stage in stages for warning in stage.warnings],
     )
 
 
-def _headline(job: Vertical) -> str:
+def _headline(job: Vertical, model: ModelDisclosure | None) -> str:
     ids = f"Ids are matched privately, by {MATCHING[job.alignment.kind]}."
     if not job.uses_columns:
         return ids
     if not encrypted(job):
-        seen = "the gradients, and so the labels" if isinstance(job.model, Trees) else "any labels"
+        seen = model.seen_without_protection if model else "any labels"
         return f"NO PROTECTION: feature holders see {seen}."
-    what = "labels and columns"
-    if job.model:
-        what = "gradients" if isinstance(job.model, Trees) else "scores and residuals"
-    return f"Encrypted: {what} travel under {cipher_name(job.protection)}. {ids}"
+    values = model.encrypted_values if model else "labels and columns"
+    return f"Encrypted: {values} travel under {cipher_name(job.protection)}. {ids}"
 
 
 def _views(job: Vertical, stages: list[Statement]) -> list[View]:
@@ -92,38 +96,10 @@ def _views(job: Vertical, stages: list[Statement]) -> list[View]:
     return views
 
 
-def _noise(job: Vertical, budget: PrivacyBudget, rows: int | None) -> Statement:
-    if isinstance(job.model, Trees):
-        return Statement(
-            f"Noise hides each row's bins in the feature holders' sums, with {budget}.",
-            [Fact("Those sums have noise. Its size, and how much is spent.", ("RemainingBudget",))],
-            [Fact("How many levels of trees to plan its noise for.", ("PlannedLevels",))],
-            limits=[
-                meaning(budget.epsilon, budget.delta, "with a row in its own bins as in others"),
-                "That is of a feature holder's sums. Unprotected: the labels; where its bins are "
-                "cut, and their number; "
-                "and the side that each row takes at each of its splits, which is exact.",
-            ],
-            warnings=budget.cautions(rows or 0),
-        )
-    return Statement(
-        f"Noise hides each label in the feature holders' gradients, with {budget}.",
-        [],
-        [Fact("The labels enter only its first gradient, with noise whose size it is told.")],
-        limits=[
-            meaning(budget.epsilon, budget.delta, "with a row's true label as with another"),
-            "That is of all that feature holders get. Unprotected: every party's columns, and the "
-            "number of classes.",
-        ],
-        warnings=budget.cautions(rows or 0),
-    )
-
-
-def _serving(job: Vertical) -> Statement:
-    told = "the side of any of its splits" if isinstance(job.model, Trees) else "its score"
+def _serving(job: Vertical, model: ModelDisclosure) -> Statement:
     return Statement(
         "serve the model",
-        [Fact(f"With hanse serve, for any id: whether each party has it, and {told}.")],
+        [Fact(f"With hanse serve, for any id: whether each party has it, and {model.served}.")],
         [Fact("With hanse serve, every id that is asked about and when, EVEN ONE THAT IT LACKS.")],
         limits=[
             f"{SERVED} Only a feature holder's rate limit and its log keep {job.label_holder} "

@@ -4,7 +4,7 @@ import io
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,9 +14,8 @@ from hanse.core.settings import COORDINATOR
 from hanse.data import spreadsheet
 from hanse.events import Scored
 from hanse.jobs.engines import engine
-from hanse.jobs.vertical.algorithms import fallback
 from hanse.jobs.vertical.checkpoint import Step
-from hanse.jobs.vertical.report import Assessed, Missed
+from hanse.jobs.vertical.events import Assessed
 from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.shares import Share
 from hanse.jobs.vertical.tables import AlignedTable
@@ -66,14 +65,16 @@ class VerticalParty:
             self._exchange = dense.Exchange(circle, identity, cipher, job.holders, coordinator)
         return self._exchange
 
+    def metrics(self, margins: Doubles) -> dict[str, float]:
+        """Compute the task's metrics from the margins of the scored rows."""
+        targets = self.table.targets[self.table.scored]
+        return tasks.supervised(self.job.data.task).metrics(margins, targets)
+
     def score(self, step: int, margins: Doubles) -> None:
-        """The label holder's margins are of all its rows."""
-        scored = self.table.scored
-        targets = self.table.targets[scored]
-        metrics = tasks.supervised(self.job.data.task).metrics(margins[scored], targets)
-        self.context.emit(
-            Scored(step, metrics, len(targets), "test" if scored.start else "training")
-        )
+        """Report a step's metrics, given the margins of all the label holder's rows."""
+        scored = margins[self.table.scored]
+        part: Literal["test", "training"] = "test" if self.table.has_test_rows else "training"
+        self.context.emit(Scored(step, self.metrics(scored), len(scored), part))
 
     def assess(self, step: int, margins: Doubles) -> None:
         """As `score`, for the final model."""
@@ -83,14 +84,10 @@ class VerticalParty:
             roc = curves.roc(margins, targets)
             self.context.emit(Assessed(roc, curves.calibration(margins, targets)))
 
-    def save_share(self, steps: Sequence[Step], **parts: Any) -> Share:
+    def save_share(self, steps: Sequence[Step], share_format: int, **parts: Any) -> Share:
         job = self.job
         share = Share(
-            format=3
-            if parts.get("slopes")
-            else 2
-            if self.table.encodings or "terms" in parts
-            else 1,
+            format=share_format,
             kind=job.kind,
             model=f"{steps[-1].attempt}-{len(steps)}",
             party=self.name,
@@ -106,18 +103,6 @@ class VerticalParty:
         )
         Outputs(self.context.folder).write_model(share, {})
         return share
-
-    def assess_losses(self, share: Share, without: Mapping[str, Doubles]) -> None:
-        """Takes the joint margins of the scored rows, with each feature holder at its average."""
-        own = self.table
-        task = tasks.supervised(self.job.data.task)
-        for name, joint in without.items():
-            present = np.tile(np.array(share.feature_holders) != name, (len(joint), 1))
-            margins = fallback.margins(
-                share, own.features, own.values[:, own.scored], joint, present
-            )
-            metrics = task.metrics(margins, own.targets[own.scored])
-            self.context.emit(Missed(name, metrics))
 
     def with_positive(self, rows: Sequence[Mapping[str, object]]) -> list[Mapping[str, object]]:
         """Add the positive class to a sheet whose figures are about it, if this party knows it."""

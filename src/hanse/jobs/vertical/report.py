@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from hanse.events import Event
-from hanse.jobs.vertical.algorithms.regression import report as regression
+from hanse.jobs.vertical.algorithms import ALGORITHMS
 from hanse.jobs.vertical.algorithms.trees import report as trees
+from hanse.jobs.vertical.events import Assessed, Missed
 from hanse.jobs.vertical.screening import report as screening
 from hanse.results import figures, shared
 from hanse.results.charts import AgainstDiagonal
@@ -12,29 +13,9 @@ from hanse.results.figures import Summary
 from hanse.results.sections import Section, Wording, read_template
 
 
-class Missed(Event, frozen=True, tag="missed"):
-    """The label holder has scored the model as it predicts without that party."""
-
-    party: str
-    metrics: dict[str, float]
-
-    def add_to(self, summary: Summary, party: str | None) -> None:
-        summary.setdefault("without", {})[self.party] = self.metrics
-
-
-class Assessed(Event, frozen=True, tag="assessed"):
-    """These are points of the final model's ROC and calibration curves."""
-
-    roc: list[tuple[float, float]]
-    calibration: list[tuple[float, float]]
-
-    def add_to(self, summary: Summary, party: str | None) -> None:
-        summary["roc"] = [list(point) for point in self.roc]
-        summary["calibration"] = [list(point) for point in self.calibration]
-
-
 def _step_name(summary: Summary) -> str:
-    return "tree" if summary["settings"].get("model.kind") == "trees" else "epoch"
+    algorithm = ALGORITHMS.get(summary["settings"].get("model.kind"))
+    return algorithm.step_name if algorithm else "step"
 
 
 def _final_curves(summary: Summary) -> dict[str, AgainstDiagonal]:
@@ -56,7 +37,15 @@ def _where_results_are(summary: Summary) -> list[str]:
     return []
 
 
-EVENTS = (Missed, Assessed, *trees.EVENTS, *regression.EVENTS, *screening.EVENTS)
+_ALGORITHMS = dict.fromkeys(ALGORITHMS.values())
+"""Each algorithm is listed once, though it may serve several kinds of model."""
+
+EVENTS: tuple[type[Event], ...] = (
+    Missed,
+    Assessed,
+    *(event for algorithm in _ALGORITHMS for event in algorithm.events),
+    *screening.EVENTS,
+)
 WORDING = Wording(step=_step_name)
 SECTIONS = (
     shared.ALIGNED,
@@ -71,8 +60,7 @@ SECTIONS = (
     shared.CONTRIBUTION,
     replace(shared.SHAPLEY_VALUES, when=lambda summary: not trees.credits_split_gain(summary)),
     shared.PAY,
-    *trees.SECTIONS,
-    *regression.SECTIONS,
+    *(section for algorithm in _ALGORITHMS for section in algorithm.sections),
     *screening.SECTIONS,
     Section(
         key="metrics", when=lambda summary: not summary["metrics"], sentences=_where_results_are

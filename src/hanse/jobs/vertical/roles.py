@@ -12,15 +12,12 @@ from hanse.data.schema import Category
 from hanse.events import Aligned, Began, Loaded, Warned
 from hanse.jobs import bookkeeping, enrolment
 from hanse.jobs.engines import engine
-from hanse.jobs.vertical import sizes, tables
-from hanse.jobs.vertical.algorithms.regression import training as regression
-from hanse.jobs.vertical.algorithms.trees import training as trees
+from hanse.jobs.vertical import algorithms, sizes, tables
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.screening import protocol as screening
 from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.tables import AlignedTable, LocalTable
 from hanse.kind import RoleContext
-from hanse.models.boosting import Trees
 from hanse.net.wire import Message
 from hanse.preparation import alignment, cautions, hold_out, labels
 from hanse.protocols.product import dense
@@ -76,15 +73,15 @@ def _lead(context: RoleContext, job: Vertical, table: LocalTable) -> None:
     party = VerticalParty(job, context, tables.matched(job, table, rows))
     sizes.check_rows(job, party.table.training)
     _check_labels(job, party.table)
-    for advice in sizes.after_matching(job, party.table.training, table.schema.outputs):
+    algorithm = algorithms.for_job(job)
+    vectors = algorithm.encrypted_vectors(table.schema.outputs) if algorithm else 0
+    for advice in sizes.after_matching(job, party.table.training, vectors):
         context.emit(Warned(advice))
     if job.screening:
         party.table = screening.lead(party, job.screening)
     context.notice(party.table)
-    if isinstance(job.model, Trees):
-        trees.lead(party, job.model)
-    elif job.model:
-        regression.lead(party, job.model)
+    if algorithm:
+        algorithm.train_label_holder(party)
 
 
 def _follow(context: RoleContext, job: Vertical, table: LocalTable) -> None:
@@ -106,10 +103,8 @@ def _follow(context: RoleContext, job: Vertical, table: LocalTable) -> None:
     if job.screening:
         party.table = screening.follow(party, job.screening)
     context.notice(party.table)
-    if isinstance(job.model, Trees):
-        trees.follow(party, job.model)
-    elif job.model:
-        regression.follow(party, job.model)
+    if algorithm := algorithms.for_job(job):
+        algorithm.train_feature_holder(party)
 
 
 def _open(context: RoleContext, job: Vertical, table: LocalTable) -> None:
@@ -136,11 +131,9 @@ def _open(context: RoleContext, job: Vertical, table: LocalTable) -> None:
 
 
 def _check_fit(job: Vertical, table: LocalTable, others: Mapping[str, FileSummary]) -> None:
-    tests = {job.label_holder: bool(table.local_data.test)} | {n: b.test for n, b in others.items()}
-    if any(tests.values()) and (lacking := [name for name in tests if not tests[name]]):
-        raise InputError(
-            f"Every party must have a test file, or none: {listing(lacking)} has none."
-        )
+    has_test = {job.label_holder: bool(table.local_data.test)}
+    has_test |= {name: summary.test for name, summary in others.items()}
+    tables.check_test_files(has_test)
     if job.uses_columns:
         theirs = (name for brings in others.values() for name in brings.named)
         job.data.check_named_columns([*table.local_data.train.names.values(), *theirs])
@@ -152,10 +145,6 @@ def _check_labels(job: Vertical, own: AlignedTable) -> None:
         only = label.values[seen[0]] if isinstance(label, Category) else float(seen[0])
         raise InputError(
             f"Every common training row has the label {listing([only])}: there is nothing to learn."
-        )
-    if isinstance(job.model, Trees) and job.model.early_stopping and not own.scored.start:
-        raise InputError(
-            "model.early_stopping needs test rows. Set data.test_fraction, or give test files."
         )
 
 

@@ -1,6 +1,5 @@
 """The keys of a vertical job."""
 
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -16,7 +15,7 @@ from hanse.core.settings import (
     Share,
     check_party_names,
 )
-from hanse.core.words import name_key
+from hanse.data.schema import Category, Number
 from hanse.data.sheet import Reading
 from hanse.incentives import money
 from hanse.incentives.settings import Contribution
@@ -25,6 +24,7 @@ from hanse.kind import Job, Party
 from hanse.ledger.entries import PaymentBudget
 from hanse.models.boosting import Penalty, Trees
 from hanse.net.settings import Contact
+from hanse.preparation import labels
 from hanse.preparation import settings as common
 from hanse.privacy.settings import PrivacyBudget
 
@@ -109,24 +109,11 @@ class Vertical(Job, frozen=True, tag="vertical"):
         if self.coordinator and not isinstance(self.model, Linear):
             raise InputError("Only regression and scorecards use a [coordinator]. Remove it.")
         self._check_evidence()
-        if self.privacy and (refusal := next(self._against_privacy(), None)):
-            raise InputError(refusal)
-
-    def _against_privacy(self) -> Iterator[str]:
-        if self.screening or not self.model:
-            yield (
+        if self.privacy and (self.screening or not self.model):
+            raise InputError(
                 "[privacy] is for trees and linear models. Screening and scorecards show exact "
                 "counts and correlations, which would void it."
             )
-        if isinstance(self.model, Linear):
-            if self.model.batch_size:
-                yield "[privacy] pays for one gradient over all rows. Remove model.batch_size."
-            if isinstance(self.protection, common.Unprotected):
-                yield "With no protection the residuals travel in the clear, which voids [privacy]."
-            ranges = map(name_key, self.data.ranges)
-            is_numeric = not tasks.named(self.data.task).has_classes
-            if is_numeric and name_key(self.data.label or "") not in ranges:
-                yield "Noise needs a bound on the label. Give its range in data.ranges."
 
     def _check_evidence(self) -> None:
         features = self.features or Screening()
@@ -185,6 +172,12 @@ class Vertical(Job, frozen=True, tag="vertical"):
     def has_binary_label(self) -> bool:
         """Whether bins have a weight of evidence."""
         return bool(self.label) and tasks.named(self.data.task).has_positive_class
+
+    def declared_label(self) -> Number | Category | None:
+        """Give the label if `data.categories` lists its classes, and refuse an impossible list."""
+        if not (self.label and self.data.declared(self.label)):
+            return None
+        return labels.label(self.data, self.label, [])
 
     def reading(self, party: str) -> Reading:
         data = self.data

@@ -6,12 +6,67 @@ import numpy as np
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Schema
 from hanse.data.sheet import Reading
-from hanse.jobs.vertical.algorithms.regression.terms import Points, Term
-from hanse.jobs.vertical.algorithms.trees.splits import Rule
 from hanse.jobs.vertical.bins import Encoding
 from hanse.kind import StoredModel
 from hanse.models.trees import Tree
 from hanse.protocols.psi.intersection import Method
+
+FIRST_FORMAT = 1
+"""This format holds trees over the columns as they are."""
+ENCODED_FORMAT = 2
+"""This format adds `encodings` and `terms`, which a reader of the first would pass over."""
+SLOPES_FORMAT = 3
+"""This format adds `slopes`, which a reader of the second would pass over."""
+
+
+class Threshold(msgspec.Struct, frozen=True, tag="threshold"):
+    column: str
+    below: float | None
+    """Smaller values go left. With none, every value does."""
+    missing_left: bool
+
+
+class Partition(msgspec.Struct, frozen=True, tag="partition"):
+    column: str
+    left: list[str]
+    right: list[str]
+    missing_left: bool  # also for a category in neither list
+
+
+Rule = Threshold | Partition
+
+
+class Slope(msgspec.Struct, frozen=True, tag="slope"):
+    """Adds weight * (value - mean) to each output, and nothing for a missing value."""
+
+    column: str
+    mean: float
+    weights: list[float]
+
+    def scores(self, values: Doubles) -> Doubles:
+        return np.outer(np.nan_to_num(values - self.mean), self.weights)
+
+
+class Levels(msgspec.Struct, frozen=True, tag="levels"):
+    column: str
+    weights: list[list[float]]
+    """For each category, and last for a missing or unseen one: what it adds to each output."""
+
+    def scores(self, values: Doubles) -> Doubles:
+        return np.array(self.weights)[np.nan_to_num(values, nan=-1).astype(np.intp)]
+
+
+Term = Slope | Levels
+
+
+class Points(msgspec.Struct, frozen=True):
+    """A scorecard's scale. More points stand for lower odds of the positive class."""
+
+    offset: float
+    factor: float
+
+    def of(self, margins: Doubles) -> Doubles:
+        return self.offset + self.factor * margins
 
 
 class LocalModel(msgspec.Struct, frozen=True):

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from hanse.core.errors import InputError
 from hanse.jobs.engines import Lattice, Paillier
 from hanse.jobs.vertical.settings import FEW_ROWS, Vertical
-from hanse.models.boosting import Trees
 from hanse.protocols import product
 
 MIN_ROWS = 20
 _LONG_SECONDS = 120
 _ROW_SECONDS = {2048: 0.0007, 3072: 0.002}  # of CPU, to encrypt a row and use it
-_USUAL_EPOCHS = 8
 
 
 def most_rows(job: Vertical) -> int:
@@ -54,14 +52,11 @@ def before_matching(job: Vertical, rows: int) -> Iterator[str]:
         yield f"The run will be refused if over {most_rows(job):,} training rows match."
 
 
-def after_matching(job: Vertical, rows: int, outputs: int) -> Iterator[str]:
+def after_matching(job: Vertical, rows: int, model_vectors: int) -> Iterator[str]:
     if not isinstance(job.protection, Paillier) or rows > product.LATTICE_ROWS:
         return
-    vectors = len(job.parties) * bool(job.screening)
-    if isinstance(model := job.model, Trees):
-        vectors += round((model.trees - model.local_trees) * outputs * model.drawn)
-    elif model:
-        vectors += len(job.parties) * min(model.epochs, _USUAL_EPOCHS)
+    screening_vectors = len(job.parties) if job.screening else 0
+    vectors = screening_vectors + model_vectors
     if (seconds := rows * vectors * _ROW_SECONDS[job.protection.key_bits]) > _LONG_SECONDS:
         yield (
             f"Paillier may take {seconds / 60:,.0f} minutes of CPU here. With protection.kind = "

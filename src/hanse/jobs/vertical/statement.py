@@ -18,6 +18,21 @@ class Statement:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class ModelDisclosure:
+    """All that an algorithm adds to a job's disclosure, apart from any noise."""
+
+    training: Statement
+    encrypted_values: str
+    """What travels under encryption, as the headline names it."""
+    seen_without_protection: str
+    """What feature holders see with `protection.kind = "none"`, as the headline names it."""
+    served: str
+    """What the label holder learns from a feature holder about an id that it has served."""
+    hides_label_counts: bool
+    """Whether training keeps a feature holder from counting the labels in its own bins."""
+
+
 def encrypted(job: Vertical) -> bool:
     return isinstance(job.protection, Paillier | Lattice)
 

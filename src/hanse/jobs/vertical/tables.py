@@ -1,6 +1,6 @@
 """One party's own columns as numbers: read from its files, and then put in the common order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,12 +9,11 @@ import numpy as np
 
 from hanse.core import seeds
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.core.errors import InputError
+from hanse.core.errors import InputError, listing
 from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema
 from hanse.jobs.vertical.bins import Encoding, Feature
 from hanse.jobs.vertical.settings import Vertical
-from hanse.models.boosting import Trees
 from hanse.preparation import alignment, columns, hold_out, labels
 from hanse.preparation.local_data import LocalData
 
@@ -48,8 +47,13 @@ class AlignedTable:
         return as_encoded(self.schema.columns, self.encodings)
 
     @property
+    def has_test_rows(self) -> bool:
+        return bool(self.values.shape[1] > self.training)
+
+    @property
     def scored(self) -> slice:
-        return slice(self.training if self.values.shape[1] > self.training else 0, None)
+        """The rows that metrics are computed on: the test rows, or without any, all rows."""
+        return slice(self.training if self.has_test_rows else 0, None)
 
     def screened(self, kept: Sequence[int], encodings: Sequence[Encoding]) -> Self:
         own = [self.schema.columns[at] for at in kept]
@@ -70,14 +74,21 @@ def prepare(job: Vertical, party: str, local_data: LocalData, show_names: bool) 
     own, label = columns.features(job.data, local_data.train), None
     if name := job.reading(party).label:
         label = labels.label(job.data, name, labels.own_classes(job.data, name, local_data))
-        if isinstance(job.model, Trees) and job.model.local_trees and not own:
-            raise InputError(f"model.local_trees needs columns at {party}, besides the label.")
     elif not own:
         raise InputError(f"{party} has no column to learn from, besides its ids.")
     schema = Schema(job.data.task, own, None, label)
     values = [values_of(own, rows) for rows in local_data.parts]
     targets = [_targets(schema, rows) for rows in local_data.parts if label]
     return LocalTable(local_data, schema, values, targets, show_names or party == job.label_holder)
+
+
+def check_test_files(has_test: Mapping[str, bool]) -> None:
+    """Refuse test files that only some of the parties have."""
+    lacking = [name for name, has in has_test.items() if not has]
+    if lacking and any(has_test.values()):
+        raise InputError(
+            f"Every party must have a test file, or none: {listing(lacking)} has none."
+        )
 
 
 def without_test_ids(

@@ -18,11 +18,9 @@ from hanse.core import workers
 from hanse.core.arrays import Array, Floats
 from hanse.core.errors import InputError
 from hanse.core.storage import Tensors
-from hanse.models.learner import Batch, Weights
+from hanse.models.learner import MAX_PARAMETERS, Batch, Weights
 from hanse.models.optimizers import OptimizerConfig
 from hanse.models.pytorch.optimizers import TorchOptimizer
-
-MAX_PARAMETERS = 250_000_000
 
 
 def check_size(make: Callable[[], nn.Module]) -> None:

@@ -12,6 +12,7 @@ to a tenth as many inputs as there are common rows, and the source blurs its lab
 import hashlib
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import ceil, log2
@@ -191,14 +192,21 @@ def _curvature(objective: Objective) -> Curvature:
     return Curvature(ceil(2 * log2(max(2 * np.linalg.norm(square, 2), 2.0**-40)) + 1e-3))
 
 
-def _network(party: TransferParty, inputs: int, common: int) -> Network:
-    model, schema = party.job.model, party.table.schema
-    sizes = [inputs, *(model.hidden if isinstance(model, Mlp) else ()), schema.outputs]
-    weights = sum((a + 1) * b for a, b in pairwise(sizes[:-1]))
-    rows = common + 2 * schema.outputs
-    products.check_size(rows, max(len(party.table.rows), *sizes))
+def check_sizes(sizes: Sequence[int], common_rows: int, own_rows: int) -> None:
+    """Refuse a network with layers of these sizes, if one of its products would be too large."""
+    outputs = sizes[-1]
+    hidden_weights = sum((before + 1) * after for before, after in pairwise(sizes[:-1]))
+    matrix_rows = common_rows + 2 * outputs
+    products.check_size(matrix_rows, max(own_rows, *sizes))
     products.check_size(max(sizes), max(sizes))
-    products.check_size(rows * schema.outputs, weights)
+    products.check_size(matrix_rows * outputs, hidden_weights)
+
+
+def _network(party: TransferParty, inputs: int, common_rows: int) -> Network:
+    model = party.job.model
+    hidden = model.hidden if isinstance(model, Mlp) else ()
+    sizes = [inputs, *hidden, party.table.schema.outputs]
+    check_sizes(sizes, common_rows, len(party.table.rows))
     return Network.initial(sizes, seeds.generator(party.job.seed, party.context.identity.name))
 
 

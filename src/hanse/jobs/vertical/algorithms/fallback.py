@@ -11,33 +11,55 @@ regression over classes, the label holder has each party's scores of the trainin
 it fits a `Blend` of the two for each set of absent parties, and asks nothing more of anyone.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations, compress
 
 import numpy as np
 from scipy.special import log_softmax
 
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.jobs.vertical.algorithms.regression import terms
-from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
 from hanse.jobs.vertical.bins import Feature
+from hanse.jobs.vertical.events import Missed
+from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.shares import Blend, LocalModel, Share
-from hanse.models import trees
-from hanse.models.trees import SplitNode, Tree
 
 _MOST_FOR_EVERY_SET = 7  # feature holders, who make 126 sets
 
 
+LocalScorer = Callable[[LocalModel | Share, str, Sequence[Feature], Doubles], Doubles]
+"""The type of `VerticalAlgorithm.score_locally`."""
+
+
+def assess(
+    party: VerticalParty, score_locally: LocalScorer, share: Share, without: Mapping[str, Doubles]
+) -> None:
+    """Report the metrics that remain when each feature holder in turn is absent.
+
+    `without` has the joint margins of the scored rows, with that feature holder at its average.
+    """
+    table = party.table
+    values = table.values[:, table.scored]
+    for name, joint in without.items():
+        present = np.tile(np.array(share.feature_holders) != name, (len(joint), 1))
+        blended = margins(score_locally, share, table.features, values, joint, present)
+        party.context.emit(Missed(name, party.metrics(blended)))
+
+
 def margins(
-    share: Share, features: Sequence[Feature], values: Doubles, joint: Doubles, present: Array
+    score_locally: LocalScorer,
+    share: Share,
+    features: Sequence[Feature],
+    values: Doubles,
+    joint: Doubles,
+    present: Array,
 ) -> Doubles:
     """Give the margins of rows that lack a party.
 
     `joint` has each absent party at its average, and `present` is rows x feature holders.
     """
-    # A share may have no model alone.
-    alone = _from_own_columns(share.alone or share, share.party, features, values)
-    added = joint - _from_own_columns(share, share.party, features, values)
+    # A share of an early version has no local model.
+    alone = score_locally(share.alone or share, share.party, features, values)
+    added = joint - score_locally(share, share.party, features, values)
     result = alone + added
     if not share.blends:
         return result
@@ -102,21 +124,3 @@ def _calibrated(
     plain_sum = np.concatenate([np.ones(2), np.zeros(outputs)])
     found = minimize(loss, plain_sum, method="L-BFGS-B", jac=True, tol=1e-10).x.tolist()
     return found[0], found[1], found[2:]
-
-
-def _from_own_columns(
-    model: LocalModel | Share, party: str, features: Sequence[Feature], values: Doubles
-) -> Doubles:
-    """Apply a model to the label holder's columns only. Others count as their average."""
-    result = np.tile(model.start, (values.shape[1], 1))
-    if model.terms:
-        result += terms.scores(model.terms, values, len(model.start))
-    _walk(model.trees, result, party, LocalColumns(features, values, model.rules))
-    return result
-
-
-def _walk(forest: Sequence[Tree], result: Doubles, party: str, own: LocalColumns) -> None:
-    def side(fork: SplitNode, rows: Array) -> Array:
-        return own.goes_left(fork.record, rows) if fork.party == party else rows * np.nan
-
-    trees.add_outputs(forest, result, lambda forks, rows: list(map(side, forks, rows)))

@@ -13,12 +13,11 @@ from hanse.core import storage
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data import sources
 from hanse.data.rows import Rows
-from hanse.jobs.vertical import tables
+from hanse.jobs.vertical import algorithms, tables
 from hanse.jobs.vertical.algorithms import fallback
-from hanse.jobs.vertical.algorithms.regression import terms
-from hanse.jobs.vertical.algorithms.trees import routing
-from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
+from hanse.jobs.vertical.algorithms.base import ScoringRequest
 from hanse.jobs.vertical.bins import Feature
+from hanse.jobs.vertical.row_flags import RowFlags, receive_flags
 from hanse.jobs.vertical.shares import Share
 from hanse.kind import Emit, Table
 from hanse.net.channel import Channel
@@ -44,34 +43,35 @@ def ask(
     emit: Emit,
     remarks: Mapping[str, Array],
 ) -> Table:
-    """The label holder's side. `known` has the rows that each of `holders` is ready for, in its
-    order. Any others go without that party."""
-    values, features = _values(share, rows), _features(share)
-    places = {name: np.full(len(rows), -1) for name in share.feature_holders}
+    """Score rows at the label holder, and give the table of answers.
+
+    `known` has the rows that each of `holders` is ready for, in that holder's order. Any other row
+    is scored without that party.
+    """
+    algorithm = algorithms.for_share(share)
+    request = ScoringRequest(_features(share), _values(share, rows), holders, known)
     remarks = answers.unseen(share.schema, rows) | dict(remarks)
     for name, holder in holders.items():
-        places[name][known[name]] = np.arange(len(known[name]))
-        remarks[f"unseen category at {name}"] = unseen = np.zeros(len(rows), bool)
-        (unseen[known[name]],) = routing.receive_sides(holder, [known[name]])
+        unseen = np.zeros(len(rows), bool)
+        (unseen[known[name]],) = receive_flags(holder, [known[name]])
+        remarks[f"unseen category at {name}"] = unseen
 
-    margins = np.tile(share.start, (len(rows), 1))
-    if share.terms is None:
-        own = LocalColumns(features, values, share.rules)
-        routing.add_outputs(share.trees, margins, own, holders, places)
-    else:
-        margins += terms.scores(share.terms, values, share.outputs)
-        for name, holder in holders.items():
-            theirs = terms.receive_scores(holder, len(known[name]), share.outputs)
-            margins[known[name]] += theirs @ share.slopes if share.slopes else theirs
-    drawn_on = np.array(list(places.values())).T >= 0
-    if (lacking := ~drawn_on.all(axis=1)).any():
+    margins = algorithm.score_label_holder(share, request)
+    present = np.array([request.positions_at(name) >= 0 for name in share.feature_holders]).T
+    lacking = ~present.all(axis=1)
+    if lacking.any():
         margins[lacking] = fallback.margins(
-            share, features, values[:, lacking], margins[lacking], drawn_on[lacking]
+            algorithm.score_locally,
+            share,
+            request.features,
+            request.values[:, lacking],
+            margins[lacking],
+            present[lacking],
         )
 
     more = {"points": share.points.of(margins[:, 0])} if share.points else {}
     names = np.array(share.feature_holders)
-    more["parties"] = np.array([" ".join([share.party, *names[some]]) for some in drawn_on], object)
+    more["parties"] = np.array([" ".join([share.party, *names[row]]) for row in present], object)
     named = {share.reading.id or "id": np.asarray(rows.ids)}
     return answers.table(share.schema, margins, named, remarks, share.protection, emit, more)
 
@@ -90,13 +90,11 @@ class FeatureRows:
         return cls(share, _values(share, rows), unseen)
 
     def assist(self, label_holder: Channel, asked: Integers) -> None:
-        share, values = self.share, self.values[:, asked]
-        label_holder.send(routing.Sides.of([self.unseen[asked]]))
-        if share.terms is None:
-            routing.answer(label_holder, LocalColumns(_features(share), values, share.rules))
-        else:
-            exact = terms.scores(share.terms, values, share.outputs)
-            label_holder.send(terms.PartialScores(terms.rounded(exact, share.resolution)))
+        """Answer the label holder about the rows `asked`, in that order."""
+        label_holder.send(RowFlags.of([self.unseen[asked]]))
+        algorithms.for_share(self.share).score_feature_holder(
+            self.share, label_holder, _features(self.share), self.values[:, asked]
+        )
 
 
 def _values(share: Share, rows: Rows) -> Doubles:

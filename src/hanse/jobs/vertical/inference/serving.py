@@ -26,8 +26,8 @@ from hanse.data.rows import Rows
 from hanse.data.sources import Source
 from hanse.events import Waited, Warned
 from hanse.jobs import shares
-from hanse.jobs.vertical.algorithms.trees import routing
 from hanse.jobs.vertical.inference import scoring
+from hanse.jobs.vertical.row_flags import RowFlags, receive_flags
 from hanse.jobs.vertical.shares import Share
 from hanse.kind import Emit, Inputs, PartyContext, Predictor, Service, Table, unheard
 from hanse.machine import MOST_ID_LENGTH, MOST_ROWS
@@ -97,7 +97,7 @@ def _try(share: Share, rows: Rows, ids: list[str], holders: Mapping[str, Channel
     every, known, remarks = np.arange(len(ids)), {}, dict[str, Array]()
     for name, holder in holders.items():
         granted = every < holder.receive(IdsGranted).ids
-        (found,) = routing.receive_sides(holder, [every])
+        (found,) = receive_flags(holder, [every])
         known[name] = np.flatnonzero(found)
         remarks[f"id unknown to {name}"] = granted & ~found
         remarks[f"over the rate limit of {name}"] = ~granted
@@ -162,7 +162,7 @@ class _FeatureServer:
             looked_up=len(entry.answered), unknown=len(entry.unknown), refused=entry.refused
         )
         channel.send(IdsGranted(len(ids)))
-        channel.send(routing.Sides.of([places >= 0]))
+        channel.send(RowFlags.of([places >= 0]))
         indexed.ready.assist(channel, places[places >= 0])
 
     def _grant(self, wanted: int) -> int:

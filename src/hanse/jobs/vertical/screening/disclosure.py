@@ -2,11 +2,11 @@
 
 from hanse.disclosure import Fact
 from hanse.jobs.vertical.screening.evidence import FEWEST_SHOWN
-from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Screening, Vertical
-from hanse.jobs.vertical.statement import Statement, encrypted, histogram_messages
+from hanse.jobs.vertical.settings import FEW_ROWS, Screening, Vertical
+from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted, histogram_messages
 
 
-def state(job: Vertical, settings: Screening) -> Statement:
+def state(job: Vertical, settings: Screening, model: ModelDisclosure | None) -> Statement:
     sums, values = histogram_messages(job)
     leader = [
         Fact(
@@ -43,7 +43,7 @@ def state(job: Vertical, settings: Screening) -> Statement:
             "Each column's counts add up to the same totals. By comparing its columns, a feature "
             "holder may still find a bin whose rows all have one label."
         )
-    elif job.has_binary_label and encrypted(job) and not isinstance(job.model, Linear):
+    elif job.has_binary_label and encrypted(job) and (model is None or model.hides_label_counts):
         hidden.append("A bin's count of labels, its weight of evidence, or an information value.")
     if settings.correlations:
         theirs: tuple[str, ...] = ("ProductKeys",) if job.coordinator else ("MaskedProducts",)

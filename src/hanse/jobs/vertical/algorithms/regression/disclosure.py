@@ -3,13 +3,40 @@
 from hanse import tasks
 from hanse.disclosure import Fact
 from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
-from hanse.jobs.vertical.statement import Statement, encrypted
+from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted
+from hanse.privacy.settings import PrivacyBudget, meaning
 
 _PRODUCT = "ProductKeys", "Vectors", "OpenedProducts"
 _REDUCIBLE_ROWS = 1000  # the simplest lattice reduction works on 50, and fails on 100
 
 
-def state(job: Vertical, model: Linear, rows: int | None) -> Statement:
+def of_model(job: Vertical, model: Linear, rows: int | None) -> ModelDisclosure:
+    """State what each role learns from fitting the regression and from scoring with it."""
+    return ModelDisclosure(
+        training=_training(job, model, rows),
+        encrypted_values="scores and residuals",
+        seen_without_protection="any labels",
+        served="its score",
+        hides_label_counts=False,
+    )
+
+
+def of_noise(budget: PrivacyBudget, rows: int | None) -> Statement:
+    """State what `[privacy]` protects, and what it leaves exact."""
+    return Statement(
+        f"Noise hides each label in the feature holders' gradients, with {budget}.",
+        [],
+        [Fact("The labels enter only its first gradient, with noise whose size it is told.")],
+        limits=[
+            meaning(budget.epsilon, budget.delta, "with a row's true label as with another"),
+            "That is of all that feature holders get. Unprotected: every party's columns, and the "
+            "number of classes.",
+        ],
+        warnings=budget.cautions(rows or 0),
+    )
+
+
+def _training(job: Vertical, model: Linear, rows: int | None) -> Statement:
     several, how = len(job.parties) > 2, "encrypted" if encrypted(job) else "in the clear"
     whose = "each other party's" if not job.coordinator else "the sum of the other parties'"
     scored = "training and test" if tasks.named(job.data.task).has_classes else "scored"

@@ -6,7 +6,7 @@ import numpy as np
 
 from hanse.data.schema import Category
 from hanse.jobs.vertical import bins
-from hanse.jobs.vertical.algorithms.regression.terms import Levels, Points, Term
+from hanse.jobs.vertical.shares import Levels, Points, Term
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.results.figures import Row
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 
 from hanse.core import compact
@@ -13,6 +12,7 @@ from hanse.data.schema import Category
 from hanse.jobs.vertical import bins
 from hanse.jobs.vertical.bins import Binning, Feature
 from hanse.jobs.vertical.settings import FEW_ROWS, Scorecard
+from hanse.jobs.vertical.shares import Levels, LocalModel, Points, Share, Slope, Term
 from hanse.net.channel import Channel
 from hanse.net.wire import Large
 
@@ -20,42 +20,11 @@ STEPS_A_DEVIATION = 32
 """Rounding a partial score so finely adds a 12,000th to its variance."""
 
 
-class Slope(msgspec.Struct, frozen=True, tag="slope"):
-    """Adds weight * (value - mean) to each output, and nothing for a missing value."""
-
-    column: str
-    mean: float
-    weights: list[float]
-
-    def scores(self, values: Doubles) -> Doubles:
-        return np.outer(np.nan_to_num(values - self.mean), self.weights)
-
-
-class Levels(msgspec.Struct, frozen=True, tag="levels"):
-    column: str
-    weights: list[list[float]]
-    """For each category, and last for a missing or unseen one: what it adds to each output."""
-
-    def scores(self, values: Doubles) -> Doubles:
-        return np.array(self.weights)[np.nan_to_num(values, nan=-1).astype(np.intp)]
-
-
-Term = Slope | Levels
-
-
-class Points(msgspec.Struct, frozen=True):
-    """A scorecard's scale. More points stand for lower odds of the positive class."""
-
-    offset: float
-    factor: float
-
-    @classmethod
-    def scale(cls, model: Scorecard) -> "Points":
-        factor = -model.points_to_double / np.log(2)
-        return cls(float(model.base_points + factor * np.log(model.base_odds)), float(factor))
-
-    def of(self, margins: Doubles) -> Doubles:
-        return self.offset + self.factor * margins
+def points_scale(model: Scorecard) -> Points:
+    """Derive the offset and factor that turn a margin into the scorecard's points."""
+    factor = -model.points_to_double / np.log(2)
+    offset = model.base_points + factor * np.log(model.base_odds)
+    return Points(float(offset), float(factor))
 
 
 class PartialScores(Large, frozen=True):
@@ -67,6 +36,16 @@ class PartialScores(Large, frozen=True):
 def scores(terms: Sequence[Term], values: Doubles, outputs: int) -> Doubles:
     each = (term.scores(column) for term, column in zip(terms, values, strict=True))
     return sum(each, np.zeros((values.shape[1], outputs)))
+
+
+def local_margins(
+    model: LocalModel | Share, party: str, features: Sequence[Feature], values: Doubles
+) -> Doubles:
+    """Score the label holder's columns alone. Scores are centred, so the others' average is 0."""
+    margins = np.tile(model.start, (values.shape[1], 1))
+    if model.terms:
+        margins += scores(model.terms, values, len(model.start))
+    return margins
 
 
 def resolution(training_scores: Doubles) -> list[float]:

@@ -23,11 +23,11 @@ from hanse.jobs.vertical.algorithms.regression.descent import SolverState
 from hanse.jobs.vertical.algorithms.regression.noise import LabelNoise
 from hanse.jobs.vertical.algorithms.regression.operations import SecureOperations
 from hanse.jobs.vertical.algorithms.regression.report import Tabulated
-from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix, PartialScores, Points
+from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix, PartialScores
 from hanse.jobs.vertical.checkpoint import Checkpoint, ShareSaved
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
-from hanse.jobs.vertical.shares import Blend, LocalModel, Share
+from hanse.jobs.vertical.shares import ENCODED_FORMAT, SLOPES_FORMAT, Blend, LocalModel, Share, Term
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.models import ridge
 from hanse.models.boosting import Penalty
@@ -138,7 +138,8 @@ def lead(party: VerticalParty, model: Linear) -> None:
     blends = _blends(party, alone, {name: one @ slopes for name, one in received.items()})
     parts = {"alone": alone, "slopes": correction, "blends": blends}
     share = _keep(party, model, checkpoint, fitted, shape, start.tolist(), **parts)
-    party.assess_losses(share, {name: margins[own.scored] - each[name] for name in holders})
+    without = {name: margins[own.scored] - each[name] for name in holders}
+    fallback.assess(party, terms.local_margins, share, without)
     for holder in holders.values():
         holder.receive(ShareSaved)
     party.exchange().close()
@@ -300,14 +301,15 @@ def _keep(
     party: VerticalParty,
     model: Linear,
     checkpoint: Checkpoint,
-    fitted: list[terms.Term],
+    fitted: list[Term],
     shape: ProblemShape,
     start: list[float],
     **parts: Any,
 ) -> Share:
-    points = Points.scale(model) if isinstance(model, Scorecard) else None
+    points = terms.points_scale(model) if isinstance(model, Scorecard) else None
     share = party.save_share(
         checkpoint.steps,
+        SLOPES_FORMAT if parts.get("slopes") else ENCODED_FORMAT,
         terms=fitted,
         outputs=shape.outputs,
         start=start,

@@ -4,11 +4,39 @@ from hanse import tasks
 from hanse.disclosure import Fact
 from hanse.jobs.engines import Lattice
 from hanse.jobs.vertical.settings import Vertical
-from hanse.jobs.vertical.statement import Statement, encrypted, histogram_messages
+from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted, histogram_messages
 from hanse.models.boosting import Trees
+from hanse.privacy.settings import PrivacyBudget, meaning
 
 
-def state(job: Vertical, model: Trees, outputs: int | None, rows: int | None) -> Statement:
+def of_model(job: Vertical, model: Trees, outputs: int | None, rows: int | None) -> ModelDisclosure:
+    """State what each role learns from growing the trees and from scoring with them."""
+    return ModelDisclosure(
+        training=_training(job, model, outputs, rows),
+        encrypted_values="gradients",
+        seen_without_protection="the gradients, and so the labels",
+        served="the side of any of its splits",
+        hides_label_counts=True,
+    )
+
+
+def of_noise(budget: PrivacyBudget, rows: int | None) -> Statement:
+    """State what `[privacy]` protects, and what it leaves exact."""
+    return Statement(
+        f"Noise hides each row's bins in the feature holders' sums, with {budget}.",
+        [Fact("Those sums have noise. Its size, and how much is spent.", ("RemainingBudget",))],
+        [Fact("How many levels of trees to plan its noise for.", ("PlannedLevels",))],
+        limits=[
+            meaning(budget.epsilon, budget.delta, "with a row in its own bins as in others"),
+            "That is of a feature holder's sums. Unprotected: the labels; where its bins are "
+            "cut, and their number; "
+            "and the side that each row takes at each of its splits, which is exact.",
+        ],
+        warnings=budget.cautions(rows or 0),
+    )
+
+
+def _training(job: Vertical, model: Trees, outputs: int | None, rows: int | None) -> Statement:
     return Statement(
         f"grow up to {model.trees} boosted trees of depth {model.depth}",
         _label_holder(job),
@@ -60,7 +88,7 @@ def _label_holder(job: Vertical) -> list[Fact]:
             "each row that reaches it takes, in prediction too."
             + " Test rows also go both ways at each party's splits in turn, to measure its loss."
             * (len(job.parties) > 2),
-            ("Sides",),
+            ("RowFlags",),
         ),
     ]
 

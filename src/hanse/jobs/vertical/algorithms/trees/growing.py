@@ -23,8 +23,8 @@ from functools import partial
 import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.jobs.vertical.algorithms.trees.routing import Sides, receive_sides
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, BinSplit
+from hanse.jobs.vertical.row_flags import RowFlags, receive_flags
 from hanse.models import trees
 from hanse.models.boosting import Booster, Trees
 from hanse.models.trees import Column, Gradients, Split, Tree
@@ -128,7 +128,7 @@ def assist(
         label_holder.require(once, "it put a row in two nodes")
         with label_holder.blamed():
             sides = [binned.split(*asked)[1] for asked in zip(splits.choices, rows, strict=True)]
-        label_holder.send(Sides.of(sides))
+        label_holder.send(RowFlags.of(sides))
 
 
 @dataclass
@@ -189,7 +189,7 @@ class _Features:
                 asked = RowSets.of([rows[index] for index in owned[party]])
                 channel.send(SplitRequest([choices[index] for index in owned[party]], asked))
             for party, channel in remote.channels.items():
-                answers = receive_sides(channel, [rows[index] for index in owned[party]])
+                answers = receive_flags(channel, [rows[index] for index in owned[party]])
                 for index, answer in zip(owned[party], answers, strict=True):
                     sound = remote.noisy or 0 < answer.sum() < len(answer)
                     channel.require(sound, "its split has an empty side")

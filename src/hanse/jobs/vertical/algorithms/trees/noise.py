@@ -40,6 +40,24 @@ def deviation(multiplier: float, columns: int) -> float:
     return float(multiplier * 2**VALUE_BITS * 2 * sqrt(columns))
 
 
+def check_budget(budget: PrivacyBudget, levels: int) -> None:
+    """Refuse a budget whose noise is too large even for a feature holder with one column."""
+    multiplier = _plan(budget, levels).releases["level"].multiplier
+    _check_room(deviation(multiplier, columns=1))
+
+
+def _plan(budget: PrivacyBudget, levels: int) -> account.Plan:
+    return account.plan(budget.epsilon, budget.delta, {}, ("level", Release(1, levels)))
+
+
+def _check_room(noise_deviation: float) -> None:
+    if noise.MOST_DEVIATIONS * noise_deviation > NOISE_ROWS << VALUE_BITS:
+        raise InputError(
+            "The noise for so many trees is more than the sums have room for. "
+            "Raise privacy.epsilon, or grow fewer or shallower trees."
+        )
+
+
 class BudgetTracker:
     """The label holder's side. A tree that a crash cut short has been paid for all the same."""
 
@@ -63,18 +81,12 @@ class HistogramNoise:
     """A feature holder's side."""
 
     def __init__(self, party: VerticalParty, budget: PrivacyBudget, columns: int) -> None:
-        last = "level", Release(1, party.label_holder.receive(PlannedLevels).levels)
+        levels = party.label_holder.receive(PlannedLevels).levels
         self._emit, self._delta = party.context.emit, budget.delta
-        self._account = Account(
-            party.context.folder, lambda: account.plan(budget.epsilon, budget.delta, {}, last)
-        )
+        self._account = Account(party.context.folder, lambda: _plan(budget, levels))
         release, left = self._account.plan.releases["level"], self._account.left("level")
         self._deviation = deviation(release.multiplier, columns)
-        if noise.MOST_DEVIATIONS * self._deviation > NOISE_ROWS << VALUE_BITS:
-            raise InputError(
-                "The noise for so many trees is more than the sums have room for. "
-                "Raise privacy.epsilon, or grow fewer or shallower trees."
-            )
+        _check_room(self._deviation)
         self.report(0)
         party.label_holder.send(RemainingBudget(release.multiplier, release.times - left, left))
 

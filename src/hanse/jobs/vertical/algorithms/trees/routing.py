@@ -6,12 +6,14 @@ for every row would tell much more about its columns. So the round trips are the
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Integers, Words
 from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
+from hanse.jobs.vertical.bins import Feature
+from hanse.jobs.vertical.row_flags import RowFlags, receive_flags
+from hanse.jobs.vertical.shares import LocalModel, Share
 from hanse.models import trees
 from hanse.models.trees import SplitNode, Tree
 from hanse.net.channel import Channel
@@ -26,21 +28,6 @@ class Route(Large, frozen=True):
 
 class Routed(Message, frozen=True):
     pass
-
-
-class Sides(Large, frozen=True):
-    bits: bytes
-
-    @classmethod
-    def of(cls, sides: Sequence[Array]) -> "Sides":
-        return cls(np.packbits(np.concatenate([np.zeros(0, bool), *sides])).tobytes())
-
-
-def receive_sides(holder: Channel, asked: Sequence[Array]) -> list[Array]:
-    bits, ends = holder.receive(Sides).bits, np.cumsum([0, *map(len, asked)])
-    holder.require(len(bits) == (ends[-1] + 7) // 8, "it answered for other rows")
-    sides = np.unpackbits(np.frombuffer(bits, np.uint8)).astype(bool)
-    return [sides[start:end] for start, end in pairwise(ends.tolist())]
 
 
 def add_outputs(
@@ -68,7 +55,7 @@ def add_outputs(
             elif fork.party not in whole:
                 sides[index] = np.full(len(at), np.nan)
         for name, (theirs, known, asked) in questions.items():
-            answers = receive_sides(holders[name], asked)
+            answers = receive_flags(holders[name], asked)
             for index, at, answer in zip(theirs, known, answers, strict=True):
                 if name in whole:
                     sides[index] = answer
@@ -82,10 +69,24 @@ def add_outputs(
         holder.send(Routed())
 
 
+def local_margins(
+    model: LocalModel | Share, party: str, features: Sequence[Feature], values: Doubles
+) -> Doubles:
+    """Walk the trees with one party's columns. At any other party's split a row goes both ways."""
+    columns = LocalColumns(features, values, model.rules)
+
+    def goes_left(node: SplitNode, rows: Array) -> Array:
+        return columns.goes_left(node.record, rows) if node.party == party else rows * np.nan
+
+    margins = np.tile(model.start, (values.shape[1], 1))
+    trees.add_outputs(model.trees, margins, lambda nodes, rows: list(map(goes_left, nodes, rows)))
+    return margins
+
+
 def answer(label_holder: Channel, own: LocalColumns) -> None:
     """A feature holder's side."""
     while isinstance(route := label_holder.receive_any(Route, Routed), Route):
         rows = route.rows.checked(label_holder, own.values.shape[1])
         sound = len(rows) == len(route.records) and (route.records < len(own.rules)).all()
         label_holder.require(sound, "it named a record that does not exist")
-        label_holder.send(Sides.of(list(map(own.goes_left, route.records.tolist(), rows))))
+        label_holder.send(RowFlags.of(list(map(own.goes_left, route.records.tolist(), rows))))

@@ -9,24 +9,8 @@ import numpy as np
 from hanse.core.arrays import Array, Doubles
 from hanse.data.schema import Category, Number
 from hanse.jobs.vertical.bins import Feature, quantiles
+from hanse.jobs.vertical.shares import Partition, Rule, Threshold
 from hanse.protocols.product.histogram import Indicators
-
-
-class Threshold(msgspec.Struct, frozen=True, tag="threshold"):
-    column: str
-    below: float | None
-    """Smaller values go left. With none, every value does."""
-    missing_left: bool
-
-
-class Partition(msgspec.Struct, frozen=True, tag="partition"):
-    column: str
-    left: list[str]
-    right: list[str]
-    missing_left: bool  # also for a category in neither list
-
-
-Rule = Threshold | Partition
 
 
 class BinSplit(msgspec.Struct, frozen=True):

@@ -17,13 +17,14 @@ from hanse.data import limits
 from hanse.events import Began, Compared, Credited, Stepped, Trained, Warned
 from hanse.jobs.engines import engine
 from hanse.jobs.vertical import sizes
+from hanse.jobs.vertical.algorithms import fallback
 from hanse.jobs.vertical.algorithms.trees import disclosure, growing, noise, routing
 from hanse.jobs.vertical.algorithms.trees.report import Importance, Ranked
-from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns, Rule
+from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns
 from hanse.jobs.vertical.checkpoint import Checkpoint, Gain, ShareSaved, Step
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.settings import Vertical
-from hanse.jobs.vertical.shares import LocalModel
+from hanse.jobs.vertical.shares import ENCODED_FORMAT, FIRST_FORMAT, LocalModel, Rule
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.models.boosting import Booster, Trees
 from hanse.models.trees import Tree
@@ -52,6 +53,7 @@ def lead(party: VerticalParty, model: Trees) -> None:
     job, context, holders = party.job, party.context, party.feature_holders
     binned, booster = _binned(model, party.table), _booster(job, model, party.table)
     own, layouts = binned.columns, _layouts(party)
+    check_early_stopping(model, not party.table.has_test_rows)
     if model.local_trees and not own.features:
         raise InputError(f"model.local_trees needs columns at {party.name}, and none was kept.")
     for warning in disclosure.warnings(job, model, party.table.schema.outputs, booster.training):
@@ -70,7 +72,7 @@ def lead(party: VerticalParty, model: Trees) -> None:
         return margins
 
     margins, levels = margins_after(steps), party.table.schema.outputs * model.depth
-    demand = levels * (model.trees - model.local_trees)
+    demand = joint_levels(model, party.table.schema.outputs)
     budgets = noise.BudgetTracker(party, job.privacy, demand) if job.privacy else None
     remote = _partners(party, layouts, steps, budgets)
     context.emit(Began("Growing trees", model.trees, len(steps)))
@@ -112,7 +114,8 @@ def lead(party: VerticalParty, model: Trees) -> None:
     without = {name: margins_after(kept, party.table.scored.start, name) for name in _missed(party)}
     alone, metrics = baseline(job, model, {party.name: party.table})
     parts = {"rules": _rules_in(kept), "start": alone.start, "trees": forest, "alone": alone}
-    party.assess_losses(party.save_share(kept, **parts), without)
+    share = party.save_share(kept, _share_format(party), **parts)
+    fallback.assess(party, routing.local_margins, share, without)
     for holder in holders.values():
         holder.receive(ShareSaved)
     context.emit(Compared(party.name, metrics))
@@ -149,7 +152,8 @@ def follow(party: VerticalParty, model: Trees) -> None:
     label_holder.require(request.steps <= len(steps), "it keeps trees that were never grown")
     for _ in range((request.steps < len(steps)) + len(_missed(party))):
         routing.answer(label_holder, own)
-    party.save_share(kept := steps[: request.steps], rules=_rules_in(kept))
+    kept = steps[: request.steps]
+    party.save_share(kept, _share_format(party), rules=_rules_in(kept))
     label_holder.send(ShareSaved())
 
 
@@ -175,6 +179,22 @@ def baseline(
     best, rules = model.best_step(losses), local[job.label_holder].columns.rules
     alone = LocalModel(booster.start().tolist(), rules, forest[: best * margins.shape[1]])
     return alone, history[best - 1]
+
+
+def check_early_stopping(model: Trees, lacks_test_rows: bool) -> None:
+    if model.early_stopping and lacks_test_rows:
+        raise InputError(
+            "model.early_stopping needs test rows. Set data.test_fraction, or give test files."
+        )
+
+
+def joint_levels(model: Trees, outputs: int) -> int:
+    """Count the levels of trees for which feature holders can be asked for histograms."""
+    return outputs * model.depth * (model.trees - model.local_trees)
+
+
+def _share_format(party: VerticalParty) -> int:
+    return ENCODED_FORMAT if party.table.encodings else FIRST_FORMAT
 
 
 def _missed(party: VerticalParty) -> list[str]:

@@ -1,0 +1,127 @@
+"""The interface between a vertical job and the model that it trains.
+
+The job matches ids, screens columns, stores shares and serves requests. An algorithm adds what
+differs between models: what it refuses, and how each role trains, scores and discloses. Every
+method is abstract, so that a new algorithm cannot inherit another's disclosure or scoring.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from hanse.core.arrays import Doubles, Integers
+from hanse.data.schema import Schema
+from hanse.events import Event
+from hanse.jobs.vertical.bins import Feature
+from hanse.jobs.vertical.party import VerticalParty
+from hanse.jobs.vertical.settings import Vertical
+from hanse.jobs.vertical.shares import LocalModel, Share
+from hanse.jobs.vertical.statement import ModelDisclosure, Statement
+from hanse.jobs.vertical.tables import AlignedTable
+from hanse.kind import Inputs
+from hanse.net.channel import Channel
+from hanse.privacy.settings import PrivacyBudget
+from hanse.results.sections import Section
+
+Model = TypeVar("Model")
+
+
+@dataclass(frozen=True)
+class ScoringRequest:
+    """The rows that the label holder wants scored, and the feature holders that can help."""
+
+    features: Sequence[Feature]
+    values: Doubles
+    """The label holder's own values, as columns x rows."""
+    holders: Mapping[str, Channel]
+    """The feature holders that take part. An absent one counts as its average."""
+    known_rows: Mapping[str, Integers]
+    """The rows that each of `holders` has, in the order in which it answers."""
+
+    def __len__(self) -> int:
+        return int(self.values.shape[1])
+
+    def positions_at(self, holder: str) -> Integers:
+        """Give each row's number at a feature holder, or -1 where it has no part in the row."""
+        positions = np.full(len(self), -1)
+        if holder in self.holders:
+            known = self.known_rows[holder]
+            positions[known] = np.arange(len(known))
+        return positions
+
+
+class VerticalAlgorithm(ABC, Generic[Model]):
+    """One family of models over several parties' columns, for a job and its `[model]` settings.
+
+    The methods that score are static, since a share is applied without the job that trained it.
+    """
+
+    step_name: ClassVar[str]
+    """What reports call one step of training."""
+    events: ClassVar[Sequence[type[Event]]]
+    """The events that only this algorithm emits."""
+    sections: ClassVar[Sequence[Section]]
+    """The sections that it adds to the report."""
+
+    def __init__(self, job: Vertical, model: Model) -> None:
+        self.job = job
+        self.model = model
+
+    @abstractmethod
+    def check_settings(self, inputs: Inputs, lacks_test_rows: bool) -> None:
+        """Refuse a job that no data could make work. Both `explain` and `run` call this."""
+
+    @abstractmethod
+    def check_schema(self, schema: Schema, inputs: Inputs) -> None:
+        """Refuse the label holder's columns or label, before anything is sent."""
+
+    @abstractmethod
+    def encrypted_vectors(self, outputs: int) -> int:
+        """Estimate how many vectors over all rows a run encrypts, to warn of a long one."""
+
+    @abstractmethod
+    def disclose(self, outputs: int | None, rows: int | None) -> ModelDisclosure:
+        """State what each role learns. The counts are `None` where no data is at hand."""
+
+    @abstractmethod
+    def disclose_noise(self, budget: PrivacyBudget, rows: int | None) -> Statement:
+        """State what `[privacy]` protects. An algorithm without noise refuses that table."""
+
+    @abstractmethod
+    def train_label_holder(self, party: VerticalParty) -> None:
+        """Lead the training, and save the label holder's share."""
+
+    @abstractmethod
+    def train_feature_holder(self, party: VerticalParty) -> None:
+        """Answer the label holder, and save this feature holder's share."""
+
+    @abstractmethod
+    def train_pooled(self, tables: Mapping[str, AlignedTable]) -> dict[str, float]:
+        """Train the same model on the joined table, as `--compare` does, and give its metrics."""
+
+    @staticmethod
+    @abstractmethod
+    def recognises(share: Share) -> bool:
+        """Say whether this algorithm wrote the share, which does not store its model's kind."""
+
+    @staticmethod
+    @abstractmethod
+    def score_label_holder(share: Share, request: ScoringRequest) -> Doubles:
+        """Compute the joint margins, as rows x outputs, with the feature holders' help."""
+
+    @staticmethod
+    @abstractmethod
+    def score_feature_holder(
+        share: Share, label_holder: Channel, features: Sequence[Feature], values: Doubles
+    ) -> None:
+        """Answer `score_label_holder` for the rows whose values are given."""
+
+    @staticmethod
+    @abstractmethod
+    def score_locally(
+        model: LocalModel | Share, party: str, features: Sequence[Feature], values: Doubles
+    ) -> Doubles:
+        """Compute margins from the label holder's columns, with all others at their average."""

@@ -1,0 +1,25 @@
+"""The events that every vertical algorithm emits about its final model."""
+
+from hanse.events import Event
+from hanse.results.figures import Summary
+
+
+class Missed(Event, frozen=True, tag="missed"):
+    """The label holder has scored the model as it predicts without that party."""
+
+    party: str
+    metrics: dict[str, float]
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary.setdefault("without", {})[self.party] = self.metrics
+
+
+class Assessed(Event, frozen=True, tag="assessed"):
+    """These are points of the final model's ROC and calibration curves."""
+
+    roc: list[tuple[float, float]]
+    calibration: list[tuple[float, float]]
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["roc"] = [list(point) for point in self.roc]
+        summary["calibration"] = [list(point) for point in self.calibration]
