@@ -173,7 +173,7 @@ def test_sums_that_are_wrong_do_not_pass_however_they_are_signed(steps, said):
 
 
 def test_a_copy_that_has_lost_its_end_is_made_whole_in_several_posts(run, monkeypatch):
-    monkeypatch.setattr(keeping, "_MOST_NAMES", 20)
+    monkeypatch.setattr(keeping, "_MAX_NAMES", 20)
     (run / "a/ledger.jsonl").unlink()
     (run / "b/ledger.jsonl").write_bytes((run / "b/ledger.jsonl").read_bytes()[:-700])
     simulate(clinics(), {"training.rounds": 4}, PAID, run, resume=True)

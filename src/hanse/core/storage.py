@@ -1,4 +1,4 @@
-"""The one way in which Hanse keeps files. They survive a crash, and none is a pickle.
+"""Writes and reads all the files that Hanse keeps. They survive a crash, and none is a pickle.
 
 A file is replaced in one step, or only grows. Each record says which format it is in, and has a
 checksum. Files hold ids, shares and keys, so only their owner may read them.
@@ -24,20 +24,23 @@ from hanse.core.errors import InputError, RunError
 
 FORMAT = 1
 LATEST = 3
-"""A record takes a later format only where a reader of the first would get it wrong."""
-FILE_MODE, FOLDER_MODE = 0o600, 0o700
+"""This is the latest format. A record takes a later one than `FORMAT` only where a reader of the
+first would get it wrong."""
+FILE_MODE = 0o600
+FOLDER_MODE = 0o700
 DRAFTS = f".*.{'[0-9a-f]' * 8}.draft", f".tmp{'[0-9A-Za-z]' * 6}"
-"""The patterns of what a kill can leave of a file that was being written, by us or safetensors."""
+"""These patterns match what a kill can leave of a file that we or safetensors were writing."""
 
 # A JSON record begins with a checksum of the rest. Those of version 0.1 have none, and begin with
 # their format. The two beginnings differ in many bits, so no flip turns the one into the other.
-_CHECKED, _UNCHECKED = b'{"checksum":"', b'{"format":'
-_DIGITS = 16  # of SHA-256, in hexadecimal
+_CHECKED = b'{"checksum":"'
+_UNCHECKED = b'{"format":'
+_DIGITS = 16  # A JSON record's checksum is this many hexadecimal digits of SHA-256.
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class Stored(msgspec.Struct, frozen=True, kw_only=True):
-    """The base of every record on disk."""
+    """Every record on disk derives from this class."""
 
     format: int = FORMAT
 
@@ -66,6 +69,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def unwritable(path: Path, error: OSError) -> Unwritable:
+    """Return the error for a failed write, with advice on what to do."""
     mend = "Make room on that disk" if error.errno in _NO_ROOM else "Mend that"
     return Unwritable(
         f"Cannot write {path}: {error.strerror or error}. {mend} and give the command again, "
@@ -81,6 +85,7 @@ def make_folder(path: Path) -> None:
 
 
 def write(path: Path, content: bytes) -> None:
+    """Replace a file's content atomically."""
     with _replacing(path) as draft:
         draft.write_bytes(content)
 
@@ -104,11 +109,12 @@ def _replacing(path: Path) -> Iterator[Path]:
 
 
 def write_record(path: Path, record: Stored) -> None:
+    """Replace a file with a record, as JSON with a checksum."""
     write(path, _with_checksum(record))
 
 
 def read_record(path: Path, record: type[R]) -> R | None:
-    """Give the record that `write_record` wrote, or `None` if there is no such file."""
+    """Return the record that `write_record` wrote, or `None` if there is no such file."""
     return _checked(path.read_bytes(), record, path) if path.exists() else None
 
 
@@ -133,7 +139,8 @@ def _checked(text: bytes, record: type[R], path: Path) -> R:
 def decode(text: bytes | str, record: type[R], path: Path) -> R:
     """Read JSON that has no checksum of its own, or whose checksum has been checked."""
     try:
-        if (found := msgspec.json.decode(text, type=Stored).format) > LATEST:
+        found = msgspec.json.decode(text, type=Stored).format
+        if found > LATEST:
             raise InputError(
                 f"{path} is in format {found}, and this Hanse reads up to {LATEST}. Upgrade Hanse."
             )
@@ -150,7 +157,7 @@ def write_tensors(path: Path, record: Stored, tensors: Tensors) -> None:
     with _replacing(path) as draft:
         try:
             safetensors.numpy.save_file(tensors, draft, metadata)
-            draft.chmod(FILE_MODE)  # safetensors puts a file of its own in the draft's place
+            draft.chmod(FILE_MODE)  # safetensors puts a file of its own in the draft's place.
         except safetensors.SafetensorError as error:
             if code := re.search(r"os error (\d+)", str(error)):
                 raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
@@ -158,6 +165,7 @@ def write_tensors(path: Path, record: Stored, tensors: Tensors) -> None:
 
 
 def read_tensors(path: Path, record: type[R]) -> tuple[R, Tensors]:
+    """Return the record and tensors that `write_tensors` wrote, once their checksum holds."""
     metadata, tensors = _read_tensors(path)
     return decode(metadata["hanse"], record, path), tensors
 
@@ -171,11 +179,13 @@ def _read_tensors(path: Path) -> tuple[dict[str, str], Tensors]:
         raise Damaged(f"{path} is damaged: {error}") from None
     if "hanse" not in metadata:
         raise Damaged(f"{path} was not written by Hanse.")
-    text, expected = metadata["hanse"], metadata.get("sha256")
+    text = metadata["hanse"]
+    expected = metadata.get("sha256")
     if expected == _checksum(text, tensors):
         decode(text, Stored, path)
         return metadata, tensors
-    # A later format may sum otherwise, unless it is the number of the format that is damaged.
+    # A later format may have another kind of checksum, and then `decode` says to upgrade. But if
+    # the checksum fits with a known number for the format, it is that number that is damaged.
     known = (re.sub(r"\d+", str(number), text, count=1) for number in range(1, LATEST + 1))
     if all(expected != _checksum(one, tensors) for one in known):
         decode(text, Stored, path)
@@ -183,7 +193,10 @@ def _read_tensors(path: Path) -> tuple[dict[str, str], Tensors]:
 
 
 def checksum(path: Path) -> str | None:
-    """Of a file that `write_tensors` wrote, if it is there. Equal content gives the same."""
+    """Return the checksum of a file that `write_tensors` wrote, or `None` if it is not there.
+
+    Files with equal content have the same checksum.
+    """
     return _read_tensors(path)[0]["sha256"] if path.exists() else None
 
 
@@ -196,7 +209,7 @@ def _checksum(text: str, tensors: Mapping[str, np.ndarray]) -> str:
 
 
 class Journal(Generic[R]):
-    """A file of JSON lines that only grows. A last line that a crash cut short was never written.
+    """Keeps a file of JSON lines that only grows. A last line that a crash cut short is ignored.
 
     A durable journal is one that safety rests on. Each line is on the disk before `append` returns,
     and a damaged line is an error where it would otherwise be passed over. Signed lines get no
@@ -206,19 +219,23 @@ class Journal(Generic[R]):
     def __init__(
         self, path: Path, record: type[R], *, durable: bool = False, signed: bool = False
     ) -> None:
-        self.path, self._record, self._durable = path, record, durable
+        self.path = path
+        self._record = record
+        self._durable = durable
         self._encode = msgspec.json.encode if signed else _with_checksum
         self.damaged: list[int] = []
-        """The numbers of the lines that the last `read` passed over."""
+        """These are the numbers of the damaged lines that the last `read` skipped."""
 
     def append(self, *records: R) -> None:
+        """Add records to the end, after removing any last line that a crash cut short."""
         text = b"".join(self._encode(record) + b"\n" for record in records)
         opener = partial(os.open, mode=FILE_MODE)
         with writing(self.path), open(self.path, "a+b", opener=opener) as file:
             file.seek(max(file.tell() - 1, 0))
             if file.read(1) not in (b"", b"\n"):
                 content = self.path.read_bytes()
-                if _is_torn(tail := content.rpartition(b"\n")[2]):
+                tail = content.rpartition(b"\n")[2]
+                if _is_torn(tail):
                     file.truncate(len(content) - len(tail))
                 else:
                     text = b"\n" + text
@@ -228,7 +245,8 @@ class Journal(Generic[R]):
                 os.fsync(file.fileno())
 
     def is_blank(self) -> bool:
-        """Whether it is absent, or has no more than a first line that a crash cut short."""
+        """Say whether the file is absent, or has no more than a first line that a crash cut
+        short."""
         content = self.path.read_bytes() if self.path.exists() else b""
         ours = _CHECKED.startswith(content[: len(_CHECKED)])
         return ours and b"\n" not in content and _is_torn(content)
@@ -237,7 +255,8 @@ class Journal(Generic[R]):
         lines = self.path.read_bytes().split(b"\n") if self.path.exists() else [b""]
         if _is_torn(lines[-1]):
             lines.pop()
-        records, self.damaged = [], []
+        records = []
+        self.damaged = []
         for number, line in enumerate(lines, 1):
             try:
                 records.append(_checked(line, self._record, self.path))
@@ -249,5 +268,8 @@ class Journal(Generic[R]):
 
 
 def _is_torn(tail: bytes) -> bool:
-    """Whether a crash left what follows the last newline, or else only that newline is damaged."""
+    """Say whether the bytes after the last newline are a line that a crash cut short.
+
+    If they are not, they are a whole line of which only the newline is damaged.
+    """
     return not _has_its_checksum(tail[:-1])

@@ -42,17 +42,17 @@ def model(site: RoleContext) -> str | None:
 
 def pay_shares(keeper: Keeper, step: int, credited: Credited) -> None:
     """A run that is taken further shares the same budget out anew, and enters the differences."""
-    book = keeper.book
+    book = keeper.state
     values = {n: one.value * (n not in book.forfeited) for n, one in credited.parties.items()}
-    shares = money.share_out(float(book.terms.purse.run_budget), values).items()
+    shares = money.share_out(float(book.terms.budget.run_budget), values).items()
     if lines := [Line(party=n, pay=pay - book.owed[n]) for n, pay in shares if pay != book.owed[n]]:
         keeper.enter("shares", step, lines)
 
 
 def announce(site: RoleContext, ledger: Keeper | Copy) -> None:
-    book = ledger.book
+    book = ledger.state
     if book.closed and book.head:
-        owed = {line.party: float(line.pay) for line in book.last.lines if book.terms.purse.pays}
+        owed = {line.party: float(line.pay) for line in book.last.lines if book.terms.budget.pays}
         site.emit(Booked(len(book.hashes), book.head, owed))
 
 
@@ -61,7 +61,7 @@ def kept(site: RoleContext, job: Job) -> Iterator[RoleContext]:
     """For a leader that needs every party to the end. What it emits to the site is entered, and
     the others vouch for all of that at the closing."""
     ledger, me = keeper(site, job), site.identity.name
-    step = max(ledger.book.turns[me], default=0)
+    step = max(ledger.state.turns[me], default=0)
     spent: Spent | None = None
 
     def emit(event: Event) -> None:

@@ -1,6 +1,6 @@
-"""A ledger's head on an Ethereum-compatible chain, as the data of a transfer of nothing.
+"""Anchors a ledger's head on an Ethereum-compatible chain, as the data of a transfer of no value.
 
-That shows that the ledger stood so by the time of a block, and which account said so. The chain
+That shows that the ledger had that head by a block's time, and which account said so. The chain
 sees one hash. Only the node that the user names is spoken to, and its address is never stored: it
 may hold a token, and a file from someone else must not choose whom we call.
 """
@@ -19,12 +19,15 @@ from hanse.core.errors import HanseError, InputError, RunError
 from hanse.core.settings import Count
 from hanse.ledger.entries import Hash
 
-_FILE, _MARK = "anchors.jsonl", b"hanse ledger "
-_PATIENCE = 300  # seconds, for a block
-_OUTBID_PERCENT = 115  # nodes replace a waiting transaction for 10 or 12.5 percent more
+_FILE = "anchors.jsonl"
+_MARK = b"hanse ledger "
+_PATIENCE = 300  # An anchor waits this many seconds to be mined.
+_OUTBID_PERCENT = 115  # Nodes replace a waiting transaction for 10 or 12.5 percent more.
 
 
 class Anchor(storage.Stored, frozen=True, kw_only=True):
+    """Records the transaction that holds the ledger's head after a number of entries."""
+
     chain: int
     transaction: Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-f]{64}\Z")]
     entries: Count
@@ -32,20 +35,24 @@ class Anchor(storage.Stored, frozen=True, kw_only=True):
 
 
 class NoProof(RunError):
-    """An anchor says nothing for a ledger, nor against it. Another may do in its place."""
+    """An anchor neither confirms nor contradicts a ledger. Another anchor may do in its place."""
 
 
 def journal(ledger: Path) -> storage.Journal[Anchor]:
+    """Return the journal of anchors that lies beside a ledger."""
     return storage.Journal(ledger.with_name(_FILE), Anchor, durable=True)
 
 
 def account(text: str, flag: str) -> str:
+    """Check an account's address that was given with `flag`, and return it in lower case."""
     if not re.fullmatch(r"0x[0-9a-fA-F]{40}", text):
         raise InputError(f"{flag} must be an account: 0x and 40 hexadecimal digits.")
     return text.lower()
 
 
-class Chain:
+class Blockchain:
+    """Writes and reads anchors through one node of a chain."""
+
     def __init__(self, url: str) -> None:
         if not re.match(r"https?://[^/\s]", url):
             raise InputError("--chain must be a node's address, such as http://127.0.0.1:8545.")
@@ -54,16 +61,19 @@ class Chain:
         from web3.middleware import ExtraDataToPOAMiddleware
 
         self._web3: Any = Web3(Web3.HTTPProvider(url, exception_retry_configuration=None))
-        self._web3.middleware_onion.inject(ExtraDataToPOAMiddleware, layer=0)  # consortium chains
+        # Consortium chains use proof of authority, whose blocks need this.
+        self._web3.middleware_onion.inject(ExtraDataToPOAMiddleware, layer=0)
         self._eth = self._web3.eth
-        with _answering():
+        with _node_errors():
             self.id = int(self._eth.chain_id)
 
     def put(self, ledger: Path, hashes: list[str], key: Path, to: str | None) -> Anchor:
+        """Send the last of the hashes to the chain, and wait until it is in a block."""
         from web3.exceptions import TimeExhausted
 
-        sender, eth = self._account(key), self._eth
-        with _answering():
+        sender = self._account(key)
+        eth = self._eth
+        with _node_errors():
             transfer = {
                 "from": sender.address,
                 "to": self._web3.to_checksum_address(to or sender.address),
@@ -82,8 +92,9 @@ class Chain:
         anchor = Anchor(
             chain=self.id, transaction=sent.to_0x_hex(), entries=len(hashes), head=hashes[-1]
         )
-        journal(ledger).append(anchor)  # now, since it may be mined after we have given up
-        with _answering():
+        # Record it before waiting, since it may be mined after we have given up.
+        journal(ledger).append(anchor)
+        with _node_errors():
             try:
                 eth.wait_for_transaction_receipt(sent, _PATIENCE, poll_latency=1)
             except TimeExhausted:
@@ -95,12 +106,15 @@ class Chain:
         return anchor
 
     def confirm(self, anchor: Anchor, hashes: list[str], sender: str | None) -> str:
-        """What the chain says of it. Raises `Damaged` if that speaks against the ledger, and
-        `NoProof` if it was never mined or is another account's."""
+        """Check an anchor against the chain, and return a sentence on what it proves.
+
+        Raise `Damaged` if it contradicts the ledger, and `NoProof` if it was never mined or is
+        another account's.
+        """
         from web3.exceptions import TransactionNotFound
 
         name = f"The anchor {anchor.transaction}"
-        with _answering():
+        with _node_errors():
             try:
                 found = self._eth.get_transaction(anchor.transaction)
                 block = self._eth.get_transaction_receipt(anchor.transaction)["blockNumber"]
@@ -118,8 +132,10 @@ class Chain:
         )
 
     def _stuck(self, ledger: Path, sender: str) -> Any:
-        """An earlier anchor of this ledger and account that waits for a block, if there is one.
-        An account's transactions are mined in order, so a new one must take its place."""
+        """Return an earlier anchor of this ledger and account that still waits for a block, if any.
+
+        An account's transactions are mined in order, so a new one must take its place.
+        """
         from web3.exceptions import TransactionNotFound
 
         for anchor in reversed(journal(ledger).read()):
@@ -144,8 +160,11 @@ class Chain:
 
 
 @contextmanager
-def _answering() -> Iterator[None]:
-    """A node can answer anything, and web3.py has no one class for what comes of that."""
+def _node_errors() -> Iterator[None]:
+    """Turn any failure of a call to the node into a `RunError`.
+
+    A node can answer anything, and web3.py has no one class for the errors that come of that.
+    """
     try:
         yield
     except HanseError:

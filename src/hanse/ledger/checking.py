@@ -1,4 +1,4 @@
-"""Checking a finished copy of a ledger: by itself, and against a model, a job and other copies."""
+"""Checks a finished copy of a ledger: by itself, and against a model, a job and other copies."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,58 +16,66 @@ _CUT = (
 
 
 @dataclass(frozen=True)
-class Agreed:
-    """What a job says that its ledger must have."""
+class ExpectedTerms:
+    """Holds what a job says that its ledger must have."""
 
     fingerprints: Collection[str]
-    """Of the job with today's defaults, and with those that an earlier run of it took."""
-    purse: PaymentBudget
+    """These are of the job with today's defaults, and with those that an earlier run of it took."""
+    budget: PaymentBudget
     keys: Mapping[str, bytes]
-    """Of its certificates, if it has any, with any leader's first."""
+    """These are the keys of the job's certificates, if it has any. A leader's comes first."""
 
 
 class Checked:
-    """A copy whose entries are sound. Reading one raises `Damaged`, with the first that is not."""
+    """Holds a copy whose entries are all valid. Reading one raises `Damaged` at the first that is
+    not.
+
+    The `against` methods and `unfinished` yield a sentence for each fault that they find.
+    """
 
     path: Path
     holder: str
     job: str
-    """The fingerprint of the job that it ends under."""
+    """This is the fingerprint of the job under which the copy ends."""
     hashes: list[str]
-    told: list[str]
-    """What each entry is, in a few words."""
+    descriptions: list[str]
+    """These say in a few words what each entry is."""
     closed: bool
     whole: bool
     owed = 0.0
 
     def findings(self) -> Iterator[str]:
+        """Yield sentences that sum the copy up for the user."""
         raise NotImplementedError
 
-    def against_job(self, agreed: Agreed) -> Iterator[str]:
+    def against_job(self, agreed: ExpectedTerms) -> Iterator[str]:
         raise NotImplementedError
 
     def names_a_model(self) -> bool:
         return True
 
     def models(self) -> tuple[str | None, str | None]:
-        """The checksum that its holder has signed for, and the one that its file must have."""
+        """Return the checksum that the holder signed for, and the one that its file must have."""
         raise NotImplementedError
 
     def against_model(self, path: Path) -> Iterator[str]:
-        (own, wanted), found = self.models(), storage.checksum(path)
+        own, wanted = self.models()
+        found = storage.checksum(path)
         if found is None and own:
             yield f"{self.at(len(self.hashes))}: the model that it names, {path}, is missing."
         elif found and found != wanted:
             yield f"{self.at(len(self.hashes))}: {path} is not the model that it names."
 
     def against(self, other: "Checked") -> Iterator[str]:
-        """One that has not been closed may end sooner."""
+        """Compare two copies. One that has not been closed may end sooner than the other."""
         pairs = zip(self.hashes, other.hashes, strict=False)
         at = next((n for n, (ours, theirs) in enumerate(pairs) if ours != theirs), None)
         if at is None and self.closed and other.closed and self.hashes != other.hashes:
             at = min(len(self.hashes), len(other.hashes))
         if at is not None:
-            sides = (f"{copy.path} has {[*copy.told, 'no more'][at]}" for copy in (other, self))
+            sides = (
+                f"{copy.path} has {[*copy.descriptions, 'no more'][at]}" for copy in (other, self)
+            )
             yield f"Two copies diverge at entry {at + 1}: {', and '.join(sides)}."
 
     def unfinished(self, fullest: "Checked") -> Iterator[str]:
@@ -77,8 +85,12 @@ class Checked:
     def at(self, number: int) -> str:
         return f"{self.path}, entry {number}"
 
-    def _wrong_key(self, number: int, held: Mapping[str, bytes], agreed: Agreed) -> Iterator[str]:
-        for name in sorted(n for n in held if agreed.keys and held[n] != agreed.keys.get(n))[:1]:
+    def _wrong_key(
+        self, number: int, held: Mapping[str, bytes], agreed: ExpectedTerms
+    ) -> Iterator[str]:
+        wrong = [name for name in held if held[name] != agreed.keys.get(name)]
+        if agreed.keys and wrong:
+            name = min(wrong)
             yield f"{self.at(number)}: its key for {name} is not the one in the job's certificate."
 
     def _other_job(self, number: int) -> str:
@@ -86,70 +98,89 @@ class Checked:
         return f"{self.at(number)}: it is of another job. {advice}"
 
 
-class Kept(Checked):
-    _opened = 0  # the number of the last opening
+class KeptCopy(Checked):
+    """Checks a copy of a ledger that one party kept."""
+
+    _last_opening = 0  # This is the entry's number, counted from 1.
 
     def __init__(self, path: Path) -> None:
-        self.path, self.told, self._signed = path, [], dict[str, bool]()
-        self.book = book = rules.Book()
-        for record in rules.records(path, entries.Record, book.add):
+        self.path = path
+        self.descriptions = []
+        self._signed: dict[str, bool] = {}
+        self.state = state = rules.LedgerState()
+        for record in rules.records(path, entries.Record, state.add):
             entry = record.entry
             what = f"step {entry.step}" if entry.kind == "step" else f"the {entry.kind}"
-            self.told.append(f"{what} of {entry.time} (hash {book.hashes[-1][:12]})")
+            self.descriptions.append(f"{what} of {entry.time} (hash {state.hashes[-1][:12]})")
             self._signed |= {line.party: bool(line.signature) for line in record.lines}
-            self._opened = len(self.told) if entry.terms else self._opened
-        self.hashes, self.closed = book.hashes, book.closed
+            if entry.terms:
+                self._last_opening = len(self.descriptions)
+        self.hashes = state.hashes
+        self.closed = state.closed
         if fault := next(self.unfinished(self), None):
             raise storage.Damaged(fault)
-        self.job = book.terms.job
-        self.holder, self.whole, self.owed = book.holder, book.whole, float(book.owed[book.holder])
+        self.job = state.terms.job
+        self.holder = state.holder
+        self.whole = state.whole
+        self.owed = float(state.owed[state.holder])
 
     def findings(self) -> Iterator[str]:
-        book, keeper = self.book, self.book.terms.keeper
+        state = self.state
+        keeper = state.terms.keeper
         yield f"{keeper} has kept it."
-        if book.terms.purse.pays:
-            owed = f"{sum(book.owed.values()):,f}"
-            if book.whole:
+        if state.terms.budget.pays:
+            owed = f"{sum(state.owed.values()):,f}"
+            if state.whole:
                 yield f"Members are owed {owed} in all, within the budget."
             else:
-                yield f"{book.holder} is owed {owed}. The budget shows only in the keeper's copy."
-        if book.forfeited:
-            yield f"Unpaid, as free riders: {listing(sorted(book.forfeited))}."
-        if unsigned := [
-            name for name, signed in self._signed.items() if not signed and name != keeper
-        ]:
+                yield f"{state.holder} is owed {owed}. The budget shows only in the keeper's copy."
+        if state.forfeited:
+            yield f"Unpaid, as free riders: {listing(sorted(state.forfeited))}."
+        unsigned = [name for name, signed in self._signed.items() if not signed and name != keeper]
+        if unsigned:
             yield f"Not signed at the closing by {listing(unsigned)}."
 
-    def against_job(self, agreed: Agreed) -> Iterator[str]:
-        """The last opening must be the job's. Signatures after it vouch for all that came before,
-        so parties may have changed their keys."""
-        terms = self.book.terms
-        if self.job not in agreed.fingerprints or terms.purse != agreed.purse:
-            yield self._other_job(self._opened)
+    def against_job(self, agreed: ExpectedTerms) -> Iterator[str]:
+        """Check the last opening against the job.
+
+        The signatures after it vouch for all that came before, so parties may have changed their
+        keys.
+        """
+        terms = self.state.terms
+        if self.job not in agreed.fingerprints or terms.budget != agreed.budget:
+            yield self._other_job(self._last_opening)
         if agreed.keys and terms.keeper != next(iter(agreed.keys)):
-            yield f"{self.at(self._opened)}: its keeper, {terms.keeper}, does not lead the job."
+            where = self.at(self._last_opening)
+            yield f"{where}: its keeper, {terms.keeper}, does not lead the job."
         yield from self._wrong_key(
-            self._opened, {**self.book.keys, terms.keeper: terms.key}, agreed
+            self._last_opening, {**self.state.keys, terms.keeper: terms.key}, agreed
         )
 
     def models(self) -> tuple[str | None, str | None]:
-        """One that was shut out keeps whatever model it had before."""
-        book = self.book
-        own = next(line.model for line in book.last.lines if line.party == self.holder)
-        return own, own if self.holder in book.forfeited else book.last.entry.model or own
+        """Return the two checksums. A party that forfeited keeps whatever model it had before."""
+        state = self.state
+        own = next(line.model for line in state.last.lines if line.party == self.holder)
+        return own, own if self.holder in state.forfeited else state.last.entry.model or own
 
 
-class Shared(Checked):
+class SharedCopy(Checked):
+    """Checks a peer's copy of the ledger of a job that nobody leads."""
+
     whole = True
 
     def __init__(self, path: Path) -> None:
-        self.path, self.holder, self.chain = path, path.resolve().parent.name, shared.Chain()
+        self.path = path
+        self.holder = path.resolve().parent.name
+        self.chain = shared.Chain()
         held = [record.entry for record in rules.records(path, shared.Record, self.chain.add)]
-        self.hashes, self._last = self.chain.hashes, held[-1]
+        self.hashes = self.chain.hashes
+        self._last = held[-1]
         self.closed = self._last.kind == "closing"
         self.job = self._last.job
         pairs = zip(held, self.hashes, strict=True)
-        self.told = [f"the {one.kind} {one.turn[0]} (hash {hashed[:12]})" for one, hashed in pairs]
+        self.descriptions = [
+            f"the {one.kind} {one.turn[0]} (hash {hashed[:12]})" for one, hashed in pairs
+        ]
         proven = filter(self.chain.proves, shared.exposures(path).read())
         self.exposed = {exposure.claims[0].party for exposure in proven}
 
@@ -161,7 +192,7 @@ class Shared(Checked):
         if self.exposed:
             yield f"EXPOSED, for signing two versions of one turn: {listing(sorted(self.exposed))}."
 
-    def against_job(self, agreed: Agreed) -> Iterator[str]:
+    def against_job(self, agreed: ExpectedTerms) -> Iterator[str]:
         if self.closed and self.job not in agreed.fingerprints:
             yield self._other_job(len(self.hashes))
         held = {claim.party: claim.identity for claim in self.chain.records[0].entry.claims}
@@ -178,22 +209,24 @@ class Shared(Checked):
 
     def against(self, other: Checked) -> Iterator[str]:
         yield from super().against(other)
-        if isinstance(other, Shared):
+        if isinstance(other, SharedCopy):
             self.exposed = other.exposed = self.exposed | other.exposed
             if both := sorted(set(self.chain.signed_both(other.chain))):
                 yield f"Both versions are signed by {listing(both)}."
 
     def unfinished(self, fullest: Checked) -> Iterator[str]:
-        """A peer that had left by the closing is excused."""
-        closing = fullest._last if isinstance(fullest, Shared) and fullest.closed else None
+        """Report a missing closing, unless this peer had left before the others closed."""
+        closing = fullest._last if isinstance(fullest, SharedCopy) and fullest.closed else None
         if not closing or any(claim.party == self.holder for claim in closing.claims):
             yield from super().unfinished(fullest)
 
 
 def read(path: Path) -> Checked:
-    return Shared(path) if is_shared(path) else Kept(path)
+    """Read and check a copy of either kind of ledger."""
+    return SharedCopy(path) if is_shared(path) else KeptCopy(path)
 
 
 def is_shared(path: Path) -> bool:
+    """Say whether a file is the ledger of a job with no leader, whose entries have claims."""
     with path.open("rb") as file:
         return b'"claims":' in file.readline(1000)

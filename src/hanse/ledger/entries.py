@@ -1,4 +1,4 @@
-"""A line of `ledger.jsonl`, and what its hashes and signatures are of.
+"""The format of `ledger.jsonl`, and the bytes that its hashes and signatures cover.
 
 An entry is the same in every copy, and holds the Merkle root of a `Line` for each party that it
 concerns. The keeper's copy has all those lines. Any other has only its own, with the proof: so
@@ -29,10 +29,14 @@ Hash = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Step = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 Occasion = Literal["opening", "step", "forfeit", "shares", "closing"]
 
-_CURVE, _ECDSA = ec.SECP256R1(), ec.ECDSA(hashes.SHA256())
+_CURVE = ec.SECP256R1()
+_ECDSA = ec.ECDSA(hashes.SHA256())
 
 
 class _Part(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Every part of an entry derives from this, which refuses decimals that are infinite or
+    absurd."""
+
     def __post_init__(self) -> None:
         for value in msgspec.structs.astuple(self):
             if type(value) is Decimal and not (value.is_finite() and abs(value.adjusted()) < 60):
@@ -40,7 +44,8 @@ class _Part(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class PaymentBudget(_Part, frozen=True, kw_only=True):
-    """What the job lets the keeper do with money."""
+    """Says how much the keeper may pay, for each step or for the run, and if pay can be
+    forfeited."""
 
     step_budget: Decimal = NOTHING
     run_budget: Decimal = NOTHING
@@ -52,50 +57,57 @@ class PaymentBudget(_Part, frozen=True, kw_only=True):
 
 
 class Terms(_Part, frozen=True, kw_only=True):
-    """What holds from an opening on. A resume with another job or other keys opens again."""
+    """States what holds from an opening on. A resume with another job or other keys opens again."""
 
     job: Hash
     keeper: PartyName
     key: bytes
-    purse: PaymentBudget
+    budget: PaymentBudget = msgspec.field(name="purse")  # Ledgers are signed with this name.
 
 
 class PrivacySpent(_Part, frozen=True, kw_only=True):
-    """Spent so far."""
+    """Gives the differential privacy that has been spent so far."""
 
     epsilon: Decimal
     delta: Decimal
 
 
 class Line(_Part, frozen=True, kw_only=True):
+    """Holds one party's part of an entry, which only that party and the keeper see."""
+
     party: PartyName
     key: bytes = b""
-    """At an opening."""
+    """At an opening, this is the party's public key."""
     pay: Decimal = NOTHING
-    """At a closing, all that it is owed."""
+    """This is what the entry pays the party. At a closing, it is all that the party is owed."""
     rho: Decimal | None = None
     spent: PrivacySpent | None = None
     model: Hash | None = None
-    """At a closing, the checksum of its model file."""
+    """At a closing, this is the checksum of the party's model file."""
     nonce: bytes = msgspec.field(default_factory=lambda: secrets.token_bytes(15))
-    """Or a neighbour in the tree could test guesses of this line."""
+    """Without this, a neighbour in the Merkle tree could test guesses of the line."""
     signature: bytes = b""
 
 
 class Entry(_Part, frozen=True, kw_only=True):
+    """Holds the part of a record that is the same in every copy, and that the keeper signs."""
+
     kind: Occasion
     previous: Hash | None = None
     time: Annotated[str, msgspec.Meta(pattern=r"\A[0-9TZ:-]{20}\Z")]
     terms: Terms | None = None
     step: Step = 0
     parties: list[PartyName] = []
-    """Whom it concerns. An opening and a closing concern all."""
+    """These are the parties with a line. An opening or a closing concerns all, and lists none."""
     model: Hash | None = None
     spent: PrivacySpent | None = None
     root: bytes
 
 
 class Record(storage.Stored, frozen=True, kw_only=True):
+    """Holds an entry as one copy stores it: with the keeper's signature, and the lines it may
+    see."""
+
     entry: Entry
     signature: bytes
     lines: list[Line]
@@ -105,7 +117,7 @@ class Record(storage.Stored, frozen=True, kw_only=True):
         return sha256(encode(self.entry) + self.signature).hexdigest()
 
     def root(self) -> bytes:
-        """As this copy's lines give it."""
+        """Return the Merkle root that this copy's lines and proof give."""
         if self.proof and len(self.lines) == 1:
             return merkle.root(encode(self.lines[0]), self.proof)
         return b"" if self.proof else tree(self.lines).root
@@ -116,27 +128,30 @@ def tree(lines: list[Line]) -> merkle.Tree:
 
 
 def of_entry(entry: Entry) -> bytes:
-    """What the keeper signs."""
+    """Return the bytes that the keeper signs."""
     return encode(("hanse ledger entry", entry))
 
 
 def of_line(line: Line, kind: Occasion, step: int, previous: str | None) -> bytes:
-    """What a party signs. With `previous`, it vouches for all that came before."""
+    """Return the bytes that a party signs. Through `previous`, it vouches for all earlier
+    entries."""
     return encode(("hanse ledger line", previous, kind, step, replace(line, signature=b"")))
 
 
 def point(key: ec.EllipticCurvePublicKey) -> bytes:
+    """Encode a public key as a compressed point."""
     return key.public_bytes(serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint)
 
 
 def sign(key: ec.EllipticCurvePrivateKey, text: bytes) -> bytes:
-    """(r, s) and (r, -s) are both valid ECDSA. We take the lower, so that none can be rewritten."""
+    """Sign by ECDSA. Of the two valid values of s, the lower is taken, so none can be rewritten."""
     r, s = utils.decode_dss_signature(key.sign(text, _ECDSA))
     return r.to_bytes(32) + min(s, _CURVE.group_order - s).to_bytes(32)
 
 
-@lru_cache(maxsize=4096)  # simulated parties all check the same entries
+@lru_cache(maxsize=4096)  # Simulated parties all check the same entries.
 def is_signed(key: bytes, signature: bytes, text: bytes) -> bool:
+    """Say whether a signature is valid, and has the one form that `sign` gives."""
     r, s = int.from_bytes(signature[:32]), int.from_bytes(signature[32:])
     try:
         _public(key).verify(utils.encode_dss_signature(r, s), text, _ECDSA)

@@ -1,4 +1,4 @@
-"""Writing a ledger together. The party that leads the run keeps it, and each other has a copy.
+"""The protocol for writing a ledger. The party that leads keeps it, and each other has a copy.
 
 1. The keeper sends a party the entries that it lacks, and its line of the next one.
 2. The party checks both, and signs the line together with the hash of all that came before.
@@ -7,10 +7,11 @@
 A party that does not answer still has its line, unsigned. The ledger only grows: a step that a
 resume repeats is entered again, and pays nobody who has had that turn.
 
-Assumes. Nothing of the keeper, but that it can leave a party out, or stop. It cannot change what a
+Assumes. The keeper is not trusted. It can leave a party out, or stop, but it cannot change what a
 party has a copy of without that showing.
 
-Who learns what. Everyone: the entries. The keeper: every line. Another party: its own lines.
+Who learns what. Everyone learns the entries. The keeper learns every line, and any other party
+only its own.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -43,23 +44,31 @@ from hanse.net.wire import Message
 
 LENGTHS = "ledger-length.jsonl"
 MOST_BYTES = 2**21
-"""Of a `Post`."""
-_MOST_NAMES = 4096  # in one post, with each entry counted as a few more
+"""A `Post` may be this large."""
+_MAX_NAMES = 4096
+"""A post lists at most this many parties, counting each entry as 8 more, to stay in
+`MOST_BYTES`."""
 
 
 class Draft(msgspec.Struct, frozen=True):
+    """Holds a party's line of the next entry, for it to sign."""
+
     kind: Occasion
     step: Step
     line: Line
 
 
 class Post(Message, frozen=True):
+    """The keeper sends a party the records from index `first` on, and perhaps a line to sign."""
+
     first: Annotated[int, msgspec.Meta(ge=0)]
     records: list[Record]
     draft: Draft | None = None
 
 
 class Countersigned(Message, frozen=True):
+    """A party says how many entries it holds, and returns its signature if it signed a line."""
+
     held: Annotated[int, msgspec.Meta(ge=0)]
     signature: Annotated[bytes, msgspec.Meta(max_length=64)] = b""
     model: Hash | None = None
@@ -67,50 +76,62 @@ class Countersigned(Message, frozen=True):
 
 
 class _Length(storage.Stored, frozen=True, kw_only=True):
-    """Noted after each entry, since a ledger that is cut between two lines looks whole."""
+    """Notes the count after each entry, since a ledger that is cut between two lines looks
+    whole."""
 
     entries: int
 
 
 class Keeper:
+    """Plays the keeper's side: it collects signatures, writes entries, and sends them out."""
+
     def __init__(
         self,
         folder: Path,
         identity: Identity,
         channels: Mapping[str, Channel],
-        purse: PaymentBudget,
+        budget: PaymentBudget,
         least: int = 0,
     ) -> None:
-        """`least` is a number of entries that the ledger is known to have had."""
-        self._identity, self._channels, self._purse = identity, channels, purse
-        self.book, self._held = rules.Book(), dict.fromkeys(channels, 0)
+        """Open the ledger, or resume it. It is known to have had at least `least` entries."""
+        self._identity = identity
+        self._channels = channels
+        self._budget = budget
+        self.state = rules.LedgerState()
+        self._held = dict.fromkeys(channels, 0)  # This is how many entries each party has.
         self._journal = storage.Journal(folder / entries.FILE, Record, durable=True, signed=True)
         self._lengths = storage.Journal(folder / LENGTHS, _Length)
-        self._entered = [_Entered(record) for record in _read(self._journal.path, self.book)]
+        self._records = [_IndexedRecord(record) for record in _read(self._journal.path, self.state)]
         least = max([least, *(length.entries for length in self._lengths.read())])
-        if len(self._entered) < least:
+        if len(self._records) < least:
             raise self._cut_short(f"it once had {least}")
         self._opened = False
-        if not self._entered:
+        if not self._records:
             self._open()
 
     def _open(self) -> None:
-        """It is opened again only for a new entry, so a resume that fails leaves it closed."""
+        """Write an opening if there is none, or if the terms or keys have changed.
+
+        After a resume this waits for the first new entry, so a resume that fails leaves the ledger
+        closed.
+        """
         if self._opened:
             return
         identity = self._identity
         keys = {name: entries.point(key) for name, key in sorted(identity.roster.items())}
-        job, me = identity.job.hex(), identity.name
-        now = Terms(job=job, keeper=me, key=keys[me], purse=self._purse)
-        if not self._entered or (self.book.terms, self.book.keys) != (now, keys):
+        job = identity.job.hex()
+        me = identity.name
+        now = Terms(job=job, keeper=me, key=keys[me], budget=self._budget)
+        if not self._records or (self.state.terms, self.state.keys) != (now, keys):
             self._write("opening", 0, [Line(party=n, key=key) for n, key in keys.items()], now)
         self._opened = True
 
     def _cut_short(self, evidence: str) -> storage.Damaged:
-        path, count = self._journal.path, len(self._entered)
-        state = f"is cut short, with {count} entries" if path.exists() else "is missing"
+        path = self._journal.path
+        count = len(self._records)
+        damage = f"is cut short, with {count} entries" if path.exists() else "is missing"
         return storage.Damaged(
-            f"{path} {state}, and {evidence}. No other party's copy has all its lines."
+            f"{path} {damage}, and {evidence}. No other party's copy has all its lines."
         )
 
     def enter(
@@ -122,6 +143,7 @@ class Keeper:
         model: str | None = None,
         spent: PrivacySpent | None = None,
     ) -> None:
+        """Write an entry with these lines, after asking each of `signers` to sign its own."""
         self._open()
         drafts = {line.party: Draft(kind, step, line) for line in lines}
         signed = {party: draft.line for party, draft in sorted(drafts.items())}
@@ -129,8 +151,8 @@ class Keeper:
             line = replace(
                 signed[party], signature=answer.signature, model=answer.model, spent=answer.spent
             )
-            text = entries.of_line(line, kind, step, self.book.head)
-            valid = entries.is_signed(self.book.keys[party], line.signature, text)
+            text = entries.of_line(line, kind, step, self.state.head)
+            valid = entries.is_signed(self.state.keys[party], line.signature, text)
             self._channels[party].require(valid, "its signature for the ledger is not valid")
             signed[party] = line
         self._write(kind, step, list(signed.values()), None, model, spent)
@@ -143,24 +165,32 @@ class Keeper:
         joint: str | None = None,
         spent: PrivacySpent | None = None,
     ) -> set[str]:
-        """Takes the checksums of its own model file, and of the one that all have, if they do.
-        Gives those whose copies are complete."""
+        """Write the closing, and return the parties whose copies are complete.
+
+        `own` is the checksum of the keeper's model file. `joint` is that of the model file that all
+        parties have, if they have the same.
+        """
         self._open()
         me = self._identity.name
         lines = [
-            Line(party=name, pay=self.book.owed[name], model=own if name == me else None)
-            for name in self.book.keys
+            Line(party=name, pay=self.state.owed[name], model=own if name == me else None)
+            for name in self.state.keys
         ]
         self.enter("closing", step, lines, present, joint, spent)
-        signers = (line.party for line in self.book.last.lines if line.signature)
+        signers = (line.party for line in self.state.last.lines if line.signature)
         return set(self._post(dict.fromkeys(signers)))
 
     def _post(self, drafts: Mapping[str, Draft | None]) -> dict[str, Countersigned]:
-        """Bring those parties' copies up to date. Gives the answers of those that got so far."""
-        behind, answers, count = list(drafts), {}, len(self._entered)
-        for _ in range(count + 2):  # each post brings an entry, once we know what a party holds
+        """Bring these parties' copies up to date, and return the answers of those that got
+        there."""
+        behind = list(drafts)
+        answers = {}
+        count = len(self._records)
+        # Once we know what a party holds, each post brings it at least one entry.
+        for _ in range(count + 2):
             for name in behind:
-                records = self._excerpts(name, first := self._held[name])
+                first = self._held[name]
+                records = self._excerpts(name, first)
                 last = first + len(records) == count
                 self._channels[name].send(Post(first, records, drafts[name] if last else None))
             heard = dict(gather({name: self._channels[name] for name in behind}, Countersigned))
@@ -170,16 +200,20 @@ class Keeper:
                 self._held[name] = answer.held
                 if answer.held == count and (answer.signature or not drafts[name]):
                     answers[name] = answer
-            if not (behind := [name for name in heard if name not in answers]):
+            behind = [name for name in heard if name not in answers]
+            if not behind:
                 break
         return answers
 
     def _excerpts(self, party: str, first: int) -> list[Record]:
-        excerpts, names = list[Record](), 0
-        for entered in self._entered[first:]:
-            if (names := names + 8 + len(entered.record.entry.parties)) > _MOST_NAMES and excerpts:
+        """Return a party's version of the records from `first` on, as many as fit in one post."""
+        excerpts: list[Record] = []
+        names = 0
+        for indexed in self._records[first:]:
+            names += 8 + len(indexed.record.entry.parties)
+            if names > _MAX_NAMES and excerpts:
                 break
-            excerpts.append(entered.excerpt(party))
+            excerpts.append(indexed.excerpt(party))
         return excerpts
 
     def _write(
@@ -193,7 +227,7 @@ class Keeper:
     ) -> None:
         entry = Entry(
             kind=kind,
-            previous=self.book.head,
+            previous=self.state.head,
             time=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
             terms=terms,
             step=step,
@@ -203,45 +237,56 @@ class Keeper:
             root=entries.tree(lines).root,
         )
         signature = entries.sign(self._identity.key, entries.of_entry(entry))
-        self.book.add(record := Record(entry=entry, signature=signature, lines=lines, proof=[]))
+        record = Record(entry=entry, signature=signature, lines=lines, proof=[])
+        self.state.add(record)
         self._journal.append(record)
-        self._entered.append(_Entered(record))
-        self._lengths.append(_Length(entries=len(self._entered)))
+        self._records.append(_IndexedRecord(record))
+        self._lengths.append(_Length(entries=len(self._records)))
 
 
-class _Entered:
+class _IndexedRecord:
+    """Holds a full record with its Merkle tree, from which each party's version is cut."""
+
     def __init__(self, record: Record) -> None:
-        self.record, self._bare = record, replace(record, lines=[])
+        self.record = record
+        self._bare = replace(record, lines=[])
         self._tree = entries.tree(record.lines)
         self._places = {line.party: at for at, line in enumerate(record.lines)}
 
     def excerpt(self, party: str) -> Record:
-        if (at := self._places.get(party)) is None:
+        """Return the record with only this party's line, if it has one, and the proof of that."""
+        at = self._places.get(party)
+        if at is None:
             return self._bare
         return replace(self.record, lines=[self.record.lines[at]], proof=self._tree.proof(at))
 
 
 Vet = Callable[[int, Line], bool]
-"""Whether a party's line for that step is true."""
+"""With this function, a party says whether its line for a step is true."""
 
 
 class Copy:
-    """A party's side. What a crash takes off its end, the keeper sends again."""
+    """Plays another party's side. What a crash cuts off its copy, the keeper sends again."""
 
     def __init__(
         self,
         folder: Path,
         identity: Identity,
         keeper: Channel,
-        purse: PaymentBudget,
+        budget: PaymentBudget,
         model: Callable[[], str | None],
     ) -> None:
-        self._identity, self._keeper, self._model = identity, keeper, model
-        self._purse = purse
-        self.book, self._signed = rules.Book(), dict[str | None, Draft]()
-        self._journal = storage.Journal(path := folder / entries.FILE, Record, signed=True)
+        self._identity = identity
+        self._keeper = keeper
+        self._model = model
+        self._budget = budget
+        self.state = rules.LedgerState()
+        self._signed: dict[str | None, Draft] = {}
+        """This holds the draft that was last signed, under the hash of the entry before it."""
+        path = folder / entries.FILE
+        self._journal = storage.Journal(path, Record, signed=True)
         try:
-            _read(path, self.book)
+            _read(path, self.state)
         except storage.Damaged as error:
             advice = f"Move it aside and resume, and {keeper.peer} will send it again."
             raise InputError(f"{error} {advice}") from None
@@ -249,40 +294,45 @@ class Copy:
     def answer(
         self, post: Post, vet: Vet = lambda step, line: False, spent: PrivacySpent | None = None
     ) -> Line | None:
-        """Gives the line that it has signed, if any."""
-        book, keeper, line = self.book, self._keeper, None
-        if post.first <= len(book.hashes):
+        """Take in a post and answer it. Return the line that was signed, if there was one."""
+        state = self.state
+        line = None
+        if post.first <= len(state.hashes):
             self._take(post)
-            if post.draft and post.first + len(post.records) == len(book.hashes):
+            if post.draft and post.first + len(post.records) == len(state.hashes):
                 line = self._sign(post.draft, vet, spent)
         signed = (line.signature, line.model, line.spent) if line else ()
-        keeper.send(Countersigned(len(book.hashes), *signed))
+        self._keeper.send(Countersigned(len(state.hashes), *signed))
         return line
 
     @property
     def complete(self) -> bool:
-        """Whether it has the closing that it last signed."""
-        return self.book.closed and self.book.last.entry.previous in self._signed
+        """Say whether the copy ends with the closing that this party last signed."""
+        return self.state.closed and self.state.last.entry.previous in self._signed
 
     def await_closing(self) -> None:
         while not self.complete:
             self.answer(self._keeper.receive(Post, most=MOST_BYTES))
 
     def _take(self, post: Post) -> None:
-        book, require = self.book, self._keeper.require
-        known = book.hashes[post.first :]
+        """Check a post's records against those already held, and store the new ones."""
+        state = self.state
+        require = self._keeper.require
+        known = state.hashes[post.first :]
         same = all(one.hash() == old for one, old in zip(post.records, known, strict=False))
         require(
             same,
             f"its ledger differs from what it has signed before, as {self._journal.path} shows. "
             "Resume with the folders of one run, or start all afresh with --force",
         )
-        for record in (new := post.records[len(known) :]):
+        new = post.records[len(known) :]
+        for record in new:
             with self._keeper.blamed():
-                book.add(record)
-            require(book.holder == self._identity.name, "it sent another party's ledger")
+                state.add(record)
+            require(state.holder == self._identity.name, "it sent another party's ledger")
             # After a crash, the entry that a party has signed for may never be written.
-            entry, draft = record.entry, self._signed.get(record.entry.previous)
+            entry = record.entry
+            draft = self._signed.get(entry.previous)
             if draft and (draft.kind, draft.step) == (entry.kind, entry.step):
                 pay = [line.pay for line in record.lines]
                 require(pay == [draft.line.pay], "its ledger lacks the pay that was signed for")
@@ -290,27 +340,34 @@ class Copy:
             self._journal.append(*new)
 
     def _sign(self, draft: Draft, vet: Vet, spent: PrivacySpent | None) -> Line:
-        book, me, require = self.book, self._identity, self._keeper.require
-        keeper, line, job = self._keeper.peer, replace(draft.line, spent=spent), me.job.hex()
-        agreed = book.hashes and (book.terms.job, book.terms.purse) == (job, self._purse)
+        """Check the ledger's terms and the drafted line, and return the line signed."""
+        state = self.state
+        me = self._identity
+        require = self._keeper.require
+        keeper = self._keeper.peer
+        line = replace(draft.line, spent=spent)
+        job = me.job.hex()
+        agreed = state.hashes and (state.terms.job, state.terms.budget) == (job, self._budget)
         require(agreed, "its ledger is of another job")
-        keys = book.terms.keeper, book.terms.key, book.keys[me.name]
+        keys = state.terms.keeper, state.terms.key, state.keys[me.name]
         known = keeper, *(entries.point(me.roster[name]) for name in (keeper, me.name))
         require(keys == known, "its ledger has other keys than the job")
         if draft.kind == "closing":
-            line, true = replace(line, model=self._model()), line.pay == book.owed[me.name]
+            true = line.pay == state.owed[me.name]
+            line = replace(line, model=self._model())
         else:
-            line, true = replace(line, model=None), draft.kind == "step" and vet(draft.step, line)
+            true = draft.kind == "step" and vet(draft.step, line)
+            line = replace(line, model=None)
         require(true and line.party == me.name, "its line for the ledger is not true")
-        self._signed = {book.head: draft}
-        text = entries.of_line(line, draft.kind, draft.step, book.head)
+        self._signed = {state.head: draft}
+        text = entries.of_line(line, draft.kind, draft.step, state.head)
         return replace(line, signature=entries.sign(me.key, text))
 
 
-def due(book: rules.Book, party: str, step: int, pay: Decimal) -> Decimal:
-    """What a turn adds to a party's pay, if that is its price."""
-    return NOTHING if step in book.turns[party] or party in book.forfeited else pay
+def due(state: rules.LedgerState, party: str, step: int, pay: Decimal) -> Decimal:
+    """Return what a turn at this price earns: nothing if it is a repeat, or the party forfeited."""
+    return NOTHING if step in state.turns[party] or party in state.forfeited else pay
 
 
-def _read(path: Path, book: rules.Book) -> list[Record]:
-    return list(rules.records(path, Record, book.add, torn=True)) if path.exists() else []
+def _read(path: Path, state: rules.LedgerState) -> list[Record]:
+    return list(rules.records(path, Record, state.add, torn=True)) if path.exists() else []

@@ -1,4 +1,4 @@
-"""What makes a copy of a ledger sound. Those who write one and those who check it use the same."""
+"""The rules that make a copy of a ledger valid. Its writers and its checkers use the same."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,11 +16,14 @@ R = TypeVar("R", bound=storage.Stored)
 
 
 class Unsound(ValueError):
-    pass
+    """An entry breaks a rule of the ledger."""
 
 
-class Book:
-    """What a copy's entries come to. Its sums are of the lines that the copy has."""
+class LedgerState:
+    """Checks a copy's entries in order, and keeps their running totals.
+
+    The totals cover only the lines that the copy has. `holder` is the party whose copy it is.
+    """
 
     terms: Terms
     holder: str
@@ -32,14 +35,16 @@ class Book:
         self.owed: dict[str, Decimal] = defaultdict(Decimal)
         self.turns: dict[str, set[int]] = defaultdict(set)
         self.forfeited: set[str] = set()
-        self._paid: dict[int, Decimal] = defaultdict(Decimal)  # by step
+        self._paid: dict[int, Decimal] = defaultdict(Decimal)  # This is the total of each step.
 
     @property
     def head(self) -> str | None:
+        """Return the hash of the last entry, if there is one."""
         return self.hashes[-1] if self.hashes else None
 
     @property
     def whole(self) -> bool:
+        """Say whether this is the keeper's copy, which has every party's lines."""
         return self.holder == self.terms.keeper
 
     @property
@@ -47,13 +52,15 @@ class Book:
         return bool(self.hashes) and self.last.entry.kind == "closing"
 
     def add(self, record: Record) -> None:
-        """Raises `Unsound`, and is then of no more use."""
+        """Check and take in the next record. After raising `Unsound`, the object cannot be used."""
         entry = record.entry
         require(entry.previous == self.head, "it does not follow the entry before it")
         require(bool(entry.terms) == (entry.kind == "opening"), "its terms are out of place")
         require(entry.terms or self.hashes, "it is no opening")
         if entry.terms:
-            require(not self.hashes or entry.terms.purse == self.terms.purse, "it has new budgets")
+            require(
+                not self.hashes or entry.terms.budget == self.terms.budget, "it has new budgets"
+            )
             self.terms = entry.terms
         signed = entries.is_signed(self.terms.key, record.signature, entries.of_entry(entry))
         require(signed, f"it is not as {self.terms.keeper} signed it")
@@ -62,9 +69,10 @@ class Book:
         if entry.terms:
             self._open(record)
         concerned = self.keys if entry.kind in ("opening", "closing") else entry.parties
-        expected = (
-            sorted(set(concerned)) if self.whole else [self.holder] * (self.holder in concerned)
-        )
+        if self.whole:
+            expected = sorted(set(concerned))
+        else:
+            expected = [self.holder] if self.holder in concerned else []
         require([line.party for line in record.lines] == expected, "it lacks or adds a line")
         for line in record.lines:
             require(line.party in self.keys, f"{line.party} is no party to the run")
@@ -74,15 +82,16 @@ class Book:
             )
             require(signed, f"its line is not as {line.party} signed it")
             self._account(entry, line)
-        require(self._paid[entry.step] <= self.terms.purse.step_budget, "it overspends the round")
+        require(self._paid[entry.step] <= self.terms.budget.step_budget, "it overspends the round")
         if entry.kind == "shares":
             require(
-                sum(self.owed.values()) <= self.terms.purse.run_budget, "it overspends the budget"
+                sum(self.owed.values()) <= self.terms.budget.run_budget, "it overspends the budget"
             )
         self.last = record
         self.hashes.append(record.hash())
 
     def _open(self, record: Record) -> None:
+        """Take the keys from an opening, and work out whose copy this is."""
         self.keys = {line.party: line.key for line in record.lines}
         require(self.keys, "it lacks a line")
         holder = record.lines[0].party if record.proof else self.terms.keeper
@@ -92,7 +101,9 @@ class Book:
         require(whole == self.whole, "its keys are not those of its terms")
 
     def _account(self, entry: Entry, line: Line) -> None:
-        party, pay = line.party, line.pay
+        """Check a line's pay against the rules for its kind of entry, and add it to the totals."""
+        party = line.party
+        pay = line.pay
         match entry.kind:
             case "step":
                 require(pay >= 0, f"it charges {party}")
@@ -101,11 +112,11 @@ class Book:
                 self.turns[party].add(entry.step)
                 self._paid[entry.step] += pay
             case "forfeit":
-                require(self.terms.purse.forfeits, "the job does not look for free riders")
+                require(self.terms.budget.forfeits, "the job does not look for free riders")
                 require(pay == -self.owed[party], f"it takes from {party} what it was not owed")
                 self.forfeited.add(party)
             case "shares":
-                require(self.terms.purse.run_budget, "the job has no budget to share out")
+                require(self.terms.budget.run_budget, "the job has no budget to share out")
                 require(self.owed[party] + pay >= 0, f"it charges {party}")
             case _:
                 owed = self.owed[party] if entry.kind == "closing" else NOTHING
@@ -115,7 +126,11 @@ class Book:
 
 
 def records(path: Path, kind: type[R], add: Callable[[R], None], torn: bool = False) -> Iterator[R]:
-    """`add` may find one `Unsound`. With `torn`, a line cut short by a crash is passed over."""
+    """Yield a file's records, after passing each to `add`, which may raise `Unsound`.
+
+    Any fault is raised as `storage.Damaged`, with the entry's number. With `torn`, a last line that
+    a crash cut short is skipped.
+    """
     with path.open("rb") as file:
         for number, text in enumerate(file, 1):
             if torn and not text.endswith(b"\n"):
@@ -132,6 +147,7 @@ def records(path: Path, kind: type[R], add: Callable[[R], None], torn: bool = Fa
 
 
 def as_text(record: storage.Stored) -> bytes:
+    """Encode a record as its line in the file."""
     return msgspec.json.encode(record) + b"\n"
 
 

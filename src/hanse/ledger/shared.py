@@ -24,16 +24,17 @@ from hanse.ledger.rules import require
 EXPOSED = "exposed.jsonl"
 
 Turn = tuple[Step, Step]
-"""A round, and then 0. Or the last round, and which try it is at closing. The opening is (0, 0)."""
+"""A turn is a round and 0, or the last round and the attempt at closing. The opening is (0, 0)."""
 
 
 class Claim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a peer says in a turn. Its vote for an entry is one too."""
+    """Holds what a peer signs about its turn. Its vote for an entry is a claim too."""
 
     party: PartyName
     key: bytes = b""
     identity: bytes = b""
-    """At the opening: its key for this ledger, and that of its certificate, which signs for it."""
+    """At the opening, `key` is the peer's key for this ledger. This is its certificate's key, which
+    signs for the other."""
     model: Hash | None = None
     averaged: list[PartyName] = []
     spent: PrivacySpent | None = None
@@ -41,11 +42,16 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     signature: bytes = b""
 
     def text(self, run: str, turn: Turn) -> bytes:
-        """`run` is the opening's hash, or in the opening's own claims the job's fingerprint."""
+        """Return the bytes that are signed.
+
+        `run` is the opening's hash or, in the opening's own claims, the job's fingerprint.
+        """
         return encode(("hanse shared ledger", run, turn, replace(self, signature=b"")))
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Gathers the claims of one turn."""
+
     kind: Literal["opening", "step", "closing"]
     previous: Hash | None = None
     job: Hash
@@ -57,19 +63,23 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Record(storage.Stored, frozen=True, kw_only=True):
+    """Holds an entry with the signatures that make it stand."""
+
     entry: Entry
     signatures: list[tuple[PartyName, bytes]]
-    """Just as many as it takes, so that none can go missing unnoticed."""
+    """There are exactly a quorum of these, so that none can go missing unnoticed."""
 
 
 class Exposure(storage.Stored, frozen=True, kw_only=True):
-    """Two versions that one peer has signed."""
+    """Proves that a peer equivocated, by two versions that it signed for one turn."""
 
     turn: Turn
     claims: tuple[Claim, Claim]
 
 
 class Chain:
+    """Holds one peer's copy of the shared ledger, and checks each record that is added."""
+
     def __init__(self) -> None:
         self.records: list[Record] = []
         self.hashes: list[str] = []
@@ -88,13 +98,18 @@ class Chain:
         return entries.is_signed(self.keys.get(claim.party, b""), claim.signature, text)
 
     def add(self, record: Record) -> None:
-        """Raises `Unsound`, and then stays as it was, once it has its opening."""
-        entry, hashed = record.entry, record.entry.hash()
-        require(
-            entry.previous == [None, *self.hashes][-1],
-            "it does not follow the entry before it",
-        )
-        kind = "closing" if entry.turn[1] else "step" if self.records else "opening"
+        """Check and append a record. After the opening, a record that is `Unsound` changes
+        nothing."""
+        entry = record.entry
+        hashed = entry.hash()
+        head = self.hashes[-1] if self.hashes else None
+        require(entry.previous == head, "it does not follow the entry before it")
+        if entry.turn[1]:
+            kind = "closing"
+        elif self.records:
+            kind = "step"
+        else:
+            kind = "opening"
         require(entry.kind == kind, "it is of the wrong kind")
         require(_in_order([claim.party for claim in entry.claims]), "its claims are out of order")
         if self.records:
@@ -103,11 +118,9 @@ class Chain:
             self.keys = {claim.party: claim.key for claim in entry.claims}
         signers = [name for name, _ in record.signatures]
         require(_in_order(signers) and len(signers) == self.quorum, "it lacks its signatures")
+        run = self.hashes[0] if self.hashes else hashed
         for name, signature in record.signatures:
-            vote, run = (
-                Claim(party=name, entry=hashed, signature=signature),
-                [*self.hashes, hashed][0],
-            )
+            vote = Claim(party=name, entry=hashed, signature=signature)
             require(self.is_signed(vote, entry.turn, run), f"it is not as {name} signed it")
         for claim in entry.claims:
             signed = self.is_signed(claim, entry.turn) if self.records else opens(claim, entry.job)
@@ -116,38 +129,48 @@ class Chain:
         self.hashes.append(hashed)
 
     def until(self, previous: str | None) -> "Chain":
-        """A copy that ends with that entry. Raises `ValueError` if it has none such."""
-        shorter, length = Chain(), self.hashes.index(previous or "") + 1
-        shorter.records, shorter.hashes = self.records[:length], self.hashes[:length]
+        """Return a copy that ends with the entry of this hash, or raise `ValueError` if none has
+        it."""
+        length = self.hashes.index(previous or "") + 1
+        shorter = Chain()
+        shorter.records = self.records[:length]
+        shorter.hashes = self.hashes[:length]
         shorter.keys = self.keys
         return shorter
 
     def proves(self, exposure: Exposure) -> bool:
+        """Say whether an exposure has two validly signed claims of one peer that conflict."""
         one, other = (replace(claim, signature=b"") for claim in exposure.claims)
         rivals = one != other and (one.party, bool(one.entry)) == (other.party, bool(other.entry))
         return rivals and all(self.is_signed(claim, exposure.turn) for claim in exposure.claims)
 
     def signed_both(self, other: "Chain") -> Iterator[str]:
-        """Those who have signed different entries of the two chains for one turn."""
+        """Yield the peers that have signed different entries of the two chains for one turn."""
         theirs = {record.entry.turn: record for record in other.records}
-        for record in self.records if self.hashes[0] == other.hashes[0] else ():
-            if (rival := theirs.get(record.entry.turn, record)).entry != record.entry:
+        if self.hashes[0] != other.hashes[0]:
+            return
+        for record in self.records:
+            rival = theirs.get(record.entry.turn, record)
+            if rival.entry != record.entry:
                 yield from dict(record.signatures).keys() & dict(rival.signatures).keys()
 
 
 def opens(claim: Claim, job: str) -> bool:
+    """Say whether a claim for the opening is signed with the certificate's key that it names."""
     return entries.is_signed(claim.identity, claim.signature, claim.text(job, (0, 0)))
 
 
 def standing(entry: Entry, votes: Mapping[str, Claim], quorum: int) -> Record | None:
+    """Return the entry as a record if a quorum has voted for it, and otherwise `None`."""
     hashed = entry.hash()
     signatures = sorted((name, one.signature) for name, one in votes.items() if one.entry == hashed)
-    return (
-        Record(entry=entry, signatures=signatures[:quorum]) if len(signatures) >= quorum else None
-    )
+    if len(signatures) < quorum:
+        return None
+    return Record(entry=entry, signatures=signatures[:quorum])
 
 
 def exposures(ledger: Path) -> storage.Journal[Exposure]:
+    """Return the journal of exposures that lies beside a ledger."""
     return storage.Journal(ledger.with_name(EXPOSED), Exposure, durable=True)
 
 

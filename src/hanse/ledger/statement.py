@@ -1,4 +1,4 @@
-"""A ledger's lines as a table, for whoever does the accounts."""
+"""Turns a ledger's lines into a table, for whoever does the accounts."""
 
 from pathlib import Path
 
@@ -13,21 +13,23 @@ _COLUMNS = "entry time kind step party pay balance rho epsilon delta signed hash
 
 
 def table(path: Path, party: str | None) -> dict[str, Array]:
-    """Of one party, or of all that the copy has lines of. The ledger need not be closed."""
+    """Return the lines of one party, or all that the copy has. The ledger need not be closed."""
     if checking.is_shared(path):
         raise InputError(f"A swarm pays nobody, so it has no statement. Its turns are in {path}.")
-    book, rows = rules.Book(), []
-    for number, record in enumerate(rules.records(path, Record, book.add, torn=True), 1):
+    state = rules.LedgerState()
+    rows = []
+    for number, record in enumerate(rules.records(path, Record, state.add, torn=True), 1):
         entry = record.entry
         for line in record.lines:
             if entry.kind != "opening" and party in (None, line.party):
                 spent = line.spent or entry.spent
-                money = NOTHING if entry.kind == "closing" else line.pay, book.owed[line.party]
+                money = NOTHING if entry.kind == "closing" else line.pay, state.owed[line.party]
                 privacy = line.rho, spent and spent.epsilon, spent and spent.delta
-                proof = "yes" if line.signature else "no", book.head
+                proof = "yes" if line.signature else "no", state.head
                 where = number, entry.time, entry.kind, entry.step, line.party
                 rows.append((*where, *money, *privacy, *proof))
-    if party and party not in book.keys:
-        raise InputError(f"{path} has no lines of {party!r}. {suggestion(party, book.keys)}")
-    cells = np.array(rows, object).reshape(-1, len(names := _COLUMNS.split()))
+    if party and party not in state.keys:
+        raise InputError(f"{path} has no lines of {party!r}. {suggestion(party, state.keys)}")
+    names = _COLUMNS.split()
+    cells = np.array(rows, object).reshape(-1, len(names))
     return dict(zip(names, cells.T, strict=True))

@@ -12,7 +12,7 @@ from hanse.core.errors import InputError, RunError
 from hanse.events import Started
 from hanse.kind import MODEL_FILE, Job, Table
 from hanse.ledger import anchor, checking, entries, statement
-from hanse.ledger.checking import Agreed, Checked
+from hanse.ledger.checking import Checked, ExpectedTerms
 from hanse.runtime import endpoint, job_file, succession
 from hanse.runtime.folder import SUMMARY, RunFolder
 from hanse.runtime.stored_job import StoredJob
@@ -37,7 +37,7 @@ class _Summary(storage.Stored, frozen=True, kw_only=True):
 class Verification:
     """Checks copies of a ledger, and collects their faults."""
 
-    agreed: Agreed | None = None
+    agreed: ExpectedTerms | None = None
     """The job that the ledger must be of, if one was given."""
     faults: list[str] = field(default_factory=list)
     anchors: dict[str, anchor.Anchor] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class Verification:
             if not stored.changes(settings, left_out)
         }
         former[job_file.fingerprint(settings).hex()] = {}
-        return cls(Agreed(former.keys(), job.payment_budget(), keys), former_defaults=former)
+        return cls(ExpectedTerms(former.keys(), job.payment_budget(), keys), former_defaults=former)
 
     def verify(self, places: Sequence[Path], chain: str | None, sender: str | None) -> str:
         """Say what has been found to hold, or raise `RunError` with what does not."""
@@ -144,7 +144,7 @@ class Verification:
             if self.anchors:
                 yield "Its anchors were not checked. Give --chain for that."
             return
-        chain = anchor.Chain(url)
+        chain = anchor.Blockchain(url)
         hashes = self.fullest.hashes
         anchored = False
         passed_over = []
@@ -178,7 +178,7 @@ def put_anchor(place: Path, url: str, key: Path, to: str | None) -> str:
         copy = checking.read(path)
     if faults := list(copy.unfinished(copy)):
         raise RunError(faults[0])
-    chain = anchor.Chain(url)
+    chain = anchor.Blockchain(url)
     made = chain.put(path, copy.hashes, key, to)
     with _failing():
         return f"{chain.confirm(made, copy.hashes, None)}\nThe transaction is {made.transaction}"

@@ -156,7 +156,7 @@ class Member:
         self._site.emit(Trained(step, shown, time.perf_counter() - started))
 
     def _countersign(self, post: Post) -> None:
-        book = self._ledger.book
+        book = self._ledger.state
         contract = self._whole.contract if isinstance(self._whole, Contracted) else None
 
         def true(step: int, line: Line) -> bool:

@@ -44,7 +44,7 @@ class Payments:
             FreeRiderDetector(first.weights.parameters, recipe.everyone) if job.watches else None
         )
         self._keeper = bookkeeping.keeper(self._site, job)
-        self._book, self._most_spent = self._keeper.book, (0.0, 0.0)
+        self._book, self._most_spent = self._keeper.state, (0.0, 0.0)
 
     def convene(self) -> None:
         """Before a round, and before the end: settle who is out, and how many can be paid."""
