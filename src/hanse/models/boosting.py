@@ -1,4 +1,4 @@
-"""Gradient boosting around `trees`: the losses, and which rows and columns a tree is given."""
+"""Gradient boosting around `trees`: its settings, and the rows and columns of each tree."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -19,13 +19,18 @@ Penalty = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
 
 class GradientSampling(Settings, frozen=True):
-    """Ke et al., "LightGBM" (2017): the largest gradients, and a reweighted sample of the rest."""
+    """A tree learns from the largest gradients, and from a reweighted sample of the rest.
+
+    This is the one-side sampling (GOSS) of Ke et al., "LightGBM" (2017).
+    """
 
     top: Portion = 0.2
     rest: Portion = 0.1
 
 
 class Trees(Choice, frozen=True, tag="trees"):
+    """The keys of gradient-boosted trees."""
+
     trees: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 20
     depth: Annotated[int, msgspec.Meta(ge=1, le=12)] = 4
     bins: Annotated[int, msgspec.Meta(ge=2, le=255)] = 32
@@ -58,6 +63,7 @@ class Trees(Choice, frozen=True, tag="trees"):
         return sampling.top + sampling.rest if sampling else self.row_fraction
 
     def best_step(self, test_losses: Sequence[float]) -> int:
+        """Return how many steps to keep, which is all of them unless stopping is early."""
         return int(np.argmin(test_losses)) + 1 if self.early_stopping else len(test_losses)
 
     def done(self, test_losses: Sequence[float]) -> bool:
@@ -77,7 +83,8 @@ class Booster:
         self._model = model
         self._task = tasks.supervised(task)
         self._outputs = outputs
-        self.targets, self.training = targets, training
+        self.targets = targets
+        self.training = training
         self._seed = seed
         if model.gradient_sampling:
             # Were it known which rows were drawn, the rest would be those with large gradients.
@@ -86,14 +93,14 @@ class Booster:
             self._seed = seeds.derive(seed, labels)
 
     def start(self) -> Doubles:
-        """The best constant."""
+        """Return the constant margins that fit the training rows best."""
         return self._task.best_constant(self.targets[: self.training], self._outputs)
 
     def loss(self, margins: Doubles, rows: slice) -> float:
         return self._task.loss(margins[rows], self.targets[rows])
 
     def gradients(self, margins: Doubles, step: int) -> Iterator[Gradients]:
-        """For each of the step's trees, all taken from the margins as they are now."""
+        """Yield the gradients for each of the step's trees, all from the current margins."""
         training = slice(self.training)
         first, second = self._task.derivatives(margins[training], self.targets[training])
         for output in range(self._outputs):
@@ -101,16 +108,19 @@ class Booster:
             exact = np.column_stack([first[rows, output], second[rows, output]]) * weights[:, None]
             units = np.maximum(np.abs(exact).max(axis=0), 1e-30) / 2**GRADIENT_BITS
             values = np.rint(exact / units).astype(np.int64)
-            values[:, 1] = np.maximum(values[:, 1], 1)  # so that only an empty bin has no hessian
+            values[:, 1] = np.maximum(values[:, 1], 1)  # Only an empty bin then has no hessian.
             yield Gradients(rows, values, units)
 
     def choose(self, columns: Sequence[Column], step: int, output: int) -> list[Column]:
+        """Sample the columns that one tree may split on."""
         order = seeds.generator(self._seed, "columns", step, output).permutation(len(columns))
         count = max(1, round(self._model.column_fraction * len(columns)))
         return [columns[index] for index in sorted(order[:count])]
 
     def _sample(self, gradients: Doubles, step: int, output: int) -> tuple[Integers, Doubles]:
-        count, sampling = len(gradients), self._model.gradient_sampling
+        """Return the rows that a tree learns from, and their weights."""
+        count = len(gradients)
+        sampling = self._model.gradient_sampling
         order = seeds.generator(self._seed, "rows", step, output).permutation(count)
         weights = np.zeros(count)
         if sampling:

@@ -14,6 +14,7 @@ from hanse.models.linear import LinearLearner
 
 
 def build(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
+    """Build the learner, if this machine can and may. The seed decides its first weights."""
     catalogue.check(model, permit)
     match model:
         case Linear():
@@ -29,7 +30,7 @@ def build(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
             from hanse.models.pytorch.adapters import AdapterLearner
 
             return AdapterLearner(model, problem, seed, permit)
-    return _network(model, problem, seed, permit)
+    return _build_network(model, problem, seed, permit)
 
 
 def build_for_training(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
@@ -40,7 +41,7 @@ def build_for_training(model: Model, problem: Problem, seed: int, permit: Permit
     return learner
 
 
-def _network(
+def _build_network(
     model: Mlp | Cnn | Lstm | Torch, problem: Problem, seed: int, permit: Permit
 ) -> Learner:
     from hanse.models.pytorch import language, modules, neural
@@ -61,8 +62,8 @@ def _network(
         modules.check_size(make)
     if problem.words:
         return language.WordLearner(make, problem.words, seed, permit.device)
-    kind = neural.MlpLearner if isinstance(model, Mlp) else neural.TorchLearner
-    return kind(make, problem, seed, permit.device)
+    learner_class = neural.MlpLearner if isinstance(model, Mlp) else neural.TorchLearner
+    return learner_class(make, problem, seed, permit.device)
 
 
 def _call_factory(name: str, shape: tuple[int, ...], outputs: int, folder: Path | None) -> Any:

@@ -17,14 +17,16 @@ Width = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Layers = Annotated[tuple[Width, ...], msgspec.Meta(max_length=100)]
 
 
-class _Kind(Choice, frozen=True, kw_only=True):
+class _ModelSettings(Choice, frozen=True, kw_only=True):
+    """The keys that every kind of `[model]` has, which are those of a warm start."""
+
     start: str | None = None
     freeze: Count | tuple[Count, ...] | None = None
     pull: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
 
     tasks: ClassVar[tuple[str, ...]] = LABELLED
     needs: ClassVar[tuple[tuple[str, str], ...]] = (("torch", "torch"),)
-    """Modules, each with the extra that brings it."""
+    """These are the modules that it imports, each with the extra that installs it."""
 
     @property
     def foreign(self) -> str | None:
@@ -32,35 +34,46 @@ class _Kind(Choice, frozen=True, kw_only=True):
         return None
 
     def bare(self) -> Self:
-        """Without what only training needs."""
+        """Return these settings without the keys that only training needs."""
         return msgspec.structs.replace(self, start=None, freeze=None, pull=None)
 
-    def told(self) -> str:
+    def describe(self) -> str:
+        """Return the keys that define the model, as JSON for a message."""
         keys = {k: v for k, v in msgspec.to_builtins(self.bare()).items() if v is not None}
         return msgspec.json.encode(keys).decode()
 
 
-class Linear(_Kind, frozen=True, tag="linear"):
+class Linear(_ModelSettings, frozen=True, tag="linear"):
+    """Linear, logistic or softmax regression, which needs only NumPy."""
+
     needs = ()
 
 
-class Mlp(_Kind, frozen=True, tag="mlp"):
+class Mlp(_ModelSettings, frozen=True, tag="mlp"):
+    """A multilayer perceptron with ReLU activations."""
+
     hidden: Layers = (64,)
 
 
-class Cnn(_Kind, frozen=True, tag="cnn"):
+class Cnn(_ModelSettings, frozen=True, tag="cnn"):
+    """A convolutional network for images."""
+
     channels: Layers = (32, 64)
     hidden: Layers = (512,)
 
 
-class Lstm(_Kind, frozen=True, tag="lstm"):
+class Lstm(_ModelSettings, frozen=True, tag="lstm"):
+    """A recurrent language model over whole words."""
+
     embedding: Width = 64
     hidden: Width = 128
 
     tasks = ("next_word",)
 
 
-class _Factory(_Kind, frozen=True):
+class _FactorySettings(_ModelSettings, frozen=True):
+    """A model that a user's function makes."""
+
     factory: str
 
     def __post_init__(self) -> None:
@@ -74,15 +87,21 @@ class _Factory(_Kind, frozen=True):
         return self.factory
 
 
-class Torch(_Factory, frozen=True, tag="torch"):
+class Torch(_FactorySettings, frozen=True, tag="torch"):
+    """A user's own PyTorch module."""
+
     tasks = (*LABELLED, "next_word")
 
 
-class Own(_Factory, frozen=True, tag="learner"):
+class Own(_FactorySettings, frozen=True, tag="learner"):
+    """A user's own learner, which needs no framework."""
+
     needs = ()
 
 
-class Lora(_Kind, frozen=True, tag="lora"):
+class Lora(_ModelSettings, frozen=True, tag="lora"):
+    """Low-rank adapters on a pretrained language model."""
+
     base: Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
     rank: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 8
     alpha: Positive = 16.0
@@ -96,7 +115,9 @@ class Lora(_Kind, frozen=True, tag="lora"):
         return self.base
 
 
-class Policy(_Kind, frozen=True, tag="policy"):
+class Policy(_ModelSettings, frozen=True, tag="policy"):
+    """A policy for a Gymnasium environment."""
+
     environment: Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
     features: Annotated[int, msgspec.Meta(ge=0, le=2000)] = 0
     steps: Annotated[int, msgspec.Meta(ge=2, le=100_000)] = 1000
@@ -108,12 +129,12 @@ class Policy(_Kind, frozen=True, tag="policy"):
 
     @property
     def foreign(self) -> str | None:
-        """Gymnasium imports whatever comes before a colon."""
+        """A name with a colon is foreign, because Gymnasium imports what comes before that."""
         return self.environment if ":" in self.environment else None
 
 
 Classic = Linear | Mlp | Cnn | Torch | Own
-"""Those that can learn a label."""
+"""These are the kinds that can learn a label."""
 Model = Classic | Lstm | Lora | Policy
 
 

@@ -15,23 +15,25 @@ from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
 from hanse.core.storage import Tensors
-from hanse.models.learner import Batch, Problem, Weights
+from hanse.models.learner import CLIP_MARGIN, Batch, Problem, Weights
 from hanse.models.optimizers import NumpyOptimizer, OptimizerConfig
 
-Named = Mapping[str, Array]
+NamedArrays = Mapping[str, Array]
 
 
 class GradientLearner(ABC):
-    def __init__(self, start: Named) -> None:
+    """A learner whose parameters are named NumPy arrays. A subclass gives their gradient."""
+
+    def __init__(self, start: NamedArrays) -> None:
         self._shapes = {name: np.shape(array) for name, array in start.items()}
         self._starts = list(accumulate(map(prod, self._shapes.values()), initial=0))
         self._initial = self._flat(start).astype(np.float32)
 
     @abstractmethod
     def _gradient(
-        self, parameters: Named, batch: Batch, random: np.random.Generator
-    ) -> tuple[float, Named]:
-        """A row's mean loss, and the direction in which that grows."""
+        self, parameters: NamedArrays, batch: Batch, random: np.random.Generator
+    ) -> tuple[float, NamedArrays]:
+        """Return the batch's mean loss, and the direction in which that grows."""
 
     def signature(self) -> str:
         return f"arrays {self._shapes}"
@@ -45,7 +47,8 @@ class GradientLearner(ABC):
     def layers(self) -> list[int]:
         """Arrays whose names agree up to the last dot are one layer."""
         owners = [name.rpartition(".")[0] for name in self._shapes]
-        return [self._starts[n] for n, one in enumerate(owners) if not n or one != owners[n - 1]]
+        firsts = [at for at, owner in enumerate(owners) if at == 0 or owner != owners[at - 1]]
+        return [self._starts[at] for at in firsts]
 
     def initial(self) -> Weights:
         return Weights(self._initial.copy(), np.zeros(0))
@@ -68,13 +71,15 @@ class GradientLearner(ABC):
 
     def clipped(self, weights: Weights, batch: Batch, clip: float) -> Floats:
         """Each row is given alone, with the same random numbers whatever rows came before it."""
-        total, seed = np.zeros(self.sizes()[0]), zlib.crc32(weights.parameters.tobytes())
+        total = np.zeros(self.sizes()[0])
+        seed = zlib.crc32(weights.parameters.tobytes())
         for at in range(len(batch[1])):
             row = batch[0][at : at + 1], batch[1][at : at + 1]
             parameters = self._named(weights.parameters.astype(np.float64))
             gradient = self._flat(self._gradient(parameters, row, np.random.default_rng(seed))[1])
-            if np.isfinite(length := np.linalg.norm(gradient)):
-                total += gradient * (clip / max(length * (1 + 1e-5), clip))
+            norm = np.linalg.norm(gradient)
+            if np.isfinite(norm):
+                total += gradient * (clip / max(norm * CLIP_MARGIN, clip))
         return total.astype(np.float32)
 
     def check_private(self, by_row: bool) -> None:  # noqa: B027
@@ -92,15 +97,16 @@ class GradientLearner(ABC):
         parts = zip(self._shapes.items(), np.split(flat, self._starts[1:-1]), strict=True)
         return {name: part.reshape(shape) for (name, shape), part in parts}
 
-    def _flat(self, named: Named) -> Doubles:
+    def _flat(self, named: NamedArrays) -> Doubles:
         return np.concatenate([np.ravel(named[name]) for name in self._shapes], dtype=np.float64)
 
 
 class OwnLearner(GradientLearner):
-    """Around a user's object. Whatever that does wrong is found before training, and named."""
+    """A wrapper of a user's object. It tries each method before training, and names any fault."""
 
     def __init__(self, own: Any, problem: Problem, seed: int) -> None:
-        self._own, self._outputs = own, problem.outputs
+        self._own = own
+        self._outputs = problem.outputs
         start = self._call("start", np.random.default_rng(seed))
         if not (isinstance(start, Mapping) and start and all(type(key) is str for key in start)):
             raise InputError("The learner's start() must give a dict of arrays, by name.")
@@ -114,16 +120,17 @@ class OwnLearner(GradientLearner):
         parameters = self._named(weights.parameters.astype(np.float64))
         return np.concatenate([self._predict(parameters, one) for one in compact.batches(inputs)])
 
-    def _predict(self, parameters: Named, inputs: Array) -> Floats:
+    def _predict(self, parameters: NamedArrays, inputs: Array) -> Floats:
         outputs = np.asarray(self._call("outputs", parameters, inputs), np.float32)
         outputs = outputs[:, None] if outputs.ndim == 1 else outputs
-        if outputs.shape != (wanted := (len(inputs), self._outputs)):
+        wanted = len(inputs), self._outputs
+        if outputs.shape != wanted:
             raise InputError(f"The learner's outputs() gives {outputs.shape}, not {wanted}.")
         return outputs
 
     def _gradient(
-        self, parameters: Named, batch: Batch, random: np.random.Generator
-    ) -> tuple[float, Named]:
+        self, parameters: NamedArrays, batch: Batch, random: np.random.Generator
+    ) -> tuple[float, NamedArrays]:
         match self._call("gradient", parameters, *batch):
             case (loss, Mapping() as gradient) if np.ndim(loss) == 0 and self._shapes == {
                 name: np.shape(array) for name, array in gradient.items()

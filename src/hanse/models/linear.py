@@ -15,6 +15,8 @@ from hanse.models.optimizers import NumpyOptimizer, OptimizerConfig
 
 
 class LinearLearner:
+    """A linear model, whose loss is its task's. It starts from zero, and has no buffers."""
+
     _in_place_optimizer = "sgd"
     """Its steps skip `NumpyOptimizer`. `benchmarks/optimizers.py` measures the gain."""
 
@@ -45,7 +47,7 @@ class LinearLearner:
         optimizer = NumpyOptimizer(config)
         total_loss = 0.0
         rows = 0
-        with np.errstate(all="ignore"):  # the caller sees divergence in the result
+        with np.errstate(all="ignore"):  # The caller sees any divergence in the result.
             for inputs, targets in batches:
                 flat = inputs.reshape(len(inputs), -1).astype(np.float64)
                 loss, slope = self._task.loss_and_gradient(flat @ weight.T + bias, targets)
@@ -61,15 +63,16 @@ class LinearLearner:
             return Weights(parameters.astype(np.float32), weights.buffers), total_loss / rows
 
     def clipped(self, weights: Weights, batch: Batch, clip: float) -> Floats:
-        """A row's gradient is an outer product, whose length is that of its two factors."""
+        """A row's gradient is an outer product, so its norm is the product of two norms."""
         weight, bias = self._unflatten(weights.parameters.astype(np.float64))
         flat = batch[0].reshape(len(batch[0]), -1).astype(np.float64)
         squares = np.einsum("ij,ij->i", flat, flat)
-        if not (finite := np.isfinite(squares)).all():
-            flat[~finite], squares[~finite] = 0, np.inf
+        overflowed = ~np.isfinite(squares)
+        flat[overflowed] = 0
+        squares[overflowed] = np.inf
         _, slope = self._task.loss_and_gradient(flat @ weight.T + bias, batch[1])
-        lengths = np.sqrt(np.square(slope).sum(axis=1) * (squares + 1))
-        slope = np.nan_to_num(slope * (clip / np.maximum(lengths, clip))[:, None])
+        norms = np.sqrt(np.square(slope).sum(axis=1) * (squares + 1))
+        slope = np.nan_to_num(slope * (clip / np.maximum(norms, clip))[:, None])
         return _gradient(slope, flat).astype(np.float32)
 
     def check_private(self, by_row: bool) -> None:
@@ -92,7 +95,7 @@ class LinearLearner:
         return Weights(flat, np.zeros(0))
 
     def _unflatten(self, parameters: Array) -> tuple[Array, Array]:
-        """Views, so that changing them changes the flat vector."""
+        """Return the weight and the bias as views, so that changing them changes the vector."""
         weight, bias = np.split(parameters, [prod(self._shape)])
         return weight.reshape(self._shape), bias
 

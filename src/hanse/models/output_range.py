@@ -17,8 +17,11 @@ from hanse.core.arrays import Array, Floats
 from hanse.core.errors import InputError
 from hanse.models.learner import Learner, Problem, Weights
 
-_FEWEST_TURNS = 16  # of four trials each
+# A turn is four trials on a few made-up rows, so the check stays quick for a large model.
+_FEWEST_TURNS = 16
 _ROWS = 4
+# Noise on one tensor is large enough to saturate any activation. Noise on all of them compounds
+# from layer to layer, so it is smaller.
 _DEVIATION_OF_ONE = 1000.0
 _DEVIATION_OF_ALL = 3.0
 
@@ -31,7 +34,7 @@ def check(learner: Learner, problem: Problem) -> None:
     inputs = _inputs(problem, random)
     one_output = problem.outputs == 1 and not problem.words
     try:
-        for weights in _shaken(initial, learner.shapes(), random):
+        for weights in _perturbed(initial, learner.shapes(), random):
             outputs = _outputs(learner, weights, inputs)
             lowest = np.fmin.reduce(outputs, axis=None, initial=lowest)
             highest = np.fmax.reduce(outputs, axis=None, initial=highest)
@@ -40,7 +43,7 @@ def check(learner: Learner, problem: Problem) -> None:
             if not (is_bounded or has_one_sign):
                 return
     finally:
-        _outputs(learner, initial, inputs)  # its factory may hand out this very module again
+        _outputs(learner, initial, inputs)  # The factory may hand out this very module again.
     if lowest < highest:
         wanted = tasks.named(problem.task).output_words
         found = "stay between -1 and 1" if is_bounded else "never change their sign"
@@ -56,7 +59,7 @@ def _inputs(problem: Problem, random: np.random.Generator) -> Array:
     return random.standard_normal((_ROWS, *problem.shape), np.float32)
 
 
-def _shaken(
+def _perturbed(
     initial: Weights, shapes: list[tuple[int, ...]], random: np.random.Generator
 ) -> Iterator[Weights]:
     """Add noise to all tensors, and to each alone, and take the same noise away.
@@ -75,7 +78,7 @@ def _shaken(
 
 
 def _outputs(learner: Learner, weights: Weights, inputs: Array) -> Floats:
-    """A model need not work on made-up inputs and weights. It then tells nothing."""
+    """Return the outputs, or none if the model fails on made-up inputs and weights, as it may."""
     with suppress(Exception), np.errstate(all="ignore"):
         return learner.predict(weights, inputs)
     return np.zeros(0, np.float32)

@@ -63,12 +63,12 @@ def _quantised(inputs: Doubles | Shifted, bits: int) -> tuple[Doubles, Integers 
 
 
 def pseudo_inverse(hessian: Doubles) -> Doubles:
-    """Indicators add up to one, and columns repeat: such directions are left at zero."""
+    """Invert a Hessian, leaving at zero what repeated columns or indicators make redundant."""
     return np.asarray(np.linalg.pinv(hessian, rtol=1e-11, hermitian=True), np.float64)
 
 
 def penalty(task: str, l2: float | None) -> float:
-    """On the sum of squares. By default that of scikit-learn's logistic or linear regression."""
+    """Return the L2 penalty on the sum of squares. The default is scikit-learn's for the task."""
     if not tasks.named(task).has_classes:
         return l2 or 0.0
     return 4 * (1.0 if l2 is None else l2)
@@ -94,7 +94,7 @@ class RidgeTargets:
         return cls(has_classes, labels, values / spread, spread)
 
     def within(self, low: float, high: float) -> "RidgeTargets":
-        """With values between -1 and 1 that each follow from their own label alone."""
+        """Return targets between -1 and 1, each of which follows from its own label alone."""
         if self.has_classes:
             classes = np.arange(self.values.shape[1]) if self.values.shape[1] > 1 else 1
             return replace(self, values=np.where(self.labels[:, None] == classes, 1.0, -1.0))
@@ -104,36 +104,43 @@ class RidgeTargets:
         )
 
     def loss(self, squares: float) -> float:
-        """For each row, from the sum of squared residuals and the penalty."""
+        """Return a row's mean loss, given the sum of squared residuals and the penalty."""
         if not self.has_classes:
             return squares / len(self.values) / 2
         floor = self.values.shape[1] * (np.log(2) - 1 / 2)
         return float(floor + squares * self.spread**2 / len(self.values) / 8)
 
     def usual_slopes(self) -> Doubles:
-        """Slopes that need no label, for a goal from `within`. To second order, a margin is twice
-        the fit to labels of 1 and -1."""
+        """Return slopes that need no label, for targets from `within`.
+
+        To second order, a margin is twice the fit to labels of 1 and -1.
+        """
         return np.eye(self.values.shape[1]) * (2.0 if self.has_classes else self.spread)
 
     def calibrate(self, scores: Doubles) -> tuple[Doubles, Doubles]:
-        """The slopes and intercepts for which `scores @ slopes + intercepts` are margins."""
+        """Return the slopes and intercepts for which `scores @ slopes + intercepts` are margins."""
         if not self.has_classes:
             return np.array([[self.spread]]), np.array([self.labels.mean()])
         return _platt(scores, self.labels)
 
 
 def _platt(scores: Doubles, labels: Integers) -> tuple[Doubles, Doubles]:
-    """Platt (1999). Softened labels keep the slopes finite where the classes do not overlap.
+    """Fit Platt's (1999) scaling, and return its slopes and intercepts.
 
+    Softened labels keep the slopes finite where the classes do not overlap.
     Each class draws on every score, since least squares alone overlooks one that lies between two.
     """
     from scipy.optimize import minimize
 
-    outputs, size = scores.shape[1], float(scores.std()) or 1.0
-    fixed = int(outputs == 1)  # the other class of two, whose margin stays at zero
-    classes, inputs = outputs + fixed, np.column_stack([scores / size, np.ones(len(scores))])
-    doubt = 1 / (np.bincount(labels, minlength=classes)[labels, None] + 2)
-    wanted = np.where(labels[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
+    outputs = scores.shape[1]
+    size = float(scores.std()) or 1.0
+    fixed = int(outputs == 1)  # Of two classes, the first one's margin stays at zero.
+    classes = outputs + fixed
+    inputs = np.column_stack([scores / size, np.ones(len(scores))])
+    smoothing = 1 / (np.bincount(labels, minlength=classes)[labels, None] + 2)
+    wanted = np.where(
+        labels[:, None] == np.arange(classes), 1 - smoothing, smoothing / (classes - 1)
+    )
 
     def loss(flat: Doubles) -> tuple[float, Doubles]:
         logs = log_softmax(np.pad(inputs @ flat.reshape(-1, outputs), ((0, 0), (fixed, 0))), axis=1)

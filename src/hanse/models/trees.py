@@ -18,7 +18,7 @@ import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Integers
 
-GRADIENT_BITS = 28  # four more than a 32-bit float keeps
+GRADIENT_BITS = 28  # This is four bits more than a 32-bit float keeps.
 
 
 class Leaf(msgspec.Struct, frozen=True, tag="leaf", array_like=True):
@@ -26,10 +26,12 @@ class Leaf(msgspec.Struct, frozen=True, tag="leaf", array_like=True):
 
 
 class SplitNode(msgspec.Struct, frozen=True, tag="fork", array_like=True):
+    """An inner node, whose rule is one of a party's records."""
+
     party: str
     record: int
-    left: int  # the index of a node. The right one follows it.
-    left_share: float  # of the training weight, for rows that the party cannot place
+    left: int  # This is the left child's index. The right child follows it.
+    left_share: float  # A row that the party cannot place is shared out as training rows were.
 
 
 Tree = list[Leaf | SplitNode]
@@ -37,15 +39,19 @@ Tree = list[Leaf | SplitNode]
 
 @dataclass(frozen=True)
 class Column:
+    """One party's binned column."""
+
     party: str
     index: int
-    bins: int  # the last is for missing values
+    bins: int  # The last bin is for missing values.
     ordered: bool
-    noise: float = 0.0  # the deviation in each of its sums
+    noise: float = 0.0  # This is the deviation of the noise in each of its sums.
 
 
 @dataclass(frozen=True)
 class Split:
+    """A choice of the bins of a column that go left, and what it gains."""
+
     column: Column
     left: list[int]
     missing_left: bool
@@ -54,15 +60,17 @@ class Split:
 
 @dataclass(frozen=True)
 class Gradients:
-    """As integers, so that sums do not depend on their order or on who adds them up."""
+    """Gradients and hessians as integers, so that no sum depends on its order or on who adds."""
 
     rows: Integers
-    values: Integers  # for each of those rows, its gradient and its hessian
-    units: Doubles  # what one stands for, in each
+    values: Integers  # Each of those rows has a gradient and a hessian.
+    units: Doubles  # An integer of 1 stands for so much gradient, and so much hessian.
 
 
 @dataclass(frozen=True)
 class TreeSettings:
+    """The settings that bound one tree and scale its leaves."""
+
     depth: int
     l2: float
     min_child_weight: float
@@ -75,39 +83,43 @@ class Features(Protocol):
     columns: Sequence[Column]
 
     def histograms(self, groups: Sequence[Integers]) -> Integers:
-        """Groups x the bins of each column in turn x (gradient, hessian)."""
+        """Return sums, as groups x the bins of each column in turn x (gradient, hessian)."""
 
-    def divide(self, cuts: Sequence[Split], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
-        """For each cut, its new record number and which of those rows go left."""
+    def divide(self, splits: Sequence[Split], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
+        """Return, for each split, its new record number and which of those rows go left."""
 
 
 @dataclass
-class _Node:
+class _GrowingNode:
     index: int
-    rows: Integers  # every row that reaches it, sampled or not, test rows too
+    rows: Integers  # These are all rows that reach it, whether sampled or not, and test rows too.
     sampled: Integers
     total: Integers
 
 
 def grow(
-    features: Features, gradients: Gradients, rows: int, limits: TreeSettings
+    features: Features, gradients: Gradients, rows: int, settings: TreeSettings
 ) -> tuple[Tree, Doubles, list[Split]]:
-    """The tree, its value for every row, and the cuts that it made. It grows level by level."""
-    values, in_sample = np.zeros((rows, 2), np.int64), np.zeros(rows, bool)
-    values[gradients.rows], in_sample[gradients.rows] = gradients.values, True
+    """Grow a tree level by level. Return it, its value for every row, and its splits."""
+    values = np.zeros((rows, 2), np.int64)
+    values[gradients.rows] = gradients.values
+    in_sample = np.zeros(rows, bool)
+    in_sample[gradients.rows] = True
     tree: Tree = []
-    outputs, made = np.zeros(rows), []
+    outputs = np.zeros(rows)
+    made = []
 
-    def leaf(members: Integers) -> _Node:
+    def leaf(members: Integers) -> _GrowingNode:
         total = values[members].sum(axis=0)
         gradient, hessian = total * gradients.units
-        outputs[members] = value = float(-limits.learning_rate * gradient / (hessian + limits.l2))
+        value = float(-settings.learning_rate * gradient / (hessian + settings.l2))
+        outputs[members] = value
         tree.append(Leaf(value))
-        return _Node(len(tree) - 1, members, members[in_sample[members]], total)
+        return _GrowingNode(len(tree) - 1, members, members[in_sample[members]], total)
 
     # A family is the root alone, or two siblings, the smaller first, with their parent's histogram.
-    families: list[tuple[list[_Node], Integers | None]] = [([leaf(np.arange(rows))], None)]
-    for _ in range(limits.depth if features.columns else 0):
+    families: list[tuple[list[_GrowingNode], Integers | None]] = [([leaf(np.arange(rows))], None)]
+    for _ in range(settings.depth if features.columns else 0):
         if not families:
             break
         chosen = []
@@ -115,28 +127,32 @@ def grow(
         for (nodes, parent), first in zip(families, asked, strict=True):
             histograms = [first] if parent is None else [first, parent - first]
             for node, histogram in zip(nodes, histograms, strict=True):
-                if cut := best_cut(
-                    features.columns, histogram, node.total, gradients.units, limits
-                ):
-                    chosen.append((node, histogram, cut))
-        made += (cuts := [cut for *_, cut in chosen])
-        sides, families = features.divide(cuts, [node.rows for node, *_ in chosen]), []
-        for (node, histogram, cut), (record, goes_left) in zip(chosen, sides, strict=True):
-            if len(np.unique(goes_left[in_sample[node.rows]])) < 2:  # as noise can have it
+                split = best_split(
+                    features.columns, histogram, node.total, gradients.units, settings
+                )
+                if split:
+                    chosen.append((node, histogram, split))
+        splits = [split for *_, split in chosen]
+        made += splits
+        sides = features.divide(splits, [node.rows for node, *_ in chosen])
+        families = []
+        for (node, histogram, split), (record, goes_left) in zip(chosen, sides, strict=True):
+            if len(np.unique(goes_left[in_sample[node.rows]])) < 2:  # Noise can empty a side.
                 continue
-            left, right = leaf(node.rows[goes_left]), leaf(node.rows[~goes_left])
+            left = leaf(node.rows[goes_left])
+            right = leaf(node.rows[~goes_left])
             share = float(left.total[1] / node.total[1])
-            tree[node.index] = SplitNode(cut.column.party, record, left.index, share)
+            tree[node.index] = SplitNode(split.column.party, record, left.index, share)
             families.append((sorted([left, right], key=lambda n: len(n.sampled)), histogram))
     return tree, outputs, made
 
 
-def best_cut(
+def best_split(
     columns: Sequence[Column],
     histogram: Integers,
     total: Integers,
     units: Doubles,
-    limits: TreeSettings,
+    settings: TreeSettings,
 ) -> Split | None:
     """Try every prefix of every column's bins, with missing values on either side.
 
@@ -144,34 +160,38 @@ def best_cut(
     is among those prefixes (Fisher, 1958).
     """
     widths = np.array([column.bins for column in columns])
-    ends, place = widths.cumsum(), np.arange(widths.max())
+    ends = widths.cumsum()
+    place = np.arange(widths.max())
     real = place < widths[:, None] - 1
     sums = histogram[np.where(real, (ends - widths)[:, None] + place, 0)] * real[..., None]
-    missing, filled = histogram[ends - 1], sums[..., 1] > 0
+    missing = histogram[ends - 1]
+    filled = sums[..., 1] > 0
 
     def score(part: Integers) -> Doubles:
         gradient, hessian = np.moveaxis(part * units, -1, 0)
-        result: Doubles = gradient**2 / np.maximum(hessian + limits.l2, 1e-300)
+        result: Doubles = gradient**2 / np.maximum(hessian + settings.l2, 1e-300)
         return result
 
     ordered = np.array([column.ordered for column in columns])[:, None]
-    weight = np.maximum(sums[..., 1], 1) * units[1] + limits.l2
+    weight = np.maximum(sums[..., 1], 1) * units[1] + settings.l2
     ratio = np.where(filled, sums[..., 0] / weight, np.inf)
     order = np.argsort(np.where(ordered, place, ratio), axis=1, kind="stable")
     prefixes = np.take_along_axis(sums, order[..., None], axis=1).cumsum(axis=1)
-    left = np.stack([prefixes, prefixes + missing[:, None]], axis=2)  # column, prefix, side, lane
+    # The axes are the column, the prefix, the side of missing values, and gradient or hessian.
+    left = np.stack([prefixes, prefixes + missing[:, None]], axis=2)
     lighter = np.minimum(left[..., 1], total[1] - left[..., 1])
-    allowed = (lighter > 0) & (lighter * units[1] >= limits.min_child_weight)
+    allowed = (lighter > 0) & (lighter * units[1] >= settings.min_child_weight)
     allowed &= np.take_along_axis(filled, order, axis=1)[..., None]
     gains = score(left) + score(total - left) - score(total)
-    if (noise := np.array([c.noise * sqrt(c.bins / 2) for c in columns])[:, None, None]).any():
-        # Noise alone would win where few rows are on one side, so take off what it is likely to add
+    noise = np.array([column.noise * sqrt(column.bins / 2) for column in columns])[:, None, None]
+    if noise.any():
+        # Noise alone would win where few rows are on one side, so its likely gain is taken off.
         allowed &= lighter >= 2 * noise
-        gains -= (2 * noise * units[0]) ** 2 / (np.maximum(lighter, 1) * units[1] + limits.l2)
+        gains -= (2 * noise * units[0]) ** 2 / (np.maximum(lighter, 1) * units[1] + settings.l2)
     gains = np.where(allowed, gains, 0)
 
     at, prefix, side = np.unravel_index(gains.argmax(), gains.shape)
-    # Measured against the largest gradient, so that a label's unit does not matter.
+    # The gain is measured against the largest gradient, so that a label's unit does not matter.
     if gains[at, prefix, side] <= 1e-6 * (units[0] * 2**GRADIENT_BITS) ** 2:
         return None
     # Where the node has no missing value to learn from, a later one goes with the most rows.
@@ -180,14 +200,16 @@ def best_cut(
     if not ordered[at, 0]:
         # The first category goes left, or the side would tell the owner where labels are higher.
         if not goes_left[filled[at].argmax()]:
-            goes_left, missing_left = ~goes_left, not missing_left
+            goes_left = ~goes_left
+            missing_left = not missing_left
         goes_left = np.where(filled[at], goes_left, missing_left) & real[at]
     bins = np.flatnonzero(goes_left).tolist()
     return Split(columns[int(at)], bins, missing_left, float(gains[at, prefix, side]))
 
 
 Router = Callable[[Sequence[SplitNode], Sequence[Integers]], Sequence[Array]]
-"""For each fork, whether each of its rows goes left. Where some are unknown: 1, 0 or NaN."""
+"""A router says, for each split node, whether each of its rows goes left. Where that is unknown
+for some rows, it gives 1, 0 or NaN in place of booleans."""
 
 
 def add_outputs(trees: Sequence[Tree], margins: Doubles, route: Router) -> None:
@@ -195,30 +217,30 @@ def add_outputs(trees: Sequence[Tree], margins: Doubles, route: Router) -> None:
     `route` is called once for each level, however many rows and trees there are."""
     rows, outputs = margins.shape
     everyone = np.arange(rows)
-    level: list[
-        tuple[int, Leaf | SplitNode, Integers, Doubles | None]
-    ]  # with no weights, all are 1
-    level, leaves = [(number, tree[0], everyone, None) for number, tree in enumerate(trees)], []
+    # Each entry has a tree's number, a node, its rows, and their weights unless all are 1.
+    level: list[tuple[int, Leaf | SplitNode, Integers, Doubles | None]]
+    level = [(number, tree[0], everyone, None) for number, tree in enumerate(trees)]
+    leaves = []
     while level:
         leaves += [(n, node, at, w) for n, node, at, w in level if isinstance(node, Leaf)]
-        forks = [(n, node, at, w) for n, node, at, w in level if isinstance(node, SplitNode)]
-        sides = route([fork[1] for fork in forks], [fork[2] for fork in forks]) if forks else []
+        inner = [(n, node, at, w) for n, node, at, w in level if isinstance(node, SplitNode)]
+        sides = route([entry[1] for entry in inner], [entry[2] for entry in inner]) if inner else []
         level = []
-        for (number, fork, at, weights), side in zip(forks, sides, strict=True):
+        for (number, node, at, weights), side in zip(inner, sides, strict=True):
             children = zip(
-                trees[number][fork.left :], _parted(fork, at, weights, side), strict=False
+                trees[number][node.left :], _partition(node, at, weights, side), strict=False
             )
-            level += [(number, node, *part) for node, part in children if len(part[0])]
-    # Tree by tree, as in training, so that a resumed run has the very same margins.
+            level += [(number, child, *part) for child, part in children if len(part[0])]
+    # Trees are added in the order of training, so that a resumed run has the very same margins.
     for number, leaf, at, weights in sorted(leaves, key=lambda reached: reached[0]):
         margins[at, number % outputs] += leaf.value if weights is None else weights * leaf.value
 
 
-def _parted(
-    fork: SplitNode, at: Integers, weights: Doubles | None, side: Array
+def _partition(
+    node: SplitNode, at: Integers, weights: Doubles | None, side: Array
 ) -> list[tuple[Integers, Doubles | None]]:
     if side.dtype == bool and weights is None:
         return [(at[side], None), (at[~side], None)]
-    left = np.where(np.isnan(side), fork.left_share, side)
+    left = np.where(np.isnan(side), node.left_share, side)
     whole = 1 if weights is None else weights
     return [(at[share > 0], (whole * share)[share > 0]) for share in (left, 1 - left)]

@@ -1,4 +1,4 @@
-"""A trained model on disk: a PyTorch state dict with its preprocessing. And predicting from it."""
+"""Saves a model as a PyTorch state dict with its preprocessing, and predicts from that file."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -35,27 +35,30 @@ from hanse.tasks.next_word import SUGGESTIONS
 from hanse.training import answers
 
 _LATER_FORMAT = 3
-"""Of a model with an "other" category or a start token, which an earlier reader would pass over."""
+"""This format marks an "other" category or a start token, which earlier readers would ignore."""
 
 
 class Header(StoredModel, frozen=True, kw_only=True):
+    """What a model file holds beside its tensors."""
+
     model: catalogue.Model
     preprocessing: Schema
     reading: Reading
     rounds: int
     protection: str
     salt: str = ""
-    """Where the coordinator may not have the model, it must not test guesses against its hash."""
+    """This keeps a coordinator that may not have the model from testing guesses on its hash."""
 
 
 def problem(schema: Schema) -> Problem:
+    """Return what a learner must know of the schema."""
     return Problem(
         schema.task, schema.shape, schema.outputs, tuple(schema.words), schema.start_token
     )
 
 
-class Maker(Protocol):
-    """The job that a model is of."""
+class TrainingJob(Protocol):
+    """The parts of a job that its model file records."""
 
     @property
     def kind(self) -> str: ...
@@ -68,7 +71,7 @@ class Maker(Protocol):
 
 def save(
     folder: Path,
-    job: Maker,
+    job: TrainingJob,
     schema: Schema,
     rounds: int,
     tensors: storage.Tensors,
@@ -89,7 +92,7 @@ def save(
     with Outputs(folder).writing() as staging:
         storage.write_tensors(staging / name, header, tensors)
         if isinstance(job.model, catalogue.Lora):
-            from hanse.models.pytorch import adapters  # which needs an extra
+            from hanse.models.pytorch import adapters  # This needs an extra.
 
             adapters.write(staging / f"{Path(name).stem}_adapter", job.model, tensors)
 
@@ -97,7 +100,7 @@ def save(
 def predict(
     models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: JointPrediction
 ) -> Table:
-    """A party holds the whole model, so one party's rows need nobody else."""
+    """Predict for one party's rows. That party holds the whole model, and needs nobody else."""
     if len(inputs.data) != 1:
         raise InputError(
             "This model predicts for one table at a time. Give a file or a data frame."
@@ -107,7 +110,8 @@ def predict(
         raise InputError(f"This run has no model of a party called {party!r}.")
     header, apply = _open(models[party or next(iter(models))], inputs.permit)
     schema = header.preprocessing
-    needs = [text] if (text := header.reading.text) else [column.name for column in schema.columns]
+    text = header.reading.text
+    needs = [text] if text else [column.name for column in schema.columns]
     reading = replace(header.reading, needs=needs)
     rows, _ = sources.read(source, reading, party or "this call")
     for caution in (*rows.guesses, *cautions.of_images(schema, rows)):
@@ -120,25 +124,31 @@ def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
         raise InputError("This model is whole, and is served with no --job and no --data.")
     party, path = next(iter(models.items()))
     header, apply = _open(path, inputs.permit)
-    takes = header.preprocessing, header.reading, header.protection
-    return Service("", [party], Predictor(*takes, lambda rows, _: apply(rows, unheard)))
+    predictor = Predictor(
+        header.preprocessing,
+        header.reading,
+        header.protection,
+        lambda rows, _: apply(rows, unheard),
+    )
+    return Service("", [party], predictor)
 
 
 def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows, Emit], Table]]:
     header, tensors = storage.read_tensors(path, Header)
-    schema, name = header.preprocessing, header.reading.id
+    schema = header.preprocessing
+    id_column = header.reading.id
     learner = building.build(header.model, problem(schema), 0, permit)
     try:
         weights = learner.restore(tensors)
     except ValueError as error:
         raise InputError(f"{path} does not fit the model that it names: {error}") from None
     if isinstance(header.model, catalogue.Policy):
-        schema = _of_policy(header.model)
+        schema = _policy_schema(header.model)
         reading = replace(header.reading, columns=())
         header = structs.replace(header, preprocessing=schema, reading=reading)
 
     def apply(rows: Rows, emit: Emit) -> Table:
-        ids = {name: rows.ids} if name and rows.ids is not None else {}
+        ids = {id_column: rows.ids} if id_column and rows.ids is not None else {}
         outputs: Array
         if rows.texts is None:
             outputs = learner.predict(weights, schema.inputs(rows))
@@ -153,9 +163,9 @@ def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows,
     return header, apply
 
 
-def _of_policy(model: catalogue.Policy) -> Schema:
-    """In use, a policy sorts observations into actions."""
-    from hanse.models.reinforcement import environments  # which needs an extra
+def _policy_schema(model: catalogue.Policy) -> Schema:
+    """Return the schema of a policy in use, which classifies observations into actions."""
+    from hanse.models.reinforcement import environments  # This needs an extra.
 
     observations, actions = environments.spaces(model.environment)
     label = Category("action", list(map(str, actions)))

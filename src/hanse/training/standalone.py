@@ -1,4 +1,4 @@
-"""Training at one party alone: afresh, or by tuning a model that it has been given."""
+"""Training at one party alone: from scratch, or by fine-tuning a model that it was given."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,27 +13,31 @@ from hanse.core.arrays import Array, Doubles
 from hanse.core.errors import RunError
 from hanse.core.settings import Count, Positive, Settings
 from hanse.data.rows import Rows
-from hanse.data.schema import Examples, Schema
+from hanse.data.schema import Schema
 from hanse.models import catalogue
 from hanse.models.learner import Batch, Learner, Weights
 from hanse.models.optimizers import OptimizerConfig, OptimizerName
 from hanse.training import sgd, warm_start
+from hanse.training.trainer import Dataset
 
 Metrics = dict[str, float]
 
-_FEWEST_STEPS = 300  # which a few rows would not get from their epochs
-_TRUST = 30  # the default pull, times the rows: the source's model counts as a prior so firm
+_FEWEST_STEPS = 300  # A few rows would not get enough steps from their epochs.
+_PRIOR_PRECISION = 30
+"""The source's model counts as a prior this firm, so the default pull is this over the rows."""
 
 
 class StandaloneSettings(Settings, frozen=True):
+    """The keys of `[training]` in a transfer job or a vote."""
+
     epochs: Count = 20
     batch_size: Count = 32
     optimizer: OptimizerName = "sgd"
     learning_rate: Positive | None = None
 
 
-class Keys(Protocol):
-    """A job, as far as this needs it."""
+class StandaloneJob(Protocol):
+    """The parts of a transfer job or a vote that training needs."""
 
     @property
     def seed(self) -> int: ...
@@ -45,29 +49,35 @@ class Keys(Protocol):
 
 @dataclass(frozen=True)
 class StandaloneTraining:
-    job: Keys
+    """One party's training of a whole model, with no rounds."""
+
+    job: StandaloneJob
     schema: Schema
     learner: Learner
 
-    def from_scratch(self, examples: Examples, chances: Doubles | None = None) -> Weights:
-        """With scikit-learn's penalty. `chances` are those of drawing each row."""
-        rows = len(examples) if chances is None else 1 / float(chances @ chances)
-        descent = self._descent().with_weight_decay(1 / rows)
-        return self._train(self.learner.initial(), examples, descent, chances)
+    def from_scratch(self, dataset: Dataset, probabilities: Doubles | None = None) -> Weights:
+        """Train with scikit-learn's penalty. Rows are drawn by `probabilities`, if given."""
+        rows = len(dataset) if probabilities is None else 1 / float(probabilities @ probabilities)
+        config = self._config().with_weight_decay(1 / rows)
+        return self._train(self.learner.initial(), dataset, config, probabilities)
 
-    def fine_tune(self, start: Weights, examples: Examples) -> Weights:
-        frozen, pull = warm_start.frozen(self.job.model, self.learner), self.job.model.pull
-        if not len(examples):
+    def fine_tune(self, start: Weights, dataset: Dataset) -> Weights:
+        """Train from `start` with a pull toward it, and leave any frozen layers as they are."""
+        frozen = warm_start.frozen(self.job.model, self.learner)
+        if not len(dataset):
             return start
-        pull = _TRUST / len(examples) if pull is None else pull
-        rate = min(self._descent().learning_rate, 0.5 / (pull or 1e-9))
-        descent = replace(self._descent(), learning_rate=rate, frozen=frozen)
-        return self._train(start, examples, descent.with_proximal_term(start.parameters, pull))
+        pull = self.job.model.pull
+        if pull is None:
+            pull = _PRIOR_PRECISION / len(dataset)
+        config = replace(self._config(), frozen=frozen)
+        if pull:  # No step is pulled back further than halfway.
+            config = replace(config, learning_rate=min(config.learning_rate, 0.5 / pull))
+        return self._train(start, dataset, config.with_proximal_term(start.parameters, pull))
 
     def metrics(self, weights: Weights, test: Rows) -> Metrics:
         return scored(self.schema, self.learner.predict(weights, self.schema.inputs(test)), test)
 
-    def _descent(self) -> OptimizerConfig:
+    def _config(self) -> OptimizerConfig:
         job = self.job
         optimizer = job.training.optimizer
         default = sgd.default_learning_rate(job.model, self.schema, optimizer)
@@ -77,21 +87,21 @@ class StandaloneTraining:
     def _train(
         self,
         weights: Weights,
-        examples: Examples,
-        descent: OptimizerConfig,
-        chances: Doubles | None = None,
+        dataset: Dataset,
+        config: OptimizerConfig,
+        probabilities: Doubles | None = None,
     ) -> Weights:
-        """The last third of the steps is at a tenth of the rate, so that they settle."""
-        keys = self.job.training
-        steps = max(keys.epochs * ceil(len(examples) / keys.batch_size), _FEWEST_STEPS)
-        for count, factor in ((steps - steps // 3, 1), (steps // 3, 0.1)):
-            seed, rate = descent.seed + count, descent.learning_rate * factor
-            batches = (
-                sgd.batches(examples, keys.batch_size, count, seed)
-                if chances is None
-                else _drawn(examples, chances, keys.batch_size, count, seed)
-            )
-            weights, _ = self.learner.train(weights, batches, replace(descent, learning_rate=rate))
+        """Train, with the last third of the steps at a tenth of the rate so that they settle."""
+        size = self.job.training.batch_size
+        total = max(self.job.training.epochs * ceil(len(dataset) / size), _FEWEST_STEPS)
+        for steps, factor in ((total - total // 3, 1), (total // 3, 0.1)):
+            seed = config.seed + steps
+            if probabilities is None:
+                batches = sgd.batches(dataset, size, steps, seed)
+            else:
+                batches = _weighted_batches(dataset, probabilities, size, steps, seed)
+            stage = replace(config, learning_rate=config.learning_rate * factor)
+            weights, _ = self.learner.train(weights, batches, stage)
         if not np.isfinite(weights.parameters).all():
             raise RunError(
                 "Training diverged. Lower training.learning_rate, to a tenth for a start."
@@ -100,15 +110,16 @@ class StandaloneTraining:
 
 
 def scored(schema: Schema, outputs: Array, test: Rows) -> Metrics:
+    """Return the task's metrics of a model's outputs for the test rows."""
     task = tasks.supervised(schema.task)
     targets = schema.targets(test)
     return task.metrics(outputs.astype(np.float64), targets, schema.label_spec.deviation)
 
 
-def _drawn(
-    examples: Examples, chances: Doubles, size: int, steps: int, seed: int
+def _weighted_batches(
+    dataset: Dataset, probabilities: Doubles, size: int, steps: int, seed: int
 ) -> Iterator[Batch]:
-    random, ladder = np.random.default_rng(seed), chances.cumsum()[:-1]
+    random = np.random.default_rng(seed)
+    cumulative = probabilities.cumsum()[:-1]
     for _ in range(steps):
-        batch = np.searchsorted(ladder, random.random(min(size, len(examples))))
-        yield examples.inputs[batch], examples.targets[batch]
+        yield dataset.batch(np.searchsorted(cumulative, random.random(min(size, len(dataset)))))

@@ -23,23 +23,27 @@ from hanse.training.model_file import Header
 
 @dataclass(frozen=True)
 class WarmStart:
+    """An earlier model to go on from, with the schema that it was trained under."""
+
     path: Path
     trained: Schema
     tensors: storage.Tensors
 
     @classmethod
     def load(cls, model: Model | None, inputs: Inputs) -> "WarmStart | None":
-        if not (model and (place := inputs.path(model.start))):
+        """Read the model that `model.start` names, if the job has one."""
+        place = inputs.path(model.start) if model else None
+        if not (model and place):
             return None
         header, tensors = _read(place)
         if header.model != model.bare():
             raise InputError(
-                f"model.start is {header.model.told()}, and [model] is {model.told()}."
+                f"model.start is {header.model.describe()}, and [model] is {model.describe()}."
             )
         return cls(place, header.preprocessing, tensors)
 
     def draft(self, own: Schema) -> Schema:
-        """The draft with no feature left to agree on, as `schema` puts in the earlier model's."""
+        """Return a draft with no feature left to agree on, as `schema` takes the earlier ones."""
         earlier = {name_key(column.name): column for column in self.trained.columns}
         columns = [
             replace(column, values=[OTHER]) if isinstance(column, Category) else column
@@ -49,8 +53,9 @@ class WarmStart:
         return replace(own, columns=columns)
 
     def schema(self, own: Schema) -> Schema:
-        """The earlier columns and scales, with the earlier label if that fits the new rows."""
-        trained, kinds = self.trained, {name_key(c.name): type(c) for c in own.columns}
+        """Return the earlier columns and scales, and the earlier label if it fits the new rows."""
+        trained = self.trained
+        kinds = {name_key(c.name): type(c) for c in own.columns}
         if trained.task != own.task and not (trained.label and own.label):
             raise InputError(f"The model to start from is for data.task {trained.task!r}.")
         if lacking := [
@@ -69,9 +74,11 @@ class WarmStart:
         return replace(trained, label=replace(trained.label, name=own.label.name))
 
     def weights(self, learner: Learner, schema: Schema) -> Weights:
-        """For another label, the last layer starts afresh."""
-        fresh, tensors = learner.initial(), self.tensors
-        if not (same := self._same_label(schema)):
+        """Return the earlier weights. For another label, the last layer starts afresh."""
+        fresh = learner.initial()
+        tensors = self.tensors
+        same_label = self._same_label(schema)
+        if not same_label:
             new = learner.export(fresh)
             alike = {n: t for n, t in tensors.items() if n in new and t.shape == new[n].shape}
             tensors = new | alike
@@ -84,7 +91,7 @@ class WarmStart:
             weights = learner.restore(tensors)
         except ValueError as error:
             raise InputError(f"The model to start from does not fit [model]: {error}") from None
-        if not same:
+        if not same_label:
             last = slice(learner.layers()[-1], None)
             weights.parameters[last] = fresh.parameters[last]
         return weights
@@ -102,7 +109,7 @@ class WarmStart:
 
 
 def frozen(model: Model, learner: Learner) -> Array | None:
-    """Which parameters must stay as they are."""
+    """Mark the parameters that `model.freeze` keeps as they are, if there are any."""
     if not model.freeze:
         return None
     ends = [*learner.layers(), learner.sizes()[0]]
@@ -123,13 +130,11 @@ def frozen_layers(model: Model, layers: int) -> Collection[int]:
     return numbers
 
 
-def pulled(descent: OptimizerConfig, model: Model, anchor: Floats) -> OptimizerConfig:
-    """No step is pulled back further than all the way."""
-    return (
-        descent.with_proximal_term(anchor, min(model.pull, 1 / descent.learning_rate))
-        if model.pull
-        else descent
-    )
+def pulled(config: OptimizerConfig, model: Model, anchor: Floats) -> OptimizerConfig:
+    """Add `model.pull` toward the anchor. No step is pulled back further than all the way."""
+    if not model.pull:
+        return config
+    return config.with_proximal_term(anchor, min(model.pull, 1 / config.learning_rate))
 
 
 def _classes(label: Category) -> list[str]:
@@ -138,7 +143,8 @@ def _classes(label: Category) -> list[str]:
 
 def _read(place: Path) -> tuple[Header, storage.Tensors]:
     found = [place, place / MODEL_FILE, *sorted(place.glob(f"*/{MODEL_FILE}"))]
-    if not (path := next(filter(Path.is_file, found), None)):
+    path = next(filter(Path.is_file, found), None)
+    if not path:
         raise InputError(f"model.start must be a finished run or a model file, and {place} is not.")
     storage.checksum(path)
     try:

@@ -20,40 +20,44 @@ from hanse.models import factories
 from hanse.models.learner import Learner, Weights
 
 
-class Verdict(NamedTuple):
+class Prediction(NamedTuple):
+    """A classifier's answers for some rows."""
+
     votes: Integers
-    """The class for each row."""
+    """This is the index of each row's class."""
     confidence: Doubles
-    """The probability of each class in each row, by which ties are broken."""
+    """This is the probability of each class in each row, by which ties are broken."""
 
 
 @dataclass(frozen=True)
 class TrainedClassifier:
+    """A model that the party has trained as part of the job."""
+
     schema: Schema
     learner: Learner
     weights: Weights
 
-    def verdict(self, rows: Rows, label: Category) -> Verdict:
+    def verdict(self, rows: Rows, label: Category) -> Prediction:
         logits = self.learner.predict(self.weights, self.schema.inputs(rows)).astype(np.float64)
         if logits.shape[1] == 1:
             logits = np.column_stack([np.zeros(len(rows)), logits])
-        return Verdict(logits.argmax(axis=1), softmax(logits, axis=1))
+        return Prediction(logits.argmax(axis=1), softmax(logits, axis=1))
 
 
 @dataclass(frozen=True)
 class OwnClassifier:
-    """Any object with `predict`, and if it can say how sure it is, with `predict_proba`."""
+    """A party's own model, which is any object with `predict` and perhaps `predict_proba`."""
 
     model: Any
     texts: Collection[str]
 
     @classmethod
     def load(cls, party: str, inputs: Inputs, texts: Collection[str]) -> "OwnClassifier":
-        """It comes from this machine's own settings, so it needs no other permit."""
-        given, folder = inputs.models[party], inputs.permit.folder
+        """Load the model. This machine's own settings name it, so it needs no other permit."""
+        given = inputs.models[party]
         if isinstance(given, str):
             try:
-                given = factories.call(given, folder)
+                given = factories.call(given, inputs.permit.folder)
             except Exception as error:
                 raise InputError(
                     f"The model of {party}, {given!r}, failed: {type(error).__name__}: {error}. "
@@ -67,8 +71,8 @@ class OwnClassifier:
     def classes(self) -> list[str]:
         return list(map(_spelled, getattr(self.model, "classes_", ())))
 
-    def verdict(self, rows: Rows, label: Category) -> Verdict:
-        given = self._given(rows)
+    def verdict(self, rows: Rows, label: Category) -> Prediction:
+        given = self._inputs(rows)
         try:
             answers = list(map(_spelled, np.reshape(self.model.predict(given), len(rows))))
             probabilities = self._probabilities(given, len(rows))
@@ -76,18 +80,18 @@ class OwnClassifier:
             raise InputError(f"Its model failed: {type(error).__name__}: {error}") from error
         places = {value_key(value): at for at, value in enumerate(label.values)}
         named = {*answers, *(() if probabilities is None else self.classes)}
-        if strange := sorted(one for one in named if value_key(one) not in places):
+        if unknown := sorted(one for one in named if value_key(one) not in places):
             raise InputError(
-                f"Its model answers {listing(strange)}, which is not among the classes."
+                f"Its model answers {listing(unknown)}, which is not among the classes."
             )
         votes = np.array([places[value_key(one)] for one in answers])
         if probabilities is None:
-            # Halfway between a guess and certainty, so that it neither wins nor loses every tie.
+            # It counts as halfway between a guess and certainty, so as not to win or lose all ties.
             chosen = votes[:, None] == np.arange(len(places))
-            return Verdict(votes, (chosen + 1 / len(places)) / 2)
+            return Prediction(votes, (chosen + 1 / len(places)) / 2)
         confidence = np.zeros((len(rows), len(places)))
         confidence[:, [places[value_key(one)] for one in self.classes]] = probabilities
-        return Verdict(votes, confidence)
+        return Prediction(votes, confidence)
 
     def _probabilities(self, given: Any, rows: int) -> Doubles | None:
         """Give a column for each of the model's own classes, if it names them and can."""
@@ -95,8 +99,8 @@ class OwnClassifier:
             return None
         return np.asarray(self.model.predict_proba(given), float).reshape(rows, len(self.classes))
 
-    def _given(self, rows: Rows) -> Any:
-        """A data frame if the model names its columns, as scikit-learn's do. Or else an array."""
+    def _inputs(self, rows: Rows) -> Any:
+        """Return a data frame if the model names its columns as scikit-learn's do, or an array."""
         if rows.images is not None:
             return rows.images[:, 0] if rows.images.shape[1] == 1 else rows.images
         names = list(getattr(self.model, "feature_names_in_", ()))

@@ -27,10 +27,16 @@ from hanse.models.catalogue import Lora, Permit
 from hanse.models.learner import Problem, Weights
 from hanse.models.pytorch.language import TextLearner
 
-_TRIED, _MOST_PIECES = 12, 6  # first tokens of a next word, and tokens that may follow one
+# These bound the search for a next word. Of the `_RANKED` likeliest tokens, `_TRIED` that begin a
+# word are each followed to a length of up to `_MOST_PIECES` tokens.
+_RANKED = 200
+_TRIED = 12
+_MOST_PIECES = 6
 
 
 class AdapterLearner(TextLearner):
+    """A pretrained model with its own tokenizer. Only the adapters are trained, sent and saved."""
+
     def __init__(self, model: Lora, problem: Problem, seed: int, permit: Permit) -> None:
         beside = (permit.folder or Path()) / model.base
         source = str(beside) if beside.is_dir() else model.base
@@ -40,7 +46,8 @@ class AdapterLearner(TextLearner):
             )
         if self._tokenizer.eos_token_id is None:
             raise InputError(f"The tokenizer of {model.base!r} has no token for the end of a text.")
-        self._end, self._no_words = self._tokenizer.eos_token_id, self._tokenizer.all_special_ids
+        self._end = self._tokenizer.eos_token_id
+        self._special_ids = self._tokenizer.all_special_ids
         own_start = self._tokenizer.bos_token_id if problem.start_token else None
         self._start = self._end if own_start is None else own_start
         super().__init__(partial(_adapted, model, source), seed, permit.device)
@@ -50,7 +57,7 @@ class AdapterLearner(TextLearner):
         return list(ids.input_ids[-self._context :])
 
     def suggest(self, weights: Weights, texts: Array, count: int) -> list[list[str]]:
-        self._write(weights)
+        self._set_weights(weights)
         return [[*self._words_after(self.encode(text)), *[""] * count][:count] for text in texts]
 
     def _words_after(self, ids: list[int]) -> list[str]:
@@ -66,13 +73,13 @@ class AdapterLearner(TextLearner):
             apart = text[:1].isspace() or not ids
             return apart and text.lstrip().replace("'", "").isalnum()
 
-        ranked = self._next([ids])[0].argsort(descending=True)[:200].tolist()
+        ranked = self._next_logits([ids])[0].argsort(descending=True)[:_RANKED].tolist()
         growing = [[token] for token in ranked if is_word([token])][:_TRIED]
         ends = list(growing)
         for _ in range(_MOST_PIECES - 1):
-            tokens = (
-                self._next([ids + end for end in growing]).argmax(1).tolist() if growing else []
-            )
+            if not growing:
+                break
+            tokens = self._next_logits([ids + end for end in growing]).argmax(1).tolist()
             for end, token in zip(list(growing), tokens, strict=True):
                 if is_word([*end, token]):
                     end.append(token)
@@ -85,7 +92,7 @@ class AdapterLearner(TextLearner):
         logits: Tensor = self._module(ids, attention_mask=everywhere, use_cache=False).logits
         return logits[wanted]
 
-    def _try_out(self) -> None:
+    def _check_module(self) -> None:
         config = self._module.config
         self._context = getattr(config, "max_position_embeddings", 2048) - 1
 
@@ -102,7 +109,7 @@ class AdapterLearner(TextLearner):
 
 
 def write(folder: Path, model: Lora, tensors: storage.Tensors) -> None:
-    """As `peft.PeftModel.from_pretrained` reads it."""
+    """Write the adapters into a folder that `peft.PeftModel.from_pretrained` can read."""
     config = {"peft_type": "LORA", "base_model_name_or_path": model.base, **_settings(model)}
     storage.make_folder(folder)
     storage.write(folder / "adapter_config.json", msgspec.json.format(msgspec.json.encode(config)))
@@ -126,7 +133,7 @@ def _adapted(model: Lora, source: str) -> nn.Module:
         )
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "fan_in_fan_out")  # which peft then sets rightly
+            warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects this itself.
             return peft.get_peft_model(base, peft.LoraConfig(**_settings(model)))
     except ValueError as error:
         raise InputError(f"Set model.targets to layers of {model.base!r}: {error}") from None

@@ -12,45 +12,46 @@ from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
 from hanse.core.words import words
-from hanse.models.learner import Batch, Weights
+from hanse.models.learner import CLIP_MARGIN, Batch, Weights
 from hanse.models.pytorch import row_gradients
 from hanse.models.pytorch.modules import ModuleLearner
 
 END, UNKNOWN, FIRST_WORD = 0, 1, 2
-"""The ids of a model over words. `END` also begins a text."""
+"""These are the special ids of a model over words. `END` also begins a text."""
 
 _PADDING = -1
-_TOKENS_AT_ONCE = 512
+_TOKENS_AT_ONCE = 512  # This bounds memory, since each token has a logit for every word.
 
 
 class TextLearner(ModuleLearner):
-    """Its inputs are texts. The module takes rows of ids, and gives logits at each place."""
+    """A learner of texts, whose module takes rows of ids and gives logits at each position."""
 
-    _max_gradient_norm = 1.0
+    _max_gradient_norm = 1.0  # Recurrent networks need clipping, and this is the customary norm.
     _start: int
     _end: int
-    _no_words: Sequence[int]
-    """Ids that are never offered, and that nobody is expected to guess."""
+    _special_ids: Sequence[int]
+    """These ids are never suggested, and the model is not expected to guess them."""
 
     @abstractmethod
     def encode(self, text: str) -> list[int]: ...
 
     @abstractmethod
     def _logits(self, ids: Tensor, wanted: Tensor) -> Tensor:
-        """A row for each place that is wanted."""
+        """Return a row of logits for each position that is wanted."""
 
     def clipped(self, weights: Weights, batch: Batch, clip: float) -> Floats:
-        self._write(weights)
+        self._set_weights(weights)
         self._module.train()
         total = torch.zeros(self.sizes()[0], device=self._device)
         for text in batch[0]:
             gradient = self.gradient([self.encode(text)])
-            if (length := gradient.norm()).isfinite():
-                total += gradient * (clip / max(length.item() * (1 + 1e-5), clip))
+            norm = gradient.norm()
+            if norm.isfinite():
+                total += gradient * (clip / max(norm.item() * CLIP_MARGIN, clip))
         return total.numpy(force=True)
 
     def gradient(self, rows: Sequence[list[int]]) -> Tensor:
-        """At the weights that it has, as one vector."""
+        """Return the gradient at the module's current weights, as one vector."""
         parts = torch.autograd.grad(self._loss(rows), self._parameters, materialize_grads=True)
         return torch.cat([part.ravel() for part in parts])
 
@@ -58,28 +59,29 @@ class TextLearner(ModuleLearner):
         row_gradients.check_layers(self._module, by_row)
 
     def predict(self, weights: Weights, inputs: Matrix) -> Floats:
-        """The logits of the token after each text."""
-        self._write(weights)
-        return self._next([self.encode(text) for text in inputs[:]]).numpy(force=True)
+        """Return the logits of the token after each text."""
+        self._set_weights(weights)
+        return self._next_logits([self.encode(text) for text in inputs[:]]).numpy(force=True)
 
     def assess(self, weights: Weights, inputs: Array) -> Doubles:
-        self._write(weights)
+        self._set_weights(weights)
         self._module.eval()
-        rows, barred = [self.encode(text) for text in inputs], list(self._no_words)
+        rows = [self.encode(text) for text in inputs]
+        barred = list(self._special_ids)
         figures = np.zeros((len(rows), 5))
-        for some in _by_length(rows):
-            given, targets = self._shifted([rows[at] for at in some])
-            truth = targets[wanted := targets != _PADDING]
+        for group in _by_length(rows):
+            ids, targets = self._shifted([rows[at] for at in group])
+            wanted = targets != _PADDING
+            truth = targets[wanted]
             with torch.no_grad():
-                logits = self._logits(given, wanted)
+                logits = self._logits(ids, wanted)
             losses = functional.cross_entropy(logits, truth, reduction="none")
             logits[:, barred] = -torch.inf
-            offered = logits.topk(min(3, logits.shape[1])).indices
-            hits = (offered == truth[:, None]) & ~torch.isin(
-                offered, self._tensor(np.array(barred))
-            )
+            suggested = logits.topk(min(3, logits.shape[1])).indices
+            is_word = ~torch.isin(suggested, self._tensor(np.array(barred)))
+            hits = (suggested == truth[:, None]) & is_word
             each = torch.ones_like(losses), losses, truth != self._end, hits[:, 0], hits.any(dim=1)
-            owners = some[wanted.nonzero()[:, 0].numpy(force=True)]
+            owners = group[wanted.nonzero()[:, 0].numpy(force=True)]
             np.add.at(figures, owners, torch.stack(each, dim=1).numpy(force=True))
         return figures
 
@@ -87,59 +89,66 @@ class TextLearner(ModuleLearner):
         return self._loss([self.encode(text) for text in batch[0]])
 
     def _loss(self, rows: Sequence[list[int]]) -> Tensor:
-        given, targets = self._shifted(rows)
+        ids, targets = self._shifted(rows)
         wanted = targets != _PADDING
-        return functional.cross_entropy(self._logits(given, wanted), targets[wanted])
+        return functional.cross_entropy(self._logits(ids, wanted), targets[wanted])
 
-    def _next(self, rows: Sequence[list[int]]) -> Tensor:
+    def _next_logits(self, rows: Sequence[list[int]]) -> Tensor:
         self._module.eval()
-        parts, order = [], []
-        for some in _by_length(rows):
-            given, _ = self._shifted([rows[at] for at in some])
-            last = np.arange(given.shape[1]) == np.array([[len(rows[at])] for at in some])
+        parts = []
+        order = []
+        for group in _by_length(rows):
+            ids, _ = self._shifted([rows[at] for at in group])
+            last = np.arange(ids.shape[1]) == np.array([[len(rows[at])] for at in group])
             with torch.no_grad():
-                parts.append(self._logits(given, self._tensor(last)))
-            order += some.tolist()
+                parts.append(self._logits(ids, self._tensor(last)))
+            order += group.tolist()
         return torch.cat(parts)[np.argsort(order)].float()
 
     def _shifted(self, rows: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
-        """What the model is given, and what it should answer. Padding comes last, where no
-        earlier place can see it."""
+        """Return the model's inputs and its targets, which are the same ids shifted by one.
+
+        Padding comes last, where no earlier position can see it.
+        """
         targets = np.full((len(rows), max(map(len, rows)) + 1), _PADDING)
-        given = np.full_like(targets, self._end)
-        given[:, 0] = self._start
+        ids = np.full_like(targets, self._end)
+        ids[:, 0] = self._start
         for at, row in enumerate(rows):
-            given[at, 1 : len(row) + 1], targets[at, : len(row) + 1] = row, [*row, self._end]
-        return self._tensor(given), self._tensor(targets)
+            ids[at, 1 : len(row) + 1] = row
+            targets[at, : len(row) + 1] = [*row, self._end]
+        return self._tensor(ids), self._tensor(targets)
 
 
 class WordLearner(TextLearner):
+    """A language model whose tokens are the words of an agreed vocabulary."""
+
     _start = _end = END
-    _no_words = END, UNKNOWN
+    _special_ids = END, UNKNOWN
 
     def __init__(
         self, make: Callable[[], nn.Module], known: Sequence[str], seed: int, device: str = "cpu"
     ) -> None:
-        self.words, self._ids = known, {word: at for at, word in enumerate(known, FIRST_WORD)}
+        self.words = known
+        self._ids = {word: at for at, word in enumerate(known, FIRST_WORD)}
         super().__init__(make, seed, device)
 
     def encode(self, text: str) -> list[int]:
         return [self._ids.get(word, UNKNOWN) for word in words(text)]
 
     def suggest(self, weights: Weights, texts: Array, count: int) -> list[list[str]]:
-        offers = []
+        suggestions = []
         for at in range(0, len(texts), _TOKENS_AT_ONCE):
             logits = self.predict(weights, texts[at : at + _TOKENS_AT_ONCE])[:, FIRST_WORD:]
             best = torch.from_numpy(logits).topk(min(count, len(self.words))).indices
-            offers += [[self.words[index] for index in row] for row in best.tolist()]
-        return [words + [""] * (count - len(words)) for words in offers]
+            suggestions += [[self.words[index] for index in row] for row in best.tolist()]
+        return [words + [""] * (count - len(words)) for words in suggestions]
 
     def _logits(self, ids: Tensor, wanted: Tensor) -> Tensor:
         module = self._module
         logits: Tensor = module(ids, wanted) if isinstance(module, Lstm) else module(ids)[wanted]
         return logits
 
-    def _try_out(self) -> None:
+    def _check_module(self) -> None:
         size = len(self.words) + FIRST_WORD
         ids = torch.tensor([[END, UNKNOWN, END], [END, UNKNOWN, size - 1]])
         try:
@@ -148,19 +157,22 @@ class WordLearner(TextLearner):
                 logits = self._module(ids)
         except Exception as error:
             raise InputError(f"The model fails on 2 rows of 3 word ids: {error}") from error
-        if (found := tuple(getattr(logits, "shape", ()))) != (2, 3, size):
+        found = tuple(getattr(logits, "shape", ()))
+        if found != (2, 3, size):
             raise InputError(f"For 2 rows of 3 word ids the model gives {found}, not {2, 3, size}.")
         if not torch.allclose(logits[0, :2], logits[1, :2], atol=1e-5):
             raise InputError("The model looks ahead at the word to guess. Make it causal.")
 
 
 class Lstm(nn.Module):
+    """The built-in language model, which is an embedding, one LSTM layer and a linear output."""
+
     def __init__(self, size: int, embedding: int, hidden: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(size, embedding, _weight=torch.randn(size, embedding))
         self.lstm = nn.LSTM(embedding, hidden, batch_first=True)
         self.output = nn.Linear(hidden, size)
-        with torch.no_grad():  # words come by rank, so Zipf's law is a good first guess
+        with torch.no_grad():  # Words come by rank, so Zipf's law is a good first guess.
             self.output.bias.copy_(-(torch.arange(size) - FIRST_WORD).clamp(min=0).add(2).log())
 
     def forward(self, ids: Tensor, wanted: Tensor | None = None) -> Tensor:
@@ -170,8 +182,9 @@ class Lstm(nn.Module):
 
 
 def _by_length(rows: Sequence[list[int]]) -> Iterator[Array]:
-    """Groups of the rows that need little padding, and little memory."""
-    order, start = np.argsort([-len(row) for row in rows], kind="stable"), 0
+    """Yield groups of rows of like length, which need little padding and little memory."""
+    order = np.argsort([-len(row) for row in rows], kind="stable")
+    start = 0
     while start < len(order):
         count = max(_TOKENS_AT_ONCE // (len(rows[order[start]]) + 1), 1)
         yield order[start : start + count]

@@ -24,7 +24,7 @@ from hanse.models.pytorch.optimizers import TorchOptimizer
 
 
 def check_size(make: Callable[[], nn.Module]) -> None:
-    """Count a network's parameters without allocating them."""
+    """Refuse a network with too many parameters, without allocating them."""
     with torch.device("meta"):
         size = sum(parameter.numel() for parameter in make().parameters())
     if size > MAX_PARAMETERS:
@@ -35,44 +35,47 @@ def check_size(make: Callable[[], nn.Module]) -> None:
 
 
 class ModuleLearner(ABC):
-    """Sorts a module's state into parameters, buffers, and a fixed rest that never travels.
+    """A learner around a PyTorch module.
 
+    It sorts the module's state into parameters, buffers, and a fixed rest that never travels.
     Tied tensors are counted once. Frozen parameters are fixed, and so are buffers that cannot be
-    averaged, such as masks of booleans or infinities. Not safe to call from two threads at once.
+    averaged, such as masks of booleans or infinities. It is not safe to call from two threads.
     """
 
     _max_gradient_norm = inf
 
     def __init__(self, make: Callable[[], nn.Module], seed: int, device: str = "cpu") -> None:
-        self._make, self._seed = make, seed
+        self._make = make
+        self._seed = seed
         self._build(device)
 
     def _build(self, device: str) -> None:
-        """On the CPU, so that every party starts from the same weights."""
+        """Make the module on the CPU, so that all parties start alike, and then move it."""
         self._device = torch.device("cpu")
         with _seeded(self._seed, self._device):
-            self._module = _checked(self._make())
-            self._try_out()
+            self._module = _validated(self._make())
+            self._check_module()
         self._device = _usable(device)
         self._module.to(self._device)
         self._parameters = [p for p in self._module.parameters() if p.requires_grad]
         if not self._parameters:
             raise InputError("The model has no parameter to train.")
         saved = self._state().keys()
-        # By name, since a module may replace a buffer where others update it in place.
+        # Buffers are kept by name, since a module may replace one and not update it in place.
         self._buffer_names = [
             name
             for name, buffer in self._module.named_buffers()
             if name in saved and buffer.dtype != torch.bool and buffer.isfinite().all()
         ]
-        self._fresh = True
+        self._has_initial_weights = True
 
     @abstractmethod
-    def _try_out(self) -> None:
+    def _check_module(self) -> None:
         """Refuse a module that does not fit the data now, and give lazy layers their shapes."""
 
     @abstractmethod
-    def _batch_loss(self, batch: Batch) -> torch.Tensor: ...
+    def _batch_loss(self, batch: Batch) -> torch.Tensor:
+        """Return the mean loss over the batch, for autograd."""
 
     def signature(self) -> str:
         return self._signature
@@ -100,22 +103,21 @@ class ModuleLearner(ABC):
             if p.requires_grad
         )
         starts = accumulate(map(torch.numel, self._parameters), initial=0)
-        return [
-            next(some)[1] for _, some in groupby(zip(owners, starts, strict=False), itemgetter(0))
-        ]
+        layers = groupby(zip(owners, starts, strict=False), itemgetter(0))
+        return [next(tensors)[1] for _, tensors in layers]
 
     def initial(self) -> Weights:
-        """Seldom wanted twice, so it is built again and not kept."""
-        if self._fresh:
-            return self._read()
+        """The first weights are seldom wanted twice, so they are built again and not kept."""
+        if self._has_initial_weights:
+            return self._get_weights()
         again = copy(self)
         again._build("cpu")
-        return again._read()
+        return again._get_weights()
 
     def train(
         self, weights: Weights, batches: Iterable[Batch], config: OptimizerConfig
     ) -> tuple[Weights, float]:
-        self._write(weights)
+        self._set_weights(weights)
         self._module.train()
         optimizer = self._optimizer(config)
         total_loss = 0.0
@@ -124,7 +126,7 @@ class ModuleLearner(ABC):
             for batch in batches:
                 total_loss += self._step(batch, optimizer) * len(batch[1])
                 rows += len(batch[1])
-        return self._read(), total_loss / rows
+        return self._get_weights(), total_loss / rows
 
     def _optimizer(self, config: OptimizerConfig) -> TorchOptimizer:
         starts = accumulate(map(torch.numel, self._parameters[:-1]), initial=0)
@@ -148,24 +150,24 @@ class ModuleLearner(ABC):
         return loss.item()
 
     def export(self, weights: Weights) -> Tensors:
-        self._write(weights)
+        self._set_weights(weights)
         return {name: one.numpy(force=True).copy() for name, one in self._state().items()}
 
     def restore(self, tensors: Tensors) -> Weights:
-        self._fresh = False
+        self._has_initial_weights = False
         try:
             self._load({name: torch.tensor(tensor) for name, tensor in tensors.items()})
         except RuntimeError as error:
             raise ValueError(" ".join(str(error).split())) from None
-        return self._read()
+        return self._get_weights()
 
     def opened(self, weights: Weights) -> nn.Module:
-        """The module, which has those weights until any other method is called."""
-        self._write(weights)
+        """Return the module, which has those weights until any other method is called."""
+        self._set_weights(weights)
         return self._module
 
     def _state(self) -> dict[str, torch.Tensor]:
-        """All that a model file holds."""
+        """Return the tensors that a model file holds."""
         return self._module.state_dict()
 
     def _load(self, state: dict[str, torch.Tensor]) -> None:
@@ -182,13 +184,13 @@ class ModuleLearner(ABC):
     def _buffers(self) -> list[torch.Tensor]:
         return [self._module.get_buffer(name) for name in self._buffer_names]
 
-    def _read(self) -> Weights:
+    def _get_weights(self) -> Weights:
         return Weights(
             _flatten(self._parameters, np.float32), _flatten(self._buffers(), np.float64)
         )
 
-    def _write(self, weights: Weights) -> None:
-        self._fresh = False
+    def _set_weights(self, weights: Weights) -> None:
+        self._has_initial_weights = False
         _fill(self._parameters, weights.parameters)
         _fill(self._buffers(), weights.buffers)
 
@@ -204,7 +206,7 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _checked(module: object) -> nn.Module:
+def _validated(module: object) -> nn.Module:
     if not isinstance(module, nn.Module):
         raise InputError(f"model.factory gave a {type(module).__name__}, not a module.")
     tensors = [*module.parameters(), *module.buffers()]
@@ -214,8 +216,9 @@ def _checked(module: object) -> nn.Module:
 
 
 def _usable(name: str) -> torch.device:
-    """With a cluster, it is the workers that must have the GPU. Their driver can do without."""
-    device, count = torch.device(name), torch.cuda.device_count()
+    """Return the device to run on. With a cluster, only the workers need to have the GPU."""
+    device = torch.device(name)
+    count = torch.cuda.device_count()
     if device.type == "cpu" or (device.index or 0) < count:
         return device
     if workers.current_cluster():

@@ -18,7 +18,7 @@ from hanse.models.pytorch import row_gradients
 from hanse.models.pytorch.modules import ModuleLearner
 from hanse.models.pytorch.optimizers import TorchOptimizer
 
-_PREDICTION_BATCH = 512
+_PREDICTION_BATCH = 512  # This many rows at once bound the memory that activations take.
 
 
 def mlp(problem: Problem, hidden: Sequence[int]) -> nn.Module:
@@ -26,6 +26,7 @@ def mlp(problem: Problem, hidden: Sequence[int]) -> nn.Module:
 
 
 def cnn(problem: Problem, channels: Sequence[int], hidden: Sequence[int]) -> nn.Module:
+    """Stack 5 x 5 convolutions, each with 2 x 2 pooling, and then dense layers."""
     depth, height, width = problem.shape
     layers: list[nn.Module] = []
     for wider in channels:
@@ -42,27 +43,30 @@ def _dense(inputs: int, hidden: Sequence[int], outputs: int) -> list[nn.Module]:
 
 
 class TorchLearner(ModuleLearner):
+    """A module that maps a batch of rows or images to logits, or to standardised numbers."""
+
     def __init__(
         self, make: Callable[[], nn.Module], problem: Problem, seed: int, device: str = "cpu"
     ) -> None:
         self._problem = problem
         self._task = tasks.supervised(problem.task)
         super().__init__(make, seed, device)
-        self._rows = row_gradients.RowGradients(self._module, self._row_loss)
+        self._row_gradients = row_gradients.RowGradients(self._module, self._row_loss)
 
     def clipped(self, weights: Weights, batch: Batch, clip: float) -> Floats:
-        self._write(weights)
+        self._set_weights(weights)
         self._module.train()
-        inputs, targets = self._tensor(batch[0]).to(self._dtype), self._tensor(batch[1])
-        return self._rows.clipped_sum(inputs, targets, clip).float().numpy(force=True)
+        inputs = self._tensor(batch[0]).to(self._dtype)
+        targets = self._tensor(batch[1])
+        return self._row_gradients.clipped_sum(inputs, targets, clip).float().numpy(force=True)
 
     def check_private(self, by_row: bool) -> None:
         row_gradients.check_layers(self._module, by_row)
         if by_row:
-            row_gradients.check_apart(self._module, self._problem.shape, self._dtype)
+            row_gradients.check_rows_independent(self._module, self._problem.shape, self._dtype)
 
     def predict(self, weights: Weights, inputs: Matrix) -> Floats:
-        self._write(weights)
+        self._set_weights(weights)
         self._module.eval()
         with torch.no_grad():
             starts = range(0, len(inputs), _PREDICTION_BATCH)
@@ -78,14 +82,15 @@ class TorchLearner(ModuleLearner):
     def _batch_loss(self, batch: Batch) -> torch.Tensor:
         return self.loss(self._forward(batch[0]), self._tensor(batch[1]))
 
-    def _try_out(self) -> None:
+    def _check_module(self) -> None:
         last = list(self._module)[-1:] if isinstance(self._module, nn.Sequential) else []
         squashed = any(isinstance(layer, nn.Sigmoid | nn.Softmax) for layer in last)
         if squashed and self._task.has_classes:
             raise InputError(f"The model must give logits. Remove its last layer, {last[0]}.")
         doubles = all(t.dtype == torch.float64 for t in self._module.parameters())
         self._dtype = torch.float64 if doubles else torch.float32
-        shape, wanted = (2, *self._problem.shape), (2, self._problem.outputs)
+        shape = 2, *self._problem.shape
+        wanted = 2, self._problem.outputs
         try:
             self._module.eval()
             with torch.no_grad():
@@ -104,7 +109,7 @@ class TorchLearner(ModuleLearner):
     def _logits(self, outputs: torch.Tensor, rows: int) -> torch.Tensor:
         outputs = outputs.reshape(rows, -1)
         if self._task.has_positive_class and outputs.shape[1] == 2:
-            return outputs[:, 1:] - outputs[:, :1]  # two logits say no more than their difference
+            return outputs[:, 1:] - outputs[:, :1]  # Two logits say only their difference.
         return outputs
 
 
@@ -131,7 +136,7 @@ class MlpLearner(TorchLearner):
         for _, weight, bias in self._layers[:-1]:
             activations.append(functional.linear(activations[-1], weight, bias).relu_())
         outputs = functional.linear(activations[-1], *self._layers[-1][1:]).numpy(force=True)
-        with np.errstate(all="ignore"):  # the caller sees divergence in the result
+        with np.errstate(all="ignore"):  # The caller sees any divergence in the result.
             loss, slopes = self._task.loss_and_gradient(outputs, batch[1])
         delta = torch.from_numpy(slopes).to(activations[0])
         config = optimizer.config

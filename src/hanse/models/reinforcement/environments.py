@@ -17,29 +17,34 @@ from hanse.core.words import name_key
 Physics = Mapping[str, float | str]
 Environment = gymnasium.Env[Any, Any]
 
-_LONGEST = 1000  # steps of an episode, in an environment that sets no limit
+_DEFAULT_EPISODE_STEPS = 1000  # This ends an episode in an environment that sets no limit.
 
 
 @dataclass(frozen=True)
 class Episode:
-    observations: Doubles  # one more than there are actions
+    """One trajectory in an environment."""
+
+    observations: Doubles  # There is one more of these than there are actions.
     actions: Integers
     rewards: Doubles
     terminated: bool
-    """If not, it was cut short, and would have gone on."""
+    """An episode that has not terminated was cut short, and would have gone on."""
     whole: bool
+    """A whole episode was ended by its environment, and not by the caller's limit."""
 
 
 @contextmanager
 def opened(name: str, physics: Physics) -> Iterator[Environment]:
-    """A column of `physics` is an argument of the environment, or else a number that it holds."""
+    """Open the environment. Each key of `physics` names an argument of it or a numeric field."""
     plain = _make(name, {})
     accepted = {name_key(key): key for key in inspect.signature(type(plain.unwrapped)).parameters}
     held = {k: v for k, v in vars(plain.unwrapped).items() if isinstance(v, int | float)}
     numbers = {name_key(key): key for key in held if not key.startswith("_")}
-    arguments, attributes = {}, {}
+    arguments = {}
+    attributes = {}
     for column, value in physics.items():
-        if (key := name_key(column)) in accepted:
+        key = name_key(column)
+        if key in accepted:
             arguments[accepted[key]] = _typed(value)
         elif key not in numbers:
             advice = suggestion(column, [*accepted.values(), *numbers.values()])
@@ -51,8 +56,9 @@ def opened(name: str, physics: Physics) -> Iterator[Environment]:
     if arguments:
         plain.close()
     with _make(name, arguments) if arguments else plain as environment:
-        vars(inner := environment.unwrapped).update(attributes)
-        if isinstance(inner, CartPoleEnv):  # which works these out only once
+        inner = environment.unwrapped
+        vars(inner).update(attributes)
+        if isinstance(inner, CartPoleEnv):  # It derives these two only when it is made.
             inner.total_mass = inner.masspole + inner.masscart
             inner.polemass_length = inner.masspole * inner.length
             vars(inner).update(attributes)
@@ -60,9 +66,10 @@ def opened(name: str, physics: Physics) -> Iterator[Environment]:
 
 
 def spaces(name: str) -> tuple[int, range]:
-    """How many numbers an observation has, and the actions."""
+    """Return how many numbers an observation has, and the range of the actions."""
     with _make(name, {}) as environment:
-        actions, observations = environment.action_space, environment.observation_space
+        actions = environment.action_space
+        observations = environment.observation_space
     if not (isinstance(actions, gymnasium.spaces.Discrete) and observations.is_np_flattenable):
         raise InputError(
             f"A policy takes a fixed number of observations, and chooses among a few actions. "
@@ -74,18 +81,24 @@ def spaces(name: str) -> tuple[int, range]:
 def play(
     environment: Environment, choose: Callable[[Doubles], int], seed: int, most: int | None = None
 ) -> Episode:
-    space, first = environment.observation_space, getattr(environment.action_space, "start", 0)
-    seen = [np.asarray(gymnasium.spaces.flatten(space, environment.reset(seed=seed)[0]), float)]
-    actions, rewards, terminated, truncated = list[int](), [], False, False
+    """Play one episode, of up to `most` steps. `choose` maps an observation to an action."""
+    space = environment.observation_space
+    first = getattr(environment.action_space, "start", 0)
+    observations = [
+        np.asarray(gymnasium.spaces.flatten(space, environment.reset(seed=seed)[0]), float)
+    ]
+    actions: list[int] = []
+    rewards = []
+    terminated = truncated = False
     while not (terminated or truncated or len(actions) == most):
-        actions.append(choose(seen[-1]))
+        actions.append(choose(observations[-1]))
         observation, reward, terminated, truncated, _ = environment.step(first + actions[-1])
-        seen.append(np.asarray(gymnasium.spaces.flatten(space, observation), float))
+        observations.append(np.asarray(gymnasium.spaces.flatten(space, observation), float))
         rewards.append(float(reward))
-    if not (np.isfinite(seen).all() and np.isfinite(rewards).all()):
+    if not (np.isfinite(observations).all() and np.isfinite(rewards).all()):
         raise InputError("The environment gives numbers that are not finite. Check its physics.")
     whole = terminated or truncated
-    return Episode(np.array(seen), np.array(actions), np.array(rewards), terminated, whole)
+    return Episode(np.array(observations), np.array(actions), np.array(rewards), terminated, whole)
 
 
 def _make(name: str, arguments: Mapping[str, Any]) -> Environment:
@@ -95,7 +108,7 @@ def _make(name: str, arguments: Mapping[str, Any]) -> Environment:
         raise InputError(f"Cannot make model.environment {name!r}: {error}") from error
     if environment.spec and environment.spec.max_episode_steps:
         return environment
-    return gymnasium.wrappers.TimeLimit(environment, _LONGEST)
+    return gymnasium.wrappers.TimeLimit(environment, _DEFAULT_EPISODE_STEPS)
 
 
 def _typed(value: float | str) -> float | str:

@@ -16,29 +16,31 @@ from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
 from hanse.models.catalogue import Policy
-from hanse.models.gradients import GradientLearner, Named
+from hanse.models.gradients import GradientLearner, NamedArrays
 from hanse.models.learner import Batch, Weights
 from hanse.models.reinforcement import environments
 from hanse.models.reinforcement.environments import Episode, Physics
 
-MAX_PARAMETERS = 4000  # each step solves a system of that size
-_TRACE, _DAMPING = 0.98, 1e-5
+MAX_PARAMETERS = 4000  # Each step solves a linear system of this size.
+_GAE_LAMBDA = 0.98  # Near 1, the advantages lean little on a baseline that is only a rough fit.
+_DAMPING = 1e-5  # This keeps the Fisher matrix invertible, which a softmax's is not.
 
 
 class PolicyLearner(GradientLearner):
-    """It trains on rows of physics, and predicts for observations."""
+    """A policy that trains on rows of physics, and predicts actions for observations."""
 
     def __init__(self, model: Policy) -> None:
         self._model = model
         observations, actions = environments.spaces(model.environment)
         self._actions = len(actions)
-        if (size := (observations + model.features + 1) * self._actions) > MAX_PARAMETERS:
+        size = (observations + model.features + 1) * self._actions
+        if size > MAX_PARAMETERS:
             raise InputError(
                 f"The policy has {size:,} weights, and the limit is {MAX_PARAMETERS:,}."
             )
-        # An evenly spread sequence, which unlike a library's generator can never change.
+        # This sequence is evenly spread, and unlike a library's generator it can never change.
         steps = np.arange(1, (observations + 1) * model.features + 1) ** 2 * (5**0.5 - 1) / 2
-        self._waves = (2 * (steps % 1) - 1).reshape(observations + 1, model.features)
+        self._frequencies = (2 * (steps % 1) - 1).reshape(observations + 1, model.features)
         weight = np.zeros((self._actions, observations + model.features))
         super().__init__({"weight": weight, "bias": np.zeros(self._actions)})
 
@@ -47,48 +49,56 @@ class PolicyLearner(GradientLearner):
         return np.asarray(logits, np.float32)
 
     def assess(self, weights: Weights, inputs: Array) -> Doubles:
-        """The mean return of the likeliest actions, always from the same starts."""
-        matrix, returns = _matrix(self._named(weights.parameters)), []
+        """Measure the mean return of the likeliest actions, always from the same starts."""
+        matrix = _matrix(self._named(weights.parameters))
+        returns = []
 
         def best(observation: Doubles) -> int:
             return int((matrix @ self._features(observation)).argmax())
 
         for physics in inputs:
-            with environments.opened(self._model.environment, physics) as world:
-                played = (environments.play(world, best, n) for n in range(self._model.episodes))
+            with environments.opened(self._model.environment, physics) as environment:
+                played = (
+                    environments.play(environment, best, n) for n in range(self._model.episodes)
+                )
                 returns.append([np.mean([episode.rewards.sum() for episode in played])])
         return np.array(returns)
 
     def _gradient(
-        self, parameters: Named, batch: Batch, random: np.random.Generator
-    ) -> tuple[float, Named]:
+        self, parameters: NamedArrays, batch: Batch, random: np.random.Generator
+    ) -> tuple[float, NamedArrays]:
         """The loss is the return, negated."""
-        matrix, returns, directions = _matrix(parameters), [], []
+        matrix = _matrix(parameters)
+        returns = []
+        directions = []
         for physics in batch[0]:
-            episodes = self._explore(matrix, physics, random)
+            episodes = self._rollouts(matrix, physics, random)
             whole = [episode for episode in episodes if episode.whole] or episodes
             returns.append(np.mean([episode.rewards.sum() for episode in whole]))
-            directions.append(self._natural(matrix, episodes))
-        descent = -np.mean(directions, axis=0)
-        return -float(np.mean(returns)), {"weight": descent[:, :-1], "bias": descent[:, -1]}
+            directions.append(self._natural_gradient(matrix, episodes))
+        gradient = -np.mean(directions, axis=0)
+        return -float(np.mean(returns)), {"weight": gradient[:, :-1], "bias": gradient[:, -1]}
 
-    def _explore(
+    def _rollouts(
         self, matrix: Doubles, physics: Physics, random: np.random.Generator
     ) -> list[Episode]:
-        episodes, left = [], self._model.steps
+        episodes = []
+        left = self._model.steps
         draws = iter(random.gumbel(size=(left, self._actions)))
 
         def sample(observation: Doubles) -> int:
             return int((matrix @ self._features(observation) + next(draws)).argmax())
 
-        with environments.opened(self._model.environment, physics) as world:
+        with environments.opened(self._model.environment, physics) as environment:
             while left:
-                episodes.append(environments.play(world, sample, int(random.integers(2**31)), left))
+                episodes.append(
+                    environments.play(environment, sample, int(random.integers(2**31)), left)
+                )
                 left -= len(episodes[-1].actions)
         return episodes
 
-    def _natural(self, matrix: Doubles, episodes: Sequence[Episode]) -> Doubles:
-        """Scaled so that a step of rate r moves the policy by a KL divergence of r^2 / 2."""
+    def _natural_gradient(self, matrix: Doubles, episodes: Sequence[Episode]) -> Doubles:
+        """Return the natural gradient, scaled so that a rate of r is a KL divergence of r^2 / 2."""
         features = self._features(np.concatenate([one.observations[:-1] for one in episodes]))
         slopes = -softmax(features @ matrix.T, axis=1)
         slopes[np.arange(len(slopes)), np.concatenate([one.actions for one in episodes])] += 1
@@ -99,34 +109,39 @@ class PolicyLearner(GradientLearner):
         return np.asarray(direction / np.sqrt(gradient @ direction + 1e-12)).reshape(matrix.shape)
 
     def _advantages(self, episodes: Sequence[Episode]) -> Doubles:
-        discount, seen = self._model.discount, np.concatenate([e.observations for e in episodes])
-        middle, spread = seen.mean(axis=0), seen.std(axis=0) + 1e-8
+        discount = self._model.discount
+        observations = np.concatenate([episode.observations for episode in episodes])
+        mean = observations.mean(axis=0)
+        deviation = observations.std(axis=0) + 1e-8
         bases = []
         for episode in episodes:
-            scaled = (episode.observations - middle) / spread
+            scaled = (episode.observations - mean) / deviation
             times = np.vander(np.arange(len(scaled)) / self._model.steps, 4)
             bases.append(np.hstack([scaled, scaled**2, times]))
-        returns = np.concatenate([_ahead(episode.rewards, discount) for episode in episodes])
+        returns = np.concatenate(
+            [_discounted_sums(episode.rewards, discount) for episode in episodes]
+        )
         fit = np.linalg.lstsq(np.vstack([basis[:-1] for basis in bases]), returns)[0]
         parts = []
         for episode, basis in zip(episodes, bases, strict=True):
             values = basis @ fit
-            values[-1] *= not episode.terminated
-            surprises = episode.rewards + discount * values[1:] - values[:-1]
-            parts.append(_ahead(surprises, discount * _TRACE))
+            if episode.terminated:
+                values[-1] = 0
+            td_errors = episode.rewards + discount * values[1:] - values[:-1]
+            parts.append(_discounted_sums(td_errors, discount * _GAE_LAMBDA))
         advantages = np.concatenate(parts)
         return np.asarray((advantages - advantages.mean()) / (advantages.std() + 1e-6))
 
     def _features(self, observations: Array) -> Doubles:
-        waves = np.sin(2 * observations @ self._waves[:-1] + np.pi * self._waves[-1])
+        waves = np.sin(2 * observations @ self._frequencies[:-1] + np.pi * self._frequencies[-1])
         one = np.ones((*observations.shape[:-1], 1))
         return np.concatenate([observations, waves, one], axis=-1)
 
 
-def _ahead(values: Doubles, fading: float) -> Doubles:
-    """At each step, the sum of what is still to come."""
-    return np.asarray(lfilter([1], [1, -fading], values[::-1])[::-1])
+def _discounted_sums(values: Doubles, discount: float) -> Doubles:
+    """Return, for each step, the discounted sum of the values from that step on."""
+    return np.asarray(lfilter([1], [1, -discount], values[::-1])[::-1])
 
 
-def _matrix(parameters: Named) -> Doubles:
+def _matrix(parameters: NamedArrays) -> Doubles:
     return np.column_stack([parameters["weight"], parameters["bias"]]).astype(np.float64)
