@@ -36,7 +36,7 @@ def test_a_gradient_gives_the_labels_away_only_with_every_input_and_no_noise():
 
 
 def test_correlations_give_the_sources_values_away_only_with_every_input(monkeypatch):
-    data, take, taken = parties(), TwoPartyProduct.take, []
+    data, take, taken = parties(), TwoPartyProduct.multiply, []
 
     def spy(pair, matrix, lanes):
         taken.append((matrix, take(pair, matrix, lanes)))
@@ -48,7 +48,7 @@ def test_correlations_give_the_sources_values_away_only_with_every_input(monkeyp
         solved = np.linalg.lstsq(matrix.T, sums)[0]
         return np.square(solved).mean()  # of a variance of one, by Pythagoras
 
-    monkeypatch.setattr(TwoPartyProduct, "take", spy)
+    monkeypatch.setattr(TwoPartyProduct, "multiply", spy)
     assert share_read(AS_THEY_ARE) > 0.75
     assert share_read({}) < 0.2
 

@@ -39,7 +39,7 @@ def by_autograd(source, target):
     labels = torch.tensor(np.vstack([source.labels[:COMMON], target.labels]))
     loss = ((b @ translator.T - labels) ** 2).sum() / 8
     loss += KEYS.alignment / 2 * (a[:COMMON] - b[:COMMON]).square().sum()
-    loss += PROXIMAL_WEIGHT / 2 * (a - torch.tensor(source._held)).square().sum()
+    loss += PROXIMAL_WEIGHT / 2 * (a - torch.tensor(source._anchor)).square().sum()
     loss += (
         KEYS.l2
         / 2

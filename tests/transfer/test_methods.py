@@ -133,8 +133,8 @@ def test_the_loss_that_is_decrypted_is_the_true_one_and_falls(keys, monkeypatch)
             )
         return gradient
 
-    take = training._take
-    monkeypatch.setattr(training, "_take", spy)
+    take = training._joint_gradient
+    monkeypatch.setattr(training, "_joint_gradient", spy)
     losses = [
         entry["loss"] for entry in run("multiclass", keys=CLEAR | keys, labels=10)[0]["history"]
     ]

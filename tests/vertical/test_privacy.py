@@ -89,7 +89,7 @@ def test_a_gradients_noise_is_the_stated_multiple_of_what_one_label_can_change()
     nothing = Block(np.zeros((50, 0)), 1, BITS)
 
     def gradient(labels):
-        values = label_noise.first(
+        values = label_noise.first_epoch(
             nothing, RidgeTargets.of("binary", labels, 1).within(0, 1), inputs
         )[1]
         assert np.abs(values).max() <= 2**BITS

@@ -1,4 +1,7 @@
-"""A source with labels helps a target that has few or none, and shares few rows or columns."""
+"""In federated transfer learning, a source with labels helps a target that has few or none.
+
+The two need share only a few rows, or a few columns.
+"""
 
 from hanse.jobs.transfer import builder, prediction, report, settings
 from hanse.kind import Kind

@@ -1,4 +1,4 @@
-"""Checking a transfer job, and building the roles of the parties that this machine plays."""
+"""This module checks a transfer job, and builds the roles that this machine plays."""
 
 from collections.abc import Callable
 from functools import partial
@@ -35,9 +35,11 @@ def build_roles(job: Transfer, inputs: Inputs) -> LocalRoles:
     for name, table in here.items():
         if name == job.target:
             start = WarmStart.load(job.model, inputs)
-            played[name] = partial(roles.target, job=job, own=table, learners=learners, start=start)
+            played[name] = partial(
+                roles.target, job=job, table=table, learners=learners, start=start
+            )
         else:
-            played[name] = partial(roles.source, job=job, own=table, learners=learners)
+            played[name] = partial(roles.source, job=job, table=table, learners=learners)
     rows = {name: table.local_data.parts for name, table in here.items()}
     earlier_run = inputs.path(job.model.start)
     return LocalRoles(played, rows, disclosure.disclose(job), _already_compared, earlier_run)

@@ -1,4 +1,4 @@
-"""Who learns what in a transfer job."""
+"""This module states who learns what in a transfer job."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,16 +22,16 @@ from hanse.preparation.settings import Unprotected
 from hanse.privacy.settings import meaning
 from hanse.protocols.psi.intersection import TO_LEADER, TO_RESPONDER
 
-_FOLLOW = ["The other follows the protocol, with true data."]
-_TAKES, _GIVES = (
-    ("ValueScale", "ProductKeys", "Vectors", "OpenedProducts"),
-    ("MatrixWidth", "MaskedProducts"),
-)
-_MODEL = "A model can give away facts about the rows that it was trained on."
+_SEMI_HONEST = ["The other follows the protocol, with true data."]
+_TO_MULTIPLIER = ("ValueScale", "ProductKeys", "Vectors", "OpenedProducts")
+_TO_SENDER = ("MatrixWidth", "MaskedProducts")
+_MODEL_LEAKS = "A model can give away facts about the rows that it was trained on."
 
 
 @dataclass
-class _Method:
+class _Statement:
+    """A statement says what each role learns from one method."""
+
     headline: str
     target: list[Fact]
     source: list[Fact]
@@ -43,73 +43,75 @@ def disclose(job: Transfer) -> Disclosure:
     if job.model.start:
         alone = View(job.target, [Fact("The earlier model.")], ["Any row of the earlier run."], [])
         purpose = f"{job.target} tunes an earlier run's model on its own rows."
-        return Disclosure(purpose, job.protected_by, "Nothing is sent.", [alone], [_MODEL], [])
+        return Disclosure(
+            purpose, job.protected_by, "Nothing is sent.", [alone], [_MODEL_LEAKS], []
+        )
     clear = isinstance(job.protection, Unprotected)
-    said = _through_rows(job) if job.uses_common_rows else _through_columns(job)
+    statement = _through_rows(job) if job.uses_common_rows else _through_columns(job)
     label = tasks.supervised(job.data.task).label_words
-    said.target.append(Fact(f"The label's {label}.", ("SourceLabel",)))
+    statement.target.append(Fact(f"The label's {label}.", ("SourceLabel",)))
     if job.privacy:
         epsilon = job.privacy.epsilon
-        said.headline += f" The source's labels are randomised, with epsilon {epsilon:g}."
-        said.limits += [
+        statement.headline += f" The source's labels are randomised, with epsilon {epsilon:g}."
+        statement.limits += [
             meaning(epsilon, 0, "with a row's true label as with another"),
             "Unprotected: the source's columns, what they predict, and the common classes.",
         ]
     hidden = ["An id that it does not have." if job.uses_common_rows else "An id."]
-    rows = ["A row of the other's, as it is (but see the limits)."] * (
-        not (clear and job.uses_common_rows)
-    )
+    if not (clear and job.uses_common_rows):
+        hidden.append("A row of the other's, as it is (but see the limits).")
     return Disclosure(
         job=f"{job.source} helps {job.target} to a model ({job.model.kind}), by {job.method.kind}.",
         protection=job.protected_by,
-        headline=said.headline,
+        headline=statement.headline,
         views=[
-            View(job.target, [*said.target, bookkeeping.KEPT], hidden + rows, _FOLLOW),
-            View(job.source, [*said.source, bookkeeping.COPIED], hidden + rows, _FOLLOW),
+            View(job.target, [*statement.target, bookkeeping.KEPT], hidden, _SEMI_HONEST),
+            View(job.source, [*statement.source, bookkeeping.COPIED], hidden, _SEMI_HONEST),
         ],
         limits=[
-            *said.limits,
+            *statement.limits,
             f"{SERVED} A source that takes part sees when, and for how many rows.",
             UNAUDITED,
         ],
-        warnings=said.warnings,
+        warnings=statement.warnings,
     )
 
 
-def _through_rows(job: Transfer) -> _Method:
+def _through_rows(job: Transfer) -> _Statement:
+    """State what the methods that work through common rows show: features and relations."""
     by_features = isinstance(job.method, Features)
-    said = _features(job) if by_features else _relations()
+    statement = _features(job) if by_features else _relations()
     what = "representations" if by_features else "the source's columns"
-    said.headline = (
+    statement.headline = (
         f"NO PROTECTION: {what} travel in the clear, row by row."
         if isinstance(job.protection, Unprotected)
         else f"Encrypted: {what} travel under {cipher_name(job.protection)}."
     ) + f" Ids are matched privately, by {MATCHING[job.alignment.kind]}."
     matched = "How many ids the other has, and those that both have."
-    said.target.insert(0, Fact(matched, TO_LEADER))
-    said.source.insert(0, Fact(matched, TO_RESPONDER))
-    said.source.insert(1, Fact("How many inputs the target takes part with.", _GIVES))
+    statement.target.insert(0, Fact(matched, TO_LEADER))
+    statement.source.insert(0, Fact(matched, TO_RESPONDER))
+    statement.source.insert(1, Fact("How many inputs the target takes part with.", _TO_SENDER))
     assert isinstance(job.method, Features | Relations)
-    said.limits.append(
+    statement.limits.append(
         f"A sum has {job.method.rows_per_input} common rows for each input, so a row shows in it "
         "about as it does in any fitted model: more so if it stands out in the target's columns."
     )
     if job.method.rows_per_input < ROWS_PER_INPUT:
-        said.warnings.append(
+        statement.warnings.append(
             f"With method.rows_per_input under {ROWS_PER_INPUT}, each party can learn much of the "
             "other's values in the common rows."
         )
-    said.limits.append("A party that adds made-up ids learns whether the other has those too.")
-    return said
+    statement.limits.append("A party that adds made-up ids learns whether the other has those too.")
+    return statement
 
 
-def _features(job: Transfer) -> _Method:
+def _features(job: Transfer) -> _Statement:
     gradient = Fact(
         "In each step, its own network's gradient, summed over the rows. The number of the "
         "other's weights, and the rough size of its representations.",
-        ("Curvature", *_TAKES, *_GIVES),
+        ("Curvature", *_TO_MULTIPLIER, *_TO_SENDER),
     )
-    return _Method(
+    return _Statement(
         "",
         [
             gradient,
@@ -138,23 +140,24 @@ def _label_warnings(job: Transfer) -> Iterator[str]:
         yield f"With method.noise under {LABEL_NOISE:g}, the target learns more of the labels."
 
 
-def _relations() -> _Method:
-    return _Method(
+def _relations() -> _Statement:
+    return _Statement(
         "",
         [
             Fact(
                 "The correlation of each of its inputs with each of the source's, over the common "
                 "rows. Their names, if the source agrees.",
-                ("InputNames", *_TAKES),
+                ("InputNames", *_TO_MULTIPLIER),
             ),
             Fact("The source's model.", ("SourceModel",)),
         ],
         [],
-        [_MODEL],
+        [_MODEL_LEAKS],
     )
 
 
-def _through_columns(job: Transfer) -> _Method:
+def _through_columns(job: Transfer) -> _Statement:
+    """State what the methods that work through common columns show: parameters and instances."""
     shared = (
         "The columns that both have, with the source's means and deviations, and those of the "
         f"target's own text values that the source has in {MIN_VALUE_ROWS} rows."
@@ -162,22 +165,24 @@ def _through_columns(job: Transfer) -> _Method:
     has = (
         "The names of the target's columns, and which of its own common text values the target has."
     )
-    said = _Method(
+    statement = _Statement(
         "The source hands over a model, as it is. No row travels.",
         [
             Fact(shared, ("SharedSchema", "Size", "Blinded", "Matched")),
             Fact("The source's model.", ("SourceModel",)),
         ],
         [Fact(has, ("TargetColumns", "Parameters", "Evaluated"))],
-        [_MODEL],
+        [_MODEL_LEAKS],
     )
     if isinstance(job.method, Instances):
         means = "Over the target's rows, the mean of each shared input and of its square"
         if isinstance(job.protection, Unprotected):
-            said.headline = "NO PROTECTION: the source gets exact means, and hands over a model."
-            said.source.append(Fact(f"{means}.", ("Moments",)))
+            statement.headline = (
+                "NO PROTECTION: the source gets exact means, and hands over a model."
+            )
+            statement.source.append(Fact(f"{means}.", ("Moments",)))
         else:
             budget = f"epsilon {job.method.epsilon:g} and delta {instances.DELTA:g}"
-            said.headline += f" Noise protects each row in the target's means, with {budget}."
-            said.source.append(Fact(f"{means}, with noise.", ("Moments",)))
-    return said
+            statement.headline += f" Noise protects each row in the target's means, with {budget}."
+            statement.source.append(Fact(f"{means}, with noise.", ("Moments",)))
+    return statement

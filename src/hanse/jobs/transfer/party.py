@@ -1,4 +1,4 @@
-"""Either party of a transfer job, as the methods see it."""
+"""Every method of transfer sees a party through `TransferParty`."""
 
 from dataclasses import dataclass
 
@@ -21,11 +21,14 @@ from hanse.net.channel import Channel
 from hanse.training.learner_pool import LearnerPool
 from hanse.training.standalone import StandaloneTraining
 
-_FEW = 5
+_FEW_ROWS = 5
+"""An input in which fewer common rows than this differ is taken to single them out."""
 
 
 @dataclass(frozen=True)
 class TransferParty:
+    """This is the source or the target, with its rows and its channel to the other."""
+
     job: Transfer
     context: RoleContext
     table: TransferTable
@@ -36,16 +39,18 @@ class TransferParty:
         (channel,) = self.context.channels.values()
         return channel
 
-    def pair(self) -> TwoPartyProduct:
+    def product_with_other(self) -> TwoPartyProduct:
         return TwoPartyProduct(self.context, self.job.target, self.job.protection)
 
     def trainer(self, schema: Schema, model: Model | None = None) -> StandaloneTraining:
+        """Prepare training at this party alone, of the job's model or of another."""
         job = replace(self.job, model=model) if model else self.job
         return StandaloneTraining(job, schema, self.learners(job.model, schema))
 
     def dense_inputs(self) -> Array:
         """Give the inputs of all its rows as one matrix, for a method that needs them so."""
-        rows, inputs = self.table.rows, self.table.schema.inputs(self.table.rows)
+        rows = self.table.rows
+        inputs = self.table.schema.inputs(self.table.rows)
         if isinstance(inputs, Compact) and len(rows) * inputs.width > products.MOST_ENTRIES:
             raise InputError(
                 f"With an input for each category, {rows.source} makes {len(rows):,} by "
@@ -55,22 +60,26 @@ class TransferParty:
         return inputs[:].reshape(len(rows), -1)
 
     def usable_inputs(self, common: Integers) -> Array:
-        """Which inputs to use. One that singles a few common rows out would show theirs."""
+        """Mark the inputs to use. One that singles out a few common rows would show them."""
         schema = self.table.schema
         inputs = schema.inputs(self.table.rows.take(common))[:].reshape(len(common), -1)
-        others = np.array(
+        differing = np.array(
             [len(one) - np.unique(one, return_counts=True)[1].max() for one in inputs.T]
         )
         if rare := [
-            name for name, count in zip(captions(schema), others, strict=True) if 0 < count < _FEW
+            name
+            for name, count in zip(captions(schema), differing, strict=True)
+            if 0 < count < _FEW_ROWS
         ]:
             self.context.emit(
-                Warned(f"Under {_FEW} common rows differ in {listing(rare)}, so that is left out.")
+                Warned(
+                    f"Under {_FEW_ROWS} common rows differ in {listing(rare)}, so that is left out."
+                )
             )
-        return np.asarray(others >= _FEW)
+        return np.asarray(differing >= _FEW_ROWS)
 
     def examples(self, schema: Schema) -> Examples:
-        """Its labelled training rows, which may be none."""
+        """Give the party's labelled training rows, which may be none."""
         if not self.table.labelled.any():
             return Examples(np.zeros((0, *schema.shape), np.float32), np.zeros(0, np.int64))
         return schema.examples(self.table.rows.take(self.table.labelled))

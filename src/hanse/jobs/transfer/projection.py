@@ -1,4 +1,4 @@
-"""Fewer inputs for few common rows.
+"""Where the common rows are few, a party projects its inputs onto fewer.
 
 A sum over the common rows gives its recipient an equation for each of its inputs. With about as
 many inputs as rows, it could solve those for the other party's value in each row. So where the rows
@@ -15,8 +15,7 @@ def most_inputs(common_rows: int, rows_per_input: int) -> int:
 
 
 def basis(inputs: Array, most: int) -> Doubles | None:
-    """The leading principal axes, as inputs x components, or `None` if the inputs are few
-    enough."""
+    """Give the leading principal axes as inputs x components, or `None` if none must go."""
     if inputs.shape[1] <= most:
         return None
     centred = inputs - inputs.mean(axis=0, dtype=np.float64)

@@ -1,4 +1,4 @@
-"""The events and report sections of transfer learning."""
+"""Transfer learning adds these events and report sections."""
 
 import msgspec
 
@@ -28,7 +28,7 @@ class Weighted(Event, frozen=True, tag="weighted"):
 
 
 class Link(msgspec.Struct, frozen=True):
-    """The correlation of a column of the target with a column of the source."""
+    """This is the correlation of a column of the target with a column of the source."""
 
     target: str
     source: str

@@ -1,12 +1,12 @@
-"""A transfer job from start to end: match any ids, tell the label, and go by the method.
+"""The roles of a transfer job match any ids, agree on the label, and go by the method.
 
-It is short, and gives the same messages each time. So a resume starts again, with its old noise.
+A run is short, and gives the same messages each time. So a resume starts again, with its old noise.
 """
 
 from dataclasses import replace
 
 import numpy as np
-from msgspec.structs import replace as changed
+from msgspec.structs import replace as replace_fields
 
 from hanse import tasks
 from hanse.core.arrays import Array, Integers
@@ -32,47 +32,61 @@ from hanse.training.learner_pool import LearnerPool
 from hanse.training.standalone import Metrics
 from hanse.training.warm_start import WarmStart
 
-_OTHER_WAY = 'If the parties have columns in common, set method.kind = "parameters" or "instances".'
-
+_WITHOUT_COMMON_ROWS = (
+    'If the parties have columns in common, set method.kind = "parameters" or "instances".'
+)
+_TOLERATED_ACCURACY_LOSS = 0.02
+"""A model that ranks rows better may be this much less accurate without a warning."""
 
 Label = Number | Category
 
 
 class SourceLabel(Message, frozen=True):
+    """The source describes its label: its common classes, or its mean and deviation."""
+
     label: Label
 
 
 def target(
     context: RoleContext,
     job: Transfer,
-    own: TransferTable,
+    table: TransferTable,
     learners: LearnerPool,
     start: WarmStart | None,
 ) -> None:
-    enrolment.Register(context, own.local_data.parts).enrol_all()
+    """Play the target, which leads the run, keeps its ledger, and scores the model."""
+    enrolment.Register(context, table.local_data.parts).enrol_all()
     with bookkeeping.kept(context, job) as recorded:
-        party = _open(recorded, job, own, learners)
+        party = _begin(recorded, job, table, learners)
         label, metrics = _from_earlier(party, start) if start else _from_source(party)
-        labels.announce(changed(own.schema, label=label), context.emit)
-        if not own.local_data.test:
+        labels.announce(replace_fields(table.schema, label=label), context.emit)
+        if not table.local_data.test:
             advice = "Give it a test file, or labels and data.test_fraction."
             context.emit(Warned(f"{job.target} cannot tell whether the transfer helps. {advice}"))
         else:
-            _compare(party, changed(own.schema, label=label), metrics, own.local_data.test)
+            _compare(
+                party, replace_fields(table.schema, label=label), metrics, table.local_data.test
+            )
 
 
-def source(context: RoleContext, job: Transfer, own: TransferTable, learners: LearnerPool) -> None:
-    enrolment.follow(context, own.local_data.parts, context.channels[job.target])
+def source(
+    context: RoleContext, job: Transfer, table: TransferTable, learners: LearnerPool
+) -> None:
+    """Play the source, which has the labels."""
+    enrolment.follow(context, table.local_data.parts, context.channels[job.target])
     with bookkeeping.copied(context, job):
-        party, common = _open(context, job, own, learners), np.zeros(0, np.int64)
+        party = _begin(context, job, table, learners)
+        common = np.zeros(0, np.int64)
         if job.uses_common_rows:
-            common = alignment.follow(party.other, own.rows, job.alignment.kind)
+            common = alignment.follow(party.other, table.rows, job.alignment.kind)
             party.other.require(len(common) >= MIN_ROWS, "it goes on with too few rows")
-            _keep_ids(party, common)
-        assert own.schema.label
-        party.other.send(SourceLabel(own.schema.label))
+            _save_ids(party, common)
+        assert table.schema.label
+        party.other.send(SourceLabel(table.schema.label))
         label = labels.undecided(job.data, job.label)
-        withheld.tell(context, own.local_data, Schema(job.data.task, [], None, label), own.schema)
+        withheld.tell(
+            context, table.local_data, Schema(job.data.task, [], None, label), table.schema
+        )
         if isinstance(job.method, Features):
             features.train_source(party, job.method, _targets(party), common)
         else:
@@ -80,95 +94,116 @@ def source(context: RoleContext, job: Transfer, own: TransferTable, learners: Le
 
 
 def _from_source(party: TransferParty) -> tuple[Label, Metrics]:
-    job, own, common = party.job, party.table, np.zeros(0, np.int64)
+    """Learn from the source by the job's method. Give the label, and any test metrics."""
+    job = party.job
+    table = party.table
+    common = np.zeros(0, np.int64)
     if job.uses_common_rows:
         party.context.emit(Began("Matching ids"))
-        channels, method = party.context.channels, job.alignment.kind
-        common = alignment.lead(channels, own.rows, method, MIN_ROWS, "ids", _OTHER_WAY)
-        _keep_ids(party, common)
+        channels = party.context.channels
+        method = job.alignment.kind
+        common = alignment.lead(channels, table.rows, method, MIN_ROWS, "ids", _WITHOUT_COMMON_ROWS)
+        _save_ids(party, common)
     label = party.other.receive(SourceLabel).label
     task = tasks.named(job.data.task)
-    party.other.require(_fits(label, task), "its label is not of the job's task")
+    party.other.require(_is_possible(label, task), "its label is not of the job's task")
     if job.privacy:
         party.context.emit(Spent(job.privacy.epsilon, 0.0))
-    schema = changed(own.schema, label=label)
-    for rows in filter(None, (own.rows.take(own.labelled), own.local_data.test)):
-        schema.targets(rows)  # so that a class that the source lacks is found now
+    schema = replace_fields(table.schema, label=label)
+    for rows in filter(None, (table.rows.take(table.labelled), table.local_data.test)):
+        # This finds any class that the source lacks, before the work begins.
+        schema.targets(rows)
     if isinstance(job.method, Features):
-        party = replace(party, table=replace(own, schema=schema))
+        party = replace(party, table=replace(table, schema=schema))
         return label, features.train_target(party, job.method, common)
     return label, handover.receive_model(party, label, common)
 
 
 def _from_earlier(party: TransferParty, start: WarmStart) -> tuple[Label, Metrics]:
-    job, own = party.job, party.table
-    if not own.labelled.any():
+    """Fine-tune an earlier run's model. Give the label, and any test metrics."""
+    job = party.job
+    table = party.table
+    if not table.labelled.any():
         raise InputError(f"{job.target} has no labels to tune with. See hanse predict.")
-    schema = start.schema(changed(own.schema, label=_own_label(party)))
+    schema = start.schema(replace_fields(table.schema, label=_own_label(party)))
     trainer = party.trainer(schema)
     assert schema.label
     return schema.label, handover.tune(party, trainer, start.weights(trainer.learner, schema))
 
 
 def _compare(party: TransferParty, schema: Schema, metrics: Metrics, test: Rows) -> None:
-    """With a linear model or the job's own, or with no labels by the best constant answer."""
-    job, name = party.job, party.job.target
+    """Warn if the target does better without the transfer.
+
+    It trains a linear model or the job's own. With no labels it takes the best constant answer.
+    """
+    job = party.job
+    name = party.job.target
     if party.table.labelled.any():
         trainer = party.trainer(schema, Linear() if isinstance(job.method, Features) else None)
         alone = trainer.metrics(trainer.from_scratch(party.examples(schema)), test)
         party.context.emit(Compared(name, alone))
         other = "alone"
     else:
-        truth, other = schema.targets(test), "with one answer for all rows"
+        truth = schema.targets(test)
+        other = "with one answer for all rows"
         has_classes = tasks.named(job.data.task).has_classes
         best = np.bincount(truth).argmax() if has_classes else truth.mean()
         constant = np.eye(schema.outputs)[best] if schema.outputs > 1 else [best]
         alone = standalone.scored(schema, np.tile(constant, (len(test), 1)), test)
     gains = {key: metrics[key] - alone[key] for key in alone}
-    ranks = gains.get("auc", gains.get("accuracy", -gains.get("rmse", 0)))
-    if ranks < 0 or gains.get("accuracy", 0) < -0.02:
+    main_gain = gains.get("auc", gains.get("accuracy", -gains.get("rmse", 0)))
+    if main_gain < 0 or gains.get("accuracy", 0) < -_TOLERATED_ACCURACY_LOSS:
         party.context.emit(Warned(f"The transfer hurts: {name} does better {other}."))
 
 
 def _own_label(party: TransferParty) -> Label:
-    job, files = party.job, party.table.local_data
+    job = party.job
+    files = party.table.local_data
     files = replace(files, train=files.train.take(party.table.labelled))
     if not tasks.named(job.data.task).has_classes:
         return columns.measured(job.label, files.train.numbers(job.label))
     return labels.label(job.data, job.label, labels.own_classes(job.data, job.label, files))
 
 
-def _open(
-    context: RoleContext, job: Transfer, own: TransferTable, learners: LearnerPool
+def _begin(
+    context: RoleContext, job: Transfer, table: TransferTable, learners: LearnerPool
 ) -> TransferParty:
-    counts = labels.counts(own.schema, own.rows)
-    context.emit(Loaded(len(own.rows), own.local_data.test_rows, counts))
-    labels.announce(own.schema, context.emit)
-    for caution in cautions.of_training(job.data, own.schema, own.local_data):
+    """Report what the party has loaded, and warn of likely mistakes in it."""
+    counts = labels.counts(table.schema, table.rows)
+    context.emit(Loaded(len(table.rows), table.local_data.test_rows, counts))
+    labels.announce(table.schema, context.emit)
+    for caution in cautions.of_training(job.data, table.schema, table.local_data):
         context.emit(Warned(caution))
-    return TransferParty(job, context, own, learners)
+    return TransferParty(job, context, table, learners)
 
 
-def _keep_ids(party: TransferParty, common: Integers) -> None:
+def _save_ids(party: TransferParty, common: Integers) -> None:
     column = party.job.data.id or "id"
     alignment.save(party.context.folder / "matched_ids.csv", column, party.table.rows, common)
     party.context.emit(Aligned(len(common)))
 
 
 def _targets(party: TransferParty) -> Array:
-    """Under `[privacy]`, all that the source goes on to do follows from these alone."""
-    schema, privacy = party.table.schema, party.job.privacy
+    """Give the source's labels, under `[privacy]` after randomised response.
+
+    All that the source goes on to do follows from these alone.
+    """
+    schema = party.table.schema
+    privacy = party.job.privacy
     true = schema.targets(party.table.rows)
-    if not (privacy and isinstance(label := schema.label, Category)):
+    label = schema.label
+    if not (privacy and isinstance(label, Category)):
         return true
     account = Account(party.context.folder, lambda: Plan(delta=0, releases={"labels": Release(1)}))
-    classes, epsilon = len(label.values), privacy.epsilon
+    classes = len(label.values)
+    epsilon = privacy.epsilon
     answers = account.once("labels", 0, lambda _: noise.respond(true, classes, epsilon))
     party.context.emit(Spent(epsilon, 0.0))
     return answers
 
 
-def _fits(label: Label, task: tasks.Task) -> bool:
+def _is_possible(label: Label, task: tasks.Task) -> bool:
+    """Say whether the source's label could be one of the task."""
     if isinstance(label, Number):
         return not task.has_classes and 0 < label.deviation < 1e30 and abs(label.mean) < 1e30
     return 2 <= len(label.values) <= task.most_classes and label.other in (None, *label.values)

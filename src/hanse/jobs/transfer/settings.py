@@ -1,4 +1,4 @@
-"""The keys of a transfer job."""
+"""These are the settings of a transfer job. docs/job.md describes each key."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -19,21 +19,25 @@ from hanse.preparation import settings as common
 from hanse.training.standalone import StandaloneSettings
 
 MIN_ROWS = 20
-"""In common, or behind a statistic."""
+"""The parties need so many rows in common, and so many must lie behind a statistic."""
 ROWS_PER_INPUT = 10
 """With so many common rows for each input, a row's own value is a tenth of the fit at that row."""
 LABEL_NOISE = 1.0
-"""The deviation of the noise on a label that is coded as 2 or -2."""
+"""This is the default deviation of the noise on a label that is coded as 2 or -2."""
 
 Epsilon = Annotated[float, msgspec.Meta(ge=0.01, le=100)]
 
 
 class TransferData(common.Data, frozen=True):
+    """This is the `[data]` table, which also names the source."""
+
     task: tasks.LabelledName = "binary"
     source: str | None = None
 
 
 class Features(Choice, frozen=True, tag="features"):
+    """By features, each party's network maps its columns into one shared space."""
+
     alignment: Positive = 0.1
     l2: Positive = 0.125
     steps: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 20
@@ -43,25 +47,33 @@ class Features(Choice, frozen=True, tag="features"):
 
 
 class Relations(Choice, frozen=True, tag="relations"):
+    """By relations, the target stands in for the source's columns with its own."""
+
     links: Count = 20
     l2: Positive = 0.4
     rows_per_input: Count = ROWS_PER_INPUT
 
 
 class Instances(Choice, frozen=True, tag="instances"):
+    """By instances, the source weights its rows toward the target's before it trains."""
+
     epsilon: Epsilon = 4.0
     keep: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.25
 
 
 class Parameters(Choice, frozen=True, tag="parameters"):
-    pass
+    """By parameters, the target fine-tunes the source's model of the common columns."""
 
 
 class LabelPrivacy(Settings, frozen=True):
+    """This is the `[privacy]` table: randomised response on the source's labels."""
+
     epsilon: Epsilon
 
 
 class Transfer(Job, frozen=True, tag="transfer"):
+    """This is a whole transfer job."""
+
     data: TransferData = msgspec.field(default_factory=TransferData)
     parties: dict[str, Party] = {}
     method: Features | Relations | Instances | Parameters = Features()
@@ -73,11 +85,13 @@ class Transfer(Job, frozen=True, tag="transfer"):
 
     def __post_init__(self) -> None:
         check_party_names(self.parties)
-        if refusal := next(self._unsound(), None):
+        if refusal := next(self._refusals(), None):
             raise InputError(refusal)
 
-    def _unsound(self) -> Iterator[str]:
-        data, model, kind = self.data, self.model, self.method.kind
+    def _refusals(self) -> Iterator[str]:
+        data = self.data
+        model = self.model
+        kind = self.method.kind
         if model.start:
             if not isinstance(self.method, Parameters):
                 yield 'model.start is for method.kind = "parameters".'
@@ -124,11 +138,12 @@ class Transfer(Job, frozen=True, tag="transfer"):
 
     @property
     def uses_common_rows(self) -> bool:
-        """Whether it works through common rows. Otherwise it does through common columns."""
+        """Say whether the method works through common rows, and not through common columns."""
         return isinstance(self.method, Features | Relations)
 
     @property
     def protected_by(self) -> str:
+        """Name the protection for reports. A model that is handed over is not encrypted."""
         if self.uses_common_rows or isinstance(self.protection, common.Unprotected):
             return self.protection.kind
         return "handover"
@@ -140,17 +155,16 @@ class Transfer(Job, frozen=True, tag="transfer"):
         return labels.label(self.data, self.label, [])
 
     def reading(self, labelled: bool = False) -> Reading:
+        """Say how a party's files are read. With `labelled` they must have the label."""
         data = self.data
-        needs = [data.id] * self.uses_common_rows + [self.label] * labelled
-        return Reading(
-            tuple(filter(None, needs)),
-            data.columns,
-            self.label,
-            data.id,
-            data.encoding,
-            data.decimal,
-        )
+        needs = []
+        if self.uses_common_rows and data.id:
+            needs.append(data.id)
+        if labelled:
+            needs.append(self.label)
+        return Reading(tuple(needs), data.columns, self.label, data.id, data.encoding, data.decimal)
 
 
 def may_change(key: str, before: Any, after: Any) -> bool:
+    """Let a resumed run take more steps."""
     return key == "method.steps" and None not in (before, after) and after > before

@@ -1,4 +1,4 @@
-"""Each party's rows, read and checked before it sends anything."""
+"""Each party's rows are read and checked before it sends anything."""
 
 from dataclasses import dataclass
 
@@ -21,11 +21,13 @@ from hanse.preparation.local_data import LocalData
 
 @dataclass(frozen=True)
 class TransferTable:
+    """This holds one party's rows, with their schema."""
+
     local_data: LocalData
     schema: Schema
-    """Standardised by its own training rows. Only the source's has the label."""
+    """The party's own training rows standardise the schema. Only the source's has the label."""
     labelled: Array
-    """Which of those rows have one."""
+    """This marks the training rows that have a label."""
     show_names: bool = False
 
     @property
@@ -62,8 +64,10 @@ def _read(job: Transfer, inputs: Inputs, name: str, targets_test: Rows | None) -
         files = _held_out(job, files.train)
     elif not job.uses_common_rows:
         files = hold_out.apart(job.data, files, targets_test)
-    if files.test and not (known := _labelled(job, files.test)).all():
-        raise files.test.unlabelled(job.label, ~known)
+    if files.test:
+        known = _labelled(job, files.test)
+        if not known.all():
+            raise files.test.unlabelled(job.label, ~known)
     schema = columns.standardised(job.data, files.train.without([job.label]))
     if not schema.size:
         raise InputError(f"{name} has no column to learn from.")
@@ -89,7 +93,7 @@ def _labelled(job: Transfer, rows: Rows) -> Array:
 
 
 def _held_out(job: Transfer, rows: Rows) -> LocalData:
-    """Before the ids are matched, so that the source cannot teach a test row's label."""
+    """Set test rows aside before ids are matched, so that the source cannot teach their labels."""
     known = np.flatnonzero(_labelled(job, rows))
     count = round(len(known) * job.data.test_fraction)
     held = np.zeros(len(rows), bool)

@@ -1,4 +1,7 @@
-"""Parties with different columns about the same people. One of them holds the label."""
+"""Vertical federated learning: parties have different columns about the same people.
+
+One of them, the label holder, has the label. The others are feature holders.
+"""
 
 from hanse.jobs.vertical import builder, report, settings
 from hanse.jobs.vertical.inference import prediction, serving

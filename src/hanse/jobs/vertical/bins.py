@@ -1,4 +1,4 @@
-"""Cutting one column into cells, and merging those into bins that are large enough.
+"""This module cuts one column into cells, and merges those into bins that are large enough.
 
 A column's *cells* are its intervals or its categories, and last of all its missing values.
 """
@@ -18,11 +18,11 @@ Feature = Number | Category
 
 
 class Encoding(msgspec.Struct, frozen=True):
-    """A number for each cell of a column."""
+    """An encoding replaces each cell of a column with a number, such as its weight of evidence."""
 
     column: str
     edges: list[float]
-    """Where each interval but the first starts."""
+    """These are the values at which each interval but the first starts."""
     values: list[float]
 
     def of(self, feature: Feature, values: Doubles) -> Doubles:
@@ -31,26 +31,33 @@ class Encoding(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Binning:
+    """A binning assigns each cell of a column to a bin."""
+
     feature: Feature
     edges: list[float]
     bins: Integers
-    """Each cell's bin, or -1 for a category or for missing values where there are none."""
+    """This is each cell's bin, or -1 for a category or for missing values that no row has."""
     rows: Integers
-    """In each bin."""
+    """This is the number of rows in each bin."""
 
     def of(self, values: Doubles) -> Integers:
         return self.bins[cells(self.feature, self.edges, values)]
 
-    def lookup(self, each_bin: Sequence[float]) -> Encoding:
+    def encoding(self, each_bin: Sequence[float]) -> Encoding:
+        """Make the encoding that gives each bin its number, and 0 to a cell without a bin."""
         return Encoding(self.feature.name, self.edges, np.append(each_bin, 0)[self.bins].tolist())
 
     def captions(self) -> list[str]:
+        """Describe the values of each bin in words."""
         cells = np.array(cell_captions(self.feature, self.edges), object)
         return ["; ".join(cells[self.bins == at]) for at in range(len(self.rows))]
 
 
 def cut(feature: Feature, values: Doubles, edges: Doubles, least: int, most: int) -> Binning:
-    """At most so many bins besides the missing values', each of `least` rows or else all."""
+    """Cut a column into at most `most` bins, besides that of the missing values.
+
+    Each bin has at least `least` rows, or else all of them.
+    """
     ordered = len(edges) + 1 if isinstance(feature, Number) else 0
     count = len(feature.values) if isinstance(feature, Category) else ordered
     rows = np.bincount(cells(feature, edges.tolist(), values), minlength=count + 1)
@@ -58,11 +65,13 @@ def cut(feature: Feature, values: Doubles, edges: Doubles, least: int, most: int
     sizes = np.bincount(bins[bins >= 0], rows[bins >= 0]).astype(np.int64)
     if ordered:
         differs = np.diff(bins[:ordered]) != 0
-        edges, bins = edges[differs], bins[[True, *differs, True]]
+        edges = edges[differs]
+        bins = bins[[True, *differs, True]]
     return Binning(feature, edges.tolist(), bins, sizes)
 
 
 def cells(feature: Feature, edges: Sequence[float], values: Doubles) -> Integers:
+    """Give the cell of each value."""
     if isinstance(feature, Category):
         return np.nan_to_num(values, nan=len(feature.values)).astype(np.int64)
     return np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values, "right"))
@@ -76,13 +85,16 @@ def cell_captions(feature: Feature, edges: Sequence[float]) -> list[str]:
 
 
 def varies(values: Doubles) -> bool:
-    """In enough rows. A product with a column in which only a few differ would show those rows."""
+    """Say whether enough rows differ from the commonest value.
+
+    A product with a column in which only a few rows differ would show those rows.
+    """
     known = values[~np.isnan(values)]
     return bool(len(known) - np.unique(known, return_counts=True)[1].max(initial=0) >= FEW_ROWS)
 
 
 def quantiles(values: Doubles, most: int) -> Doubles:
-    """Where each bin starts. A value that would fill several counts for only one."""
+    """Give the starts of bins of equal counts. A value that would fill several fills one."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= most:
         return distinct
@@ -94,23 +106,29 @@ def quantiles(values: Doubles, most: int) -> Doubles:
 
 
 def equal_widths(values: Doubles, most: int) -> Doubles:
-    """Where each bin starts."""
+    """Give the starts of bins of equal widths."""
     if not len(values):
         return values
     return np.unique(np.linspace(values.min(), values.max(), most, endpoint=False))
 
 
 def _merged(rows: Integers, ordered: int, least: int, most: int) -> Integers:
-    """The smallest bin goes first. An interval joins its smaller neighbour, a category the next
-    smallest, and missing numbers the interval in the middle."""
+    """Give each cell's bin, after merging the smallest bin until all are large and few enough.
+
+    An interval joins its smaller neighbour, a category joins the next smallest, and missing numbers
+    join the interval in the middle.
+    """
     bins = np.where((rows > 0) | (np.arange(len(rows)) < ordered), np.arange(len(rows)), -1)
     sizes = {int(cell): int(rows[cell]) for cell in bins[bins >= 0]}
     while len(sizes) > 1:
         filled = sorted(sizes.keys() - {len(rows) - 1}, key=lambda at: (sizes[at], at))
         small = sorted((at for at in sizes if sizes[at] < least), key=lambda at: (sizes[at], at))
-        if not (wanting := small or filled[: len(filled) > most]):
+        if small:
+            merging = small[0]
+        elif len(filled) > most:
+            merging = filled[0]
+        else:
             break
-        merging = wanting[0]
         others = sorted(sizes.keys() - {merging})
         others = [at for at in others if at < ordered] or others
         if merging < ordered:

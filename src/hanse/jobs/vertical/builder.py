@@ -1,4 +1,4 @@
-"""Checking a vertical job, and building the roles of the parties that this machine plays."""
+"""This module checks a vertical job, and builds the roles that this machine plays."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -129,7 +129,7 @@ def _compare_pooled(
     rows_by_party = zip(*map(_common_rows, files_by_part), strict=True)
     joined = {}
     for (name, table), rows in zip(here.items(), rows_by_party, strict=True):
-        aligned = tables.matched(job, table, tables.without_test_ids(job, table, rows))
+        aligned = tables.align(job, table, tables.without_test_ids(job, table, rows))
         share, _ = storage.read_tensors(run / name / MODEL_FILE, Share)
         kept = [aligned.schema.columns.index(column) for column in share.schema.columns]
         joined[name] = aligned.screened(kept, share.encodings)

@@ -1,4 +1,4 @@
-"""Each party's part of every step of training, and agreeing on the step to go on from."""
+"""Each party saves its part of every step of training, and all agree on the step to resume from."""
 
 import secrets
 from collections.abc import Mapping
@@ -19,45 +19,56 @@ Attempt = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
 
 
 class Gain(msgspec.Struct, frozen=True, array_like=True):
+    """This is how much a split on one party's column has lowered the loss."""
+
     party: str
     column: int
     gain: float
 
 
 class Step(storage.Stored, frozen=True, kw_only=True):
+    """A step is one line of a party's checkpoint."""
+
     step: int
     attempt: str
-    """Random for each start, so that parties can tell whether theirs is the very same step."""
+    """This is random for each start, so that parties can tell whether they have the same step."""
 
     rules: list[Rule] = []
-    """That this party made for the step's trees. The rest of those is only at the label holder."""
+    """These are the rules that this party made for the step's trees."""
     trees: list[Tree] = []
+    """Only the label holder has the trees' shapes and leaves."""
     gains: list[Gain] = []
     test_loss: float = 0.0
 
     state: dict[str, list[float]] = {}
-    """Of a regression, after the step."""
+    """This is the state of a regression's solver after the step."""
 
 
 class CheckpointState(Message, frozen=True):
-    attempts: list[Attempt]  # of each step that the checkpoint holds
+    """A feature holder lists the attempt of each step that its checkpoint holds."""
+
+    attempts: list[Attempt]
 
 
 class Resume(Message, frozen=True):
+    """The label holder says how many steps all keep, and names the new attempt."""
+
     steps: Annotated[int, msgspec.Meta(ge=0)]
     attempt: Attempt
 
 
 class ShareSaved(Message, frozen=True):
-    """A feature holder's last word: its share is on its disk."""
+    """A feature holder's last message says that its share is on its disk."""
 
 
 class Checkpoint:
+    """A checkpoint is the journal of one party's steps."""
+
     def __init__(self, context: RoleContext) -> None:
         self._attempt = ""
         self._journal = storage.Journal(context.folder / "steps.jsonl", Step)
         self.steps: list[Step] = []
-        """The unbroken run of steps from the first. One that was made again voids all after it."""
+        """The steps run unbroken from the first. One that was made again voids all after it."""
         for step in self._journal.read():
             if 1 <= step.step <= len(self.steps) + 1:
                 self.steps[step.step - 1 :] = [step]
@@ -71,13 +82,16 @@ class Checkpoint:
 
     def lead(self, holders: Mapping[str, Channel]) -> None:
         """Go back to the last step that all hold. Steps are made the same each time."""
-        own = [step.attempt for step in self.steps]
-        others = [holder.receive(CheckpointState).attempts for holder in holders.values()]
-        alike = takewhile(lambda attempts: len(set(attempts)) == 1, zip(own, *others, strict=False))
-        broadcast(holders.values(), resume := Resume(len(list(alike)), secrets.token_hex(8)))
+        ours = [step.attempt for step in self.steps]
+        theirs = [holder.receive(CheckpointState).attempts for holder in holders.values()]
+        by_step = zip(ours, *theirs, strict=False)
+        agreed = list(takewhile(lambda attempts: len(set(attempts)) == 1, by_step))
+        resume = Resume(len(agreed), secrets.token_hex(8))
+        broadcast(holders.values(), resume)
         self._go_back(resume)
 
     def follow(self, label_holder: Channel) -> None:
+        """Tell the label holder which steps are here, and go back to the one that it names."""
         label_holder.send(CheckpointState([step.attempt for step in self.steps]))
         self._go_back(label_holder.receive(Resume))
 

@@ -1,4 +1,4 @@
-"""Who learns what in a vertical job: the statements of its stages, put together."""
+"""The disclosure of a vertical job joins the statements of its stages: who learns what."""
 
 from hanse.core.settings import COORDINATOR
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
@@ -10,7 +10,7 @@ from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted
 from hanse.protocols.psi.intersection import TO_LEADER, TO_RESPONDER
 
-_FOLLOW = "The others follow the protocol, with true data."
+_SEMI_HONEST = "The others follow the protocol, with true data."
 
 
 def disclose(job: Vertical, outputs: int | None, rows: int | None) -> Disclosure:
@@ -58,14 +58,15 @@ def _headline(job: Vertical, model: ModelDisclosure | None) -> str:
 
 
 def _views(job: Vertical, stages: list[Statement]) -> list[View]:
-    apart = ["The coordinator shares its key with nobody."] if job.coordinator else []
-    paid = [Fact("From its pay, its share of the model's gain.")] * bool(job.incentives)
+    """Gather what each role learns and does not learn, over all stages."""
+    no_collusion = ["The coordinator shares its key with nobody."] if job.coordinator else []
+    paid = [Fact("From its pay, its share of the model's gain.")] if job.incentives else []
     views = [
         View(
             job.label_holder,
             [*(fact for stage in stages for fact in stage.label_holder), bookkeeping.KEPT],
             [text for stage in stages for text in stage.hidden_from_label_holder],
-            [_FOLLOW, *apart],
+            [_SEMI_HONEST, *no_collusion],
         ),
         View(
             job.feature_holders[0] if len(job.parties) == 2 else "Each feature holder",
@@ -75,7 +76,7 @@ def _views(job: Vertical, stages: list[Statement]) -> list[View]:
                 *paid,
             ],
             [text for stage in stages for text in stage.hidden_from_feature_holder],
-            [_FOLLOW, *apart],
+            [_SEMI_HONEST, *no_collusion],
         ),
     ]
     if job.coordinator:
@@ -97,6 +98,7 @@ def _views(job: Vertical, stages: list[Statement]) -> list[View]:
 
 
 def _serving(job: Vertical, model: ModelDisclosure) -> Statement:
+    """State what `hanse serve` shows beyond joint prediction."""
     return Statement(
         "serve the model",
         [Fact(f"With hanse serve, for any id: whether each party has it, and {model.served}.")],
@@ -109,6 +111,8 @@ def _serving(job: Vertical, model: ModelDisclosure) -> Statement:
 
 
 def _matching(job: Vertical) -> Statement:
+    """State what the private set intersection (PSI) of the ids shows."""
+    unless_served = ", unless it serves" if job.model else ""
     quantum = "A recording of the run could be read with a large quantum computer."
     if job.uses_columns and isinstance(job.protection, Lattice):
         quantum = "A large quantum computer could test guesses of ids against a recording."
@@ -130,8 +134,6 @@ def _matching(job: Vertical) -> Statement:
             )
         ],
         hidden_from_label_holder=["An id that it does not have."],
-        hidden_from_feature_holder=[
-            "An id that it does not have" + ", unless it serves" * bool(job.model) + "."
-        ],
+        hidden_from_feature_holder=[f"An id that it does not have{unless_served}."],
         limits=["A party that adds made-up ids learns whether the other has those too.", quantum],
     )

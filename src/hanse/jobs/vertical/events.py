@@ -1,4 +1,4 @@
-"""The events that every vertical algorithm emits about its final model."""
+"""Every vertical algorithm emits these events about its final model."""
 
 from hanse.events import Event
 from hanse.results.figures import Summary

@@ -1,4 +1,4 @@
-"""A party with data, once its rows are matched: what screening and either model work with."""
+"""Screening and every algorithm see a party through `VerticalParty`."""
 
 import io
 import secrets
@@ -31,6 +31,8 @@ from hanse.tasks import curves
 
 @dataclass
 class VerticalParty:
+    """This is a label holder or a feature holder, once its rows are matched."""
+
     job: Vertical
     context: RoleContext
     table: AlignedTable
@@ -41,7 +43,7 @@ class VerticalParty:
         return self.context.identity.name
 
     @property
-    def leads(self) -> bool:
+    def is_label_holder(self) -> bool:
         return self.name == self.job.label_holder
 
     @property
@@ -53,12 +55,14 @@ class VerticalParty:
         return {name: self.context.channels[name] for name in self.job.feature_holders}
 
     def broadcast(self, message: Message) -> None:
+        """Send a message from the label holder to every feature holder."""
         broadcast(self.feature_holders.values(), message)
 
     def exchange(self) -> dense.Exchange:
-        """One for the whole run, since it numbers the products and keeps their keys."""
+        """Give the run's only exchange, which numbers the products and keeps their keys."""
         if not self._exchange:
-            job, identity = self.job, self.context.identity
+            job = self.job
+            identity = self.context.identity
             circle = Circle(self.name, job.label_holder, self.context.channels)
             coordinator = COORDINATOR if job.coordinator else None
             cipher = engine(job.protection).cipher
@@ -77,14 +81,16 @@ class VerticalParty:
         self.context.emit(Scored(step, self.metrics(scored), len(scored), part))
 
     def assess(self, step: int, margins: Doubles) -> None:
-        """As `score`, for the final model."""
+        """Report the final model's metrics, and for a binary label its curves."""
         self.score(step, margins)
-        margins, targets = margins[self.table.scored], self.table.targets[self.table.scored]
+        margins = margins[self.table.scored]
+        targets = self.table.targets[self.table.scored]
         if tasks.named(self.job.data.task).has_positive_class and targets.min() < targets.max():
             roc = curves.roc(margins, targets)
             self.context.emit(Assessed(roc, curves.calibration(margins, targets)))
 
     def save_share(self, steps: Sequence[Step], share_format: int, **parts: Any) -> Share:
+        """Write this party's share of the model. `parts` are the algorithm's own fields."""
         job = self.job
         share = Share(
             format=share_format,
@@ -110,9 +116,9 @@ class VerticalParty:
         return [{**row, "positive_class": found.value} if found else row for row in rows]
 
     def save_sheet(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
-        """A CSV file in the party's folder. A row need not have every column."""
-        settings, text = dict.fromkeys(key for row in rows for key in row), io.StringIO()
-        spreadsheet.write(
-            {k: np.array([row.get(k) for row in rows], object) for k in settings}, text
-        )
+        """Write a CSV file into the party's folder. A row need not have every column."""
+        headings = dict.fromkeys(key for row in rows for key in row)
+        columns = {key: np.array([row.get(key) for row in rows], object) for key in headings}
+        text = io.StringIO()
+        spreadsheet.write(columns, text)
         Outputs(self.context.folder).write(f"{name}.csv", text.getvalue().encode())

@@ -1,4 +1,4 @@
-"""The events and report sections of vertical jobs, with those of each algorithm in their places."""
+"""A vertical job reports these events and sections, with each algorithm's in their places."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""A vertical job from start to end: match ids, screen the columns, and train."""
+"""The roles of a vertical job match ids by private set intersection, screen columns, and train."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,25 +26,29 @@ _ID_FILES = "matched_ids.csv", "matched_test_ids.csv"
 
 
 class FileSummary(Message, frozen=True):
-    """What the job leaves open about a feature holder's files."""
+    """A feature holder says what the job leaves open about its files."""
 
     test: bool
-    named: list[str]  # those of its columns that the job names
+    named: list[str]
+    """These are those of its columns that the job names."""
 
 
 def label_holder(context: RoleContext, job: Vertical, table: LocalTable) -> None:
+    """Play the label holder, which leads the run and keeps its ledger."""
     enrolment.Register(context, table.local_data.parts, exempt=[COORDINATOR]).enrol_all()
     with bookkeeping.kept(context, job) as recorded:
         _lead(recorded, job, table)
 
 
 def feature_holder(context: RoleContext, job: Vertical, table: LocalTable) -> None:
+    """Play a feature holder, which answers the label holder and copies its ledger."""
     enrolment.follow(context, table.local_data.parts, context.channels[job.label_holder])
     with bookkeeping.copied(context, job):
         _follow(context, job, table)
 
 
 def coordinator(context: RoleContext, job: Vertical) -> None:
+    """Play the coordinator, which has no data and only decrypts masked numbers."""
     enrolment.follow(context, [], context.channels[job.label_holder])
     context.emit(Began("Decrypting masked numbers"))
     with bookkeeping.copied(context, job):
@@ -54,23 +58,26 @@ def coordinator(context: RoleContext, job: Vertical) -> None:
 
 
 def _lead(context: RoleContext, job: Vertical, table: LocalTable) -> None:
-    _open(context, job, table)
+    _report_data(context, job, table)
     holders = {name: context.channels[name] for name in job.feature_holders}
-    _check_fit(job, table, {name: holder.receive(FileSummary) for name, holder in holders.items()})
+    _check_files(
+        job, table, {name: holder.receive(FileSummary) for name, holder in holders.items()}
+    )
     for advice in sizes.before_matching(job, len(table.local_data.train)):
         context.emit(Warned(advice))
     context.emit(Began("Matching ids"))
-    fewest = (sizes.MIN_ROWS if job.uses_columns else 1, "ids"), (1, "test ids")
-    common = [
-        alignment.lead(holders, part, job.alignment.kind, *least)
-        for part, least in zip(table.local_data.parts, fewest, strict=False)
-    ]
-    rows = _apart(context, job, table, common)
-    _keep_ids(context, job, table, rows)
+    train = table.local_data.train
+    test = table.local_data.test
+    fewest = sizes.MIN_ROWS if job.uses_columns else 1
+    common = [alignment.lead(holders, train, job.alignment.kind, fewest, "ids")]
+    if test:
+        common.append(alignment.lead(holders, test, job.alignment.kind, 1, "test ids"))
+    rows = _without_test_ids(context, job, table, common)
+    _save_ids(context, job, table, rows)
     if not job.uses_columns:
         return
 
-    party = VerticalParty(job, context, tables.matched(job, table, rows))
+    party = VerticalParty(job, context, tables.align(job, table, rows))
     sizes.check_rows(job, party.table.training)
     _check_labels(job, party.table)
     algorithm = algorithms.for_job(job)
@@ -85,20 +92,21 @@ def _lead(context: RoleContext, job: Vertical, table: LocalTable) -> None:
 
 
 def _follow(context: RoleContext, job: Vertical, table: LocalTable) -> None:
-    _open(context, job, table)
-    channel, local_data = context.channels[job.label_holder], table.local_data
+    _report_data(context, job, table)
+    channel = context.channels[job.label_holder]
+    local_data = table.local_data
     named = [
         name for _, name in job.data.named_columns() if name_key(name) in local_data.train.names
     ]
     channel.send(FileSummary(bool(local_data.test), named))
     context.emit(Began("Matching ids"))
     common = [alignment.follow(channel, part, job.alignment.kind) for part in local_data.parts]
-    rows = _apart(context, job, table, common)
-    _keep_ids(context, job, table, rows)
+    rows = _without_test_ids(context, job, table, common)
+    _save_ids(context, job, table, rows)
     if not job.uses_columns:
         return
 
-    party = VerticalParty(job, context, tables.matched(job, table, rows))
+    party = VerticalParty(job, context, tables.align(job, table, rows))
     sizes.check_rows(job, party.table.training)
     if job.screening:
         party.table = screening.follow(party, job.screening)
@@ -107,7 +115,8 @@ def _follow(context: RoleContext, job: Vertical, table: LocalTable) -> None:
         algorithm.train_feature_holder(party)
 
 
-def _open(context: RoleContext, job: Vertical, table: LocalTable) -> None:
+def _report_data(context: RoleContext, job: Vertical, table: LocalTable) -> None:
+    """Report what the party has loaded, and warn of likely mistakes in it."""
     local_data = table.local_data
     context.emit(
         Loaded(
@@ -117,9 +126,10 @@ def _open(context: RoleContext, job: Vertical, table: LocalTable) -> None:
         )
     )
     labels.announce(table.schema, context.emit)
-    rows, name = local_data.train, context.identity.name
-    slips = cautions.of_training(job.data, table.schema, local_data)
-    for caution in (*slips, *cautions.of_ranges(job.data, rows)):
+    rows = local_data.train
+    name = context.identity.name
+    mistakes = cautions.of_training(job.data, table.schema, local_data)
+    for caution in (*mistakes, *cautions.of_ranges(job.data, rows)):
         context.emit(Warned(caution))
     unused = set(map(name_key, (*job.data.ignore, job.data.label or "")))
     used = (rows.names[key] for key in rows.names.keys() - unused)
@@ -130,37 +140,39 @@ def _open(context: RoleContext, job: Vertical, table: LocalTable) -> None:
         )
 
 
-def _check_fit(job: Vertical, table: LocalTable, others: Mapping[str, FileSummary]) -> None:
+def _check_files(job: Vertical, table: LocalTable, others: Mapping[str, FileSummary]) -> None:
+    """Refuse files that do not fit together, or that lack a column which the job names."""
     has_test = {job.label_holder: bool(table.local_data.test)}
     has_test |= {name: summary.test for name, summary in others.items()}
     tables.check_test_files(has_test)
     if job.uses_columns:
-        theirs = (name for brings in others.values() for name in brings.named)
+        theirs = (name for summary in others.values() for name in summary.named)
         job.data.check_named_columns([*table.local_data.train.names.values(), *theirs])
 
 
-def _check_labels(job: Vertical, own: AlignedTable) -> None:
-    if len(seen := np.unique(own.targets[: own.training])) == 1:
-        label = own.schema.label
+def _check_labels(job: Vertical, table: AlignedTable) -> None:
+    seen = np.unique(table.targets[: table.training])
+    if len(seen) == 1:
+        label = table.schema.label
         only = label.values[seen[0]] if isinstance(label, Category) else float(seen[0])
         raise InputError(
             f"Every common training row has the label {listing([only])}: there is nothing to learn."
         )
 
 
-def _apart(
+def _without_test_ids(
     context: RoleContext, job: Vertical, table: LocalTable, common: Sequence[Integers]
 ) -> Sequence[Integers]:
     rows = tables.without_test_ids(job, table, common)
-    if not (left_out := len(common[0]) - len(rows[0])):
-        return rows
-    context.emit(Warned(hold_out.notice("all parties", left_out)))
+    if left_out := len(common[0]) - len(rows[0]):
+        context.emit(Warned(hold_out.notice("all parties", left_out)))
     return rows
 
 
-def _keep_ids(
+def _save_ids(
     context: RoleContext, job: Vertical, table: LocalTable, matched: Sequence[Integers]
 ) -> None:
+    """List the common ids in the party's folder."""
     for file, rows, at in zip(_ID_FILES, table.local_data.parts, matched, strict=False):
         alignment.save(context.folder / file, job.data.id or "id", rows, at)
     context.emit(Aligned(*map(len, matched)))

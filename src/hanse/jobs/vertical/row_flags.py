@@ -1,4 +1,4 @@
-"""A message with one bit for each row that was asked about."""
+"""Feature holders answer questions about rows with one bit for each."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,7 +11,7 @@ from hanse.net.wire import Large
 
 
 class RowFlags(Large, frozen=True):
-    """A yes or no for each row, such as whether it goes left, or whether its id is known."""
+    """Each row has a yes or no, such as whether it goes left, or whether its id is known."""
 
     bits: bytes
 

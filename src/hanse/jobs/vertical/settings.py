@@ -1,4 +1,4 @@
-"""The keys of a vertical job."""
+"""These are the settings of a vertical job. docs/job.md describes each key."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -36,11 +36,15 @@ Portion = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 class VerticalData(common.Data, frozen=True):
+    """This is the `[data]` table, which also names the label holder."""
+
     task: tasks.LabelledName = "binary"
     label_holder: str | None = None
 
 
 class Screening(Settings, frozen=True):
+    """This is the `[features]` table: how columns are binned, and which are dropped."""
+
     binning: Literal["quantile", "width"] = "quantile"
     bins: Annotated[int, msgspec.Meta(ge=2, le=255)] = 10
     min_bin_rows: Annotated[int, msgspec.Meta(ge=FEW_ROWS, le=10**9)] = 50
@@ -56,6 +60,8 @@ class Screening(Settings, frozen=True):
 
 
 class Linear(Choice, frozen=True, tag="linear"):
+    """This is the `[model]` table of a linear or logistic regression."""
+
     l2: Penalty | None = None
     epochs: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 50
     tolerance: Share = 1e-10
@@ -64,16 +70,22 @@ class Linear(Choice, frozen=True, tag="linear"):
 
 
 class Scorecard(Linear, frozen=True, tag="scorecard"):
+    """A scorecard is a logistic regression on weights of evidence, scaled to points."""
+
     base_points: Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)] = 600.0
     base_odds: Positive = 50.0
     points_to_double: Positive = 20.0
 
 
 class RowPrivacy(PrivacyBudget, frozen=True):
+    """This is the `[privacy]` table. Its differential privacy protects one row at a time."""
+
     unit: Literal["row"] = "row"
 
 
 class Vertical(Job, frozen=True, tag="vertical"):
+    """This is a whole vertical job."""
+
     data: VerticalData = msgspec.field(default_factory=VerticalData)
     parties: dict[str, Party] = {}
     coordinator: Contact | None = None
@@ -116,14 +128,16 @@ class Vertical(Job, frozen=True, tag="vertical"):
             )
 
     def _check_evidence(self) -> None:
+        """Refuse keys that need weights of evidence, where there are none or no use for them."""
         features = self.features or Screening()
         needs = {
             'model.kind = "scorecard"': isinstance(self.model, Scorecard),
             "features.encode": features.encode,
             "features.min_information_value": features.min_information_value,
         }
-        if not self.has_binary_label and (key := next((key for key in needs if needs[key]), None)):
-            raise InputError(f'{key} needs a data.label, and data.task = "binary".')
+        asked_for = [key for key, is_set in needs.items() if is_set]
+        if asked_for and not self.has_binary_label:
+            raise InputError(f'{asked_for[0]} needs a data.label, and data.task = "binary".')
         if features.encode and not self.model:
             raise InputError("features.encode needs a [model].")
 
@@ -140,7 +154,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
 
     @property
     def label_holder(self) -> str:
-        """A job with no label has no such party, but one must lead."""
+        """Give the party that leads. In a job with no label, that is the first by name."""
         return self.data.label_holder or min(self.parties)
 
     @property
@@ -149,11 +163,12 @@ class Vertical(Job, frozen=True, tag="vertical"):
 
     @property
     def holders(self) -> list[str]:
+        """Give all parties that have data, with the label holder first."""
         return [self.label_holder, *self.feature_holders]
 
     @property
     def uses_columns(self) -> bool:
-        """Otherwise it only matches ids."""
+        """Say whether the job screens or trains. Otherwise it only matches ids."""
         return bool(self.model or self.features)
 
     @property
@@ -162,7 +177,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
 
     @property
     def screening(self) -> Screening | None:
-        """What is done to the columns ahead of any model. A scorecard implies some of it."""
+        """Give what is done to the columns ahead of any model. A scorecard implies some of it."""
         if isinstance(self.model, Scorecard):
             chosen = self.features or Screening(correlations=False)
             return msgspec.structs.replace(chosen, encode="woe")
@@ -170,7 +185,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
 
     @property
     def has_binary_label(self) -> bool:
-        """Whether bins have a weight of evidence."""
+        """Say whether the label has two classes, so that bins have a weight of evidence."""
         return bool(self.label) and tasks.named(self.data.task).has_positive_class
 
     def declared_label(self) -> Number | Category | None:
@@ -180,6 +195,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
         return labels.label(self.data, self.label, [])
 
     def reading(self, party: str) -> Reading:
+        """Say how a party's files are read. Only the label holder's need the label."""
         data = self.data
         label = self.label if party == self.label_holder else None
         needs = tuple(name for name in (data.id, label) if name)
@@ -187,5 +203,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
 
 
 def may_change(key: str, before: Any, after: Any) -> bool:
-    more = key in ("model.trees", "model.epochs") and None not in (before, after) and after > before
-    return more or key == "model.tolerance"
+    """Let a resumed run train for longer, or to another tolerance."""
+    if key in ("model.trees", "model.epochs"):
+        return None not in (before, after) and bool(after > before)
+    return key == "model.tolerance"

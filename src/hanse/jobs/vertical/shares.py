@@ -1,4 +1,4 @@
-"""What each party stores of a finished model."""
+"""Each party stores its share of a finished model. The fields here are the stored format."""
 
 import msgspec
 import numpy as np
@@ -20,24 +20,29 @@ SLOPES_FORMAT = 3
 
 
 class Threshold(msgspec.Struct, frozen=True, tag="threshold"):
+    """A threshold splits a column of numbers."""
+
     column: str
     below: float | None
-    """Smaller values go left. With none, every value does."""
+    """Smaller values go left. If this is `None`, every value does."""
     missing_left: bool
 
 
 class Partition(msgspec.Struct, frozen=True, tag="partition"):
+    """A partition splits a column of categories."""
+
     column: str
     left: list[str]
     right: list[str]
-    missing_left: bool  # also for a category in neither list
+    missing_left: bool
+    """A category that is in neither list goes the same way as a missing value."""
 
 
 Rule = Threshold | Partition
 
 
 class Slope(msgspec.Struct, frozen=True, tag="slope"):
-    """Adds weight * (value - mean) to each output, and nothing for a missing value."""
+    """A slope adds weight * (value - mean) to each output, and nothing for a missing value."""
 
     column: str
     mean: float
@@ -48,9 +53,11 @@ class Slope(msgspec.Struct, frozen=True, tag="slope"):
 
 
 class Levels(msgspec.Struct, frozen=True, tag="levels"):
+    """This is a regression's term for a column of categories."""
+
     column: str
     weights: list[list[float]]
-    """For each category, and last for a missing or unseen one: what it adds to each output."""
+    """Each category adds its weights to the outputs. The last are for missing or unseen ones."""
 
     def scores(self, values: Doubles) -> Doubles:
         return np.array(self.weights)[np.nan_to_num(values, nan=-1).astype(np.intp)]
@@ -60,7 +67,7 @@ Term = Slope | Levels
 
 
 class Points(msgspec.Struct, frozen=True):
-    """A scorecard's scale. More points stand for lower odds of the positive class."""
+    """This is a scorecard's scale. More points stand for lower odds of the positive class."""
 
     offset: float
     factor: float
@@ -70,7 +77,7 @@ class Points(msgspec.Struct, frozen=True):
 
 
 class LocalModel(msgspec.Struct, frozen=True):
-    """A model of the label holder's own columns, on the same rows and with the same settings."""
+    """This model has only the label holder's columns, with the job's rows and settings."""
 
     start: list[float]
     rules: list[Rule] = []
@@ -79,14 +86,14 @@ class LocalModel(msgspec.Struct, frozen=True):
 
 
 class Blend(msgspec.Struct, frozen=True):
-    """Calibrated margins for rows that lack `count` feature holders: those `absent`, or any."""
+    """A blend calibrates rows that lack `count` feature holders: those `absent`, or any."""
 
     count: int
     absent: list[str] | None
     alone: float
-    """The weight of the label holder's own model."""
+    """This is the weight of the label holder's local model."""
     added: float
-    """The weight of what the remaining feature holders add to the joint model."""
+    """This is the weight of what the remaining feature holders add to the joint model."""
     start: list[float]
 
     def of(self, alone: Doubles, added: Doubles) -> Doubles:
@@ -94,11 +101,10 @@ class Blend(msgspec.Struct, frozen=True):
 
 
 class Share(StoredModel, frozen=True, kw_only=True):
-    """With `encodings` or `terms` it is in format 2, since a reader of 1 would pass those over.
-    With `slopes` it is in format 3."""
+    """This is one party's part of a model. The algorithm that writes it chooses its format."""
 
     model: str
-    """A name that the shares of one model have in common."""
+    """All shares of one model have this name in common."""
     party: str
     label_holder: str
     feature_holders: list[str]
@@ -106,11 +112,12 @@ class Share(StoredModel, frozen=True, kw_only=True):
     protection: str
     reading: Reading
     schema: Schema
-    """This party's own columns that the model takes, and at the label holder the label."""
+    """This has the party's columns that the model takes, and at the label holder the label."""
     encodings: list[Encoding] = []
     start: list[float] = []
+    """This is the intercept of each output, which only the label holder has."""
     salt: str = ""
-    """Or the label holder could test guesses of a share against its hash in the ledger."""
+    """Without salt, the label holder could test guesses of a share against the ledger's hash."""
 
     rules: list[Rule] = []
     trees: list[Tree] = []
@@ -119,11 +126,10 @@ class Share(StoredModel, frozen=True, kw_only=True):
     outputs: int = 0
     points: Points | None = None
     resolution: list[float] = []
-    """At a feature holder: for each output, the step to which it rounds the scores that it
-    sends."""
+    """A feature holder rounds the scores that it sends to these steps, one for each output."""
     slopes: list[list[float]] | None = None
-    """At the label holder, under `[privacy]`: what turns the feature holders' scores into
-    margins."""
+    """Under `[privacy]`, the label holder turns feature holders' scores into margins by these."""
 
     alone: LocalModel | None = None
+    """The label holder falls back on this model for rows that lack a party."""
     blends: list[Blend] = []

@@ -1,4 +1,4 @@
-"""Tables that are too small to be safe, too large for the engine, or slow under Paillier."""
+"""A table can be too small to be safe, too large for the engine, or slow under Paillier."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,11 @@ from hanse.jobs.vertical.settings import FEW_ROWS, Vertical
 from hanse.protocols import product
 
 MIN_ROWS = 20
+"""Training needs enough common rows for two groups of `FEW_ROWS`."""
 _LONG_SECONDS = 120
-_ROW_SECONDS = {2048: 0.0007, 3072: 0.002}  # of CPU, to encrypt a row and use it
+"""A run that is expected to take over two minutes gets a warning."""
+_ROW_SECONDS = {2048: 0.0007, 3072: 0.002}
+"""Encrypting and using one row takes about so much CPU time, by the size of the key."""
 
 
 def most_rows(job: Vertical) -> int:
@@ -29,6 +32,7 @@ def check_rows(job: Vertical, rows: int) -> None:
 
 
 def check_bins(job: Vertical, bins: int, key: str) -> None:
+    """Refuse more bins than the engine has room for. `key` is the setting that makes them."""
     if isinstance(job.protection, Lattice) and bins > product.LATTICE_BINS:
         raise InputError(
             f"The feature holders' columns have {bins:,} bins in all, and the lattice engine's "
@@ -37,7 +41,11 @@ def check_bins(job: Vertical, bins: int, key: str) -> None:
 
 
 def check_width(what: str, rows: int, widest: int, way_out: str) -> None:
-    """A product with a party's columns is an equation for each, in as many unknowns as rows."""
+    """Refuse a product over too few rows for the widest party's inputs.
+
+    A product with a party's columns is one equation for each, in as many unknowns as there are
+    rows.
+    """
     if rows < FEW_ROWS * widest:
         raise InputError(
             f"{what} {rows:,} rows, which are too few to hide behind a party's {widest:,} inputs. "
@@ -46,6 +54,7 @@ def check_width(what: str, rows: int, widest: int, way_out: str) -> None:
 
 
 def before_matching(job: Vertical, rows: int) -> Iterator[str]:
+    """Yield the warnings that follow from the label holder's own number of rows."""
     if job.data.label and not job.uses_columns:
         yield "This job only matches ids. Add [features] to screen the columns, or a [model]."
     elif job.uses_columns and rows * (1 - job.data.test_fraction) > most_rows(job):
@@ -53,11 +62,13 @@ def before_matching(job: Vertical, rows: int) -> Iterator[str]:
 
 
 def after_matching(job: Vertical, rows: int, model_vectors: int) -> Iterator[str]:
+    """Yield a warning if Paillier will be slow and the lattice engine could take the rows."""
     if not isinstance(job.protection, Paillier) or rows > product.LATTICE_ROWS:
         return
     screening_vectors = len(job.parties) if job.screening else 0
     vectors = screening_vectors + model_vectors
-    if (seconds := rows * vectors * _ROW_SECONDS[job.protection.key_bits]) > _LONG_SECONDS:
+    seconds = rows * vectors * _ROW_SECONDS[job.protection.key_bits]
+    if seconds > _LONG_SECONDS:
         yield (
             f"Paillier may take {seconds / 60:,.0f} minutes of CPU here. With protection.kind = "
             '"lattice" the same result comes far sooner, but that engine is new and unaudited.'

@@ -1,4 +1,4 @@
-"""What one stage of a vertical job adds to its disclosure."""
+"""Each stage of a vertical job, and each algorithm, states its own part of the disclosure."""
 
 from dataclasses import dataclass, field
 
@@ -9,6 +9,8 @@ from hanse.jobs.vertical.settings import Vertical
 
 @dataclass(frozen=True)
 class Statement:
+    """A statement says what each role learns from one stage, and what stays hidden from it."""
+
     purpose: str
     label_holder: list[Fact]
     feature_holder: list[Fact]
@@ -20,25 +22,29 @@ class Statement:
 
 @dataclass(frozen=True)
 class ModelDisclosure:
-    """All that an algorithm adds to a job's disclosure, apart from any noise."""
+    """This is all that an algorithm adds to a job's disclosure, apart from any noise."""
 
     training: Statement
     encrypted_values: str
-    """What travels under encryption, as the headline names it."""
+    """The headline says that these travel under encryption."""
     seen_without_protection: str
-    """What feature holders see with `protection.kind = "none"`, as the headline names it."""
+    """The headline says that feature holders see this with `protection.kind = "none"`."""
     served: str
-    """What the label holder learns from a feature holder about an id that it has served."""
+    """The label holder learns this from a feature holder, for each id that is served."""
     hides_label_counts: bool
-    """Whether training keeps a feature holder from counting the labels in its own bins."""
+    """This is true if training keeps a feature holder from counting the labels in its bins."""
 
 
 def encrypted(job: Vertical) -> bool:
     return isinstance(job.protection, Paillier | Lattice)
 
 
+def how_sent(job: Vertical) -> str:
+    return "encrypted" if encrypted(job) else "in the clear"
+
+
 def histogram_messages(job: Vertical) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Those that the label holder gets, and those that a feature holder gets."""
+    """Name a histogram's messages to the label holder, and those to a feature holder."""
     return {
         "none": (("ClearSums",), ("ClearValues", "Groups")),
         "paillier": (("EncryptedSums",), ("PaillierKey", "EncryptedValues", "Groups")),

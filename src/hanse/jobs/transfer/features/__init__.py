@@ -1,1 +1,1 @@
-"""Transfer by features: each party's network maps its columns into one shared space."""
+"""By features, each party's network maps its columns into one shared space."""

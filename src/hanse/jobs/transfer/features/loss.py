@@ -1,4 +1,4 @@
-"""The loss of Liu et al., "A Secure Federated Transfer Learning Framework" (2020), for both sides.
+"""The loss is that of Liu et al., "A Secure Federated Transfer Learning Framework" (2020).
 
 The source's rows map to a, and the target's to b, in a space with a dimension for each output. With
 y a label as 2 or -2 for each class, less its mean, the translator is P = mean of y a^T over all the
@@ -26,38 +26,44 @@ from hanse.jobs.transfer.features.network import Network
 from hanse.jobs.transfer.settings import Features
 
 PROXIMAL_WEIGHT = 0.3
-_OWN_STEPS = 60  # for each hidden layer
+"""The source's outputs are held near its own first fit with this weight."""
+_OWN_STEPS = 60
+"""The source's first fit takes so many steps for each hidden layer."""
 
 
 def coded(labels: Array, outputs: int) -> Doubles:
+    """Code each label as 2 for its class and -2 for every other."""
     return np.where(labels[:, None] == (np.arange(outputs) if outputs > 1 else 1), 2.0, -2.0)
 
 
 @dataclass
 class Objective:
+    """This is one party's part of the loss, with the network that it trains."""
+
     settings: Features
     network: Network
     inputs: Doubles
     """The common rows come first."""
     common: int
     labels: Doubles
-    """Of the source's rows. Or of the target's, after the common ones."""
+    """These are the labels of the source's rows, or of the target's after the common ones."""
 
     def matrix(self) -> Doubles:
+        """Give this party's matrix in the inner product."""
         raise NotImplementedError
 
     def mixing(self) -> Doubles:
-        """Times the other's matrix, the slopes of the inner product at each row's outputs."""
+        """Give what turns the other's matrix into the inner product's slopes at each output."""
         raise NotImplementedError
 
     def own_terms(self) -> tuple[float, Doubles]:
-        """Its own terms of the loss, and their slopes."""
+        """Give the terms of the loss that need no other party, and their slopes."""
         raise NotImplementedError
 
     def step(self, joint: list[Doubles], curvature: float) -> None:
-        """Takes the inner product's gradient, and how sharply that can curve."""
-        own = self.network.gradient(self.inputs, self.own_terms()[1])
-        gradient = [a + b for a, b in zip(joint, own, strict=True)]
+        """Take a step, given the inner product's gradient and how sharply that can curve."""
+        local = self.network.gradient(self.inputs, self.own_terms()[1])
+        gradient = [a + b for a, b in zip(joint, local, strict=True)]
         each = self._curvature(curvature) + self._aligned[:, 0]
         self.network.descend(self.inputs, gradient, each, self._penalty)
 
@@ -74,7 +80,8 @@ class Objective:
             np.arange(len(self.inputs))[:, None] < self.common, self.settings.alignment, 0
         )
 
-    def _usual(self, outputs: Doubles) -> float:
+    def _regularisers(self, outputs: Doubles) -> float:
+        """Give this party's square in the alignment term, and the penalty on its weights."""
         return (
             float((self._aligned * outputs**2).sum() + self._penalty * self.network.squares()) / 2
         )
@@ -82,24 +89,31 @@ class Objective:
 
 @dataclass
 class SourceObjective(Objective):
-    blur: Doubles | float = 0.0
-    """The noise on the common rows' labels, and then that on their representations."""
+    """This is the source's part of the loss."""
+
+    noise: Doubles | float = 0.0
+    """This has the noise on the common rows' labels, and then that on their representations."""
     most_inputs: int | None = None
 
     def __post_init__(self) -> None:
         """Fit its own labels, and whiten the outputs: then P b is a least-squares estimate."""
-        network, inputs, ones = self.network, self.inputs, np.ones(len(self.inputs))
+        network = self.network
+        inputs = self.inputs
+        ones = np.ones(len(self.inputs))
         for _ in range(1 + _OWN_STEPS * (len(network.layers) - 1)):
             gradient = network.gradient(inputs, network(inputs) - self.labels)
             network.descend(inputs, gradient, ones, self._penalty)
-        sizes, axes = np.linalg.eigh((fitted := network(inputs)).T @ fitted / len(inputs))
+        fitted = network(inputs)
+        sizes, axes = np.linalg.eigh(fitted.T @ fitted / len(inputs))
         kept = sizes > 1e-6 * sizes.max()
         network.layers[-1] = (
             network.layers[-1] @ axes[:, kept] / sizes[kept] ** 0.5 @ axes[:, kept].T
         )
-        self._held = network(inputs)
-        label_blur, self._blur = np.broadcast_to(self.blur, (2, *self.labels[: self.common].shape))
-        self._told = self.labels[: self.common] + label_blur
+        self._anchor = network(inputs)
+        label_noise, self._representation_noise = np.broadcast_to(
+            self.noise, (2, *self.labels[: self.common].shape)
+        )
+        self._noisy_labels = self.labels[: self.common] + label_noise
         self._projector = np.eye(self.common)
         if self.most_inputs and inputs.shape[1] > self.most_inputs:
             leading = np.linalg.svd(inputs[: self.common], full_matrices=False)[0]
@@ -109,21 +123,25 @@ class SourceObjective(Objective):
         return self.labels.T @ self.network(self.inputs) / len(self.inputs)
 
     def matrix(self) -> Doubles:
-        translator, common = self.translator(), self.network(self.inputs[: self.common])
-        pulls = self._told @ translator / 4 + self.settings.alignment * (common + self._blur)
+        translator = self.translator()
+        common = self.network(self.inputs[: self.common])
+        pulls = self._noisy_labels @ translator / 4 + self.settings.alignment * (
+            common + self._representation_noise
+        )
         return np.vstack([translator.T @ translator / 8, -translator / 4, -pulls])
 
     def mixing(self) -> Doubles:
         shares = self.labels / len(self.inputs) / 4
-        pulls = shares @ self._told.T
+        pulls = shares @ self._noisy_labels.T
         pulls[: self.common] += self.settings.alignment * self._projector
         return np.hstack([shares @ self.translator(), -shares, -pulls])
 
     def own_terms(self) -> tuple[float, Doubles]:
         outputs = self.network(self.inputs)
-        moved, labels = outputs - self._held, np.square(self._told).sum() / 8
-        outputs[: self.common] += self._blur
-        loss = self._usual(outputs) + labels + PROXIMAL_WEIGHT * np.square(moved).sum() / 2
+        moved = outputs - self._anchor
+        labels = np.square(self._noisy_labels).sum() / 8
+        outputs[: self.common] += self._representation_noise
+        loss = self._regularisers(outputs) + labels + PROXIMAL_WEIGHT * np.square(moved).sum() / 2
         outputs[: self.common] = self._projector @ outputs[: self.common]
         return float(loss), self._aligned * outputs + PROXIMAL_WEIGHT * moved
 
@@ -134,10 +152,12 @@ class SourceObjective(Objective):
 
 @dataclass
 class TargetObjective(Objective):
+    """This is the target's part of the loss."""
+
     def matrix(self) -> Doubles:
         outputs = self.network(self.inputs)
-        common, own = np.split(outputs, [self.common])
-        return np.vstack([outputs.T @ outputs, self.labels.T @ own, common])
+        common, labelled = np.split(outputs, [self.common])
+        return np.vstack([outputs.T @ outputs, self.labels.T @ labelled, common])
 
     def mixing(self) -> Doubles:
         labels = np.pad(self.labels, ((self.common, 0), (0, 0)))
@@ -145,6 +165,5 @@ class TargetObjective(Objective):
 
     def own_terms(self) -> tuple[float, Doubles]:
         outputs = self.network(self.inputs)
-        return self._usual(outputs) + float(
-            np.square(self.labels).sum()
-        ) / 8, self._aligned * outputs
+        loss = self._regularisers(outputs) + float(np.square(self.labels).sum()) / 8
+        return loss, self._aligned * outputs

@@ -1,4 +1,4 @@
-"""What each party keeps of a model by features, and predicting with both.
+"""Each party keeps a share of a model by features, and prediction takes both.
 
 The source encrypts the translator, and the target forms its rows' scores from that, masks them and
 has them decrypted. So the source learns only how many rows there are. The scores are linear in the
@@ -28,13 +28,17 @@ from hanse.net.wire import Message
 from hanse.outputs import Outputs
 
 TRANSLATOR = "translator"
-_MOST_ROWS = 2**14  # in one product
+_MOST_ROWS = 2**14
+"""One product scores at most so many rows."""
 _SUREST = 0.99
+"""A probability is clipped to this before its logit is taken, since an estimate can pass 1."""
 
 
 class Share(StoredModel, frozen=True, kw_only=True):
+    """This is the header of one party's share."""
+
     model: str
-    """A name that the two shares have in common."""
+    """The two shares have this name in common."""
     party: str
     target: str
     source: str
@@ -45,11 +49,15 @@ class Share(StoredModel, frozen=True, kw_only=True):
 
 
 class PredictionRequest(Message, frozen=True):
+    """The target says how many products its rows take."""
+
     batches: Annotated[int, msgspec.Meta(ge=0)]
 
 
 @dataclass(frozen=True)
 class TargetModel:
+    """This holds the tensors of the target's share."""
+
     network: Network
     centre: Doubles
     used: Array
@@ -81,22 +89,27 @@ def save(party: TransferParty, model: str, tensors: storage.Tensors) -> None:
     Outputs(party.context.folder).write_model(share, tensors)
 
 
-def ask(pair: TwoPartyProduct, source: Channel, own: TargetModel, inputs: Matrix) -> Doubles:
-    """The target's side. A score estimates 4 p - 2 and no log odds, so it is turned into those."""
+def ask(product: TwoPartyProduct, source: Channel, model: TargetModel, inputs: Matrix) -> Doubles:
+    """Compute the margins of rows, as the target.
+
+    A score estimates 4 p - 2 and no log odds, so it is turned into those.
+    """
     flat = (batch.reshape(len(batch), -1) for batch in compact.batches(inputs))
-    mapped = np.vstack([own.network((batch - own.centre) * own.used) for batch in flat])
-    starts, outputs = range(0, len(mapped), _MOST_ROWS), len(own.means)
+    mapped = np.vstack([model.network((batch - model.centre) * model.used) for batch in flat])
+    starts = range(0, len(mapped), _MOST_ROWS)
+    outputs = len(model.means)
     source.send(PredictionRequest(len(starts)))
-    scores = np.vstack([pair.take(mapped[at : at + _MOST_ROWS].T, outputs) for at in starts])
-    scores += own.means
+    scores = np.vstack([product.multiply(mapped[at : at + _MOST_ROWS].T, outputs) for at in starts])
+    scores += model.means
     if outputs > 1:
         return scores
     chances = (scores + 2) / 4
     # Past the ends it goes on rising, so that rows keep their order.
-    return np.asarray(logit(held := chances.clip(1 - _SUREST, _SUREST)) + chances - held)
+    clipped = chances.clip(1 - _SUREST, _SUREST)
+    return np.asarray(logit(clipped) + chances - clipped)
 
 
-def answer(pair: TwoPartyProduct, target: Channel, translator: Doubles) -> None:
-    """The source's side."""
+def answer(product: TwoPartyProduct, target: Channel, translator: Doubles) -> None:
+    """Send the encrypted translator for each of the target's batches, as the source."""
     for _ in range(target.receive(PredictionRequest).batches):
-        pair.give(translator.T)
+        product.send_values(translator.T)

@@ -1,4 +1,4 @@
-"""Training by features, from both sides. In each step:
+"""Both roles train by features here. In each step:
 
 1. The source encrypts its matrix. The target forms its own gradient and the loss from that, masks
    them uniformly, has the source decrypt them, and steps.
@@ -6,7 +6,7 @@
 
 Who learns what. Each party: its own gradient, summed over the rows, and the rough size of the
 other's matrix. The target: the loss. A gradient is an equation for each input, so each side is held
-to a tenth as many inputs as there are common rows, and the source blurs its labels once.
+to a tenth as many inputs as there are common rows, and the source adds noise to its labels once.
 """
 
 import hashlib
@@ -38,27 +38,31 @@ from hanse.training import standalone
 
 
 class LabelMeans(Message, frozen=True):
-    """The mean of each class's code."""
+    """The source sends the mean of each class's code."""
 
     values: Doubles
 
 
 class Curvature(Message, frozen=True):
+    """A party says how sharply the other's loss can curve."""
+
     curvature: Annotated[int, msgspec.Meta(ge=-200, le=200)]
-    """Of the sender's d x d matrix, in half powers of two."""
+    """This is the norm of the sender's d x d matrix, in half powers of two."""
 
 
 class NextStep(Message, frozen=True):
-    pass
+    """The target starts another step."""
 
 
 class TrainingFinished(Message, frozen=True):
+    """The target ends training, and names the model."""
+
     model: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
 
 
 @dataclass(frozen=True)
 class DecryptedGradient:
-    """A last layer's gradient, which is the matrix, transposed, times the other's."""
+    """An audit is shown a last layer's gradient: this matrix, transposed, times the other's."""
 
     matrix: Doubles
     gradient: Doubles
@@ -66,26 +70,30 @@ class DecryptedGradient:
 
 @dataclass(frozen=True)
 class CommonInputs:
-    """All of the target's inputs for the common rows."""
+    """An audit is shown all of the target's inputs for the common rows."""
 
     inputs: Doubles
 
 
 @dataclass(frozen=True)
 class CommonLabels:
-    """The labels of the common rows."""
+    """An audit is shown the true labels of the common rows."""
 
     labels: Array
 
 
 def train_target(party: TransferParty, settings: Features, common: Integers) -> standalone.Metrics:
-    """The target's side."""
-    context, source, own, schema = party.context, party.other, party.table, party.table.schema
+    """Train the target's network, save its share, and give any test metrics."""
+    context = party.context
+    source = party.other
+    table = party.table
+    schema = party.table.schema
     means = source.receive(LabelMeans).values
     source.require(len(means) == schema.outputs and (abs(means) <= 2).all(), "its means are wrong")
-    order = np.concatenate([common, np.flatnonzero(own.labelled)])
+    order = np.concatenate([common, np.flatnonzero(table.labelled)])
     coded = loss.coded(party.examples(schema).targets, schema.outputs) - means
-    (inputs, centre), used = _centred(party), party.usable_inputs(common)
+    (inputs, centre) = _centred(party)
+    used = party.usable_inputs(common)
     inputs = inputs * used
     basis = projection.basis(inputs, projection.most_inputs(len(common), settings.rows_per_input))
     taken = inputs[order] if basis is None else inputs[order] @ basis
@@ -93,96 +101,122 @@ def train_target(party: TransferParty, settings: Features, common: Integers) -> 
         settings, _network(party, taken.shape[1], len(common)), taken, len(common), coded
     )
     context.notice(CommonInputs(inputs[common]))
-    pair, losses = party.pair(), [np.inf]
+    product = party.product_with_other()
+    losses = [np.inf]
 
     context.emit(Began("Training", settings.steps))
     for step in range(1, settings.steps + 1):
         started = time.perf_counter()
         source.send(NextStep())
-        curvature, joint = source.receive(Curvature).curvature, _take(party, pair, objective)
+        curvature = source.receive(Curvature).curvature
+        joint = _joint_gradient(party, product, objective)
         # The product is of degree 2 in the last layer for the d x d matrices, and else of degree 1.
         square = np.append(-objective.matrix()[: schema.outputs], 1)[:, None]
-        whole = (joint[-1] * objective.network.layers[-1]).sum() + pair.take(square, 1).item()
+        linear_part = (joint[-1] * objective.network.layers[-1]).sum()
+        whole = linear_part + product.multiply(square, 1).item()
         losses.append(float(whole + objective.own_terms()[0]) / len(objective.inputs))
         objective.step(joint, 2 ** (curvature / 2))
         source.send(_curvature(objective))
-        _give(pair, objective)
+        _send_matrix(product, objective)
         context.emit(Stepped(step, time.perf_counter() - started, 2, losses[-1]))
         if abs(losses[-2] - losses[-1]) <= settings.tolerance * losses[-1]:
             break
     else:
         context.emit(Warned(f"The loss had not settled by step {step}. Raise method.steps."))
 
-    source.send(settled := TrainingFinished(secrets.token_hex(8)))
+    finished = TrainingFinished(secrets.token_hex(8))
+    source.send(finished)
     share = shares.TargetModel(objective.network.before(basis), centre, used, means)
-    shares.save(party, settled.model, share.tensors())
-    if not (test := own.local_data.test):
+    shares.save(party, finished.model, share.tensors())
+    test = table.local_data.test
+    if not test:
         source.send(shares.PredictionRequest(0))
         return {}
     context.emit(Began("Scoring"))
-    metrics = standalone.scored(schema, shares.ask(pair, source, share, schema.inputs(test)), test)
+    metrics = standalone.scored(
+        schema, shares.ask(product, source, share, schema.inputs(test)), test
+    )
     context.emit(Scored(step, metrics, len(test), "test"))
     return metrics
 
 
 def train_source(party: TransferParty, settings: Features, labels: Array, common: Integers) -> None:
-    """The source's side."""
-    context, target, outputs = party.context, party.other, party.table.schema.outputs
+    """Train the source's network, and save the translator as its share."""
+    context = party.context
+    target = party.other
+    outputs = party.table.schema.outputs
     context.notice(CommonLabels(party.table.schema.targets(party.table.rows)[common]))
     order = np.concatenate([common, np.setdiff1d(np.arange(len(labels)), common)])
-    coded, classes = loss.coded(labels, outputs), max(outputs, 2)
-    if party.job.privacy:  # so that each is its true code on average
+    coded = loss.coded(labels, outputs)
+    classes = max(outputs, 2)
+    if party.job.privacy:
+        # This undoes the bias of randomised response: each is its true code on average.
         lied = noise.chance_of_lying(classes, party.job.privacy.epsilon)
         coded = (coded - lied * (4 / classes - 2)) / (1 - lied)
-    target.send(LabelMeans(means := coded.mean(axis=0).clip(-2, 2)))
-    inputs, most = _centred(party)[0], projection.most_inputs(len(common), settings.rows_per_input)
+    means = coded.mean(axis=0).clip(-2, 2)
+    target.send(LabelMeans(means))
+    inputs = _centred(party)[0]
+    most = projection.most_inputs(len(common), settings.rows_per_input)
     network = _network(party, inputs.shape[1], len(common))
-    blur = _blur(inputs, coded, settings.noise)[:, common]
+    row_noise = _row_noise(inputs, coded, settings.noise)[:, common]
     objective = SourceObjective(
-        settings, network, inputs[order], len(common), coded[order] - means, blur, most
+        settings, network, inputs[order], len(common), coded[order] - means, row_noise, most
     )
     has_hidden_layers = len(network.layers) > 1
-    widest = products.MOST_ENTRIES if has_hidden_layers else most + 1  # with the bias
-    pair, step = party.pair(), 0
+    # Without hidden layers, the target may have `most` inputs and a bias.
+    widest = products.MOST_ENTRIES if has_hidden_layers else most + 1
+    product = party.product_with_other()
+    step = 0
 
     context.emit(Began("Training", settings.steps))
-    while isinstance(asked := target.receive_any(NextStep, TrainingFinished), NextStep):
+    while True:
+        asked = target.receive_any(NextStep, TrainingFinished)
+        if not isinstance(asked, NextStep):
+            break
         target.require(step < settings.steps, "it takes more steps than the job has")
-        step, started = step + 1, time.perf_counter()
+        step += 1
+        started = time.perf_counter()
         target.send(_curvature(objective))
-        _give(pair, objective, widest)
-        pair.give(
+        _send_matrix(product, objective, widest)
+        product.send_values(
             np.append(objective.matrix()[:outputs], objective.own_terms()[0])[:, None], widest=1
         )
         curvature = target.receive(Curvature).curvature
-        objective.step(_take(party, pair, objective), 2 ** (curvature / 2))
+        objective.step(_joint_gradient(party, product, objective), 2 ** (curvature / 2))
         context.emit(Trained(step, seconds=time.perf_counter() - started))
 
     shares.save(party, asked.model, {shares.TRANSLATOR: objective.translator()})
-    shares.answer(pair, target, objective.translator())
+    shares.answer(product, target, objective.translator())
 
 
-def _blur(inputs: Doubles, coded: Doubles, deviation: float) -> Doubles:
-    """Noise for each row's label, and for its representation. The rows themselves are its key."""
+def _row_noise(inputs: Doubles, coded: Doubles, deviation: float) -> Doubles:
+    """Draw noise for each row's label and representation. The rows themselves are its key."""
     key = hashlib.sha256(inputs.tobytes() + coded.tobytes()).digest()
     return noise.keyed_gaussian(key, deviation, 2 * coded.size).reshape(2, *coded.shape)
 
 
-def _give(pair: TwoPartyProduct, objective: Objective, widest: int = products.MOST_ENTRIES) -> None:
+def _send_matrix(
+    product: TwoPartyProduct, objective: Objective, widest: int = products.MOST_ENTRIES
+) -> None:
+    """Send this party's matrix, for the other's `_joint_gradient`."""
     matrix = objective.matrix()
     if len(objective.network.layers) > 1:
-        pair.give(matrix.reshape(-1, 1))
-    pair.give(matrix, widest)
+        product.send_values(matrix.reshape(-1, 1))
+    product.send_values(matrix, widest)
 
 
-def _take(party: TransferParty, pair: TwoPartyProduct, objective: Objective) -> list[Doubles]:
+def _joint_gradient(
+    party: TransferParty, product: TwoPartyProduct, objective: Objective
+) -> list[Doubles]:
+    """Find each layer's gradient of the inner product, through the encrypted product."""
     *hidden, last = objective.network.mixed(objective.inputs, objective.mixing())
-    layers, gradient = objective.network.layers, []
+    layers = objective.network.layers
+    gradient = []
     if hidden:
         ends = np.cumsum([layer.size for layer in layers[:-2]], dtype=int)
-        parts = np.split(pair.take(np.hstack(hidden), 1), ends)
+        parts = np.split(product.multiply(np.hstack(hidden), 1), ends)
         gradient = [part.reshape(layer.shape) for part, layer in zip(parts, layers, strict=False)]
-    gradient.append(pair.take(last, layers[-1].shape[1]))
+    gradient.append(product.multiply(last, layers[-1].shape[1]))
     party.context.notice(DecryptedGradient(last, gradient[-1]))
     return gradient
 
@@ -211,5 +245,7 @@ def _network(party: TransferParty, inputs: int, common_rows: int) -> Network:
 
 
 def _centred(party: TransferParty) -> tuple[Doubles, Doubles]:
+    """Give the party's centred inputs, and their centre."""
     inputs = party.dense_inputs()
-    return inputs - (centre := inputs.mean(axis=0, dtype=np.float64)), centre
+    centre = inputs.mean(axis=0, dtype=np.float64)
+    return inputs - centre, centre

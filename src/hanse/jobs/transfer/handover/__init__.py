@@ -1,1 +1,1 @@
-"""The methods in which the source hands a model over, and the target fine-tunes it."""
+"""By these methods the source hands a model over, and the target fine-tunes it."""

@@ -1,12 +1,12 @@
-"""Transfer by instances: the source draws its rows as often as makes them like the target's.
+"""By instances, the source draws its rows as often as makes them like the target's.
 
 1. The target adds up its rows' values and their squares, in the source's units and each row's
    clipped, and sends that with Gaussian noise.
 2. The source weights a row by exp(theta . values), with the theta at which its own means are those
    (Hainmueller, "Entropy Balancing", 2012). A penalty on theta keeps enough of the rows in play.
 
-Who learns what. The source: those noisy means. Encryption
-could hide no more, as the weights give the means away.
+Who learns what. The source learns those noisy means. Encryption could hide no more, as the weights
+give the means away.
 """
 
 from math import sqrt
@@ -28,54 +28,68 @@ from hanse.privacy import account, noise
 from hanse.privacy.accountant import Release
 
 DELTA = 1e-6
-_WEIGHT_OF_COUNT = 0.25  # of a row's length: the count of rows has noise too, for 3% more of it
+"""The noise on the target's means has this delta. The job gives only its epsilon."""
+_WEIGHT_OF_COUNT = 0.25
+"""The count of rows has noise too. At this fraction of a row's length, it adds 3% of noise."""
 
 
 class Moments(Message, frozen=True):
+    """The target sends the mean of each shared input and of its square."""
+
     values: Doubles
 
 
-def describe(
+def send_moments(
     context: RoleContext, source: Channel, job: Transfer, settings: Instances, inputs: Matrix
 ) -> None:
-    """The target's side."""
+    """Send the target's means, with noise unless the job has no protection."""
     if len(inputs) < MIN_ROWS:
         raise InputError(
             f"By instances the target needs {MIN_ROWS} rows, with labels or without, and it has "
             f'{len(inputs)}. Set method.kind = "parameters".'
         )
     values = _MomentFeatures(inputs)
-    clip, weight = values.clip, values.clip * _WEIGHT_OF_COUNT
+    clip = values.clip
+    weight = values.clip * _WEIGHT_OF_COUNT
     total = np.append(values.weighted_sum(np.ones(len(inputs))), weight * len(inputs))
     if not isinstance(job.protection, Unprotected):
         plan = "moments", Release(1)
-        own = account.Account(
+        budget = account.Account(
             context.folder, lambda: account.plan(settings.epsilon, DELTA, {}, plan)
         )
-        exact, reach = total, sqrt(clip**2 + weight**2)
-        total = own.once(
-            "moments", 0, lambda one: exact + noise.gaussian(one.multiplier * reach, len(exact))
+        exact = total
+        sensitivity = sqrt(clip**2 + weight**2)
+        total = budget.once(
+            "moments",
+            0,
+            lambda one: exact + noise.gaussian(one.multiplier * sensitivity, len(exact)),
         )
-        context.emit(Spent(own.epsilon(), DELTA))
+        context.emit(Spent(budget.epsilon(), DELTA))
     sums, count = np.split(total, [values.width])
-    rows = count[0] / weight if len(count) else len(inputs)  # version 0.1 stored no count
+    # Version 0.1 stored no count.
+    rows = count[0] / weight if len(count) else len(inputs)
     source.send(Moments(sums / max(rows, MIN_ROWS)))
 
 
-def chances(context: RoleContext, target: Channel, settings: Instances, inputs: Matrix) -> Doubles:
-    """The source's side."""
-    values, wanted = _MomentFeatures(inputs), target.receive(Moments).values
-    sound = len(wanted) == values.width and (np.abs(wanted) < 1e9).all()
-    target.require(sound, "its statistics are impossible")
+def sampling_weights(
+    context: RoleContext, target: Channel, settings: Instances, inputs: Matrix
+) -> Doubles:
+    """Give the chance of drawing each of the source's rows."""
+    values = _MomentFeatures(inputs)
+    wanted = target.receive(Moments).values
+    valid = len(wanted) == values.width and (np.abs(wanted) < 1e9).all()
+    target.require(valid, "its statistics are impossible")
     for penalty in 2.0 ** np.arange(-4, 40):
         found = _tilted(values, wanted, penalty)
-        if (worth := 1 / float(found @ found)) >= min(settings.keep, 0.999) * len(inputs):
+        effective_rows = 1 / float(found @ found)
+        if effective_rows >= min(settings.keep, 0.999) * len(inputs):
             break
-    context.emit(Weighted(round(worth), len(inputs)))
+    context.emit(Weighted(round(effective_rows), len(inputs)))
     return found
 
 
 def _tilted(values: "_MomentFeatures", wanted: Doubles, penalty: float) -> Doubles:
+    """Solve the dual of entropy balancing with this penalty, and give the rows' weights."""
     from scipy.optimize import minimize
 
     def dual(theta: Doubles) -> tuple[float, Doubles]:
@@ -88,7 +102,7 @@ def _tilted(values: "_MomentFeatures", wanted: Doubles, penalty: float) -> Doubl
 
 
 class _MomentFeatures:
-    """Each row's values x, and (x^2 - 1) / 2, together cut to the length `clip`.
+    """This holds each row's values x, and (x^2 - 1) / 2, together cut to the length `clip`.
 
     The ones are kept apart from the rest, so that a table of many categories stays sparse.
     """
@@ -99,10 +113,12 @@ class _MomentFeatures:
             plain.data = plain.data.clip(-3, 3)
         else:
             plain = inputs.reshape(len(inputs), -1).astype(np.float64).clip(-3, 3)
-        self._plain, self._squares = plain, plain * plain
+        self._plain = plain
+        self._squares = plain * plain
         self.width = 2 * plain.shape[1]
-        self.clip = 1.5 * sqrt(1.5 * plain.shape[1])  # half again as long as a usual row
-        # x^2 + ((x^2 - 1) / 2)^2 = ((x^2 + 1) / 2)^2
+        # The clip is half again as long as a usual row.
+        self.clip = 1.5 * sqrt(1.5 * plain.shape[1])
+        # A row's length follows from x^2 + ((x^2 - 1) / 2)^2 = ((x^2 + 1) / 2)^2.
         powers = (self._squares * self._squares + 2 * self._squares).sum(axis=1)
         lengths = np.sqrt(powers + plain.shape[1]) / 2
         self._scales = self.clip / lengths.clip(min=self.clip)

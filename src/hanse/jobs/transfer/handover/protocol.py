@@ -1,4 +1,4 @@
-"""The three methods in which the source hands a model over, and the target tunes it.
+"""In three methods the source hands a model over, and the target fine-tunes it.
 
 | Method | The source's model is | The target |
 |---|---|---|
@@ -38,67 +38,81 @@ Names = Annotated[list[str], msgspec.Meta(max_length=limits.COLUMNS)]
 
 
 class TargetColumns(Message, frozen=True):
+    """The target names its columns of numbers and of text, or gives the shape of its images."""
+
     numbers: Names
     texts: Names
     image: list[int]
 
 
 class SharedSchema(Message, frozen=True):
-    """The columns that both have, as the source standardises them."""
+    """The source gives the columns that both have, as it standardises them."""
 
     schema: Schema
 
 
 class SourceModel(Large, frozen=True):
+    """The source hands over the weights that it has trained."""
+
     weights: Weights
 
 
 def send_model(party: TransferParty, targets: Array, common: Integers) -> None:
-    """The source's side."""
-    job, own, target = party.job, party.table, party.other
-    schema = own.schema if job.uses_common_rows else _shared(party)
+    """Train a model as the source, and hand it over."""
+    job = party.job
+    table = party.table
+    target = party.other
+    schema = table.schema if job.uses_common_rows else _send_schema(party)
     products.check_size(len(common), schema.size)
-    trainer, chances = party.trainer(schema), None
-    examples = Examples(schema.inputs(own.rows), targets)
+    trainer = party.trainer(schema)
+    chances = None
+    examples = Examples(schema.inputs(table.rows), targets)
     if isinstance(job.method, Instances):
-        chances = instances.chances(party.context, target, job.method, examples.inputs)
+        chances = instances.sampling_weights(party.context, target, job.method, examples.inputs)
     party.context.emit(Began("Training the source's model"))
     weights = trainer.from_scratch(examples, chances)
     if isinstance(job.method, Relations):
         target.send(InputNames(_shown_captions(party, examples.inputs)))
-        deviations = relations.offer(party.pair(), job.method, examples.inputs[common])
+        deviations = relations.offer(
+            party.product_with_other(), job.method, examples.inputs[common]
+        )
         means = examples.inputs[common].mean(axis=0, dtype=np.float64).ravel()
         weights = relations.composed(trainer.learner, weights, np.diag(deviations), means)
     target.send(SourceModel(weights))
 
 
 def receive_model(party: TransferParty, label: Number | Category, common: Integers) -> Metrics:
-    """The target's side."""
-    job, own, source = party.job, party.table, party.other
+    """Receive the source's model as the target, fine-tune it, and give any test metrics."""
+    job = party.job
+    table = party.table
+    source = party.other
     if not isinstance(job.method, Relations):
-        trainer = party.trainer(replace(_ask(party), label=label))
+        trainer = party.trainer(replace(_receive_schema(party), label=label))
         if isinstance(job.method, Instances):
-            instances.describe(
-                party.context, source, job, job.method, trainer.schema.inputs(own.rows)
+            instances.send_moments(
+                party.context, source, job, job.method, trainer.schema.inputs(table.rows)
             )
-        return tune(party, trainer, _receive(source, trainer))
+        return tune(party, trainer, _receive_weights(source, trainer))
 
-    theirs, inputs = source.receive(InputNames).names, party.dense_inputs()
+    theirs = source.receive(InputNames).names
+    inputs = party.dense_inputs()
     usable = inputs * party.usable_inputs(common)
     basis = projection.basis(usable, projection.most_inputs(len(common), job.method.rows_per_input))
     correlations, mapping = relations.find(
-        party.pair(), job.method, usable[common], basis, len(theirs)
+        party.product_with_other(), job.method, usable[common], basis, len(theirs)
     )
-    party.context.emit(relations.strongest(correlations, relations.captions(own.schema), theirs))
+    party.context.emit(relations.strongest(correlations, relations.captions(table.schema), theirs))
     wide = party.trainer(Schema(job.data.task, list(map(Number, theirs)), None, label))
     shift = -inputs[common].mean(axis=0, dtype=np.float64) @ mapping
-    start = relations.composed(wide.learner, _receive(source, wide), mapping, shift)
-    return tune(party, party.trainer(replace(own.schema, label=label)), start)
+    start = relations.composed(wide.learner, _receive_weights(source, wide), mapping, shift)
+    return tune(party, party.trainer(replace(table.schema, label=label)), start)
 
 
 def tune(party: TransferParty, trainer: StandaloneTraining, start: Weights) -> Metrics:
-    """On the target's labelled rows, if it has any."""
-    context, schema, test = party.context, trainer.schema, party.table.local_data.test
+    """Fine-tune a model on the target's labelled rows, save it, and give any test metrics."""
+    context = party.context
+    schema = trainer.schema
+    test = party.table.local_data.test
     context.emit(Began("Tuning the model"))
     if party.job.privacy:
         context.emit(Warned("Randomised labels pull the model's probabilities toward even odds."))
@@ -106,14 +120,15 @@ def tune(party: TransferParty, trainer: StandaloneTraining, start: Weights) -> M
     model_file.save(context.folder, party.job, schema, 1, trainer.learner.export(weights))
     if not test:
         return {}
-    context.emit(Scored(0, metrics := trainer.metrics(weights, test), len(test), "test"))
+    metrics = trainer.metrics(weights, test)
+    context.emit(Scored(0, metrics, len(test), "test"))
     if party.table.labelled.any():
         context.emit(Unadapted(trainer.metrics(start, test)))
     return metrics
 
 
 def _shown_captions(party: TransferParty, inputs: Matrix) -> list[str]:
-    """The names of the source's inputs, if it agrees. That of a rare value is never shown."""
+    """Name the source's inputs, if it agrees. The name of a rare value is never shown."""
     names = relations.captions(party.table.schema)
     each = (batch.reshape(len(batch), -1) for batch in compact.batches(inputs))
     rows = np.sum([np.count_nonzero(batch, axis=0) for batch in each], axis=0)
@@ -121,19 +136,21 @@ def _shown_captions(party: TransferParty, inputs: Matrix) -> list[str]:
     return [name if shown[at] else f"input {at + 1}" for at, name in enumerate(names)]
 
 
-def _ask(party: TransferParty) -> Schema:
-    own, source = party.table.schema, party.other
-    numbers, texts = (
-        [c.name for c in own.columns if type(c) is kind] for kind in (Number, Category)
-    )
-    source.send(TargetColumns(numbers, texts, list(own.shape) if own.image else []))
-    values.compare(source, party.job.data, own, party.table.local_data)
+def _receive_schema(party: TransferParty) -> Schema:
+    """Learn from the source which columns and values both have, as the target."""
+    schema = party.table.schema
+    source = party.other
+    numbers = [column.name for column in schema.columns if isinstance(column, Number)]
+    texts = [column.name for column in schema.columns if isinstance(column, Category)]
+    source.send(TargetColumns(numbers, texts, list(schema.shape) if schema.image else []))
+    values.compare(source, party.job.data, schema, party.table.local_data)
     shared = source.receive(SharedSchema).schema
     if not shared.size:
         raise _nothing_shared()
-    theirs, ours = ({(name_key(c.name), type(c)): c.name for c in s.columns} for s in (shared, own))
-    alike = theirs.keys() <= ours.keys() and (not shared.image or shared.shape == own.shape)
-    source.require(alike and shared.task == own.task, "it names other columns")
+    theirs = _by_name_and_type(shared)
+    ours = _by_name_and_type(schema)
+    alike = theirs.keys() <= ours.keys() and (not shared.image or shared.shape == schema.shape)
+    source.require(alike and shared.task == schema.task, "it names other columns")
     scales = (abs(one.mean) < 1e30 and 0 <= one.deviation < 1e30 for one in shared.numeric)
     source.require(all(scales), "its scales are impossible")
     if unused := [name for key, name in ours.items() if key not in theirs]:
@@ -142,19 +159,27 @@ def _ask(party: TransferParty) -> Schema:
     return shared
 
 
-def _shared(party: TransferParty) -> Schema:
-    own, target = party.table.schema, party.other
+def _send_schema(party: TransferParty) -> Schema:
+    """Find the columns and values that both have, as the source, and tell the target."""
+    schema = party.table.schema
+    target = party.other
     has = target.receive(TargetColumns)
     theirs = {name_key(n): Number for n in has.numbers} | {name_key(n): Category for n in has.texts}
     columns = [
-        column for column in own.columns if theirs.get(name_key(column.name)) is type(column)
+        column for column in schema.columns if theirs.get(name_key(column.name)) is type(column)
     ]
-    shared = replace(own, columns=columns, image=own.image if has.image == [*own.shape] else None)
+    shared = replace(
+        schema, columns=columns, image=schema.image if has.image == [*schema.shape] else None
+    )
     shared = values.shared(party.context, target, party.job.data, shared, party.table.local_data)
     target.send(SharedSchema(shared))
     if not shared.size:
         raise _nothing_shared()
     return shared
+
+
+def _by_name_and_type(schema: Schema) -> dict[tuple[str, type], str]:
+    return {(name_key(column.name), type(column)): column.name for column in schema.columns}
 
 
 def _nothing_shared() -> InputError:
@@ -164,7 +189,7 @@ def _nothing_shared() -> InputError:
     )
 
 
-def _receive(source: Channel, trainer: StandaloneTraining) -> Weights:
+def _receive_weights(source: Channel, trainer: StandaloneTraining) -> Weights:
     weights = source.receive(SourceModel).weights
     vectors: list[Array] = [weights.parameters, weights.buffers]
     fits = tuple(map(len, vectors)) == trainer.learner.sizes()

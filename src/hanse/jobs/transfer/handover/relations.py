@@ -1,4 +1,4 @@
-"""Transfer by relations: the target stands in for the source's columns with its own.
+"""By relations, the target stands in for the source's columns with its own.
 
 1. Under encryption, the target gets the correlation of each of its inputs with each of the
    source's, over the common rows.
@@ -26,13 +26,17 @@ from hanse.models.learner import Learner, Weights
 from hanse.net.wire import Message
 
 _MOST_SHOWN = 20
+"""The report lists so many of the strongest correlations."""
 
 
 class InputNames(Message, frozen=True):
+    """The source names its inputs, or only numbers them."""
+
     names: Annotated[list[str], msgspec.Meta(min_length=1, max_length=limits.FEATURES)]
 
 
 def captions(schema: Schema) -> list[str]:
+    """Name each input of a schema."""
     each = (
         [f"{c.name} = {value}" for value in c.values] if isinstance(c, Category) else [c.name]
         for c in schema.columns
@@ -40,31 +44,32 @@ def captions(schema: Schema) -> list[str]:
     return [name for names in each for name in names] or [f"pixel {n}" for n in range(schema.size)]
 
 
-def offer(pair: TwoPartyProduct, settings: Relations, common: Floats) -> Doubles:
-    """The source's side. Gives the deviations in which its model must take its inputs."""
-    values, deviations = _standard(common)
-    pair.give(values, widest=projection.most_inputs(len(common), settings.rows_per_input))
+def offer(product: TwoPartyProduct, settings: Relations, common: Floats) -> Doubles:
+    """Send the source's standardised common rows. Give the deviations that its model must undo."""
+    values, deviations = _standardised(common)
+    product.send_values(values, widest=projection.most_inputs(len(common), settings.rows_per_input))
     return deviations
 
 
 def find(
-    pair: TwoPartyProduct, settings: Relations, common: Floats, basis: Doubles | None, width: int
+    product: TwoPartyProduct, settings: Relations, common: Floats, basis: Doubles | None, width: int
 ) -> tuple[Doubles, Doubles]:
-    """The target's side. Gives the correlations and the map, each its own inputs x the source's."""
-    values, deviations = _standard(common if basis is None else common @ basis)
-    sums = pair.take(values, width) * deviations[:, None]
-    own = values * deviations
+    """Find the correlations and the map at the target, each as its inputs x the source's."""
+    values, deviations = _standardised(common if basis is None else common @ basis)
+    sums = product.multiply(values, width) * deviations[:, None]
+    projected = values * deviations
     if basis is not None:
-        own, sums = own @ basis.T, basis @ sums
-        deviations = _standard(common)[1]
-    gram = own.T @ own + settings.l2 * values.shape[1] * np.eye(own.shape[1])
+        projected = projected @ basis.T
+        sums = basis @ sums
+        deviations = _standardised(common)[1]
+    gram = projected.T @ projected + settings.l2 * values.shape[1] * np.eye(projected.shape[1])
     mapping = np.column_stack([_pursue(gram, one, settings.links) for one in sums.T])
     correlations = sums / len(values) / np.where(deviations, deviations, np.inf)[:, None]
     return correlations.clip(-1, 1), mapping if basis is None else basis @ (basis.T @ mapping)
 
 
 def composed(wide: Learner, weights: Weights, mapping: Doubles, shift: Doubles) -> Weights:
-    """The weights of a model that does with x what this one does with x @ mapping + shift."""
+    """Give the weights of a model that does with x what this one does with x @ mapping + shift."""
     units, inputs = wide.shapes()[0]
     first, bias, rest = np.split(weights.parameters, np.cumsum([units * inputs, units]))
     first = first.reshape(units, inputs)
@@ -80,14 +85,17 @@ def strongest(correlations: Doubles, ours: list[str], theirs: list[str]) -> Rela
     )
 
 
-def _standard(inputs: Array) -> tuple[Doubles, Doubles]:
+def _standardised(inputs: Array) -> tuple[Doubles, Doubles]:
+    """Give the standardised inputs, and their deviations. A constant input becomes zeros."""
     flat = inputs.reshape(len(inputs), -1).astype(np.float64)
     deviations = flat.std(axis=0) * (np.ptp(flat, axis=0) > 0)
     return (flat - flat.mean(axis=0)) / np.where(deviations, deviations, np.inf), deviations
 
 
 def _pursue(gram: Doubles, sums: Doubles, links: int) -> Doubles:
-    weights, taken = np.zeros(len(sums)), list[int]()
+    """Fit a source's input from `links` of the target's, by orthogonal matching pursuit."""
+    weights = np.zeros(len(sums))
+    taken = list[int]()
     for _ in range(min(links, len(sums))):
         left = np.abs(sums - gram[:, taken] @ weights[taken]) / np.sqrt(np.diag(gram))
         left[taken] = -1

@@ -1,4 +1,4 @@
-"""Which text values and classes of the source's the target may be told.
+"""The target may be told only some of the source's text values and classes.
 
 A value needs `MIN_VALUE_ROWS` rows at the source. That of a feature must also be one that the
 target has, which the source finds out by private set intersection. The rest count as "other".
@@ -25,17 +25,18 @@ _FEW_VALUES = 20
 
 
 def label(data: Data, name: str, local_data: LocalData) -> Number | Category:
-    """The source's label, without the name of any rare class."""
+    """Give the source's label, without the name of any rare class."""
     common, rare = categories.common_classes(data, name, local_data)
     return labels.with_rare(data, name, common, rare) if rare else labels.label(data, name, common)
 
 
 def shared(
-    context: RoleContext, target: Channel, data: Data, own: Schema, local_data: LocalData
+    context: RoleContext, target: Channel, data: Data, own_schema: Schema, local_data: LocalData
 ) -> Schema:
-    """The source's side. Gives its schema with only the values that both have."""
-    draft = _draft(data, own)
-    columns, values = categories.undecided(draft), categories.own_values(draft, local_data)
+    """Give the source's schema with only the values that both parties have."""
+    draft = _draft(data, own_schema)
+    columns = categories.undecided(draft)
+    values = categories.own_values(draft, local_data)
     common = [value for value in values if value.rows >= MIN_VALUE_ROWS]
     (overlap,) = intersection.lead({target.peer: target}, _items(columns, common), "dh").values()
     overlap.reveal(np.zeros(0, np.int64))
@@ -49,24 +50,28 @@ def shared(
         if kept and not (mostly_rare and len(every) > _FEW_VALUES):
             spellings = [one.spelling for one in kept]
             decided[column.name] = labels.category(column.name, spellings, len(kept) < len(every))
-    schema = replace(own, columns=list(filter(None, (decided.get(c.name, c) for c in own.columns))))
+    schema = replace(
+        own_schema, columns=list(filter(None, (decided.get(c.name, c) for c in own_schema.columns)))
+    )
     withheld.tell(context, local_data, draft, schema)
     return schema
 
 
-def compare(source: Channel, data: Data, own: Schema, local_data: LocalData) -> None:
-    """The target's side."""
-    draft = _draft(data, own)
+def compare(source: Channel, data: Data, own_schema: Schema, local_data: LocalData) -> None:
+    """Answer the source's private set intersection of text values, as the target."""
+    draft = _draft(data, own_schema)
     items = _items(categories.undecided(draft), categories.own_values(draft, local_data))
     intersection.respond(source, items, "dh")
 
 
-def _draft(data: Data, own: Schema) -> Schema:
-    texts = [one for one in own.columns if isinstance(one, Category)]
-    return Schema(own.task, [Category(c.name, []) for c in texts if not data.declared(c.name)])
+def _draft(data: Data, own_schema: Schema) -> Schema:
+    texts = [one for one in own_schema.columns if isinstance(one, Category)]
+    return Schema(
+        own_schema.task, [Category(c.name, []) for c in texts if not data.declared(c.name)]
+    )
 
 
 def _items(columns: Sequence[Category], values: Sequence[Value]) -> list[str]:
-    """The items to intersect, and an empty one, since neither set may be empty."""
+    """Give the items to intersect, and an empty one, since neither set may be empty."""
     pairs = ((name_key(columns[one.column].name), value_key(one.spelling)) for one in values)
     return [*map(repr, pairs), ""]

@@ -1,4 +1,4 @@
-"""The models that a vertical job can train, and the one table through which they are found."""
+"""A vertical job finds the algorithm for its model through the one table here."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ ALGORITHMS: dict[str, type[VerticalAlgorithm[Any]]] = {
     "linear": Regression,
     "scorecard": Regression,
 }
-"""The algorithm for each `model.kind`."""
+"""This table gives the algorithm for each `model.kind`."""
 
 
 def for_job(job: Vertical) -> VerticalAlgorithm[Any] | None:

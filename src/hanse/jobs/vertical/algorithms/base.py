@@ -1,4 +1,4 @@
-"""The interface between a vertical job and the model that it trains.
+"""`VerticalAlgorithm` is the interface between a vertical job and the model that it trains.
 
 The job matches ids, screens columns, stores shares and serves requests. An algorithm adds what
 differs between models: what it refuses, and how each role trains, scores and discloses. Every
@@ -31,15 +31,15 @@ Model = TypeVar("Model")
 
 @dataclass(frozen=True)
 class ScoringRequest:
-    """The rows that the label holder wants scored, and the feature holders that can help."""
+    """A request has the rows to score, and the feature holders that can help with them."""
 
     features: Sequence[Feature]
     values: Doubles
-    """The label holder's own values, as columns x rows."""
+    """These are the label holder's own values, as columns x rows."""
     holders: Mapping[str, Channel]
-    """The feature holders that take part. An absent one counts as its average."""
+    """These feature holders take part. An absent one counts as its average."""
     known_rows: Mapping[str, Integers]
-    """The rows that each of `holders` has, in the order in which it answers."""
+    """Each of `holders` has these rows, and answers for them in this order."""
 
     def __len__(self) -> int:
         return int(self.values.shape[1])
@@ -54,17 +54,17 @@ class ScoringRequest:
 
 
 class VerticalAlgorithm(ABC, Generic[Model]):
-    """One family of models over several parties' columns, for a job and its `[model]` settings.
+    """An algorithm trains one family of models, for a job and its `[model]` settings.
 
     The methods that score are static, since a share is applied without the job that trained it.
     """
 
     step_name: ClassVar[str]
-    """What reports call one step of training."""
+    """Reports call one step of training by this word."""
     events: ClassVar[Sequence[type[Event]]]
-    """The events that only this algorithm emits."""
+    """Only this algorithm emits these events."""
     sections: ClassVar[Sequence[Section]]
-    """The sections that it adds to the report."""
+    """The algorithm adds these sections to the report."""
 
     def __init__(self, job: Vertical, model: Model) -> None:
         self.job = job

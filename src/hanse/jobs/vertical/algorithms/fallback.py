@@ -1,4 +1,4 @@
-"""What the label holder makes of a row that some feature holders have no part in.
+"""The label holder falls back on its local model for a row that some feature holders lack.
 
 Averaging over an absent party's splits does worse than a model that never had them, since the joint
 trees leave to others what the label holder's own columns could tell too. So such a row gets the
@@ -23,11 +23,12 @@ from hanse.jobs.vertical.events import Missed
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.shares import Blend, LocalModel, Share
 
-_MOST_FOR_EVERY_SET = 7  # feature holders, who make 126 sets
+_MOST_FOR_EVERY_SET = 7
+"""Up to so many feature holders, who make 126 sets, each set gets its own blend."""
 
 
 LocalScorer = Callable[[LocalModel | Share, str, Sequence[Feature], Doubles], Doubles]
-"""The type of `VerticalAlgorithm.score_locally`."""
+"""This is the type of `VerticalAlgorithm.score_locally`."""
 
 
 def assess(
@@ -57,7 +58,7 @@ def margins(
 
     `joint` has each absent party at its average, and `present` is rows x feature holders.
     """
-    # A share of an early version has no local model.
+    # A stored share may have no local model.
     alone = score_locally(share.alone or share, share.party, features, values)
     added = joint - score_locally(share, share.party, features, values)
     result = alone + added
@@ -65,7 +66,8 @@ def margins(
         return result
     patterns, pattern_of_row = np.unique(present, axis=0, return_inverse=True)
     for number, pattern in enumerate(patterns):
-        if pattern.any():  # with nobody, the model alone is calibrated as it is
+        # With nobody present, the local model is calibrated as it is.
+        if pattern.any():
             rows = pattern_of_row == number
             blend = _blend_without(share.blends, list(compress(share.feature_holders, ~pattern)))
             result[rows] = blend.of(alone[rows], added[rows])
@@ -109,7 +111,8 @@ def _calibrated(
     from scipy.optimize import minimize
 
     rows, outputs = alone.shape
-    fixed = int(outputs == 1)  # the other class of two, whose margin stays at zero
+    # Of two classes, the first has a margin that stays at zero.
+    fixed = int(outputs == 1)
     truth = labels[:, None] == np.arange(outputs + fixed)
 
     def loss(unknowns: Doubles) -> tuple[float, Doubles]:

@@ -1,1 +1,1 @@
-"""Applying a trained vertical model, to a table or as a service."""
+"""This package applies a trained vertical model, to a table or as a service."""

@@ -1,4 +1,4 @@
-"""Applying a vertical model to rows that have been lined up, from both sides."""
+"""Both roles score rows that have been lined up, through the algorithm that wrote their shares."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -25,12 +25,13 @@ from hanse.training import answers
 
 
 def load(models: Mapping[str, Path]) -> dict[str, tuple[Share, Path]]:
-    """By party."""
+    """Read each share, and give it with its path, by party."""
     read = ((storage.read_tensors(path, Share)[0], path) for path in models.values())
     return {share.party: (share, path) for share, path in read}
 
 
 def read(share: Share, source: sources.Source) -> Rows:
+    """Read a party's rows, which must have the id and every column that its share takes."""
     needs = [share.reading.id or "", *(column.name for column in share.schema.columns)]
     return sources.read(source, replace(share.reading, needs=needs), share.party)[0]
 
@@ -78,11 +79,12 @@ def ask(
 
 @dataclass(frozen=True)
 class FeatureRows:
-    """A feature holder's rows, as its share takes them."""
+    """This holds a feature holder's rows, as its share takes them."""
 
     share: Share
     values: Doubles
     unseen: Array
+    """These rows have a category that training never saw."""
 
     @classmethod
     def of(cls, share: Share, rows: Rows) -> Self:
@@ -98,8 +100,8 @@ class FeatureRows:
 
 
 def _values(share: Share, rows: Rows) -> Doubles:
-    own = share.schema.columns
-    return tables.encoded(own, share.encodings, tables.values_of(own, rows))
+    features = share.schema.columns
+    return tables.encoded(features, share.encodings, tables.values_of(features, rows))
 
 
 def _features(share: Share) -> list[Feature]:

@@ -1,1 +1,1 @@
-"""Binning, weighing, correlating and selecting several parties' columns."""
+"""This package bins, weighs, correlates and selects several parties' columns."""

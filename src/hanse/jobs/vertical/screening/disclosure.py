@@ -1,12 +1,19 @@
-"""Who sees which counts, when columns are screened."""
+"""This module states who sees which counts when columns are screened."""
 
 from hanse.disclosure import Fact
 from hanse.jobs.vertical.screening.evidence import FEWEST_SHOWN
 from hanse.jobs.vertical.settings import FEW_ROWS, Screening, Vertical
-from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted, histogram_messages
+from hanse.jobs.vertical.statement import (
+    ModelDisclosure,
+    Statement,
+    encrypted,
+    histogram_messages,
+    how_sent,
+)
 
 
 def state(job: Vertical, settings: Screening, model: ModelDisclosure | None) -> Statement:
+    """State what each role learns from screening, ahead of any `model`."""
     sums, values = histogram_messages(job)
     leader = [
         Fact(
@@ -16,7 +23,8 @@ def state(job: Vertical, settings: Screening, model: ModelDisclosure | None) -> 
         )
     ]
     holder = [Fact("Which of its columns are dropped, and by which test.", ("Selection",))]
-    hidden, limits = [], []
+    hidden = []
+    limits = []
 
     if job.has_binary_label:
         leader.append(
@@ -27,7 +35,7 @@ def state(job: Vertical, settings: Screening, model: ModelDisclosure | None) -> 
                 sums,
             )
         )
-        holder.append(Fact(f"Every label, {_how(job)}.", values))
+        holder.append(Fact(f"Every label, {how_sent(job)}.", values))
         limits.append(
             "Two bins of different columns, or of different runs, can differ by a few rows. "
             "Whoever sees the counts of both learns how many of those few are positive."
@@ -48,13 +56,16 @@ def state(job: Vertical, settings: Screening, model: ModelDisclosure | None) -> 
     if settings.correlations:
         theirs: tuple[str, ...] = ("ProductKeys",) if job.coordinator else ("MaskedProducts",)
         several = len(job.parties) > 2
+        received = ["ProductKeys", "Vectors", "OpenedProducts", "Correlations"]
+        if several:
+            received.append("MaskedProducts")
+        if job.coordinator:
+            received.append("Announcements")
         leader.append(
             Fact(
                 "The correlation of every two columns of numbers, whoever holds them. It gets the "
-                f"others' columns {_how(job)}.",
-                ("ProductKeys", "Vectors", "OpenedProducts", "Correlations")
-                + ("MaskedProducts",) * several
-                + (("Announcements",) if job.coordinator else ()),
+                f"others' columns {how_sent(job)}.",
+                tuple(received),
             )
         )
         text = "How many columns of numbers each party has."
@@ -69,7 +80,3 @@ def state(job: Vertical, settings: Screening, model: ModelDisclosure | None) -> 
         )
     edges = ["The edges of another party's bins."]
     return Statement("screen their features", leader, holder, edges, hidden, limits)
-
-
-def _how(job: Vertical) -> str:
-    return "encrypted" if encrypted(job) else "in the clear"

@@ -1,4 +1,4 @@
-"""Screening every party's columns without showing the labels, from both sides.
+"""Both roles screen every party's columns here, without showing the labels.
 
 1. Each party cuts its own columns into bins, and merges those with too few rows.
 2. The label holder counts the rows and the positive labels in every bin, through the encrypted
@@ -40,6 +40,8 @@ Weight = Annotated[float, msgspec.Meta(ge=-100, le=100)]
 
 
 class ColumnProfile(msgspec.Struct, frozen=True, array_like=True):
+    """This describes one column without any of its values."""
+
     caption: str
     numbers: bool
     bins: Annotated[int, msgspec.Meta(ge=1, le=256)]
@@ -47,17 +49,24 @@ class ColumnProfile(msgspec.Struct, frozen=True, array_like=True):
 
 
 class ColumnProfiles(Large, frozen=True):
+    """A feature holder describes its columns."""
+
     columns: Annotated[list[ColumnProfile], msgspec.Meta(max_length=limits.COLUMNS)]
 
 
 class Selection(Large, frozen=True):
+    """The label holder says which of a feature holder's columns are dropped, and why."""
+
     dropped: list[Reason | None]
-    evidence: list[list[Weight]]  # for each bin of each column that stays, if the model takes it
+    evidence: list[list[Weight]]
+    """If the model takes them, these are the weights of each bin of each column that stays."""
 
 
 def lead(party: VerticalParty, settings: Screening) -> AlignedTable:
+    """Screen all columns as the label holder, and give its table of those that stay."""
     party.context.emit(Began("Screening features"))
-    binnings, holders = _binnings(party, settings), party.feature_holders
+    binnings = _binnings(party, settings)
+    holders = party.feature_holders
     profiles = {party.name: _profile(party.table, binnings)}
     profiles |= {name: holder.receive(ColumnProfiles).columns for name, holder in holders.items()}
     places = count()
@@ -73,7 +82,8 @@ def lead(party: VerticalParty, settings: Screening) -> AlignedTable:
         for one, counts in zip(
             candidates, _counts(party, settings, binnings, profiles), strict=True
         ):
-            one.counts, one.information_value = counts, evidence.information_value(counts)
+            one.counts = counts
+            one.information_value = evidence.information_value(counts)
     correlations = None
     if settings.correlations:
         widths = {name: sum(c.numbers for c in columns) for name, columns in profiles.items()}
@@ -87,16 +97,19 @@ def lead(party: VerticalParty, settings: Screening) -> AlignedTable:
             f"[features] drops every column. The highest information value is {best}. Loosen it, "
             "or run the job with no [model] to see all the figures."
         )
-    verdicts = {name: _verdict(each, settings) for name, each in theirs.items()}
+    selections = {name: _selection(each, settings) for name, each in theirs.items()}
     for name, holder in holders.items():
-        holder.send(verdicts[name])
-    return _apply(party.table, binnings, verdicts[party.name])
+        holder.send(selections[name])
+    return _apply(party.table, binnings, selections[party.name])
 
 
 def follow(party: VerticalParty, settings: Screening) -> AlignedTable:
+    """Have a feature holder's columns screened, and give its table of those that stay."""
     party.context.emit(Began("Screening features"))
-    binnings, label_holder = _binnings(party, settings), party.label_holder
-    label_holder.send(ColumnProfiles(profile := _profile(party.table, binnings)))
+    binnings = _binnings(party, settings)
+    label_holder = party.label_holder
+    profile = _profile(party.table, binnings)
+    label_holder.send(ColumnProfiles(profile))
     if party.job.has_binary_label:
         sums = engine(party.job.protection).answerer(
             label_holder, _indicators(party.table, binnings)
@@ -106,44 +119,45 @@ def follow(party: VerticalParty, settings: Screening) -> AlignedTable:
     if settings.correlations:
         correlation.follow(party)
 
-    verdict = label_holder.receive(Selection)
-    label_holder.require(len(verdict.dropped) == len(profile), "it judged other columns")
-    widths = [c.bins for c, gone in zip(profile, verdict.dropped, strict=True) if not gone]
-    sound = list(map(len, verdict.evidence)) == (widths if settings.encode else [])
-    label_holder.require(sound, "its weights of evidence do not fit the bins")
-    sheets.of_own(party, binnings, [column.missing for column in profile], verdict.dropped)
-    return _apply(party.table, binnings, verdict)
+    chosen = label_holder.receive(Selection)
+    label_holder.require(len(chosen.dropped) == len(profile), "it judged other columns")
+    widths = [c.bins for c, gone in zip(profile, chosen.dropped, strict=True) if not gone]
+    valid = list(map(len, chosen.evidence)) == (widths if settings.encode else [])
+    label_holder.require(valid, "its weights of evidence do not fit the bins")
+    sheets.of_own(party, binnings, [column.missing for column in profile], chosen.dropped)
+    return _apply(party.table, binnings, chosen)
 
 
 def _binnings(party: VerticalParty, settings: Screening) -> list[Binning]:
-    own = party.table
-    starts, result = bins.quantiles if settings.binning == "quantile" else bins.equal_widths, []
-    for feature, values in zip(own.features, own.values[:, : own.training], strict=True):
+    table = party.table
+    starts = bins.quantiles if settings.binning == "quantile" else bins.equal_widths
+    result = []
+    for feature, values in zip(table.features, table.values[:, : table.training], strict=True):
         known = values[~np.isnan(values)] if isinstance(feature, Number) else values[:0]
         edges = starts(known, settings.bins)[1:]
         result.append(bins.cut(feature, values, edges, settings.min_bin_rows, settings.bins))
-    if whole := [binning.feature.name for binning in result if len(binning.rows) == 1]:
+    if single_bin := [binning.feature.name for binning in result if len(binning.rows) == 1]:
         party.context.emit(
             Warned(
-                f"At {party.name}, {listing(whole)} has only one bin, and so says nothing. A "
+                f"At {party.name}, {listing(single_bin)} has only one bin, and so says nothing. A "
                 f"second would need {settings.min_bin_rows:,} rows, by features.min_bin_rows."
             )
         )
     return result
 
 
-def _profile(own: AlignedTable, binnings: Sequence[Binning]) -> list[ColumnProfile]:
-    missing = np.isnan(own.values[:, : own.training]).mean(axis=1).tolist()
+def _profile(table: AlignedTable, binnings: Sequence[Binning]) -> list[ColumnProfile]:
+    missing = np.isnan(table.values[:, : table.training]).mean(axis=1).tolist()
     return [
         ColumnProfile(caption, isinstance(binning.feature, Number), len(binning.rows), share)
-        for caption, binning, share in zip(own.captions, binnings, missing, strict=True)
+        for caption, binning, share in zip(table.captions, binnings, missing, strict=True)
     ]
 
 
-def _indicators(own: AlignedTable, binnings: Sequence[Binning]) -> Indicators:
-    rows = np.empty((len(binnings), own.training), np.uint8)
+def _indicators(table: AlignedTable, binnings: Sequence[Binning]) -> Indicators:
+    rows = np.empty((len(binnings), table.training), np.uint8)
     for at, binning in enumerate(binnings):
-        rows[at] = binning.of(own.values[at, : own.training])
+        rows[at] = binning.of(table.values[at, : table.training])
     return Indicators(rows, np.array([len(binning.rows) for binning in binnings], np.int64))
 
 
@@ -153,30 +167,31 @@ def _counts(
     binnings: Sequence[Binning],
     profiles: Mapping[str, Sequence[ColumnProfile]],
 ) -> list[Integers]:
-    """For every party's columns in turn."""
-    own, holders = party.table, party.feature_holders
+    """Count the positives and the rows in each bin, for every party's columns in turn."""
+    table = party.table
+    holders = party.feature_holders
     widths = {name: np.array([c.bins for c in profiles[name]], np.int64) for name in holders}
     sizes.check_bins(party.job, sum(each.sum() for each in widths.values()), "features.bins")
-    rows = np.arange(own.training)
-    values = np.column_stack([own.targets[rows], np.ones_like(rows)])
+    rows = np.arange(table.training)
+    values = np.column_stack([table.targets[rows], np.ones_like(rows)])
     asker = engine(party.job.protection).asker(holders, widths, len(rows))
     asker.share(rows, values)
     answers = asker.ask([rows], {name: np.arange(len(each)) for name, each in widths.items()})
 
-    matrix = _indicators(own, binnings)
+    matrix = _indicators(table, binnings)
     counts = [matrix.sums(rows, values, np.array([at])) for at in range(len(binnings))]
     for name, (sums,) in answers.items():
         columns = np.split(sums, widths[name].cumsum())[:-1]
-        sound = all((column.sum(axis=0) == values.sum(axis=0)).all() for column in columns)
-        sound = sound and bool((sums[:, 0] >= 0).all() and (sums[:, 0] <= sums[:, 1]).all())
-        holders[name].require(sound, "its counts do not add up")
+        valid = all((column.sum(axis=0) == values.sum(axis=0)).all() for column in columns)
+        valid = valid and bool((sums[:, 0] >= 0).all() and (sums[:, 0] <= sums[:, 1]).all())
+        holders[name].require(valid, "its counts do not add up")
         large = sums[:, 1] >= min(settings.min_bin_rows, len(rows))
         holders[name].require(large.all(), "one of its bins is too small")
         counts += columns
     return counts
 
 
-def _verdict(candidates: Sequence[Candidate], settings: Screening) -> Selection:
+def _selection(candidates: Sequence[Candidate], settings: Screening) -> Selection:
     weights = [
         evidence.shown_weights(one.counts).tolist()
         for one in candidates
@@ -185,7 +200,7 @@ def _verdict(candidates: Sequence[Candidate], settings: Screening) -> Selection:
     return Selection([one.dropped for one in candidates], weights)
 
 
-def _apply(own: AlignedTable, binnings: Sequence[Binning], verdict: Selection) -> AlignedTable:
-    kept = [at for at, reason in enumerate(verdict.dropped) if not reason]
-    weighed = zip(kept, verdict.evidence, strict=False)
-    return own.screened(kept, [binnings[at].lookup(weights) for at, weights in weighed])
+def _apply(table: AlignedTable, binnings: Sequence[Binning], chosen: Selection) -> AlignedTable:
+    kept = [at for at, reason in enumerate(chosen.dropped) if not reason]
+    weighed = zip(kept, chosen.evidence, strict=False)
+    return table.screened(kept, [binnings[at].encoding(weights) for at, weights in weighed])

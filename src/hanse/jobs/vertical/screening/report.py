@@ -1,4 +1,4 @@
-"""The events and report sections of feature screening."""
+"""Feature screening adds these events and report sections."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -12,28 +12,28 @@ from hanse.results.sections import Section, TextTable, read_template
 
 
 class Bin(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One bin of a column, with its weight of evidence (`woe`) if the party knows it."""
+    """This is one bin of a column, with its weight of evidence (`woe`) if the party knows it."""
 
     rows: int
     values: str | None = None
-    """The values that fall in the bin. A party knows them only for its own columns."""
+    """These values fall in the bin. A party knows them only for its own columns."""
     positives: int | None = None
     woe: float | None = None
 
 
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What screening has found about one column."""
+    """This is what screening has found about one column."""
 
     party: str
     feature: str
     missing: float
-    """The share of the rows that have no value."""
+    """This share of the rows has no value."""
     bins: list[Bin]
     information_value: float | None = None
     dropped: str | None = None
-    """The test that the column failed, if any."""
+    """This names the test that the column failed, if any."""
     shown_as: str | None = None
-    """The name by which the label holder knows this feature holder's column."""
+    """The label holder knows this feature holder's column by this name."""
 
 
 class Screened(Event, frozen=True, tag="screened"):

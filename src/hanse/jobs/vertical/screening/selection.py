@@ -1,4 +1,4 @@
-"""Ranking all parties' columns, and choosing among them. The label holder does this."""
+"""The label holder ranks all parties' columns, and chooses among them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,11 +13,14 @@ Reason = Literal["missing", "information value", "correlation"]
 
 @dataclass
 class Candidate:
+    """This is what the label holder knows of one column."""
+
     party: str
     caption: str
-    missing: float  # as a share of the rows
+    missing: float
+    """This share of the rows has no value."""
     place: int | None
-    """Among the correlations, for a column of numbers."""
+    """A column of numbers has this index in the correlation matrix."""
     counts: Integers | None = None
     information_value: float | None = None
     dropped: Reason | None = None
@@ -26,20 +29,24 @@ class Candidate:
 def select(
     candidates: list[Candidate], correlations: Doubles | None, settings: Screening
 ) -> list[Candidate]:
-    """Mark those that are dropped, and give all with the best first. Of two that are too alike,
-    the better stays: by information value, then by fewer missing values, then by their order."""
+    """Mark the candidates that are dropped, and give all with the best first.
+
+    Of two that are too alike, the better stays: by information value, then by fewer missing values,
+    then by their order.
+    """
     ranked = sorted(
-        candidates, key=lambda one: (-round(one.information_value or 0, 12), one.missing)
+        candidates,
+        key=lambda candidate: (-round(candidate.information_value or 0, 12), candidate.missing),
     )
     kept: list[int] = []
-    for one in ranked:
-        if one.missing > settings.max_missing:
-            one.dropped = "missing"
-        elif (one.information_value or 0) < settings.min_information_value:
-            one.dropped = "information value"
-        elif correlations is not None and one.place is not None:
-            if (np.abs(correlations[one.place, kept]) > settings.max_correlation).any():
-                one.dropped = "correlation"
+    for candidate in ranked:
+        if candidate.missing > settings.max_missing:
+            candidate.dropped = "missing"
+        elif (candidate.information_value or 0) < settings.min_information_value:
+            candidate.dropped = "information value"
+        elif correlations is not None and candidate.place is not None:
+            if (np.abs(correlations[candidate.place, kept]) > settings.max_correlation).any():
+                candidate.dropped = "correlation"
             else:
-                kept.append(one.place)
+                kept.append(candidate.place)
     return ranked

@@ -1,4 +1,4 @@
-"""What screening found, as an event for the report and as CSV files in the party's folder."""
+"""What screening found becomes an event for the report, and CSV files in the party's folder."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from hanse.jobs.vertical.screening.selection import Candidate, Reason
 from hanse.results.figures import Row
 
 MOST_CORRELATED = 40
-"""In the summary, which has those of the best columns. The CSV file has all."""
+"""The summary has the correlations of so many of the best columns. The CSV file has all."""
 
 
 def of_all(
@@ -21,10 +21,12 @@ def of_all(
     ranked: Sequence[Candidate],
     correlations: Doubles | None,
     binnings: Sequence[Binning],
-    own: Sequence[Candidate],
+    own_candidates: Sequence[Candidate],
 ) -> None:
-    """At the label holder."""
-    known = {one.caption: _bins(binning) for one, binning in zip(own, binnings, strict=True)}
+    """Report on every party's columns, at the label holder."""
+    known = {
+        one.caption: _bins(binning) for one, binning in zip(own_candidates, binnings, strict=True)
+    }
     findings = []
     for one in ranked:
         each = known[one.caption] if one.party == party.name else []
@@ -40,12 +42,14 @@ def of_all(
         findings.append(
             Finding(one.party, one.caption, one.missing, each, one.information_value, one.dropped)
         )
-    _keep(party, findings)
+    _save(party, findings)
     if correlations is not None and len(correlations):
         places = {
             f"{one.party}: {one.caption}": one.place for one in ranked if one.place is not None
         }
-        names, ordered = list(places), correlations[np.ix_(*[list(places.values())] * 2)]
+        names = list(places)
+        indices = list(places.values())
+        ordered = correlations[np.ix_(indices, indices)]
         rows = zip(names, ordered.tolist(), strict=True)
         party.save_sheet(
             "correlations", [{"feature": n, **dict(zip(names, r, strict=True))} for n, r in rows]
@@ -60,20 +64,20 @@ def of_own(
     missing: Sequence[float],
     dropped: Sequence[Reason | None],
 ) -> None:
-    """At a feature holder, where it also says what the label holder calls each column."""
+    """Report on a feature holder's own columns, with what the label holder calls each."""
     columns = zip(binnings, missing, dropped, party.table.captions, strict=True)
     findings = [
         Finding(party.name, binning.feature.name, share, _bins(binning), None, reason, caption)
         for binning, share, reason, caption in columns
     ]
-    _keep(party, findings)
+    _save(party, findings)
 
 
 def _bins(binning: Binning) -> list[Bin]:
     return list(map(Bin, binning.rows.tolist(), binning.captions()))
 
 
-def _keep(party: VerticalParty, findings: list[Finding]) -> None:
+def _save(party: VerticalParty, findings: list[Finding]) -> None:
     features: list[Row] = []
     bins: list[Row] = []
     for one in findings:

@@ -1,1 +1,1 @@
-"""Linear and logistic regression over several parties' columns, and scorecards."""
+"""This package fits regressions and scorecards over several parties' columns."""

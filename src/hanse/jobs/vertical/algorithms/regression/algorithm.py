@@ -1,4 +1,4 @@
-"""Linear and logistic regression, and scorecards, as a `VerticalAlgorithm`."""
+"""This module offers linear and logistic regression, and scorecards, as a `VerticalAlgorithm`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -27,7 +27,7 @@ _USUAL_EPOCHS = 8
 
 
 class Regression(VerticalAlgorithm[Linear]):
-    """A ridge regression over all parties' inputs. A scorecard is one over weights of evidence."""
+    """This fits a ridge regression, which for a scorecard is on weights of evidence."""
 
     step_name = "epoch"
     events = report.EVENTS

@@ -1,13 +1,14 @@
-"""Who learns what from a regression or a scorecard."""
+"""This module states who learns what from a regression or a scorecard."""
 
 from hanse import tasks
 from hanse.disclosure import Fact
 from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
-from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted
+from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted, how_sent
 from hanse.privacy.settings import PrivacyBudget, meaning
 
 _PRODUCT = "ProductKeys", "Vectors", "OpenedProducts"
-_REDUCIBLE_ROWS = 1000  # the simplest lattice reduction works on 50, and fails on 100
+_REDUCIBLE_ROWS = 1000
+"""This leaves a margin: the simplest lattice reduction works on 50 rows, and fails on 100."""
 
 
 def of_model(job: Vertical, model: Linear, rows: int | None) -> ModelDisclosure:
@@ -36,21 +37,26 @@ def of_noise(budget: PrivacyBudget, rows: int | None) -> Statement:
     )
 
 
-def _training(job: Vertical, model: Linear, rows: int | None) -> Statement:
-    several, how = len(job.parties) > 2, "encrypted" if encrypted(job) else "in the clear"
-    whose = "each other party's" if not job.coordinator else "the sum of the other parties'"
+def _label_holder(job: Vertical, model: Linear) -> list[Fact]:
+    several = len(job.parties) > 2
+    products = [*_PRODUCT, "MaskedProducts"]
+    if job.coordinator:
+        products.append("Announcements")
+    totals = "Three" if job.privacy else "The loss, and three"
+    masking = " Each one's part of those is masked." if several else ""
+    when = "At the end"
+    if model.evaluate_every:
+        when += f", and every {model.evaluate_every} epochs"
     scored = "training and test" if tasks.named(job.data.task).has_classes else "scored"
-    when = "At the end" + f", and every {model.evaluate_every} epochs" * bool(model.evaluate_every)
-    leader = [
+    return [
         Fact("Each party's number of inputs.", ("InputCount", "CheckpointState", "ShareSaved")),
         Fact(
-            f"At each step, the scores of the training rows, {how}, and the product of its own "
-            f"inputs with {whose}.",
-            (*_PRODUCT, "MaskedProducts", *(["Announcements"] if job.coordinator else [])),
+            f"At each step, the scores of the training rows, {how_sent(job)}, and the product of "
+            f"its own inputs with {_whose_scores(job)}.",
+            tuple(products),
         ),
         Fact(
-            f"{'Three' if job.privacy else 'The loss, and three'} totals a step over the feature "
-            "holders' scores and gradients." + " Each one's part of those is masked." * several,
+            f"{totals} totals a step over the feature holders' scores and gradients.{masking}",
             ("Keys", "Parcels", "Masked", "Shares") if several else ("Clear",),
         ),
         Fact(
@@ -60,30 +66,46 @@ def _training(job: Vertical, model: Linear, rows: int | None) -> Statement:
             ("PartialScores",),
         ),
     ]
-    holder = [
+
+
+def _feature_holder(job: Vertical) -> list[Fact]:
+    announced = ["ProblemShape", "Resume", "Epoch", "Totals", "ScoreRequest", "Calibrated"]
+    other_scores = ""
+    if len(job.parties) > 2:
+        announced += ["Invitation", "Neighbours", "Parcels", "Delivered"]
+        other_scores = f" and with {_whose_scores(job)} scores"
+    slopes = "" if job.privacy else ", and the slopes that calibrate the scores"
+    return [
         Fact(
             "The number of classes, the most inputs that a party has, three totals a step over the "
             "feature holders' scores and gradients, the size of the largest residual to a power of "
-            f"two{'' if job.privacy else ', and the slopes that calibrate the scores'}.",
-            ("ProblemShape", "Resume", "Epoch", "Totals", "ScoreRequest", "Calibrated")
-            + ("Invitation", "Neighbours", "Parcels", "Delivered") * several,
+            f"two{slopes}.",
+            tuple(announced),
         ),
         Fact(
-            f"At each step, the residuals of the training rows, {how}, and the product of its own "
-            f"inputs with those{f' and with {whose} scores' * several}: its gradient.",
-            (*_PRODUCT, *("MaskedProducts",) * (not job.coordinator)),
+            f"At each step, the residuals of the training rows, {how_sent(job)}, and the product "
+            f"of its own inputs with those{other_scores}: its gradient.",
+            _PRODUCT if job.coordinator else (*_PRODUCT, "MaskedProducts"),
         ),
         Fact("Its own coefficients. In prediction, which of its ids are asked about."),
     ]
+
+
+def _whose_scores(job: Vertical) -> str:
+    return "the sum of the other parties'" if job.coordinator else "each other party's"
+
+
+def _training(job: Vertical, model: Linear, rows: int | None) -> Statement:
     hidden = ["Another party's coefficients."]
+    labels = "A label or a residual in the clear (but see the limits)."
     screened = job.screening and (job.screening.correlations or job.screening.encode)
     name = tasks.supervised(job.data.task).linear_model_words
     return Statement(
         "build a scorecard" if isinstance(model, Scorecard) else f"fit a {name}",
-        leader,
-        holder,
+        _label_holder(job, model),
+        _feature_holder(job),
         [] if screened else hidden,
-        hidden + ["A label or a residual in the clear (but see the limits)."] * encrypted(job),
+        [*hidden, labels] if encrypted(job) else hidden,
         _limits(job, model, rows),
         _warnings(job, model, rows),
     )
@@ -104,7 +126,8 @@ def _limits(job: Vertical, model: Linear, rows: int | None) -> list[str]:
         "two adds another. With as many sums as it has inputs, those are roughly known up to a "
         "linear map. Over a few categories or bins, a score shows which rows have the same ones.",
     ]
-    if job.privacy:  # of which the first two are no longer true
+    if job.privacy:
+        # With noise, the first two are not true.
         del limits[:2]
     if job.screening and job.screening.correlations:
         limits.append(

@@ -1,4 +1,4 @@
-"""Noise on the gradients, which hides each label from the feature holders.
+"""Noise on the gradients gives label differential privacy against the feature holders.
 
 Labels enter a ridge regression only through X^T y, in the first gradient. So one release serves the
 whole run, and later epochs are exact steps on a problem that is slightly off.
@@ -26,11 +26,12 @@ from hanse.privacy.accountant import Release
 from hanse.privacy.settings import PrivacyBudget
 from hanse.protocols.product.dense import BITS
 
-_OWN = 0.2  # of the budget, for the label holder's own fit
+_OWN_FIT_SHARE = 0.2
+"""The label holder's own fit takes this share of the budget, and the gradients the rest."""
 
 
 class LabelNoise:
-    """The label holder's side. `inputs` and `tokens` are those of all feature holders added up.
+    """The label holder adds this noise. `inputs` and `tokens` are sums over the feature holders.
 
     After a crash the same noise is sent again, but only to the same tokens. Two gradients of
     different inputs with one noise would have an exact difference.
@@ -39,42 +40,55 @@ class LabelNoise:
     def __init__(
         self, party: VerticalParty, budget: PrivacyBudget, inputs: int, outputs: int, tokens: int
     ) -> None:
-        last = "gradient", Release(1)
+        release = "gradient", Release(1)
         self._account = Account(
-            party.context.folder, lambda: account.plan(budget.epsilon, budget.delta, {}, last)
+            party.context.folder, lambda: account.plan(budget.epsilon, budget.delta, {}, release)
         )
-        self._party, self._outputs, self._tokens = party, outputs, tokens
+        self._party = party
+        self._outputs = outputs
+        self._tokens = tokens
         self._multiplier = self._account.plan.releases["gradient"].multiplier
-        self._reach = 2 * sqrt(min(outputs, 2))  # of one label's change
-        self._theirs = self._multiplier * sqrt(inputs / (1 - _OWN))
+        # One label that changes moves the targets by at most this much.
+        self._sensitivity = 2 * sqrt(min(outputs, 2))
+        self._holder_multiplier = self._multiplier * sqrt(inputs / (1 - _OWN_FIT_SHARE))
         self._report()
 
     @property
-    def size(self) -> float:
-        """The deviation in a feature holder's gradient, for an input that reaches 1."""
-        return self._theirs * self._reach
+    def deviation(self) -> float:
+        """Give the noise's deviation in a feature holder's gradient, for an input of size 1."""
+        return self._holder_multiplier * self._sensitivity
 
-    def first(
+    def first_epoch(
         self, block: Block, targets: RidgeTargets, noise_slots: int
     ) -> tuple[Doubles, Integers, Doubles]:
-        """Its own weights, the values to send, and what 2^BITS of those stands for."""
-        width, shape = len(block.units), (len(block.units) + noise_slots, self._outputs)
+        """Give the label holder's weights, the values to send, and what 2^BITS of those means."""
+        width = len(block.units)
+        shape = (len(block.units) + noise_slots, self._outputs)
         draws = self._account.once(
             "gradient", self._tokens, lambda _: noise.gaussian(1, prod(shape))
         )
         self._report()
-        own, theirs = np.split(draws.reshape(shape), [width])
+        own_draws, holder_draws = np.split(draws.reshape(shape), [width])
         longest = block.longest_row()
-        deviation = self._multiplier / sqrt(_OWN) * self._reach * longest * block.units[:, None]
-        scores = block.scores(
-            weights := block.inverse @ (block.gradient(targets.values) + deviation * own)
+        deviation = (
+            self._multiplier
+            / sqrt(_OWN_FIT_SHARE)
+            * self._sensitivity
+            * longest
+            * block.units[:, None]
         )
+        weights = block.inverse @ (block.gradient(targets.values) + deviation * own_draws)
+        scores = block.scores(weights)
 
-        bound = max(np.abs(scores).max() + 1, 2 * noise.MOST_DEVIATIONS * self.size)
-        unit = (bound := 2.0 ** np.ceil(np.log2(bound))) / 2**BITS
+        bound = max(np.abs(scores).max() + 1, 2 * noise.MOST_DEVIATIONS * self.deviation)
+        bound = 2.0 ** np.ceil(np.log2(bound))
+        unit = bound / 2**BITS
         residuals = np.rint((scores - targets.values) / unit)
-        reach = self._reach / unit + sqrt(self._outputs)  # with rounding
-        digits = np.divmod(np.rint(theirs * self._theirs * reach * 2**BITS), 2**BITS)
+        # Rounding adds up to one unit in each output.
+        sensitivity = self._sensitivity / unit + sqrt(self._outputs)
+        digits = np.divmod(
+            np.rint(holder_draws * self._holder_multiplier * sensitivity * 2**BITS), 2**BITS
+        )
         values = np.vstack([residuals, *digits]).astype(np.int64)
         return weights, values, np.full(self._outputs, bound)
 
@@ -83,7 +97,7 @@ class LabelNoise:
 
 
 def with_noise_rows(matrix: Integers | Shifted, noise_slots: int, first: int) -> Integers | Shifted:
-    """The matrix with rows that pick out the noise from the seat `first` on."""
+    """Add rows to the matrix that pick out the noise, from the slot `first` on."""
     picks = np.eye(noise_slots, matrix.shape[1], -first, np.int64)
     rows = np.vstack([picks << BITS, picks])
     return matrix.above(rows) if isinstance(matrix, Shifted) else np.vstack([matrix, rows])

@@ -1,4 +1,4 @@
-"""The things that a regression does across parties. All parties make the same calls."""
+"""A regression computes across parties only through the products and sums here."""
 
 from fractions import Fraction
 from itertools import count
@@ -18,16 +18,23 @@ from hanse.protocols.secure_aggregation.sums import SumConfig, Summand, SumSpec,
 
 
 class Totals(Message, frozen=True):
-    """A number for each output."""
+    """The label holder announces a number for each output."""
 
     values: Doubles
 
 
 class SecureOperations:
+    """All parties make the same calls in the same order. One with nothing to add passes `None`."""
+
     def __init__(self, party: VerticalParty, block: Block, widest: int, outputs: int) -> None:
-        self.block, self.outputs, self.parties = block, outputs, len(party.job.parties)
-        self._party, self._widest, self._sums = party, widest, count(1)
-        self.noise_slots = widest * (self.parties - 1)  # for noise: each holder has its own
+        self.block = block
+        self.outputs = outputs
+        self.parties = len(party.job.parties)
+        self._party = party
+        self._widest = widest
+        self._sum_numbers = count(1)
+        # Each feature holder has slots of its own for the noise on its gradient.
+        self.noise_slots = widest * (self.parties - 1)
         self._exchange = party.exchange()
 
     def from_feature_holders(self, scores: Doubles | None, rows: Rows = slice(None)) -> Doubles:
@@ -35,18 +42,20 @@ class SecureOperations:
         job = self._party.job
         squares = self.total(None if scores is None else np.square(scores).sum(axis=0))
         bounds = _power_above(np.sqrt(np.abs(squares)))
-        values, matrix = _rounded(scores, bounds), self.block.integers[rows]
+        values = _rounded(scores, bounds)
+        matrix = self.block.integers[rows]
         return self._product(job.feature_holders, job.holders, values, bounds, matrix)
 
     def from_label_holder(self, residuals: Doubles | None, rows: Rows = slice(None)) -> Doubles:
         """Every feature holder gets X^T r."""
         job = self._party.job
         bounds = self._bounds(None if residuals is None else _power_above(abs(residuals).max(0)))
-        values, matrix = _rounded(residuals, bounds), self.block.integers[rows]
+        values = _rounded(residuals, bounds)
+        matrix = self.block.integers[rows]
         return self._product([job.label_holder], job.feature_holders, values, bounds, matrix)
 
     def with_noise(self, values: Integers | None, bounds: Doubles | None) -> Doubles:
-        """As `from_label_holder`, of values that `noise.Blur` has made."""
+        """Do as `from_label_holder` does, with values that `LabelNoise` has made."""
         job = self._party.job
         first = (job.holders.index(self._party.name) - 1) * self._widest
         matrix = noise.with_noise_rows(self.block.integers, self.noise_slots, first)
@@ -55,22 +64,26 @@ class SecureOperations:
         )
 
     def total(self, mine: Doubles | None) -> Doubles:
-        """Every party gets the sum of the feature holders' numbers. Several mask theirs."""
-        party, cohort = self._party, self.parties - 1
-        order = SumSpec(f"total {next(self._sums)}", cohort, cohort, totals=self.outputs)
-        terms = SumConfig(party.context.identity, _needing_all, 1)
+        """Give every party the sum of the feature holders' numbers.
+
+        Several feature holders hide theirs by secure aggregation.
+        """
+        party = self._party
+        holders = self.parties - 1
+        spec = SumSpec(f"total {next(self._sum_numbers)}", holders, holders, totals=self.outputs)
+        config = SumConfig(party.context.identity, _needing_all, 1)
         if mine is not None:
             summand = Summand(totals=list(map(Fraction, mine.tolist())))
-            if cohort > 1:
-                masked_sum.contribute(party.label_holder, summand, cohort, terms)
+            if holders > 1:
+                masked_sum.contribute(party.label_holder, summand, holders, config)
             else:
-                clear_sum.contribute(party.label_holder, summand, cohort)
+                clear_sum.contribute(party.label_holder, summand, holders)
             return self._announce(None)
         try:
-            if cohort > 1:
-                result = masked_sum.collect(party.feature_holders, order, lambda _: None, terms)
+            if holders > 1:
+                result = masked_sum.collect(party.feature_holders, spec, lambda _: None, config)
             else:
-                result = clear_sum.collect(party.feature_holders, order, lambda _: None)
+                result = clear_sum.collect(party.feature_holders, spec, lambda _: None)
         except TooFew:
             for holder in party.feature_holders.values():
                 holder.check()
@@ -78,10 +91,12 @@ class SecureOperations:
         return self._announce(np.array(result.totals, np.float64))
 
     def _announce(self, values: Doubles | None) -> Doubles:
+        """Send the label holder's values to all, or receive them from it."""
         if values is not None:
             self._party.broadcast(Totals(values))
             return values
-        values = (leader := self._party.label_holder).receive(Totals).values
+        leader = self._party.label_holder
+        values = leader.receive(Totals).values
         leader.require(len(values) == self.outputs, "it sent too few or many totals")
         leader.require(np.isfinite(values).all(), "a total is not finite")
         return values
@@ -109,10 +124,11 @@ def _rounded(values: Doubles | None, bounds: Doubles) -> Integers | None:
     return None if values is None else np.rint(values / (bounds / 2**dense.BITS)).astype(np.int64)
 
 
-def _needing_all(cohort: int) -> mask_graph.SumPlan:
-    return mask_graph.plan(cohort, colluders=cohort - 2, min_parties=cohort, threshold=cohort)
+def _needing_all(holders: int) -> mask_graph.SumPlan:
+    """Plan a masked sum from which no feature holder may drop out."""
+    return mask_graph.plan(holders, colluders=holders - 2, min_parties=holders, threshold=holders)
 
 
 def _power_above(sizes: Doubles) -> Doubles:
-    """A power of two, which says little of the size itself."""
+    """Round each size up to a power of two, which says little of the size itself."""
     return np.ldexp(1.0, np.frexp(np.maximum(sizes, 2.0**-70))[1])

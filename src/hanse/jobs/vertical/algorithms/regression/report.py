@@ -1,4 +1,4 @@
-"""The event and report section of regression and scorecards."""
+"""Regression and scorecards add this event and report section."""
 
 from typing import ClassVar, Literal
 

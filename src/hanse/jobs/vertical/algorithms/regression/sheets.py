@@ -1,4 +1,4 @@
-"""A party's own terms, as tables for people."""
+"""A party's own terms are laid out as tables for people."""
 
 from collections.abc import Sequence
 
@@ -11,9 +11,12 @@ from hanse.jobs.vertical.tables import AlignedTable
 from hanse.results.figures import Row
 
 
-def coefficients(own: AlignedTable, fitted: Sequence[Term], start: Sequence[float]) -> list[Row]:
+def coefficients(table: AlignedTable, fitted: Sequence[Term], start: Sequence[float]) -> list[Row]:
+    """Make a row for any intercept, for each column of numbers, and for each category."""
+
     def row(column: str, value: str | None, mean: float | None, weights: Sequence[float]) -> Row:
-        label, names = own.schema.label, ["coefficient"]
+        label = table.schema.label
+        names = ["coefficient"]
         if len(weights) > 1:
             classes = label.values if isinstance(label, Category) else range(1, len(weights) + 1)
             names = [f"class {name}" for name in classes]
@@ -25,27 +28,33 @@ def coefficients(own: AlignedTable, fitted: Sequence[Term], start: Sequence[floa
         }
 
     rows = [row("(intercept)", None, None, start)] if start else []
-    for feature, term in zip(own.features, fitted, strict=True):
+    for feature, term in zip(table.features, fitted, strict=True):
         if isinstance(term, Levels):
             levels = zip(bins.cell_captions(feature, []), term.weights, strict=True)
             rows += [row(term.column, value, None, weights) for value, weights in levels]
         else:
-            what = "(weight of evidence)" if own.encodings else None
+            what = "(weight of evidence)" if table.encodings else None
             rows.append(row(term.column, what, term.mean, term.weights))
     return rows
 
 
 def scorecard(
-    own: AlignedTable, fitted: Sequence[Term], start: Sequence[float], points: Points
+    table: AlignedTable, fitted: Sequence[Term], start: Sequence[float], points: Points
 ) -> list[Row]:
+    """Make a row for any base points, and for each bin of each column."""
     rows: list[Row] = [
         {"column": "(base)", "bin": None, "woe": None, "points": base}
         for base in points.of(np.array(start)).tolist()
     ]
-    for feature, lookup, term in zip(own.schema.columns, own.encodings, fitted, strict=True):
-        earned = points.factor * term.scores(np.array(lookup.values))[:, 0] + 0.0
+    for feature, encoding, term in zip(table.schema.columns, table.encodings, fitted, strict=True):
+        # Adding zero turns -0.0 into 0.0.
+        earned = points.factor * term.scores(np.array(encoding.values))[:, 0] + 0.0
         cells = zip(
-            bins.cell_captions(feature, lookup.edges), lookup.values, earned.tolist(), strict=True
+            bins.cell_captions(feature, encoding.edges),
+            encoding.values,
+            earned.tolist(),
+            strict=True,
         )
-        rows += [{"column": term.column, "bin": b, "woe": w, "points": p} for b, w, p in cells]
+        for caption, woe, score in cells:
+            rows.append({"column": term.column, "bin": caption, "woe": woe, "points": score})
     return rows

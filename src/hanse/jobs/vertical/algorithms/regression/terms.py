@@ -1,4 +1,4 @@
-"""A party's part of a regression: from its columns to inputs, and from weights to a term each."""
+"""A party's columns become a regression's inputs, and its weights become a term for each column."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,12 +28,13 @@ def points_scale(model: Scorecard) -> Points:
 
 
 class PartialScores(Large, frozen=True):
-    """A feature holder's terms, added up for each row, and rounded."""
+    """A feature holder sends its terms, added up for each row and rounded."""
 
     values: Doubles
 
 
 def scores(terms: Sequence[Term], values: Doubles, outputs: int) -> Doubles:
+    """Add up a party's terms, as rows x outputs."""
     each = (term.scores(column) for term, column in zip(terms, values, strict=True))
     return sum(each, np.zeros((values.shape[1], outputs)))
 
@@ -49,7 +50,7 @@ def local_margins(
 
 
 def resolution(training_scores: Doubles) -> list[float]:
-    """For each output, the step to which a feature holder rounds the scores that it sends.
+    """Give the step, for each output, to which a feature holder rounds the scores that it sends.
 
     An exact score is 53 bits about a row. Whoever knows a few rows can solve for the weights, and
     then read the other rows out of their scores by lattice reduction. Rounded, a score is 7 bits.
@@ -59,7 +60,11 @@ def resolution(training_scores: Doubles) -> list[float]:
 
 
 def rounded(exact: Doubles, steps: Sequence[float]) -> Doubles:
-    """Scores that never vary have a step of zero, and a share of version 0.1 has no steps."""
+    """Round scores to their steps.
+
+    Scores that never vary have a step of zero, and a share of version 0.1 has no steps. Both stay
+    exact.
+    """
     step = np.array(steps or [0.0])
     return np.where(step > 0, np.rint(exact / np.where(step > 0, step, 1)) * step, exact)
 
@@ -72,7 +77,10 @@ def receive_scores(holder: Channel, rows: int, outputs: int) -> Doubles:
 
 
 class DesignMatrix:
-    """Standardised inputs, none of which singles out a few rows: its gradient would show them."""
+    """This standardises a party's columns as inputs.
+
+    No input singles out a few rows, since its gradient would show them.
+    """
 
     def __init__(self, features: Sequence[Feature], values: Doubles) -> None:
         self._values = values
@@ -81,6 +89,7 @@ class DesignMatrix:
         self.left_out = [f.name for f, p in zip(features, self._parts, strict=True) if not p.width]
 
     def inputs(self) -> Doubles | Shifted:
+        """Give the matrix as rows x inputs, in a sparse form where that pays."""
         pairs = zip(self._parts, self._values, strict=True)
         if compact.pays(self._values.shape[1], len(self._parts), self.width):
             from scipy import sparse
@@ -92,12 +101,15 @@ class DesignMatrix:
         return np.hstack([np.zeros((self._values.shape[1], 0)), *each])
 
     def terms(self, weights: Doubles) -> list[Term]:
+        """Turn the weights of the inputs into one term for each column."""
         pieces = np.split(weights, np.cumsum([part.width for part in self._parts], dtype=np.intp))
         return [part.term(piece) for part, piece in zip(self._parts, pieces, strict=False)]
 
 
 @dataclass(frozen=True)
 class _Standardised:
+    """A column of numbers is one input, or none if it hardly varies."""
+
     name: str
     width: int
     mean: float = 0.0
@@ -116,10 +128,14 @@ class _Standardised:
 
 
 class _Indicators:
+    """A column of categories has one standardised indicator for each bin."""
+
     def __init__(self, binning: Binning) -> None:
-        self._binning, shares = binning, binning.rows / binning.rows.sum()
-        self.width = len(shares) * (len(shares) > 1)
-        centred, shares = np.eye(len(shares)) - shares, shares[: self.width]
+        self._binning = binning
+        shares = binning.rows / binning.rows.sum()
+        self.width = len(shares) if len(shares) > 1 else 0
+        centred = np.eye(len(shares)) - shares
+        shares = shares[: self.width]
         self._of_each_bin = centred[:, : self.width] / np.sqrt(shares * (1 - shares))
 
     def inputs(self, values: Doubles) -> Doubles:
@@ -128,7 +144,8 @@ class _Indicators:
     def shifted(self, values: Doubles) -> Shifted:
         from scipy import sparse
 
-        usual = self._of_each_bin.min(axis=0)  # in a row of any other bin
+        # An input has its usual value in the rows of every other bin.
+        usual = self._of_each_bin.min(axis=0)
         return Shifted(sparse.csr_array(self._of_each_bin - usual)[self._binning.of(values)], usual)
 
     def term(self, weights: Doubles) -> Term:
@@ -141,5 +158,6 @@ def _part(feature: Feature, values: Doubles) -> _Standardised | _Indicators:
         return _Indicators(bins.cut(feature, values, np.zeros(0), FEW_ROWS, len(feature.values)))
     if not bins.varies(values):
         return _Standardised(feature.name, 0)
-    filled = np.nan_to_num(values, nan=(mean := float(np.nanmean(values))))
+    mean = float(np.nanmean(values))
+    filled = np.nan_to_num(values, nan=mean)
     return _Standardised(feature.name, 1, mean, float(filled.std()))

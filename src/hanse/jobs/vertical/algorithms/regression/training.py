@@ -1,4 +1,4 @@
-"""A whole regression, from both sides: the epochs, calibrating the scores, and the shares."""
+"""Both roles run a whole regression here: the epochs, the calibration, and the shares."""
 
 import time
 from collections.abc import Mapping
@@ -35,82 +35,88 @@ from hanse.models.ridge import Block, RidgeTargets
 from hanse.net.wire import Message
 from hanse.protocols.product import dense
 
-Inputs = Annotated[int, msgspec.Meta(ge=0, le=limits.COLUMNS * limits.CATEGORIES)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=limits.COLUMNS * limits.CATEGORIES)]
 
 
 @dataclass(frozen=True)
 class FittedBlock:
-    """What a feature holder's gradients have come to."""
+    """An audit is shown what a feature holder's gradients have come to."""
 
     block: Block
     weights: Doubles
 
 
 class InputCount(Message, frozen=True):
-    inputs: Inputs
+    """A feature holder gives its number of inputs, and the token of its enrolment."""
+
+    inputs: _Count
     token: Annotated[int, msgspec.Meta(ge=0, lt=2**48)]
 
 
 class ProblemShape(Message, frozen=True):
-    widest: Inputs
+    """The label holder announces the widest party's inputs, the outputs, and the noise's size."""
+
+    widest: _Count
     outputs: Annotated[int, msgspec.Meta(ge=1, le=limits.CATEGORIES)]
     noise: Penalty
 
 
 class Epoch(Message, frozen=True):
-    pass
+    """The label holder starts another epoch."""
 
 
 class ScoreRequest(Message, frozen=True):
-    pass
+    """The label holder asks for each feature holder's part of the scores."""
 
 
 class Calibrated(Message, frozen=True):
-    """The slopes, as outputs x outputs. Under `[privacy]` they are the ones that theory gives."""
+    """The label holder ends training with the slopes, as outputs x outputs.
+
+    Under `[privacy]` they are the ones that theory gives.
+    """
 
     values: Doubles
 
 
+@dataclass(frozen=True)
+class _Calibration:
+    """The label holder has gathered all parties' scores, and calibrated their sum."""
+
+    slopes: Doubles
+    start: Doubles
+    margins: Doubles
+    scored_by_party: Mapping[str, Doubles]
+    """These are each party's scores of the rows that metrics are computed on."""
+    received: Mapping[str, Doubles]
+    """These are each feature holder's scores of all the rows that it has sent."""
+
+
 def lead(party: VerticalParty, model: Linear) -> None:
-    """The label holder's side."""
-    job, context, own, holders = party.job, party.context, party.table, party.feature_holders
-    design, targets = _design(party), _targets(job, own)
-    told, outputs = [holder.receive(InputCount) for holder in holders.values()], own.schema.outputs
-    widths, tokens = [one.inputs for one in told], sum(one.token for one in told)
-    label_noise = (
-        LabelNoise(party, job.privacy, sum(widths), outputs, tokens) if job.privacy else None
-    )
+    """Fit the regression as the label holder, and save its share."""
+    job = party.job
+    table = party.table
+    design = _design(party)
+    shape, label_noise = _agree_on_shape(party, design)
+    targets = _targets(job, table)
     if label_noise:
-        targets = targets.within(*job.data.span(job.data.label or "", own.schema) or (0, 1))
-    party.broadcast(
-        shape := ProblemShape(
-            max(design.width, *widths), outputs, label_noise.size if label_noise else 0.0
-        )
-    )
-    operations, checkpoint = _operations(party, model, design, shape), Checkpoint(context)
-    checkpoint.lead(holders)
-    state, epoch = _restore(checkpoint, design, shape), len(checkpoint.steps)
+        low, high = job.data.span(job.data.label or "", table.schema) or (0, 1)
+        targets = targets.within(low, high)
+    operations = _operations(party, model, design, shape)
+    checkpoint = Checkpoint(party.context)
+    checkpoint.lead(party.feature_holders)
+    state = _restore(checkpoint, design, shape)
+    epoch = len(checkpoint.steps)
 
     def settled() -> bool:
-        return bool(epoch and state.promise.sum() <= model.tolerance * own.training)
+        return bool(epoch and state.decrement.sum() <= model.tolerance * table.training)
 
-    tested: dict[str, Doubles] = {}  # each party's latest scores, for the rows that are scored
-    received: dict[str, Doubles] = {}  # each feature holder's, for all rows that are shown
+    def calibrate() -> _Calibration:
+        return _calibrate(party, design.terms(state.weights), targets)
 
-    def calibrated() -> tuple[Doubles, Doubles, Doubles]:
-        party.broadcast(ScoreRequest())
-        scores = terms.scores(design.terms(state.weights), own.values, shape.outputs)
-        shown, tested[party.name] = scores[_shown(party)], scores[own.scored].copy()
-        for name, holder in holders.items():
-            shown += (theirs := terms.receive_scores(holder, *shown.shape))
-            received[name] = theirs
-            tested[name] = theirs[-len(tested[party.name]) :]
-        slopes, start = targets.calibrate(scores[: own.training])
-        return slopes, start, start + scores @ slopes
-
-    context.emit(Began("Fitting", model.epochs, epoch))
+    party.context.emit(Began("Fitting", model.epochs, epoch))
     while epoch < model.epochs and not settled():
-        epoch, started = epoch + 1, time.perf_counter()
+        epoch += 1
+        started = time.perf_counter()
         party.broadcast(Epoch())
         if batches := _batches(party, model, epoch):
             descent.lead_batches(operations, state, targets, epoch, batches)
@@ -118,37 +124,41 @@ def lead(party: VerticalParty, model: Linear) -> None:
             descent.lead(operations, state, targets, epoch, label_noise)
         seconds = time.perf_counter() - started
         if _evaluates(model, epoch):
-            party.score(epoch, calibrated()[2])
+            party.score(epoch, calibrate().margins)
         loss = None if label_noise else targets.loss(float(state.squares.sum()))
-        context.emit(Stepped(epoch, seconds, operations.parties, loss))
-        _save(checkpoint, state)
+        party.context.emit(Stepped(epoch, seconds, operations.parties, loss))
+        checkpoint.save(state=state.stored())
     if not settled():
         advice = "Raise model.epochs, and go on with --resume."
-        context.emit(Warned(f"The loss had not settled by epoch {epoch}. {advice}"))
+        party.context.emit(Warned(f"The loss had not settled by epoch {epoch}. {advice}"))
 
-    slopes, start, margins = calibrated()
-    party.assess(epoch, margins)
-    context.emit(_credited(party, each := {n: one @ slopes for n, one in tested.items()}, start))
+    final = calibrate()
+    party.assess(epoch, final.margins)
+    by_party = {name: scores @ final.slopes for name, scores in final.scored_by_party.items()}
+    party.context.emit(_credited(party, by_party, final.start))
     # Fitted slopes follow from the labels with no noise, so under [privacy] they stay here.
-    told_slopes = targets.usual_slopes() if label_noise else slopes
-    party.broadcast(Calibrated(told_slopes))
-    correction = np.linalg.solve(told_slopes, slopes).tolist() if label_noise else None
-    alone, metrics = baseline(job, model, {party.name: own})
-    fitted = design.terms(state.weights @ slopes)
-    blends = _blends(party, alone, {name: one @ slopes for name, one in received.items()})
-    parts = {"alone": alone, "slopes": correction, "blends": blends}
-    share = _keep(party, model, checkpoint, fitted, shape, start.tolist(), **parts)
-    without = {name: margins[own.scored] - each[name] for name in holders}
+    sent_slopes = targets.usual_slopes() if label_noise else final.slopes
+    party.broadcast(Calibrated(sent_slopes))
+    correction = np.linalg.solve(sent_slopes, final.slopes).tolist() if label_noise else None
+
+    alone, metrics = baseline(job, model, {party.name: table})
+    fitted = design.terms(state.weights @ final.slopes)
+    added = {name: scores @ final.slopes for name, scores in final.received.items()}
+    parts = {"alone": alone, "slopes": correction, "blends": _blends(party, alone, added)}
+    share = _save_share(party, model, checkpoint, fitted, shape, final.start.tolist(), **parts)
+    without = {name: final.margins[table.scored] - by_party[name] for name in job.feature_holders}
     fallback.assess(party, terms.local_margins, share, without)
-    for holder in holders.values():
+    for holder in party.feature_holders.values():
         holder.receive(ShareSaved)
     party.exchange().close()
-    context.emit(Compared(party.name, metrics))
+    party.context.emit(Compared(party.name, metrics))
 
 
 def follow(party: VerticalParty, model: Linear) -> None:
-    """A feature holder's side."""
-    context, label_holder, design = party.context, party.label_holder, _design(party)
+    """Fit the regression as a feature holder, and save its share."""
+    context = party.context
+    label_holder = party.label_holder
+    design = _design(party)
     label_holder.send(InputCount(design.width, enrolment.token(context.folder)))
     shape = label_holder.receive(ProblemShape)
     label_holder.require(shape.widest >= design.width, "it left out our inputs")
@@ -156,78 +166,127 @@ def follow(party: VerticalParty, model: Linear) -> None:
     label_holder.require(several or shape.outputs == 1, "it has too many outputs")
     if 0 < design.width < max(shape.outputs, 2):
         context.emit(Warned(f"The scores of {party.name} show its inputs, up to a linear map."))
-    operations, checkpoint = _operations(party, model, design, shape), Checkpoint(context)
+    operations = _operations(party, model, design, shape)
+    checkpoint = Checkpoint(context)
     checkpoint.follow(label_holder)
-    state, epoch = _restore(checkpoint, design, shape), len(checkpoint.steps)
+    state = _restore(checkpoint, design, shape)
+    epoch = len(checkpoint.steps)
 
     context.emit(Began("Fitting", model.epochs, epoch))
-    last = False
-    while not isinstance(
-        asked := label_holder.receive_any(Epoch, ScoreRequest, Calibrated), Calibrated
-    ):
+    scored_for_good = False
+    while True:
+        asked = label_holder.receive_any(Epoch, ScoreRequest, Calibrated)
+        if isinstance(asked, Calibrated):
+            break
         if isinstance(asked, ScoreRequest):
-            last = not _evaluates(model, epoch)
+            scored_for_good = not _evaluates(model, epoch)
             exact = terms.scores(design.terms(state.weights), party.table.values, shape.outputs)
             steps = terms.resolution(exact[: party.table.training])
             label_holder.send(PartialScores(terms.rounded(exact[_shown(party)], steps)))
             continue
-        label_holder.require(epoch < model.epochs and not last, "it asks for more than the job has")
-        epoch, started = epoch + 1, time.perf_counter()
+        label_holder.require(
+            epoch < model.epochs and not scored_for_good, "it asks for more than the job has"
+        )
+        epoch += 1
+        started = time.perf_counter()
         if batches := _batches(party, model, epoch):
             descent.follow_batches(operations, state, epoch, batches)
         else:
             descent.follow(operations, state, epoch, noisy=bool(party.job.privacy))
         context.emit(Trained(epoch, seconds=time.perf_counter() - started))
-        _save(checkpoint, state)
+        checkpoint.save(state=state.stored())
 
     context.notice(FittedBlock(operations.block, state.weights))
     label_holder.require(epoch, "it keeps a model that was never fitted")
-    sound = len(asked.values) == shape.outputs**2 and (np.abs(asked.values) < 1e100).all()
-    label_holder.require(sound, "its calibration is impossible")
+    valid = len(asked.values) == shape.outputs**2 and (np.abs(asked.values) < 1e100).all()
+    label_holder.require(valid, "its calibration is impossible")
     slopes = asked.values.reshape(shape.outputs, -1)
     fitted = design.terms(state.weights @ slopes)
     exact = terms.scores(fitted, party.table.values[:, : party.table.training], shape.outputs)
-    _keep(party, model, checkpoint, fitted, shape, [], resolution=terms.resolution(exact))
+    _save_share(party, model, checkpoint, fitted, shape, [], resolution=terms.resolution(exact))
     label_holder.send(ShareSaved())
 
 
 def baseline(
     job: Vertical, model: Linear, tables: Mapping[str, AlignedTable]
 ) -> tuple[LocalModel, dict[str, float]]:
-    """The same regression on columns that are all in one place, and its metrics."""
-    own = tables[job.label_holder]
-    features = [feature for table in tables.values() for feature in table.features]
-    values = np.concatenate([table.values for table in tables.values()])
-    design, targets = DesignMatrix(features, values[:, : own.training]), _targets(job, own)
+    """Fit the same regression on columns that are all in one place, and give its metrics too."""
+    table = tables[job.label_holder]
+    features = [feature for part in tables.values() for feature in part.features]
+    values = np.concatenate([part.values for part in tables.values()])
+    design = DesignMatrix(features, values[:, : table.training])
+    targets = _targets(job, table)
     block = _block(job, model, design)
     weights = block.inverse @ block.gradient(targets.values)
-    scores = terms.scores(design.terms(weights), values, own.schema.outputs)
-    slopes, start = targets.calibrate(scores[: own.training])
-    margins = start + scores[own.scored] @ slopes
+    scores = terms.scores(design.terms(weights), values, table.schema.outputs)
+    slopes, start = targets.calibrate(scores[: table.training])
+    margins = start + scores[table.scored] @ slopes
     alone = LocalModel(start.tolist(), terms=design.terms(weights @ slopes))
-    return alone, tasks.supervised(job.data.task).metrics(margins, own.targets[own.scored])
+    return alone, tasks.supervised(job.data.task).metrics(margins, table.targets[table.scored])
+
+
+def _agree_on_shape(
+    party: VerticalParty, design: DesignMatrix
+) -> tuple[ProblemShape, LabelNoise | None]:
+    """Learn each feature holder's number of inputs, plan any noise, and announce the shape."""
+    counts = [holder.receive(InputCount) for holder in party.feature_holders.values()]
+    widths = [count.inputs for count in counts]
+    outputs = party.table.schema.outputs
+    label_noise = None
+    if party.job.privacy:
+        tokens = sum(count.token for count in counts)
+        label_noise = LabelNoise(party, party.job.privacy, sum(widths), outputs, tokens)
+    deviation = label_noise.deviation if label_noise else 0.0
+    shape = ProblemShape(max(design.width, *widths), outputs, deviation)
+    party.broadcast(shape)
+    return shape, label_noise
+
+
+def _calibrate(party: VerticalParty, fitted: list[Term], targets: RidgeTargets) -> _Calibration:
+    """Ask for the feature holders' scores, and fit the line that turns their sum into margins."""
+    table = party.table
+    party.broadcast(ScoreRequest())
+    scores = terms.scores(fitted, table.values, table.schema.outputs)
+    scored_by_party = {party.name: scores[table.scored].copy()}
+    scored_rows = len(scored_by_party[party.name])
+    received = {}
+    # This is a view, so what is added to it is added to `scores`.
+    shown = scores[_shown(party)]
+    for name, holder in party.feature_holders.items():
+        received[name] = terms.receive_scores(holder, *shown.shape)
+        shown += received[name]
+        scored_by_party[name] = received[name][-scored_rows:]
+    slopes, start = targets.calibrate(scores[: table.training])
+    return _Calibration(slopes, start, start + scores @ slopes, scored_by_party, received)
 
 
 def _blends(party: VerticalParty, alone: LocalModel, added: Mapping[str, Doubles]) -> list[Blend]:
     """Calibrate the fallback. For a numeric label its mean is right as it is."""
-    job, own = party.job, party.table
+    job = party.job
+    table = party.table
     if not tasks.named(job.data.task).has_classes:
         return []
-    training = slice(own.training)
-    margins = terms.scores(alone.terms, own.values[:, training], len(alone.start)) + alone.start
+    training = slice(table.training)
+    margins = terms.scores(alone.terms, table.values[:, training], len(alone.start)) + alone.start
     added = {name: one[training] for name, one in added.items()}
-    return fallback.fit(margins, added, own.targets[training], seeds.generator(job.seed, "absent"))
+    return fallback.fit(
+        margins, added, table.targets[training], seeds.generator(job.seed, "absent")
+    )
 
 
 def _credited(party: VerticalParty, margins: Mapping[str, Doubles], start: Doubles) -> Credited:
-    """Shapley values. Scores are centred, so a party that is left out counts as its average."""
-    job, each = party.job, np.array(list(margins.values()))
+    """Credit each party with its Shapley value.
+
+    Scores are centred, so a party that is left out counts as its average.
+    """
+    job = party.job
+    each = np.array(list(margins.values()))
     targets = party.table.targets[party.table.scored]
 
-    def worth(some: Array) -> float:
+    def utility(some: Array) -> float:
         return -tasks.supervised(job.data.task).loss(start + each[some].sum(axis=0), targets)
 
-    found = shapley.values(worth, len(each), seeds.generator(job.seed, "orders"))
+    found = shapley.values(utility, len(each), seeds.generator(job.seed, "orders"))
     return Credited.of("loss", dict(zip(margins, found, strict=True)))
 
 
@@ -243,8 +302,8 @@ def _design(party: VerticalParty) -> DesignMatrix:
     return design
 
 
-def _targets(job: Vertical, own: AlignedTable) -> RidgeTargets:
-    return RidgeTargets.of(job.data.task, own.targets[: own.training], own.schema.outputs)
+def _targets(job: Vertical, table: AlignedTable) -> RidgeTargets:
+    return RidgeTargets.of(job.data.task, table.targets[: table.training], table.schema.outputs)
 
 
 def _block(job: Vertical, model: Linear, design: DesignMatrix, noise: float = 0.0) -> Block:
@@ -254,23 +313,27 @@ def _block(job: Vertical, model: Linear, design: DesignMatrix, noise: float = 0.
 def _operations(
     party: VerticalParty, model: Linear, design: DesignMatrix, shape: ProblemShape
 ) -> SecureOperations:
-    rows, widest = party.table.training, shape.widest
+    """Check that the rows are enough to hide behind, and prepare the party's products."""
+    rows = party.table.training
+    widest = shape.widest
     if not widest:
         raise InputError("No party has a column left to learn from.")
     way_out = "Leave columns out or group categories, since each category is an input."
-    sizes.check_rows(party.job, rows + 2 * widest * len(party.job.parties) * bool(shape.noise))
+    noise_rows = 2 * widest * len(party.job.parties) if shape.noise else 0
+    sizes.check_rows(party.job, rows + noise_rows)
     sizes.check_width("Training has", rows, widest, way_out)
     way_out = "Raise it, or remove it to take all rows at once."
     sizes.check_width("model.batch_size is", model.batch_size or rows, widest, way_out)
     limits.check_values(party.name, rows * design.width)
-    block = _block(party.job, model, design, 0.0 if party.leads else shape.noise)
+    block = _block(party.job, model, design, 0.0 if party.is_label_holder else shape.noise)
     return SecureOperations(party, block, widest, shape.outputs)
 
 
 def _batches(party: VerticalParty, model: Linear, epoch: int) -> list[Integers]:
-    """None smaller than the job says. One batch of all rows counts as no batches."""
+    """Draw batches, none smaller than the job says. One batch of all rows counts as none."""
     rows = party.table.training
-    if (count := rows // (model.batch_size or rows)) < 2:
+    count = rows // (model.batch_size or rows)
+    if count < 2:
         return []
     return np.array_split(
         seeds.generator(party.job.seed, "batches", epoch).permutation(rows), count
@@ -282,22 +345,17 @@ def _evaluates(model: Linear, epoch: int) -> bool:
 
 
 def _shown(party: VerticalParty) -> slice:
-    """The rows whose scores the label holder needs. Calibrating takes the training rows too."""
+    """Give the rows whose scores the label holder needs. Calibration needs training rows too."""
     return slice(None) if tasks.named(party.job.data.task).has_classes else party.table.scored
-
-
-def _save(checkpoint: Checkpoint, state: SolverState) -> None:
-    checkpoint.save(state={name: part.ravel().tolist() for name, part in vars(state).items()})
 
 
 def _restore(checkpoint: Checkpoint, design: DesignMatrix, shape: ProblemShape) -> SolverState:
     if not checkpoint.steps:
         return SolverState.zero(design.width, shape.outputs)
-    parts = checkpoint.steps[-1].state.items()
-    return SolverState(**{name: np.reshape(part, (-1, shape.outputs)) for name, part in parts})
+    return SolverState.restored(checkpoint.steps[-1].state, shape.outputs)
 
 
-def _keep(
+def _save_share(
     party: VerticalParty,
     model: Linear,
     checkpoint: Checkpoint,
@@ -306,6 +364,7 @@ def _keep(
     start: list[float],
     **parts: Any,
 ) -> Share:
+    """Save the party's share, and its coefficients or scorecard as a CSV file."""
     points = terms.points_scale(model) if isinstance(model, Scorecard) else None
     share = party.save_share(
         checkpoint.steps,
@@ -317,9 +376,9 @@ def _keep(
         **parts,
     )
     if points:
-        table = Tabulated("scorecard", sheets.scorecard(party.table, fitted, start, points))
+        sheet = Tabulated("scorecard", sheets.scorecard(party.table, fitted, start, points))
     else:
-        table = Tabulated("coefficients", sheets.coefficients(party.table, fitted, start))
-    party.save_sheet(table.name, party.with_positive(table.rows))
-    party.context.emit(table)
+        sheet = Tabulated("coefficients", sheets.coefficients(party.table, fitted, start))
+    party.save_sheet(sheet.name, party.with_positive(sheet.rows))
+    party.context.emit(sheet)
     return share

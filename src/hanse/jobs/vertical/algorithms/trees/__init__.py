@@ -1,1 +1,1 @@
-"""Boosted trees over several parties' columns."""
+"""This package grows boosted trees over several parties' columns, as SecureBoost does."""

@@ -1,4 +1,4 @@
-"""SecureBoost as a `VerticalAlgorithm`."""
+"""This module offers SecureBoost as a `VerticalAlgorithm`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -22,7 +22,7 @@ from hanse.privacy.settings import PrivacyBudget
 
 
 class BoostedTrees(VerticalAlgorithm[Trees]):
-    """Gradient-boosted trees, whose splits lie with the parties that own the columns."""
+    """This grows gradient-boosted trees, whose splits lie with the owners of the columns."""
 
     step_name = "tree"
     events = report.EVENTS

@@ -1,4 +1,4 @@
-"""Who learns what from boosted trees."""
+"""This module states who learns what from boosted trees."""
 
 from hanse import tasks
 from hanse.disclosure import Fact
@@ -37,24 +37,29 @@ def of_noise(budget: PrivacyBudget, rows: int | None) -> Statement:
 
 
 def _training(job: Vertical, model: Trees, outputs: int | None, rows: int | None) -> Statement:
+    labels = "A label, gradient or leaf value in the clear (but see the limits)."
     return Statement(
         f"grow up to {model.trees} boosted trees of depth {model.depth}",
         _label_holder(job),
         _feature_holder(job, model),
         ["Another party's values or thresholds (but see the limits)."],
-        ["A label, gradient or leaf value in the clear (but see the limits)."] * encrypted(job),
+        [labels] if encrypted(job) else [],
         _limits(job, model, outputs, rows),
         warnings(job, model, outputs, rows),
     )
 
 
 def vectors(model: Trees, outputs: int) -> int:
-    """The most gradient and hessian vectors whose sums in every bin the label holder sees."""
-    return 2 * outputs * (model.trees - model.local_trees) << model.depth - 1
+    """Count the most gradient and hessian vectors whose sums in each bin the label holder sees."""
+    return (2 * outputs * (model.trees - model.local_trees)) << (model.depth - 1)
 
 
 def warnings(job: Vertical, model: Trees, outputs: int | None, rows: int | None) -> list[str]:
-    """Bins fall to enough equations, or to sums of so few rows that they can be taken apart."""
+    """Warn of settings that give labels or bins away.
+
+    A row's bins can be worked out from enough equations, or from sums of so few rows that they can
+    be taken apart.
+    """
     result = []
     if model.gradient_sampling and not isinstance(job.protection, Lattice):
         result.append(
@@ -62,7 +67,7 @@ def warnings(job: Vertical, model: Trees, outputs: int | None, rows: int | None)
             "give most labels away, encrypted or not. model.row_fraction does not."
         )
     if outputs and rows and not job.privacy:
-        in_a_bin = model.drawn * rows / (model.bins << model.depth - 1)
+        in_a_bin = model.drawn * rows / (model.bins << (model.depth - 1))
         if vectors(model, outputs) >= rows / 10 or in_a_bin < 10:
             result.append(
                 "The label holder sees so many sums, over so few rows, that it may work out each "
@@ -73,6 +78,11 @@ def warnings(job: Vertical, model: Trees, outputs: int | None, rows: int | None)
 
 
 def _label_holder(job: Vertical) -> list[Fact]:
+    both_ways = ""
+    if len(job.parties) > 2:
+        both_ways = (
+            " Test rows also go both ways at each party's splits in turn, to measure its loss."
+        )
     return [
         Fact(
             "Each party's number of columns, their numbers of bins, and which hold text. "
@@ -85,9 +95,7 @@ def _label_holder(job: Vertical) -> list[Fact]:
         ),
         Fact(
             "The trees' shapes and leaves, the column and bin of each split, and which side "
-            "each row that reaches it takes, in prediction too."
-            + " Test rows also go both ways at each party's splits in turn, to measure its loss."
-            * (len(job.parties) > 2),
+            f"each row that reaches it takes, in prediction too.{both_ways}",
             ("RowFlags",),
         ),
     ]

@@ -1,4 +1,4 @@
-"""Growing trees over several parties' columns, from both sides.
+"""Both roles grow one step's trees over several parties' columns here.
 
 Source. Cheng et al., "SecureBoost: A Lossless Federated Learning Framework" (2021). For each tree,
 the label holder shares its gradients through the encrypted product. Then, for each level:
@@ -34,21 +34,23 @@ from hanse.protocols.product.histogram import Answerer, Asker, Noise, RowSets
 
 
 class HistogramRequest(Message, frozen=True):
-    pass
+    """The label holder asks for the histograms of another level."""
 
 
 class TreeFinished(Message, frozen=True):
-    pass
+    """The label holder asks for no more levels of this tree."""
 
 
 class SplitRequest(Large, frozen=True):
+    """The label holder asks a feature holder to make these splits, each on its node's rows."""
+
     choices: list[BinSplit]
     rows: RowSets
 
 
 @dataclass(frozen=True)
 class LevelHistograms:
-    """What the label holder has of one feature holder after a level's step 1."""
+    """An audit is shown what the label holder has of one feature holder after step 1."""
 
     columns: Sequence[Column]
     groups: Sequence[Integers]
@@ -58,7 +60,7 @@ class LevelHistograms:
 
 @dataclass(frozen=True)
 class AppliedSplit:
-    """And after step 3, for each of its splits."""
+    """An audit is shown what the label holder has after step 3, for each of the splits."""
 
     cut: Split
     rows: Integers
@@ -67,15 +69,16 @@ class AppliedSplit:
 
 @dataclass
 class RemoteFeatures:
-    """The feature holders, as the label holder knows them."""
+    """This holds the feature holders' columns, as the label holder knows them."""
 
     channels: Mapping[str, Channel]
     columns: Sequence[Column]
     product: Asker
     records: dict[str, int] = field(default_factory=dict)
-    """How many each has made, which is the number of its next."""
+    """Each holder has made so many records, which is also the number of its next."""
     noisy: bool = False
-    levels: int = 0  # that they have been asked about
+    levels: int = 0
+    """The holders have been asked about so many levels."""
 
 
 def columns_of(
@@ -93,18 +96,20 @@ def boost(
     local: Mapping[str, BinnedColumns],
     remote: RemoteFeatures | None,
 ) -> tuple[list[Tree], list[Split]]:
-    """The label holder's side of one step: a tree for each output, added to the margins."""
+    """Lead one step: grow a tree for each output, and add it to the margins in place."""
     columns = [
         column
         for party, binned in local.items()
         for column in columns_of(party, binned.matrix.widths.tolist(), binned.ordered)
     ]
-    columns += remote.columns if remote else ()
-    forest, cuts = [], []
+    if remote:
+        columns += remote.columns
+    forest = []
+    cuts = []
     for output, gradients in enumerate(list(booster.gradients(margins, step))):
         if remote:
             remote.product.share(gradients.rows, gradients.values)
-        features = _Features(booster.choose(columns, step, output), gradients, local, remote)
+        features = _JointFeatures(booster.choose(columns, step, output), gradients, local, remote)
         tree, values, made = trees.grow(features, gradients, len(margins), model.limits)
         features.broadcast(TreeFinished())
         margins[:, output] += values
@@ -116,11 +121,12 @@ def boost(
 def assist(
     label_holder: Channel, model: Trees, binned: BinnedColumns, sums: Answerer, noise: Noise
 ) -> None:
-    """A feature holder's side of one tree."""
+    """Help to grow one tree, as a feature holder."""
     sums.accept()
     levels = 0
     while isinstance(label_holder.receive_any(HistogramRequest, TreeFinished), HistogramRequest):
-        label_holder.require((levels := levels + 1) <= model.depth, "its tree is too deep")
+        levels += 1
+        label_holder.require(levels <= model.depth, "its tree is too deep")
         sums.answer(noise)
         splits = label_holder.receive(SplitRequest)
         rows = splits.rows.checked(label_holder, binned.columns.values.shape[1])
@@ -132,8 +138,8 @@ def assist(
 
 
 @dataclass
-class _Features:
-    """`trees.Features` over columns that are here, and columns that are with partners."""
+class _JointFeatures:
+    """This offers local and remote columns together to `trees.grow`."""
 
     columns: Sequence[Column]
     gradients: Gradients
@@ -157,15 +163,16 @@ class _Features:
     def _ask(
         self, remote: RemoteFeatures, groups: Sequence[Integers], values: Sequence[Integers]
     ) -> Iterator[Integers]:
-        """A column's bins add up to a known total. What noise adds to that is taken off them."""
+        """Yield each feature holder's histograms.
+
+        A column's bins add up to a known total. What noise adds to that is taken off them.
+        """
         chosen = {party: self._chosen(party) for party in remote.channels}
         totals = np.array([group.sum(axis=0) for group in values])[:, None]
         remote.levels += 1
         for party, sums in remote.product.ask(groups, chosen).items():
-            columns, channel = (
-                [c for c in self.columns if c.party == party],
-                remote.channels[party],
-            )
+            columns = [c for c in self.columns if c.party == party]
+            channel = remote.channels[party]
             widths = np.array([column.bins for column in columns], np.intp)
             by_column = np.diff(sums.cumsum(axis=1)[:, widths.cumsum() - 1], axis=1, prepend=0)
             exact = (by_column == totals).all() and (sums[..., 1] >= 0).all()
@@ -174,6 +181,7 @@ class _Features:
             yield sums - np.repeat((by_column - totals) // widths[:, None], widths, axis=1)
 
     def divide(self, cuts: Sequence[Split], rows: Sequence[Integers]) -> list[tuple[int, Array]]:
+        """Have each split made by its owner, and give its record number and each row's side."""
         owned = {
             party: [index for index, cut in enumerate(cuts) if cut.column.party == party]
             for party in (*self.local, *(self.remote.channels if self.remote else ()))
@@ -191,8 +199,8 @@ class _Features:
             for party, channel in remote.channels.items():
                 answers = receive_flags(channel, [rows[index] for index in owned[party]])
                 for index, answer in zip(owned[party], answers, strict=True):
-                    sound = remote.noisy or 0 < answer.sum() < len(answer)
-                    channel.require(sound, "its split has an empty side")
+                    valid = remote.noisy or 0 < answer.sum() < len(answer)
+                    channel.require(valid, "its split has an empty side")
                     channel.notice(AppliedSplit(cuts[index], rows[index], answer))
                     sides[index] = remote.records[party], answer
                     remote.records[party] += 1

@@ -1,4 +1,4 @@
-"""Noise on a feature holder's sums, which hides from the label holder which bins a row is in.
+"""Noise on a feature holder's sums hides from the label holder which bins a row is in.
 
 A level's nodes share no row, so a level is one release. A row that changes its bins takes its
 gradient and its hessian out of one bin of each column, and puts them into another. So with both
@@ -27,16 +27,21 @@ Levels = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 
 
 class PlannedLevels(Message, frozen=True):
+    """The label holder says how many levels the noise must be planned for."""
+
     levels: Count
 
 
 class RemainingBudget(Message, frozen=True):
+    """A feature holder gives its noise multiplier, and how many levels are spent and left."""
+
     multiplier: Positive
     spent: Levels
     left: Levels
 
 
 def deviation(multiplier: float, columns: int) -> float:
+    """Give the noise's deviation: the multiplier times the sensitivity of the sums."""
     return float(multiplier * 2**VALUE_BITS * 2 * sqrt(columns))
 
 
@@ -59,32 +64,39 @@ def _check_room(noise_deviation: float) -> None:
 
 
 class BudgetTracker:
-    """The label holder's side. A tree that a crash cut short has been paid for all the same."""
+    """The label holder follows each feature holder's budget with this.
+
+    A tree that a crash cut short has been paid for all the same.
+    """
 
     def __init__(self, party: VerticalParty, budget: PrivacyBudget, levels: int) -> None:
         party.broadcast(PlannedLevels(levels))
-        self._emit, self._delta = party.context.emit, budget.delta
-        self.of = {
+        self._emit = party.context.emit
+        self._delta = budget.delta
+        self.by_holder = {
             name: one.receive(RemainingBudget) for name, one in party.feature_holders.items()
         }
 
     def cover(self, levels: int) -> bool:
-        return all(allowance.left >= levels for allowance in self.of.values())
+        """Say whether every feature holder can pay for so many levels."""
+        return all(budget.left >= levels for budget in self.by_holder.values())
 
     def report(self, step: int, levels: int) -> None:
-        spent = (Release(one.multiplier, one.spent + levels) for one in self.of.values())
+        spent = (Release(one.multiplier, one.spent + levels) for one in self.by_holder.values())
         epsilon = max(accountant.epsilon((release,), self._delta) for release in spent)
         self._emit(Spent(epsilon, self._delta, step))
 
 
 class HistogramNoise:
-    """A feature holder's side."""
+    """A feature holder draws its noise from this, and pays for a level with each call."""
 
     def __init__(self, party: VerticalParty, budget: PrivacyBudget, columns: int) -> None:
         levels = party.label_holder.receive(PlannedLevels).levels
-        self._emit, self._delta = party.context.emit, budget.delta
+        self._emit = party.context.emit
+        self._delta = budget.delta
         self._account = Account(party.context.folder, lambda: _plan(budget, levels))
-        release, left = self._account.plan.releases["level"], self._account.left("level")
+        release = self._account.plan.releases["level"]
+        left = self._account.left("level")
         self._deviation = deviation(release.multiplier, columns)
         _check_room(self._deviation)
         self.report(0)

@@ -1,4 +1,4 @@
-"""The event and report section of boosted trees."""
+"""Boosted trees add this event and report section."""
 
 import msgspec
 
@@ -8,12 +8,12 @@ from hanse.results.sections import Section, read_template
 
 
 class Importance(msgspec.Struct, frozen=True):
-    """How much the splits on one feature have gained."""
+    """This says how much the splits on one feature have gained."""
 
     party: str
     feature: str
     gain: float
-    """The gain, as a share of that of all splits."""
+    """The gain is a share of that of all splits."""
 
 
 class Ranked(Event, frozen=True, tag="ranked"):

@@ -1,4 +1,4 @@
-"""Walking trees whose splits lie with several parties, from both sides.
+"""Both roles walk trees whose splits lie with several parties here.
 
 Level by level, for all trees at once, the label holder sends each feature holder its records with
 the rows that have reached them. The holder answers left or right for those rows alone: answering
@@ -22,48 +22,54 @@ from hanse.protocols.product.histogram import RowSets
 
 
 class Route(Large, frozen=True):
+    """The label holder asks which way these rows go at these records."""
+
     records: Words
     rows: RowSets
 
 
 class Routed(Message, frozen=True):
-    pass
+    """The label holder has reached every leaf."""
 
 
 def add_outputs(
     forest: Sequence[Tree],
     margins: Doubles,
-    own: LocalColumns,
+    columns: LocalColumns,
     holders: Mapping[str, Channel],
-    places: Mapping[str, Integers],
+    positions: Mapping[str, Integers],
 ) -> None:
-    """The label holder's side. `places` has each row's number at each holder, or else -1. One that
-    is not among `holders` has no row."""
+    """Add the trees' outputs to the margins in place, as the label holder.
 
-    def route(forks: Sequence[SplitNode], rows: Sequence[Integers]) -> list[Array]:
-        sides, questions = dict[int, Array](), {}
+    `positions` has each row's number at each feature holder, or else -1. A feature holder that is
+    not among `holders` has no row.
+    """
+
+    def route(nodes: Sequence[SplitNode], rows: Sequence[Integers]) -> list[Array]:
+        sides = dict[int, Array]()
+        questions = {}
         for name, holder in holders.items():
-            theirs = [index for index, fork in enumerate(forks) if fork.party == name]
-            known = [places[name][rows[index]] for index in theirs]
-            asked = known if name in whole else [at[at >= 0] for at in known]
-            records = np.array([forks[index].record for index in theirs], np.uint32)
+            theirs = [index for index, node in enumerate(nodes) if node.party == name]
+            known = [positions[name][rows[index]] for index in theirs]
+            asked = known if name in complete else [at[at >= 0] for at in known]
+            records = np.array([nodes[index].record for index in theirs], np.uint32)
             holder.send(Route(records, RowSets.of(asked)))
             questions[name] = theirs, known, asked
-        for index, (fork, at) in enumerate(zip(forks, rows, strict=True)):
-            if fork.party not in places:
-                sides[index] = own.goes_left(fork.record, at)
-            elif fork.party not in whole:
+        for index, (node, at) in enumerate(zip(nodes, rows, strict=True)):
+            if node.party not in positions:
+                sides[index] = columns.goes_left(node.record, at)
+            elif node.party not in complete:
                 sides[index] = np.full(len(at), np.nan)
         for name, (theirs, known, asked) in questions.items():
             answers = receive_flags(holders[name], asked)
             for index, at, answer in zip(theirs, known, answers, strict=True):
-                if name in whole:
+                if name in complete:
                     sides[index] = answer
                 else:
                     sides[index][at >= 0] = answer
-        return [sides[index] for index in range(len(forks))]
+        return [sides[index] for index in range(len(nodes))]
 
-    whole = {name for name in holders if (places[name] >= 0).all()}
+    complete = {name for name in holders if (positions[name] >= 0).all()}
     trees.add_outputs(forest, margins, route)
     for holder in holders.values():
         holder.send(Routed())
@@ -83,10 +89,13 @@ def local_margins(
     return margins
 
 
-def answer(label_holder: Channel, own: LocalColumns) -> None:
-    """A feature holder's side."""
-    while isinstance(route := label_holder.receive_any(Route, Routed), Route):
-        rows = route.rows.checked(label_holder, own.values.shape[1])
-        sound = len(rows) == len(route.records) and (route.records < len(own.rules)).all()
-        label_holder.require(sound, "it named a record that does not exist")
-        label_holder.send(RowFlags.of(list(map(own.goes_left, route.records.tolist(), rows))))
+def answer(label_holder: Channel, columns: LocalColumns) -> None:
+    """Say which way rows go, as a feature holder, until the label holder is done."""
+    while True:
+        route = label_holder.receive_any(Route, Routed)
+        if not isinstance(route, Route):
+            return
+        rows = route.rows.checked(label_holder, columns.values.shape[1])
+        valid = len(rows) == len(route.records) and (route.records < len(columns.rules)).all()
+        label_holder.require(valid, "it named a record that does not exist")
+        label_holder.send(RowFlags.of(list(map(columns.goes_left, route.records.tolist(), rows))))

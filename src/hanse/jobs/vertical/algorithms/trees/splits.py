@@ -1,4 +1,4 @@
-"""One party's side of the trees: its columns in bins, and what its splits mean."""
+"""Each party puts its own columns in bins, and only it knows what its splits mean."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from hanse.protocols.product.histogram import Indicators
 
 
 class BinSplit(msgspec.Struct, frozen=True):
-    """A split as the label holder knows it: by the numbers of a column and of its bins."""
+    """The label holder knows a split only by the numbers of a column and of its bins."""
 
     column: int
     left: list[int]
@@ -23,7 +23,7 @@ class BinSplit(msgspec.Struct, frozen=True):
 
 @dataclass
 class LocalColumns:
-    """Over the matched rows. A rule's place in the list is its record number."""
+    """This holds a party's columns and rules. A rule's place in the list is its record number."""
 
     features: Sequence[Feature]
     values: Doubles
@@ -34,12 +34,13 @@ class LocalColumns:
 
     def goes_left(self, record: int, rows: Array) -> Array:
         rule = self.rules[record]
-        feature, values = self.features[at := self._index[rule.column]], self.values[at][rows]
+        at = self._index[rule.column]
+        feature = self.features[at]
+        values = self.values[at][rows]
         if isinstance(rule, Threshold):
             below = np.inf if rule.below is None else rule.below
-            return np.asarray(
-                ~(values >= below) if rule.missing_left else values < below
-            )  # as NaN is neither
+            # NaN is neither below a threshold nor at or above it.
+            return np.asarray(~(values >= below) if rule.missing_left else values < below)
         assert isinstance(feature, Category)
         side = dict.fromkeys(rule.left, True) | dict.fromkeys(rule.right, False)
         sides = [*(side.get(name, rule.missing_left) for name in feature.values), rule.missing_left]
@@ -47,12 +48,13 @@ class LocalColumns:
 
 
 class BinnedColumns:
-    """The first `training` rows, in at most so many bins a column, and one for missing values."""
+    """This puts the training rows in at most `most` bins a column, and one for missing values."""
 
     def __init__(self, columns: LocalColumns, training: int, most: int) -> None:
         self.columns = columns
         self.ordered = [isinstance(feature, Number) for feature in columns.features]
-        self._edges: list[Doubles] = []  # where each bin starts; for text, each bin's category
+        # An edge is where a bin starts, or for text the bin's category.
+        self._edges: list[Doubles] = []
         bins = np.empty((len(self.ordered), training), np.uint8)
         for at, values in enumerate(columns.values[:, :training]):
             choose = quantiles if self.ordered[at] else _commonest
@@ -64,10 +66,13 @@ class BinnedColumns:
 
     def split(self, choice: BinSplit, rows: Array) -> tuple[int, Array]:
         """Record a new rule. Raise `ValueError` unless those bins can go left together."""
-        column, left, missing_left = choice.column, choice.left, choice.missing_left
+        column = choice.column
+        left = choice.left
+        missing_left = choice.missing_left
         if not (0 <= column < len(self._edges) and left):
             raise ValueError("it asked to split no column")
-        feature, edges = self.columns.features[column], self._edges[column]
+        feature = self.columns.features[column]
+        edges = self._edges[column]
         possible = range(len(edges))[: len(left) if self.ordered[column] else None]
         if len(set(left).intersection(possible)) < len(left):
             raise ValueError("it asked for an impossible split")
@@ -85,6 +90,6 @@ class BinnedColumns:
 
 
 def _commonest(codes: Doubles, most: int) -> Doubles:
-    """Rarer categories share the bin for missing values."""
+    """Give the commonest categories. Rarer ones share the bin for missing values."""
     distinct, counts = np.unique(codes, return_counts=True)
     return np.sort(distinct[np.argsort(-counts, kind="stable")[:most]])

@@ -1,7 +1,7 @@
-"""A whole run of boosting, from both sides: where to start from, each step, and the shares."""
+"""Both roles run a whole boosting here: where to resume from, each step, and the shares."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
 
@@ -33,6 +33,8 @@ from hanse.protocols.product.histogram import no_noise
 
 
 class BinLayout(Message, frozen=True):
+    """A feature holder gives each column's number of bins, its caption, and if it is ordered."""
+
     bins: Annotated[
         list[Annotated[int, msgspec.Meta(ge=1, le=256)]], msgspec.Meta(max_length=limits.COLUMNS)
     ]
@@ -41,54 +43,58 @@ class BinLayout(Message, frozen=True):
 
 
 class Boost(Message, frozen=True):
-    trees: Annotated[int, msgspec.Meta(ge=0, le=limits.CATEGORIES)]  # that need this party
+    """The label holder starts a step, in which so many trees need the feature holders."""
+
+    trees: Annotated[int, msgspec.Meta(ge=0, le=limits.CATEGORIES)]
 
 
 class KeepSteps(Message, frozen=True):
+    """The label holder ends training, and says how many steps the model keeps."""
+
     steps: Count
 
 
 def lead(party: VerticalParty, model: Trees) -> None:
-    """The label holder's side."""
-    job, context, holders = party.job, party.context, party.feature_holders
-    binned, booster = _binned(model, party.table), _booster(job, model, party.table)
-    own, layouts = binned.columns, _layouts(party)
+    """Grow the trees as the label holder, and save its share."""
+    job = party.job
+    context = party.context
+    outputs = party.table.schema.outputs
+    binned = _binned(model, party.table)
+    columns = binned.columns
+    booster = _booster(job, model, party.table)
+    layouts = _layouts(party)
     check_early_stopping(model, not party.table.has_test_rows)
-    if model.local_trees and not own.features:
+    if model.local_trees and not columns.features:
         raise InputError(f"model.local_trees needs columns at {party.name}, and none was kept.")
-    for warning in disclosure.warnings(job, model, party.table.schema.outputs, booster.training):
+    for warning in disclosure.warnings(job, model, outputs, booster.training):
         context.emit(Warned(warning))
+
     checkpoint = Checkpoint(context)
-    checkpoint.lead(holders)
-    own.rules[:] = _rules_in(steps := checkpoint.steps)
+    checkpoint.lead(party.feature_holders)
+    steps = checkpoint.steps
+    columns.rules[:] = _rules_in(steps)
+    margins = _margins_after(party, booster, columns, steps)
+    budgets = None
+    if job.privacy:
+        budgets = noise.BudgetTracker(party, job.privacy, joint_levels(model, outputs))
+    remote = _remote_features(party, layouts, steps, budgets)
 
-    def margins_after(steps: Sequence[Step], first: int = 0, without: str = "") -> Doubles:
-        every = np.arange(len(booster.targets))
-        margins = np.tile(booster.start(), (len(every) - first, 1))
-        places = {name: np.where(name == without, -1, every[first:]) for name in holders}
-        forest = [tree for step in steps for tree in step.trees]
-        columns = LocalColumns(own.features, own.values[:, first:], own.rules)
-        routing.add_outputs(forest, margins, columns, holders, places)
-        return margins
-
-    margins, levels = margins_after(steps), party.table.schema.outputs * model.depth
-    demand = joint_levels(model, party.table.schema.outputs)
-    budgets = noise.BudgetTracker(party, job.privacy, demand) if job.privacy else None
-    remote = _partners(party, layouts, steps, budgets)
     context.emit(Began("Growing trees", model.trees, len(steps)))
     while not model.done([step.test_loss for step in steps]):
-        number, started, known = len(steps) + 1, time.perf_counter(), len(own.rules)
+        number = len(steps) + 1
+        started = time.perf_counter()
+        earlier_rules = len(columns.rules)
         joint = number > model.local_trees
-        if joint and budgets and not budgets.cover(remote.levels + levels):
+        if joint and budgets and not budgets.cover(remote.levels + outputs * model.depth):
             if not steps:
                 raise RunError("A feature holder's privacy budget went on trees that were lost.")
-            context.emit(
-                Warned(f"A feature holder's privacy budget was spent by tree {len(steps)}.")
-            )
-            model = replace(model, trees=max(len(steps), model.local_trees + 1))  # for the baseline
+            spent = f"A feature holder's privacy budget was spent by tree {len(steps)}."
+            context.emit(Warned(spent))
+            # The baseline then stops at the same tree.
+            model = replace(model, trees=max(len(steps), model.local_trees + 1))
             break
-        party.broadcast(Boost(margins.shape[1] * joint))
-        forest, cuts = growing.boost(
+        party.broadcast(Boost(outputs if joint else 0))
+        forest, splits = growing.boost(
             model, booster, margins, number, {party.name: binned}, remote if joint else None
         )
         seconds = time.perf_counter() - started
@@ -96,62 +102,83 @@ def lead(party: VerticalParty, model: Trees) -> None:
         if budgets:
             budgets.report(number, remote.levels)
         loss = booster.loss(margins, slice(booster.training))
-        context.emit(Stepped(number, seconds, 1 + len(holders) * joint, loss))
+        context.emit(Stepped(number, seconds, len(job.parties) if joint else 1, loss))
         checkpoint.save(
-            rules=own.rules[known:],
+            rules=columns.rules[earlier_rules:],
             trees=forest,
-            gains=[Gain(cut.column.party, cut.column.index, cut.gain) for cut in cuts],
+            gains=[Gain(split.column.party, split.column.index, split.gain) for split in splits],
             test_loss=booster.loss(margins, party.table.scored),
         )
 
     kept = steps[: model.best_step([step.test_loss for step in steps])]
     party.broadcast(KeepSteps(len(kept)))
-    party.assess(len(kept), margins_after(kept) if len(kept) < len(steps) else margins)
-    context.emit(ranked := _ranking(party, layouts, kept))
-    gains = {n: (sum(f.gain for f in ranked.features if f.party == n), 0.0) for n in job.holders}
-    context.emit(Credited.of("split gain", gains))
-    forest = [tree for step in kept for tree in step.trees]
-    without = {name: margins_after(kept, party.table.scored.start, name) for name in _missed(party)}
+    if len(kept) < len(steps):
+        margins = _margins_after(party, booster, columns, kept)
+    party.assess(len(kept), margins)
+    _report_gains(party, layouts, kept)
+    without = {
+        name: _margins_after(party, booster, columns, kept, party.table.scored.start, name)
+        for name in _assessed_absences(party)
+    }
     alone, metrics = baseline(job, model, {party.name: party.table})
-    parts = {"rules": _rules_in(kept), "start": alone.start, "trees": forest, "alone": alone}
-    share = party.save_share(kept, _share_format(party), **parts)
+    share = party.save_share(
+        kept,
+        _share_format(party),
+        rules=_rules_in(kept),
+        start=alone.start,
+        trees=_trees_in(kept),
+        alone=alone,
+    )
     fallback.assess(party, routing.local_margins, share, without)
-    for holder in holders.values():
+    for holder in party.feature_holders.values():
         holder.receive(ShareSaved)
     context.emit(Compared(party.name, metrics))
 
 
 def follow(party: VerticalParty, model: Trees) -> None:
-    """A feature holder's side."""
-    job, context, label_holder = party.job, party.context, party.label_holder
+    """Help to grow the trees as a feature holder, and save its share."""
+    job = party.job
+    context = party.context
+    label_holder = party.label_holder
     binned = _binned(model, party.table)
+    columns = binned.columns
+    # A feature holder does not know the classes yet, so it warns for as few as are usual.
     fewest_outputs = 3 if tasks.named(job.data.task).has_output_per_class else 1
     for warning in disclosure.warnings(job, model, fewest_outputs, party.table.training):
         context.emit(Warned(warning))
-    own, checkpoint = binned.columns, Checkpoint(context)
-    label_holder.send(
-        BinLayout(binned.matrix.widths.tolist(), binned.ordered, party.table.captions)
-    )
-    checkpoint.follow(label_holder)
-    own.rules[:] = _rules_in(steps := checkpoint.steps)
-    routing.answer(label_holder, own)
 
-    source = noise.HistogramNoise(party, job.privacy, len(own.features)) if job.privacy else None
+    checkpoint = Checkpoint(context)
+    widths = binned.matrix.widths.tolist()
+    label_holder.send(BinLayout(widths, binned.ordered, party.table.captions))
+    checkpoint.follow(label_holder)
+    steps = checkpoint.steps
+    columns.rules[:] = _rules_in(steps)
+    routing.answer(label_holder, columns)
+
+    add_noise = None
+    if job.privacy:
+        add_noise = noise.HistogramNoise(party, job.privacy, len(columns.features))
     sums = engine(job.protection).answerer(label_holder, binned.matrix)
     context.emit(Began("Growing trees", model.trees, len(steps)))
-    while isinstance(request := label_holder.receive_any(Boost, KeepSteps), Boost):
+    while True:
+        request = label_holder.receive_any(Boost, KeepSteps)
+        if not isinstance(request, Boost):
+            break
         label_holder.require(len(steps) < model.trees, "it grows more trees than the job has")
-        known, started = len(own.rules), time.perf_counter()
+        earlier_rules = len(columns.rules)
+        started = time.perf_counter()
         for _ in range(request.trees):
-            growing.assist(label_holder, model, binned, sums, source or no_noise)
-        if source:
-            source.report(len(steps) + 1)
+            growing.assist(label_holder, model, binned, sums, add_noise or no_noise)
+        if add_noise:
+            add_noise.report(len(steps) + 1)
         context.emit(Trained(len(steps) + 1, seconds=time.perf_counter() - started))
-        checkpoint.save(rules=own.rules[known:])
+        checkpoint.save(rules=columns.rules[earlier_rules:])
 
     label_holder.require(request.steps <= len(steps), "it keeps trees that were never grown")
-    for _ in range((request.steps < len(steps)) + len(_missed(party))):
-        routing.answer(label_holder, own)
+    if request.steps < len(steps):
+        routing.answer(label_holder, columns)
+    for _ in _assessed_absences(party):
+        routing.answer(label_holder, columns)
     kept = steps[: request.steps]
     party.save_share(kept, _share_format(party), rules=_rules_in(kept))
     label_holder.send(ShareSaved())
@@ -160,23 +187,23 @@ def follow(party: VerticalParty, model: Trees) -> None:
 def baseline(
     job: Vertical, model: Trees, tables: Mapping[str, AlignedTable]
 ) -> tuple[LocalModel, dict[str, float]]:
-    """The same boosting on columns that are all in one place, and its metrics."""
+    """Grow the same trees on columns that are all in one place, and give their metrics too."""
     local = {name: _binned(model, table) for name, table in tables.items()}
-    booster, scored = (
-        _booster(job, model, tables[job.label_holder]),
-        tables[job.label_holder].scored,
-    )
+    booster = _booster(job, model, tables[job.label_holder])
+    scored = tables[job.label_holder].scored
     margins = np.tile(booster.start(), (len(booster.targets), 1))
     losses: list[float] = []
-    history, forest = [], list[Tree]()
+    history = []
+    forest = list[Tree]()
     while not model.done(losses):
-        first = len(losses) < model.local_trees
-        usable = {job.label_holder: local[job.label_holder]} if first else local
+        is_local = len(losses) < model.local_trees
+        usable = {job.label_holder: local[job.label_holder]} if is_local else local
         forest += growing.boost(model, booster, margins, len(losses) + 1, usable, None)[0]
         losses.append(booster.loss(margins, scored))
         task = tasks.supervised(job.data.task)
         history.append(task.metrics(margins[scored], booster.targets[scored]))
-    best, rules = model.best_step(losses), local[job.label_holder].columns.rules
+    best = model.best_step(losses)
+    rules = local[job.label_holder].columns.rules
     alone = LocalModel(booster.start().tolist(), rules, forest[: best * margins.shape[1]])
     return alone, history[best - 1]
 
@@ -197,35 +224,63 @@ def _share_format(party: VerticalParty) -> int:
     return ENCODED_FORMAT if party.table.encodings else FIRST_FORMAT
 
 
-def _missed(party: VerticalParty) -> list[str]:
-    """Those whose loss is measured. With others left that asks them more, so only of test rows."""
+def _assessed_absences(party: VerticalParty) -> list[str]:
+    """Name the feature holders whose absence is measured.
+
+    That asks more of any others that remain, so with several it is done only on test rows.
+    """
     holders = party.job.feature_holders
-    return holders if len(holders) == 1 or party.table.scored.start else []
+    return holders if len(holders) == 1 or party.table.has_test_rows else []
 
 
-def _binned(model: Trees, own: AlignedTable) -> BinnedColumns:
-    return BinnedColumns(LocalColumns(own.features, own.values), own.training, model.bins)
+def _binned(model: Trees, table: AlignedTable) -> BinnedColumns:
+    return BinnedColumns(LocalColumns(table.features, table.values), table.training, model.bins)
 
 
-def _booster(job: Vertical, model: Trees, own: AlignedTable) -> Booster:
-    return Booster(model, job.data.task, own.schema.outputs, own.targets, own.training, job.seed)
+def _booster(job: Vertical, model: Trees, table: AlignedTable) -> Booster:
+    return Booster(
+        model, job.data.task, table.schema.outputs, table.targets, table.training, job.seed
+    )
 
 
 def _rules_in(steps: Iterable[Step]) -> list[Rule]:
     return [rule for step in steps for rule in step.rules]
 
 
+def _trees_in(steps: Iterable[Step]) -> list[Tree]:
+    return [tree for step in steps for tree in step.trees]
+
+
+def _margins_after(
+    party: VerticalParty,
+    booster: Booster,
+    columns: LocalColumns,
+    steps: Sequence[Step],
+    first_row: int = 0,
+    absent: str | None = None,
+) -> Doubles:
+    """Walk these steps' trees jointly, for the rows from `first_row` on."""
+    rows = np.arange(first_row, len(booster.targets))
+    holders = party.feature_holders
+    positions = {name: np.full_like(rows, -1) if name == absent else rows for name in holders}
+    columns = LocalColumns(columns.features, columns.values[:, first_row:], columns.rules)
+    margins = np.tile(booster.start(), (len(rows), 1))
+    routing.add_outputs(_trees_in(steps), margins, columns, holders, positions)
+    return margins
+
+
 def _layouts(party: VerticalParty) -> dict[str, BinLayout]:
     layouts = {}
     for name, holder in party.feature_holders.items():
-        layouts[name] = layout = holder.receive(BinLayout)
+        layout = holder.receive(BinLayout)
+        layouts[name] = layout
         lengths = len(layout.bins), len(layout.ordered), len(layout.captions)
         holder.require(len(set(lengths)) == 1, "its layout is ragged")
     sizes.check_bins(party.job, sum(sum(layout.bins) for layout in layouts.values()), "model.bins")
     return layouts
 
 
-def _partners(
+def _remote_features(
     party: VerticalParty,
     layouts: Mapping[str, BinLayout],
     steps: Sequence[Step],
@@ -235,7 +290,9 @@ def _partners(
     asker = engine(party.job.protection).asker(party.feature_holders, widths, party.table.training)
     columns = []
     for name, layout in layouts.items():
-        deviation = noise.deviation(budgets.of[name].multiplier if budgets else 0, len(layout.bins))
+        deviation = noise.deviation(
+            budgets.by_holder[name].multiplier if budgets else 0, len(layout.bins)
+        )
         columns += growing.columns_of(name, layout.bins, layout.ordered, deviation)
     records = Counter(gain.party for step in steps for gain in step.gains)
     return growing.RemoteFeatures(
@@ -243,14 +300,24 @@ def _partners(
     )
 
 
-def _ranking(
+def _report_gains(
     party: VerticalParty, layouts: Mapping[str, BinLayout], steps: Sequence[Step]
-) -> Ranked:
-    names = {party.name: party.table.captions} | {
-        n: layout.captions for n, layout in layouts.items()
+) -> None:
+    """Rank the features by their share of the split gain, and credit each party with its own."""
+    captions = {name: layout.captions for name, layout in layouts.items()}
+    captions[party.name] = party.table.captions
+    by_column: dict[tuple[str, int], float] = defaultdict(float)
+    for step in steps:
+        for gain in step.gains:
+            by_column[gain.party, gain.column] += gain.gain
+    total = sum(by_column.values())
+    ranked = [
+        Importance(name, captions[name][column], gain / total)
+        for (name, column), gain in sorted(by_column.items(), key=lambda item: -item[1])
+    ]
+    party.context.emit(Ranked(ranked))
+    by_party = {
+        name: (sum(feature.gain for feature in ranked if feature.party == name), 0.0)
+        for name in party.job.holders
     }
-    totals: dict[tuple[str, int], float] = {}
-    for gain in (gain for step in steps for gain in step.gains):
-        totals[gain.party, gain.column] = totals.get((gain.party, gain.column), 0) + gain.gain
-    whole, ranked = sum(totals.values()), sorted(totals.items(), key=lambda item: -item[1])
-    return Ranked([Importance(p, names[p][column], gain / whole) for (p, column), gain in ranked])
+    party.context.emit(Credited.of("split gain", by_party))
