@@ -123,12 +123,18 @@ def most_bytes(spec: SumSpec) -> int:
 
 def pack(totals: Sequence[float | Fraction]) -> bytes:
     """Encode totals in fixed point, one to a slot."""
-    if not all(-1e60 < total < 1e60 for total in totals):
+    return b"".join((_fixed(total) + _BIAS).to_bytes(SLOT_BYTES) for total in totals)
+
+
+def _fixed(total: float | Fraction) -> int:
+    """Return a total in units of 1 / `_ONE`."""
+    if isinstance(total, Fraction) and total.denominator == 1 and abs(total.numerator) < 1e60:
+        return total.numerator * _ONE  # A padded histogram has thousands, and fractions are slow.
+    if not -1e60 < total < 1e60:
         raise Unsummable("a total is not a number, or is beyond 1e60")
     # Floats go on a coarser grid, or the digit at which their sum ends would tell the smallest.
-    exact = (t if isinstance(t, Fraction) else Fraction(round(t * 2**32), 2**32) for t in totals)
-    slots = (round(total * _ONE) + _BIAS for total in exact)
-    return b"".join(slot.to_bytes(SLOT_BYTES) for slot in slots)
+    exact = total if isinstance(total, Fraction) else Fraction(round(total * 2**32), 2**32)
+    return round(exact * _ONE)
 
 
 def unpack(wide: bytes, parties: int = 1) -> list[Fraction]:
