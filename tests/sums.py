@@ -49,8 +49,10 @@ def add_up(
     identities = introduce([HUB, *summands], b"job")
 
     def altered(name, put, frame):
+        if frame.kind == "BreakOff":
+            return put(frame)
         message = wire.decode(frame.whole, getattr(protocol, frame.kind))
-        put(wire.encode(alter(name, message) or message))
+        return put(wire.encode(alter(name, message) or message))
 
     def part(name, channels):
         for channel in channels.values() if alter else ():
@@ -86,3 +88,10 @@ def altering(sender, kind, **changes):
         return None
 
     return alter
+
+
+def unsigned(messages):
+    return {
+        name: msgspec.structs.replace(message, signature=bytes(len(message.signature)))
+        for name, message in messages.items()
+    }

@@ -8,7 +8,8 @@ import pytest
 from scipy.stats import kstest
 
 import hanse
-from tests.support import CLEAR, PAIR, Transcript, clinics, job, simulate, under
+from hanse.protocols.secure_aggregation import ring
+from tests.support import CLEAR, PAIR, Transcript, clinics, contents, job, simulate, under
 
 JOBS = {
     "model": job(simulate={"dropout": 0.3}, training={"rounds": 4, "evaluate_every": 9}),
@@ -71,19 +72,50 @@ def test_no_single_update_reaches_the_coordinator():
             )
 
 
-def test_ids_ignored_cells_and_row_counts_stay_home():
-    data = {
-        name: rows.assign(id=[f"ID-{name}{n}" for n in rows.index], note=f"NOTE-{name}")
-        for name, rows in clinics(rows=1234).items()
-    }
-    transcript = Transcript()
-    _, folder = simulate(data, {"data.id": "id", "data.ignore": ["note"]}, tap=transcript)
-    everything = str(transcript) + "".join(str(p.read_bytes()) for p in folder.rglob("*.*"))
-    assert "ID-a1" not in everything
-    assert "NOTE-a" not in everything
-    assert '"rows":1234,' in Path(folder, "a/events.jsonl").read_text()
-    assert '"rows":1234,' not in Path(folder, "coordinator/events.jsonl").read_text()
-    assert "'rows': 1234" not in str(transcript)
+def test_ids_and_ignored_cells_stay_home_while_the_same_cells_travel_if_they_are_used():
+    def found(keys):
+        data = {
+            name: rows.assign(id=[f"ID-{n % 12:02}" for n in rows.index], note="NOTE-1")
+            for name, rows in clinics().items()
+        }
+        for rows in data.values():
+            rows.loc[::2, "note"] = "NOTE-2"
+        keys = keys | {"data.split_by": "row", "training.rounds": 1}
+        _, folder = simulate(data, keys, tap=(transcript := Transcript()))
+        everything = str(transcript) + str(contents(folder))
+        return [cell for cell in ("ID-01", "NOTE-1") if cell in everything]
+
+    assert found({}) == ["ID-01", "NOTE-1"]
+    assert found({"data.id": "id", "data.ignore": ["note"]}) == []
+
+
+def test_a_members_count_of_rows_reaches_the_coordinator_only_with_no_protection():
+    def shows_count(keys):
+        """Say whether the count is in any frame as a number, and whether as a total."""
+        frames, transcript = [], Transcript()
+
+        def tap(sender, recipient, frame):
+            transcript(sender, recipient, frame)
+            frames.append(bytes(frame))
+
+        _, folder = simulate(clinics(rows=1234), keys | {"training.rounds": 1}, tap=tap)
+        assert '"rows":1234,' in Path(folder, "a/events.jsonl").read_text()
+        assert '"rows":1234,' not in Path(folder, "coordinator/events.jsonl").read_text()
+        as_number = any(1234 in numbers(fields) for *_, fields in transcript)
+        as_total = any(ring.pack([1234]) in frame for frame in frames)
+        return as_number, as_total
+
+    assert shows_count(CLEAR) == (True, True)
+    assert shows_count({}) == (False, False)
+
+
+def numbers(value):
+    """Give every whole number in a message, however deep."""
+    if isinstance(value, dict):
+        return numbers(list(value.values()))
+    if isinstance(value, list):
+        return [number for item in value for number in numbers(item)]
+    return [value] if isinstance(value, int) else []
 
 
 @pytest.mark.parametrize(

@@ -44,17 +44,33 @@ def test_masks_change_nothing_but_rounding():
     np.testing.assert_allclose(weights(masked), weights(clear), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"privacy": {"epsilon": 8, "unit": "party"}},
-        {"privacy": {"epsilon": 8}},
-        {"compression.kind": "topk"},
-        {"model.features": 5, "personal": {}},
-    ],
-)
-def test_the_parts_of_a_round_apply_to_a_policy(keys):
-    assert weights(simulate(POLES, keys, JOB)[1]).any()
+def lopsidedness(folder):
+    """Give the largest sum of the two actions' weights, which only noise can move from zero."""
+    return np.abs(tensors(folder)["weight"].sum(axis=0)).max()
+
+
+@pytest.mark.parametrize("unit", ["party", "row"])
+def test_privacy_adds_noise_to_a_policy_and_a_vast_budget_leaves_what_was_learnt(unit):
+    (summary, noisy), (_, faint) = (
+        simulate(POLES, {"privacy": {"epsilon": epsilon, "unit": unit}}, JOB)
+        for epsilon in (0.1, 10**6)
+    )
+    assert summary["epsilon"] == pytest.approx(0.1, rel=0.02)
+    assert lopsidedness(noisy) > 10 * lopsidedness(faint)
+    assert np.abs(weights(faint)).max() > 5 * lopsidedness(faint)
+
+
+def test_top_k_moves_one_of_a_policys_ten_weights_in_each_round():
+    plain, sparse = (simulate(POLES, keys, JOB)[1] for keys in ({}, {"compression.kind": "topk"}))
+    assert np.count_nonzero(weights(plain)) == 10
+    assert 1 <= np.count_nonzero(weights(sparse)) <= JOB["training"]["rounds"]
+
+
+def test_each_party_fine_tunes_a_policy_of_its_own():
+    _, folder = simulate(POLES, {"model.features": 5, "personal": {}}, JOB)
+    policies = [tensors(folder), *(tensors(folder, name, "personal") for name in POLES)]
+    assert {policy["weight"].shape for policy in policies} == {(2, 4 + 5)}
+    assert len({policy["weight"].tobytes() for policy in policies}) == 4
 
 
 def test_a_column_is_an_argument_of_the_environment_or_a_number_in_it():

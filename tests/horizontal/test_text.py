@@ -1,5 +1,6 @@
 import gzip
 import json
+from functools import cache
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -69,24 +70,46 @@ def test_masks_change_nothing_but_rounding():
     np.testing.assert_allclose(weights(masked), weights(clear), atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"privacy": {"epsilon": 8, "unit": "party"}},
-        {"privacy": {"epsilon": 8}},
-        {"compression.kind": "topk"},
-        {"compression.kind": "quantise", "strategy.kind": "fedprox"},
-        {"personal.kind": "layers"},
-        under("paillier"),
-    ],
-)
-def test_the_parts_of_a_round_apply_to_text(keys):
+def small_model(keys):
+    """Give the summary and a member's weights, after two rounds with a declared vocabulary."""
     Path("words.txt").write_text("\n".join(WORDS))
     small = {"text.vocabulary": "words.txt", "model.embedding": 2, "model.hidden": 2}
     summary, folder = simulate(authors(lines=10), SHORT | small | keys, keyboard())
-    assert 0 <= summary["metrics"]["accuracy"] <= 1
     assert known(folder, "a") == WORDS
     assert set(hanse.predict(folder / "a", ["a line"])["prediction"]) < set(WORDS)
+    return summary, weights(folder, "a")
+
+
+@cache
+def first_and_last_weights():
+    return small_model(CLEAR | {"training.learning_rate": 1e-12})[1], small_model(CLEAR)[1]
+
+
+@pytest.mark.parametrize("unit", ["party", "row"])
+def test_privacy_adds_fresh_noise_to_a_model_of_text(unit):
+    keys = {"privacy": {"epsilon": 8, "unit": unit}}
+    (summary, first), (_, second) = small_model(keys), small_model(keys)
+    assert summary["epsilon"] == pytest.approx(8, rel=0.02)
+    assert (first != second).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("keys", "least", "most"),
+    [
+        (under("paillier"), 0, 1e-4),
+        ({"compression": {"kind": "topk", "fraction": 1}}, 0, 1e-4),
+        ({"compression.kind": "topk"}, 0.01, 1),
+        (CLEAR | {"compression": {"kind": "quantise", "bits": 16}}, 0, 0.01),
+        ({"compression.kind": "quantise"}, 0.01, 1),
+        ({"strategy.kind": "fedprox"}, 1e-4, 0.5),
+        ({"personal.kind": "layers"}, 0.01, 1),
+    ],
+)
+def test_each_part_of_a_round_moves_a_model_of_text_as_far_as_it_should(keys, least, most):
+    """The distance from plain FedAvg's model is a fraction of how far that one has moved."""
+    start, plain = first_and_last_weights()
+    distance = np.linalg.norm(small_model(keys)[1] - plain) / np.linalg.norm(plain - start)
+    assert least <= distance < most
 
 
 def test_text_gives_the_same_model_however_it_is_saved():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hanse.models.optimizers import OptimizerConfig
-from hanse.privacy import account, clipping, noise
+from hanse.privacy import account, accountant, clipping, noise
 from hanse.privacy.account import Account, Exhausted
 from hanse.privacy.accountant import Release
 
@@ -55,6 +55,26 @@ def test_an_empty_batch_takes_its_noise_and_is_divided_by_the_expected_size():
     release, start = Release(2, rate=1e-12, steps=4), np.zeros(20_000, "f4")
     end = clipping.dp_sgd(start, never, 7, 10, release, 3, OptimizerConfig(1e-11))
     assert end.std() == pytest.approx(2 * 3 * 4**0.5, rel=0.035)
+
+
+def test_batches_are_drawn_at_the_rate_that_is_accounted_for():
+    sizes = []
+
+    def counted(parameters, batch):
+        sizes.append(len(batch))
+        return parameters
+
+    release = Release(1, rate=0.1, steps=20)
+    clipping.dp_sgd(np.zeros(1, "f4"), counted, 5000, 4000, release, 1, OptimizerConfig(0.1))
+    assert len(sizes) == 20
+    assert np.mean(sizes) == pytest.approx(500, abs=30)  # which is over six deviations
+
+
+def test_a_share_of_the_budget_is_that_share_of_the_precision():
+    whole, quarter = (account.part(2, 1e-5, share, discrete=False) for share in (1, 0.25))
+    four_quarters = (Release(quarter.multiplier, times=4),)
+    assert quarter.multiplier == pytest.approx(2 * whole.multiplier)
+    assert 1.99 < accountant.epsilon(four_quarters, 1e-5) <= 2
 
 
 @pytest.mark.parametrize("adaptive", [False, True])

@@ -14,6 +14,29 @@ def test_gaussian_draws_are_normal_and_never_repeat():
     assert not np.isin(first, second).any()
 
 
+def test_keyed_draws_are_normal_and_depend_on_nothing_but_the_key():
+    first, again, other = (noise.keyed_gaussian(bytes([n]) * 32, 3, 10**4) for n in (1, 1, 2))
+    assert stats.kstest(first, stats.norm(0, 3).cdf).pvalue > 1e-9
+    np.testing.assert_array_equal(first, again)
+    assert not np.isin(first, other).any()
+
+
+def test_a_batch_of_a_fixed_size_takes_every_row_equally_often_and_none_twice():
+    batches = np.array([noise.batch(20, 5) for _ in range(1000)])
+    assert (np.diff(np.sort(batches)) > 0).all()
+    assert stats.chisquare(np.bincount(batches.ravel(), minlength=20)).pvalue > 1e-9
+
+
+def test_the_noise_covers_what_rounding_adds_to_the_sensitivity():
+    """Two vectors a hair apart round to a whole step apart, in every coordinate."""
+    noisy = NoisySum(2.0, "coordinator", honest=1, length=400, grid=10)
+    first = np.full(400, 0.049)
+    second = first + np.append(0.99, np.full(399, 0.002))
+    assert np.linalg.norm(second - first) < 1
+    moved = np.linalg.norm(noisy.at_member(second) - noisy.at_member(first)) / noisy.grid
+    assert 2 < moved <= noisy.deviation(1) / noisy.multiplier
+
+
 def test_skellam_draws_follow_its_law():
     law, draws = stats.skellam(5000, 5000), noise.skellam(10_000, 400_000)
     edges = np.arange(-300, 301, 3)

@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import product
 
 import msgspec
@@ -12,7 +13,7 @@ from hanse.net.channel import ProtocolError
 from hanse.protocols.secure_aggregation import clear_sum, mask_graph, masked_sum
 from hanse.protocols.secure_aggregation.ring import Element, FixedPoint
 from hanse.protocols.secure_aggregation.sums import TooFew
-from tests.sums import HUB, add_up, altering, assert_is_the_sum, inputs, order_for
+from tests.sums import HUB, add_up, altering, assert_is_the_sum, inputs, order_for, unsigned
 from tests.support import Transcript
 
 
@@ -45,16 +46,19 @@ def test_with_too_few_left_the_sum_is_void_and_no_seed_can_be_rebuilt(step):
     assert len(transcript.of("Shares")) < mask_graph.plan(6).threshold
 
 
+def returned_shares(transcript, summands):
+    """Give the shares that came back of each member's seed, by their points."""
+    points = {name: n for n, name in enumerate(sorted([HUB, *summands]), start=1)}
+    answers = {points[sender]: fields["shares"] for sender, _, fields in transcript.of("Shares")}
+    return {name: {point: answers[point][name] for point in answers} for name in summands}
+
+
 def test_all_that_the_coordinator_can_rebuild_leaves_each_input_hidden():
     """It strips from each masked input every mask that the transcript lets it know."""
     summands, transcript, plan = inputs(6, values=4000), Transcript(), mask_graph.plan(6)
     add_up(summands, {"p00": 2}, transcript)
-    points = {name: n for n, name in enumerate(sorted([HUB, *summands]), start=1)}
-    answers = {points[sender]: fields["shares"] for sender, _, fields in transcript.of("Shares")}
-    seeds = {
-        name: shamir.combine({point: answers[point][name] for point in answers}, plan.threshold)
-        for name in summands
-    }
+    returned = returned_shares(transcript, summands)
+    seeds = {name: shamir.combine(shares, plan.threshold) for name, shares in returned.items()}
     mask_keys = {sender: fields["mask"] for sender, _, fields in transcript.of("Keys")}
     assert [name for name in seeds if SealingKey(seeds[name]).public == mask_keys[name]] == ["p00"]
 
@@ -75,6 +79,34 @@ def test_the_same_inputs_look_different_each_time():
         add_up(inputs(3), tap=transcript)
     for field in ("words", "wide"):
         assert len({fields[field] for *_, fields in transcript.of("Masked")}) == 6
+
+
+def test_no_seed_serves_a_second_member_pair_or_sum(monkeypatch):
+    """A pair's seed is used by its two members, and an own seed by its owner and the hub."""
+    mask, uses = Element.mask, []
+
+    def recorded(element, seed, sign):
+        uses.append(seed)
+        mask(element, seed, sign)
+
+    monkeypatch.setattr(Element, "mask", recorded)
+    for _ in range(2):
+        add_up(inputs(4))
+    assert list(Counter(uses).values()) == [2] * 2 * (4 + 6)
+
+
+def test_one_share_short_of_the_threshold_opens_neither_kind_of_seed():
+    summands, transcript, threshold = inputs(6), Transcript(), mask_graph.plan(6).threshold
+    add_up(summands, {"p00": 2}, transcript)
+    for shares in returned_shares(transcript, summands).values():
+        assert shamir.combine(shares, threshold - 1) != shamir.combine(shares, threshold)
+
+
+def test_a_member_that_is_left_with_too_few_neighbours_keeps_its_input():
+    alter = altering(HUB, masked_sum.Parcels, parcels=lambda all: dict(list(all.items())[:1]))
+    with pytest.raises(TooFew):
+        add_up(inputs(5), tap=(transcript := Transcript()), alter=alter)
+    assert not transcript.of("Masked")
 
 
 def test_for_the_mnist_model_it_is_as_exact_and_hardly_larger():
@@ -106,6 +138,7 @@ def rotated(parcels):
     [
         (altering(HUB, masked_sum.Neighbours, keys=with_own_key), "coordinator.*signature"),
         (altering(HUB, masked_sum.Parcels, parcels=rotated), "coordinator.*signature"),
+        (altering(HUB, masked_sum.Parcels, parcels=unsigned), "coordinator.*signature"),
         (altering(HUB, masked_sum.Invitation, capacity=lambda _: 0), "capacity is too small"),
         (altering(HUB, masked_sum.Delivered, count=lambda _: 2), "too few"),
         (altering(HUB, masked_sum.Delivered, neighbours=lambda _: set()), "too few"),

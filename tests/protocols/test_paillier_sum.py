@@ -53,7 +53,7 @@ def test_equal_inputs_at_the_edge_of_the_range_look_different_and_add_up(add_up)
 @pytest.mark.parametrize(
     ("alter", "complaint"),
     [
-        (altering(HUB, Open, parties=lambda names: names[:1]), "too few parties"),
+        (altering(HUB, Open, parties=lambda names: names[:2]), "too few parties"),
         (altering("p01", Ciphertexts, ciphertexts=lambda raw: bytes(len(raw))), "p01.*ciphertext"),
     ],
 )

@@ -73,6 +73,7 @@ def test_a_billion_is_refused_or_with_a_wider_range_is_summed():
         Summand(counts=np.array([-1])),
         Summand(totals=[float("nan")]),
         Summand(totals=[1e61]),
+        Summand(totals=[Fraction(-(10**61))]),
     ],
 )
 def test_what_would_wrap_or_poison_the_sum_is_refused(summand):

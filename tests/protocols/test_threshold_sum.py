@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 from hanse.aggregation.protections import Threshold
+from hanse.crypto.lattices import threshold
 from hanse.net.channel import ProtocolError
 from hanse.protocols.secure_aggregation import threshold_sum
+from hanse.protocols.secure_aggregation.dealing import Offers
+from hanse.protocols.secure_aggregation.ring import FixedPoint
 from hanse.protocols.secure_aggregation.sums import Summand, TooFew
 from hanse.protocols.secure_aggregation.threshold_sum import Dealt, Decrypt, Encrypted, KeyShares
 from tests import sums
-from tests.sums import HUB, altering, assert_is_the_sum, inputs
+from tests.sums import HUB, altering, assert_is_the_sum, inputs, unsigned
 from tests.support import Transcript
 
 
@@ -46,6 +49,37 @@ def test_values_at_the_edge_of_the_range_and_exact_totals_span_several_polynomia
     assert total.totals == [4 * summand.totals[0]]
 
 
+def test_each_partial_decryption_has_a_mask_for_each_other_member(monkeypatch):
+    partial, signs = threshold.partial, {}
+
+    def recorded(share, point, points, a, masks):
+        for seed, sign in masks:
+            signs.setdefault(seed, []).append(sign)
+        return partial(share, point, points, a, masks)
+
+    monkeypatch.setattr(threshold, "partial", recorded)
+    add_up(inputs(4))
+    assert [sorted(pair) for pair in signs.values()] == [[-1, 1]] * 3
+
+
+def test_every_secret_is_dealt_at_the_jobs_threshold(monkeypatch):
+    deal, thresholds = threshold.deal, []
+
+    def recorded(seed, needed, points):
+        thresholds.append(needed)
+        return deal(seed, needed, points)
+
+    monkeypatch.setattr(threshold, "deal", recorded)
+    add_up(inputs(4))
+    assert thresholds == [3] * 4
+
+
+def test_the_bytes_of_a_total_are_hidden_by_fresh_borrows():
+    element = FixedPoint(3, 10, 16.0).encode(Summand(totals=[1.5]))
+    first, second = (threshold_sum._to_coefficients(element) for _ in range(2))
+    assert (first != second).all()
+
+
 def swapped(parts):
     return dict(zip(parts, reversed(parts.values()), strict=True))
 
@@ -53,8 +87,10 @@ def swapped(parts):
 @pytest.mark.parametrize(
     ("alter", "complaint"),
     [
+        (altering(HUB, Offers, offers=unsigned), "coordinator.*signature"),
+        (altering(HUB, Dealt, shares=unsigned), "coordinator.*signature"),
+        (altering(HUB, Decrypt, inputs=lambda _: 2), "too few parties"),
         (altering(HUB, Dealt, parts=swapped), "coordinator.*signature"),
-        (altering(HUB, Decrypt, inputs=lambda _: 1), "too few parties"),
         (altering(HUB, Decrypt, members=lambda names: names[:2]), "wrong members"),
         (altering("p01", KeyShares, part=lambda raw: raw[4:]), "p01.*malformed"),
         (altering("p01", Encrypted, words=lambda words: ~words), "p01.*malformed"),

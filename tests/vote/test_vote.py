@@ -11,6 +11,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import hanse
 from hanse import InputError, RunError
+from hanse.crypto.sealing import SealingKey
 from hanse.jobs.vote import queries
 from hanse.protocols.mpc import plurality, tunnel
 from tests.federation import Federation
@@ -147,6 +148,19 @@ def test_an_asker_that_changes_what_it_passes_on_is_caught(monkeypatch):
 
     monkeypatch.setattr(tunnel, "relay", relay)
     with pytest.raises(RunError, match="coordinator broke the protocol: it changed"):
+        scripted(np.zeros((2, 3), int))
+
+
+def test_no_ballot_is_sealed_to_a_key_that_the_asker_has_swapped(monkeypatch):
+    convene = plurality.convene
+
+    def swapped(*arguments):
+        poll = convene(*arguments)
+        own = plurality.Key(SealingKey.generate().public, poll.keys[0].signature)
+        return plurality.Poll(poll.topic, (own, poll.keys[1]))
+
+    monkeypatch.setattr(plurality, "convene", swapped)
+    with pytest.raises(RunError, match=r"coordinator broke the protocol.*signature"):
         scripted(np.zeros((2, 3), int))
 
 

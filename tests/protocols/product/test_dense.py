@@ -81,6 +81,18 @@ def test_the_keys_holder_decrypts_nothing_but_a_mask(engine):
     assert [unmask(raw).item() for (_, unmask), raw in zip(twice, opened, strict=True)] == [20, 20]
 
 
+def test_a_paillier_product_leaves_with_fresh_randomness():
+    """A mask leaves a ciphertext as it is modulo n, where the key's holder can test guesses."""
+    cipher, shape = ENGINES["paillier"]().cipher, dense.Shape(20, 1, 1)
+    key = cipher.generate()
+    public = cipher.read(key.public)
+    vector = public.encrypt(ONES, shape, lambda: None)
+    twice = [public.multiply(ONES, vector, shape, lambda: None)[0] for _ in range(2)]
+    modulus = key._key.public
+    first, second = modulus.from_bytes(b"".join(twice))
+    assert first % modulus.n != second % modulus.n
+
+
 @pytest.mark.parametrize("engine", ["paillier", "lattice"])
 def test_what_is_malformed_is_refused(engine):
     cipher, shape = ENGINES[engine]().cipher, dense.Shape(20, 1, 1)
