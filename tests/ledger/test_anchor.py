@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from threading import Thread
@@ -17,6 +19,7 @@ from tests.support import CLEAR, clinics, simulate, strip_checksums
 
 @pytest.fixture
 def node(monkeypatch):
+    limit = sys.getrecursionlimit()  # The chain raises it, which later tests must not inherit.
     from web3 import EthereumTesterProvider, Web3
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -37,9 +40,10 @@ def node(monkeypatch):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Node) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}", chain
         server.shutdown()
+    sys.setrecursionlimit(limit)
 
 
 def test_a_head_is_anchored_and_no_other_ledger_passes_for_it(node):
@@ -110,3 +114,22 @@ def test_another_accounts_anchor_does_not_spoil_the_senders(node):
     assert f"is from {first}, and not from {second.lower()}. It is passed over." in said
     with pytest.raises(RunError, match="has no anchor"):
         hanse.verify("run", chain=url, sender=third)
+
+
+AFTER_A_CHAIN = """
+import sys
+import msgspec
+from hanse.ledger.anchor import Blockchain
+from hanse.net import wire
+Blockchain(sys.argv[1])
+try:
+    wire.unpack(b"\\x91" * 10**6, object)
+except msgspec.DecodeError as error:
+    print(sys.getrecursionlimit(), error)
+"""
+
+
+def test_a_process_that_has_used_a_chain_still_refuses_a_deeply_nested_message(node):
+    command = [sys.executable, "-c", AFTER_A_CHAIN, node[0]]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (0, "1000 RecursionError\n")

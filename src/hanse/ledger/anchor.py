@@ -6,6 +6,7 @@ may hold a token, and a file from someone else must not choose whom we call.
 """
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -57,9 +58,13 @@ class Blockchain:
         if not re.match(r"https?://[^/\s]", url):
             raise InputError("--chain must be a node's address, such as http://127.0.0.1:8545.")
         extras.require("web3", "anchor", "An anchor")
+        limit = sys.getrecursionlimit()
         from web3 import Web3
         from web3.middleware import ExtraDataToPOAMiddleware
 
+        # Importing web3 raises the limit to 100,000. On Python 3.11, a deeply nested message or
+        # file would then overflow the stack and kill the process, rather than be refused.
+        sys.setrecursionlimit(limit)
         self._web3: Any = Web3(Web3.HTTPProvider(url, exception_retry_configuration=None))
         # Consortium chains use proof of authority, whose blocks need this.
         self._web3.middleware_onion.inject(ExtraDataToPOAMiddleware, layer=0)
