@@ -1,4 +1,5 @@
-# Three parties train, and then one serves its model. docs/clusters.md says how to prepare.
+# A coordinator and three members train, and then one member serves its model.
+# docs/clusters.md says how to prepare.
 x-party: &party
   image: hanse
   read_only: true
@@ -12,6 +13,12 @@ services:
     command: join /job/job.toml --as coordinator --key /keys/key --local /job/local.toml --out run --resume
     volumes: [./job:/job:ro, coordinator:/work]
     secrets: [{ source: coordinator, target: /keys/key }]
+
+  village:
+    <<: *party
+    command: join /job/job.toml --as village --key /keys/key --data /data/rows.csv --out run --resume
+    volumes: [./job:/job:ro, ./data/village.csv:/data/rows.csv:ro, village:/work]
+    secrets: [{ source: village, target: /keys/key }]
 
   town:
     <<: *party
@@ -39,11 +46,13 @@ services:
 
 volumes:
   coordinator:
+  village:
   town:
   city:
 
 secrets:
   coordinator: { file: keys/coordinator.key }
+  village: { file: keys/village.key }
   town: { file: keys/town.key }
   city: { file: keys/city.key }
   token: { file: keys/token }

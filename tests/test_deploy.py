@@ -59,8 +59,15 @@ def test_the_compose_file_fits_its_schema_and_the_commands():
 
 
 def test_their_job_is_sound_and_the_image_is_not_run_as_root():
-    for name in ("coordinator", "town", "city"):
+    for name in ("coordinator", "village", "town", "city"):
         hanse.keygen(name)
     assert "listens at coordinator:7443" in hanse.explain(job_file.read(DEPLOY / "job.toml")[0])
     assert job_file.machine(DEPLOY / "local.toml")[0].serve.token
     assert "\nUSER 10001\n" in (DEPLOY / "Dockerfile").read_text().rpartition("FROM")[2]
+
+
+def test_the_compose_file_plays_every_party_of_their_job():
+    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+    parties = {"coordinator", *job_file.read(DEPLOY / "job.toml")[0]["parties"]}
+    assert compose["services"].keys() - {"server"} == compose["volumes"].keys() == parties
+    assert parties <= compose["secrets"].keys()
