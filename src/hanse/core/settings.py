@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import cache
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -54,8 +55,14 @@ _PLAIN_WORDS = {
 
 def parse(table: dict[str, Any], schema: type[S]) -> S:
     """Build settings of type `schema` from a table, or raise `InputError`."""
-    result: S = _build_table(table, inspect.type_info(schema), "")
+    result: S = _build_table(table, _describe(schema), "")
     return result
+
+
+@cache
+def _describe(schema: type) -> inspect.Type:
+    """Return msgspec's description of a type, which is slow to make for a whole job."""
+    return inspect.type_info(schema)
 
 
 def _build_table(value: object, expected: inspect.Type, key: str) -> Any:

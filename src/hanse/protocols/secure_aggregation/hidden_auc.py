@@ -104,5 +104,5 @@ def _twice_right(histogram: Sequence[int]) -> int:
 
 
 def _pad(key: bytes, length: int) -> list[int]:
-    source = stream.Stream(key)
-    return [int.from_bytes(source.read(32)) % PRIME for _ in range(length)]
+    drawn = stream.Stream(key).read(32 * length)
+    return [int.from_bytes(drawn[at : at + 32]) % PRIME for at in range(0, len(drawn), 32)]
