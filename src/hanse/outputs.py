@@ -1,4 +1,4 @@
-"""What a party's run is for: its model files and sheets, as against the state that it resumes from.
+"""A party's outputs are its model files and sheets, as against the state that it resumes from.
 
 Each is written in a staging folder. One that has no predecessor takes its place at once. One that
 has a predecessor waits there until the parties have closed the ledger, so a run that fails leaves
@@ -18,7 +18,8 @@ from hanse.core import storage
 from hanse.core.errors import InputError
 from hanse.kind import EVENTS, MODEL_FILE
 
-JOURNAL, STAGING = "outputs.jsonl", ".next"
+JOURNAL = "outputs.jsonl"
+STAGING = ".next"
 _SHEET = ".csv"
 _MODELS = [
     name
@@ -32,9 +33,11 @@ _MODELS = [
 
 
 class _Written(storage.Stored, frozen=True, kw_only=True):
+    """A line of the journal, for a file that has taken its place."""
+
     name: str
     sha256: str
-    """Empty for a file that is gone, and that the run has finished without."""
+    """The hash is empty for a file that is gone, and that the run has finished without."""
 
 
 class _ReleasedRecord(storage.Stored, frozen=True, kw_only=True):
@@ -44,8 +47,11 @@ class _ReleasedRecord(storage.Stored, frozen=True, kw_only=True):
 
 
 class Outputs:
+    """The outputs in one party's folder."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder, self._staging = folder, folder / STAGING
+        self._folder = folder
+        self._staging = folder / STAGING
         self._journal = storage.Journal(folder / JOURNAL, _Written)
 
     @contextmanager
@@ -54,7 +60,7 @@ class Outputs:
         storage.make_folder(self._staging)
         yield self._staging
         names = self._staged()
-        self._refuse_strangers(names)
+        self._refuse_users_files(names)
         self._place([name for name in names if not (self._folder / name).exists()])
 
     def write(self, name: str, content: bytes) -> None:
@@ -67,10 +73,11 @@ class Outputs:
 
     @property
     def waiting(self) -> bool:
+        """Whether any output is still in staging."""
         return self._staging.exists()
 
     def model(self) -> str | None:
-        """The checksum of the newest model file, whether or not it has taken its place."""
+        """Give the checksum of the newest model file, whether or not it has taken its place."""
         return self.staged_model() or storage.checksum(self._folder / MODEL_FILE)
 
     def staged_model(self) -> str | None:
@@ -78,34 +85,37 @@ class Outputs:
 
     def publish(self) -> None:
         """Replace the predecessors, now that their successors are complete and agreed."""
-        self._refuse_strangers(names := self._staged())
+        names = self._staged()
+        self._refuse_users_files(names)
         self._place(names)
         for name, hashes in self._listed().items():
             if hashes[-1] and not (self._folder / name).exists():
                 self._journal.append(_Written(name=name, sha256=""))
 
     def discard(self) -> None:
+        """Delete the outputs that are still in staging."""
         shutil.rmtree(self._staging, ignore_errors=True)
 
     def files(self) -> list[Path]:
-        """Give those that Hanse wrote. A sheet that has been changed since is the user's."""
+        """Give the outputs that Hanse wrote. A sheet that has been changed since is the user's."""
         listed = self._listed()
         names = [name for name in sorted({*_MODELS, *listed}) if (self._folder / name).is_file()]
         return [self._folder / name for name in names if self._is_ours(name, listed)]
 
     def spoiled(self) -> list[Path]:
-        """Give those that are lost, or are not as they were last written."""
+        """Give the outputs that are lost, or are not as they were last written."""
         last = {self._folder / name: hashes[-1] for name, hashes in self._listed().items()}
         return [path for path in last if (_hash(path) if path.is_file() else "") != last[path]]
 
     def check_sheets(self) -> None:
         """Refuse to go on with a run that would write over the user's changes."""
-        self._refuse_strangers(list(self._listed()))
+        self._refuse_users_files(list(self._listed()))
 
-    def _refuse_strangers(self, names: list[str]) -> None:
+    def _refuse_users_files(self, names: list[str]) -> None:
         listed = self._listed()
         for name in names:
-            if (path := self._folder / name).exists() and not self._is_ours(name, listed):
+            path = self._folder / name
+            if path.exists() and not self._is_ours(name, listed):
                 (self._staging / name).unlink(missing_ok=True)
                 raise InputError(
                     f"{path} is not as Hanse wrote it, and the run would replace it. "
@@ -117,12 +127,13 @@ class Outputs:
         return name in _MODELS or (path.is_file() and _hash(path) in listed.get(name, ()))
 
     def _staged(self) -> list[str]:
-        """The model file comes last, since a recovery goes by it."""
+        """Give the names of the staged files. The model comes last, since a recovery goes by it."""
         paths = (path for path in self._staging.rglob("[!.]*") if path.is_file())
         names = (path.relative_to(self._staging).as_posix() for path in paths)
         return sorted(names, key=lambda name: name == MODEL_FILE)
 
     def _place(self, names: list[str]) -> None:
+        """List staged files in the journal, and then move them to their places."""
         if names:
             earlier = [] if self._journal.path.exists() else self._of_release()
             written = (_Written(name=name, sha256=_hash(self._staging / name)) for name in names)
@@ -136,7 +147,7 @@ class Outputs:
             self.discard()
 
     def _listed(self) -> dict[str, list[str]]:
-        """By name, the hashes that the file has had. No name leads out of the folder."""
+        """Give the hashes that each file has had, by name. No name leads out of the folder."""
         listed = defaultdict(list)
         for one in self._journal.read() if self._journal.path.exists() else self._of_release():
             if one.name in _MODELS or one.name.removesuffix(_SHEET).isidentifier():
@@ -144,7 +155,7 @@ class Outputs:
         return listed
 
     def _of_release(self) -> list[_Written]:
-        """Version 0.1 kept no journal of outputs, but its events show which sheets it wrote."""
+        """Give the sheets of version 0.1, which kept no journal of outputs, from its events."""
         sheets = set[str]()
         for record in storage.Journal(self._folder / EVENTS, _ReleasedRecord).read():
             match record.event:

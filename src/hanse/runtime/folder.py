@@ -17,9 +17,10 @@ from hanse.kind import EVENTS, MODEL_FILE
 from hanse.outputs import JOURNAL, Outputs
 from hanse.runtime import kinds
 
-SUMMARY, REPORT = "summary.json", "report.html"
+SUMMARY = "summary.json"
+REPORT = "report.html"
 
-_NUMBER = "[0-9]" * 10
+_NUMBER = "[0-9]" * 10  # A step is written with ten digits in the name of a file.
 _STATE = (
     f"checkpoint-{_NUMBER}.safetensors",
     f"memory-{_NUMBER}.safetensors",
@@ -45,36 +46,40 @@ _STATE = (
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of a run, which has a folder for each party that is played here."""
+
     path: Path
 
     def journal(self, party: str | None = None) -> Journal[Record[Event]]:
-        """A party's events, or those of the run as a whole."""
+        """Open a party's events, or those of the run as a whole."""
         return journal(self.path / (party or "") / EVENTS, kinds.event_types())
 
     def started(self) -> Started | None:
-        """How the run here was last started or resumed, if there is one."""
+        """Give how the run here was last started or resumed, if there is one."""
         events = (record.event for record in reversed(self.journal().read()))
         return next((event for event in events if isinstance(event, Started)), None)
 
     def parties(self) -> list[str]:
-        """Those that are played in this folder."""
-        return started.parties if (started := self.started()) else []
+        """Give the parties that are played in this folder."""
+        started = self.started()
+        return started.parties if started else []
 
     def finished(self) -> bool:
         marks = [r.event for r in self.journal().read() if isinstance(r.event, Started | Ended)]
         return marks[-1:] == [Ended("finished")]
 
     def audit(self) -> dict[str, Any] | None:
-        """The summary of the audit that is here in place of a run, if there is one."""
+        """Give the summary of the audit that is here in place of a run, if there is one."""
         with suppress(OSError, msgspec.DecodeError):
-            found = msgspec.json.decode(raw := (self.path / SUMMARY).read_bytes(), type=dict)
+            raw = (self.path / SUMMARY).read_bytes()
+            found = msgspec.json.decode(raw, type=dict)
             if "attacks" in found:
                 storage.decode(raw, storage.Stored, self.path / SUMMARY)
                 return found
         return None
 
     def models(self) -> dict[str, Path]:
-        """By party. The path may also be one party's folder, or a model file itself."""
+        """Give each party's model file. The path may also be a party's folder, or a model file."""
         if self.path.is_file():
             found = [self.path]
         else:
@@ -89,26 +94,30 @@ class RunFolder:
         return {path.parent.name: path for path in found}
 
     def has_work(self) -> bool:
-        """Whether starting afresh would lose something."""
+        """Say whether starting afresh would lose something."""
         if self.finished():
             return True
-        if len(parties := self.parties()) == 1:
+        parties = self.parties()
+        if len(parties) == 1:
             return enrolment.has_begun(self.path / parties[0])
         records = (record for party in parties for record in self.journal(party).read())
         return any(isinstance(record.event, enrolment.WORK) for record in records)
 
     def state(self, party: str) -> list[Path]:
-        """The files that change as the party makes progress."""
+        """Give the files that change as the party makes progress."""
         return _matching(self.path / party, _STATE)
 
     def drafts(self, party: str) -> list[Path]:
-        """What a kill has left of files that the party was writing."""
+        """Give what a kill has left of files that the party was writing."""
         folder = self.path / party
         return _matching(folder, storage.DRAFTS) + _matching(folder / "privacy", storage.DRAFTS)
 
     def files(self, parties: Iterable[str]) -> list[Path]:
-        """All that Hanse wrote for a run of those parties. Each file comes before any that it is
-        known by, so that work which is cut short can be taken up again."""
+        """Give all files that Hanse wrote for a run of those parties.
+
+        Each file comes before any that it is known by, so that a move or a deletion that is cut
+        short can be taken up again.
+        """
         found: list[Path] = []
         for party in parties:
             folder = self.path / party
@@ -117,6 +126,7 @@ class RunFolder:
         return found + _matching(self.path, [REPORT, SUMMARY, EVENTS])
 
     def check_room(self, parties: Iterable[str], force: bool) -> None:
+        """Refuse to start a run here if that would lose an earlier run, or a file of the user."""
         if not force and self.finished():
             raise InputError(
                 f"{self.path} holds a finished run. Use another --out, or --force to replace it."
@@ -126,10 +136,11 @@ class RunFolder:
                 f"{self.path} holds an unfinished run. Use --resume to go on with it, "
                 "or --force to replace it."
             )
-        own, journal = self.parties(), self.journal()
-        if not (own or journal.is_blank()):
+        own = self.parties()
+        events = self.journal()
+        if not (own or events.is_blank()):
             raise InputError(
-                f"{journal.path} is damaged, or is no run's, so the job that was run here is "
+                f"{events.path} is damaged, or is no run's, so the job that was run here is "
                 "unknown. Put back a copy of it, or use another --out."
             )
         wanted = [name for name in parties if name not in own]

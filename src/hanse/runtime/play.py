@@ -1,4 +1,4 @@
-"""A run from start to end: claim its folder, start or resume, play the roles, and sum up."""
+"""Plays a run: claims its folder, starts or resumes, has the roles played, and sums up."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,7 +9,7 @@ from pathlib import Path
 from hanse.core import storage, workers
 from hanse.core.errors import InputError
 from hanse.events import Ended, Started, Warned
-from hanse.kind import Emit, Inputs, Job
+from hanse.kind import Emit, Inputs, Job, unheard
 from hanse.outputs import Outputs
 from hanse.results.figures import Summary
 from hanse.runtime import job_file, kinds, resuming, stored_job, succession, summary
@@ -20,11 +20,13 @@ from hanse.runtime.recorder import Recorder
 
 @dataclass(frozen=True)
 class Options:
+    """How a job is to be run on this machine."""
+
     name: str
     compare: bool = False
     resume: bool = False
     force: bool = False
-    listener: Emit = lambda event: None
+    listener: Emit = unheard
     backend: Backend = field(default_factory=Simulated)
     defaults: Sequence[str] = ()
     """The keys that the job's file left out."""
@@ -33,23 +35,26 @@ class Options:
 
 
 def play(job: Job, inputs: Inputs, out: Path, options: Options) -> Summary:
+    """Run a job in the folder `out`, and give its summary."""
     if options.resume and options.force:
         raise InputError("--resume keeps the run and --force replaces it: choose one.")
-    local_roles, folder = kinds.named(job.kind).build_roles(job, inputs), RunFolder(out)
+    local_roles = kinds.named(job.kind).build_roles(job, inputs)
+    folder = RunFolder(out)
     if options.compare and not local_roles.compare:
         raise InputError("--compare needs a job with a [model].")
     if local_roles.start and local_roles.start.resolve().is_relative_to(out.resolve()):
         raise InputError(
             f"model.start lies in {out}, which this run would replace. Use another --out."
         )
-    settings, defaults = job_file.agreed(job), list(options.defaults)
+    settings = job_file.agreed(job)
+    defaults = list(options.defaults)
     start = Started(
         job.kind, options.name, list(local_roles.roles), settings, local_roles.disclosure, defaults
     )
     recorder = Recorder(folder, start.parties[0], options.listener)
     emit = recorder.for_party(None, {})
 
-    with succession.locked(folder), _with_way_forward():
+    with succession.locked(folder), _advising_on_damage():
         previous = folder.started()
         same = bool(previous and not stored_job.StoredJob.of(previous).changes(settings, defaults))
         resumed = options.resume and (same or folder.has_work())
@@ -61,9 +66,8 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> Summary:
             folder.check_room(local_roles.roles, options.force)
             if options.resume:
                 warnings = [f"{out.name} held no run to resume, so it starts afresh."]
-        if warnings or not (
-            resumed and same and folder.finished() and options.backend.plays_all_parties
-        ):
+        is_done = resumed and same and folder.finished() and options.backend.plays_all_parties
+        if warnings or not is_done:
             with ExitStack() as stack:
 
                 @cache
@@ -90,6 +94,7 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> Summary:
 
 @contextmanager
 def _under_way(folder: RunFolder, start: Started, emit: Emit) -> Iterator[None]:
+    """Record the start and the end of a run, and publish its outputs if it finishes."""
     emit(start)
     try:
         for party in start.parties:
@@ -117,7 +122,8 @@ def _note_failure(folder: RunFolder, error: BaseException, emit: Emit) -> None:
 
 
 @contextmanager
-def _with_way_forward() -> Iterator[None]:
+def _advising_on_damage() -> Iterator[None]:
+    """Add the way forward to an error about a damaged file."""
     try:
         yield
     except storage.Damaged as error:

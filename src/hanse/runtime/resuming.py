@@ -31,26 +31,31 @@ def check_job(previous: Started, now: Started) -> None:
         )
 
 
-def check_folders(folder: RunFolder, cast: LocalRoles, backend: Backend) -> list[str]:
+def check_folders(folder: RunFolder, local_roles: LocalRoles, backend: Backend) -> list[str]:
     """Refuse what cannot be resumed. Give a warning for each file that must be written again."""
     warnings = []
-    for party in cast.roles:
+    for party in local_roles.roles:
         own = folder.path / party
         # Over a network the role checks its own rows, so that its peers hear of a refusal.
         if backend.plays_all_parties:
-            enrolment.check_rows(own, cast.rows.get(party, ()))
+            enrolment.check_rows(own, local_roles.rows.get(party, ()))
         Outputs(own).check_sheets()
-        for path in _spoiled(own) if folder.finished() else ():
-            warnings.append(f"{path} was damaged or lost, so the run was resumed to restore it.")
-    closings = (bookkeeping.last_closing(folder.path / party) for party in cast.roles)
+        if folder.finished():
+            warnings += [
+                f"{path} was damaged or lost, so the run was resumed to restore it."
+                for path in _spoiled(own)
+            ]
+    closings = (bookkeeping.last_closing(folder.path / party) for party in local_roles.roles)
     if folder.finished() and len({closing.head for closing in closings if closing}) > 1:
         warnings.append("The parties' ledgers ended differently, so the run was resumed.")
     return warnings
 
 
 def _spoiled(party: Path) -> list[Path]:
-    """The files of a party's finished run that are not as it left them."""
-    spoiled, ledger, model = Outputs(party).spoiled(), party / entries.FILE, party / MODEL_FILE
+    """Give the files of a party's finished run that are not as it left them."""
+    spoiled = Outputs(party).spoiled()
+    ledger = party / entries.FILE
+    model = party / MODEL_FILE
     try:
         storage.checksum(model)
     except storage.Damaged:

@@ -28,13 +28,16 @@ from hanse.outputs import Outputs
 from hanse.runtime.folder import REPORT, SUMMARY, RunFolder
 
 _REPLACED = ".replaced"
-_MOVING, _DISCARDED, _LOCK = ".hanse-moving", ".hanse-discarded", ".lock"
+_MOVING = ".hanse-moving"
+_DISCARDED = ".hanse-discarded"
+_LOCK = ".lock"
 
 
 @contextmanager
 def locked(folder: RunFolder) -> Iterator[None]:
     """Hold the folder, and take up whatever a kill has left half done in it."""
-    lock, new = folder.path / _LOCK, not folder.path.exists()
+    lock = folder.path / _LOCK
+    is_new = not folder.path.exists()
     try:
         folder.path.mkdir(storage.FOLDER_MODE, parents=True, exist_ok=True)
         held = FileLock(lock, mode=storage.FILE_MODE).acquire(blocking=False)
@@ -53,12 +56,15 @@ def locked(folder: RunFolder) -> Iterator[None]:
                 _take_up(folder)
             yield
         finally:
-            if new and set(folder.path.iterdir()) <= {lock}:
+            if is_new and set(folder.path.iterdir()) <= {lock}:
                 shutil.rmtree(folder.path, ignore_errors=True)
 
 
 def recover(place: Path) -> None:
-    """Before a run is read. The place is its folder, a party's folder, or a file in that."""
+    """Take up whatever a kill has left half done, before a run is read.
+
+    The place is the run's folder, a party's folder, or a file in that.
+    """
     for path in (place, place.parent, place.parent.parent):
         folder = RunFolder(path)
         moved = (path / _MOVING).is_dir() or predecessor(folder)
@@ -105,7 +111,7 @@ def extending(folder: RunFolder) -> Iterator[None]:
             for path, length in lengths.items():
                 os.truncate(path, length)
             for path, content in contents.items():
-                with suppress(storage.Unwritable):  # `hanse report` writes both again
+                with suppress(storage.Unwritable):  # `hanse report` writes both again.
                     storage.write(path, content)
         raise
 
@@ -120,13 +126,15 @@ def settle_outputs(folder: RunFolder) -> None:
 
 
 def predecessor(folder: RunFolder) -> RunFolder | None:
-    """The run that has been moved aside for this one, if there is one."""
+    """Give the run that has been moved aside for this one, if there is one."""
     old = RunFolder(folder.path / _REPLACED)
     return old if old.journal().path.is_file() else None
 
 
 def discard_predecessor(folder: RunFolder) -> None:
-    if not (old := predecessor(folder)):
+    """Delete the run that was moved aside, and put back any file of the user's that is in it."""
+    old = predecessor(folder)
+    if not old:
         return
     aside = old.path
     discard_predecessor(old)
@@ -139,6 +147,7 @@ def discard_predecessor(folder: RunFolder) -> None:
 
 
 def _take_up(folder: RunFolder) -> None:
+    """Finish or undo each stage that a kill has cut short."""
     shutil.rmtree(folder.path / _DISCARDED, ignore_errors=True)
     if (folder.path / _MOVING).is_dir():
         _move_back(folder)
@@ -153,7 +162,7 @@ def _take_up(folder: RunFolder) -> None:
 
 
 def _came_to_nothing(folder: RunFolder) -> bool:
-    """Whether the run has done no work, as far as undamaged events can show that."""
+    """Say whether the run has done no work, as far as undamaged events can show that."""
     for party in (None, *folder.parties()):
         journal = folder.journal(party)
         journal.read()
@@ -163,6 +172,7 @@ def _came_to_nothing(folder: RunFolder) -> bool:
 
 
 def _is_agreed(party: Path) -> bool:
+    """Say whether the party's ledger is closed, and names the model that waits in staging."""
     try:
         copy = checking.read(party / entries.FILE)
         named = copy.closed and copy.names_a_model() and copy.models()[0]
@@ -172,8 +182,9 @@ def _is_agreed(party: Path) -> bool:
 
 
 def _move_aside(folder: RunFolder) -> None:
-    """A run that itself replaces another takes that one with it."""
-    parties, moving = folder.parties(), folder.path / _MOVING
+    """Move a run aside. If it replaces another run itself, it takes that one with it."""
+    parties = folder.parties()
+    moving = folder.path / _MOVING
     files = [*_files_under(folder.path / _REPLACED), *folder.files(parties)]
     storage.make_folder(moving)
     try:
@@ -187,6 +198,7 @@ def _move_aside(folder: RunFolder) -> None:
 
 
 def _put_back(folder: RunFolder, parties: Sequence[str]) -> None:
+    """Delete the new run, and restore any run that was moved aside for it."""
     _delete(folder, parties)
     if predecessor(folder):
         (folder.path / _REPLACED).rename(folder.path / _MOVING)
@@ -200,7 +212,7 @@ def _move_back(folder: RunFolder) -> None:
 
 
 def _delete(folder: RunFolder, parties: Sequence[str]) -> None:
-    """The run's own events go last, since they say whose folders are the run's."""
+    """Delete a run. Its own events go last, since they say whose folders are the run's."""
     for party in parties:
         Outputs(folder.path / party).discard()
     events = folder.journal().path
@@ -212,7 +224,7 @@ def _delete(folder: RunFolder, parties: Sequence[str]) -> None:
 
 
 def _move(files: Iterable[Path], source: Path, target: Path) -> bool:
-    """Never write over a file. Gives whether all have moved."""
+    """Move files, but never over another file. Say whether all have moved."""
     complete = True
     for path in files:
         relative = path.relative_to(source)
@@ -246,5 +258,6 @@ def _remove_if_empty(folders: Iterable[Path]) -> None:
 
 
 def _stamps(folder: RunFolder, parties: Sequence[str]) -> dict[Path, tuple[int, int, int]]:
+    """Give marks of the parties' state files, which differ once any of them is written."""
     stats = {path: path.stat() for party in parties for path in folder.state(party)}
     return {path: (stat.st_size, stat.st_ino, stat.st_mtime_ns) for path, stat in stats.items()}
