@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 FIGURES := masked_sum accuracy protections privacy rounds contracts incentives trees regression lattice \
 	transfer text cartpole swarm garbling serving crowd audit leaks network faults partition
 
-.PHONY: demo test pytest lowest lint bench figures
+.PHONY: demo test test-slow pytest lowest lint bench figures
 
 demo: .venv/base
 	$(BIN)/hanse demo
@@ -17,7 +17,10 @@ test:
 	$(MAKE) --jobs 2 --output-sync --no-print-directory lint pytest
 
 pytest: .venv/dev
-	$(BIN)/pytest --numprocesses $(PROCESSES) --dist worksteal
+	$(BIN)/pytest --numprocesses $(PROCESSES) --dist worksteal -m 'not slow'
+
+test-slow: .venv/dev
+	$(BIN)/pytest --numprocesses $(PROCESSES) --dist worksteal -m slow
 
 # TESTS narrows it, as in `make lowest TESTS=tests/data`.
 lowest: .lowest/dev

@@ -10,6 +10,9 @@ gc.set_threshold(50_000)  # the imports alone make a million objects
 import pytest
 from hypothesis import settings
 
+from hanse.protocols.psi import intersection
+from hanse.reporting import page
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -27,6 +30,21 @@ def two_workers(monkeypatch):
 def unrounded(monkeypatch):
     """Partial scores so fine that a vertical regression can be held to the exact pooled one."""
     monkeypatch.setattr("hanse.jobs.vertical.algorithms.regression.terms.STEPS_A_DEVIATION", 2**40)
+
+
+@pytest.fixture(autouse=True)
+def _shortcuts(request, monkeypatch):
+    """Spare a test three costs that are seldom its subject, unless it is `slow` or `as_shipped`.
+
+    Reports are rendered but their charts are not drawn, files are not flushed to the disk, and the
+    quicker way to match ids is chosen from fewer rows on. A process that the test starts has none
+    of this, and so would match 200 to 2,000 ids in another way than the test's own parties.
+    """
+    if any(map(request.node.get_closest_marker, ("slow", "as_shipped"))):
+        return
+    monkeypatch.setattr(page, "_draw", lambda charts: dict.fromkeys(charts, ""))
+    monkeypatch.setattr(os, "fsync", lambda file: None)
+    monkeypatch.setattr(intersection, "LARGE", range(200, intersection.LARGE.stop))
 
 
 @pytest.fixture(autouse=True)

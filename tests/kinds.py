@@ -1,5 +1,6 @@
 """A tiny job of each kind, for what must hold in all of them."""
 
+import shutil
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -36,6 +37,10 @@ class Tiny:
 
     def run(self, out="run", keys=None, data=None, **options):
         return simulate(data or self.data, keys, self.table, out, self.test, **options)[0]
+
+    def finished(self, out="run", shorter=False):
+        """Put a finished run at `out`. It is a copy, so two of them are of the very same run."""
+        shutil.copytree(_finished(self.kind, shorter=shorter).name, out)
 
     def with_a_changed_cell(self):
         rows = self.data[self.other].copy()
@@ -83,9 +88,14 @@ TINY = {
 
 
 @cache
+def _finished(kind, shorter):
+    """Give the temporary folder of a run that is made once, and lasts as long as the process."""
+    folder = TemporaryDirectory()
+    TINY[kind].run(folder.name, TINY[kind].shorter if shorter else None)
+    hanse.verify(folder.name)
+    return folder
+
+
 def unbroken(kind):
-    """Each party's model, after a run with no fault."""
-    with TemporaryDirectory() as folder:
-        TINY[kind].run(folder)
-        hanse.verify(folder)
-        return TINY[kind].models(folder)
+    """Give each party's model, after a run with no fault."""
+    return TINY[kind].models(_finished(kind, shorter=False).name)

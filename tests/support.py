@@ -29,6 +29,11 @@ needs_shared_data = pytest.mark.skipif(
 )
 
 
+def slow(*values):
+    """Give one case of a parametrised test that `make test` leaves to `make test-slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def under(kind, **keys):
     return {"protection": {"kind": kind, **keys}}
 
@@ -46,7 +51,7 @@ def clinics(count=3, rows=60):
     return {"abcdefghijkl"[n]: patients(rows + 10 * n, seed=n) for n in range(count)}
 
 
-def lenders(rows=300, seed=0):
+def lenders(rows=300, seed=0, prefix="ID"):
     """A bank with the label, and two others. Each lacks a few people, and has its own order."""
     random = np.random.default_rng(seed)
     income, debt, age = random.integers(1, 25, (3, rows)) + 0.25
@@ -54,7 +59,7 @@ def lenders(rows=300, seed=0):
     risk = (debt - income) / 5 + 2 * (trade == "farm") + score + random.logistic(size=rows) / 2
     people = pd.DataFrame(
         {
-            "id": [f"ID-{n:05}" for n in range(rows)],
+            "id": [f"{prefix}-{n:05}" for n in range(rows)],
             "income": income,
             "late": np.where(risk > 0.5, "yes", "no"),
             "risk": risk,

@@ -65,6 +65,7 @@ def test_a_cluster_gives_the_local_result_gets_rows_once_and_may_lose_a_worker(t
     assert len(client.nthreads()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a machine with no GPU")
 def test_a_gpu_is_asked_of_the_workers_and_not_of_the_driver(two):
     address, client, _ = two

@@ -71,6 +71,7 @@ def test_the_incentives_page_runs_as_written():
     assert json.loads(Path("run/summary.json").read_text())["metrics"]["accuracy"] > 0.8
 
 
+@pytest.mark.slow
 def test_the_transfer_page_runs_as_written(two_workers):
     follow("docs/transfer.md")
     demo = json.loads(Path("run/summary.json").read_text())
@@ -78,6 +79,7 @@ def test_the_transfer_page_runs_as_written(two_workers):
     assert Path("predictions.csv").read_text().startswith("scan,prediction\n")
 
 
+@pytest.mark.slow
 def test_the_pages_on_text_and_policies_run_as_written(monkeypatch):
     for name in ("next-word", "cartpole"):  # with no baselines
         monkeypatch.setitem(demos.DEMOS, name, replace(demos.DEMOS[name], trains=False))
@@ -103,6 +105,7 @@ def test_the_vote_page_runs_as_written():
     )
 
 
+@pytest.mark.slow
 def test_the_vertical_pages_run_as_written(two_workers):
     follow("docs/vertical.md", "docs/regression.md", "docs/serving.md")
     assert Path("alone.csv").read_text().splitlines()[1].endswith(",clinic")
@@ -112,11 +115,13 @@ def test_the_vertical_pages_run_as_written(two_workers):
     assert Path("predictions.csv").read_text().startswith("patient,prediction,probability")
 
 
+@pytest.mark.slow
 def test_the_network_page_runs_as_written():
     follow("docs/network.md", **{"127.0.0.1:7443": free_address()})
     assert Path("predictions.csv").read_text().startswith("patient,prediction,probability")
 
 
+@pytest.mark.slow
 def test_the_tutorial_and_the_model_page_run_as_written():
     pages = "tutorial", "runs", "learners", "privacy", "audit", "rounds"
     shorter = {'kind = "linear"\n': 'kind = "linear"\n[training]\nrounds = 15\n', "=80": "=20"}

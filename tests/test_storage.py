@@ -11,6 +11,8 @@ from hanse.core import storage
 from hanse.core.storage import Damaged, Journal
 from tests.support import strip_checksums
 
+pytestmark = pytest.mark.as_shipped
+
 PATH = Path("stored")
 
 

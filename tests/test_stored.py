@@ -12,6 +12,7 @@ import hanse
 from tests.support import ROOT, flip
 
 
+@pytest.mark.as_shipped
 @pytest.mark.parametrize(
     ("name", "rows", "key", "steps"),
     [
@@ -48,6 +49,7 @@ def test_a_stored_run_still_predicts_reports_and_resumes(name, rows, key, steps)
     hanse.verify("run")
 
 
+@pytest.mark.as_shipped
 @pytest.mark.parametrize("name", ["swarm-1", "transfer-1", "vertical-3", "vote-1"])
 def test_a_stored_run_still_predicts_and_verifies(name):
     shutil.copytree(ROOT / "tests/stored" / name, ".", dirs_exist_ok=True)

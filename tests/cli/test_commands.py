@@ -16,8 +16,8 @@ import pandas as pd
 import pytest
 
 import hanse
-from hanse import api, demos
-from tests.support import clinics, weights
+from hanse import api, cli, demos
+from tests.support import clinics, slow, weights
 
 HANSE = [sys.executable, "-m", "hanse"]
 WITHOUT_TORCH = """
@@ -30,8 +30,25 @@ main()
 """
 
 
-def command(*arguments, start=HANSE):
+def in_a_process(*arguments, start):
     return subprocess.run([*start, *arguments], capture_output=True, text=True, timeout=120)
+
+
+@pytest.fixture
+def command(capfd, monkeypatch):
+    """Run the `hanse` command in this process, which has made its imports."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["hanse", *arguments])
+        with pytest.raises(SystemExit) as end:
+            cli.main()
+        return subprocess.CompletedProcess(arguments, end.value.code, *capfd.readouterr())
+
+    monkeypatch.setenv("GRPC_VERBOSITY", "NONE")
+    handler = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, handler)
 
 
 @pytest.fixture(autouse=True)
@@ -45,14 +62,14 @@ def _job(_in_a_scratch_folder):
 
 
 def test_help_imports_nothing_heavy():
-    done = command("--help", start=[sys.executable, "-X", "importtime", "-m", "hanse"])
+    done = in_a_process("--help", start=[sys.executable, "-X", "importtime", "-m", "hanse"])
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "numba", "numpy", "pyarrow", "matplotlib"}
     assert all(name in done.stdout for name in ("demo", "explain", "run", "predict", "report"))
 
 
-def test_run_predict_and_report():
+def test_run_predict_and_report(command):
     ran = command("run", "job/job.toml", "--set", "training.rounds=2")
     assert ran.returncode == 0
     assert "Training 2/2" in ran.stderr
@@ -81,15 +98,15 @@ def test_run_predict_and_report():
         ("run job/job.toml --fast", 2, "--fast"),
     ],
 )
-def test_a_mistake_gets_one_message_and_its_exit_code(arguments, code, said):
+def test_a_mistake_gets_one_message_and_its_exit_code(command, arguments, code, said):
     done = command(*arguments.split())
     assert (done.returncode, done.stdout) == (code, "")
     assert said in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_ctrl_c_sigterm_or_a_kill_leaves_a_run_that_resumes(stop):
+@pytest.mark.parametrize("stop", [slow(signal.SIGINT), signal.SIGTERM, slow(signal.SIGKILL)])
+def test_ctrl_c_sigterm_or_a_kill_leaves_a_run_that_resumes(command, stop):
     rounds = {"training.rounds": 30}
     arguments = ["run", "job/job.toml", "--out", "run", "--set", "training.rounds=30"]
     with subprocess.Popen(
@@ -112,7 +129,7 @@ def test_ctrl_c_sigterm_or_a_kill_leaves_a_run_that_resumes(stop):
     np.testing.assert_array_equal(weights("run"), weights(unbroken.folder))
 
 
-def test_an_audit_can_fail_a_pipeline():
+def test_an_audit_can_fail_a_pipeline(command):
     audit = ["audit", "job/job.toml", "--attack", "first_layer", "--fail-on-leak", "--force"]
     assert command(*audit).returncode == 0
     one_row = "training={rounds=1, local_steps=1, batch_size=1}"
@@ -134,15 +151,15 @@ def test_a_terminal_gets_bars():
 
 def test_tables_need_no_torch_and_networks_say_that_they_do():
     start = [sys.executable, "-c", WITHOUT_TORCH]
-    done = command("run", "job/job.toml", "--compare", start=start)
+    done = in_a_process("run", "job/job.toml", "--compare", start=start)
     assert all(word in done.stdout for word in ("Federated", "alone", "Pooled", "report.html"))
-    done = command("run", "job/job.toml", "--set", "model.kind=mlp", start=start)
+    done = in_a_process("run", "job/job.toml", "--set", "model.kind=mlp", start=start)
     assert (done.returncode, "'.[torch]'" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
     "name",
-    ["audit", "cnn", "digits", "statistics"],
+    [slow("audit"), slow("cnn"), "digits", "statistics"],
 )  # the docs run the others
 def test_each_demo_runs_and_leaves_a_job_to_start_from(name, monkeypatch):
     """The two on networks are cut short."""

@@ -34,6 +34,7 @@ def terminate(container):
     return container.wait(30)
 
 
+@pytest.mark.slow
 def test_a_member_as_process_1_leaves_on_sigterm_and_comes_back(container):
     with Federation(job(training={"rounds": 60}), clinics(2), rejoin=60) as run:
         others = [run.join("coordinator"), run.join("b")]
@@ -48,6 +49,7 @@ def test_a_member_as_process_1_leaves_on_sigterm_and_comes_back(container):
     np.testing.assert_allclose(weights(back, "a"), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "ready", "code", "last"),
     [("predict", "Waiting for", 1, "Error: Interrupted.\n"), ("serve --port 0", "Serving", 0, "")],

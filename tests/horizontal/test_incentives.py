@@ -241,6 +241,7 @@ def test_a_connection_lost_at_the_menu_or_the_closing_is_waited_for(lost, monkey
     assert "All 5 copies agree" in hanse.verify(*run.names)
 
 
+@pytest.mark.slow
 def test_honest_members_are_not_accused_as_a_small_model_settles():
     data = clinics(4) | {"e": patients(3000, 7), "f": patients(9, 8).assign(sick="no")}
     keys = {"training": {"rounds": 150, "batch_size": 3000, "learning_rate": 3}}
@@ -248,6 +249,7 @@ def test_honest_members_are_not_accused_as_a_small_model_settles():
     assert "free_riders" not in simulate(data, keys, MEASURED, test={None: patients(20)})[0]
 
 
+@pytest.mark.as_shipped
 def test_a_menu_needs_no_data():
     terms = {"budget": 20_000, "prices": [20, 40, 45, 100], "members": [30, 5, 40, 25]}
     plan = hanse.menu(job(simulate={"parties": 100}, incentives=terms), out="menu.html")

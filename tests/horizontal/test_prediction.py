@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -58,12 +59,22 @@ def test_files_with_no_header_may_lack_the_label():
     np.testing.assert_array_equal(hanse.predict(folder, "new.csv")["probability"], expected)
 
 
+def renumbered(content):
+    return content.replace(b'format\\":1', b'format\\":9')
+
+
+def of_a_later_release(content):
+    """A later format may have a checksum that this release cannot work out."""
+    return re.sub(rb'(?<="sha256":")\w{64}', b"0" * 64, renumbered(content))
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (lambda content: content[:-3], "is damaged"),
         (lambda content: content[:-1] + b"\x55", "checksum"),
-        (lambda content: content.replace(b'format\\":1', b'format\\":9'), "format 9.*Upgrade"),
+        (renumbered, "checksum"),
+        (of_a_later_release, "format 9.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(run, damage, message):

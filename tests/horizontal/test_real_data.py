@@ -3,7 +3,7 @@ import pytest
 from benchmarks import accuracy
 from tests.support import needs_shared_data
 
-pytestmark = needs_shared_data
+pytestmark = [needs_shared_data, pytest.mark.slow]
 
 
 def test_the_hospitals_match_pooled_training_and_their_unprotected_run():

@@ -7,7 +7,7 @@ from hanse.net import threads
 from hanse.net.channel import ProtocolError
 from hanse.net.memory import Network
 from hanse.protocols.psi import intersection
-from tests.support import Transcript
+from tests.support import Transcript, slow
 
 ids = st.lists(st.text("07é", min_size=1, max_size=3), min_size=1, max_size=25, unique=True)
 
@@ -46,7 +46,7 @@ def test_the_leader_learns_each_overlap_and_the_others_only_the_common_one(own, 
     check(own, others, "dh")
 
 
-@pytest.mark.parametrize(("method", "size"), [("dh", 2100), ("rsa", 1100)])
+@pytest.mark.parametrize(("method", "size"), [("dh", 2100), slow("rsa", 1100)])
 def test_lists_that_are_spread_over_workers(method, size, two_workers):
     check([str(n) for n in range(size)], {"a": [str(3 * n) for n in range(size)]}, method)
 
@@ -69,6 +69,7 @@ def test_oblivious_transfer_finds_the_same(own, others):
     check(own, others, "kkrt")
 
 
+@pytest.mark.as_shipped
 @pytest.mark.parametrize(("own", "theirs"), [(20_001, 9_000), (1, 2000), (2000, 0)])
 def test_large_sets_go_by_oblivious_transfer_and_show_nothing_twice(own, theirs):
     sent = Transcript()

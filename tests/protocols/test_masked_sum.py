@@ -14,7 +14,7 @@ from hanse.protocols.secure_aggregation import clear_sum, mask_graph, masked_sum
 from hanse.protocols.secure_aggregation.ring import Element, FixedPoint
 from hanse.protocols.secure_aggregation.sums import TooFew
 from tests.sums import HUB, add_up, altering, assert_is_the_sum, inputs, order_for, unsigned
-from tests.support import Transcript
+from tests.support import Transcript, slow
 
 
 @pytest.mark.parametrize("protocol", [masked_sum, clear_sum])
@@ -30,7 +30,7 @@ def test_a_third_may_drop_at_any_pair_of_steps(leavers, steps):
     assert_is_the_sum(add_up(inputs(6), drops), inputs(6), drops)
 
 
-@pytest.mark.parametrize("steps", [[0], [1], [2], [3], [0, 1, 2, 3]])
+@pytest.mark.parametrize("steps", [*(slow([step]) for step in range(4)), [0, 1, 2, 3]])
 def test_a_third_may_drop_from_a_sparse_graph(steps):
     summands, transcript = inputs(51), Transcript()
     drops = {name: steps[n % len(steps)] for n, name in enumerate(list(summands)[::3])}

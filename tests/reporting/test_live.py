@@ -12,6 +12,8 @@ from hanse.reporting import live
 from hanse.runtime.folder import RunFolder
 from tests.support import CLEAR, clinics, simulate
 
+pytestmark = pytest.mark.as_shipped
+
 MARKUP = "<img src=x onerror=\"document.title='owned'\">"
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 

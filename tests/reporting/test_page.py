@@ -14,6 +14,8 @@ from hanse.reporting.page import write
 from hanse.results.charts import Graph
 from tests.support import CLEAR, clinics, job, lenders, linear, patients, screening, simulate
 
+pytestmark = pytest.mark.as_shipped
+
 MARKUP = '<script>alert("$x$")</script>[/b]\x1b[2J'
 
 
@@ -37,7 +39,7 @@ def test_the_report_has_every_part_and_loads_nothing():
     for part in ("Learning curves", "b alone", "Pooled", "bytes sent", "Who learns what"):
         assert part in page.text
     assert f"{result.metrics['auc']:.3f}" in page.text
-    assert page.tags.count("svg") == 3
+    assert page.tags.count("svg") == 2  # Members score accuracy and loss, and AUC only at the end.
     assert all(link.startswith("#") for link in page.links)
 
     (result.folder / "report.html").unlink()
@@ -98,12 +100,13 @@ def test_no_protection_shows_in_every_output(capsys):
     assert "no protection" in capsys.readouterr().err
 
 
-def test_many_parties_are_summed_up():
-    keys = CLEAR | {"simulate.parties": 102, "training.rounds": 1}
+def test_many_parties_are_summed_up(monkeypatch):
+    monkeypatch.setattr("hanse.reporting.page.MOST_PARTIES_DRAWN", 20)
+    keys = CLEAR | {"simulate.parties": 22, "training.rounds": 1}
     _, folder = simulate(patients(600), keys, compare=True)
     text = Page(hanse.report(folder)).text
-    assert "Median of 102 alone" in text
-    assert "the first 100 of 102" in text
+    assert "Median of 22 alone" in text
+    assert "the first 20 of 22" in text
 
 
 def test_a_failed_run_has_a_report_that_says_so():

@@ -12,6 +12,8 @@ from hanse.runtime import kinds, summary
 from hanse.runtime.folder import RunFolder
 from hanse.runtime.recorder import Recorder
 
+pytestmark = pytest.mark.as_shipped
+
 # Users' run folders hold these tags.
 STORED_TAGS = """
 started loaded positive began trained stepped attended scored described compared missed unadapted

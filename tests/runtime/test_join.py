@@ -87,6 +87,7 @@ def test_a_party_needs_only_its_own_rows_and_the_job_may_hold_the_certificates()
         assert future.result(60).summary["statistics"] == expected
 
 
+@pytest.mark.slow
 def test_a_model_of_many_chunks_passes_a_relay_unreadably():
     table = job(model={"kind": "mlp", "hidden": [700, 700]}, protection={"kind": "none"})
     with Federation(table | {"training": {"rounds": 2}}, clinics(2)) as run, run.relay() as relay:
@@ -292,6 +293,7 @@ def test_nobody_can_take_anothers_name_or_place():
     assert not warnings(run, "b")
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_the_hospitals_as_processes():
     with Federation(table := shared_job("hospitals"), {}) as run:

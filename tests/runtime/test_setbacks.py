@@ -176,6 +176,7 @@ def test_a_member_that_never_returns_is_said_to_lack_the_model(hitch):
         run.join("c").result(60)
 
 
+@pytest.mark.slow
 def test_a_party_that_is_killed_mid_tree_is_named_by_all_and_the_run_resumes():
     with Federation(trees(trees=40), lenders(150), rejoin=2) as run:
         run.table["protection"] = {"kind": "none"}
@@ -264,6 +265,7 @@ def test_a_run_stays_as_it_is_until_another_party_agrees(name, flag):
     assert len(run.together(resume=True)[name].history) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [32, 66])
 def test_faults_at_random(seed):
     assert faults.trial(seed, Path()).struck

@@ -64,7 +64,7 @@ def fail_at_closing(monkeypatch, tiny, **options):
 @EVERY_KIND
 @pytest.mark.parametrize("further", [False, True])
 def test_a_finished_run_refuses_changed_data_and_stays_as_it_was(tiny, further):
-    tiny.run(keys=tiny.shorter if further else None)
+    tiny.finished(shorter=further)
     before = contents("run")
     with pytest.raises(InputError, match=f"The data of {tiny.other} has changed"):
         tiny.run(data=tiny.with_a_changed_cell(), resume=True)
@@ -96,7 +96,7 @@ def test_over_a_network_too_a_refused_resume_leaves_every_party_finished():
 @EVERY_KIND
 @pytest.mark.parametrize("damage", [cut, flip, Path.unlink])
 def test_a_finished_run_restores_a_model_file(tiny, damage):
-    tiny.run()
+    tiny.finished()
     damage(path := Path("run", tiny.other, "model.safetensors"))
     summary = tiny.run(resume=True)
     assert f"{path} was damaged or lost" in " ".join(summary["warnings"])
@@ -116,7 +116,7 @@ def test_so_does_a_run_of_the_release(damage):
 
 def test_a_lost_sheet_is_restored_and_an_edited_one_is_not_written_over():
     tiny, path = TINY["vote"], Path("run/coordinator/predictions.csv")
-    tiny.run()
+    tiny.finished()
     path.write_text("my corrections")
     with pytest.raises(InputError, match=r"predictions\.csv is not as Hanse wrote it"):
         tiny.run(resume=True)
@@ -167,7 +167,7 @@ def test_a_flipped_bit_in_a_guard_stops_the_run_with_its_path_and_the_way_forwar
 
 
 def test_a_summary_says_that_events_are_damaged():
-    TINY["horizontal"].run()
+    TINY["horizontal"].finished()
     flip("run/coordinator/events.jsonl", 40)
     (warning,) = set(TINY["horizontal"].run(resume=True)["warnings"]) - set(
         TINY["horizontal"].run("other")["warnings"]
@@ -179,7 +179,10 @@ def test_a_summary_says_that_events_are_damaged():
 @pytest.mark.parametrize("damage", [cut, cut_a_line, Path.unlink])
 @pytest.mark.parametrize("finished", [True, False])
 def test_a_keepers_ledger_that_is_cut_or_lost_is_named(tiny, damage, finished, monkeypatch):
-    tiny.run() if finished else fail_at_closing(monkeypatch, tiny)
+    if finished:
+        tiny.finished()
+    else:
+        fail_at_closing(monkeypatch, tiny)
     whole = (path := Path("run", tiny.leader, "ledger.jsonl")).read_bytes()
     damage(path)
     with pytest.raises(InputError, match=f"{path} is (cut short|missing).*Put back a copy"):
@@ -192,7 +195,7 @@ def test_a_keepers_ledger_that_is_cut_or_lost_is_named(tiny, damage, finished, m
 @EVERY_KIND
 @pytest.mark.parametrize("damage", [cut, Path.unlink, flip])
 def test_another_partys_ledger_is_sent_again(tiny, damage):
-    tiny.run()
+    tiny.finished()
     damage(path := Path("run", tiny.other, "ledger.jsonl"))
     with pytest.raises(RunError, match=str(path)):
         hanse.verify("run")
@@ -209,7 +212,9 @@ def test_another_partys_ledger_is_sent_again(tiny, damage):
 @pytest.mark.parametrize("empty", [True, False])
 def test_a_party_in_the_wrong_folder_changes_no_model(tiny, leader, empty):
     party = tiny.leader if leader else tiny.other
-    tiny.run(), tiny.run("other")
+    tiny.finished()
+    if not empty:
+        tiny.run("other")
     Path("run", party).rename("right")
     if not empty:
         Path("other", party).rename(Path("run", party))
@@ -288,7 +293,7 @@ def test_a_peer_that_is_back_too_late_for_a_model_stops_and_gets_one_on_resume(m
 
 
 def test_a_peer_that_has_lost_its_checkpoint_does_not_take_its_turns_again():
-    TINY["swarm"].run(keys=TINY["swarm"].shorter)
+    TINY["swarm"].finished(shorter=True)
     Path("run/b/checkpoint.safetensors").unlink()
     with pytest.raises(InputError, match=r"checkpoint\.safetensors is missing"):
         TINY["swarm"].run(resume=True)
@@ -296,7 +301,7 @@ def test_a_peer_that_has_lost_its_checkpoint_does_not_take_its_turns_again():
 
 @kinds(*LED)
 def test_a_model_is_replaced_only_once_the_ledger_is_closed(tiny, monkeypatch):
-    tiny.run(keys=tiny.shorter)
+    tiny.finished(shorter=True)
     Path("run", tiny.other, "ledger.jsonl").unlink()  # so that a vote too has something to do
     before = {name: file for name, file in contents("run").items() if "model." in name}
     fail_at_closing(monkeypatch, tiny, resume=True)
@@ -307,7 +312,7 @@ def test_a_model_is_replaced_only_once_the_ledger_is_closed(tiny, monkeypatch):
 
 @kinds("horizontal", "vertical", "transfer", "swarm")
 def test_a_model_that_was_agreed_just_before_a_kill_takes_its_place(tiny, monkeypatch):
-    tiny.run(keys=tiny.shorter)
+    tiny.finished(shorter=True)
 
     def killed(outputs):
         shutil.copytree("run", "killed", dirs_exist_ok=True)

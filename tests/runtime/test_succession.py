@@ -71,7 +71,7 @@ def kills(monkeypatch):
 
 @EVERY_KIND
 def test_force_removes_all_that_hanse_wrote_and_nothing_else(tiny):
-    tiny.run()
+    tiny.finished()
     mine = plant(tiny.other)
     tiny.run(force=True)
     assert tiny.models() == unbroken(tiny.kind)
@@ -126,7 +126,7 @@ def test_a_file_of_the_users_with_the_name_of_the_events_is_left(text):
 
 @EVERY_KIND
 def test_a_kill_at_any_moment_before_the_first_step_leaves_the_old_run(tiny, kills):
-    tiny.run()
+    tiny.finished()
     plant(tiny.other)
     before = contents("run")
     copies, kills.watching = kills.copies, True
@@ -147,7 +147,7 @@ def test_a_kill_at_any_moment_before_the_first_step_leaves_the_old_run(tiny, kil
 
 def test_the_old_run_is_kept_until_the_new_one_has_finished():
     tiny = TINY["horizontal"]
-    tiny.run(keys=tiny.shorter)
+    tiny.finished(shorter=True)
     before = contents("run")
     for frames in (6, 1, 6):  # a successor that is replaced in turn takes the first run with it
         with pytest.raises(RunError, match="the power failed"):
@@ -159,7 +159,7 @@ def test_the_old_run_is_kept_until_the_new_one_has_finished():
 
 
 def test_what_the_release_left_aside_is_put_back_with_the_users_files():
-    TINY["horizontal"].run("old")
+    TINY["horizontal"].finished("old")
     Path("old/a/notes.txt").write_text("mine")
     before = contents("old")
     shutil.copytree("old", "run/.replaced")
@@ -175,7 +175,7 @@ def test_what_the_release_left_aside_is_put_back_with_the_users_files():
 
 @EVERY_KIND
 def test_a_second_start_leaves_the_first_unharmed(tiny):
-    tiny.run(keys=tiny.shorter)
+    tiny.finished(shorter=True)
     refusals = []
 
     def start_again(event):

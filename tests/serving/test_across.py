@@ -23,6 +23,7 @@ def status(client):
     return client.get("/health").json()["status"]
 
 
+@pytest.mark.slow
 def test_no_request_is_lost_when_a_holder_stalls_or_dies_and_it_counts_again_when_back():
     data = lenders()
     _, folder = simulate(data, CLEAR, trees())

@@ -159,7 +159,7 @@ def test_a_holder_that_cannot_log_stops_and_that_is_told(bank):
             assert asked(client, data["bank"][:1])[0]["parties"] == ["bank"]
 
     data = lenders()
-    with pytest.raises(IsADirectoryError):
+    with pytest.raises(hanse.RunError, match="Cannot write log: Is a directory"):
         lose_the_log()
 
 

@@ -198,6 +198,7 @@ def test_poisoners_are_shut_out(keys):
                 )
 
 
+@pytest.mark.as_shipped
 def test_peers_that_choose_find_those_with_like_data_and_the_report_draws_that():
     data = clinics(4, 300)
     for name in "cd":

@@ -143,6 +143,7 @@ def test_the_loss_that_is_decrypted_is_the_true_one_and_falls(keys, monkeypatch)
     assert losses == sorted(losses, reverse=True)
 
 
+@pytest.mark.as_shipped
 def test_the_relations_are_the_correlations_strongest_first():
     (data, test), local = views("regression"), {"parties": {"lab": {"show_feature_names": True}}}
     done = hanse.run(
@@ -321,6 +322,7 @@ def test_refusals_name_the_method_that_would_fit(keys, said):
         simulate(views(common=19)[0], CLEAR | keys, job())
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_digits_from_one_view_to_another():
     from benchmarks import transfer

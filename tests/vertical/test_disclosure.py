@@ -156,6 +156,7 @@ def test_no_folder_holds_anothers_secrets(encrypted):
         assert not any(f"ID-0000{n}" in text for n in range(9))
 
 
+@pytest.mark.as_shipped
 def test_feature_names_appear_only_with_consent():
     local = {"parties": {"bureau": {"show_feature_names": True}}}
     result = hanse.run(trees(), data=DATA, overrides=CLEAR, local=local, quiet=True)

@@ -53,6 +53,7 @@ def test_rows_that_nobody_else_knows_get_the_training_mean():
     )
 
 
+@pytest.mark.as_shipped
 def test_round_trips_do_not_grow_with_rows_or_trees():
     counts = []
     for size, rows in ((2, 30), (25, 900)):

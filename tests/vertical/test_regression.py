@@ -201,12 +201,14 @@ def test_a_scorecards_tables_add_up_to_its_points_which_stand_for_the_odds():
     assert summary["metrics"]["auc"] > 0.9
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_the_credit_job():
     job = ROOT.parent / "shared/jobs/credit_linear.toml"
     assert hanse.run(job, overrides=LATTICE, quiet=True).metrics["auc"] >= 0.71
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_the_motors_coefficients_are_scikit_learns():
     home, keys = ROOT.parent / "shared/data/fate_examples", {"id": "idx", "label": "motor_speed"}

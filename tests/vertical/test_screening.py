@@ -127,7 +127,7 @@ def test_a_party_may_be_left_with_no_column(table):
 
 
 def test_test_rows_play_no_part():
-    tests = lenders(100, seed=1), lenders(100, seed=2)
+    tests = lenders(100, seed=1, prefix="TEST"), lenders(50, seed=2, prefix="TEST")
     first, second = (simulate(DATA, CLEAR, linear(kind="scorecard"), test=t)[1] for t in tests)
     assert all(share(first, party) == share(second, party) for party in DATA)
 

@@ -81,7 +81,7 @@ def test_a_longer_key_is_used_when_asked_for():
 
 
 def test_metrics_and_comparisons_are_of_the_test_rows():
-    data, test = lenders(500), lenders(200, seed=1)
+    data, test = lenders(500), lenders(200, seed=1, prefix="TEST")
     summary, folder = simulate(data, CLEAR, trees(trees=8), test=test, compare=True)
     rows = joined(test)
     scores, late = hanse.predict(folder, test | {"bank": rows})["probability"], rows.late == "yes"
@@ -136,7 +136,8 @@ def test_local_trees_send_nothing():
 )
 def test_sampling_sends_fewer_rows_and_still_learns(model, share_of_rows):
     transcript, table = Transcript(), trees(trees=10, **model)
-    summary, _ = simulate(lenders(1009), CLEAR, table, test=lenders(seed=1), tap=transcript)
+    test = lenders(seed=1, prefix="TEST")
+    summary, _ = simulate(lenders(1009), CLEAR, table, test=test, tap=transcript)
     samples = {fields["rows"] for *_, fields in transcript.of("ClearValues")}
     assert [len(sample) // 4 for sample in samples] == [1000 * share_of_rows] * 10
     assert summary["metrics"]["auc"] > 0.9
@@ -167,6 +168,7 @@ def test_the_labels_unit_does_not_matter(unit):
     assert scaled["metrics"]["rmse"] == pytest.approx(unit * plain["metrics"]["rmse"])
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_the_credit_job():
     result = hanse.run(ROOT.parent / "shared/jobs/credit_trees.toml", overrides=CLEAR, quiet=True)

@@ -138,7 +138,8 @@ def test_the_lattice_key_does_not_open_itself():
 
 
 @pytest.mark.parametrize("coordinator", [None, "c"])
-def test_each_lattice_product_has_a_key_of_its_own(coordinator):
+def test_each_lattice_product_has_a_key_of_its_own(coordinator, monkeypatch):
+    monkeypatch.setattr(dense_lattice, "MOST_STRETCHES", 2)
     values = np.ones((20, dense_lattice.MOST_STRETCHES + 1), int)  # which takes two products
     products("lattice", {"a": ONES}, {"b": values}, coordinator, sent := Transcript())
     keys = [str(fields) for _, to, fields in sent.of("ProductKeys") if to == "a"]

@@ -43,6 +43,7 @@ def test_the_flood_is_40_bits_above_the_noise_and_leaves_the_sums_exact(rings):
     assert NOISE_BOUND * rings.most_rows + 2**FLOOD_BITS + 1 < rings.scale / 2
 
 
+@pytest.mark.slow
 def test_measured_noise_is_within_the_budget_at_the_largest_size():
     for kind, largest in noise(flooded=False).items():
         assert 0 < largest < 2 ** documented(kind)[0], kind
