@@ -24,6 +24,8 @@ _MOST_SAMPLED = 512
 """Above this order, sampling is slow to account for, so a sample counts as all rows."""
 _MOST_TIGHTENED = 100
 """Above this epsilon, PLD is skipped: the bound promises nothing, and e^epsilon nears overflow."""
+_GRID_STEPS = 4000
+"""PLD rounds losses up to this many steps of the RDP bound. Fewer are quicker, but looser."""
 
 
 class Release(msgspec.Struct, frozen=True):
@@ -64,7 +66,7 @@ def epsilon(releases: tuple[Release, ...], delta: float) -> float:
     bound = renyi_epsilon(releases, delta)
     if any(release.discrete for release in releases) or not 0 < bound < _MOST_TIGHTENED:
         return bound
-    accountant = pld.PLDAccountant(value_discretization_interval=bound / 4000)
+    accountant = pld.PLDAccountant(value_discretization_interval=bound / _GRID_STEPS)
     # Gaussians on all rows add up to one Gaussian.
     precision = sum(r.times * r.steps / r.multiplier**2 for r in releases if r.rate == 1)
     if precision:

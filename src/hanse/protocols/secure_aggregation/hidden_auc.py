@@ -14,7 +14,6 @@ Assumes. No member gives the coordinator the key, with which it could take the p
 Who learns what. The coordinator: Q(H). All else that it gets is uniform.
 """
 
-import secrets
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate
@@ -32,9 +31,6 @@ PRIME = 2**89 - 1
 """A Mersenne prime above twice the pairs among any number of rows that could be held."""
 
 _TOPIC = "the pad"
-_SPARE_BITS = 64
-"""The secure sum is over the integers, not modulo the prime. So each input has a random multiple of
-the prime added, of this many bits, which hides how often the sum wraps round."""
 
 
 class PadKey(Message, frozen=True):
@@ -78,12 +74,15 @@ def relay_key(members: Mapping[str, Channel]) -> dict[str, Channel]:
     raise TooFew("nobody stayed to deal a key")
 
 
-def padded(histogram: Sequence[int], key: bytes | None) -> list[Fraction]:
+def padded(histogram: Sequence[int], key: bytes | None) -> list[int]:
     """Return what a member adds to the sum. An unprotected job has no key, and a pad of zero."""
     pad = _pad(key, len(histogram)) if key else [0] * len(histogram)
     hidden = [count + mask for count, mask in zip(histogram, pad, strict=True)]
     residues = *hidden, _twice_right(hidden) - _twice_right(histogram)
-    return [Fraction(one % PRIME + PRIME * secrets.randbits(_SPARE_BITS)) for one in residues]
+    # The secure sum is over the integers, not modulo the prime. So each input has a random 64-bit
+    # multiple of the prime added, which hides how often the sum wraps round.
+    multiples = stream.secret_words(len(residues)).tolist()
+    return [one % PRIME + PRIME * times for one, times in zip(residues, multiples, strict=True)]
 
 
 def pairs_right(total: Sequence[float | Fraction], members: int) -> float:

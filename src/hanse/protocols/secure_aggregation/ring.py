@@ -128,10 +128,10 @@ def pack(totals: Sequence[float | Fraction]) -> bytes:
 
 def _fixed(total: float | Fraction) -> int:
     """Return a total in units of 1 / `_ONE`."""
-    if isinstance(total, Fraction) and total.denominator == 1 and abs(total.numerator) < 1e60:
-        return total.numerator * _ONE  # A padded histogram has thousands, and fractions are slow.
     if not -1e60 < total < 1e60:
         raise Unsummable("a total is not a number, or is beyond 1e60")
+    if isinstance(total, int):
+        return total * _ONE  # A padded histogram has thousands of these, and fractions are slow.
     # Floats go on a coarser grid, or the digit at which their sum ends would tell the smallest.
     exact = total if isinstance(total, Fraction) else Fraction(round(total * 2**32), 2**32)
     return round(exact * _ONE)
