@@ -1,5 +1,6 @@
 import gc
 import os
+from functools import cache
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run side by side
 os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # likewise, unless a test asks for `two_workers`
@@ -10,11 +11,18 @@ gc.set_threshold(50_000)  # the imports alone make a million objects
 import pytest
 from hypothesis import settings
 
+from hanse.privacy import accountant
 from hanse.protocols.psi import intersection
 from hanse.reporting import page
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# What is worked out on the coarse grid must not be found by a test that runs as shipped.
+_COARSE_CACHES = {
+    name: cache(getattr(accountant, name).__wrapped__)
+    for name in ("epsilon", "epsilon_replaced", "calibrate")
+}
 
 
 def pytest_collection_finish():
@@ -34,17 +42,20 @@ def unrounded(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _shortcuts(request, monkeypatch):
-    """Spare a test three costs that are seldom its subject, unless it is `slow` or `as_shipped`.
+    """Spare a test four costs that are seldom its subject, unless it is `slow` or `as_shipped`.
 
-    Reports are rendered but their charts are not drawn, files are not flushed to the disk, and the
-    quicker way to match ids is chosen from fewer rows on. A process that the test starts has none
-    of this, and so would match 200 to 2,000 ids in another way than the test's own parties.
+    Reports are rendered but their charts are not drawn. Files are not flushed to the disk. Privacy
+    is accounted for on a coarser grid. The quicker way to match ids is chosen from fewer rows on,
+    so a process that the test starts would not agree with it on how to match 250 to 2,000 ids.
     """
     if any(map(request.node.get_closest_marker, ("slow", "as_shipped"))):
         return
     monkeypatch.setattr(page, "_draw", lambda charts: dict.fromkeys(charts, ""))
     monkeypatch.setattr(os, "fsync", lambda file: None)
-    monkeypatch.setattr(intersection, "LARGE", range(200, intersection.LARGE.stop))
+    monkeypatch.setattr(intersection, "LARGE", range(250, intersection.LARGE.stop))
+    monkeypatch.setattr(accountant, "_GRID_STEPS", 300)
+    for name, cached in _COARSE_CACHES.items():
+        monkeypatch.setattr(accountant, name, cached)
 
 
 @pytest.fixture(autouse=True)

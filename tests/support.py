@@ -34,6 +34,11 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def sweep(cases, *quick):
+    """Give the cases of a test with one parameter, all of them slow but those that are `quick`."""
+    return [case if case in quick else slow(case) for case in cases]
+
+
 def under(kind, **keys):
     return {"protection": {"kind": kind, **keys}}
 

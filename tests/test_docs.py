@@ -65,6 +65,7 @@ def obey(line, beside):
             subprocess.run(line, shell=True, check=True)
 
 
+@pytest.mark.slow
 def test_the_incentives_page_runs_as_written():
     follow("docs/incentives.md")
     assert len(Path("statement.csv").read_text().splitlines()) == 32
@@ -90,6 +91,7 @@ def test_the_pages_on_text_and_policies_run_as_written(monkeypatch):
     assert json.loads(Path("run/summary.json").read_text())["metrics"]["return"] > 300
 
 
+@pytest.mark.slow
 def test_the_swarm_page_runs_as_written():
     follow("docs/swarm.md")
     assert json.loads(Path("run/summary.json").read_text())["metrics"]["accuracy"] > 0.9

@@ -18,7 +18,7 @@ from hanse.jobs.transfer.handover import instances
 from hanse.jobs.vertical.algorithms.regression.noise import with_noise_rows
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
 from hanse.models.ridge import Block
-from tests.support import CLEAR, LATTICE, job, simulate
+from tests.support import CLEAR, LATTICE, job, simulate, sweep
 
 NAMED = {"label": "sick", "id": "id"}
 QUICK = {"epochs": 1, "batch_size": 100}
@@ -80,7 +80,7 @@ def test_the_model_is_that_of_the_indicators_written_out(name, monkeypatch):
     assert next(pooled) == pytest.approx(next(pooled), abs=1e-4)
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", sweep(JOBS, "horizontal", "vertical"))
 def test_no_job_takes_the_memory_of_one_partys_indicators(name, monkeypatch):
     (table, keys), rows, towns = JOBS[name], 12_000, 500
     monkeypatch.setattr(compact, "DENSE_VALUES", 2**16)

@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 
 import hanse
 from hanse import InputError
-from tests.support import CLEAR, PAIR, clinics, job, patients, under
+from tests.support import CLEAR, PAIR, clinics, job, patients, slow, under
 
 DIGITS = load_digits().images.astype("f4") / 16, load_digits().target
 ONE_ROW = {"rounds": 2, "local_steps": 1, "batch_size": 1, "weight_decay": 0.1}
@@ -26,7 +26,7 @@ def by_view(attack):
     return {finding["seen"]: finding for finding in attack["findings"]}
 
 
-@pytest.mark.parametrize("kind", ["masked", "threshold", "paillier"])
+@pytest.mark.parametrize("kind", ["masked", slow("threshold"), slow("paillier")])
 def test_a_protection_hides_each_message_but_not_a_sum_of_few_rows(kind):
     attack = digits("first_layer", {"kind": "mlp", "hidden": [40]}, under(kind), parties=3)
     own, bare = by_view(attack)[OWN], attack["unprotected"]
@@ -62,6 +62,7 @@ def test_noise_that_the_coordinator_adds_does_not_hide_rows_from_it():
     assert "shared" in attack["advice"]
 
 
+@pytest.mark.slow
 def test_a_cnn_gives_a_row_and_its_label_to_gradient_matching():
     model, keys = {"kind": "cnn", "channels": [8], "hidden": [32]}, {"training.rounds": 1}
     attack = digits("gradient_matching", model, CLEAR | keys, parties=2)
@@ -70,6 +71,7 @@ def test_a_cnn_gives_a_row_and_its_label_to_gradient_matching():
     assert "unprotected" not in attack
 
 
+@pytest.mark.slow
 def test_with_row_privacy_nothing_is_rebuilt_even_from_a_clear_message():
     keys = CLEAR | {"privacy": {"epsilon": 3, "scales": "exact"}}
     attack = digits("first_layer", {"kind": "mlp"}, keys)

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 import hanse
+from tests.support import slow
 from tests.texts import WORDS, authors, keyboard
 
 
@@ -30,7 +31,7 @@ def test_a_sentence_is_read_from_an_unprotected_update_and_not_from_a_masked_one
     assert data["a"][0] in (folder / "report.html").read_text()
 
 
-@pytest.mark.parametrize("rate", [3, 1e-9])
+@pytest.mark.parametrize("rate", [3, slow(1e-9)])
 def test_a_secret_is_found_only_if_the_model_has_learned_it(rate):
     keys = {"protection.kind": "none", "training.learning_rate": rate, "training.rounds": 8}
     attacks, _ = audited(authors(lines=30), ["secret", "membership"], **keys)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hanse
-from tests.support import CLEAR, LATTICE, lenders, linear, trees
+from tests.support import CLEAR, LATTICE, lenders, linear, slow, trees
 
 
 def audit(table, keys, rows=400, attacks=()):
@@ -14,7 +14,7 @@ def aucs(attack):
     return {finding["seen"]: finding["auc"] for finding in attack["findings"]}
 
 
-@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+@pytest.mark.parametrize("task", ["binary", slow("multiclass"), slow("regression")])
 @pytest.mark.parametrize("model", [trees, linear])
 def test_encryption_leaves_a_feature_holder_a_guess_where_the_clear_gives_the_labels(model, task):
     attack = audit(model(task), LATTICE, attacks="label_guess").summary["attacks"]["label_guess"]

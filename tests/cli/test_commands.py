@@ -159,7 +159,7 @@ def test_tables_need_no_torch_and_networks_say_that_they_do():
 
 @pytest.mark.parametrize(
     "name",
-    [slow("audit"), slow("cnn"), "digits", "statistics"],
+    [slow("audit"), slow("cnn"), slow("digits"), "statistics"],
 )  # the docs run the others
 def test_each_demo_runs_and_leaves_a_job_to_start_from(name, monkeypatch):
     """The two on networks are cut short."""

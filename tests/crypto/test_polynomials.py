@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from hanse.crypto.lattices.lattice import DENSE, INNER, OUTER
 from hanse.crypto.lattices.polynomials import Ring, mirrored, reduced
+from tests.support import slow
 
 TINY = Ring(8, [17, 97, 1073692673])
 
@@ -23,7 +24,9 @@ def multiplied(ring, left, right):
     return ring.restore(ring.products(left, right))[0, 0]
 
 
-@pytest.mark.parametrize("ring", [TINY, INNER, OUTER.ring, DENSE.ring], ids=lambda r: str(r.shape))
+@pytest.mark.parametrize(
+    "ring", [TINY, INNER, slow(OUTER.ring), slow(DENSE.ring)], ids=lambda r: str(r.shape)
+)
 def test_the_transform_agrees_with_schoolbook_multiplication(ring):
     primes = ring.primes.astype(np.int64)
     left, right = np.random.default_rng(0).integers(primes[:, None], size=(2, *ring.shape))

@@ -22,6 +22,7 @@ from tests.support import (
     job,
     patients,
     simulate,
+    slow,
     under,
     weights,
 )
@@ -139,7 +140,7 @@ def test_over_the_network_a_price_stays_at_home():
 
 
 @pytest.mark.parametrize("kind", ["Train", "Clear", "Post", "Countersigned"])
-@pytest.mark.parametrize("frame", [7, 17])
+@pytest.mark.parametrize("frame", [slow(7), 17])
 def test_a_resume_pays_nobody_twice(kind, frame):
     keys = CLEAR | {"training.rounds": 6}
     with pytest.raises(RunError, match="the power failed"):

@@ -21,6 +21,7 @@ from tests.support import (
     job,
     patients,
     simulate,
+    slow,
     under,
     weights,
 )
@@ -102,7 +103,9 @@ def test_a_rows_noise_has_the_stated_variance(monkeypatch):
 
 
 @pytest.mark.parametrize("keys", [ROW, PARTY])
-@pytest.mark.parametrize("frame", [("Masked", 4), ("Train", 12), ("Shares", 27), ("Finish", 3)])
+@pytest.mark.parametrize(
+    "frame", [slow(("Masked", 4)), ("Train", 12), slow(("Shares", 27)), slow(("Finish", 3))]
+)
 def test_a_resumed_run_has_spent_what_an_unbroken_one_has(keys, frame):
     with pytest.raises(RunError, match="the power failed"):
         simulate(EVEN, keys, out="run", tap=crash_at(frame[1], frame[0]))

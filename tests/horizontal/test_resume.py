@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from hanse import InputError, RunError
 from hanse.jobs.horizontal import builder
-from tests.support import Transcript, clinics, crash_at, simulate, weights
+from tests.support import Transcript, clinics, crash_at, simulate, slow, sweep, weights
 
 KEYS = {
     "training.rounds": 6,
@@ -39,7 +39,7 @@ def break_run(tap, keys=None):
         run("run", keys, tap=tap)
 
 
-@pytest.mark.parametrize("moment", np.linspace(0.01, 1, 15).round(2))
+@pytest.mark.parametrize("moment", sweep(np.linspace(0.01, 1, 15).round(2), 0.08, 0.43, 0.72, 1))
 def test_a_crash_at_any_message_resumes_to_the_unbroken_run(unbroken, moment):
     expected, frames = unbroken
     break_run(crash_at(int(moment * frames)))
@@ -62,7 +62,7 @@ def test_a_crash_during_a_checkpoint(unbroken, monkeypatch):
     assert outcome(run("run", resume=True), "run") == unbroken[0]
 
 
-@pytest.mark.parametrize("damaged", [1, 2])
+@pytest.mark.parametrize("damaged", [1, slow(2)])
 @pytest.mark.parametrize(
     "damage", [lambda b: b[: len(b) // 2], lambda b: b[:-1] + b"!", lambda b: b""]
 )

@@ -35,9 +35,11 @@ def test_no_member_sends_its_true_count_of_rows():
 
 
 def test_where_the_unit_is_a_party_the_rows_are_an_estimate():
-    keys = {"privacy": {"epsilon": 50, "unit": "party"}, "simulate.parties": 30}
-    rows = simulate(patients(3000), keys | {"training.rounds": 1})[0]["scored_on"]["rows"]
-    assert 1000 < rows < 9000
+    keys = {"privacy": {"epsilon": 10**6, "unit": "party"}, "simulate.parties": 5}
+    runs = (simulate(patients(3000), keys | {"training.rounds": 1})[0] for _ in range(3))
+    estimates = {summary["scored_on"]["rows"] for summary in runs}
+    assert estimates != {3000}
+    assert all(2000 < rows < 4500 for rows in estimates)
 
 
 def test_one_more_row_does_not_decide_whether_a_value_is_known():
@@ -69,6 +71,7 @@ def test_classes_that_noise_hides_must_be_declared():
         simulate(data, keys)
 
 
+@pytest.mark.as_shipped
 def test_the_epsilon_for_a_replaced_row_is_that_of_a_gaussian_of_twice_the_distance():
     release = accountant.calibrate(Release(1), (), 8, 1e-5)
     distance = 2 / release.multiplier

@@ -9,6 +9,8 @@ from hanse.privacy import account, accountant, clipping, noise
 from hanse.privacy.account import Account, Exhausted
 from hanse.privacy.accountant import Release
 
+pytestmark = pytest.mark.as_shipped
+
 
 def opened(times=6):
     last = "round", Release(1, times)

@@ -5,6 +5,8 @@ from scipy.stats import norm
 from hanse.privacy import accountant
 from hanse.privacy.accountant import Release
 
+pytestmark = pytest.mark.as_shipped
+
 
 def test_the_published_values():
     """Opacus gives 7.329 by Renyi's accountant, and 6.777 by PRV, which adds up to 0.01."""

@@ -39,6 +39,11 @@ def test_totals_of_any_size_are_all_but_exact(values):
     assert abs(total.totals[1] + total.totals[0]) <= len(values) * 2**-32
 
 
+@given(st.lists(st.integers(-(10**59), 10**59), min_size=2, max_size=20))
+def test_whole_totals_are_exact(values):
+    assert add_up([Summand(totals=[value]) for value in values]).totals == [sum(values)]
+
+
 def test_sixty_rows_beside_sixty_thousand():
     total = add_up([Summand(60, vector(9, 1e-3)), Summand(60_000, vector(-1e-3, 9))])
     expected = [(540 - 60) / 60_060, (0.06 + 540_000) / 60_060]
@@ -73,7 +78,7 @@ def test_a_billion_is_refused_or_with_a_wider_range_is_summed():
         Summand(counts=np.array([-1])),
         Summand(totals=[float("nan")]),
         Summand(totals=[1e61]),
-        Summand(totals=[Fraction(-(10**61))]),
+        Summand(totals=[-(10**61)]),
     ],
 )
 def test_what_would_wrap_or_poison_the_sum_is_refused(summand):

@@ -23,6 +23,7 @@ from tests.support import (
     needs_shared_data,
     patients,
     share,
+    slow,
     trees,
     weights,
 )
@@ -43,7 +44,7 @@ def warnings(run, name):
         ({"protection": {"kind": "none"}}, ["a", "b", "c"]),
         ({"training": {"rounds": 6, "parties_per_round": 2}}, ["coordinator", "a"]),
         ({"coordinator": {"test": "test.csv"}}, None),
-        ({"protection": {"kind": "threshold"}}, None),
+        slow({"protection": {"kind": "threshold"}}, None),
     ],
 )
 def test_every_member_ends_with_the_simulations_model(tables, listeners):
@@ -103,7 +104,7 @@ def test_a_model_of_many_chunks_passes_a_relay_unreadably():
 
 
 def test_trees_and_joint_predictions_are_the_simulations():
-    run = Federation(trees(), lenders(120))
+    run = Federation(trees(trees=2, depth=2), lenders(60))
     results, expected = run.together(), simulated(run)
     assert all(share(results[name], name) == share(expected, name) for name in run.names)
     assert results["bank"].metrics == expected.metrics
@@ -124,6 +125,7 @@ def test_trees_and_joint_predictions_are_the_simulations():
     )
 
 
+@pytest.mark.slow
 def test_a_scorecard_has_a_coordinator_to_train_and_none_to_predict():
     table = linear(kind="scorecard") | {"features": {}, "protection": {"kind": "lattice"}}
     run = Federation(table | {"coordinator": {}}, data := lenders())

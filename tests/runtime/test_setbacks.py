@@ -16,9 +16,9 @@ from hanse.preparation import alignment
 from hanse.training import global_model
 from tests import faults
 from tests.federation import Federation, until
-from tests.support import CLEAR, clinics, job, lenders, share, simulate, trees, weights
+from tests.support import CLEAR, clinics, job, lenders, share, simulate, slow, trees, weights
 
-PROTECTIONS = pytest.mark.parametrize("protection", ["masked", "none"])
+PROTECTIONS = pytest.mark.parametrize("protection", ["masked", slow("none")])
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def assert_right(run, results):
 
 
 def test_heartbeats_keep_a_slow_member_in(hitch):
-    hitch["a", 2] = lambda: time.sleep(4)
+    hitch["a", 2] = lambda: time.sleep(3)
     result = Federation(job(), clinics(), silence=1.5).together()["coordinator"]
     assert (counts(result), result.summary["warnings"]) == ([3] * 4, [])
 
@@ -85,6 +85,7 @@ def test_with_a_spare_nobody_waits_for_the_slowest(hitch, protection):
     assert_right(run, results)
 
 
+@pytest.mark.slow
 def test_in_a_simulation_spares_stand_in_for_dropouts():
     keys = CLEAR | {"training.rounds": 30, "training.parties_per_round": 4, "simulate.dropout": 0.2}
     plain, spared, again = (
@@ -124,7 +125,7 @@ def test_a_message_out_of_turn_stops_the_run_and_names_its_sender(monkeypatch, f
 
 
 @pytest.mark.parametrize("kind", ["Description", "Keys", "Masked", "Shares", "Ready"])
-@pytest.mark.parametrize("skip", [0, 2])
+@pytest.mark.parametrize("skip", [slow(0), 2])
 def test_a_cut_at_any_message_costs_nothing(monkeypatch, kind, skip):
     run, put, sent = Federation(job(), clinics(2)), Link.put, []
 

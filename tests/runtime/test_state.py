@@ -31,6 +31,7 @@ from tests.support import (
     patients,
     share,
     simulate,
+    slow,
     under,
     weights,
 )
@@ -38,11 +39,13 @@ from tests.support import (
 LED = [kind for kind in TINY if kind != "swarm"]
 
 
-def kinds(*names):
-    return pytest.mark.parametrize("tiny", [TINY[name] for name in names], ids=names)
+def kinds(*names, quick=tuple(TINY)):
+    cases = [TINY[name] if name in quick else slow(TINY[name]) for name in names]
+    return pytest.mark.parametrize("tiny", cases, ids=names)
 
 
 EVERY_KIND = kinds(*TINY)
+QUICK = "horizontal", "swarm"  # Of a test with many cases: one kind with a leader, and one without.
 
 
 def cut(path):
@@ -135,7 +138,7 @@ def test_a_lost_sheet_that_no_resume_writes_again_is_missed_only_once():
 
 
 @pytest.mark.parametrize("party", ["bank", "bureau"])
-@pytest.mark.parametrize("line", [0, 2])
+@pytest.mark.parametrize("line", [slow(0), 2])
 @pytest.mark.parametrize(("model", "key"), [("trees", "trees"), ("linear", "epochs")])
 def test_a_flipped_bit_in_the_steps_costs_only_the_steps_from_there(party, line, model, key):
     def run(out, steps):
@@ -175,7 +178,7 @@ def test_a_summary_says_that_events_are_damaged():
     assert warning.startswith(f"Line 1 of {Path('run/coordinator/events.jsonl')} is damaged")
 
 
-@kinds(*LED)
+@kinds(*LED, quick=QUICK)
 @pytest.mark.parametrize("damage", [cut, cut_a_line, Path.unlink])
 @pytest.mark.parametrize("finished", [True, False])
 def test_a_keepers_ledger_that_is_cut_or_lost_is_named(tiny, damage, finished, monkeypatch):
@@ -192,7 +195,7 @@ def test_a_keepers_ledger_that_is_cut_or_lost_is_named(tiny, damage, finished, m
     hanse.verify("run")
 
 
-@EVERY_KIND
+@kinds(*TINY, quick=QUICK)
 @pytest.mark.parametrize("damage", [cut, Path.unlink, flip])
 def test_another_partys_ledger_is_sent_again(tiny, damage):
     tiny.finished()
@@ -207,7 +210,7 @@ def test_another_partys_ledger_is_sent_again(tiny, damage):
     hanse.verify("run")
 
 
-@EVERY_KIND
+@kinds(*TINY, quick=QUICK)
 @pytest.mark.parametrize("leader", [True, False])
 @pytest.mark.parametrize("empty", [True, False])
 def test_a_party_in_the_wrong_folder_changes_no_model(tiny, leader, empty):
@@ -252,6 +255,7 @@ def test_a_coordinator_in_an_empty_folder_does_not_replace_the_members_keys():
     assert Path("run/a/keys.safetensors").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_peers_go_on_without_one_of_another_run_even_if_they_hear_it_first():
     tiny = TINY["swarm"]
     swarm = Federation(tiny.table, tiny.data, list(tiny.data), rejoin=3)
@@ -267,6 +271,7 @@ def test_peers_go_on_without_one_of_another_run_even_if_they_hear_it_first():
     assert contents("stale/d") == before
 
 
+@pytest.mark.slow
 def test_a_peer_that_is_back_too_late_for_a_model_stops_and_gets_one_on_resume(monkeypatch):
     tiny, train = TINY["swarm"], peer._Peer._train
     swarm = Federation(tiny.table, tiny.data, list(tiny.data), rejoin=2)
@@ -328,7 +333,7 @@ def test_a_model_that_was_agreed_just_before_a_kill_takes_its_place(tiny, monkey
     hanse.verify("killed")
 
 
-@EVERY_KIND
+@kinds(*TINY, quick=QUICK)
 @pytest.mark.parametrize("writes", [0, 3, 9])
 def test_a_full_disk_is_named_and_the_run_resumes(tiny, writes, monkeypatch):
     made, fsync = count(), os.fsync

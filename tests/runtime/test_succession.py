@@ -25,6 +25,7 @@ from tests.support import (
     linear,
     patients,
     simulate,
+    sweep,
     under,
 )
 
@@ -124,8 +125,9 @@ def test_a_file_of_the_users_with_the_name_of_the_events_is_left(text):
     assert contents("run") == {"events.jsonl": text.encode()}
 
 
-@EVERY_KIND
-def test_a_kill_at_any_moment_before_the_first_step_leaves_the_old_run(tiny, kills):
+@pytest.mark.parametrize("kind", sweep(TINY, "vertical"))
+def test_a_kill_at_any_moment_before_the_first_step_leaves_the_old_run(kind, kills):
+    tiny = TINY[kind]
     tiny.finished()
     plant(tiny.other)
     before = contents("run")

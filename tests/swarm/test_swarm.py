@@ -27,6 +27,7 @@ from tests.support import (
     patients,
     share,
     simulate,
+    slow,
     strip_checksums,
     under,
     weights,
@@ -162,7 +163,7 @@ def test_a_defence_does_not_fall_back_to_the_mean():
     assert any("a took no neighbour's model" in text for text in summary["warnings"])
 
 
-@pytest.mark.parametrize("moment", [0.02, 0.45, 0.6, 0.97])
+@pytest.mark.parametrize("moment", [slow(0.02), 0.45, slow(0.6), slow(0.97)])
 def test_after_a_crash_no_turn_is_taken_twice(moment):
     keys, first, second = (
         {"simulate.dropout": 0.15, "graph.kind": "complete"},
@@ -299,6 +300,7 @@ def test_over_the_network_it_is_the_simulation():
         hanse.verify(expected, job=swarm.job)
 
 
+@pytest.mark.slow
 def test_over_the_network_a_peer_dies_and_rejoins(monkeypatch):
     table = SWARM | {"graph": {"kind": "complete"}, "training": {"rounds": 40}}
     swarm, back, descent = (
@@ -327,7 +329,7 @@ def test_over_the_network_a_peer_dies_and_rejoins(monkeypatch):
     assert "All 4 copies agree" in hanse.verify(*swarm.names, job=swarm.job)
 
 
-@pytest.mark.parametrize("layout", ["complete", "ring"])
+@pytest.mark.parametrize("layout", [slow("complete"), "ring"])
 def test_a_peer_that_returns_after_the_end_stops_soon_and_its_advice_works(monkeypatch, layout):
     table = SWARM | {"graph": {"kind": layout}, "training": {"rounds": 8}}
     swarm, descent = Federation(table, clinics(4), listeners="abc"), global_model.descent

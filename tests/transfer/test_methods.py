@@ -17,6 +17,7 @@ from tests.support import (
     needs_shared_data,
     patients,
     simulate,
+    slow,
     tensors,
 )
 
@@ -76,11 +77,12 @@ SHARED = {
 }
 
 
+@pytest.mark.as_shipped
 @pytest.mark.parametrize(
     ("task", "method", "keys", "engines"),
     [
         ("binary", "features", {}, [{}, LATTICE]),
-        ("multiclass", "features", MLP | {"method.steps": 3}, [{}, LATTICE]),
+        slow("multiclass", "features", MLP | {"method.steps": 3}, [{}, LATTICE]),
         ("regression", "relations", {}, [{}]),
         ("multiclass", "relations", MLP, [LATTICE]),
     ],
@@ -101,7 +103,7 @@ def test_an_encrypted_run_is_its_clear_twin_and_all_that_travels_is_disclosed(
 
 
 @pytest.mark.parametrize("method", ["features", "relations"])
-@pytest.mark.parametrize("task", ["binary", "multiclass"])
+@pytest.mark.parametrize("task", ["binary", slow("multiclass")])
 def test_with_no_labels_the_target_does_about_as_well_as_if_it_were_handed_them(task, method):
     summary, folder, test = run(task, method, {"method.rows_per_input": 1} | quiet(method))
     lab, shop = views(task)[0].values()

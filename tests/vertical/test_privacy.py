@@ -23,6 +23,7 @@ from tests.support import (
     linear,
     screening,
     simulate,
+    slow,
     strip_checksums,
     trees,
 )
@@ -39,10 +40,10 @@ def multiplier(folder, party, kind):
 @pytest.mark.parametrize(
     ("table", "keys"),
     [
-        (trees(), LATTICE),
+        slow(trees(), LATTICE),
         (trees("regression"), CLEAR),
         (linear(), LATTICE),
-        (linear("multiclass") | {"coordinator": {}}, LATTICE),
+        slow(linear("multiclass") | {"coordinator": {}}, LATTICE),
         (linear("regression"), LATTICE | {"data.ranges.risk": [-12, 12]}),
     ],
 )

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import hanse
-from tests.support import CLEAR, Transcript, lenders, share, simulate, trees
+from tests.support import CLEAR, Transcript, lenders, share, simulate, sweep, trees
 
 DATA = lenders(120)
 TABLE = trees("multiclass", trees=4, row_fraction=0.8, column_fraction=0.8, local_trees=1)
@@ -33,7 +33,9 @@ def resumed(**options):
     return {party: share("run", party) for party in DATA}
 
 
-@pytest.mark.parametrize("progress", [0.01, 0.2, 0.37, 0.5, 0.68, 0.9, 0.999])
+@pytest.mark.parametrize(
+    "progress", sweep([0.01, 0.2, 0.37, 0.5, 0.68, 0.9, 0.999], 0.2, 0.68, 0.999)
+)
 def test_a_crash_at_any_point_resumes_to_the_same_shares(unbroken, progress):
     shares, frames = unbroken
     crash_after(int(progress * frames))

@@ -15,6 +15,7 @@ from tests.support import (
     needs_shared_data,
     share,
     simulate,
+    slow,
     trees,
 )
 
@@ -60,8 +61,8 @@ def test_it_is_xgboost_on_the_joined_table(task, penalties):
     ("task", "model"),
     [
         ("binary", {"gradient_sampling": {"top": 0.3, "rest": 0.3}}),
-        ("multiclass", {"row_fraction": 0.7, "column_fraction": 0.4}),
-        ("regression", {"local_trees": 1}),
+        slow("multiclass", {"row_fraction": 0.7, "column_fraction": 0.4}),
+        slow("regression", {"local_trees": 1}),
     ],
 )
 def test_both_engines_and_their_twin_build_the_same_trees(task, model):

@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 import hanse
 from tests.support import clinics, job, simulate, weights
 
@@ -36,6 +38,7 @@ def refusal(data, keys):
     return None
 
 
+@pytest.mark.slow
 def test_mixes_drawn_at_random():
     dice, data, trained = random.Random(0), clinics(6, rows=100), 0
     for keys in (draw(dice) for _ in range(DRAWS)):

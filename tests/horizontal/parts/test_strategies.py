@@ -60,6 +60,7 @@ def test_scaffold(keys):
     assert np.abs(trained({}) - x).max() > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more",
     [

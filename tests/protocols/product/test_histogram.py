@@ -15,7 +15,7 @@ from hanse.protocols.product import LATTICE_ROWS
 from hanse.protocols.product.histogram import NOISE_ROWS, VALUE_BITS, Indicators
 from tests.products import ENGINES
 from tests.products import histograms as multiply
-from tests.support import Transcript
+from tests.support import Transcript, slow
 
 EDGE = 2**VALUE_BITS
 
@@ -25,7 +25,7 @@ def one_bin(rows):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize(("size", "width"), [(30, 3), (1300, 60)])
+@pytest.mark.parametrize(("size", "width"), [(30, 3), slow(1300, 60)])
 def test_it_is_the_matrix_product(engine, size, width):
     random = np.random.default_rng(0)
     size *= 7 if engine == "lattice" else 1  # so that it spans several polynomials
