@@ -1,6 +1,7 @@
 """Slow, late, failing and cut-off parties, over loopback."""
 
 import json
+import pickle
 import threading
 import time
 from pathlib import Path
@@ -104,6 +105,8 @@ def test_a_member_that_raises_stops_all_and_its_words_stay_with_it(hitch):
     for name, error in errors.items():
         assert isinstance(error, hanse.RunError)
         assert str(error) == "The run stopped, since b failed. Its own output says why."
+        carried = pickle.loads(pickle.dumps(error))  # as out of a pool of processes
+        assert (type(carried), str(carried)) == (type(error), str(error))
         assert json.loads(Path(name, "summary.json").read_text())["status"] == "failed"
     assert_right(run, run.together(resume=True))
     assert set(map(len, faults.summed(run).values())) == {3}

@@ -7,6 +7,16 @@ from difflib import get_close_matches
 class HanseError(Exception):
     """An error that Hanse reports as a message and not as a traceback."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Let the error cross to another process, whatever its class's `__init__` takes."""
+        return _rebuilt, (type(self), self.args), vars(self)
+
+
+def _rebuilt(kind: type[HanseError], arguments: tuple[object, ...]) -> HanseError:
+    error = kind.__new__(kind)
+    error.args = arguments
+    return error
+
 
 class InputError(HanseError):
     """The job, the data or an argument is wrong. The command line exits with 2."""
