@@ -52,7 +52,7 @@ def federate(model, protection, members, rounds):
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(4, 9))).assign(label=[0, 1, 0, 1])
     table = {
         "kind": "horizontal",
-        "data": {"label": "label"},
+        "data": {"label": "label", "categories": {"label": [0, 1]}},
         "model": model,
         "training": {"rounds": rounds, "evaluate_every": 10**6, "learning_rate": 1e-3},
         "protection": {"kind": protection},
