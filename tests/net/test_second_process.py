@@ -59,7 +59,7 @@ def test_the_first_carries_on_and_the_second_is_refused(pause, case):
     assert {future.result(60).summary["status"] for future in futures} == {"finished"}
     said = " ".join(warnings(run, name) for name in run.names)
     assert f"Turned away a second process of {twice}." in said
-    assert "was cut" not in said
+    assert "The connection to" not in said
     hanse.verify(*run.names, job=run.job)
 
 

@@ -13,6 +13,7 @@ import pytest
 
 import hanse
 from hanse import InputError, RunError
+from hanse.core import storage
 from hanse.jobs.swarm import peer
 from hanse.ledger.keeping import Keeper
 from hanse.outputs import Outputs
@@ -221,10 +222,11 @@ def test_a_party_in_the_wrong_folder_changes_no_model(tiny, leader, empty):
     Path("run", party).rename("right")
     if not empty:
         Path("other", party).rename(Path("run", party))
-    before = {name: file for name, file in contents("run").items() if "model." in name}
+    before = {path: storage.checksum(path) for path in Path("run").glob("*/model.safetensors")}
     with pytest.raises(InputError, match=r"right --out|the folder that it began with"):
         tiny.run(resume=True)
-    assert before.items() <= contents("run").items()
+    # A swarm's other peers may close without it, and write the same model in other bytes.
+    assert {path: storage.checksum(path) for path in before} == before != {}
     shutil.rmtree(Path("run", party), ignore_errors=True)
     Path("right").rename(Path("run", party))
     tiny.run(resume=True)
