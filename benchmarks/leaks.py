@@ -46,11 +46,11 @@ def view(seed):
     inputs = Inputs(data={name: rows[inside[name]] for name, rows in held.items()})
     with tempfile.TemporaryDirectory() as out:
         play(job, inputs, Path(out), Options("leaks", backend=Simulated(witness=witness)))
-    census = seen[Begin][0].census
+    statistics = seen[Begin][0].statistics
     everyone, _ = sources.read(pd.concat(held.values()), job.reading(), "the attacker")
     models = [one.model.weights.parameters for one in (*seen[Train], seen[Finish][0])]
     members = np.concatenate(list(inside.values()))
-    return census.schema.examples(everyone), members, np.array(models), seen[Sum][-1]
+    return statistics.schema.examples(everyone), members, np.array(models), seen[Sum][-1]
 
 
 def evidence(examples, models, last_sum):

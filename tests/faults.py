@@ -297,7 +297,7 @@ def replay(run):
 
 
 def _with_members(rounds):
-    def select(lineup, step, present, **_):
+    def select(sampler, step, present, **_):
         return rounds.get(f"round {step}", [])
 
     return mock.patch.object(MemberSampler, "select", select)

@@ -9,7 +9,7 @@ from hanse.core import seeds
 from hanse.data import sources
 from hanse.data.sheet import Reading
 from hanse.jobs.same_columns import loading
-from hanse.jobs.swarm import peer
+from hanse.jobs.swarm import choosing
 from hanse.jobs.transfer import tables
 from hanse.kind import Inputs
 from hanse.preparation import hold_out
@@ -72,7 +72,7 @@ def test_a_transfer_and_a_swarms_choice_hold_whole_ids_out():
     data = {"a": visits(20, "a"), "b": visits(20, "b")}
     held = tables.read_all(parsed(TRANSFER, FRACTION), Inputs(data=data))["b"].local_data
     swarm = parsed(job(kind="swarm", **NAMED, choice={}, simulate={"parties": 3}), CLEAR)
-    for train, test in (held.parts, peer._divided(swarm, "b", as_rows(data["b"]))):
+    for train, test in (held.parts, choosing.split(swarm, "b", as_rows(data["b"]))):
         assert len(train) + len(test) == 80
         assert not set(train.ids) & set(test.ids)
 

@@ -16,7 +16,7 @@ from hanse.core import extras, workers
 from hanse.core.arrays import Array
 from hanse.core.errors import InputError
 from hanse.data.sources import Source
-from hanse.jobs.horizontal import planning
+from hanse.jobs.horizontal.algorithms.fedavg.payments import planning
 from hanse.kind import Inputs, Job
 from hanse.net import certificates
 from hanse.reporting import page, progress, terminal, tracking

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hanse.aggregation.protections import CKKS_PRECISIONS
+from hanse.aggregation.protections.ckks import ROUNDS_BY_PRECISION
 from hanse.crypto.lattices import ckks
 
 RANDOM = np.random.default_rng(0)
@@ -42,4 +42,4 @@ def test_what_is_malformed_or_too_deep_for_128_bits_is_refused(keyed):
         with pytest.raises(ValueError, match="malformed"):
             scheme.load("Ciphertext", bad)
     with pytest.raises(ValueError, match="no ring has room"):
-        ckks.Scheme(CKKS_PRECISIONS[scheme._bits] + 1, 4, scheme._bits)
+        ckks.Scheme(ROUNDS_BY_PRECISION[scheme._bits] + 1, 4, scheme._bits)

@@ -4,12 +4,12 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from hanse.aggregation.protections import MOST_PARTIES
+from hanse.aggregation.protections import Threshold
 from hanse.crypto.lattices import threshold
 from hanse.crypto.lattices.lattice import JOINT
 from hanse.crypto.lattices.polynomials import centred
 
-RING, SEED, MOST = JOINT.ring, bytes(32), MOST_PARTIES["threshold"]
+RING, SEED, MOST = JOINT.ring, bytes(32), Threshold.most_parties
 VALUES = np.random.default_rng(0).integers(-(2**51), 2**51, JOINT.size)
 
 

@@ -77,15 +77,18 @@ def test_under_ckks_divergence_is_an_error_and_not_a_wrong_model(rate):
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
-        (under("paillier") | {"coordinator.test": "t.csv"}, "never sees the model"),
+        (
+            under("paillier") | {"coordinator.test": "t.csv"},
+            "coordinator.test does not go with .*paillier",
+        ),
         (under("paillier", key_bits=1024), "key_bits"),
         (under("threshold", threshold=1), "one member could decrypt alone"),
         (under("threshold", threshold=4), "protection.threshold"),
         (under("ckks") | {"model.kind": "mlp"}, "must be an affine map"),
         (under("ckks") | {"data.task": "multiclass"}, "must be an affine map"),
         (under("ckks") | {"training.rounds": 53}, "the limit is 52"),
-        (under("ckks") | {"training.tolerance": 0.1}, "nobody sees the loss"),
-        (under("ckks") | {"privacy.epsilon": 1}, "cannot clip"),
+        (under("ckks") | {"training.tolerance": 0.1}, "tolerance does not go with .*ckks"),
+        (under("ckks") | {"privacy.epsilon": 1}, "needs updates that members can read"),
         (under("ckks", key_holder="coordinator"), "must be one of 'a', 'b', 'c'"),
         (under("threshold") | {"parties": {}, "simulate.parties": 101}, "the limit is 100"),
     ],

@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 import hanse
 from hanse import InputError, RunError
 from hanse.jobs.horizontal.algorithms.fedavg.payments import accounts
-from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted
+from hanse.jobs.horizontal.algorithms.fedavg.payments.contracts import ContractPipeline
 from tests.federation import Federation
 from tests.support import (
     CLEAR,
@@ -228,14 +228,16 @@ def test_epsilon_counts_updates_that_were_lost():
 @pytest.mark.parametrize("lost", ["pick", "spent"])
 def test_a_connection_lost_at_the_menu_or_the_closing_is_waited_for(lost, monkeypatch):
     run = Federation(CONTRACTS | {"incentives": TERMS | {"information": "complete"}}, clinics(4))
-    method, cuts = getattr(Contracted, lost), []
+    method, cuts = getattr(ContractPipeline, lost), []
 
-    def cutting(recipe, *arguments):
-        if not cuts and (lost == "pick" or (recipe.site.folder / "model.safetensors").exists()):
+    def cutting(pipeline, *arguments, **named):
+        if not cuts and (
+            lost == "pick" or (pipeline.context.folder / "model.safetensors").exists()
+        ):
             cuts.append(lost), relay.cut()
-        return method(recipe, *arguments)
+        return method(pipeline, *arguments, **named)
 
-    monkeypatch.setattr(Contracted, lost, cutting)
+    monkeypatch.setattr(ContractPipeline, lost, cutting)
     with run.relay() as relay:
         summary = run.together(local=relay.local)["coordinator"].summary
     assert (cuts[0], summary["signers"]) == (lost, 4)
@@ -269,11 +271,14 @@ def test_a_menu_needs_no_data():
         ({"incentives.privacy_price": [1, 2]}, "or else incentives.prices"),
         ({"incentives": {"budget": 1, "privacy_price": [0, 1]}}, "privacy_price cannot be"),
         ({"incentives": {"budget": 1, "prices": [1], "members": [3]}}, "come to 3"),
-        ({"incentives.free_riders": True}, "finding one needs its single update"),
-        ({"incentives": {"kind": "contribution"}}, "measuring a member needs its single update"),
+        ({"incentives.free_riders": True}, "free_riders .* each member's update on its own"),
+        (
+            {"incentives": {"kind": "contribution"}},
+            "contribution.* each member's update on its own",
+        ),
         (CLEAR | {"incentives": {"kind": "contribution"}}, "rows of the coordinator's"),
-        ({"privacy.epsilon": 1}, "contract sets its noise"),
-        ({"training.local_epochs": 1}, "one gradient a round"),
+        ({"privacy.epsilon": 1}, "only noise is that of a contract"),
+        ({"training.local_epochs": 1}, "one gradient from each member"),
         ({"data.test_fraction": 0}, "Give test rows"),
     ],
 )

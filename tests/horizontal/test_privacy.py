@@ -11,8 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import hanse
 from hanse import InputError, RunError
-from hanse.jobs.horizontal import builder
-from hanse.jobs.same_columns import spending
+from hanse.jobs.same_columns import faults, spending
 from tests.support import (
     CLEAR,
     Transcript,
@@ -83,7 +82,7 @@ def test_a_partys_noise_has_the_stated_variance_with_dropouts_too(
     keys, leavers, variance, monkeypatch
 ):
     monkeypatch.setattr(
-        builder, "_outage", lambda _, name: lambda _: 2 if name in leavers else None
+        faults, "dropouts", lambda _, name, messages: lambda _: 2 if name in leavers else None
     )
     noise, release = change(PARTY | WIDE | keys | {"privacy.clip": 0.5})
     expected = release["multiplier"] * 0.5 * variance**0.5 / (5 - len(leavers))
@@ -206,10 +205,16 @@ def test_a_numeric_label_is_learnt_and_scored_with_noise():
         ({"privacy.delta": 1}, "privacy.delta"),
         ({"privacy.noise": "shared"}, "noise at every local step"),
         ({"privacy.clip": "adaptive"}, "adaptive clip is for"),
-        ({"training": {"parties_per_round": 2, "spare_parties": 1}}, "a spare would spend"),
-        ({"training.tolerance": 0.1}, "The loss has no noise"),
-        (PARTY | CLEAR | {"privacy.noise": "shared"}, "only a share of the noise"),
-        (PARTY | under("paillier") | {"privacy.noise": "coordinator"}, "a member reads the sum"),
+        (
+            {"training": {"parties_per_round": 2, "spare_parties": 1}},
+            "every invited member's update to count",
+        ),
+        ({"training.tolerance": 0.1}, "needs the members' loss"),
+        (PARTY | CLEAR | {"privacy.noise": "shared"}, "a sum that hides each member's update"),
+        (
+            PARTY | under("paillier") | {"privacy.noise": "coordinator"},
+            "that the coordinator can read",
+        ),
         ({"data.ranges.age": [3, 3]}, "must be .lowest, highest."),
         ({"data.ranges.height": [0, 3]}, "data.ranges names 'height'"),
     ],

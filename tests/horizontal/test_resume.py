@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 from hanse import InputError, RunError
-from hanse.jobs.horizontal import builder
+from hanse.jobs.same_columns import faults
 from tests.support import Transcript, clinics, crash_at, simulate, slow, sweep, weights
 
 KEYS = {
@@ -93,10 +93,10 @@ def drops(monkeypatch):
     """For a party and a round, after how many messages it drops out of each attempt in turn."""
     plan = {}
 
-    def outage(job, party):
+    def outage(job, party, messages):
         return lambda step: next(plan.get((party, step), iter(())), None)
 
-    monkeypatch.setattr(builder, "_outage", outage)
+    monkeypatch.setattr(faults, "dropouts", outage)
     return plan
 
 

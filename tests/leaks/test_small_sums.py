@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hanse
-from hanse.jobs.horizontal import builder
-from hanse.jobs.horizontal.algorithms import small_cells
-from hanse.jobs.same_columns.column_statistics import Statistics
+from hanse.jobs.horizontal.algorithms.statistics import small_cells
+from hanse.jobs.horizontal.algorithms.statistics.column_statistics import Statistics
+from hanse.jobs.same_columns import faults
 from tests.support import PAIR, clinics, job, simulate, under
 
 STATISTICS = job(model=None, training=None, data=None)
@@ -40,10 +40,10 @@ def test_a_sum_of_two_is_refused_until_the_job_asks_for_it(table, parties, keys)
 
 @pytest.mark.parametrize(("keys", "parties"), [({}, 0), (PAIR, 2)])
 def test_a_round_that_one_of_three_has_left_is_void(keys, parties, monkeypatch):
-    def outage(job, party):
+    def outage(job, party, messages):
         return lambda step: 0 if (party, step) == ("a", 2) else None
 
-    monkeypatch.setattr(builder, "_outage", outage)
+    monkeypatch.setattr(faults, "dropouts", outage)
     assert [one["parties"] for one in simulate(clinics(), keys)[0]["history"]] == [3, parties, 3, 3]
 
 

@@ -149,12 +149,12 @@ def test_a_binary_label_with_a_rare_class_still_trains(common, rare, positive, c
 
 
 def test_a_swarms_readers_pass_on_no_count_and_keep_other_for_a_rare_class(monkeypatch):
-    data, told, gather = clinics(), [], founding._Assembly.all_gather
+    data, told, gather = clinics(), [], founding._Founders.all_gather
     for name, rows in data.items():
         rows.loc[:14, "sick"] = f"only {name}"
     data["a"].loc[15, "sick"] = "kuru"
     monkeypatch.setattr(
-        founding._Assembly, "all_gather", lambda peer, own: told.append(own) or gather(peer, own)
+        founding._Founders, "all_gather", lambda peer, own: told.append(own) or gather(peer, own)
     )
     _, folder = simulate(data, {"data.task": "multiclass"}, SWARM)
     assert agreed(folder)["sick"] == ["no", "only a", "only b", "only c", "other", "yes"]

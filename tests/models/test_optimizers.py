@@ -202,7 +202,11 @@ def test_other_kinds_of_job_train_with_the_optimizer(kind, tables):
     [
         ("horizontal", {"privacy.epsilon": 1}, "row"),
         ("swarm", {"privacy.epsilon": 1}, "row"),
-        ("horizontal", {"incentives": {"budget": 1, "prices": [1]}}, "contracts"),
+        (
+            "horizontal",
+            {"incentives": {"budget": 1, "prices": [1]}, "data.test_fraction": 0.2},
+            "contracts",
+        ),
         ("horizontal", {"strategy.kind": "scaffold"}, "scaffold"),
         ("horizontal", {"protection.kind": "ckks"}, "ckks"),
         ("horizontal", {"personal.kind": "maml"}, "maml"),

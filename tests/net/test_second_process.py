@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import hanse
+from hanse.jobs.same_columns import local_training
 from hanse.net.connections import ConnectionManager
 from hanse.net.link import Link
-from hanse.training import global_model
 from tests.federation import Federation, free_address, until
 from tests.serving.support import asked, served
 from tests.support import CLEAR, clinics, job, lenders, simulate, trees, under, weights
@@ -85,14 +85,20 @@ def test_a_second_leader_with_another_job_does_not_stop_the_members(pause):
 def test_a_party_that_died_without_a_word_gets_back_in(monkeypatch):
     """As after a power cut, the coordinator's end of the old connection stays open."""
     run = Federation(job(training={"rounds": 4, "quorum": 2}), clinics(2), silence=1.5)
-    descent, hear, end, died, dead = global_model.descent, Link.hear, Link.end, [], set()
+    optimizer_config, hear, end, died, dead = (
+        local_training.optimizer_config,
+        Link.hear,
+        Link.end,
+        [],
+        set(),
+    )
 
     def dying(job, schema, step, party, *more):
         if (party, step) == ("a", 2) and not died:
             died.append(step)
             dead.update(link for link in links if link.peer == "a")
             raise KeyboardInterrupt
-        return descent(job, schema, step, party, *more)
+        return optimizer_config(job, schema, step, party, *more)
 
     def hearing(link, raw):
         links.add(link)
@@ -104,7 +110,7 @@ def test_a_party_that_died_without_a_word_gets_back_in(monkeypatch):
             end(link, error, *more)
 
     links = set()
-    monkeypatch.setattr(global_model, "descent", dying)
+    monkeypatch.setattr(local_training, "optimizer_config", dying)
     monkeypatch.setattr(Link, "hear", hearing)
     monkeypatch.setattr(Link, "end", ending)
     futures = {name: run.join(name) for name in run.names}

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import hanse
+from hanse.jobs.same_columns import local_training
 from hanse.net import wire
 from hanse.net.link import Link
 from hanse.preparation import alignment
-from hanse.training import global_model
 from tests import faults
 from tests.federation import Federation, until
 from tests.support import CLEAR, clinics, job, lenders, share, simulate, slow, trees, weights
@@ -25,13 +25,13 @@ PROTECTIONS = pytest.mark.parametrize("protection", ["masked", slow("none")])
 @pytest.fixture
 def hitch(monkeypatch):
     """What a member does, once, as it is about to train: by (party, round)."""
-    plan, descent = {}, global_model.descent
+    plan, optimizer_config = {}, local_training.optimizer_config
 
     def delayed(job, schema, step, party, *more):
         plan.pop((party, step), lambda: None)()
-        return descent(job, schema, step, party, *more)
+        return optimizer_config(job, schema, step, party, *more)
 
-    monkeypatch.setattr(global_model, "descent", delayed)
+    monkeypatch.setattr(local_training, "optimizer_config", delayed)
     return plan
 
 
@@ -246,7 +246,7 @@ def test_a_void_round_stays_void_when_its_checkpoint_is_lost():
         path.unlink()
     with Path(folder, "events.jsonl").open("r+") as events:
         events.truncate(len(events.readline()))
-    with mock.patch("hanse.jobs.horizontal.builder._outage", return_value=lambda step: None):
+    with mock.patch("hanse.jobs.same_columns.faults.dropouts", return_value=lambda step: None):
         again, _ = simulate(clinics(), keys, out=folder, resume=True)
     last = max(n for n, count in enumerate(parties) if count) + 1
     assert [entry["parties"] for entry in again["history"]][:last] == parties[:last]

@@ -13,10 +13,11 @@ from scipy.stats import kstest
 import hanse
 from hanse import InputError, RunError
 from hanse.core import storage
-from hanse.jobs.swarm import graph, peer, scribe
-from hanse.jobs.swarm.founding import Founded
+from hanse.jobs.same_columns import local_training
+from hanse.jobs.swarm import graph, peer
+from hanse.jobs.swarm import ledger as swarm_ledger
+from hanse.jobs.swarm.founding import Founding
 from hanse.ledger import rules, shared
-from hanse.training import global_model
 from tests.federation import Federation, until
 from tests.support import (
     CLEAR,
@@ -134,7 +135,7 @@ def test_one_that_comes_back_takes_its_neighbours_model_and_their_ledger(back):
 
 
 def test_a_long_absence_is_made_up_and_a_model_is_checked_wherever_one_stands(monkeypatch):
-    monkeypatch.setattr(scribe, "MOST_RECORDS", 2)
+    monkeypatch.setattr(swarm_ledger, "MOST_RECORDS", 2)
     monkeypatch.setattr(peer, "MOST_RECORDS", 2)
     keys = {"graph.kind": "complete", "training.rounds": 7}
     _, folder = run(keys | {"simulate.kill": {"round": 1, "back": 99}})
@@ -231,14 +232,14 @@ def test_a_peer_that_signs_two_versions_is_exposed(monkeypatch):
     def swap(neighbours, kind, note):
         def differently(at, name):
             made = note(at, name)
-            if isinstance(made, scribe.Gossip) and (
-                neighbours._site.identity.name,
+            if isinstance(made, swarm_ledger.Gossip) and (
+                neighbours._context.identity.name,
                 name,
                 at[0],
             ) == ("a", "b", 2):
-                founded = Founded.load(neighbours._site.folder)
+                founded = Founding.load(neighbours._context.folder)
                 forged = (
-                    scribe.signed(
+                    swarm_ledger.signed(
                         replace(c, entry="0" * 64),
                         founded.signer(),
                         founded.opening.entry.hash(),
@@ -248,13 +249,13 @@ def test_a_peer_that_signs_two_versions_is_exposed(monkeypatch):
                     else c
                     for c in made.claims
                 )
-                return scribe.Gossip(at, list(forged))
+                return swarm_ledger.Gossip(at, list(forged))
             return made
 
         return honest(neighbours, kind, differently)
 
-    honest = peer.Neighbours.swap
-    monkeypatch.setattr(peer.Neighbours, "swap", swap)
+    honest = peer.Neighbours.exchange
+    monkeypatch.setattr(peer.Neighbours, "exchange", swap)
     summary, folder = run()
     assert summary["warnings"] == ["a has signed two versions of round 2."]
     assert "EXPOSED, for signing two versions of one turn: 'a'." in hanse.verify(folder / "c")
@@ -303,10 +304,10 @@ def test_over_the_network_it_is_the_simulation():
 @pytest.mark.slow
 def test_over_the_network_a_peer_dies_and_rejoins(monkeypatch):
     table = SWARM | {"graph": {"kind": "complete"}, "training": {"rounds": 40}}
-    swarm, back, descent = (
+    swarm, back, optimizer_config = (
         Federation(table, clinics(4), listeners="abc"),
         threading.Event(),
-        global_model.descent,
+        local_training.optimizer_config,
     )
 
     def scripted(job, schema, step, party, *rest):
@@ -316,9 +317,9 @@ def test_over_the_network_a_peer_dies_and_rejoins(monkeypatch):
             back.set()
         elif step > 8:
             back.wait(0.3)  # the others dawdle until it is back
-        return descent(job, schema, step, party, *rest)
+        return optimizer_config(job, schema, step, party, *rest)
 
-    monkeypatch.setattr(global_model, "descent", scripted)
+    monkeypatch.setattr(local_training, "optimizer_config", scripted)
     futures = {name: swarm.join(name) for name in swarm.names}
     assert "the power failed" in str(futures["a"].exception(60))
     until(lambda: len(swarm.events("b", "stepped")) > 7)
@@ -332,14 +333,17 @@ def test_over_the_network_a_peer_dies_and_rejoins(monkeypatch):
 @pytest.mark.parametrize("layout", [slow("complete"), "ring"])
 def test_a_peer_that_returns_after_the_end_stops_soon_and_its_advice_works(monkeypatch, layout):
     table = SWARM | {"graph": {"kind": layout}, "training": {"rounds": 8}}
-    swarm, descent = Federation(table, clinics(4), listeners="abc"), global_model.descent
+    swarm, optimizer_config = (
+        Federation(table, clinics(4), listeners="abc"),
+        local_training.optimizer_config,
+    )
 
     def scripted(job, schema, step, party, *rest):
         if (party, step) == ("a", 3):
             raise OSError("the power failed")
-        return descent(job, schema, step, party, *rest)
+        return optimizer_config(job, schema, step, party, *rest)
 
-    monkeypatch.setattr(global_model, "descent", scripted)
+    monkeypatch.setattr(local_training, "optimizer_config", scripted)
     futures = [swarm.join(name) for name in swarm.names]
     assert [bool(future.exception(60)) for future in futures] == [True, False, False, False]
     late = swarm.join("a", resume=True, overrides={"network.rejoin": 0.3}).exception(30)

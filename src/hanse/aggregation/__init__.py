@@ -1,1 +1,1 @@
-"""The aggregator, through which a coordinator gets its sums, and each kind of protection."""
+"""Secure aggregation as a job uses it: the aggregator, and a file for each protection."""

@@ -1,4 +1,4 @@
-"""The members as the coordinator sees them: it can tell, ask, and have them add things up."""
+"""The members as the coordinator sees them: it can tell them, ask them, and have them add up."""
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
@@ -6,21 +6,21 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from hanse.aggregation.summation import Collect, summation
+from hanse.aggregation.policy import SumPolicy
+from hanse.aggregation.summation import Collect
 from hanse.core.errors import RunError, listing
 from hanse.core.storage import Journal, Stored
-from hanse.jobs.horizontal.settings import Horizontal
 from hanse.kind import RoleContext
 from hanse.net.channel import Absent, Channel, Closed, M, broadcast, first, gather
 from hanse.net.wire import Message
 from hanse.protocols.secure_aggregation.sums import Sum, SumSpec, TooFew
-from hanse.training.global_model import Model
 
 ATTEMPTS = 3
+"""An exchange that a lost connection spoils is tried this often, before the run gives up."""
 
 
 class Opened(Stored, frozen=True, kw_only=True):
-    """Written before a sum is unmasked."""
+    """Whose summands are in a sum. This is written before the sum is unmasked."""
 
     topic: str
     parties: list[str]
@@ -28,136 +28,167 @@ class Opened(Stored, frozen=True, kw_only=True):
 
 
 class Ready(Message, frozen=True):
-    """A member's answer to the greeting, and to the last word."""
+    """A member's answer to the greeting, and to the coordinator's last message."""
 
 
 @dataclass(frozen=True)
 class SumRequest:
-    """One sum, and how to come by it."""
+    """A request for one secure sum: what members are sent, and whom to invite."""
 
-    request: Message
-    order: SumSpec
+    message: Message
+    spec: SumSpec
     invite: Callable[[set[str]], list[str]] = sorted
-    """From among those who are present."""
+    """This picks the members to invite, from among those that are present."""
     collect: Collect | None = None
-    model: Model | None = None
-    """That the request holds, to which the sum is then bound."""
+    """This takes the place of the protection's usual sum."""
+    model_digest: Callable[[], str] | None = None
+    """This hashes the model that is sent with the request. The hash is bound into the masks."""
 
 
-class Everyone(Protocol):
-    """All the members, as agreeing and measuring need them."""
+class AllParties(Protocol):
+    """What agreeing on the data needs of an aggregator. A swarm stands in for one with this."""
 
     names: list[str]
 
     def ask(self, request: Message, reply: type[M]) -> dict[str, M]: ...
-    def sum_of_all(self, request: Message, order: SumSpec) -> Sum: ...
+    def sum_of_all(self, request: Message, spec: SumSpec) -> Sum: ...
 
 
 class Aggregator:
-    """Until `greet`, every member is needed. From then on, they may come and go."""
+    """Gets sums from the members. All are needed until `greet`, and then they may come and go."""
 
-    def __init__(self, job: Horizontal, site: RoleContext) -> None:
-        self.names = sorted(site.channels)
+    def __init__(self, policy: SumPolicy, context: RoleContext) -> None:
+        self._policy = policy
+        self._context = context
+        self._channels = context.channels
+        self.names = sorted(context.channels)
         self.excluded: set[str] = set()
-        """They are in no new sum, and so are sent no model."""
-        self.room = len(self.names)
-        """The most that a round may invite."""
-        self._job, self._channels, self._muster = job, site.channels, site.muster
-        self._site = site
-        self._journal = Journal(site.folder / "sums.jsonl", Opened, durable=True)
+        """These members are in no new sum, and so are sent no model."""
+        self.most_invited = len(self.names)
+
+        self._journal = Journal(context.folder / "sums.jsonl", Opened, durable=True)
         records = self._journal.read()
         self._opened = {record.topic: record.parties for record in records}
         self._begun = {topic.partition(",")[0] for topic in self._opened}
         self.lineage = records[0].lineage if records else secrets.token_hex(16)
-        """Names this record of sums. Members refuse a coordinator that has lost it."""
+        """This names the journal of sums. Members refuse a coordinator that has lost it."""
+
+    # These methods exchange plain messages.
 
     def tell(self, message: Message, names: Iterable[str]) -> None:
-        broadcast(self._some(names).values(), message)
+        broadcast(self._channels_of(names).values(), message)
 
     def ask(self, request: Message, reply: type[M]) -> dict[str, M]:
+        """Send a request to all members, each of which must reply."""
         self.tell(request, self.names)
         return {name: self._channels[name].receive(reply) for name in self.names}
 
-    def sum_of_all(self, request: Message, order: SumSpec, collect: Collect | None = None) -> Sum:
-        try:
-            self.tell(request, self.names)
-            return self._try(
-                SumRequest(request, order, collect=collect), self.names, len(self.names), 1
-            )
-        except TooFew:
-            for channel in self._channels.values():
-                channel.check()
-            raise
+    def confirm(self, message: Message, names: Iterable[str]) -> set[str]:
+        """Send a message to some members, and give those that say that they have acted on it."""
+        members = self._channels_of(names)
+        self.tell(message, members)
+        return {name for name, _ in gather(members, Ready)}
+
+    def next_answer(self, names: Iterable[str], expected: type[M], most: int) -> Channel:
+        """Wait until one of some members has answered, and give its channel."""
+        return first(list(self._channels_of(names).values()), expected, most=most)
+
+    def dismiss(self, names: Iterable[str]) -> None:
+        for channel in self._channels_of(names).values():
+            channel.dismiss()
+
+    # These methods follow who is there.
 
     def greet(self, greeting: Message, resumed: bool) -> None:
-        """Whoever comes back later is sent the same."""
+        """Send the greeting to all members. Any that comes back later is sent the same."""
         self._greeting = greeting
-        self._muster(lambda names: True)
+        self._context.muster(lambda names: True)
         if resumed:
             self._greet_again(self.names)
         else:
             self.confirm(greeting, self.names)
 
-    def confirm(self, message: Message, names: Iterable[str]) -> set[str]:
-        """Those of the named who say that they have acted on the message."""
-        self.tell(message, members := self._some(names))
-        return {name for name, _ in gather(members, Ready)}
-
     def present(
-        self, enough: Callable[[set[str]], bool], returned: Callable[[str], object] = id
+        self,
+        enough: Callable[[set[str]], bool],
+        on_return: Callable[[str], object] | None = None,
     ) -> set[str]:
-        """Who can be asked now, after a limited wait if they are not enough. `returned` is told
-        of each that has a new connection, and so has forgotten what it was asked."""
-        self._greet_again(new := self._muster(enough))
-        for name in new:
-            returned(name)
+        """Give the members that can be asked now, after a limited wait if they are not enough.
+
+        `on_return` is told of each that has a new connection, and so has forgotten any request.
+        """
+        returned = self._context.muster(enough)
+        self._greet_again(returned)
+        if on_return:
+            for name in returned:
+                on_return(name)
         return {name for name in self.names if self._channels[name].connected}
 
     def need(self, name: str, why: str) -> None:
+        """Wait for one member, and stop the run if it does not come back."""
         if name not in self.present(lambda names: name in names):
             raise Absent(name, f"{name} {why}, but did not come back in time. Resume when it is.")
+
+    # These methods read the journal of sums.
 
     @property
     def has_summed(self) -> bool:
         return bool(self._opened)
 
     def opened(self, topic: str) -> list[str]:
-        """Whose inputs were in that sum, if its unmasking has begun."""
+        """Give the members whose summands were in that sum, if its unmasking has begun."""
         return self._opened.get(topic, [])
 
     def has_begun(self, topic: str) -> bool:
-        """Whether that sum was opened before a resume, or any that is a part of it."""
+        """Say whether that sum has been opened, or before a resume any sum that is part of it."""
         return topic in self._begun or topic in self._opened
 
-    def next_answer(self, names: Iterable[str], expected: type[M], most: int) -> Channel:
-        return first(list(self._some(names).values()), expected, most=most)
+    # These methods take sums.
 
-    def dismiss(self, names: Iterable[str]) -> None:
-        for channel in self._some(names).values():
-            channel.dismiss()
+    def within(self, spec: SumSpec, most: int) -> SumSpec:
+        """Fit a sum to at most so many members.
 
-    def within(self, order: SumSpec, most: int) -> SumSpec:
-        """A protected sum stays as planned, and counts the empty places as dropouts."""
-        most = max(most, len(self.opened(order.topic)))
-        return order if self._job.protected else replace(order, cohort=min(order.cohort, most))
+        A secure sum stays as it was planned, and counts the empty places as dropouts.
+        """
+        if self._policy.protection.hides_inputs:
+            return spec
+        most = max(most, len(self.opened(spec.topic)))
+        return replace(spec, cohort=min(spec.cohort, most))
 
-    def sum(self, team: SumRequest) -> Sum:
-        """Raises `TooFew` if the sum is void."""
-        return self._settle(team, self._invite(team), self._invite)
+    def sum_of_all(self, request: Message, spec: SumSpec, collect: Collect | None = None) -> Sum:
+        """Take a sum to which every member must add."""
+        try:
+            self.tell(request, self.names)
+            whole = SumRequest(request, spec, collect=collect)
+            return self._attempt(whole, self.names, quorum=len(self.names), attempt=1)
+        except TooFew:
+            for channel in self._channels.values():
+                channel.check()  # A lost member says more than a void sum does.
+            raise
 
-    def sums(self, teams: Sequence[SumRequest], asked: Callable[[str], object]) -> list[Sum]:
-        """All work at once. Void sums are left out, and `TooFew` is raised if all are.
-        `asked` is told of each member that is sent a request."""
+    def sum(self, request: SumRequest) -> Sum:
+        """Take a sum that may have dropouts. Raises `TooFew` if it is void."""
+        return self._finish(request, self._invite(request), self._invite)
 
-        def invite(team: SumRequest) -> list[str]:
-            for name in (invited := self._invite(team)):
-                asked(name)
+    def sums(self, requests: Sequence[SumRequest], on_invite: Callable[[str], object]) -> list[Sum]:
+        """Take several sums, whose members all work at once.
+
+        Void sums are left out, and `TooFew` is raised if all are void. `on_invite` is told of each
+        member that is sent a request.
+        """
+
+        def invite(request: SumRequest) -> list[str]:
+            invited = self._invite(request)
+            for name in invited:
+                on_invite(name)
             return invited
 
-        totals, problem = list[Sum](), TooFew("nobody is left to invite")
-        for team, invited in zip(teams, list(map(invite, teams)), strict=True):
+        invitations = [invite(request) for request in requests]
+        totals: list[Sum] = []
+        problem = TooFew("nobody is left to invite")
+        for request, invited in zip(requests, invitations, strict=True):
             try:
-                total = self._settle(team, invited, invite)
+                total = self._finish(request, invited, invite)
             except TooFew as error:
                 problem = error
             else:
@@ -166,29 +197,31 @@ class Aggregator:
             raise problem
         return totals
 
-    def _invite(self, team: SumRequest) -> list[str]:
-        required = self.opened(team.order.topic)
-        present = self._quorate(team.order.topic, required, self._quorum(team.order))
-        self.tell(team.request, invited := required or team.invite(present - self.excluded))
+    def _invite(self, request: SumRequest) -> list[str]:
+        required = self.opened(request.spec.topic)
+        present = self._await_quorum(request.spec.topic, required, self._quorum(request.spec))
+        invited = required or request.invite(present - self.excluded)
+        self.tell(request.message, invited)
         return invited
 
-    def _quorum(self, order: SumSpec) -> int:
-        return len(self.opened(order.topic)) or self._job.quorum(order.cohort)
+    def _quorum(self, spec: SumSpec) -> int:
+        return len(self.opened(spec.topic)) or self._policy.quorum(spec.cohort)
 
-    def _settle(
-        self, team: SumRequest, invited: list[str], invite: Callable[[SumRequest], list[str]]
+    def _finish(
+        self, request: SumRequest, invited: list[str], invite: Callable[[SumRequest], list[str]]
     ) -> Sum:
-        """A sum that a lost connection spoiled is tried again.
+        """Collect a sum, and try again if a lost connection has spoiled it.
 
-        The difference of two sums of the same inputs is the input of whoever is in just one. So
+        The difference of two sums of the same summands is the summand of whoever is in just one. So
         once the unmasking of a topic has begun, it is only ever summed again over the very same
-        parties: after a crash, and after too few answered for it to finish.
+        parties. That holds after a crash, and after too few answered for the sum to finish.
         """
-        topic = team.order.topic
+        topic = request.spec.topic
         for attempt in range(1, ATTEMPTS + 1):
-            invited = invite(team) if attempt > 1 else invited
+            if attempt > 1:
+                invited = invite(request)
             try:
-                return self._try(team, invited, self._quorum(team.order), attempt)
+                return self._attempt(request, invited, self._quorum(request.spec), attempt)
             except TooFew as error:
                 problem = error
                 lost = not all(self._channels[name].connected for name in invited)
@@ -205,14 +238,15 @@ class Aggregator:
         if names:
             self.tell(self._greeting, names)
         for name in names:
-            with suppress(Closed):  # it cannot go on, as with changed data, but the others can
-                list(gather(self._some([name]), Ready))
+            with suppress(Closed):  # One with changed data cannot go on, but the others can.
+                list(gather(self._channels_of([name]), Ready))
 
-    def _quorate(self, topic: str, required: list[str], quorum: int) -> set[str]:
+    def _await_quorum(self, topic: str, required: list[str], quorum: int) -> set[str]:
         def enough(names: set[str]) -> bool:
             return names.issuperset(required) if required else len(names - self.excluded) >= quorum
 
-        if enough(present := self.present(enough)):
+        present = self.present(enough)
+        if enough(present):
             return present
         away = [name for name in required or self.names if name not in present]
         needs = "those whose inputs it has begun to unmask" if required else f"{quorum} parties"
@@ -222,23 +256,23 @@ class Aggregator:
             "(network.rejoin). Start every party again with --resume.",
         )
 
-    def _try(self, team: SumRequest, invited: list[str], quorum: int, attempt: int) -> Sum:
-        order = team.order
+    def _attempt(self, request: SumRequest, invited: list[str], quorum: int, attempt: int) -> Sum:
+        topic = request.spec.topic
 
         def approve(delivered: list[str]) -> None:
             if len(delivered) < quorum:
                 absent = listing(name for name in invited if name not in delivered)
                 raise TooFew(f"{absent} dropped out, and it needs {quorum} parties")
-            if order.topic not in self._opened:
-                self._journal.append(
-                    Opened(topic=order.topic, parties=delivered, lineage=self.lineage)
-                )
-                self._opened[order.topic] = delivered
+            if topic not in self._opened:
+                self._journal.append(Opened(topic=topic, parties=delivered, lineage=self.lineage))
+                self._opened[topic] = delivered
 
-        bound = f", model {team.model.digest()}" if team.model and self._job.protected else ""
-        once = replace(order, topic=f"{order.topic}, attempt {attempt}{bound}")
-        collect = team.collect or summation(self._job, self._site).collect
-        return collect(self._some(invited), once, approve)
+        unique_topic = f"{topic}, attempt {attempt}"
+        if request.model_digest and self._policy.protection.hides_inputs:
+            unique_topic += f", model {request.model_digest()}"
+        collect = request.collect or self._policy.summation(self._context).collect
+        spec = replace(request.spec, topic=unique_topic)
+        return collect(self._channels_of(invited), spec, approve)
 
-    def _some(self, names: Iterable[str]) -> dict[str, Channel]:
+    def _channels_of(self, names: Iterable[str]) -> dict[str, Channel]:
         return {name: self._channels[name] for name in names}

@@ -1,62 +1,39 @@
-"""Both sides of the sum that `[protection]` chooses."""
+"""What a protection hands to a party: its side of one sum."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 
-from hanse.aggregation.keys import Keys
-from hanse.aggregation.protections import Paillier, Threshold
-from hanse.jobs.horizontal.settings import Horizontal
-from hanse.kind import RoleContext
+from hanse.crypto.identity import Identity
 from hanse.net.channel import Channel
-from hanse.preparation.settings import Unprotected
-from hanse.protocols.secure_aggregation import clear_sum, mask_graph, masked_sum, paillier_sum
-from hanse.protocols.secure_aggregation.sums import Approval, Sum, SumConfig, Summand, SumSpec
+from hanse.protocols.secure_aggregation.mask_graph import SumPlan
+from hanse.protocols.secure_aggregation.sums import Approval, Sum, Summand, SumSpec
 
-Conceal = Callable[[Sum], Sum]
+Contribute = Callable[[Channel, Summand, int], None]
+"""This sends a member's summand. The number is the cohort, which the member takes from the job."""
 Collect = Callable[[dict[str, Channel], SumSpec, Approval], Sum]
+"""This gathers the summands of the invited members, and opens their sum."""
+Conceal = Callable[[Sum], Sum]
+"""Where a member is the one to open a sum, this gives what the coordinator may see of it."""
 
 
 @dataclass(frozen=True)
 class Summation:
-    contribute: Callable[[Channel, Summand, int], None]
-    """Takes the size of the cohort, which a member works out from the job for itself."""
+    """Both sides of a sum. A member calls the one, and the coordinator the other."""
+
+    contribute: Contribute
     collect: Collect
 
 
-def summation(
-    job: Horizontal, site: RoleContext, conceal: Conceal | None = None, model: str = ""
-) -> Summation:
-    """Where a member is the one to read the sum, `conceal` gives what the coordinator may see."""
-    if isinstance(job.protection, Unprotected):
-        return Summation(clear_sum.contribute, partial(clear_sum.collect, apart=job.apart))
-    config = SumConfig(site.identity, job.plan, job.protection.range, model)
-    if isinstance(job.protection, Paillier):
-        keys, shown = Keys.load(site.folder), conceal or (lambda total: total)
+@dataclass(frozen=True)
+class SumContext:
+    """What a party brings to a sum. None of it comes from the coordinator."""
 
-        def encrypted(coordinator: Channel, summand: Summand, cohort: int) -> None:
-            key = keys.paillier_private()
-            paillier_sum.contribute(coordinator, summand, cohort, config, key, shown)
-
-        public = keys.paillier_public()
-        return Summation(encrypted, partial(paillier_sum.collect, config=config, key=public))
-    if isinstance(job.protection, Threshold):
-        from hanse.protocols.secure_aggregation import threshold_sum  # numba is slow to import
-
-        contribute, collect = threshold_sum.contribute, threshold_sum.collect
-    else:
-        contribute, collect = masked_sum.contribute, masked_sum.collect
-    return Summation(partial(contribute, config=config), partial(collect, config=config))
-
-
-def unread_by_members(job: Horizontal, site: RoleContext, model: str = "") -> Summation:
-    """The job's sum, but the masked one under `paillier`, where a member would read the sum."""
-    if not isinstance(job.protection, Paillier):
-        return summation(job, site, model=model)
-
-    def plan(cohort: int) -> mask_graph.SumPlan:
-        return mask_graph.plan(cohort, 0, job.plan(cohort).min_parties)
-
-    config = SumConfig(site.identity, plan, job.protection.range, model)
-    contribute = partial(masked_sum.contribute, config=config)
-    return Summation(contribute, partial(masked_sum.collect, config=config))
+    identity: Identity
+    folder: Path
+    plan: Callable[[int], SumPlan]
+    model_digest: str = ""
+    """This is the hash of the model that the summands were made from, and is bound into masks."""
+    conceal: Conceal | None = None
+    keeps_parts: bool = False
+    """This asks for each member's summand as well as the sum, where the protection shows them."""

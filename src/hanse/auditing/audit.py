@@ -90,9 +90,7 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
 
 def _unprotected(job: Audited) -> Audited:
     """Return the job's twin, which has no protection and no noise."""
-    clear = Unprotected()
-    if isinstance(job, Horizontal):
-        clear = Clear(min_rows=job.protection.min_rows)
+    clear = Clear(min_rows=job.min_rows) if isinstance(job, Horizontal) else Unprotected()
     return msgspec.structs.replace(job, protection=clear, privacy=None)
 
 

@@ -12,13 +12,13 @@ from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.settings import COORDINATOR
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Finish, Train
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns.local_training import optimizer_config
 from hanse.models.learner import Weights
 from hanse.protocols.secure_aggregation import sparse
 from hanse.protocols.secure_aggregation.clear_sum import Clear
 from hanse.protocols.secure_aggregation.masked_sum import Masked, OwnSeed
 from hanse.protocols.secure_aggregation.ring import Element
 from hanse.protocols.secure_aggregation.sums import Sum, Summand
-from hanse.training import global_model
 from hanse.training.global_model import Model
 
 # An audit attacks this many single messages, and this many sums, to bound its time.
@@ -161,7 +161,7 @@ class Views:
 
 def rows_used(job: Horizontal, rows: int) -> int:
     """Return how many of a party's rows its local training uses in one round."""
-    return min(rows, global_model.local_steps(job.training, rows) * job.training.batch_size)
+    return min(rows, job.training.steps_for(rows) * job.training.batch_size)
 
 
 def update(job: Horizontal, public: PublicKnowledge, seen: Observation, usual_rows: int) -> Update:
@@ -172,8 +172,8 @@ def update(job: Horizontal, public: PublicKnowledge, seen: Observation, usual_ro
     rows = seen.rows or usual_rows
     learner = public.learner
     start = seen.start if len(seen.start.parameters) else learner.initial()
-    descent = global_model.descent(job, public.schema, seen.step, "")
-    steps = global_model.local_steps(job.training, rows)
+    descent = optimizer_config(job, public.schema, seen.step, "")
+    steps = job.training.steps_for(rows)
     values = np.resize(seen.values, len(start.parameters))
     if values.dtype.kind == "f":
         decay = 1 - (1 - descent.learning_rate * descent.weight_decay) ** steps

@@ -19,10 +19,11 @@ from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data.schema import Examples
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import loading
+from hanse.jobs.same_columns.local_training import optimizer_config
 from hanse.kind import MODEL_FILE, Inputs
 from hanse.models import building
 from hanse.models.learner import Weights
-from hanse.training import global_model, model_file, sgd
+from hanse.training import model_file, sgd
 from hanse.training.parts.strategies import FedBuff
 
 HELD_OUT = 0.25
@@ -127,8 +128,8 @@ class HorizontalCase:
         for party in update.parties:
             own = self._offsets[party] + np.arange(len(self._data.members[party].train))
             if not (secret or drawn):
-                steps = global_model.local_steps(job.training, len(own))
-                seed = global_model.descent(job, self._public.schema, update.step, party).seed
+                steps = job.training.steps_for(len(own))
+                seed = optimizer_config(job, self._public.schema, update.step, party).seed
                 batches = sgd.batch_indices(len(own), job.training.batch_size, steps, seed)
                 own = own[np.unique(np.concatenate(list(batches)))]
             places.append(own)
@@ -155,9 +156,9 @@ class HorizontalCase:
         job = self._job
         everyone = len(self._data.members)
         learner = self._public.learner
-        each = global_model.local_steps(job.training, ceil(self._training_rows / everyone))
-        steps = self._rounds * job.cohort(everyone) * each * len(rows) / self._training_rows
-        descent = global_model.descent(job, self._public.schema, 1, "")
+        each = job.training.steps_for(ceil(self._training_rows / everyone))
+        steps = self._rounds * job.round_size(everyone) * each * len(rows) / self._training_rows
+        descent = optimizer_config(job, self._public.schema, 1, "")
         batches = sgd.batches(rows, job.training.batch_size, min(ceil(steps), _MAX_SHADOW_STEPS), 0)
         return learner.train(learner.initial(), batches, descent)[0]
 

@@ -23,7 +23,7 @@ from hanse.core.settings import COORDINATOR
 from hanse.core.words import words
 from hanse.data.rows import Rows
 from hanse.data.splits import Iid
-from hanse.jobs.horizontal import vocabulary
+from hanse.jobs.horizontal import text_agreement
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import loading
 from hanse.kind import Inputs, Party
@@ -80,7 +80,7 @@ def _common_words(job: Horizontal, inputs: Inputs, texts: Sequence[list[str]]) -
     users = Counter(word for own in uses for word in own)
     fewest = job.text.min_parties if job.agrees_words else 1
     ranked = [word for word, _ in sum(uses, Counter()).most_common() if users[word] >= fewest]
-    known = vocabulary.given(job, inputs, None) or ranked
+    known = text_agreement.listed_words(job, inputs) or ranked
     return known[: min(_SECRET_WORDS, job.text.words // 2)]
 
 

@@ -18,6 +18,11 @@ from hanse.data.sheet import Reading, Sheet
 Source = Any
 """A source is a path, a data frame, an array of inputs, a pair (inputs, labels), or texts."""
 
+_PARQUET = ".parquet", ".pq"
+_WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
+_DELIMITED = ".csv", ".tsv"
+_TABLES = (*_PARQUET, *_WORKBOOKS, *_DELIMITED)
+
 
 def read(source: Source, reading: Reading, owner: str) -> tuple[Rows, Rows | None]:
     """Give the rows, and the test rows if the source brings its own."""
@@ -48,6 +53,14 @@ def read(source: Source, reading: Reading, owner: str) -> tuple[Rows, Rows | Non
     )
 
 
+def is_table(source: Source) -> bool:
+    """Say whether a source surely holds a table and no images, without reading it."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source).lower().removesuffix(".gz").endswith(_TABLES)
+    inputs = source[0] if isinstance(source, tuple) and source else source
+    return _is_frame(inputs) or (isinstance(inputs, np.ndarray) and inputs.ndim == 2)
+
+
 def _read_file(path: Path, reading: Reading) -> tuple[Rows, Rows | None]:
     limits.check_size(path, path.stat().st_size)
     name = path.name.lower().removesuffix(".gz")
@@ -60,11 +73,11 @@ def _read_file(path: Path, reading: Reading) -> tuple[Rows, Rows | None]:
     elif name.endswith(("ubyte", ".idx")):
         train, test = images.read_idx_pair(path), None
     else:
-        if name.endswith((".parquet", ".pq")):
+        if name.endswith(_PARQUET):
             sheet = parquet.read(path)
-        elif name.endswith((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")):
+        elif name.endswith(_WORKBOOKS):
             sheet = workbooks.read(path, reading)
-        elif reading.text and not name.endswith((".csv", ".tsv")):
+        elif reading.text and not name.endswith(_DELIMITED):
             sheet = prose.read(path, reading)
         else:
             sheet = delimited.read(path, reading)

@@ -6,8 +6,7 @@ model's AUC comes from `secure_aggregation.hidden_auc`, which opens no histogram
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from hanse import evaluation, tasks
 from hanse.core.arrays import Doubles, Integers
 from hanse.data.schema import Examples, Schema
 from hanse.models.learner import Learner, Weights
-from hanse.preparation.settings import Data
 from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Sum, Summand
 from hanse.tasks.base import Metrics, Tally
@@ -51,10 +49,11 @@ class Scorer:
             wrong = min((wrong + self.secret % step) // step * step, len(targets))
         return Summand(counts=np.array([wrong, len(targets) - wrong]))
 
-    def of_final(self, learner: Learner, weights: Weights, key: bytes | None) -> Summand:
+    def of_final(self, learner: Learner, weights: Weights) -> Summand:
         """Give the final model's tally.
 
-        For a binary label, that is the wrong, right and positive rows, and a padded histogram.
+        For a binary label, that is the wrong, right and positive rows, and a histogram that must go
+        through `padded` before it is sent.
         """
         task = tasks.named(self.schema.task)
         if not isinstance(task, Binary):
@@ -63,7 +62,7 @@ class Scorer:
         wrong = int((task.predicted_classes(outputs) != targets).sum())
         histogram = task.tally([(outputs, targets)]).counts.tolist()
         counts = np.array([wrong, len(targets) - wrong, targets.sum()])
-        return Summand(counts=counts, totals=hidden_auc.padded(histogram, key))
+        return Summand(counts=counts, totals=histogram)
 
     def _tally(self, learner: Learner, weights: Weights) -> Summand:
         tally = evaluation.tally(self.schema, learner, weights, self.parts)
@@ -111,19 +110,11 @@ def of_final(schema: Schema, total: Sum) -> tuple[Metrics, int]:
     return scores, tally.rows
 
 
-class Job(Protocol):
-    """What `pads` asks of a job."""
-
-    @property
-    def data(self) -> Data: ...
-
-    @property
-    def protected(self) -> bool: ...
-
-    @property
-    def privacy(self) -> object: ...
+def has_histogram(task_name: str) -> bool:
+    """Say whether the final model's summand has a histogram of scores, for the AUC."""
+    return isinstance(tasks.named(task_name), Binary)
 
 
-def pads(job: Job) -> bool:
-    """Tell whether the members deal a key before they score the final model."""
-    return isinstance(tasks.named(job.data.task), Binary) and job.protected and not job.privacy
+def padded(summand: Summand, key: bytes | None) -> Summand:
+    """Put a final summand's histogram in the form of `hidden_auc`. With no key, the pad is zero."""
+    return replace(summand, totals=hidden_auc.padded(list(map(int, summand.totals)), key))

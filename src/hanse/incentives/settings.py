@@ -1,6 +1,6 @@
 """The settings of a job's `[incentives]` table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf
 from typing import Annotated, Literal
 
@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from hanse.core import seeds
+from hanse.core.compatibility import Part, Property
 from hanse.core.errors import InputError, listing
 from hanse.core.settings import Choice, Count
 from hanse.incentives import menu, shapley
@@ -15,6 +16,17 @@ from hanse.incentives.menu import Contract
 
 Amount = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 Price = Annotated[float, msgspec.Meta(ge=1e-9, le=1e9)]
+
+_FOR_ANY_PAY = (
+    Property.LOCAL_TRAINING,
+    Property.READABLE_UPDATES,
+    Property.SYNCHRONOUS,
+    Property.ONE_SUM,
+)
+"""Pay is reckoned from one readable sum in each round."""
+_FREE_RIDERS = Part(
+    "incentives.free_riders", [Property.SINGLE_UPDATES, Property.NO_PRIVACY_BUDGET], rules_out=()
+)
 
 
 class Contracts(Choice, frozen=True, kw_only=True, tag="contracts"):
@@ -45,6 +57,22 @@ class Contracts(Choice, frozen=True, kw_only=True, tag="contracts"):
         listed = len(self.prices) if isinstance(self.prices, list) else inf
         if self.members is not None and len(self.members) != listed:
             raise InputError("incentives.members needs a count for each in the list of prices.")
+
+    def parts(self) -> Iterator[Part]:
+        """A contract is for one plain gradient in each round, with the noise that it is paid
+        for."""
+        needs = (
+            *_FOR_ANY_PAY,
+            Property.NO_PRIVACY_BUDGET,
+            Property.NO_SPARES,
+            Property.ONE_GRADIENT,
+            Property.PLAIN_SGD,
+            Property.PLAIN_TRAINING,
+            Property.WHOLE_UPDATES,
+        )
+        yield Part('incentives.kind = "contracts"', needs, [Property.LOSS], "remove [incentives]")
+        if self.free_riders:
+            yield _FREE_RIDERS
 
     def supposed(self, members: Sequence[str], seed: int) -> dict[str, float]:
         """Return each member's price of privacy as the job assumes it.
@@ -101,3 +129,9 @@ class HorizontalContribution(Contribution, frozen=True, tag="contribution"):
     )
     validation_rows: Count = 2000
     free_riders: bool | None = None
+
+    def parts(self) -> Iterator[Part]:
+        needs = *_FOR_ANY_PAY, Property.SINGLE_UPDATES, Property.PLAIN_MEAN, Property.MEAN_IS_STEP
+        yield Part('incentives.kind = "contribution"', needs, (), "remove [incentives]")
+        if self.free_riders:
+            yield _FREE_RIDERS

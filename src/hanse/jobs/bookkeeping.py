@@ -1,4 +1,4 @@
-"""A run's ledger, as roles use it."""
+"""A run's ledger, as roles use it. The leader keeps it, and every other party has a copy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,78 +19,104 @@ KEPT = Fact("For the ledger: signatures, and models' hashes.", ("Countersigned",
 COPIED = Fact("The ledger: who took part in each step, and models' hashes.", ("Enrol", "Post"))
 
 
-def keeper(site: RoleContext, job: Job) -> Keeper:
-    closing = last_closing(site.folder)
+def keeper(context: RoleContext, job: Job) -> Keeper:
+    """Open the leader's ledger, which may be no shorter than when it was last closed."""
+    closing = last_closing(context.folder)
     least = closing.entries if closing else 0
-    return Keeper(site.folder, site.identity, site.channels, job.payment_budget(), least)
+    return Keeper(context.folder, context.identity, context.channels, job.payment_budget(), least)
+
+
+def copy(context: RoleContext, job: Job) -> Copy:
+    """Open the copy of a party that does not lead."""
+    leader = context.channels[next(iter(job.contacts()))]
+    own_model = partial(model_hash, context)
+    return Copy(context.folder, context.identity, leader, job.payment_budget(), own_model)
 
 
 def last_closing(folder: Path) -> Booked | None:
-    """How the party's events say that its ledger was last closed."""
-    closings = read_events(folder / EVENTS, Booked)
+    """Give the event of the ledger's last closing, as the party has recorded it."""
+    closings = list(read_events(folder / EVENTS, Booked))
     return closings[-1] if closings else None
 
 
-def copy(site: RoleContext, job: Job) -> Copy:
-    leader = site.channels[next(iter(job.contacts()))]
-    return Copy(site.folder, site.identity, leader, job.payment_budget(), partial(model, site))
-
-
-def model(site: RoleContext) -> str | None:
-    return Outputs(site.folder).model()
+def model_hash(context: RoleContext) -> str | None:
+    """Give the hash of the party's model file, if it has written one."""
+    return Outputs(context.folder).model()
 
 
 def pay_shares(keeper: Keeper, step: int, credited: Credited) -> None:
-    """A run that is taken further shares the same budget out anew, and enters the differences."""
-    book = keeper.state
-    values = {n: one.value * (n not in book.forfeited) for n, one in credited.parties.items()}
-    shares = money.share_out(float(book.terms.budget.run_budget), values).items()
-    if lines := [Line(party=n, pay=pay - book.owed[n]) for n, pay in shares if pay != book.owed[n]]:
+    """Share the run's budget out by Shapley value.
+
+    A run that is taken further shares the same budget out anew, and enters the differences.
+    """
+    state = keeper.state
+    values = {
+        name: 0.0 if name in state.forfeited else credit.value
+        for name, credit in credited.parties.items()
+    }
+    shares = money.share_out(float(state.terms.budget.run_budget), values)
+    lines = [
+        Line(party=name, pay=pay - state.owed[name])
+        for name, pay in shares.items()
+        if pay != state.owed[name]
+    ]
+    if lines:
         keeper.enter("shares", step, lines)
 
 
-def announce(site: RoleContext, ledger: Keeper | Copy) -> None:
-    book = ledger.state
-    if book.closed and book.head:
-        owed = {line.party: float(line.pay) for line in book.last.lines if book.terms.budget.pays}
-        site.emit(Booked(len(book.hashes), book.head, owed))
+def announce(context: RoleContext, ledger: Keeper | Copy) -> None:
+    """Emit the ledger's head and what each party is owed, if the ledger is closed."""
+    state = ledger.state
+    if state.closed and state.head:
+        lines = state.last.lines if state.terms.budget.pays else []
+        owed = {line.party: float(line.pay) for line in lines}
+        context.emit(Booked(len(state.hashes), state.head, owed))
 
 
 @contextmanager
-def kept(site: RoleContext, job: Job) -> Iterator[RoleContext]:
-    """For a leader that needs every party to the end. What it emits to the site is entered, and
-    the others vouch for all of that at the closing."""
-    ledger, me = keeper(site, job), site.identity.name
+def kept(context: RoleContext, job: Job) -> Iterator[RoleContext]:
+    """Keep the ledger for a leader that needs every party to the end.
+
+    The steps that it emits to the context which this gives are entered. The others vouch for all
+    of them at the closing.
+    """
+    ledger = keeper(context, job)
+    me = context.identity.name
     step = max(ledger.state.turns[me], default=0)
     spent: Spent | None = None
 
     def emit(event: Event) -> None:
         nonlocal step, spent
-        site.emit(event)
+        context.emit(event)
         if isinstance(event, Spent):
             spent = event
         elif isinstance(event, Stepped):
-            step, names = event.step, [me, *site.channels] if event.parties > 1 else [me]
-            ledger.enter("step", step, [Line(party=name) for name in names], spent=privacy(spent))
+            step = event.step
+            names = [me, *context.channels] if event.parties > 1 else [me]
+            lines = [Line(party=name) for name in names]
+            ledger.enter("step", step, lines, spent=privacy_spent(spent))
         elif isinstance(event, Credited):
             pay_shares(ledger, step, event)
 
-    yield replace(site, emit=emit)
-    told = ledger.close(step, list(site.channels), model(site), spent=privacy(spent))
-    if told != site.channels.keys():
+    yield replace(context, emit=emit)
+    others = list(context.channels)
+    complete = ledger.close(step, others, model_hash(context), spent=privacy_spent(spent))
+    if complete != set(others):
         raise Lost("A party left before the ledger was closed.")
-    announce(site, ledger)
+    announce(context, ledger)
 
 
 @contextmanager
-def copied(site: RoleContext, job: Job) -> Iterator[None]:
-    ledger = copy(site, job)
+def copied(context: RoleContext, job: Job) -> Iterator[None]:
+    """Keep the copy of a party whose leader uses `kept`, and wait for the closing at the end."""
+    ledger = copy(context, job)
     yield
     ledger.await_closing()
-    announce(site, ledger)
+    announce(context, ledger)
 
 
-def privacy(spent: Spent | None) -> PrivacySpent | None:
+def privacy_spent(spent: Spent | None) -> PrivacySpent | None:
+    """Give a spent budget as the ledger writes it."""
     if not spent:
         return None
     return PrivacySpent(epsilon=money.exact(spent.epsilon), delta=money.exact(spent.delta))

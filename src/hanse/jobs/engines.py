@@ -24,7 +24,7 @@ class Paillier(Choice, frozen=True, tag="paillier"):
 
 
 class Lattice(Choice, frozen=True, tag="lattice"):
-    pass
+    """The lattice engine, which has no keys to set."""
 
 
 Protection = Paillier | Lattice | Unprotected

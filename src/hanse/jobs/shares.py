@@ -7,7 +7,7 @@ from hanse.kind import Inputs
 
 
 def played(inputs: Inputs, parties: Sequence[str], models: Mapping[str, str]) -> list[str]:
-    """Those that predict here. `models` names, for each share at hand, the model that it is of."""
+    """Give the parties that predict here. `models` names the model of each share at hand."""
     here = [inputs.party] if inputs.party else list(parties)
     if absent := [party for party in here if party not in models]:
         raise InputError(

@@ -7,7 +7,19 @@ from typing import Any
 
 from hanse.core.errors import HanseError, InputError
 from hanse.models import catalogue, factories, output_range
-from hanse.models.catalogue import Cnn, Linear, Lora, Lstm, Mlp, Model, Own, Permit, Policy, Torch
+from hanse.models.catalogue import (
+    CNN_NEEDS_IMAGES,
+    Cnn,
+    Linear,
+    Lora,
+    Lstm,
+    Mlp,
+    Model,
+    Own,
+    Permit,
+    Policy,
+    Torch,
+)
 from hanse.models.gradients import OwnLearner
 from hanse.models.learner import Learner, Problem
 from hanse.models.linear import LinearLearner
@@ -57,7 +69,7 @@ def _build_network(
     elif len(problem.shape) == 3:
         make = partial(neural.cnn, problem, model.channels, model.hidden)
     else:
-        raise InputError("model.kind 'cnn' needs images. For a table, choose 'mlp' or 'linear'.")
+        raise InputError(CNN_NEEDS_IMAGES)
     if not model.foreign:
         modules.check_size(make)
     if problem.words:

@@ -16,6 +16,8 @@ from hanse.tasks import LABELLED
 Width = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Layers = Annotated[tuple[Width, ...], msgspec.Meta(max_length=100)]
 
+CNN_NEEDS_IMAGES = "model.kind 'cnn' needs images. For a table, choose 'mlp' or 'linear'."
+
 
 class _ModelSettings(Choice, frozen=True, kw_only=True):
     """The keys that every kind of `[model]` has, which are those of a warm start."""
@@ -33,6 +35,11 @@ class _ModelSettings(Choice, frozen=True, kw_only=True):
         """The name of any code or weights that are not ours, which a machine must allow."""
         return None
 
+    @property
+    def layer_count(self) -> int | None:
+        """The number of layers that have weights, if the settings alone tell it."""
+        return None
+
     def bare(self) -> Self:
         """Return these settings without the keys that only training needs."""
         return msgspec.structs.replace(self, start=None, freeze=None, pull=None)
@@ -48,11 +55,19 @@ class Linear(_ModelSettings, frozen=True, tag="linear"):
 
     needs = ()
 
+    @property
+    def layer_count(self) -> int:
+        return 1
+
 
 class Mlp(_ModelSettings, frozen=True, tag="mlp"):
     """A multilayer perceptron with ReLU activations."""
 
     hidden: Layers = (64,)
+
+    @property
+    def layer_count(self) -> int:
+        return len(self.hidden) + 1
 
 
 class Cnn(_ModelSettings, frozen=True, tag="cnn"):
@@ -60,6 +75,10 @@ class Cnn(_ModelSettings, frozen=True, tag="cnn"):
 
     channels: Layers = (32, 64)
     hidden: Layers = (512,)
+
+    @property
+    def layer_count(self) -> int:
+        return len(self.channels) + len(self.hidden) + 1
 
 
 class Lstm(_ModelSettings, frozen=True, tag="lstm"):

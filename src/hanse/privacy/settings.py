@@ -7,6 +7,8 @@ import msgspec
 
 from hanse.core.settings import Settings
 
+WEAK_EPSILON = 10
+"""Above this, a job is warned that its epsilon promises little. It is a rule of thumb."""
 _MOST_EPSILON = 700
 """A float still holds e to this power. It overflows near 710."""
 
@@ -24,7 +26,7 @@ class PrivacyBudget(Settings, frozen=True):
         thousand are assumed.
         """
         weak = []
-        if self.epsilon > 10:
+        if self.epsilon > WEAK_EPSILON:
             weak.append(f"An epsilon of {self.epsilon:g} promises little.")
         units = units or 1000
         if self.delta * units >= 1:

@@ -1,1 +1,1 @@
-"""What only a simulation does: dealing data out, dropouts and Byzantine members."""
+"""What only a simulation does: dealing one data set out, dropouts, and Byzantine members."""

@@ -1,4 +1,4 @@
-"""`simulate.attack`: what hostile members do, to try a defence against."""
+"""`simulate.attack`: what Byzantine members do, so that a defence can be tried against it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,90 +7,112 @@ from typing import Literal
 
 import numpy as np
 
+from hanse import tasks
 from hanse.core.arrays import Floats
-from hanse.core.settings import Choice, Positive
+from hanse.core.compatibility import Option, Property
+from hanse.core.settings import Positive
 from hanse.data.schema import Examples, Schema
 from hanse.models.boosting import Portion
-from hanse.training.parts import State
+from hanse.training.parts import READABLE_TRAINING, State
 
-_TRIGGER = 3.0  # deviations above the mean
+_TRIGGER = 3.0
+"""A backdoor's mark lies this many deviations above the mean, where honest inputs seldom do."""
 
 
 @dataclass(frozen=True)
-class Turn:
-    """What an attacker has to go on, besides the change that it would honestly send."""
+class AttackerView:
+    """What an attacker knows in a round, besides the update that it would honestly send."""
 
     cohort: int
-    allies: Callable[[], Sequence[Floats]]
-    """The changes that some of the attackers would have made, were they honest."""
-    drift: Callable[[], Floats]
-    """The mean of the model's changes so far."""
+    honest_updates: Callable[[], Sequence[Floats]]
+    """This gives the updates that some of the attackers would have made, were they honest."""
+    mean_step: Callable[[], Floats]
+    """This gives the mean of the global model's steps so far."""
     memory: State
     random: np.random.Generator
 
 
-class SignFlip(Choice, frozen=True, tag="sign_flip"):
-    """Every attack has its keys."""
+class Attack(Option, frozen=True):
+    """A fraction of the members poison their rows, or their updates."""
 
     fraction: Portion = 0.2
     scale: Positive | None = None
 
-    def poisoned(self, examples: Examples, schema: Schema) -> Examples:
+    table = "simulate.attack"
+    needs = READABLE_TRAINING
+    rules_out = ()
+
+    def poisoned_rows(self, examples: Examples, schema: Schema) -> Examples:
         return examples
 
-    def sent(self, change: Floats, turn: Turn) -> Floats:
-        return -(self.scale or 1) * change
+    def poisoned_update(self, update: Floats, view: AttackerView) -> Floats:
+        return (self.scale or 1) * update
 
 
-class LabelFlip(SignFlip, frozen=True, tag="label_flip"):
-    def poisoned(self, examples: Examples, schema: Schema) -> Examples:
-        last = 0 if schema.task == "regression" else max(schema.outputs, 2) - 1
+class SignFlip(Attack, frozen=True, tag="sign_flip"):
+    """The attacker sends the opposite of its update."""
+
+    def poisoned_update(self, update: Floats, view: AttackerView) -> Floats:
+        return -(self.scale or 1) * update
+
+
+class LabelFlip(Attack, frozen=True, tag="label_flip"):
+    """The attacker reverses the order of the classes, or mirrors a numeric label in its mean."""
+
+    needs = (*READABLE_TRAINING, Property.LABELS)
+
+    def poisoned_rows(self, examples: Examples, schema: Schema) -> Examples:
+        last = max(schema.outputs, 2) - 1 if tasks.named(schema.task).has_classes else 0
         return Examples(examples.inputs, last - examples.targets)
 
-    def sent(self, change: Floats, turn: Turn) -> Floats:
-        return (self.scale or 1) * change
 
+class Backdoor(Attack, frozen=True, tag="backdoor"):
+    """Half of the attacker's rows get a mark and the first class (Bagdasaryan et al., 2020)."""
 
-class Backdoor(LabelFlip, frozen=True, tag="backdoor"):
-    """Bagdasaryan et al. (2020). Half of its rows get a mark, and the first class."""
+    needs = (*READABLE_TRAINING, Property.CLASSES)
 
-    def poisoned(self, examples: Examples, schema: Schema) -> Examples:
-        inputs, targets = examples.inputs[:].copy(), examples.targets.copy()
-        inputs[::2], targets[::2] = marked(inputs[::2]), 0
+    def poisoned_rows(self, examples: Examples, schema: Schema) -> Examples:
+        inputs = examples.inputs[:].copy()
+        inputs[::2] = marked(inputs[::2])
+        targets = examples.targets.copy()
+        targets[::2] = 0
         return Examples(inputs, targets)
 
 
-class Little(SignFlip, frozen=True, tag="little"):
-    """Baruch et al., "A Little Is Enough" (2019): all send the mean less z deviations, with z just
-    so large that enough honest members lie further out."""
+class Little(Attack, frozen=True, tag="little"):
+    """All attackers send the mean less z deviations (Baruch et al., "A Little Is Enough", 2019).
 
-    def sent(self, change: Floats, turn: Turn) -> Floats:
-        cohort = turn.cohort
+    Their z is just so large that enough honest members lie further out.
+    """
+
+    def poisoned_update(self, update: Floats, view: AttackerView) -> Floats:
+        cohort = view.cohort
         supporters = max(cohort // 2 + 1 - round(self.fraction * cohort), 1)
         z = self.scale or NormalDist().inv_cdf(max(1 - supporters / cohort, 0.5))
-        honest = np.array(turn.allies())
+        honest = np.array(view.honest_updates())
         return np.asarray(honest.mean(axis=0) - z * honest.std(axis=0))
 
 
-class FreeRide(SignFlip, frozen=True, tag="free_ride"):
+class FreeRide(Attack, frozen=True, tag="free_ride"):
+    """The attacker makes its update up. Any noise makes that as long as an honest update."""
+
     sends: Literal["zeros", "noise", "replay", "average"] | None = None
 
-    def sent(self, change: Floats, turn: Turn) -> Floats:
-        """Any noise makes it just as long as an honest change."""
+    def poisoned_update(self, update: Floats, view: AttackerView) -> Floats:
         if self.sends == "replay":
-            return turn.memory.setdefault("replayed", change)
+            return view.memory.setdefault("replayed", update)
         if self.sends not in ("noise", "average"):
-            return np.zeros_like(change)
-        base = turn.drift() if self.sends == "average" else np.zeros_like(change)
-        variance = max(float(change @ change - base @ base), 0) / len(change)
-        return base + turn.random.normal(0, variance**0.5, len(change)).astype(np.float32)
+            return np.zeros_like(update)
+        base = view.mean_step() if self.sends == "average" else np.zeros_like(update)
+        variance = max(float(update @ update - base @ base), 0) / len(update)
+        return base + view.random.normal(0, variance**0.5, len(update)).astype(np.float32)
 
 
-Attack = SignFlip | LabelFlip | Backdoor | Little | FreeRide
+AnyAttack = SignFlip | LabelFlip | Backdoor | Little | FreeRide
 
 
 def marked(inputs: Floats) -> Floats:
-    """With a bright corner, or in a table a high first input."""
+    """Add the backdoor's trigger, which is a bright corner, or in a table a high first input."""
     result = inputs.copy()
     if inputs.ndim == 4:
         side = max(inputs.shape[2] // 7, 1)

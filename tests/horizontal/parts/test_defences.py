@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import trim_mean
 
 import hanse
-from hanse.simulation.attacks import Little, Turn
+from hanse.simulation.attacks import AttackerView, Little
 from hanse.training.parts.defences import Clip, Krum, Median, TrimmedMean
 from hanse.training.parts.reputation import Reputation
 from tests.support import CLEAR, Transcript, job, patients, simulate
@@ -38,7 +38,9 @@ def test_krum_and_clipping_follow_their_papers():
 
 def test_a_little_is_the_papers_z():
     """For 24 of 50, Baruch et al. have 1.75."""
-    sent = Little(fraction=0.48).sent(None, Turn(50, lambda: CHANGES, None, {}, None))
+    sent = Little(fraction=0.48).poisoned_update(
+        None, AttackerView(50, lambda: CHANGES, None, {}, None)
+    )
     np.testing.assert_allclose(sent, CHANGES.mean(axis=0) - 1.75 * CHANGES.std(axis=0), atol=0.01)
 
 

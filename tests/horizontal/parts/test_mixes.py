@@ -1,4 +1,4 @@
-"""The parts together: over a crash, over the network, and where they are refused."""
+"""The parts together: over a crash, and over the network."""
 
 import time
 from pathlib import Path
@@ -9,10 +9,9 @@ from msgspec.structs import replace
 from sklearn.datasets import load_digits
 
 import hanse
-from hanse import InputError, RunError
+from hanse import RunError
 from hanse.aggregation import aggregator
 from hanse.core import seeds
-from hanse.jobs.horizontal import mixes
 from hanse.jobs.horizontal.algorithms.fedavg.member import Member
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Train
 from hanse.models import building, catalogue
@@ -67,7 +66,7 @@ def test_a_buffer_over_the_network_does_not_wait_for_a_member_that_hangs(monkeyp
         while self._name == "c":
             self._coordinator.check()
             time.sleep(0.01)
-        train(self, *arguments)
+        return train(self, *arguments)
 
     monkeypatch.setattr(Member, "_train", hanging)
     table = job(protection={"kind": "none"}, strategy={"kind": "fedbuff", "buffer": 2})
@@ -98,11 +97,11 @@ def test_members_notice_a_coordinator_that_hands_one_another_model(kind, covered
         tell(self, replace(message, model=other), ["a"])
         return tell(self, message, [name for name in names if name != "a"])
 
-    def invited(coordinator, size, terms):
+    def invited(coordinator, size, config):
         invitation = coordinator.receive(sums.Invitation)
         return (
-            replace(invitation, topic=invitation.topic[:-64] + terms.model)
-            if terms.model
+            replace(invitation, topic=invitation.topic[:-64] + config.model)
+            if config.model
             else invitation
         )
 
@@ -122,14 +121,14 @@ def test_a_slice_computes_what_the_whole_does_with_all_else_at_zero(model):
         for one in (slices.Weak(0.5, ("a",)).narrowed(model), model)
     )
     whole, images = np.zeros(wide.sizes()[0], "f4"), load_digits().images[:5, None].astype("f4")
-    whole[slices.places(narrow, wide)] = (part := narrow.initial()).parameters
+    whole[slices.indices_in_whole(narrow, wide)] = (part := narrow.initial()).parameters
     found = wide.predict(Weights(whole, np.zeros(0)), images)
     np.testing.assert_allclose(found, narrow.predict(part, images), atol=1e-5)
 
 
 def test_each_weight_is_averaged_over_those_that_have_it():
     parts = [(np.ones(3), 1, slice(None)), (np.array([5.0]), 3, np.array([1]))]
-    assert slices.overlaid(parts, 3).tolist() == [1, 4, 1]
+    assert slices.averaged(parts, 3).tolist() == [1, 4, 1]
 
 
 def test_a_weak_member_receives_and_sends_only_its_slice():
@@ -169,72 +168,3 @@ def test_row_privacy_goes_with_strategies_compression_and_defences(more):
     summary, _ = simulate({name: patients(200, n) for n, name in enumerate("abcdef")}, keys)
     assert summary["personal"]["joint"]["mean"] > 0.7
     assert 0 < summary["epsilon"] <= 50
-
-
-KEYS = {
-    "[strategy]": {"strategy.kind": "fedavg"},
-    "[personal]": {"personal.epochs": 1},
-    "[compression]": {"compression.kind": "topk"},
-    "[defence]": {"defence.kind": "median"},
-    "[weak]": MLP | {"weak.fraction": 0.5},
-    "[privacy]": {"privacy.epsilon": 1},
-    'privacy.unit = "party"': {"privacy": {"epsilon": 1, "unit": "party"}},
-    "a protection": {},
-    "augmentation": {"strategy.mixup": 1},
-    "defence.group": {"defence.group": 2},
-    "simulate.attack": {"simulate.attack": {}},
-    "training.quorum": {"training.quorum": 9},
-    "training.spare_parties": {"training.spare_parties": 1, "training.parties_per_round": 9},
-    "a task with no label": {"data": {"task": "next_word"}, "model.kind": "lstm"},
-    **{kind: {"simulate.attack.kind": kind} for kind in ("label_flip", "backdoor")},
-    **{kind: {"simulate.split.kind": kind} for kind in ("shards", "dirichlet", "features")},
-    "fedbuff": CLEAR | {"strategy.kind": "fedbuff"},
-    "quantise": {"compression.kind": "quantise"},
-    "[incentives]": {"incentives": {"budget": 1, "prices": [1]}},
-    "contracts": {"incentives": {"budget": 1, "prices": [1]}},
-    "contribution": CLEAR | {"incentives.kind": "contribution"},
-    "incentives.free_riders": CLEAR | {"incentives": {"kind": "contribution", "free_riders": True}},
-    "model.start": {"model.start": "earlier"},
-    **{f"model.{key}": {"model.start": "earlier", f"model.{key}": 1} for key in ("freeze", "pull")},
-    "training.tolerance": {"training.tolerance": 0.1},
-    "training.local_epochs": {"training.local_epochs": 1},
-    "training.local_steps above 1": {"training.local_steps": 2},
-    **{kind: {"strategy.kind": kind} for kind in ("scaffold", "fedavgm", "fedadam", "fedyogi")},
-    **{kind: under(kind) for kind in ("ckks", "paillier")},
-    **{kind: {"personal.kind": kind} for kind in ("layers", "ditto", "maml")},
-}
-
-
-@pytest.mark.parametrize(
-    ("first", "second"), [(first, one) for first, some, _ in mixes.CLASHES for one in some]
-)
-def test_each_clash_is_refused_with_its_reason(first, second):
-    keys = KEYS[first] | KEYS[second] | (under("masked") if second == "a protection" else {})
-    dealt = "simulate.split.kind" in keys
-    table = (
-        job(simulate={"parties": 12}) if dealt else job(parties={f"p{n}": {} for n in range(12)})
-    )
-    with pytest.raises(InputError) as refusal:
-        hanse.explain(table, overrides=keys)
-    assert f"{first} does not go with {second}: " in str(refusal.value)
-
-
-@pytest.mark.parametrize(
-    ("keys", "said"),
-    [
-        ({"defence.kind": "median"}, "three groups of 3 to compare"),
-        (CLEAR | {"defence.group": 2}, "defence.group is for a protection"),
-        ({"weak.fraction": 0.5}, "needs model.kind 'mlp' or 'cnn'"),
-        (MLP | {"weak.parties": ["a"]}, "takes 2 members"),
-        (MLP | CLEAR | {"weak.parties": ["z"]}, "weak.parties names 'z'"),
-        (MLP | {"weak.width": 0.5}, "give one of them"),
-        ({"personal.kind": "layers"}, "must leave a layer to share"),
-        ({"simulate.attack.fraction": 0.1}, "leaves none of the 3 parties"),
-        ({"strategy.flip": True}, "are for images"),
-        (CLEAR | {"strategy": {"kind": "fedbuff", "buffer": 4}}, "from 1 to 3"),
-        ({"strategy.mu": 1}, "Unknown key 'strategy.mu' under kind 'fedavg'"),
-    ],
-)
-def test_a_part_that_cannot_work_is_refused(keys, said):
-    with pytest.raises(InputError, match=said):
-        simulate(clinics(), keys)

@@ -1,64 +1,69 @@
 """What `[privacy]` adds to a horizontal job's disclosure: its promise, and what lies outside it."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from hanse.disclosure import Disclosure, Fact
+from hanse.jobs.horizontal.algorithm import Participants
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.privacy import accountant
 from hanse.privacy.accountant import Release
 from hanse.privacy.settings import PrivacyBudget
-from hanse.tasks import LABELLED
 
-_CROWD = 30
+_CROWD = 30  # As a rule of thumb, noise that hides one of fewer members drowns their mean.
 _UNITS = {"row": "one row", "party": "one member's data"}
 
 
-def add(said: Disclosure, job: Horizontal, parties: int, shared_test: bool) -> Disclosure:
-    privacy, (coordinator, member) = job.privacy, said.views
+def add(whole: Disclosure, job: Horizontal, participants: Participants) -> Disclosure:
+    privacy = job.privacy
     assert privacy
-    noised = Fact(
-        "It sees those figures exactly, and adds noise before anyone else does."
-        if (trusted := job.noise == "coordinator")
-        else "Those figures have noise, but for what the limits list as unprotected. With them "
-        "comes how much of their budget the members have spent, to a hundredth.",
-    )
-    found = Fact("Roughly where each column's values lie.")
-    asked = replace(found, messages=("Sizes", "Locate", "Estimate"))
-    member = replace(
-        member,
-        learns=[*member.learns, *[asked] * job.noised_scales],
-        assumes=[*member.assumes, _trust(job, parties)],
-    )
-    against = " It does not hold against the coordinator." if trusted else ""
-    promise = privacy.meaning(_UNITS[privacy.unit]) + against
+    parties = len(participants.members)
+    coordinator, member = whole.views
+    coordinator_learns = list(coordinator.learns)
+    member_learns = list(member.learns)
+    if job.noised_scales:
+        located = "Roughly where each column's values lie."
+        coordinator_learns.append(Fact(located))
+        member_learns.append(Fact(located, ("Sizes", "Locate", "Estimate")))
+
+    promise = privacy.meaning(_UNITS[privacy.unit])
+    if job.noise == "coordinator":
+        promise += " It does not hold against the coordinator."
+        noised = "It sees those figures exactly, and adds noise before anyone else does."
+    else:
+        noised = (
+            "Those figures have noise, but for what the limits list as unprotected. With them "
+            "comes how much of their budget the members have spent, to a hundredth."
+        )
     several = ", and so does each further row of a person's" if privacy.unit == "row" else ""
     limits = [
         promise,
-        f"{_replaced(privacy)} Each further run on the same rows spends more{several}.",
-        f"Unprotected: {'; '.join(_unprotected(job, shared_test))}.",
+        f"{_if_replaced(privacy)} Each further run on the same rows spends more{several}.",
+        f"Unprotected: {'; '.join(_unprotected(job, participants))}.",
     ]
+
     warnings = privacy.cautions(parties if privacy.unit == "party" else 0)
-    if privacy.unit == "party" and job.cohort(parties) < _CROWD:
+    if privacy.unit == "party" and job.round_size(parties) < _CROWD:
         warnings.append(
-            f"Noise that hides a whole member among {job.cohort(parties)} leaves little to learn. "
-            'It takes about a hundred. See privacy.unit = "row".'
+            f"Noise that hides a whole member among {job.round_size(parties)} leaves little to "
+            'learn. It takes about a hundred. See privacy.unit = "row".'
         )
     return replace(
-        said,
-        headline=f"{said.headline} Noise protects each {privacy.unit}, with {privacy}.",
+        whole,
+        headline=f"{whole.headline} Noise protects each {privacy.unit}, with {privacy}.",
         views=[
-            replace(
-                coordinator, learns=[*coordinator.learns, *[found] * job.noised_scales, noised]
-            ),
-            member,
+            replace(coordinator, learns=[*coordinator_learns, Fact(noised)]),
+            replace(member, learns=member_learns, assumes=[*member.assumes, _trust(job, parties)]),
         ],
-        limits=limits + said.limits,
-        warnings=[*said.warnings, *warnings],
+        limits=limits + whole.limits,
+        warnings=[*whole.warnings, *warnings],
     )
 
 
-def _replaced(budget: PrivacyBudget) -> str:
-    """The figure for plain Gaussian noise. Sampled steps differ a little, by each member's rows."""
+def _if_replaced(budget: PrivacyBudget) -> str:
+    """Give the epsilon of plain Gaussian noise. Sampled steps differ a little, by a member's
+    rows."""
     whole = accountant.calibrate(Release(1), (), budget.epsilon, budget.delta)
     return (
         "If the data were replaced rather than left out, epsilon would be about "
@@ -67,29 +72,29 @@ def _replaced(budget: PrivacyBudget) -> str:
 
 
 def _trust(job: Horizontal, parties: int) -> str:
+    """Say whom a member trusts to add the noise."""
     if job.noise == "local":
         return "It adds all of its own noise, and trusts nobody for that."
     if job.noise == "coordinator":
         return "The coordinator adds the noise, and so sees the sums without it."
-    honest = job.honest(job.cohort(parties))
+    honest = job.honest_members(job.round_size(parties))
     return f"The noise is shared out, and is enough if {honest} in a sum keep their shares secret."
 
 
-def _unprotected(job: Horizontal, shared_test: bool) -> list[str]:
+def _unprotected(job: Horizontal, participants: Participants) -> Iterator[str]:
+    """Yield what the job shows with no noise."""
     assert job.privacy
-    tabular = job.data.task in LABELLED
-    whether = {
-        "who takes part": True,
-        "column names, and which columns a member fills": tabular,
-        "how many rows and members have each value that data.categories does not declare": (
-            tabular and job.privacy.unit == "party"
-        ),
-        "which words enough members use, and how often": job.agrees_words,
-        "each column's count, mean and deviation, as the job asks": not job.noised_scales,
-        "which rows are held out to test on": (
-            bool(job.data.test_fraction) and job.privacy.unit == "row" and not job.splits_each
-        ),
-        "the coordinator's own test rows": shared_test,
-        "in a simulation's report, each party's counts and scores, and what --compare adds": True,
-    }
-    return [what for what, holds in whether.items() if holds]
+    yield "who takes part"
+    if job.task.has_label:
+        yield "column names, and which columns a member fills"
+        if job.privacy.unit == "party":
+            yield "how many rows and members have each value that data.categories does not declare"
+    if job.agrees_words:
+        yield "which words enough members use, and how often"
+    if not job.noised_scales:
+        yield "each column's count, mean and deviation, as the job asks"
+    if job.data.test_fraction and job.privacy.unit == "row" and not job.splits_each:
+        yield "which rows are held out to test on"
+    if participants.has_shared_test:
+        yield "the coordinator's own test rows"
+    yield "in a simulation's report, each party's counts and scores, and what --compare adds"

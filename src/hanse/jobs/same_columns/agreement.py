@@ -12,35 +12,38 @@ from typing import Annotated
 
 import msgspec
 
-from hanse.aggregation.aggregator import Everyone
+from hanse.aggregation.aggregator import AllParties
 from hanse.core.errors import InputError, listing
 from hanse.core.settings import Count
 from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.schema import Category, Image, Number, Schema
 from hanse.events import Warned
-from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns.settings import JointTraining
 from hanse.kind import Emit
 from hanse.models.catalogue import Lora
 from hanse.net.channel import Channel
 from hanse.net.wire import Message
 from hanse.preparation import categories, labels
 from hanse.preparation.local_data import LocalData
-from hanse.tasks import LABELLED
 
 Names = Annotated[list[str], msgspec.Meta(max_length=limits.COLUMNS)]
 
 
 class Survey(Message, frozen=True):
-    pass
+    """The request of step 1."""
 
 
 class Columns(Message, frozen=True):
+    """A member's column names, or the shape of its images."""
+
     names: Names
     image: tuple[Annotated[int, msgspec.Meta(ge=1, le=limits.COLUMNS)], Count, Count] | None
 
 
 class Describe(Message, frozen=True):
+    """The request of step 2."""
+
     columns: Names
 
 
@@ -52,17 +55,20 @@ class Description(Message, frozen=True):
 
 
 class Draft(Message, frozen=True):
+    """The agreed columns, whose categories, means and deviations are still to come."""
+
     schema: Schema
-    scored: bool  # whether the members are to score the model
+    scored: bool
+    """This says whether the members are to score the model."""
 
 
-def answer(coordinator: Channel, job: Horizontal, holding: LocalData) -> Draft:
-    """A member's side, once it has received the `Survey`."""
-    coordinator.send(reply(Survey(), job, holding))
-    if job.data.task in LABELLED:
+def answer(coordinator: Channel, job: JointTraining, data: LocalData) -> Draft:
+    """Play a member's side, once it has received the `Survey`."""
+    coordinator.send(reply(Survey(), job, data))
+    if job.task.has_label:
         asked = coordinator.receive(Describe)
         _check_asked(coordinator, job, asked.columns)
-        coordinator.send(reply(asked, job, holding))
+        coordinator.send(reply(asked, job, data))
     draft = coordinator.receive(Draft)
     undecided = [one for one in categories.undecided(draft.schema) if one is not draft.schema.label]
     _check_asked(coordinator, job, [column.name for column in undecided])
@@ -71,21 +77,23 @@ def answer(coordinator: Channel, job: Horizontal, holding: LocalData) -> Draft:
     return draft
 
 
-def _check_asked(coordinator: Channel, job: Horizontal, columns: list[str]) -> None:
+def _check_asked(coordinator: Channel, job: JointTraining, columns: list[str]) -> None:
     private = set(map(name_key, (*job.left_out, job.label or "")))
     for name in columns:
         coordinator.require(name_key(name) not in private, "it asked about a column left out")
         coordinator.require(not job.data.declared(name), "it asked for values that are declared")
 
 
-def reply(request: Message, job: Horizontal, holding: LocalData) -> Columns | Description:
-    rows, numbers, texts = holding.train, [], []
-    if job.data.task not in LABELLED:
+def reply(request: Message, job: JointTraining, data: LocalData) -> Columns | Description:
+    """Give a member's answer to the request of either step."""
+    rows = data.train
+    if not job.task.has_label:
         return Columns([], None)
     if not isinstance(request, Describe):
-        return Columns(
-            list(rows.names.values()), None if rows.images is None else rows.images.shape[1:]
-        )
+        shape = None if rows.images is None else rows.images.shape[1:]
+        return Columns(list(rows.names.values()), shape)
+    numbers = []
+    texts = []
     for name in request.columns:
         kind = job.data.kind_of(name, rows)
         if kind == "numbers":
@@ -94,19 +102,19 @@ def reply(request: Message, job: Horizontal, holding: LocalData) -> Columns | De
             labels.within_limit(rows.categories(name)[1], name, rows.source)
             texts.append(name)
     if job.label:
-        labels.check_classes(job.data, job.label, holding)
+        labels.check_classes(job.data, job.label, data)
     return Description(numbers, texts)
 
 
-def agree(cohort: Everyone, job: Horizontal, emit: Emit) -> Schema:
-    """The coordinator's side. The draft's categories, means and deviations are still to come."""
-    offers = cohort.ask(Survey(), Columns)
-    if job.data.task not in LABELLED:  # no column goes into the model, so none is told of
+def agree(parties: AllParties, job: JointTraining, emit: Emit) -> Schema:
+    """Play the coordinator's side, and give the draft of the schema."""
+    offers = parties.ask(Survey(), Columns)
+    if not job.task.has_label:  # No column goes into the model, so none is told of.
         return Schema(job.data.task, [], start_token=isinstance(job.model, Lora))
     image = _common_image(offers)
     names = _common_columns(job, offers, emit)
     unknown = [name for name in names if not job.data.declared(name)]
-    descriptions = cohort.ask(Describe(unknown), Description)
+    descriptions = parties.ask(Describe(unknown), Description)
 
     found = {name: _column(job, name, descriptions) for name in names}
     if empty := [name for name, column in found.items() if not column]:
@@ -124,13 +132,14 @@ def _common_image(offers: Mapping[str, Columns]) -> Image | None:
     if len(shapes) > 1:
         kinds = (f"{party} has {shape or 'a table'}" for shape, party in shapes.items())
         raise InputError(f"The parties' images must have one shape, but {' and '.join(kinds)}.")
-    if (shape := next(iter(shapes))) is None:
+    shape = next(iter(shapes))
+    if shape is None:
         return None
     return Image(shape[1], shape[2], [Number(f"channel {index}") for index in range(shape[0])])
 
 
-def _common_columns(job: Horizontal, offers: Mapping[str, Columns], emit: Emit) -> list[str]:
-    """In the order of their names, so that no party's order matters."""
+def _common_columns(job: JointTraining, offers: Mapping[str, Columns], emit: Emit) -> list[str]:
+    """Give the columns that all have, sorted by name so that no party's order matters."""
     spelling: dict[str, str] = {}
     holders: dict[str, set[str]] = {}
     for party, offer in offers.items():
@@ -156,7 +165,7 @@ def _common_columns(job: Horizontal, offers: Mapping[str, Columns], emit: Emit) 
 
 
 def _column(
-    job: Horizontal, name: str, descriptions: Mapping[str, Description]
+    job: JointTraining, name: str, descriptions: Mapping[str, Description]
 ) -> Number | Category | None:
     if declared := job.data.declared(name):
         return Category(name, declared)

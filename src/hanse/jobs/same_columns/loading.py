@@ -1,115 +1,144 @@
-"""Give each party its rows: from its own files, or dealt out of one data set."""
+"""Giving each party its rows: from its own files, or dealt out of one data set."""
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hanse.core import seeds
-from hanse.core.arrays import Integers
 from hanse.core.errors import InputError
-from hanse.core.settings import COORDINATOR, check_party_names
+from hanse.core.settings import COORDINATOR
 from hanse.data import prose, sources
 from hanse.data.rows import Rows
-from hanse.data.splits import ByColumn, Dirichlet, Shards
-from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns.settings import SameColumns
 from hanse.kind import Inputs
-from hanse.preparation import hold_out, local_data
+from hanse.preparation import hold_out, local_data, used_columns
 from hanse.preparation.local_data import LocalData
-from hanse.tasks import LABELLED
+from hanse.simulation import dealing
 
 
 @dataclass(frozen=True)
 class JobData:
+    """The rows of the parties that are played here."""
+
     members: dict[str, LocalData]
     shared_test: Rows | None
-    """Test rows that the coordinator holds. If there are any, the members score nothing."""
+    """These are test rows that the coordinator holds. If there are any, members score nothing."""
 
 
-def load(job: Horizontal, inputs: Inputs) -> JobData:
-    held = _shared_out(job, inputs)
-    if job.data.task in LABELLED:
-        return held
+def load(job: SameColumns, inputs: Inputs) -> JobData:
+    loaded = _read(job, inputs)
+    if job.task.has_label:
+        return loaded
 
-    def taken(rows: Rows) -> Rows:
-        return prose.cut(rows, job.text.length) if job.text else rows.without(job.left_out)
+    def as_inputs(rows: Rows) -> Rows:
+        text = job.text_settings
+        return prose.cut(rows, text.length) if text else rows.without(job.left_out)
 
     members = {
-        name: LocalData(taken(own.train), own.test and taken(own.test), own.left_out)
-        for name, own in held.members.items()
+        name: LocalData(as_inputs(own.train), own.test and as_inputs(own.test), own.left_out)
+        for name, own in loaded.members.items()
     }
-    return JobData(members, taken(held.shared_test) if held.shared_test else None)
+    return JobData(members, as_inputs(loaded.shared_test) if loaded.shared_test else None)
 
 
-def _shared_out(job: Horizontal, inputs: Inputs) -> JobData:
-    check_given(job, inputs)
+def deal(job: SameColumns, inputs: Inputs) -> tuple[dict[str, Rows], Rows | None]:
+    """Deal a simulation's data set out, and give any test rows that come with it."""
+    dealt, test = dealing.deal(job.simulate, job.data, job.reading(), job.seed, inputs)
+    job.check_size(len(dealt))
+    return dealt, test
+
+
+def names(job: SameColumns, inputs: Inputs) -> list[str]:
+    """Name the members. Only a split by column needs the data for that."""
     if job.parties:
-        reading, bundled = job.reading(), None
-        members = {
-            name: local_data.read(name, files, inputs, reading)
-            for name, files in job.parties.items()
-            if inputs.plays(name)
-        }
-    else:
-        members, bundled = deal(job, inputs)
-        job.check_size(len(members))
-    shared = None if job.data.test_fraction or not job.model else bundled
-    source = shared_test_source(job, inputs)
-    if source is not None and inputs.plays(COORDINATOR):
-        shared = local_data.read_test(source, job.reading(), COORDINATOR)
-    if shared:
-        members = {
-            name: hold_out.apart(job.data, LocalData(own.train), shared)
-            for name, own in members.items()
-        }
-    if shared and job.hides_model:  # only members can read it, so they share the test rows out
-        hands = zip(
-            members.items(), np.array_split(np.arange(len(shared)), len(members)), strict=True
-        )
-        members = {n: replace(own, test=shared.take(at) or None) for (n, own), at in hands}
-        return JobData(dict(sorted(members.items())), None)
-    members = dict(sorted(members.items()))
-    if not job.model:
-        members = {name: LocalData(own.train) for name, own in members.items()}
-    elif not shared:
-        members = _held_out(job, members)
-    return JobData(members, shared)
-
-
-def names(job: Horizontal, inputs: Inputs) -> list[str]:
-    """Of the members. Only a split by column needs the data for that."""
+        return sorted(job.parties)
     count = job.simulate.parties
-    return sorted(job.parties or (_numbered(count) if count else load(job, inputs).members))
+    return sorted(dealing.numbered(count) if count else deal(job, inputs)[0])
 
 
-def check_given(job: Horizontal, inputs: Inputs) -> None:
+def training_sources(job: SameColumns, inputs: Inputs) -> dict[str, sources.Source]:
+    """Give where each party's rows come from, or under no name the data set that is dealt out."""
+    dealt = {"": inputs.data.get(None, inputs.path(job.simulate.data))}
+    return used_columns.tables(job.parties, inputs) or dealt
+
+
+def columns_used(job: SameColumns, inputs: Inputs) -> list[str]:
+    """Give sentences that name the columns which the job uses."""
+    reading = job.reading() if job.model else replace(job.reading(), label=None)
+    return used_columns.in_common(job.data, reading, training_sources(job, inputs), job.left_out)
+
+
+def check_given(job: SameColumns, inputs: Inputs) -> None:
+    """Refuse data or test rows that are given to a party which can have none."""
     if COORDINATOR in inputs.data:
         raise InputError("The coordinator holds no training rows. Test rows are given as its test.")
-    local_data.check_owners(
-        [*inputs.data, *(inputs.test.keys() - {COORDINATOR, None})], job.parties
-    )
+    owners = [*inputs.data, *(inputs.test.keys() - {COORDINATOR, None})]
+    local_data.check_owners(owners, job.parties)
     if inputs.test and not job.model:
         raise InputError("Test rows need a model. Add [model] to the job.")
-    if job.parties and job.hides_model and shared_test_source(job, inputs) is not None:
+    if shared_test_source(job, inputs) is None:
+        return
+    if job.parties and job.hides_model:
         raise InputError("Under paillier the coordinator cannot score. Give the members test rows.")
-    if shared_test_source(job, inputs) is not None and testers(job, inputs):
+    if testers(job, inputs):
         raise InputError("Test rows are the coordinator's or the parties': give only one of them.")
 
 
-def shared_test_source(job: Horizontal, inputs: Inputs) -> sources.Source | None:
-    path = job.coordinator.test or job.simulate.test
+def shared_test_source(job: SameColumns, inputs: Inputs) -> sources.Source | None:
+    path = next(filter(None, job.shared_test_files.values()), None)
     return inputs.test.get(COORDINATOR, inputs.test.get(None, inputs.path(path)))
 
 
-def testers(job: Horizontal, inputs: Inputs) -> list[str | None]:
-    """The parties that are set up to hold test rows. `None` stands for all of them."""
+def testers(job: SameColumns, inputs: Inputs) -> list[str | None]:
+    """Give the parties that are set up to hold test rows. `None` stands for all of them."""
     if job.data.test_fraction:
         return [None]
     return [name for name, files in job.parties.items() if files.test or name in inputs.test]
 
 
-def _held_out(job: Horizontal, members: dict[str, LocalData]) -> dict[str, LocalData]:
-    """Dealing may have spread an id's rows over several parties."""
+def _read(job: SameColumns, inputs: Inputs) -> JobData:
+    check_given(job, inputs)
+    shared_test = None
+    if job.parties:
+        members = {
+            name: local_data.read(name, files, inputs, job.reading())
+            for name, files in job.parties.items()
+            if inputs.plays(name)
+        }
+    else:
+        dealt, bundled_test = deal(job, inputs)
+        members = {name: LocalData(rows) for name, rows in dealt.items()}
+        if job.model and not job.data.test_fraction:
+            shared_test = bundled_test
+    source = shared_test_source(job, inputs)
+    if source is not None and inputs.plays(COORDINATOR):
+        shared_test = local_data.read_test(source, job.reading(), COORDINATOR)
+
+    if shared_test:
+        return _with_shared_test(job, members, shared_test)
+    members = dict(sorted(members.items()))
+    if not job.model:
+        return JobData({name: LocalData(own.train) for name, own in members.items()}, None)
+    return JobData(_held_out(job, members), None)
+
+
+def _with_shared_test(job: SameColumns, members: dict[str, LocalData], test: Rows) -> JobData:
+    """Keep the test rows' ids out of training. Members that alone read the model share them out."""
+    members = {
+        name: hold_out.apart(job.data, LocalData(own.train), test) for name, own in members.items()
+    }
+    if not job.hides_model:
+        return JobData(dict(sorted(members.items())), test)
+    shares = np.array_split(np.arange(len(test)), len(members))
+    members = {
+        name: replace(own, test=test.take(share) or None)
+        for (name, own), share in zip(members.items(), shares, strict=True)
+    }
+    return JobData(dict(sorted(members.items())), None)
+
+
+def _held_out(job: SameColumns, members: dict[str, LocalData]) -> dict[str, LocalData]:
+    """Split off test rows. Dealing may have spread one id's rows over several parties."""
     fraction = job.data.test_fraction
     dealt = {} if job.parties else {name: own.train for name, own in members.items()}
     if fraction and not job.splits_each and hold_out.share_ids(job.data, dealt):
@@ -117,7 +146,7 @@ def _held_out(job: Horizontal, members: dict[str, LocalData]) -> dict[str, Local
     return {name: _held_out_at(job, name, own) for name, own in members.items()}
 
 
-def _held_out_at(job: Horizontal, name: str, own: LocalData) -> LocalData:
+def _held_out_at(job: SameColumns, name: str, own: LocalData) -> LocalData:
     count = round(len(own.train) * job.data.test_fraction)
     if own.test or not count:
         return hold_out.apart(job.data, own, own.test)
@@ -126,43 +155,3 @@ def _held_out_at(job: Horizontal, name: str, own: LocalData) -> LocalData:
         return own if held.all() else hold_out.split(own.train, held)
     held = hold_out.draw(job.data, own.train, count, seeds.generator(job.seed, "test", name))
     return hold_out.split(own.train, held)
-
-
-def deal(job: Horizontal, inputs: Inputs) -> tuple[dict[str, LocalData], Rows | None]:
-    split, parties, reading = job.simulate.split, job.simulate.parties, job.reading()
-    if (source := inputs.data.get(None, inputs.path(job.simulate.data))) is None:
-        raise InputError("simulate.data must be set: it is the data set to deal out.")
-    by_column = isinstance(split, ByColumn)
-    if isinstance(split, ByColumn):
-        reading = replace(reading, needs=(*reading.needs, split.column))
-    rows, test = sources.read(source, reading, "the simulation")
-
-    if parties is None:
-        assert isinstance(split, ByColumn)
-        groups = split.groups(rows)
-        called = [re.sub(r"[^\w-]+|^-", "_", value)[:64] for value in groups]
-        check_party_names(called)
-        hands = list(groups.values())
-    else:
-        if parties > len(rows):
-            raise InputError(f"simulate.parties is {parties}, but there are {len(rows)} rows.")
-        features = rows if by_column else rows.without([reading.label or "", *job.data.ignore])
-        hands = split.deal(features, _groups(job, rows), parties, seeds.generator(job.seed, "deal"))
-        called = _numbered(parties)
-    dealt = zip(called, hands, strict=True)
-    return {name: LocalData(rows.take(np.sort(hand))) for name, hand in dealt}, test
-
-
-def _numbered(parties: int) -> list[str]:
-    return [f"party_{index + 1:0{len(str(parties))}}" for index in range(parties)]
-
-
-def _groups(job: Horizontal, rows: Rows) -> Integers:
-    """The labels that a split skews by. A numeric target is cut into tenths."""
-    if not isinstance(job.simulate.split, Shards | Dirichlet):
-        return np.zeros(len(rows), np.int64)
-    if not (label := job.reading().label):
-        raise InputError(f"simulate.split {job.simulate.split.kind!r} needs data.label.")
-    if job.data.task == "regression":
-        return rows.numbers(label).argsort().argsort() * 10 // len(rows)
-    return rows.categories(label)[0]

@@ -15,6 +15,7 @@ from math import sqrt
 import numpy as np
 from scipy.special import ndtri
 
+from hanse import tasks
 from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError
 from hanse.data.schema import UNSEEN, Category, Schema
@@ -37,18 +38,17 @@ _PAIRS = [
     *((case("no"), case("yes")) for case in (str.lower, str.title, str.upper)),
     *((case("false"), case("true")) for case in (str.lower, str.title, str.upper)),
 ]
-_PUBLIC_CLASSES = {
-    "binary": sorted({name for pair in _PAIRS for name in pair}),
-    "multiclass": [str(number) for number in range(100)],
-}
-_COUNT_OFFSET = 2**24  # keeps a noisy count of a class above zero, as a sketch needs
-_MOST_LOST = 0.02  # of a member's rows, to classes that did not pass
-_STANDS_OUT = 4.5  # deviations, which noise alone reaches for one of 100 classes in 3,000 runs
+_PAIRED_CLASSES = sorted({name for pair in _PAIRS for name in pair})
+_NUMBERED_CLASSES = [str(number) for number in range(100)]
+_COUNT_OFFSET = 2**24  # This keeps a noisy count of a class above zero, as a sketch needs.
+_MOST_LOST = 0.02  # A member may lose this share of its rows to classes that did not pass.
+_STANDS_OUT = 4.5  # Noise alone reaches so many deviations for one of 100 classes in 3,000 runs.
 
 
-def own_values(draft: Schema, holding: LocalData, spending: Spending) -> list[Value]:
-    """What a member offers. A resumed run offers the same again."""
-    columns, own = categories.undecided(draft), categories.own_values(draft, holding, True)
+def own_values(draft: Schema, data: LocalData, spending: Spending) -> list[Value]:
+    """Give the values that a member offers. A resumed run offers the same again."""
+    columns = categories.undecided(draft)
+    own = categories.own_values(draft, data, True)
     label = len(columns) - 1 if columns[-1] is draft.label else None
     features = len(columns) - (label is not None)
     offered = []
@@ -58,7 +58,7 @@ def own_values(draft: Schema, holding: LocalData, spending: Spending) -> list[Va
         offered += _one_spelling_each([value for value in noisy if value.rows > bar])
     if label is not None:
         counts = {value.spelling: value for value in own if value.column == label}
-        usual = [counts.pop(name, Value(label, name, 0)) for name in _PUBLIC_CLASSES[draft.task]]
+        usual = [counts.pop(name, Value(label, name, 0)) for name in _public_classes(draft)]
         noisy, bar = _noisy(spending, "classes", [*usual, *counts.values()], 1)
         unusual = _one_spelling_each([value for value in noisy[len(usual) :] if value.rows > bar])
         offered += [
@@ -74,9 +74,9 @@ def find(
     members: int,
     multiplier: Callable[[str], float],
 ) -> list[Found]:
-    """The reader's side. It cannot tell whether a value was withheld, and assumes that one was."""
+    """Play the reader's side. It cannot tell whether a value was withheld, and assumes so."""
     with_label = categories.undecided(draft)[-1] is draft.label
-    public = _PUBLIC_CLASSES[draft.task] if with_label else []
+    public = _public_classes(draft) if with_label else []
     lifted = _LiftedClasses(threshold.rows, threshold.parties)
     found = categories.find(add_up, draft, lifted, members, spare_cells=len(public))
     counts = found.pop().values if with_label else None
@@ -90,7 +90,7 @@ def find(
         for name, rows in counts.items()
         if value_key(name) not in public_keys and rows >= threshold.rows
     }
-    if draft.task == "binary":
+    if tasks.named(draft.task).has_positive_class:
         missing = max(2 - len(offered), 0)
         return [*features, Found(offered, missing) if offered else _pair(counts)]
     deviation = multiplier("classes") * sqrt(members)
@@ -99,29 +99,31 @@ def find(
     return [*features, Found(clear | (offered or _run_of_numbers(counts, deviation)))]
 
 
-def trainable(data: Data, schema: Schema, holding: LocalData, emit: Emit) -> LocalData:
-    """A member's rows without those of a withheld class. No other party is told that there are any,
-    unless so many are lost that the member stops."""
-    if not isinstance(label := schema.label, Category) or data.declared(label.name):
-        return holding
-    known = [np.flatnonzero(label.positions(rows) != UNSEEN) for rows in holding.parts]
-    lost = len(holding.train) - len(known[0])
-    if lost > (0 if schema.task == "binary" else _MOST_LOST * len(holding.train)):
+def trainable(settings: Data, schema: Schema, data: LocalData, emit: Emit) -> LocalData:
+    """Give a member's rows without those of a withheld class.
+
+    No other party is told that there are any, unless so many are lost that the member stops.
+    """
+    label = schema.label
+    if not isinstance(label, Category) or settings.declared(label.name):
+        return data
+    known = [np.flatnonzero(label.positions(rows) != UNSEEN) for rows in data.parts]
+    lost = len(data.train) - len(known[0])
+    if lost > (0 if tasks.named(schema.task).has_positive_class else _MOST_LOST * len(data.train)):
         raise InputError(
-            f"Noise hides the classes of {holding.train.source}. "
+            f"Noise hides the classes of {data.train.source}. "
             f"List all the classes as data.categories.{label.name}."
         )
     if lost:
-        source = holding.train.source
+        source = data.train.source
         emit(Warned("Rows of classes that noise hides are left out.", f"{source} has {lost:,}."))
-    train, *test = (rows.take(kept) for rows, kept in zip(holding.parts, known, strict=True))
-    return LocalData(train, test[0] if test and len(test[0]) else None, holding.left_out)
+    train, *test = (rows.take(kept) for rows, kept in zip(data.parts, known, strict=True))
+    return LocalData(train, test[0] if test and len(test[0]) else None, data.left_out)
 
 
 @dataclass(frozen=True)
 class _LiftedClasses(Threshold):
-    """Every class that is offered is public, or has cleared its member's bar, and is spelled
-    out."""
+    """A threshold that every offered class passes: it is public, or cleared its member's bar."""
 
     def passes(self, total: Total, is_class: bool) -> bool:
         return is_class or super().passes(total, is_class)
@@ -133,11 +135,18 @@ class _LiftedClasses(Threshold):
         return not is_class and super().is_mostly_rare(passing_rows, all_rows, is_class)
 
 
+def _public_classes(draft: Schema) -> list[str]:
+    """Give the usual names of classes, which are no secret."""
+    return _PAIRED_CLASSES if tasks.named(draft.task).has_positive_class else _NUMBERED_CLASSES
+
+
 def _noisy(
     spending: Spending, kind: str, values: list[Value], columns: int
 ) -> tuple[list[Value], float]:
-    """The values with noisy counts, and the bar that a secret one must clear. A row adds one to a
-    count in each of so many columns."""
+    """Give the values with noisy counts, and the bar that a secret value must clear.
+
+    A row adds one to a count in each of so many columns.
+    """
     deviation = spending.multiplier(kind) * sqrt(columns)
 
     def draw(_: object) -> Doubles:
@@ -145,10 +154,9 @@ def _noisy(
         return np.asarray(exact + noise.gaussian(deviation, len(values)))
 
     counts = np.rint(spending.account.once(kind, 0, draw)).astype(int).tolist()
-    chance = (
-        spending.account.plan.threshold_delta / 2 / columns
-    )  # half each, for values and classes
-    bar = 1.5 - deviation * float(ndtri(chance))  # one row, and a half for the rounding
+    # Values and classes each have half of the delta.
+    chance = spending.account.plan.threshold_delta / 2 / columns
+    bar = 1.5 - deviation * float(ndtri(chance))  # This allows for one row, and for the rounding.
     return [value._replace(rows=rows) for value, rows in zip(values, counts, strict=True)], bar
 
 
@@ -159,9 +167,11 @@ def _one_spelling_each(values: list[Value]) -> list[Value]:
 
 
 def _run_of_numbers(counts: dict[str, int], deviation: float) -> dict[str, int]:
-    """Classes are often numbered from 0 or 1, and stand out together where none does alone. This is
-    the run that best fits classes of one size, less any number that is clearly too rare for it."""
-    numbered = np.array([counts[name] for name in _PUBLIC_CLASSES["multiclass"]])
+    """Give the run of numbers that best fits classes of one size, less any that is too rare.
+
+    Classes are often numbered from 0 or 1, and stand out together where none does alone.
+    """
+    numbered = np.array([counts[name] for name in _NUMBERED_CLASSES])
     runs = [range(first, end) for first in (0, 1) for end in range(first + 2, len(numbered) + 1)]
     run = max(runs, key=lambda one: numbered[one].sum() / sqrt(len(one)))
     least = numbered[run].mean() - 3 * deviation
@@ -173,7 +183,7 @@ def _run_of_numbers(counts: dict[str, int], deviation: float) -> dict[str, int]:
 
 
 def _pair(counts: dict[str, int]) -> Found:
-    """The likeliest of the usual pairs of classes."""
+    """Give the likeliest of the usual pairs of classes."""
     by_key = {value_key(name): (rows, name) for name, rows in counts.items()}
     pairs = [[by_key[value_key(name)] for name in pair] for pair in _PAIRS]
     likeliest = max(pairs, key=lambda pair: sum(rows for rows, _ in pair))

@@ -1,4 +1,4 @@
-"""How a horizontal job shares its privacy budget out, and puts noise into its sums."""
+"""How a party shares its privacy budget out, and puts noise into its sums."""
 
 from math import ceil
 from threading import Lock
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hanse.core.arrays import Doubles, Integers
 from hanse.data.schema import Schema
 from hanse.events import Spent
-from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns.settings import JointTraining
 from hanse.kind import RoleContext
 from hanse.preparation import categories
 from hanse.preparation.local_data import LocalData
@@ -18,18 +18,17 @@ from hanse.privacy.account import Account, Plan
 from hanse.privacy.accountant import Release
 from hanse.privacy.noisy_sum import FINEST_GRID, NoisySum
 from hanse.protocols.secure_aggregation.sums import Sum, Summand
-from hanse.training import global_model
 
 SHARE = 0.1
-"""The most of a model's budget that goes to each of values, spans, moments and scores."""
+"""At most this share of a model's budget goes to each of values, spans, moments and scores."""
 _SHARE_A_COLUMN = 0.02
 _SHARE_OF_ROWS = 0.02
-_SHARE_A_TEXT = 0.05  # for a column of text, or for the label's classes
-_DELTA_OF_THRESHOLDS = 0.1  # as a share of the job's delta
+_SHARE_A_TEXT = 0.05  # This is for a column of text, or for the label's classes.
+_DELTA_OF_THRESHOLDS = 0.1  # This is a share of the job's delta.
 GAUGE = Summand(counts=np.zeros(101, np.int64))
 """Each member marks how many hundredths of its budget are gone. The sum does not say who."""
 
-_PLANNING = Lock()  # simulated parties of one size then share one calibration
+_PLANNING = Lock()  # With this, simulated parties of one size share one calibration.
 
 
 class Spending:
@@ -37,24 +36,26 @@ class Spending:
 
     def __init__(
         self,
-        job: Horizontal,
-        site: RoleContext,
+        job: JointTraining,
+        context: RoleContext,
         schema: Schema,
-        holding: LocalData | None,
+        data: LocalData | None,
         scored: bool,
     ) -> None:
         """The first that a party makes plans its budget, and must be given the draft schema."""
         assert job.privacy
-        self._job, self._site, self._privacy = job, site, job.privacy
-        self.everyone = len(site.identity.roster) - 1
-        exact = (len(holding.train), holding.test_rows) if holding else (0, 0)
+        self._job = job
+        self._context = context
+        self._privacy = job.privacy
+        self.everyone = len(context.identity.roster) - 1
+        exact = (len(data.train), data.test_rows) if data else (0, 0)
         with _PLANNING:
-            self.account = Account(site.folder, lambda: self._plan(schema, exact, scored))
-            self._replaced = self.account.epsilon_replaced() if holding else 0.0
+            self.account = Account(context.folder, lambda: self._plan(schema, exact, scored))
+            self._replaced = self.account.epsilon_replaced() if data else 0.0
         if self.account.plan.rows and not self.account.made("rows"):
             self.account.spend("rows")
         self.rows, self.test_rows = self.account.plan.rows or exact
-        """The counts that others may know. Where the unit is a row, they have noise."""
+        """These are the counts that others may know. Where the unit is a row, they have noise."""
         self.spent = Spent(0.0, job.privacy.delta)
         self.report(0)
 
@@ -66,45 +67,51 @@ class Spending:
         return self.account.plan.releases[kind].multiplier
 
     def noisy_sum(self, kind: str, cohort: int, length: int, grid: float = FINEST_GRID) -> NoisySum:
-        job, multiplier = self._job, self.multiplier(kind)
-        honest = job.honest(cohort) if job.noise == "shared" else 1
-        return NoisySum(multiplier, job.noise, honest, length, grid)
+        """Give the mechanism of one kind of release, for a sum of so many values."""
+        job = self._job
+        honest = job.honest_members(cohort) if job.noise == "shared" else 1
+        return NoisySum(self.multiplier(kind), job.noise, honest, length, grid)
 
     def figures(self, kind: str, values: Doubles, sensitivity: float, rows: int) -> Summand:
-        """A member's sums over its rows, of which one can move them by `sensitivity` in length."""
+        """Release a member's sums over its rows. One row moves them by `sensitivity` at most."""
         scale = sensitivity * (max(rows, 1) if self._privacy.unit == "party" else 1)
         noisy = self.noisy_sum(kind, self.everyone, len(values))
         released = self.account.once(kind, 0, lambda _: noisy.at_member(values / scale))
         return Summand(totals=released.tolist()).beside(self.gauge(0))
 
     def read(self, kind: str, total: Sum, sensitivity: float) -> tuple[Doubles, float]:
-        """The members' figures added up, with the deviation of their noise. If the unit is a
-        party, each has counted as one row."""
+        """Give the sum of the members' `figures`, and the deviation of its noise.
+
+        If the unit is a party, each has counted as one row.
+        """
         self.read_gauge(0, total.counts)
         noisy = self.noisy_sum(kind, self.everyone, len(total.totals))
         values = self.finish(kind, 0, noisy, np.array(list(map(int, total.totals)), np.int64))
         return values * sensitivity, noisy.deviation(len(total.parties)) * sensitivity
 
     def finish(self, kind: str, step: int, noisy: NoisySum, total: Integers) -> Doubles:
+        """Add the coordinator's noise to a sum, if it adds any, and take it off the grid."""
         if noisy.where == "coordinator":
             exact = total
             total = self.account.once(kind, step, lambda _: noisy.at_coordinator(exact))
         return np.asarray(total / noisy.grid)
 
     def gauge(self, step: int) -> Summand:
+        """Give a member's mark on the `GAUGE`."""
         epsilon = self.account.epsilon()
         self.report(step, epsilon)
         hundredths = ceil(round(100 * epsilon / self._privacy.epsilon, 6))
         return Summand(counts=(np.arange(len(GAUGE.counts)) == hundredths).astype(np.int64))
 
     def read_gauge(self, step: int, marks: Integers) -> None:
+        """Report the most that any member has spent, from the sum of their marks."""
         hundredths = int(np.flatnonzero(marks).max(initial=0))
         self.report(step, round(hundredths * self._privacy.epsilon / 100, 12))
 
     def report(self, step: int, epsilon: float = 0.0) -> None:
         most = max(self.spent.epsilon, epsilon)
         self.spent = Spent(most, self._privacy.delta, step, self._replaced)
-        self._site.emit(self.spent)
+        self._context.emit(self.spent)
 
     def _plan(self, draft: Schema, rows: tuple[int, int], scored: bool) -> Plan:
         job, privacy = self._job, self._privacy
@@ -119,15 +126,13 @@ class Spending:
             deviation = account.part(privacy.epsilon, delta, shares["rows"], discrete).multiplier
             noisy_rows = _noisy_count(rows[0], deviation), _noisy_count(rows[1], deviation)
 
-        training, turns = job.training, job.turns(self.everyone)
+        training = job.training
+        turns = job.turns(self.everyone)
         if not job.model:
             last = "histograms", Release(1, discrete=discrete)
         elif noisy_rows:
             rate = 1 / ceil(noisy_rows[0] / training.batch_size)
-            last = (
-                "round",
-                Release(1, turns, rate, global_model.local_steps(training, noisy_rows[0])),
-            )
+            last = "round", Release(1, turns, rate, training.steps_for(noisy_rows[0]))
         else:
             last = "round", Release(1, turns, discrete=discrete)
         steps = training.rounds if job.model else 0
@@ -135,7 +140,7 @@ class Spending:
         return replace(plan, threshold_delta=threshold_delta, rows=noisy_rows)
 
     def _shares(self, draft: Schema, scored: bool) -> dict[str, float]:
-        """What each release before the last takes of the budget."""
+        """Give the share of the budget that each release before the last takes."""
         job, privacy = self._job, self._privacy
         measured = draft.numeric if privacy.scales == "noised" else []
         unknown = [column for column in measured if not job.data.span(column.name, draft)]

@@ -1,5 +1,6 @@
 """Peers with the same columns train together with no coordinator, each with its neighbours."""
 
+from hanse.jobs.same_columns import loading
 from hanse.jobs.swarm import builder, report, settings
 from hanse.kind import Kind
 from hanse.training import model_file
@@ -7,7 +8,7 @@ from hanse.training import model_file
 KIND = Kind(
     settings=settings.Swarm,
     disclose=builder.disclose,
-    columns=builder.used,
+    columns=loading.columns_used,
     build_roles=builder.build_roles,
     predict=model_file.predict,
     serve=model_file.service,

@@ -1,20 +1,20 @@
-"""A peer hears its neighbours' models: one by one in the clear, or as one masked sum.
+"""Gossip averaging: a peer gets its neighbours' models, one by one or as one masked sum.
 
 Source. Lian et al., "Can Decentralized Algorithms Outperform Centralized Algorithms?" (2017).
 
 1. Each peer says that it is there.
 2. Each calls for the models of those that are.
-3. Each sends the caller its weighted model, with a mask for every other one that was called. Those
-   come from the two's seed, and cancel in the sum.
+3. Each sends the caller its weighted model, masked against every other peer that was called, as
+   `secure_aggregation.pairwise_sum` does.
 
 If one that was called then drops out, the masks do not cancel, and the caller keeps its own model
 for that round. Nothing is ever unmasked or sent twice, so no share of a seed is needed.
 
-Who learns what. The caller: the weighted sum, and with all but one of those called, that one's too.
+Who learns what. The caller learns the weighted sum. With all but one of those that it called, it
+could learn that one's model.
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -25,43 +25,52 @@ from hanse.core.arrays import Words
 from hanse.core.errors import RunError
 from hanse.crypto import stream
 from hanse.jobs.swarm.graph import Graph
-from hanse.jobs.swarm.neighbours import Neighbours, Note, Position
-from hanse.jobs.swarm.scribe import MOST_RECORDS
-from hanse.jobs.swarm.settings import Masked, Swarm
+from hanse.jobs.swarm.ledger import MOST_RECORDS
+from hanse.jobs.swarm.neighbours import Neighbours, PhaseMessage, Position
+from hanse.jobs.swarm.settings import MaskedAveraging, Swarm
 from hanse.ledger.entries import Hash
 from hanse.ledger.shared import Record, Turn
 from hanse.models.learner import Weights
-from hanse.protocols.secure_aggregation.ring import Element, FixedPoint
+from hanse.protocols.secure_aggregation import pairwise_sum
+from hanse.protocols.secure_aggregation.ring import FixedPoint
 from hanse.protocols.secure_aggregation.sums import Summand, SumSpec
 
 
-class Here(Note, frozen=True):
+class Here(PhaseMessage, frozen=True):
+    """The message of step 1."""
+
     ledger: Turn
-    """Of its last entry."""
+    """This is the turn of the last entry in the sender's ledger."""
     current: bool
-    """Whether it has a model to give, and not one from before it was away."""
+    """The sender has a model to give, and not one from before it was away."""
     run: Hash
-    """The hash of its ledger's opening."""
+    """This is the hash of the opening of the sender's ledger."""
 
 
-class Call(Note, frozen=True):
+class Call(PhaseMessage, frozen=True):
+    """The message of step 2."""
+
     called: list[str]
     records: Annotated[list[Record], msgspec.Meta(max_length=MOST_RECORDS)]
-    """Of the ledger, that the other lacks."""
+    """These are records of the ledger that the recipient lacks."""
 
 
-class Plain(Note, frozen=True):
+class Plain(PhaseMessage, frozen=True):
+    """A model in the clear."""
+
     weights: Weights
 
 
-class Hidden(Note, frozen=True):
+class Hidden(PhaseMessage, frozen=True):
+    """A weighted model under masks."""
+
     words: Words
     wide: bytes
 
 
 @dataclass(frozen=True)
-class Heard:
-    """A model, or the weighted mean of several, with how much of it to take."""
+class Received:
+    """A neighbour's model, or the weighted mean of several, with how much of it to take."""
 
     names: list[str]
     weight: float
@@ -70,84 +79,101 @@ class Heard:
 
 @dataclass(frozen=True)
 class Averager:
+    """One peer's side of step 3, as a sender and as a caller."""
+
     job: Swarm
     graph: Graph
     me: str
     seeds: Mapping[str, bytes]
+    """The peer shares one of these with each peer that it has a neighbour in common with."""
 
     def to_call(self, present: Mapping[str, Here]) -> list[str]:
         called = sorted(name for name, here in present.items() if here.current)
-        return called if len(called) >= self.job.masks(self.graph, self.me) else []
+        return called if len(called) >= self.job.fewest_masked(self.graph, self.me) else []
 
-    def swap(
+    def exchange(
         self, neighbours: Neighbours, own: Weights, called: list[str], calls: Mapping[str, Call]
-    ) -> list[Heard]:
-        def answer(at: Position, caller: str) -> Note | None:
-            others = calls[caller].called if caller in calls else []
-            if self.me not in others:
+    ) -> list[Received]:
+        """Send the model to those that have called for it, and give what the called have sent."""
+
+        def answer(at: Position, caller: str) -> PhaseMessage | None:
+            summed = calls[caller].called if caller in calls else []
+            if self.me not in summed:
                 return None
-            return (
-                self._hidden(at, own, caller, others)
-                if self.job.masks(self.graph, caller)
-                else Plain(at, own)
-            )
+            if self.job.fewest_masked(self.graph, caller):
+                return self._masked(at, own, caller, summed)
+            return Plain(at, own)
 
-        notes = neighbours.swap(Note, answer)
-        if not self.job.masks(self.graph, self.me):
-            plain = {n: one.weights for n, one in notes.items() if isinstance(one, Plain)}
-            sound = (name for name in called if name in plain and _is_like(plain[name], own))
-            return [Heard([name], self.graph.weight(self.me, name), plain[name]) for name in sound]
-        parts = [one for name in called if isinstance(one := notes.get(name), Hidden)]
-        with suppress(RunError, ValueError):  # a wrong part voids the sum, as a missing one does
-            return (
-                [self._opened(own, called, parts)] if called and len(parts) == len(called) else []
-            )
-        return []
+        answers = neighbours.exchange(PhaseMessage, answer)
+        if self.job.fewest_masked(self.graph, self.me):
+            return self._sum_of(own, called, answers)
+        return [
+            Received([name], self.graph.weight(self.me, name), message.weights)
+            for name in called
+            if isinstance(message := answers.get(name), Plain) and _is_like(message.weights, own)
+        ]
 
-    def _hidden(self, at: Position, own: Weights, caller: str, called: list[str]) -> Hidden | None:
+    def _masked(self, at: Position, own: Weights, caller: str, called: list[str]) -> Hidden | None:
+        """Mask the model, unless the caller names too few, one twice, or one that is no
+        neighbour."""
         others = set(called) - {self.me}
-        enough = len(others) == len(called) - 1 >= self.job.masks(self.graph, caller) - 1
-        if not (enough and others <= set(self.graph.neighbours[caller])):
+        neighbours = self.graph.neighbours[caller]
+        is_enough = len(called) >= self.job.fewest_masked(self.graph, caller)
+        if not (is_enough and len(others) == len(called) - 1 and others <= set(neighbours)):
             return None
-        share = self.graph.weight(self.me, caller) * (1 + len(self.graph.neighbours[caller]))
-        summand = Summand(
-            1, own.parameters * np.float32(share), totals=(own.buffers * share).tolist()
-        )
-        element = self._encoding(called).encode(summand)
+        share = self.graph.weight(self.me, caller) * (1 + len(neighbours))
+        buffers = (own.buffers * share).tolist()
+        summand = Summand(1, own.parameters * np.float32(share), totals=buffers)
         topic = msgspec.json.encode(("mask", at, caller, called)).decode()
-        for other in others:
-            element.mask(stream.derive(self.seeds[other], topic), 1 if self.me < other else -1)
-        return Hidden(at, element.words, element.wide_to_bytes())
+        seeds = {other: stream.derive(self.seeds[other], topic) for other in others}
+        added = [seed for other, seed in seeds.items() if self.me < other]
+        subtracted = [seed for other, seed in seeds.items() if self.me > other]
+        return Hidden(at, *pairwise_sum.masked(self._encoding(called), summand, added, subtracted))
 
-    def _opened(self, own: Weights, called: list[str], parts: list[Hidden]) -> Heard:
+    def _sum_of(
+        self, own: Weights, called: list[str], answers: Mapping[str, PhaseMessage]
+    ) -> list[Received]:
+        """Open the sum of those that were called. A missing or a wrong summand makes it void."""
+        parts = {
+            name: (message.words, message.wide)
+            for name in called
+            if isinstance(message := answers.get(name), Hidden)
+        }
         count = len(called)
-        order = SumSpec("a round", count, count, len(own.parameters), totals=len(own.buffers))
-        total = Element.zero(order)
-        for part in parts:
-            total.add(part.words.reshape(total.words.shape), part.wide)
-        opened = self._encoding(called).decode(total, order, called)
+        if not called or len(parts) < count:
+            return []
+        spec = SumSpec("a round", count, count, len(own.parameters), totals=len(own.buffers))
+        try:
+            total = pairwise_sum.opened(self._encoding(called), spec, parts)
+        except RunError:
+            return []
         weight = sum(self.graph.weight(self.me, name) for name in called)
         shares = weight * (1 + len(self.graph.neighbours[self.me]))
-        buffers = np.array(opened.totals, np.float64) / shares
-        return Heard(called, weight, Weights(opened.mean * np.float32(count / shares), buffers))
+        buffers = np.array(total.totals, np.float64) / shares
+        return [Received(called, weight, Weights(total.mean * np.float32(count / shares), buffers))]
 
     def _encoding(self, called: list[str]) -> FixedPoint:
-        assert isinstance(self.job.protection, Masked)
+        assert isinstance(self.job.protection, MaskedAveraging)
         return FixedPoint(len(called), len(called), self.job.protection.range)
 
 
-def mixed(own: Weights, heard: list[Heard], keeps_own: bool) -> Weights:
-    """One that has been away keeps nothing of its old model."""
-    whole = sum(one.weight for one in heard)
-    terms = [(1 - whole, own)] * (keeps_own or not whole) + [(h.weight, h.weights) for h in heard]
+def averaged(own: Weights, received: list[Received], keeps_own: bool) -> Weights:
+    """Give the weighted mean. A peer that has been away keeps nothing of its old model."""
+    taken = sum(one.weight for one in received)
+    terms = [(one.weight, one.weights) for one in received]
+    if keeps_own or not taken:
+        terms.insert(0, (1 - taken, own))
     total = sum(weight for weight, _ in terms)
-    return Weights(
-        sum((np.float32(w / total) * one.parameters for w, one in terms), np.float32(0)),  # type: ignore[arg-type]
-        sum((w / total * one.buffers for w, one in terms), np.zeros_like(own.buffers)),
-    )
+    parameters = np.zeros_like(own.parameters)
+    buffers = np.zeros_like(own.buffers)
+    for weight, model in terms:
+        parameters += np.float32(weight / total) * model.parameters
+        buffers += weight / total * model.buffers
+    return Weights(parameters, buffers)
 
 
 def _is_like(theirs: Weights, own: Weights) -> bool:
+    """Say whether a neighbour's model is finite, and has the size of one's own."""
     sizes = [(len(one.parameters), len(one.buffers)) for one in (theirs, own)]
-    finite = np.isfinite(theirs.parameters).all() and np.isfinite(theirs.buffers).all()
-    return sizes[0] == sizes[1] and bool(finite)
+    is_finite = np.isfinite(theirs.parameters).all() and np.isfinite(theirs.buffers).all()
+    return sizes[0] == sizes[1] and bool(is_finite)

@@ -1,50 +1,56 @@
-"""The peers of a swarm that this machine plays, made ready."""
+"""Making ready the peers of a swarm that this machine plays."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
 from hanse.core import seeds
 from hanse.core.errors import InputError
 from hanse.disclosure import Disclosure
-from hanse.jobs.horizontal import builder
-from hanse.jobs.same_columns import comparison, loading
+from hanse.jobs.same_columns import comparison, faults, loading, model_checks
+from hanse.jobs.same_columns.faults import SimulatedFaults
 from hanse.jobs.swarm import disclosure, peer
 from hanse.jobs.swarm.settings import Swarm
 from hanse.kind import Inputs, LocalRoles
 from hanse.models import catalogue
-from hanse.simulation.faults import SimulatedFaults
+from hanse.training.learner_pool import LearnerPool
 
 
 def build_roles(job: Swarm, inputs: Inputs) -> LocalRoles:
     catalogue.check(job.model, inputs.permit)
-    local = job.at_a_peer()
-    held, learners = loading.load(local, inputs), builder.learners_of(local, inputs)
-    graph = job.graph_of(job.parties or list(held.members))
-    scripts = {} if inputs.party else builder.scripts(local, held)
-    killed, parts = set() if inputs.party else _killed(job, held.members), {}
-    for name, own in held.members.items():
-        script, holding = (
-            scripts.get(name, SimulatedFaults()),
-            replace(own, test=held.shared_test or own.test),
+    model_checks.check_before_reading(job, inputs)
+    data = loading.load(job, inputs)
+    learners = LearnerPool(job.seed, inputs.permit)
+    graph = job.graph_of(job.parties or data.members)
+    planned = {} if inputs.party else faults.planned(job, data)
+    killed = set() if inputs.party else _killed(job, data.members)
+    setups = {}
+    for name, own in data.members.items():
+        own_faults = planned.get(name, SimulatedFaults())
+        setups[name] = peer.Setup(
+            job,
+            graph,
+            replace(own, test=data.shared_test or own.test),
+            partial(learners, job.model),
+            own_faults,
+            partial(_absence, job, own_faults, name in killed),
         )
-        away = _away(job, script, name in killed)
-        parts[name] = peer.Part(job, graph, holding, learners, script, away)
     # The first speaks for the run, so it is one that is honest and stays.
-    order = sorted(parts, key=lambda name: (name in killed, bool(parts[name].script.attack)))
-    roles = {name: partial(peer.peer, part=parts[name]) for name in order}
-    compare = partial(comparison.compare, job=local, holdings=held, learners=learners, start=None)
-    rows = {name: part.holding.parts for name, part in parts.items()}
-    return LocalRoles(roles, rows, disclosure.disclose(job, graph), compare)
+    names = sorted(setups, key=lambda name: (name in killed, bool(setups[name].faults.attack)))
+    return LocalRoles(
+        roles={name: partial(peer.take_part, setup=setups[name]) for name in names},
+        rows={name: setup.data.parts for name, setup in setups.items()},
+        disclosure=disclosure.disclose(job, graph),
+        compare=partial(comparison.compare, job=job, data=data, learners=learners),
+    )
 
 
 def disclose(job: Swarm, inputs: Inputs) -> Disclosure:
-    loading.check_given(local := job.at_a_peer(), inputs)
-    return disclosure.disclose(job, job.graph_of(loading.names(local, inputs)))
-
-
-def used(job: Swarm, inputs: Inputs) -> list[str]:
-    return builder.used(job.at_a_peer(), inputs)
+    loading.check_given(job, inputs)
+    model_checks.check_before_reading(job, inputs)
+    names = loading.names(job, inputs)
+    _killed(job, names)  # This refuses a simulation that would leave no peer.
+    return disclosure.disclose(job, job.graph_of(names))
 
 
 def _killed(job: Swarm, names: Collection[str]) -> set[str]:
@@ -54,10 +60,9 @@ def _killed(job: Swarm, names: Collection[str]) -> set[str]:
     return set(seeds.generator(job.seed, "kill").permutation(sorted(names))[:count].tolist())
 
 
-def _away(job: Swarm, script: SimulatedFaults, killed: bool) -> Callable[[int], int | None]:
-    def away(step: int) -> int | None:
-        if killed and (kill := job.simulate.kill) and kill.round <= step < (kill.back or step + 1):
-            return kill.back or 0
-        return None if script.outage(step) is None else step + 1
-
-    return away
+def _absence(job: Swarm, own_faults: SimulatedFaults, is_killed: bool, step: int) -> int | None:
+    """For a round that a peer is to miss, give the round in which it is back, or 0 for never."""
+    kill = job.simulate.kill
+    if is_killed and kill and kill.round <= step < (kill.back or step + 1):
+        return kill.back or 0
+    return None if own_faults.dropout(step) is None else step + 1

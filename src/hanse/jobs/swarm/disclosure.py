@@ -1,20 +1,63 @@
 """Who learns what in a swarm."""
 
+from collections.abc import Iterator
+
 from hanse.core.errors import listing
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
 from hanse.jobs.swarm.graph import Graph
-from hanse.jobs.swarm.settings import Masked, Swarm
+from hanse.jobs.swarm.settings import Swarm
 
 
 def disclose(job: Swarm, graph: Graph) -> Disclosure:
     job.check_hidden(graph)
-    peers, degrees = len(graph.peers), [len(names) for names in graph.neighbours.values()]
-    clear = [peer for peer in graph.peers if not job.masks(graph, peer)]
+    unmasked = [peer for peer in graph.peers if not job.fewest_masked(graph, peer)]
+    has_masks = len(unmasked) < len(graph.peers)
+    exposed = sorted({name for peer in unmasked for name in graph.neighbours[peer]})
+    headline = _headline(job, has_masks, len(exposed))
+    warnings = []
+    if unmasked and job.is_masked:
+        warnings.append(
+            f"The models of {listing(exposed)} go in the clear to {listing(unmasked)}, which have "
+            "too few neighbours for masks."
+        )
+    if job.privacy:
+        headline += f" Noise protects each row, with {job.privacy}."
+        warnings += job.privacy.cautions(0)
+    return Disclosure(
+        job=_purpose(job, graph),
+        protection="masked" if has_masks else "none",
+        headline=headline,
+        views=[_peer(job, has_masks, bool(unmasked))],
+        limits=list(_limits(job, len(graph.peers), has_masks)),
+        warnings=warnings,
+    )
+
+
+def _purpose(job: Swarm, graph: Graph) -> str:
+    degrees = [len(names) for names in graph.neighbours.values()]
+    least, most = min(degrees), max(degrees)
+    each = f"{least} to {most}" if most > least else f"{least}"
+    return (
+        f"{len(degrees)} peers train one model ({job.model.kind}), each with {each} of the others."
+    )
+
+
+def _headline(job: Swarm, has_masks: bool, exposed: int) -> str:
+    if not job.is_masked:
+        return "NO PROTECTION: each peer sees its neighbours' models, in the clear."
+    if not has_masks:
+        return "NO PROTECTION: no peer has enough neighbours for masks to hide them."
+    fewest = job.fewest_in_a_sum
+    masked = f"Masked: a peer gets its neighbours' models only as a sum over at least {fewest}."
+    return f"{masked} But {exposed} send theirs in the clear." if exposed else masked
+
+
+def _peer(job: Swarm, has_masks: bool, has_clear_models: bool) -> View:
     learns = [
         Fact(
             "From each peer: its column names, and which it fills. Of text columns and the label: "
-            f"each value that has {2 * job.protection.min_rows} rows (and, for a column, two "
-            "peers), and the counts of the rest without their names.",
+            f"each value that has {2 * job.min_rows} rows (and, for a column, two peers), and the "
+            "counts of the rest without their names.",
             ("Flood",),
         ),
         Fact(
@@ -29,54 +72,39 @@ def disclose(job: Swarm, graph: Graph) -> Disclosure:
         "Peers follow the protocol. One that lies about the round can make the others skip some.",
         "Not all of a peer's neighbours collude, or they could read its own statistics.",
     ]
-    limits = [
-        f"A ledger entry stands once {2 * peers // 3 + 1} of the {peers} have signed it, and "
-        "a peer that signs two versions is exposed. That is all the consensus there is.",
-        SERVED,
-        UNAUDITED,
-    ]
-    headline, warnings = "NO PROTECTION: each peer sees its neighbours' models, in the clear.", []
-    if len(clear) < peers:
-        fewest = job.fewest_in_a_sum
-        headline = (
-            f"Masked: a peer gets its neighbours' models only as a sum over at least {fewest}."
-        )
-        learns.append(
-            Fact("In each round, the weighted sum of its neighbours' models.", ("Hidden",))
-        )
+    if has_masks:
+        summed = "In each round, the weighted sum of its neighbours' models."
+        learns.append(Fact(summed, ("Hidden",)))
         assumes.append("No peer colludes with all but one of those in its sum.")
-        limits[:0] = [
+    if has_clear_models:
+        learns.append(Fact("In each round, each neighbour's model.", ("Plain",)))
+    return View("Each peer", learns, ["Any id, or any row as it is (but see the limits)."], assumes)
+
+
+def _limits(job: Swarm, peers: int, has_masks: bool) -> Iterator[str]:
+    if job.privacy:
+        unprotected = "column names, and which of them a peer fills"
+        if not job.noised_scales:
+            unprotected += ", each column's mean and deviation"
+        if job.choice:
+            unprotected += ", and the rows that a peer holds out to choose by"
+        yield job.privacy.meaning("one row")
+        yield f"Each peer adds all of its own noise. Unprotected: {unprotected}."
+    else:
+        yield "Models have no noise. They can give away facts about rows, or the rows."
+    if job.choice:
+        yield "Choosing shuts out a model that does badly, but not one with a backdoor."
+    if peers == 2:
+        yield "Of two peers, the first can test guesses at the other's rare values."
+    if has_masks:
+        yield (
             "Sums are of few models, and each model is itself an average with the receiver's. Over "
             "the rounds, or where sums differ by one peer, a peer can work out much of a "
             "neighbour's updates. Masks hide less here than under a coordinator."
-        ]
-    if clear:
-        learns.append(Fact("In each round, each neighbour's model.", ("Plain",)))
-    if clear and isinstance(job.protection, Masked):
-        exposed = sorted({name for peer in clear for name in graph.neighbours[peer]})
-        headline += f" But {len(exposed)} send theirs in the clear."
-        if len(clear) == peers:
-            headline = "NO PROTECTION: no peer has enough neighbours for masks to hide them."
-        warnings.append(
-            f"The models of {listing(exposed)} go in the clear to {listing(clear)}, which have too "
-            "few neighbours for masks."
         )
-    if peers == 2:
-        limits.insert(0, "Of two peers, the first can test guesses at the other's rare values.")
-    if job.choice:
-        limits.insert(0, "Choosing shuts out a model that does badly, but not one with a backdoor.")
-    if privacy := job.privacy:
-        headline += f" Noise protects each row, with {privacy}."
-        unprotected = "column names, and which of them a peer fills"
-        unprotected += ", each column's mean and deviation" * (privacy.scales == "exact")
-        unprotected += ", and the rows that a peer holds out to choose by" * bool(job.choice)
-        own_noise = f"Each peer adds all of its own noise. Unprotected: {unprotected}."
-        limits[:0] = [privacy.meaning("one row"), own_noise]
-        warnings += privacy.cautions(0)
-    else:
-        limits[:0] = ["Models have no noise. They can give away facts about rows, or the rows."]
-    size = f"{min(degrees)}" + f" to {max(degrees)}" * (max(degrees) > min(degrees))
-    purpose = f"{peers} peers train one model ({job.model.kind}), each with {size} of the others."
-    view = View("Each peer", learns, ["Any id, or any row as it is (but see the limits)."], assumes)
-    protection = "none" if len(clear) == peers else "masked"
-    return Disclosure(purpose, protection, headline, [view], limits, warnings)
+    yield (
+        f"A ledger entry stands once {2 * peers // 3 + 1} of the {peers} have signed it, and "
+        "a peer that signs two versions is exposed. That is all the consensus there is."
+    )
+    yield SERVED
+    yield UNAUDITED

@@ -10,10 +10,10 @@ All of it is signed, and passed on from neighbour to neighbour until everyone ha
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hanse.core import storage
@@ -22,37 +22,37 @@ from hanse.core.errors import InputError, RunError
 from hanse.crypto import stream
 from hanse.crypto.sealing import SealingKey, seal
 from hanse.data.schema import Schema
-from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import agreement, joint_statistics, noisy_statistics
 from hanse.jobs.same_columns.joint_statistics import JointStatistics
 from hanse.jobs.same_columns.spending import Spending
-from hanse.jobs.swarm import scribe, values
+from hanse.jobs.swarm import ledger, values
 from hanse.jobs.swarm.averaging import Here
 from hanse.jobs.swarm.graph import Graph
+from hanse.jobs.swarm.settings import Swarm
 from hanse.kind import RoleContext
 from hanse.ledger import entries, shared
 from hanse.ledger.shared import Claim
 from hanse.net import wire
 from hanse.net.channel import Lost, M, ProtocolError, broadcast
-from hanse.net.memory import Network
 from hanse.net.wire import Large, Message
 from hanse.preparation.local_data import LocalData
-from hanse.protocols.secure_aggregation.ring import Element, FixedPoint
+from hanse.protocols.secure_aggregation import pairwise_sum
+from hanse.protocols.secure_aggregation.ring import FixedPoint
 from hanse.protocols.secure_aggregation.sums import Sum, Summand, SumSpec
 
 _FILE = "swarm.json"
 
 
-class Founded(storage.Stored, frozen=True, kw_only=True):
-    """Secret."""
+class Founding(storage.Stored, frozen=True, kw_only=True):
+    """What a peer keeps of the swarm's beginning. Its key and its seeds are secret."""
 
-    census: JointStatistics
+    statistics: JointStatistics = msgspec.field(name="census")
     opening: shared.Record
     key: bytes
     seeds: dict[str, bytes]
 
     @classmethod
-    def load(cls, folder: Path) -> "Founded | None":
+    def load(cls, folder: Path) -> "Founding | None":
         return storage.read_record(folder / _FILE, cls)
 
     def signer(self) -> ec.EllipticCurvePrivateKey:
@@ -60,11 +60,15 @@ class Founded(storage.Stored, frozen=True, kw_only=True):
 
 
 class Flood(Large, frozen=True):
+    """The signed messages that the sender has heard since its last."""
+
     items: dict[str, tuple[bytes, bytes]]
-    """By the peer that it is from: a message, and its signature."""
+    """For each peer that one is from, this has a message and its signature."""
 
 
 class Seed(Message, frozen=True):
+    """The seed of a mask that the sender adds, and that the recipient subtracts."""
+
     seed: bytes
 
 
@@ -88,78 +92,97 @@ class _Masked(Large, frozen=True):
 
 
 def found(
-    site: RoleContext,
-    job: Horizontal,
+    context: RoleContext,
+    job: Swarm,
     graph: Graph,
-    holding: LocalData,
+    data: LocalData,
     spending: Callable[[Schema], Spending | None],
-) -> Founded:
+) -> Founding:
     try:
-        founded = _Assembly(site, job, graph, holding).found(spending)
+        founding = _Founders(context, job, graph, data).found(spending)
     except Lost as error:
         raise RunError(
             f"{error} A swarm needs every peer to begin: start them all again."
         ) from None
-    storage.write_record(site.folder / _FILE, founded)
-    return founded
+    storage.write_record(context.folder / _FILE, founding)
+    return founding
 
 
-class _Assembly:
-    """To the code that a coordinator would run, it stands in for the members."""
+class _Founders:
+    """Stands in for all members, to the code that a coordinator would run."""
 
-    def __init__(
-        self, site: RoleContext, job: Horizontal, graph: Graph, holding: LocalData
-    ) -> None:
-        self._site, self._job, self._graph, self._holding = site, job, graph, holding
-        self.names, self._me, self._floods = list(graph.peers), site.identity.name, 0
-        self._identity = replace(site.identity, run=b"")  # until the opening names the run
+    def __init__(self, context: RoleContext, job: Swarm, graph: Graph, data: LocalData) -> None:
+        self._context = context
+        self._job = job
+        self._graph = graph
+        self._data = data
+        self._me = context.identity.name
+        self.names = list(graph.peers)
+        self._floods = 0
+        self._identity = replace(context.identity, run=b"")  # The opening will name the run.
         self._sealing = SealingKey.generate()
         self._sealing_keys: dict[str, bytes] = {}
         self._summand: Callable[[Any], Summand]
 
-    def found(self, spending: Callable[[Schema], Spending | None]) -> Founded:
-        key, sealing, me = ec.generate_private_key(ec.SECP256R1()), self._sealing, self._me
-        identity, job = self._identity, self._identity.job.hex()
-        keys = entries.point(key.public_key()), entries.point(identity.roster[me])
-        claim = scribe.signed(
-            Claim(party=me, key=keys[0], identity=keys[1]), identity.key, job, (0, 0)
+    def found(self, spending: Callable[[Schema], Spending | None]) -> Founding:
+        key = ec.generate_private_key(ec.SECP256R1())
+        entry = self._arrive(key)
+        opening, seeds = self._open_ledger(entry, key)
+        secret = key.private_numbers().private_value.to_bytes(32)
+        return Founding(
+            statistics=self._measure(spending), opening=opening, key=secret, seeds=seeds
         )
-        arrivals = self.all_gather(_Arrival(claim, sealing.public))
+
+    def _arrive(self, key: ec.EllipticCurvePrivateKey) -> shared.Entry:
+        """Publish the peer's keys, and give the opening entry, whose hash then names the run."""
+        identity, job = self._identity, self._identity.job.hex()
+        claim = Claim(
+            party=self._me,
+            key=entries.point(key.public_key()),
+            identity=entries.point(identity.roster[self._me]),
+        )
+        claim = ledger.signed(claim, identity.key, job, (0, 0))
+        arrivals = self.all_gather(_Arrival(claim, self._sealing.public))
         self._sealing_keys = {name: arrival.sealing for name, arrival in arrivals.items()}
         claims = [arrivals[name].claim for name in self.names]
         entry = shared.Entry(kind="opening", job=job, turn=(0, 0), claims=claims)
-        self._identity = identity = replace(identity, run=bytes.fromhex(run := entry.hash()))
+        self._identity = replace(identity, run=bytes.fromhex(entry.hash()))
+        return entry
 
+    def _open_ledger(
+        self, entry: shared.Entry, key: ec.EllipticCurvePrivateKey
+    ) -> tuple[shared.Record, dict[str, bytes]]:
+        """Vote for the opening, and with the same message exchange the seeds of step 2."""
+        identity, me, run = self._identity, self._me, entry.hash()
         seeds = {name: stream.new_seed() for name in self._graph.near(me) if me < name}
         try:
             sealed = {
-                name: seal(seed, arrivals[name].sealing, identity.context("seed", me, name))
+                name: seal(seed, self._sealing_keys[name], identity.context("seed", me, name))
                 for name, seed in seeds.items()
             }
-            vote = scribe.signed(Claim(party=me, entry=run), key, run, (0, 0))
+            vote = ledger.signed(Claim(party=me, entry=run), key, run, (0, 0))
             heard = self.all_gather(_Seeds(vote, sealed))
             for name in set(self._graph.near(me)) - seeds.keys():
-                context = identity.context("seed", name, me)
-                seeds[name] = sealing.open(heard[name].sealed.get(me, b""), context)
-            opening = scribe.opening(entry, {n: one.vote for n, one in heard.items()}, identity)
+                parcel = heard[name].sealed.get(me, b"")
+                seeds[name] = self._sealing.open(parcel, identity.context("seed", name, me))
+            votes = {name: message.vote for name, message in heard.items()}
+            return ledger.opening(entry, votes, identity), seeds
         except ValueError as error:
             raise RunError(f"A peer has broken the protocol: {error}.") from None
-        secret = key.private_numbers().private_value.to_bytes(32)
-        return Founded(census=self._census(spending), opening=opening, key=secret, seeds=seeds)
 
     def ask(self, request: Message, reply: type[M]) -> dict[str, M]:
-        own = agreement.reply(request, self._job, self._holding)
+        own = agreement.reply(request, self._job, self._data)
         assert isinstance(own, reply)
         return self.all_gather(own)
 
     def deal(self, dealer: str, takers: list[str]) -> bytes:
         me, topic = self._me, f"key {self._floods}"
-        key, sealed = b"", {}
+        sealed = {}
         if me == dealer:
             key = stream.new_seed()
             for name in takers:
-                context = self._identity.context(topic, dealer, name)
-                sealed[name] = seal(key, self._sealing_keys[name], context)
+                purpose = self._identity.context(topic, dealer, name)
+                sealed[name] = seal(key, self._sealing_keys[name], purpose)
         parcel = self.all_gather(_Dealt(sealed))[dealer].sealed.get(me, b"")
         if me not in takers:
             return b""
@@ -169,63 +192,50 @@ class _Assembly:
             raise ProtocolError(dealer, str(error)) from None
 
     def add_counts(self, counts: Integers, pad: bytes | None) -> Integers:
-        order = SumSpec("the values", len(self.names), len(self.names), counts=len(counts))
-        return self._sum(Summand(counts=counts), order, pad).counts
+        spec = SumSpec("the values", len(self.names), len(self.names), counts=len(counts))
+        return self._sum(Summand(counts=counts), spec, pad).counts
 
-    def sum_of_all(self, request: Message, order: SumSpec) -> Sum:
-        return self._sum(self._summand(request), order)
+    def sum_of_all(self, request: Message, spec: SumSpec) -> Sum:
+        return self._sum(self._summand(request), spec)
 
-    def _sum(self, summand: Summand, order: SumSpec, pad: bytes | None = None) -> Sum:
-        channels, encoding = self._site.channels, FixedPoint(order.cohort, order.capacity, 1)
-        own = encoding.encode(summand)
-        if pad:
-            Element(own.words, 0, 0).mask(pad, +1)
-        for channel in channels.values():
-            channel.send(Seed(seed := stream.new_seed()))
-            own.mask(seed, +1)
-        for channel in channels.values():
-            seed = channel.receive(Seed).seed
+    def _sum(self, summand: Summand, spec: SumSpec, pad: bytes | None = None) -> Sum:
+        """Mask a summand against each neighbour, and add up those of all peers."""
+        channels = self._context.channels.values()
+        added = [stream.new_seed() for _ in channels]
+        for channel, seed in zip(channels, added, strict=True):
+            channel.send(Seed(seed))
+        subtracted = [channel.receive(Seed).seed for channel in channels]
+        for channel, seed in zip(channels, subtracted, strict=True):
             channel.require(len(seed) == stream.SEED_BYTES, "its seed has another size")
-            own.mask(seed, -1)
-        total = Element.zero(order)
-        for name, masked in self.all_gather(_Masked(own.words, own.wide_to_bytes())).items():
-            if (len(masked.words), len(masked.wide)) != (len(total.words), total.wide_bytes):
-                raise ProtocolError(name, "its input has another size")
-            total.add(masked.words, masked.wide)
-        if pad:
-            Element(total.words, 0, 0).mask(pad, -1)
-        return encoding.decode(total, order, self.names)
+        encoding = FixedPoint(spec.cohort, spec.capacity, 1)
+        own = _Masked(*pairwise_sum.masked(encoding, summand, added, subtracted, pad))
+        parts = {name: (part.words, part.wide) for name, part in self.all_gather(own).items()}
+        return pairwise_sum.opened(encoding, spec, parts, pad)
 
-    def _census(self, spending: Callable[[Schema], Spending | None]) -> JointStatistics:
-        job, emit = self._job, self._site.emit
+    def _measure(self, open_budget: Callable[[Schema], Spending | None]) -> JointStatistics:
+        job, emit, data = self._job, self._context.emit, self._data
         draft = agreement.agree(self, job, emit)
-        account = spending(draft)
-        draft = values.agree(self._site, job, self, draft, self._holding, account)
-        if not (account and job.noised_scales):
-            self._summand = partial(
-                joint_statistics.own_census, holding=self._holding, spending=account
-            )
-            return joint_statistics.take_census(self, draft, job.protection.min_rows, emit)
-        loop = Network([("asks", "answers")])
-        (asking,), (asked,) = (loop.channels(end).values() for end in ("asks", "answers"))
-        summands = noisy_statistics.own_census(asked, job, draft, self._holding, account)
-
-        def summand(request: Message) -> Summand:
-            asking.send(request)
-            return next(summands)
-
-        self._summand = summand
-        return noisy_statistics.take_census(self, job, draft, account, emit)
+        spending = open_budget(draft)
+        schema = values.agree(self._context, job, self, draft, data, spending)
+        if spending and job.noised_scales:
+            self._summand = noisy_statistics.Responder(job, schema, data, spending).summand
+            return noisy_statistics.measure(self, job, schema, spending, emit)
+        self._summand = joint_statistics.Responder(data, spending).summand
+        return joint_statistics.measure(self, schema, job.min_rows, emit)
 
     def all_gather(self, own: M) -> dict[str, M]:
+        """Flood a signed message through the graph, and give every peer's."""
         self._floods += 1
-        identity, topic, raw = self._identity, f"flood {self._floods}", wire.encode(own).whole
-        known, news = {self._me: own}, {self._me: (raw, identity.sign(topic, raw))}
+        topic = f"flood {self._floods}"
+        raw = wire.encode(own).whole
+        known = {self._me: own}
+        news = {self._me: (raw, self._identity.sign(topic, raw))}
         for _ in range(self._graph.diameter):
-            broadcast(self._site.channels.values(), Flood(news))
+            broadcast(self._context.channels.values(), Flood(news))
             news = {}
-            for channel in self._site.channels.values():
-                if isinstance(flood := channel.receive_any(Flood, Here), Here):
+            for channel in self._context.channels.values():
+                flood = channel.receive_any(Flood, Here)
+                if isinstance(flood, Here):
                     raise InputError(
                         f"{channel.peer} is in the rounds, and {self._me} has no record of those. "
                         "Give it the right --out, or start every peer afresh with --force."
@@ -233,8 +243,8 @@ class _Assembly:
                 for name in flood.items.keys() - known.keys():
                     raw, signature = news[name] = flood.items[name]
                     with channel.blamed():
-                        identity.verify(name, signature, topic, raw)
+                        self._identity.verify(name, signature, topic, raw)
                         known[name] = wire.decode(raw, type(own))
-        for name in sorted(set(self.names) - known.keys()):
-            raise RunError(f"What {name} said was not passed on.")
+        if missing := sorted(set(self.names) - known.keys()):
+            raise RunError(f"What {missing[0]} said was not passed on.")
         return dict(sorted(known.items()))

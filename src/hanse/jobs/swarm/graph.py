@@ -30,10 +30,12 @@ class Random(Choice, frozen=True, tag="random"):
     degree: Annotated[int, msgspec.Meta(ge=2, le=100, multiple_of=2)] = 4
 
     def edges_of(self, peers: Sequence[str], seed: int) -> Iterable[Edge]:
-        """Rings in random orders, each the one of a hundred that repeats the fewest edges."""
+        """Join rings in random orders. Each is the one of a hundred that repeats the fewest
+        edges."""
         if self.degree >= len(peers) - 1:
             return combinations(peers, 2)
-        random, edges = seeds.generator(seed, "graph"), set[Edge]()
+        random = seeds.generator(seed, "graph")
+        edges: set[Edge] = set()
         for _ in range(self.degree // 2):
             orders = (random.permutation(peers).tolist() for _ in range(100))
             edges = max((edges | _sorted(Ring().edges_of(one, seed)) for one in orders), key=len)
@@ -44,8 +46,10 @@ class Listed(Choice, frozen=True, tag="listed"):
     edges: list[Edge]
 
     def edges_of(self, peers: Sequence[str], seed: int) -> Iterable[Edge]:
-        for name in sorted({name for edge in self.edges for name in edge}.difference(peers)):
-            raise InputError(f"graph.edges names {name!r}. {suggestion(name, peers)}")
+        if strangers := sorted({name for edge in self.edges for name in edge}.difference(peers)):
+            raise InputError(
+                f"graph.edges names {strangers[0]!r}. {suggestion(strangers[0], peers)}"
+            )
         return self.edges
 
 
@@ -77,12 +81,15 @@ class Graph:
         return result
 
     def weight(self, one: str, other: str) -> float:
-        """Metropolis and Hastings'. It is the same both ways and a peer keeps the rest, so the
-        average of all models stays as it is, whoever is away."""
+        """Give the Metropolis-Hastings weight of an edge.
+
+        It is the same both ways and a peer keeps the rest, so the average of all models stays as it
+        is, whoever is away.
+        """
         return 1 / (1 + max(len(self.neighbours[one]), len(self.neighbours[other])))
 
     def near(self, peer: str) -> list[str]:
-        """Those with which it has a neighbour in common."""
+        """Give the peers with which this one has a neighbour in common."""
         reached = {far for between in self.neighbours[peer] for far in self.neighbours[between]}
         return sorted(reached - {peer})
 
@@ -92,7 +99,7 @@ class Graph:
 
     @cached_property
     def hops(self) -> int:
-        """That news may take: enough to go round any one peer, and as a rule round several."""
+        """How far gossip travels: far enough to go round any one peer, and as a rule several."""
         detours = (np.nan_to_num(self._distances(gone), posinf=0).max() for gone in self.peers)
         return min(max(2 * self.diameter + 1, *map(int, detours)), len(self.peers) - 1)
 

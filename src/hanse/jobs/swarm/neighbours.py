@@ -23,45 +23,50 @@ from hanse.net.channel import Absent, BrokenOff, Closed, Lost, ProtocolError, fi
 from hanse.net.wire import Large, Message
 
 Position = tuple[Step, Step, int]
+"""A position is a turn, which has two numbers, and a phase in that turn."""
 
 
-class Note(Large, frozen=True):
+class PhaseMessage(Large, frozen=True):
+    """A message between neighbours, which says where its sender is."""
+
     at: Position
 
 
-class Pass(Note, frozen=True):
-    """Nothing, in this phase. Before the first phase of a turn, it says that the sender is away."""
+class Pass(PhaseMessage, frozen=True):
+    """The sender has nothing in this phase. Before a turn's first phase, it is away until then."""
 
 
-N = TypeVar("N", bound=Note)
+N = TypeVar("N", bound=PhaseMessage)
 
 
 class Neighbours:
     def __init__(
         self,
-        site: RoleContext,
+        context: RoleContext,
         kinds: Sequence[type[Message]],
         most: int,
         heard: bool,
         patience: float,
-        is_strange: Callable[[Note], bool],
+        is_strange: Callable[[PhaseMessage], bool],
     ) -> None:
         """`heard` says that all have just been heard from. `patience` is in seconds."""
-        self._site, self._most, self._patience = site, most, patience
+        self._context = context
+        self._most = most
+        self._patience = patience
         self._is_strange = is_strange
         self.strangers: set[str] = set()
-        """Those whose folders are of another run. Their masks would not cancel with ours."""
+        """These have folders of another run, so their masks would not cancel with ours."""
         self._kinds: list[type[Message]] = [*kinds, Pass]
-        self._active = set(site.channels if heard else ())
-        self._ahead: dict[str, Note] = {}
+        self._active = set(context.channels if heard else ())
+        self._ahead: dict[str, PhaseMessage] = {}
         self._gone: set[str] = set()
         self._at: Position = 0, 0, 0
 
     def begin(self, turn: Turn) -> bool:
-        """Whether any neighbour is there, after a limited wait if none is."""
+        """Begin a turn, and say whether any neighbour is there after a limited wait for one."""
         self._at = (*turn, -1)
-        needed = len(self._site.channels) if self._closes_again else 1
-        for name in self._site.muster(lambda names: len(names - self.strangers) >= needed):
+        needed = len(self._context.channels) if self._closes_again else 1
+        for name in self._context.muster(lambda names: len(names - self.strangers) >= needed):
             self.strangers.discard(name)
             self._active.discard(name)
             self._gone.discard(name)
@@ -69,19 +74,22 @@ class Neighbours:
         return bool(self._connected())
 
     def latest(self) -> Turn:
-        """The furthest turn that any neighbour is known to be in. Where there is a clock, one may
-        have stopped waiting for us long ago, so only its last word counts."""
+        """Give the furthest turn that any neighbour is known to be in.
+
+        On a network, one may have stopped waiting for us long ago, so only its last message counts.
+        """
         for name in self._connected():
-            while self._site.channels[name].transport.deadline and (note := self._receive(name)):
-                self._ahead[name] = note
-        return max(
-            one[:2] for one in [self._at, *(n.at for n in self._ahead.values() if n.at[2] >= 0)]
-        )
+            while self._context.channels[name].transport.deadline and (
+                message := self._receive(name)
+            ):
+                self._ahead[name] = message
+        ahead = [message.at for message in self._ahead.values() if message.at[2] >= 0]
+        return max(position[:2] for position in [self._at, *ahead])
 
     @property
     def has_clock(self) -> bool:
         """Whether it is on a network, where a neighbour that it has missed can be asked again."""
-        return any(channel.transport.deadline for channel in self._site.channels.values())
+        return any(channel.transport.deadline for channel in self._context.channels.values())
 
     @property
     def among_strangers(self) -> bool:
@@ -89,60 +97,69 @@ class Neighbours:
         return bool(self.strangers) and not self._active
 
     def leave_until(self, turn: Turn) -> None:
-        for channel in self._site.channels.values():
+        for channel in self._context.channels.values():
             channel.send(Pass((*turn, -1)))
 
-    def swap(self, kind: type[N], note: Callable[[Position, str], N | None]) -> dict[str, N]:
-        """The next phase. Only the first has anything for a neighbour that has not been heard."""
+    def exchange(self, kind: type[N], message: Callable[[Position, str], N | None]) -> dict[str, N]:
+        """Play the next phase. Only the first has anything for a neighbour not yet heard from."""
         self._at = at = (*self._at[:2], self._at[2] + 1)
-        for name, channel in self._site.channels.items():
+        for name, channel in self._context.channels.items():
             wanted = name in self._active or not at[2]
-            channel.send((note(at, name) if wanted else None) or Pass(at))
+            channel.send((message(at, name) if wanted else None) or Pass(at))
         if self._closes_again and not at[2]:
-            self._await_first_notes()
-        if not (self._active or at[2]) and (there := self._connected()):
-            with suppress(Absent):
-                first([self._site.channels[name] for name in there], *self._kinds, most=self._most)
-        heard = {name: self._next(name) for name in self._site.channels if name not in self._gone}
+            self._await_first_messages()
+        if not (self._active or at[2]):
+            self._await_any_message()
+        heard = {
+            name: self._next(name) for name in self._context.channels if name not in self._gone
+        }
         return {name: one for name, one in heard.items() if isinstance(one, kind)}
 
     @property
     def _closes_again(self) -> bool:
         return self._at[1] > 1
 
-    def _await_first_notes(self) -> None:
+    def _await_any_message(self) -> None:
+        if channels := [self._context.channels[name] for name in self._connected()]:
+            with suppress(Absent):
+                first(channels, *self._kinds, most=self._most)
+
+    def _await_first_messages(self) -> None:
         until = time.monotonic() + self._patience
         for name in set(self._connected()) - self._active:
             left = max(until - time.monotonic(), 0)
-            self._site.channels[name].has(*self._kinds, most=self._most, within=left)
+            self._context.channels[name].has(*self._kinds, most=self._most, within=left)
 
     def _connected(self) -> list[str]:
-        channels = self._site.channels
+        channels = self._context.channels
         return [name for name in channels if channels[name].connected and name not in self._gone]
 
-    def _next(self, name: str) -> Note | None:
-        while note := self._ahead.pop(name, None) or self._receive(name, name in self._active):
-            if note.at > self._at:
-                self._ahead[name] = note
+    def _next(self, name: str) -> PhaseMessage | None:
+        while message := self._ahead.pop(name, None) or self._receive(name, name in self._active):
+            if message.at > self._at:
+                self._ahead[name] = message
                 return None
-            if note.at == self._at:
-                return note
+            if message.at == self._at:
+                return message
         return None
 
-    def _receive(self, name: str, wait: bool = False) -> Note | None:
-        channel = self._site.channels[name]
+    def _receive(self, name: str, wait: bool = False) -> PhaseMessage | None:
+        channel = self._context.channels[name]
         try:
             if wait or channel.has(*self._kinds, most=self._most):
-                note: Note = channel.receive_any(*self._kinds, most=self._most)
-                if not self._is_strange(note):
+                message: PhaseMessage = channel.receive_any(*self._kinds, most=self._most)
+                if not self._is_strange(message):
                     self._active.add(name)
-                    return note
+                    return message
                 self._shun(name)
         except (Lost, Closed, BrokenOff, ProtocolError, Absent) as error:
             self._active.discard(name)
-            self._gone |= set() if isinstance(error, Absent) else {name}
+            if not isinstance(error, Absent):
+                self._gone.add(name)
             if isinstance(error, ProtocolError | Absent):
-                self._site.emit(Warned(f"{error} {self._site.identity.name} goes on without it."))
+                self._context.emit(
+                    Warned(f"{error} {self._context.identity.name} goes on without it.")
+                )
         return None
 
     def _shun(self, name: str) -> None:
@@ -150,5 +167,5 @@ class Neighbours:
         self._gone.add(name)
         self._active.discard(name)
         self._ahead.pop(name, None)
-        me = self._site.identity.name
-        self._site.emit(Warned(f"The folders of {name} and {me} are of different runs."))
+        me = self._context.identity.name
+        self._context.emit(Warned(f"The folders of {name} and {me} are of different runs."))

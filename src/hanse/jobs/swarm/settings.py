@@ -1,30 +1,30 @@
-"""The keys of a swarm. Each peer trains as the member of a horizontal job does."""
+"""The keys of a swarm."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any
 
 import msgspec
 
-from hanse.aggregation.protections import MIN_ROWS, Clear, Range
+from hanse.aggregation.protections import Clear
+from hanse.aggregation.protections.base import MIN_ROWS, Range
 from hanse.core.errors import InputError, listing
 from hanse.core.settings import Choice, Count, Positive, Settings
-from hanse.data.sheet import Reading
-from hanse.jobs.horizontal import settings as horizontal
-from hanse.jobs.horizontal.settings import Horizontal, Privacy, Training
+from hanse.jobs.same_columns.settings import JointTraining
 from hanse.jobs.swarm.graph import Graph, Layout, Random
-from hanse.kind import Job, Party
 from hanse.models.boosting import Portion
 from hanse.models.catalogue import Classic, Linear
 from hanse.net.settings import Contact
-from hanse.preparation.settings import Data
-from hanse.tasks import LABELLED
-from hanse.training.parts.defences import Defence
-from hanse.training.parts.strategies import FedBuff, Scaffold, Strategy
+from hanse.simulation.settings import Simulate
+from hanse.training.parts.strategies import FedBuff, Scaffold
 
-FEWEST_PEERS, MOST_PEERS = 2, 100
+FEWEST_PEERS = 2
+MOST_PEERS = 100
+"""Every peer's claim is passed to every other in each round, which grows as the square."""
 
 
 class Kill(Settings, frozen=True):
+    """`simulate.kill`: a fraction of the peers die in one round, and may come back in another."""
+
     fraction: Portion = 0.25
     round: Count = 2
     back: Count | None = None
@@ -34,74 +34,64 @@ class Kill(Settings, frozen=True):
             raise InputError("simulate.kill.back must come after simulate.kill.round.")
 
 
-class Simulate(horizontal.Simulate, frozen=True):
+class SimulateSwarm(Simulate, frozen=True):
     kill: Kill | None = None
 
 
-class Masked(Choice, frozen=True, tag="masked"):
+class MaskedAveraging(Choice, frozen=True, tag="masked"):
+    """A peer gets its neighbours' models only as one sum."""
+
     min_parties: Annotated[int, msgspec.Meta(ge=2)] | None = None
     min_rows: Count = MIN_ROWS
     range: Range = 16.0
 
 
 class Choosing(Settings, frozen=True):
+    """`[choice]`: a peer takes only the models that do well on rows which it holds out."""
+
     validation_fraction: Annotated[float, msgspec.Meta(gt=0, le=0.5)] = 0.1
     tolerance: Positive = 0.5
 
 
-class Swarm(Job, frozen=True, tag="swarm"):
-    data: Data = msgspec.field(default_factory=Data)
-    parties: dict[str, Party] = {}
-    simulate: Simulate = Simulate()
-    graph: Layout = Random()
+class Swarm(JointTraining, frozen=True, tag="swarm"):
+    simulate: SimulateSwarm = SimulateSwarm()
     model: Classic = Linear()
-    training: Training = Training()
-    strategy: Strategy | None = None
-    protection: Masked | Clear = Masked()
-    privacy: Privacy | None = None
+    graph: Layout = Random()
+    protection: MaskedAveraging | Clear = MaskedAveraging()
     choice: Choosing | None = None
-    defence: Defence | None = None
 
     def __post_init__(self) -> None:
-        if refusal := next(self._unsound(), None):
-            raise InputError(refusal)
-        self.at_a_peer()
+        super().__post_init__()
         if self.parties:
             self.graph_of(self.parties)
 
-    def _unsound(self) -> Iterator[str]:
-        if self.data.task not in LABELLED:
+    def refusals(self) -> Iterator[str]:
+        if not self.task.has_label:
             yield f'data.task {self.data.task!r} needs kind = "horizontal".'
-        if (self.choice or self.defence) and isinstance(self.protection, Masked):
+        if (self.choice or self.defence) and self.is_masked:
             yield (
                 f"[{'choice' if self.choice else 'defence'}] needs each neighbour's model in the "
                 'clear, so the job must say so. Set protection.kind = "none".'
             )
-        if self.privacy and (
-            self.privacy.unit != "row" or self.privacy.noise not in (None, "local")
-        ):
+        privacy = self.privacy
+        if privacy and (privacy.unit != "row" or privacy.noise not in (None, "local")):
             yield "Each peer adds its own noise, for rows. Remove privacy.unit and noise."
-        training = self.training
-        central = {
-            "training.parties_per_round": training.parties_per_round,
-            "training.spare_parties": training.spare_parties,
-            "training.quorum": training.quorum,
-            "training.tolerance": training.tolerance,
-            "model.start": self.model.start,
-            "simulate.slow": self.simulate.slow,
-            f"strategy.kind {self.strategy and self.strategy.kind!r}": isinstance(
-                self.strategy, Scaffold | FedBuff
-            ),
-        }
-        yield from (f"{key} needs a coordinator. Remove it." for key in central if central[key])
+        for key in self._keys_for_a_coordinator():
+            yield f"{key} needs a coordinator. Remove it."
+        yield from super().refusals()
 
-    def at_a_peer(self) -> Horizontal:
-        shared = "seed", "data", "parties", "simulate", "model", "training", "strategy", "privacy"
-        keys = {key: getattr(self, key) for key in shared}
-        clear = Clear(min_rows=self.protection.min_rows)
-        return Horizontal(**keys, defence=self.defence, protection=clear)
+    def _keys_for_a_coordinator(self) -> Iterator[str]:
+        for key in ("parties_per_round", "spare_parties", "quorum", "tolerance"):
+            if getattr(self.training, key):
+                yield f"training.{key}"
+        if self.model.start:
+            yield "model.start"
+        if self.simulate.slow:
+            yield "simulate.slow"
+        if isinstance(self.strategy, Scaffold | FedBuff):
+            yield f"strategy.kind {self.strategy.kind!r}"
 
-    def graph_of(self, names: Sequence[str] | dict[str, Party]) -> Graph:
+    def graph_of(self, names: Collection[str]) -> Graph:
         if not FEWEST_PEERS <= len(names) <= MOST_PEERS:
             raise InputError(
                 f"A swarm takes {FEWEST_PEERS} to {MOST_PEERS} peers, not {len(names):,}."
@@ -114,19 +104,23 @@ class Swarm(Job, frozen=True, tag="swarm"):
     def mesh(self, parties: Sequence[str]) -> list[tuple[str, str]]:
         return list(self.graph_of(parties).edges)
 
-    def masks(self, graph: Graph, peer: str) -> int:
-        """The fewest in a masked sum for that peer, or 0 if it gets the models in the clear."""
+    def fewest_masked(self, graph: Graph, peer: str) -> int:
+        """Give the fewest in a masked sum for that peer, or 0 if it gets models in the clear."""
         return self.fewest_in_a_sum if len(graph.neighbours[peer]) >= self.fewest_in_a_sum else 0
 
     @property
     def fewest_in_a_sum(self) -> int:
-        """Of a peer's neighbours. With the peer itself, the default makes three parties."""
-        return (self.protection.min_parties or 2) if isinstance(self.protection, Masked) else 0
+        """This counts a peer's neighbours. With the peer itself, the default makes three
+        parties."""
+        if isinstance(self.protection, MaskedAveraging):
+            return self.protection.min_parties or 2
+        return 0
 
     def check_hidden(self, graph: Graph) -> None:
         """Refuse a peer with one neighbour, unless the job asks for that. A stored job may."""
-        lonely = [peer for peer in graph.peers if not self.masks(graph, peer)]
-        if lonely and isinstance(self.protection, Masked) and not self.protection.min_parties:
+        if not isinstance(self.protection, MaskedAveraging) or self.protection.min_parties:
+            return
+        if lonely := [peer for peer in graph.peers if not self.fewest_masked(graph, peer)]:
             raise InputError(
                 f"With one neighbour, {listing(lonely)} would get that neighbour's model in the "
                 "clear. Give every peer two or more, or accept that with "
@@ -134,12 +128,18 @@ class Swarm(Job, frozen=True, tag="swarm"):
             )
 
     @property
+    def is_masked(self) -> bool:
+        return isinstance(self.protection, MaskedAveraging)
+
+    @property
     def protected_by(self) -> str:
         return self.protection.kind
 
-    def reading(self) -> Reading:
-        return self.at_a_peer().reading()
+    @property
+    def min_rows(self) -> int:
+        return self.protection.min_rows
 
 
 def may_change(key: str, before: Any, after: Any) -> bool:
+    """Say whether a resumed run may change that key from the one value to the other."""
     return key == "protection.range" or (key == "training.rounds" and after > before)

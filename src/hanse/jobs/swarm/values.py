@@ -1,4 +1,4 @@
-"""A swarm agrees on categories by `protocols.heavy_hitters`, with peers as the readers.
+"""A swarm agrees on categories by `heavy_hitters`, with peers as the readers.
 
 A reader must lack the key, or it could test guesses at other peers' values. So it adds no values of
 its own, only a pad that hides the sum from the others. Three peers read in turn: any two that share
@@ -17,9 +17,9 @@ from hanse.core.arrays import Integers
 from hanse.crypto import stream
 from hanse.data.schema import Schema
 from hanse.data.text import value_key
-from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import text_values
 from hanse.jobs.same_columns.spending import Spending
+from hanse.jobs.swarm.settings import Swarm
 from hanse.kind import RoleContext
 from hanse.net.channel import M, ProtocolError
 from hanse.net.wire import Large, Message
@@ -55,16 +55,16 @@ class Peers(Protocol):
 
 
 def agree(
-    site: RoleContext,
-    job: Horizontal,
+    context: RoleContext,
+    job: Swarm,
     peers: Peers,
     draft: Schema,
-    holding: LocalData,
+    data: LocalData,
     spending: Spending | None,
 ) -> Schema:
     if not categories.undecided(draft):
         return draft
-    values = text_values.own_values(draft, holding, spending)
+    values = text_values.own_values(draft, data, spending)
     wanted = text_values.threshold(job, len(peers.names))
     has_third = len(peers.names) >= _READERS
     findings = []
@@ -72,7 +72,7 @@ def agree(
         counted = [name for name in peers.names if name != reader or not has_third]
         key = peers.deal(counted[0], counted)
         reading = _Reading(peers, reader, categories.tagged(values, key) if key else {})
-        if site.identity.name == reader:
+        if context.identity.name == reader:
             found = text_values.find(reading.add_up, draft, wanted, len(counted), spending)
             # Counts from turns that each lack one peer would differ by that peer's own.
             found = [Found(dict.fromkeys(one.values, 0), one.withheld) for one in found]
@@ -84,8 +84,8 @@ def agree(
     noisy = text_values.is_noisy(spending)
     if not noisy:
         _mark_withheld(peers, joined, values)
-    schema = categories.decided(draft, joined, job.data, wanted, site.emit, noisy)
-    withheld.tell(site, holding, draft, schema)
+    schema = categories.decided(draft, joined, job.data, wanted, context.emit, noisy)
+    withheld.tell(context, data, draft, schema)
     return schema
 
 
@@ -103,8 +103,11 @@ class _Reading:
         return self.peers.add_counts(self._counts(request), stream.new_seed())
 
     def answer(self, columns: int) -> list[Found]:
-        while (turn := self.peers.all_gather(_Turn())[self.reader]).request:
+        """Add to each sum that the reader asks for, and give what it has found."""
+        turn = self.peers.all_gather(_Turn())[self.reader]
+        while turn.request:
             self.peers.add_counts(self._counts(turn.request), None)
+            turn = self.peers.all_gather(_Turn())[self.reader]
         if turn.found is None or len(turn.found) != columns:
             raise ProtocolError(self.reader, "it found the values of other columns")
         return turn.found

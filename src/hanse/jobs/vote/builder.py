@@ -1,4 +1,4 @@
-"""The parties of a vote that this machine plays, made ready."""
+"""Making ready the parties of a vote that this machine plays."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -13,12 +13,11 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.disclosure import Disclosure
 from hanse.events import Compared, Warned
-from hanse.jobs.horizontal import builder
-from hanse.jobs.same_columns import loading
-from hanse.jobs.vote import disclosure, roles, seats
-from hanse.jobs.vote.judges import OwnClassifier
-from hanse.jobs.vote.settings import Charter, Vote
-from hanse.kind import MODEL_FILE, Emit, Inputs, LocalRoles, RoleContext
+from hanse.jobs.same_columns import loading, model_checks
+from hanse.jobs.vote import disclosure, roles, voter_file
+from hanse.jobs.vote.classifiers import OwnClassifier
+from hanse.jobs.vote.settings import Vote, VoteRules
+from hanse.kind import MODEL_FILE, Emit, Inputs, LocalRoles, Party, RoleContext
 from hanse.models import catalogue
 from hanse.preparation import hold_out, local_data
 from hanse.preparation.local_data import LocalData
@@ -26,55 +25,55 @@ from hanse.training.learner_pool import LearnerPool
 
 
 def build_roles(job: Vote, inputs: Inputs) -> LocalRoles:
-    charter, asker = _charter(job, inputs), job.vote.asker
-    owned, query = _named(job, charter, inputs) if job.parties else _dealt(job, inputs)
+    rules = _rules_of(job, inputs)
+    asker = rules.asker
+    owned, query = _named(job, rules, inputs) if job.parties else loading.deal(job, inputs)
     if any(isinstance(own, Rows) for own in owned.values()):
         catalogue.check(job.model, inputs.permit)
-    if inputs.plays(asker) and (source := _query(job, inputs)) is not None:
-        query = local_data.read_test(source, replace(charter.reading, needs=()), asker)
-    learners, parts = (
-        LearnerPool(job.seed, inputs.permit),
-        dict[str, Callable[[RoleContext], None]](),
-    )
+    source = _query(job, inputs)
+    if inputs.plays(asker) and source is not None:
+        query = local_data.read_test(source, replace(rules.reading, needs=()), asker)
+    learners = LearnerPool(job.seed, inputs.permit)
+    parts: dict[str, Callable[[RoleContext], None]] = {}
     rows: dict[str, list[Rows]] = {}
-    for name in filter(inputs.plays, (asker, *charter.others)):
-        own = owned.get(name) if name in charter.weights else None
-        member = _apart(roles.Member(job, charter, own, partial(learners, job.model)), query)
-        rows[name] = member.rows(query if name == asker else None)
+    for name in filter(inputs.plays, (asker, *rules.others)):
+        own = owned.get(name) if name in rules.weights else None
+        voter = _apart(roles.Voter(job, rules, own, partial(learners, job.model)), query)
+        rows[name] = voter.rows(query if name == asker else None)
         if name == asker:
-            parts[name] = partial(roles.asker, member=member, query=query)
+            parts[name] = partial(roles.asker, voter=voter, query=query)
         else:
             drops = _drops(job, name, 0 if inputs.party else job.simulate.dropout)
-            parts[name] = partial(roles.other, member=replace(member, drops=drops))
-    return LocalRoles(
-        parts, rows, disclosure.disclose(charter), partial(_alone, job, inputs, query)
-    )
+            parts[name] = partial(roles.other, voter=replace(voter, drops=drops))
+    return LocalRoles(parts, rows, disclosure.disclose(rules), partial(_alone, job, inputs, query))
 
 
 def disclose(job: Vote, inputs: Inputs) -> Disclosure:
-    return disclosure.disclose(_charter(job, inputs))
+    return disclosure.disclose(_rules_of(job, inputs))
 
 
-def _charter(job: Vote, inputs: Inputs) -> Charter:
+def _rules_of(job: Vote, inputs: Inputs) -> VoteRules:
     local_data.check_owners([*inputs.data, *inputs.models], job.parties)
     tested = {*inputs.test, *(name for name, files in job.parties.items() if files.test)}
-    for name in tested - {None, job.vote.asker}:
-        raise InputError(f"Test rows are the asker's query, and {name} is not vote.asker.")
-    return job.charter(loading.names(job.dealing(), replace(inputs, test={})))
+    if strangers := sorted(name for name in tested if name and name != job.vote.asker):
+        raise InputError(f"Test rows are the asker's query, and {strangers[0]} is not vote.asker.")
+    if not inputs.models:  # A party that brings its own model does not train the job's.
+        model_checks.check_before_reading(job, inputs)
+    return job.rules(loading.names(job, inputs))
 
 
 def _named(
-    job: Vote, charter: Charter, inputs: Inputs
+    job: Vote, rules: VoteRules, inputs: Inputs
 ) -> tuple[Mapping[str, Rows | OwnClassifier], None]:
     owned: dict[str, Rows | OwnClassifier] = {}
-    for name in filter(inputs.plays, charter.weights):
-        files, bare = job.parties[name], replace(inputs, test={})
+    for name in filter(inputs.plays, rules.weights):
+        files = job.parties[name]
         if name in inputs.models:
-            owned[name] = OwnClassifier.load(name, inputs, charter.texts)
+            owned[name] = OwnClassifier.load(name, inputs, rules.texts)
         elif files.data or name in inputs.data:
-            owned[name] = local_data.read(
-                name, type(files)(data=files.data), bare, charter.reading
-            ).train
+            without_tests = replace(inputs, test={})
+            read = local_data.read(name, Party(data=files.data), without_tests, rules.reading)
+            owned[name] = read.train
         else:
             raise InputError(
                 f"{name} has no data to train on, and no model in the local file. If it is not to "
@@ -83,17 +82,12 @@ def _named(
     return owned, None
 
 
-def _dealt(job: Vote, inputs: Inputs) -> tuple[Mapping[str, Rows | OwnClassifier], Rows | None]:
-    members, bundled = loading.deal(job.dealing(), inputs)
-    return {name: one.train for name, one in members.items()}, bundled
-
-
-def _apart(member: roles.Member, query: Rows | None) -> roles.Member:
+def _apart(voter: roles.Voter, query: Rows | None) -> roles.Voter:
     """A query with labels is scored, so its ids are kept out of training."""
-    if not (isinstance(member.own, Rows) and query and member.job.is_scored(query)):
-        return member
-    kept = hold_out.apart(member.job.data, LocalData(member.own), query)
-    return replace(member, own=kept.train, left_out=kept.left_out)
+    if not (isinstance(voter.own, Rows) and query and voter.job.is_scored(query)):
+        return voter
+    kept = hold_out.apart(voter.job.data, LocalData(voter.own), query)
+    return replace(voter, own=kept.train, left_out=kept.left_out)
 
 
 def _query(job: Vote, inputs: Inputs) -> object:
@@ -108,19 +102,18 @@ def _drops(job: Vote, name: str, chance: float) -> Callable[[], bool]:
 
 
 def _alone(job: Vote, inputs: Inputs, query: Rows | None, run: Path, emit: Emit) -> None:
+    """Score each voter's own model on the query, for `--compare`."""
     if not query or name_key(job.label) not in query.names:
         raise InputError("--compare needs a query with labels. The run itself has finished.")
-    seat, _ = storage.read_tensors(run / job.vote.asker / MODEL_FILE, seats.Seat)
-    truth = Schema(job.data.task, [], None, seat.label).targets(query)
-    for name in seat.charter.weights:
-        judge = seats.judge(run / name / MODEL_FILE, inputs)
-        assert judge
+    stored, _ = storage.read_tensors(run / job.vote.asker / MODEL_FILE, voter_file.VoterFile)
+    truth = Schema(job.data.task, [], None, stored.label).targets(query)
+    for name in stored.rules.weights:
+        classifier = voter_file.load_classifier(run / name / MODEL_FILE, inputs)
+        assert classifier
         try:
-            right = judge.verdict(query.without(seat.charter.unsent), seat.label).votes == truth
+            right = (
+                classifier.predict(query.without(stored.rules.unsent), stored.label).votes == truth
+            )
             emit(Compared(name, {"accuracy": float(right.mean())}))
         except InputError as error:
             emit(Warned(f"{name} has no score of its own. {error}"))
-
-
-def used(job: Vote, inputs: Inputs) -> list[str]:
-    return builder.used(job.dealing(), inputs)

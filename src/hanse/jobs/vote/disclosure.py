@@ -3,18 +3,19 @@
 from hanse.disclosure import UNAUDITED, Disclosure, Fact, View
 from hanse.jobs import bookkeeping
 from hanse.jobs.vote import noise
-from hanse.jobs.vote.settings import Charter
+from hanse.jobs.vote.settings import VoteRules
 
 
-def disclose(charter: Charter) -> Disclosure:
-    (first, second), voters = charter.talliers, len(charter.weights)
+def disclose(rules: VoteRules) -> Disclosure:
+    first, second = rules.talliers
+    voters = len(rules.weights)
     apart = f"{first} and {second} do not collude. Together they could read every ballot."
     follow = "The others follow the protocol. Nothing checks that a ballot holds just one vote."
     ties = "A tie goes to the class in which the voters have the most confidence."
-    if charter.privacy:
+    if rules.privacy:
         ties = "The noise breaks ties."
     asker = View(
-        f"The asker, {charter.asker}",
+        f"The asker, {rules.asker}",
         [
             Fact(f"The winning class for each row. {ties}", ("Half",)),
             Fact(
@@ -40,7 +41,7 @@ def disclose(charter: Charter) -> Disclosure:
                 "THE QUERY ROWS, in the clear, but for any id, label and ignored columns.",
                 ("Query",),
             ),
-            Fact("The classes.", ("Roll", "Agreed")),
+            Fact("The classes.", ("AskClasses", "Agreed")),
             bookkeeping.COPIED,
         ],
         ["The answers, another's ballots, or another's model."],
@@ -58,7 +59,7 @@ def disclose(charter: Charter) -> Disclosure:
         [follow],
     )
     limits = [
-        f"A vote counts with as few as {charter.fewest} voters. An asker that repeats a query "
+        f"A vote counts with as few as {rules.fewest} voters. An asker that repeats a query "
         "without one of them, or that votes itself, learns of ballots where the count is close, "
         "and of the others' confidence where it ties.",
         "With enough queries the asker can train a model that copies the vote.",
@@ -67,14 +68,15 @@ def disclose(charter: Charter) -> Disclosure:
         UNAUDITED,
     ]
     headline = "Secret ballot: the asker learns only the winning class. Voters see the query rows."
-    weights, warnings = sorted(charter.weights.values()), []
+    weights = sorted(rules.weights.values())
+    warnings = []
     if 2 * weights[-1] >= sum(weights):
         warnings.append(
             "One voter has half of the weight or more, so the answers show its ballots."
         )
-    if not charter.privacy:
+    if not rules.privacy:
         limits.insert(1, "A model that fails on a row abstains, which can tell on its own rows.")
-    if privacy := charter.privacy:
+    if privacy := rules.privacy:
         headline += f" Noise protects each voter, with {privacy}."
         limits[0] = (
             f"With {privacy}, all {privacy.answers:,} answers that the job allows are about as "
@@ -83,10 +85,11 @@ def disclose(charter: Charter) -> Disclosure:
         )
         limits.insert(0, privacy.meaning("one voter's ballots"))
         warnings += privacy.cautions(voters)
-        if (scale := noise.scale(charter)) > sum(weights) / 4:
+        scale = noise.scale(rules)
+        if scale > sum(weights) / 4:
             warnings.append(
                 f"Noise of about {scale:,.0f} votes drowns a count of {sum(weights):,}. Lower "
                 "privacy.answers, or raise privacy.epsilon."
             )
-    job = f"{voters} parties, each with a model of its own, vote on the rows of {charter.asker}."
+    job = f"{voters} parties, each with a model of its own, vote on the rows of {rules.asker}."
     return Disclosure(job, "ballot", headline, [asker, voter, tallier], limits, warnings)

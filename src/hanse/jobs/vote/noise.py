@@ -14,7 +14,7 @@ from hanse.core import storage
 from hanse.core.arrays import Integers
 from hanse.core.errors import InputError
 from hanse.events import Spent
-from hanse.jobs.vote.settings import Charter, Privacy
+from hanse.jobs.vote.settings import VotePrivacy, VoteRules
 from hanse.privacy import accountant, noise
 
 
@@ -28,31 +28,32 @@ class Kept(storage.Stored, frozen=True, kw_only=True):
     voters: list[str]
 
 
-def each(privacy: Privacy) -> float:
-    """The epsilon of one answer."""
+def each(privacy: VotePrivacy) -> float:
+    """Give the epsilon of one answer."""
     doubt = log(1 / privacy.delta)
     rho = (sqrt(doubt + privacy.epsilon) - sqrt(doubt)) ** 2
     return max(privacy.epsilon / privacy.answers, sqrt(2 * rho / privacy.answers))
 
 
-def scale(charter: Charter) -> float:
-    return 2 * max(charter.weights.values()) / each(charter.privacy) if charter.privacy else 0.0
+def scale(rules: VoteRules) -> float:
+    return 2 * max(rules.weights.values()) / each(rules.privacy) if rules.privacy else 0.0
 
 
-def most(charter: Charter) -> int:
-    return ceil(noise.MOST_SCALES * scale(charter))
+def most(rules: VoteRules) -> int:
+    return ceil(noise.MOST_SCALES * scale(rules))
 
 
 @dataclass(frozen=True)
 class Allowance:
     """How many answers have been given, on the disk of each tallier and of the asker."""
 
-    privacy: Privacy
+    privacy: VotePrivacy
     folder: Path
 
     def check(self, rows: int) -> int:
         given = sum(entry.rows for entry in self._journal.read())
-        if given + rows > (allowed := self.privacy.answers):
+        allowed = self.privacy.answers
+        if given + rows > allowed:
             raise InputError(
                 f"The privacy budget has {allowed - given:,} of its {allowed:,} answers left, and "
                 f"the query has {rows:,} rows. A new run may set privacy.answers higher."
@@ -60,7 +61,9 @@ class Allowance:
         return given + rows
 
     def spend(self, rows: int) -> Spent:
-        given, one, delta = self.check(rows), each(self.privacy), self.privacy.delta
+        given = self.check(rows)
+        one = each(self.privacy)
+        delta = self.privacy.delta
         self._journal.append(_Answered(rows=rows))
         epsilon = min(given * one, accountant.of_rho(given * one**2 / 2, delta))
         return Spent(min(epsilon, self.privacy.epsilon), delta)

@@ -13,52 +13,60 @@ from hanse.core.errors import InputError
 from hanse.data import sources
 from hanse.data.rows import Rows
 from hanse.jobs import shares
-from hanse.jobs.vote import polling, seats
-from hanse.jobs.vote.judges import Classifier
-from hanse.jobs.vote.polling import Chamber
-from hanse.jobs.vote.seats import Seat
+from hanse.jobs.vote import polling, voter_file
+from hanse.jobs.vote.classifiers import Classifier
+from hanse.jobs.vote.polling import Poller
+from hanse.jobs.vote.voter_file import VoterFile
 from hanse.kind import Emit, Inputs, JointPrediction, PartyContext, Table
 from hanse.net.channel import BrokenOff, broadcast
 from hanse.net.wire import Message
 
 
-class Adjourned(Message, frozen=True):
-    pass
+class PredictionDone(Message, frozen=True):
+    """The asker has no more rows."""
 
 
 def predict(
     models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: JointPrediction
 ) -> Table:
-    held = {
-        seat.party: (seat, p) for p in models.values() for seat in storage.read_tensors(p, Seat)[:1]
-    }
-    charter = next(iter(held.values()))[0].charter
-    everyone = [charter.asker, *charter.others]
-    played = shares.played(inputs, everyone, {name: seat.name for name, (seat, _) in held.items()})
-    if len(inputs.data) != (charter.asker in played) or inputs.data.keys() - {None, charter.asker}:
-        raise InputError(f"A vote takes one table of rows, from {charter.asker} alone.")
-    reading = replace(charter.reading, needs=())
-    asked = [sources.read(source, reading, charter.asker)[0] for source in inputs.data.values()]
+    files = [(storage.read_tensors(path, VoterFile)[0], path) for path in models.values()]
+    held = {stored.party: (stored, path) for stored, path in files}
+    rules = next(iter(held.values()))[0].rules
+    everyone = [rules.asker, *rules.others]
+    played = shares.played(
+        inputs, everyone, {name: stored.name for name, (stored, _) in held.items()}
+    )
+    if len(inputs.data) != (rules.asker in played) or inputs.data.keys() - {None, rules.asker}:
+        raise InputError(f"A vote takes one table of rows, from {rules.asker} alone.")
+    reading = replace(rules.reading, needs=())
+    asked = [sources.read(source, reading, rules.asker)[0] for source in inputs.data.values()]
     parts = {}
     for name in played:
-        seat, path = held[name]
-        rows = asked[0] if name == charter.asker else None
-        parts[name] = partial(_take_part, seat, seats.judge(path, inputs), path.parent, rows)
+        stored, path = held[name]
+        rows = asked[0] if name == rules.asker else None
+        parts[name] = partial(
+            _take_part, stored, voter_file.load_classifier(path, inputs), path.parent, rows
+        )
     return stage(held[played[0]][0].name, everyone, parts)
 
 
 def _take_part(
-    seat: Seat, judge: Classifier | None, folder: Path, rows: Rows | None, meeting: PartyContext
+    stored: VoterFile,
+    classifier: Classifier | None,
+    folder: Path,
+    rows: Rows | None,
+    context: PartyContext,
 ) -> Table:
-    chamber = Chamber(meeting, seat.charter, seat.label, judge, folder)
+    poller = Poller(context, stored.rules, stored.label, classifier, folder)
     if rows:
-        winners = np.concatenate([some for some, _ in chamber.ask(rows)])
-        meeting.muster(lambda names: True)
-        broadcast(meeting.channels.values(), Adjourned())
-        return seats.table(seat.charter, seat.label, rows, winners)
-    asker = meeting.channels[seat.charter.asker]
+        winners = np.concatenate([some for some, _ in poller.ask(rows)])
+        context.muster(lambda names: True)
+        broadcast(context.channels.values(), PredictionDone())
+        return voter_file.table(stored.rules, stored.label, rows, winners)
+    asker = context.channels[stored.rules.asker]
     while True:
         with suppress(BrokenOff):
-            if isinstance(request := asker.receive_any(Adjourned, *polling.REQUESTS), Adjourned):
+            request = asker.receive_any(PredictionDone, *polling.REQUESTS)
+            if isinstance(request, PredictionDone):
                 return {}
-            chamber.answer(request)
+            poller.answer(request)

@@ -17,6 +17,7 @@ from hanse.net.wire import Large
 from hanse.protocols.mpc.plurality import Poll
 
 MOST_ROWS = 2048
+"""A longer query is put to the vote in batches of this many rows."""
 
 Name = Annotated[str, msgspec.Meta(min_length=1)]
 
@@ -25,15 +26,17 @@ class Query(Large, frozen=True):
     poll: Poll
     rows: Annotated[int, msgspec.Meta(ge=1, le=MOST_ROWS)]
     columns: Annotated[dict[Name, list[str] | None], msgspec.Meta(max_length=limits.COLUMNS)]
-    """In the asker's order, with the cells of those that hold text."""
+    """These are in the asker's order, with the cells of those that hold text."""
     numbers: Doubles
     pixels: Floats
     shape: tuple[Count, Count, Count] | None
-    whole: bool  # whether the pixels were whole numbers
+    whole: bool
+    """This says whether the pixels were whole numbers."""
 
     @classmethod
     def of(cls, poll: Poll, rows: Rows) -> "Query":
-        columns, numbers = dict[str, list[str] | None](), [np.zeros(0)]
+        columns: dict[str, list[str] | None] = {}
+        numbers = [np.zeros(0)]
         for key, name in rows.names.items():
             if (rows.cells[key].codes >= 0).any():
                 codes, values = rows.categories(name)
@@ -41,7 +44,8 @@ class Query(Large, frozen=True):
             else:
                 columns[name] = None
                 numbers.append(rows.numbers(name))
-        if (images := rows.images) is None:
+        images = rows.images
+        if images is None:
             return cls(poll, len(rows), columns, np.hstack(numbers), np.zeros(0, "f4"), None, False)
         shape, whole = images.shape[1:], images.dtype.kind in "iu"
         return cls(poll, len(rows), {}, np.zeros(0), images.astype(np.float32), shape, whole)

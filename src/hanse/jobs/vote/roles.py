@@ -18,11 +18,11 @@ from hanse.data.schema import Category, Schema
 from hanse.data.text import value_key
 from hanse.events import Began, Loaded, Scored, Stepped, Warned
 from hanse.jobs import bookkeeping, enrolment
-from hanse.jobs.vote import polling, seats
-from hanse.jobs.vote.judges import Classifier, OwnClassifier, TrainedClassifier
-from hanse.jobs.vote.polling import Chamber
+from hanse.jobs.vote import polling, voter_file
+from hanse.jobs.vote.classifiers import Classifier, OwnClassifier, TrainedClassifier
+from hanse.jobs.vote.polling import Poller
 from hanse.jobs.vote.queries import Query
-from hanse.jobs.vote.settings import Charter, Vote
+from hanse.jobs.vote.settings import Vote, VoteRules
 from hanse.kind import RoleContext
 from hanse.ledger.entries import Line
 from hanse.ledger.keeping import Post
@@ -37,8 +37,8 @@ from hanse.training.standalone import StandaloneTraining
 Values = Annotated[list[str], msgspec.Meta(max_length=limits.CATEGORIES)]
 
 
-class Roll(Message, frozen=True):
-    pass
+class AskClasses(Message, frozen=True):
+    """The request for the classes that a voter knows."""
 
 
 class Classes(Message, frozen=True):
@@ -46,28 +46,30 @@ class Classes(Message, frozen=True):
 
     values: Values
     rare: Annotated[int, msgspec.Meta(ge=0, le=limits.CATEGORIES)] = 0
-    """How many more it has, in too few rows to be named."""
+    """It has this many more, in too few rows to be named."""
 
 
 class Agreed(Message, frozen=True):
+    """The classes of the vote. `other` is the one that stands for any rare ones."""
+
     values: Values
     other: str | None
 
 
 @dataclass(frozen=True)
-class Member:
+class Voter:
     """What one party brings."""
 
     job: Vote
-    charter: Charter
+    rules: VoteRules
     own: Rows | OwnClassifier | None
     learners: Callable[[Schema], Learner]
     drops: Callable[[], bool] = lambda: False
     left_out: int = 0
-    """How many of its rows were left out, since the query has their ids."""
+    """This many of its rows were left out, since the query has their ids."""
 
     def rows(self, query: Rows | None = None) -> list[Rows]:
-        """The data that must not change under the run."""
+        """Give the data that must not change during the run."""
         return [rows for rows in (self.own, query) if isinstance(rows, Rows)]
 
     def classes(self) -> Classes:
@@ -76,94 +78,110 @@ class Member:
             return Classes(*categories.common_classes(job.data, job.label, LocalData(own)))
         return Classes(own.classes if own and not job.data.declared(job.label) else [])
 
-    def seated(self, site: RoleContext, label: Category) -> Chamber:
+    def prepare(self, context: RoleContext, label: Category) -> Poller:
+        """Train the party's model or check the one that it brings, and write its model file."""
         job, own = self.job, self.own
-        judge: Classifier | None
+        classifier: Classifier | None
         if isinstance(own, Rows):
-            rows = own.without(self.charter.unsent)
+            rows = own.without(self.rules.unsent)
             schema = replace(columns.standardised(job.data, rows), label=label)
-            site.emit(Loaded(len(own), 0, labels.counts(schema, own)))
+            context.emit(Loaded(len(own), 0, labels.counts(schema, own)))
             draft = Schema(job.data.task, [], None, labels.undecided(job.data, job.label))
-            withheld.tell(site, LocalData(own), draft, schema)
+            withheld.tell(context, LocalData(own), draft, schema)
             if self.left_out:
-                site.emit(Warned(hold_out.notice(own.source, self.left_out)))
-            site.emit(Began("Training its own model"))
+                context.emit(Warned(hold_out.notice(own.source, self.left_out)))
+            context.emit(Began("Training its own model"))
             learner = self.learners(schema)
             weights = StandaloneTraining(job, schema, learner).from_scratch(schema.examples(own))
-            judge = TrainedClassifier(schema, learner, weights)
+            classifier = TrainedClassifier(schema, learner, weights)
         else:
-            judge, known = own, set(map(value_key, label.values))
-            if own and (strange := [one for one in own.classes if value_key(one) not in known]):
+            classifier = own
+            known = set(map(value_key, label.values))
+            strange = [name for name in own.classes if value_key(name) not in known] if own else []
+            if strange:
                 raise InputError(
-                    f"The model of {site.identity.name} knows {listing(strange)}, which "
+                    f"The model of {context.identity.name} knows {listing(strange)}, which "
                     "data.categories does not list."
                 )
-        seats.save(site, job, self.charter, label, judge)
-        return Chamber(site, self.charter, label, judge, site.folder)
+        voter_file.save(context, job, self.rules, label, classifier)
+        return Poller(context, self.rules, label, classifier, context.folder)
 
 
-def asker(site: RoleContext, member: Member, query: Rows | None) -> None:
-    job, channels, ledger = member.job, site.channels, bookkeeping.keeper(site, member.job)
-    site.muster(lambda names: True)
-    register = enrolment.Register(site, member.rows(query), exempt=channels.keys())
+def asker(context: RoleContext, voter: Voter, query: Rows | None) -> None:
+    job, channels = voter.job, context.channels
+    ledger = bookkeeping.keeper(context, job)
+    context.muster(lambda names: True)
+    register = enrolment.Register(context, voter.rows(query), exempt=channels.keys())
     register.enrol(channels)
-    broadcast(channels.values(), Roll())
+    broadcast(channels.values(), AskClasses())
     known = dict(gather(channels, Classes))
-    label = _agreed(job, known | {site.identity.name: member.classes()})
+    label = _agreed(job, known | {context.identity.name: voter.classes()})
     truth = _truth(job, label, query) if query else None
-    broadcast(channels.values(), agreed := Agreed(label.values, label.other))
-    chamber, parts, started = member.seated(site, label), [], time.perf_counter()
+    agreed = Agreed(label.values, label.other)
+    broadcast(channels.values(), agreed)
+    poller = voter.prepare(context, label)
+    parts = []
 
     def greet(names: list[str]) -> None:
         register.enrol(names)
         broadcast((channels[name] for name in names), agreed)
 
     if query:
-        site.emit(Began("Voting"))
-        for step, (winners, voters) in enumerate(chamber.ask(query, greet), 1):
+        context.emit(Began("Voting"))
+        started = time.perf_counter()
+        for step, (winners, voters) in enumerate(poller.ask(query, greet), 1):
             parts.append(winners)
             ledger.enter("step", step, [Line(party=name) for name in voters])
-            site.emit(Stepped(step, -started + (started := time.perf_counter()), len(voters)))
-        winners, text = np.concatenate(parts), io.StringIO()
-        spreadsheet.write(seats.table(member.charter, label, query, winners), text)
-        Outputs(site.folder).write("predictions.csv", text.getvalue().encode())
+            now = time.perf_counter()
+            context.emit(Stepped(step, now - started, len(voters)))
+            started = now
+        winners = np.concatenate(parts)
+        text = io.StringIO()
+        spreadsheet.write(voter_file.table(voter.rules, label, query, winners), text)
+        Outputs(context.folder).write("predictions.csv", text.getvalue().encode())
         if truth is not None:
             accuracy = float((winners == truth).mean())
-            site.emit(Scored(len(parts), {"accuracy": accuracy}, len(query), "test"))
-        greet(site.muster(lambda names: True))
+            context.emit(Scored(len(parts), {"accuracy": accuracy}, len(query), "test"))
+        greet(context.muster(lambda names: True))
     else:
-        chamber.convene(greet)
+        poller.convene(greet)
     present = [name for name in channels if channels[name].connected]
     if absent := sorted(channels.keys() - present):
-        site.emit(Warned(f"The run ends without {listing(absent)}, which may have no seat."))
-    ledger.close(len(parts), present, bookkeeping.model(site))
-    bookkeeping.announce(site, ledger)
+        context.emit(
+            Warned(f"The run ends without {listing(absent)}, which may have no model file.")
+        )
+    ledger.close(len(parts), present, bookkeeping.model_hash(context))
+    bookkeeping.announce(context, ledger)
 
 
-def other(site: RoleContext, member: Member) -> None:
-    channel, ledger = site.channels[member.charter.asker], bookkeeping.copy(site, member.job)
-    chamber: Chamber | None = None
+def other(context: RoleContext, voter: Voter) -> None:
+    """Play a party other than the asker, which may vote, tally, or both."""
+    channel = context.channels[voter.rules.asker]
+    ledger = bookkeeping.copy(context, voter.job)
+    poller: Poller | None = None
     while not ledger.complete:
         with suppress(BrokenOff):
-            request = channel.receive_any(enrolment.Enrol, Roll, Agreed, Post, *polling.REQUESTS)
+            request = channel.receive_any(
+                enrolment.Enrol, AskClasses, Agreed, Post, *polling.REQUESTS
+            )
             if isinstance(request, enrolment.Enrol):
-                enrolment.answer(site, member.rows(), channel, request)
-            elif isinstance(request, Roll):
-                channel.send(member.classes())
+                enrolment.answer(context, voter.rows(), channel, request)
+            elif isinstance(request, AskClasses):
+                channel.send(voter.classes())
             elif isinstance(request, Agreed):
                 channel.require(len(request.values) > 1, "it has too few classes")
                 channel.require(request.other in (None, *request.values), "its other is no class")
-                label = Category(member.job.label, request.values, request.other)
-                chamber = member.seated(site, label)
+                label = Category(voter.job.label, request.values, request.other)
+                poller = voter.prepare(context, label)
             elif isinstance(request, Post):
                 ledger.answer(request)
-            elif isinstance(request, Query) and member.drops():
+            elif isinstance(request, Query) and voter.drops():
                 channel.break_off()
             else:
-                channel.require(chamber, "it polls before the classes are agreed")
-                assert chamber
-                chamber.answer(request)
-    bookkeeping.announce(site, ledger)
+                channel.require(poller, "it polls before the classes are agreed")
+                assert poller
+                poller.answer(request)
+    bookkeeping.announce(context, ledger)
 
 
 def _agreed(job: Vote, known: Mapping[str, Classes]) -> Category:

@@ -1,111 +1,107 @@
 """The keys of a vote."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import msgspec
 
-from hanse.aggregation.protections import Clear
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import COORDINATOR, Count, Settings
 from hanse.core.words import name_key
 from hanse.data.rows import Rows
 from hanse.data.sheet import Reading
-from hanse.jobs.horizontal.settings import Coordinator, Horizontal, Simulate
-from hanse.kind import Job, Party
+from hanse.jobs.same_columns.settings import Coordinator, SameColumns
 from hanse.models.catalogue import Classic, Linear
 from hanse.net.settings import Contact
-from hanse.preparation.settings import Data
 from hanse.privacy.settings import PrivacyBudget
 from hanse.training.standalone import StandaloneSettings
 
 
-class Roles(Settings, frozen=True):
+class VoteRoles(Settings, frozen=True):
+    """`[vote]`: who asks, who counts, and how much each party's vote weighs."""
+
     asker: str = COORDINATOR
     talliers: tuple[str, str] | None = None
     weights: dict[str, Annotated[int, msgspec.Meta(ge=0, le=1000)]] = {}
     min_voters: Annotated[int, msgspec.Meta(ge=2)] | None = None
 
 
-class Privacy(PrivacyBudget, frozen=True):
+class VotePrivacy(PrivacyBudget, frozen=True):
     answers: Count = 100
 
 
-class Charter(msgspec.Struct, frozen=True):
+class VoteRules(msgspec.Struct, frozen=True):
     """Who does what in a vote. It is stored, for later queries."""
 
     asker: str
     others: list[str]
     talliers: tuple[str, str]
     weights: dict[str, int]
-    """Of those who vote."""
+    """These are the weights of the parties that vote."""
     fewest: int
-    privacy: Privacy | None
+    privacy: VotePrivacy | None
     reading: Reading
     unsent: list[str]
+    """These columns of a query never leave the asker."""
     texts: list[str]
-    """Columns that the job calls categories, though they may look like numbers."""
+    """The job calls these columns categories, though they may look like numbers."""
 
 
-class Vote(Job, frozen=True, tag="vote"):
-    data: Data = msgspec.field(default_factory=Data)
-    parties: dict[str, Party] = {}
-    coordinator: Coordinator = Coordinator()
-    simulate: Simulate = Simulate()
+class Vote(SameColumns, frozen=True, tag="vote"):
     model: Classic = Linear()
+    coordinator: Coordinator = Coordinator()
     training: StandaloneSettings = StandaloneSettings()
-    vote: Roles = Roles()
-    privacy: Privacy | None = None
+    vote: VoteRoles = VoteRoles()
+    privacy: VotePrivacy | None = None
 
     def __post_init__(self) -> None:
-        if self.data.task not in ("binary", "multiclass"):
-            raise InputError("A vote is among classes. Cut the label into some, for a start.")
-        if self.data.test_fraction or self.simulate.slow or self.simulate.attack:
-            raise InputError(
-                "A vote takes no data.test_fraction, simulate.slow or simulate.attack."
-            )
-        if self.model != self.model.bare():
-            raise InputError("In a vote each party trains afresh, or brings a model of its own.")
-        if self.vote.asker != COORDINATOR and (
-            self.coordinator != Coordinator() or not self.parties
-        ):
-            raise InputError("vote.asker is one of the [parties], in place of a [coordinator].")
-        self.dealing()
+        super().__post_init__()
         if self.parties:
-            self.charter(sorted(self.parties))
+            self.rules(sorted(self.parties))
+
+    def refusals(self) -> Iterator[str]:
+        if not self.task.has_classes:
+            yield "A vote is among classes. Cut the label into some, for a start."
+        if self.data.test_fraction or self.simulate.slow or self.simulate.attack:
+            yield "A vote takes no data.test_fraction, simulate.slow or simulate.attack."
+        if self.model != self.model.bare():
+            yield "In a vote each party trains afresh, or brings a model of its own."
+        has_coordinator = self.coordinator != Coordinator() or not self.parties
+        if self.vote.asker != COORDINATOR and has_coordinator:
+            yield "vote.asker is one of the [parties], in place of a [coordinator]."
+        yield from super().refusals()
 
     def contacts(self) -> dict[str, Contact]:
         everyone: dict[str, Contact] = {COORDINATOR: self.coordinator, **self.parties}
         return {self.vote.asker: everyone[self.vote.asker], **self.parties}
 
-    def dealing(self) -> Horizontal:
-        """A job whose parties have the same rows."""
-        return Horizontal(
-            seed=self.seed,
-            data=self.data,
-            parties=self.parties,
-            simulate=self.simulate,
-            model=self.model,
-            protection=Clear(),
-        )
-
-    def charter(self, names: Sequence[str]) -> Charter:
+    def rules(self, names: Sequence[str]) -> VoteRules:
+        """Work out who does what among these parties."""
         roles, asker = self.vote, self.vote.asker
-        for name in {*roles.weights, *(roles.talliers or ()), *{asker} - {COORDINATOR}} - {*names}:
-            raise InputError(f"[vote] names {name!r}, which is no party. {suggestion(name, names)}")
+        named = {*roles.weights, *(roles.talliers or ()), *({asker} - {COORDINATOR})}
+        if strangers := sorted(named - set(names)):
+            advice = suggestion(strangers[0], names)
+            raise InputError(f"[vote] names {strangers[0]!r}, which is no party. {advice}")
         others = [name for name in names if name != asker]
         talliers = roles.talliers or tuple(others[:2])
         if len(set(talliers).intersection(others)) != 2:
             raise InputError("vote.talliers must be two different parties, and not the asker.")
-        weights = {name: weight for name in names if (weight := roles.weights.get(name, 1))}
+        weights = {name: roles.weights.get(name, 1) for name in names}
+        weights = {name: weight for name, weight in weights.items() if weight}
         fewest = roles.min_voters or max(len(weights) // 2 + 1, 2)
         if fewest > len(weights):
             raise InputError(f"The vote needs {fewest} voters, and the job has {len(weights)}.")
-        job = self.dealing()
-        unsent = [*job.left_out, self.label]
-        pair = talliers[0], talliers[1]
-        data = job.reading(), unsent, [*self.data.categorical, *self.data.categories]
-        return Charter(asker, others, pair, weights, fewest, self.privacy, *data)
+        return VoteRules(
+            asker=asker,
+            others=others,
+            talliers=(talliers[0], talliers[1]),
+            weights=weights,
+            fewest=fewest,
+            privacy=self.privacy,
+            reading=self.reading(),
+            unsent=[*self.left_out, self.label],
+            texts=[*self.data.categorical, *self.data.categories],
+        )
 
     def is_scored(self, query: Rows) -> bool:
         """Say whether a query has labels to hold the answers against."""

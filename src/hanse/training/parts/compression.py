@@ -1,7 +1,7 @@
-"""`[compression]`: a member's change in fewer bytes.
+"""`[compression]`: a member's update in fewer bytes.
 
-In the clear, each member picks its own step or coordinates. A protected sum needs all to agree on
-those beforehand, so each kind has a second form.
+In the clear, each member picks its own quantisation step or coordinates. Secure aggregation needs
+all to agree on those beforehand, so each kind has a second codec for that.
 """
 
 from collections.abc import Sequence
@@ -12,179 +12,213 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
-import scipy  # whose parts load when they are first used
+import scipy  # Its parts load when they are first used.
 
 from hanse.core.arrays import Array, Floats, Integers
-from hanse.core.settings import Choice
+from hanse.core.compatibility import Option, Property
 from hanse.models.boosting import Portion
 from hanse.protocols.secure_aggregation import sparse
 from hanse.protocols.secure_aggregation.sums import Sum, Summand, SumSpec
-from hanse.training.parts import State
+from hanse.training.parts import READABLE_TRAINING, State
 
 REACH = "reach"
-"""In the model's state: the largest deviation of a change that `NarrowRing` has room for."""
+"""This entry of the model's state is the largest deviation that `PackedQuantiser` has room for."""
 SHORTENED = (
     "Compression cut a change to under half its length, since it was far longer than the last "
     "round's. If parties differ much in size, invite all to each round, or remove [compression]."
 )
 
-_FEWEST_BITS = 2048  # of a whole vector: to send less would save nothing beside the rest
-_SAMPLE = 20_000
+_FEWEST_BITS = 2048  # To send less for a whole vector would save nothing beside the rest.
+_SAMPLE = 20_000  # About this many values are enough to estimate the entropy.
+_BISECTIONS = 11  # These find the step to about 1%, within 30 powers of two.
+_SMALLEST_STEP = 1e-30  # A float32 still holds this.
 
 
-class Quantise(Choice, frozen=True, tag="quantise"):
+class Quantise(Option, frozen=True, tag="quantise"):
     bits: Annotated[float, msgspec.Meta(ge=0.01, le=16)] = 0.5
 
+    table = "compression"
+    needs = READABLE_TRAINING
+    rules_out = (Property.WHOLE_UPDATES, Property.UNROUNDED_UPDATES)
 
-class TopK(Choice, frozen=True, tag="topk"):
+    def codec(self, shape: "RoundShape", protected: bool) -> "Codec":
+        return PackedQuantiser(shape) if protected else EntropyQuantiser(shape, self.bits)
+
+
+class TopK(Option, frozen=True, tag="topk"):
     fraction: Portion = 0.1
+
+    table = "compression"
+    needs = READABLE_TRAINING
+    rules_out = (Property.WHOLE_UPDATES,)
+
+    def codec(self, shape: "RoundShape", protected: bool) -> "Codec":
+        count = ceil(self.fraction * shape.size)
+        return RandomKCodec(shape, count) if protected else TopKCodec(shape, count)
 
 
 @dataclass(frozen=True)
-class Whole:
-    """No compression. There is one of these for each round."""
+class RoundShape:
+    """What all parties know of a round's updates before any is made."""
 
     size: int
     cohort: int
-    rows: float  # of the usual member
+    usual_rows: float
     seed: int
     reach: float
 
-    def order(self, order: SumSpec) -> SumSpec:
-        return replace(order, vector=self.size)
 
-    def pack(self, change: Floats, rows: int, memory: State, seed: int) -> Summand:
-        return Summand(rows, change)
+@dataclass(frozen=True)
+class Codec:
+    """Turns an update into a summand, and a sum into the mean update. This one sends it whole."""
 
-    def unpack(self, total: Sum) -> Floats:
-        """The mean change."""
+    shape: RoundShape
+
+    def spec(self, spec: SumSpec) -> SumSpec:
+        """Add the sizes of an encoded update to a sum's specification."""
+        return replace(spec, vector=self.shape.size)
+
+    def encode(self, update: Floats, rows: int, memory: State, seed: int) -> Summand:
+        return Summand(rows, update)
+
+    def decode(self, total: Sum) -> Floats:
         return total.mean
 
-    def note(self, totals: Sequence[Sum], state: State) -> None:
-        """Keep what the next round needs."""
+    def carry_over(self, totals: Sequence[Sum], state: State) -> None:
+        """Put what the next round's codec needs into the model's state."""
 
 
 @dataclass(frozen=True)
-class Rounded(Whole):
-    """Unbiased rounding to the step at which the result has about so many bits of entropy."""
+class EntropyQuantiser(Codec):
+    """Rounds without bias, to the step at which a value has about `bits` bits of entropy."""
 
     bits: float
 
-    def pack(self, change: Floats, rows: int, memory: State, seed: int) -> Summand:
-        dither, every = np.random.default_rng(seed).random(self.size), self.size // _SAMPLE | 1
-        high = log2(float(np.abs(change).max()) or 1) + 4
-        low, wanted = high - 30, max(self.bits, _FEWEST_BITS / self.size)
-        for _ in range(11):
-            levels = _rounded(change[::every] / 2 ** (middle := (low + high) / 2), dither[::every])
+    def encode(self, update: Floats, rows: int, memory: State, seed: int) -> Summand:
+        dither = np.random.default_rng(seed).random(self.shape.size)
+        step = self._step(update, dither)
+        return Summand(rows, packed=sparse.pack(_rounded(update / step, dither), step))
+
+    def _step(self, update: Floats, dither: Array) -> float:
+        """Find the step by bisection on its logarithm."""
+        stride = self.shape.size // _SAMPLE | 1
+        wanted = max(self.bits, _FEWEST_BITS / self.shape.size)
+        high = log2(float(np.abs(update).max()) or 1) + 4
+        low = high - 30
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            levels = _rounded(update[::stride] / 2**middle, dither[::stride])
             shares = np.unique(levels, return_counts=True)[1] / len(levels)
-            fine = -shares @ np.log2(shares) > wanted
-            low, high = (middle, high) if fine else (low, middle)
-        step = float(np.float32(max(2**high, 1e-30)))
-        return Summand(rows, packed=sparse.pack(_rounded(change / step, dither), step))
+            if -shares @ np.log2(shares) > wanted:
+                low = middle
+            else:
+                high = middle
+        return float(np.float32(max(2**high, _SMALLEST_STEP)))
 
 
 @dataclass(frozen=True)
-class Largest(Whole):
-    """Stich et al., "Sparsified SGD with Memory" (2018): what is not sent now goes later."""
+class TopKCodec(Codec):
+    """Sends the largest coordinates, and keeps the rest as error feedback for later rounds.
 
-    fraction: float
+    Source. Stich et al., "Sparsified SGD with Memory" (2018).
+    """
 
-    def pack(self, change: Floats, rows: int, memory: State, seed: int) -> Summand:
-        change, levels = change + memory.get("unsent", 0), np.zeros(self.size, np.int64)
-        kept = np.argpartition(-np.abs(change), (count := self._count) - 1)[:count]
-        sizes = np.abs(change[kept])
-        step = float(np.float32(max(np.median(sizes) / 8, sizes.max() / 2**24, 1e-30)))
-        levels[kept] = np.rint(change[kept] / step)
-        memory["unsent"] = (change - levels * step).astype(np.float32)
+    count: int
+
+    def encode(self, update: Floats, rows: int, memory: State, seed: int) -> Summand:
+        update = update + memory.get("unsent", 0)
+        kept = np.argpartition(-np.abs(update), self.count - 1)[: self.count]
+        sizes = np.abs(update[kept])
+        step = float(np.float32(max(np.median(sizes) / 8, sizes.max() / 2**24, _SMALLEST_STEP)))
+        levels = np.zeros(self.shape.size, np.int64)
+        levels[kept] = np.rint(update[kept] / step)
+        memory["unsent"] = (update - levels * step).astype(np.float32)
         return Summand(rows, packed=sparse.pack(levels, step))
 
-    @property
-    def _count(self) -> int:
-        return ceil(self.fraction * self.size)
-
 
 @dataclass(frozen=True)
-class Drawn(Largest):
-    """All members send the same coordinates, which the seed draws for each round. The rest is
-    dropped: kept for a turn that comes by chance, it would pile up and overshoot."""
+class RandomKCodec(Codec):
+    """All members send the same coordinates, which the seed draws for each round.
 
-    def order(self, order: SumSpec) -> SumSpec:
-        return replace(order, vector=self._count)
+    The rest is dropped. If it were kept for a turn that comes by chance, it would pile up and
+    overshoot.
+    """
 
-    def pack(self, change: Floats, rows: int, memory: State, seed: int) -> Summand:
-        return Summand(rows, change[self._kept()])
+    count: int
 
-    def unpack(self, total: Sum) -> Floats:
-        change = np.zeros(self.size, np.float32)
-        change[self._kept()] = total.mean
-        return change
+    def spec(self, spec: SumSpec) -> SumSpec:
+        return replace(spec, vector=self.count)
+
+    def encode(self, update: Floats, rows: int, memory: State, seed: int) -> Summand:
+        return Summand(rows, update[self._kept()])
+
+    def decode(self, total: Sum) -> Floats:
+        update = np.zeros(self.shape.size, np.float32)
+        update[self._kept()] = total.mean
+        return update
 
     def _kept(self) -> Integers:
-        return np.random.default_rng(self.seed).choice(self.size, self._count, replace=False)
+        random = np.random.default_rng(self.shape.seed)
+        return random.choice(self.shape.size, self.count, replace=False)
 
 
 @dataclass(frozen=True)
-class NarrowRing(Whole):
-    """Several values to a word, as digits with room for the whole cohort's sum.
+class PackedQuantiser(Codec):
+    """Packs several values into a word, as digits that have room for the whole cohort's sum.
 
     A rotation by random signs and a cosine transform makes every coordinate about normal (Suresh et
     al., 2017), so that a few levels cover them all. Their range follows from the last round's sum
-    of fourth powers, which bounds the longest change. One that is longer still is shortened to fit.
+    of fourth powers, which bounds the longest update. One that is longer still is shortened to fit.
     """
 
-    def order(self, order: SumSpec) -> SumSpec:
-        return replace(order, counts=ceil(self.size / len(self._places)), totals=1)
+    def spec(self, spec: SumSpec) -> SumSpec:
+        return replace(spec, counts=ceil(self.shape.size / len(self._place_values)), totals=1)
 
-    def pack(self, change: Floats, rows: int, memory: State, seed: int) -> Summand:
-        weighted = change.astype(np.float64) * rows / self.rows
+    def encode(self, update: Floats, rows: int, memory: State, seed: int) -> Summand:
+        size = self.shape.size
+        weighted = update.astype(np.float64) * rows / self.shape.usual_rows
         deviation = float(np.sqrt(np.square(weighted).mean()))
-        turned = scipy.fft.dct(weighted * self._signs(), norm="ortho") / max(
-            deviation / self.reach, 1
-        )
-        levels = _rounded(turned / self._step, np.random.default_rng(seed).random(self.size))
-        digits = levels.clip(-self._half, self._half) + self._half
-        digits = np.pad(digits, (0, -self.size % len(self._places))).reshape(-1, len(self._places))
-        return Summand(rows, counts=digits @ self._places, totals=[Fraction(deviation**4)])
+        excess = max(deviation / self.shape.reach, 1)
+        rotated = scipy.fft.dct(weighted * self._signs(), norm="ortho") / excess
+        levels = _rounded(rotated / self._step, np.random.default_rng(seed).random(size))
+        digits = levels.clip(-self._top_level, self._top_level) + self._top_level
+        per_word = len(self._place_values)
+        words = np.pad(digits, (0, -size % per_word)).reshape(-1, per_word) @ self._place_values
+        return Summand(rows, counts=words, totals=[Fraction(deviation**4)])
 
-    def unpack(self, total: Sum) -> Floats:
-        digits = (total.counts[:, None] // self._places % self._base).ravel()[: self.size]
-        turned = (digits - len(total.parties) * self._half) * self._step * self.rows / total.weight
-        return np.asarray(scipy.fft.idct(turned, norm="ortho") * self._signs(), np.float32)
+    def decode(self, total: Sum) -> Floats:
+        digits = total.counts[:, None] // self._place_values % self._base
+        levels = digits.ravel()[: self.shape.size] - len(total.parties) * self._top_level
+        rotated = levels * self._step * self.shape.usual_rows / total.weight
+        return np.asarray(scipy.fft.idct(rotated, norm="ortho") * self._signs(), np.float32)
 
-    def note(self, totals: Sequence[Sum], state: State) -> None:
+    def carry_over(self, totals: Sequence[Sum], state: State) -> None:
         longest = np.median([abs(float(total.totals[0])) for total in totals]) ** 0.25
         state[REACH] = np.array([max(1.25 * longest, 1e-12)], np.float32)
 
     @property
     def _base(self) -> int:
-        """The smallest of those that fill a word, and have seven levels for each member."""
+        """The smallest base whose digits fill a word, and have seven levels for each member."""
         bases = (int(2 ** (32 / digits)) for digits in range(8, 0, -1))
-        return next(base for base in bases if base > 6 * self.cohort)
+        return next(base for base in bases if base > 6 * self.shape.cohort)
 
     @property
-    def _places(self) -> Integers:
+    def _place_values(self) -> Integers:
         return np.asarray(self._base ** np.arange(round(32 / log2(self._base))))
 
     @property
-    def _half(self) -> int:
-        return (self._base - 1) // self.cohort // 2
+    def _top_level(self) -> int:
+        return (self._base - 1) // self.shape.cohort // 2
 
     @property
     def _step(self) -> float:
-        return 4 * self.reach / self._half
+        """The levels span four deviations each way."""
+        return 4 * self.shape.reach / self._top_level
 
     def _signs(self) -> Array:
-        return np.random.default_rng(self.seed).choice([-1, 1], self.size)
-
-
-def codec(keys: Quantise | TopK | None, protected: bool, whole: Whole) -> Whole:
-    shape = whole.size, whole.cohort, whole.rows, whole.seed, whole.reach
-    if isinstance(keys, Quantise):
-        return NarrowRing(*shape) if protected else Rounded(*shape, keys.bits)
-    if isinstance(keys, TopK):
-        return (Drawn if protected else Largest)(*shape, keys.fraction)
-    return whole
+        return np.random.default_rng(self.shape.seed).choice([-1, 1], self.shape.size)
 
 
 def _rounded(values: Array, dither: Array) -> Integers:
+    """Round stochastically, given a uniform number from 0 to 1 for each value."""
     return np.asarray(np.floor(values + dither), np.int64)

@@ -1,6 +1,6 @@
-"""`[defence]`: a centre of the members' changes that a minority cannot drag away.
+"""`[defence]`: Byzantine-robust aggregation, which a minority of updates cannot drag away.
 
-Every change counts the same, since a count of rows can be a lie too.
+Every update counts the same, since a count of rows can be a lie too.
 """
 
 from math import ceil
@@ -10,62 +10,86 @@ import msgspec
 import numpy as np
 
 from hanse.core.arrays import Floats
-from hanse.core.settings import Choice, Positive
+from hanse.core.compatibility import Option, Property
+from hanse.core.settings import Positive
+from hanse.training.parts import READABLE_TRAINING
+
+FEWEST_COMPARED = 3
+"""Of two updates, no rule can tell which is the poisoned one."""
 
 Minority = Annotated[float, msgspec.Meta(gt=0, lt=0.5)]
 
 
-class Median(Choice, frozen=True, tag="median"):
-    """Yin et al. (2018), in each coordinate. Every defence has its keys."""
+class Defence(Option, frozen=True):
+    """A robust aggregation rule, which takes the place of the mean."""
 
     group: Annotated[int, msgspec.Meta(ge=2)] | None = None
     reputation: bool = True
 
-    def centre(self, changes: Floats) -> Floats:
-        """Of a row for each member, or each group."""
-        return middle(changes, (len(changes) - 1) // 2)
+    table = "defence"
+    needs = (*READABLE_TRAINING, Property.READABLE_MODEL, Property.SAME_WEIGHTS)
+    rules_out = (Property.PLAIN_MEAN,)
+
+    def centre(self, updates: Floats) -> Floats:
+        """Give the robust centre of a matrix with a row for each member, or for each group."""
+        raise NotImplementedError
 
 
-class TrimmedMean(Median, frozen=True, tag="trimmed_mean"):
+class Median(Defence, frozen=True, tag="median"):
+    """This is the coordinate-wise median of Yin et al. (2018)."""
+
+    def centre(self, updates: Floats) -> Floats:
+        return trimmed_mean(updates, (len(updates) - 1) // 2)
+
+
+class TrimmedMean(Defence, frozen=True, tag="trimmed_mean"):
+    """This is the coordinate-wise trimmed mean of Yin et al. (2018)."""
+
     fraction: Minority = 0.3
 
-    def centre(self, changes: Floats) -> Floats:
-        return middle(changes, _so_many(self.fraction, changes))
+    def centre(self, updates: Floats) -> Floats:
+        return trimmed_mean(updates, _byzantine_count(self.fraction, updates))
 
 
-class Krum(Median, frozen=True, tag="krum"):
-    """Blanchard et al. (2017): the mean of the n - f closest to their n - f - 2 nearest."""
+class Krum(Defence, frozen=True, tag="krum"):
+    """This is Multi-Krum of Blanchard et al. (2017).
+
+    It takes the mean of the n - f updates that lie closest to their n - f - 2 nearest neighbours.
+    """
 
     fraction: Minority = 0.3
 
-    def centre(self, changes: Floats) -> Floats:
-        kept, wide = len(changes) - _so_many(self.fraction, changes), changes.astype(np.float64)
-        squares = np.diag(products := wide @ wide.T)
+    def centre(self, updates: Floats) -> Floats:
+        kept = len(updates) - _byzantine_count(self.fraction, updates)
+        doubles = updates.astype(np.float64)
+        products = doubles @ doubles.T
+        squares = np.diag(products)
         distances = np.sort(squares + squares[:, None] - 2 * products)
         scores = distances[:, 1 : max(kept - 1, 2)].sum(axis=1)
-        return np.asarray(changes[np.argsort(scores, kind="stable")[:kept]].mean(axis=0))
+        return np.asarray(updates[np.argsort(scores, kind="stable")[:kept]].mean(axis=0))
 
 
-class Clip(Median, frozen=True, tag="clip"):
-    """Sun et al. (2019): the mean, once none is longer than `norm`, or else than the median."""
+class Clip(Defence, frozen=True, tag="clip"):
+    """This is the norm clipping of Sun et al. (2019). The default norm is the median one."""
 
     norm: Positive | None = None
 
-    def centre(self, changes: Floats) -> Floats:
-        lengths = np.linalg.norm(changes.astype(np.float64), axis=1)
-        most = self.norm or np.median(lengths)
-        factors = most / np.maximum(lengths, most or 1) / len(changes)
-        return np.asarray(factors @ changes, np.float32)
+    def centre(self, updates: Floats) -> Floats:
+        norms = np.linalg.norm(updates.astype(np.float64), axis=1)
+        bound = self.norm or np.median(norms)
+        factors = bound / np.maximum(norms, bound or 1) / len(updates)
+        return np.asarray(factors @ updates, np.float32)
 
 
-Defence = Median | TrimmedMean | Krum | Clip
+AnyDefence = Median | TrimmedMean | Krum | Clip
 
 
-def middle(changes: Floats, trimmed: int) -> Floats:
-    """Each coordinate's mean, without so many at either end."""
-    ordered = np.sort(np.ascontiguousarray(changes.T))  # NumPy sorts fastest along rows
-    return np.asarray(ordered[:, trimmed : len(changes) - trimmed].mean(axis=1))
+def trimmed_mean(updates: Floats, trimmed: int) -> Floats:
+    """Give each coordinate's mean, without so many values at either end."""
+    ordered = np.sort(np.ascontiguousarray(updates.T))  # NumPy sorts fastest along rows.
+    return np.asarray(ordered[:, trimmed : len(updates) - trimmed].mean(axis=1))
 
 
-def _so_many(fraction: float, changes: Floats) -> int:
-    return min(ceil(round(fraction * len(changes), 9)), (len(changes) - 1) // 2)
+def _byzantine_count(fraction: float, updates: Floats) -> int:
+    """Give the f that a rule allows for, which is always a minority."""
+    return min(ceil(round(fraction * len(updates), 9)), (len(updates) - 1) // 2)

@@ -2,22 +2,26 @@
 
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import msgspec
 import numpy as np
 
-from hanse.core.settings import Choice, Count, Positive
+from hanse.core.compatibility import Option, Properties, Property
+from hanse.core.settings import Count, Positive
 from hanse.models.learner import Weights
-from hanse.training.parts import State
+from hanse.training.parts import READABLE_TRAINING, State
 from hanse.training.sgd import SgdTrainer
 from hanse.training.trainer import TrainingResult
 
 
-class FineTune(Choice, frozen=True, tag="finetune"):
-    """A member ends with `epochs` passes over its own rows, as it does under every other kind."""
+class Personalisation(Option, frozen=True):
+    """Under every kind, a member ends with `epochs` passes over its own rows."""
 
     epochs: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 2
+
+    table = "personal"
+    needs: ClassVar[Properties] = (*READABLE_TRAINING, Property.SAME_WEIGHTS)
 
     def train(self, joint: Weights, trainer: SgdTrainer, memory: State) -> TrainingResult:
         """Train for one round. The result's difference from the joint weights is what is sent."""
@@ -28,10 +32,18 @@ class FineTune(Choice, frozen=True, tag="finetune"):
         return joint, trainer
 
 
-class Layers(FineTune, frozen=True, tag="layers"):
+class FineTune(Personalisation, frozen=True, tag="finetune"):
+    """The rounds are as usual, and only the last passes make the model a member's own."""
+
+    rules_out = ()
+
+
+class Layers(Personalisation, frozen=True, tag="layers"):
     """The last layers stay with the member, as in Arivazhagan et al. (2019)."""
 
     last: Count = 1
+
+    rules_out = (Property.PLAIN_TRAINING, Property.SUMMED_STEPS)
 
     def train(self, joint: Weights, trainer: SgdTrainer, memory: State) -> TrainingResult:
         start, _ = self.own(joint, trainer, memory)
@@ -47,10 +59,12 @@ class Layers(FineTune, frozen=True, tag="layers"):
         return Weights(np.concatenate([shared, kept]), joint.buffers), trainer
 
 
-class Ditto(FineTune, frozen=True, tag="ditto"):
+class Ditto(Personalisation, frozen=True, tag="ditto"):
     """Beside w, a member trains v with pull / 2 |v - w|^2 in its loss, as in Li et al. (2021)."""
 
     pull: Positive = 0.1
+
+    rules_out = (Property.PLAIN_TRAINING,)
 
     def train(self, joint: Weights, trainer: SgdTrainer, memory: State) -> TrainingResult:
         start, proximal = self.own(joint, trainer, memory)
@@ -63,11 +77,14 @@ class Ditto(FineTune, frozen=True, tag="ditto"):
         return start, replace(trainer, config=config)
 
 
-class Maml(FineTune, frozen=True, tag="maml"):
+class Maml(Personalisation, frozen=True, tag="maml"):
     """A step is w <- w - rate g(w - rate g(w)), on two batches.
 
     That is the method of Fallah et al. (2020), to first order.
     """
+
+    needs = (*Personalisation.needs, Property.PLAIN_SGD)
+    rules_out = (Property.PLAIN_TRAINING, Property.SUMMED_STEPS)
 
     def train(self, joint: Weights, trainer: SgdTrainer, memory: State) -> TrainingResult:
         weights = joint
@@ -82,4 +99,4 @@ class Maml(FineTune, frozen=True, tag="maml"):
         return TrainingResult(weights, len(trainer.batches.dataset), float(np.mean(losses)))
 
 
-Personal = FineTune | Layers | Ditto | Maml
+AnyPersonalisation = FineTune | Layers | Ditto | Maml

@@ -1,4 +1,4 @@
-"""How often each member's change has lain far from the rest, and what follows from that."""
+"""How often each member's update has lain far from the rest, and what follows from that."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,49 +8,70 @@ import numpy as np
 from hanse.core.arrays import Array, Doubles, Floats
 from hanse.training.parts import State
 
-_FAR, _ENOUGH = 3, 8  # times the median distance, or twice that among fewer changes than so many
-_STRIKES, _MOSTLY = 2, 0.8  # that shut a member out, for each in its group; and of its turns
+# These are rules of thumb, which `benchmarks/rounds.py` tries on honest and hostile members.
+_FAR = 3
+"""An update earns a strike at this many times the median distance from the centre."""
+_ENOUGH_UPDATES = 8
+"""Among fewer updates the median distance is uncertain, so twice as much is allowed."""
+_STRIKES = 2
+"""So many strikes, times the square of a group's size, can shut a member out."""
+_SHARE_OF_TURNS = 0.8
+"""They do so only if it has had a strike in this share of its turns."""
 
 
 @dataclass(frozen=True)
 class Reputation:
+    """The turns and strikes of all members, in the order of their names."""
+
     members: Sequence[str]
     group: int
-    spare: int  # how many the rounds can do without
+    dispensable: int
+    """The rounds can do without this many members."""
     turns: Floats
     strikes: Floats
 
     @classmethod
-    def of(cls, members: Sequence[str], group: int, spare: int, state: State) -> "Reputation":
-        none = np.zeros(len(members), np.float32)
-        return cls(members, group, spare, state.get("turns", none), state.get("strikes", none))
+    def of(cls, members: Sequence[str], group: int, dispensable: int, state: State) -> "Reputation":
+        zeros = np.zeros(len(members), np.float32)
+        turns = state.get("turns", zeros)
+        return cls(members, group, dispensable, turns, state.get("strikes", zeros))
 
     @property
     def scores(self) -> Doubles:
-        """From 1 down. It is each one's weight in the draw."""
+        """Each member's weight when a round's members are sampled, which starts at 1."""
         return np.asarray(1 - self.strikes.astype(np.float64) / (self.turns + 0.5))
 
     @property
     def shut_out(self) -> Array:
-        """A third at most, the worst first: with more, the centre itself is in doubt."""
-        often = (self.strikes >= _STRIKES * self.group**2) & (self.strikes >= _MOSTLY * self.turns)
-        worst = np.lexsort([self.scores, ~often])[: max(min(len(self.members) // 3, self.spare), 0)]
-        return np.asarray(often & np.isin(np.arange(len(often)), worst))
+        """Which members are no longer sampled.
 
-    def judged(
+        They are a third at most, the worst first. With more, the centre itself is in doubt.
+        """
+        many_strikes = self.strikes >= _STRIKES * self.group**2
+        suspect = many_strikes & (self.strikes >= _SHARE_OF_TURNS * self.turns)
+        most = max(min(len(self.members) // 3, self.dispensable), 0)
+        worst = np.lexsort([self.scores, ~suspect])[:most]
+        return np.asarray(suspect & np.isin(np.arange(len(suspect)), worst))
+
+    def after_round(
         self,
         senders: Sequence[Sequence[str]],
         steps: Sequence[int],
-        changes: Floats,
+        updates: Floats,
         centre: Floats,
     ) -> State:
-        """After a round. All in a group answer for its sum, and more steps may go further."""
-        distances = np.array([np.linalg.norm(one.astype(np.float64) - centre) for one in changes])
-        usual = np.median(distances) * (1 + (len(changes) < _ENOUGH))
-        more = np.maximum(np.divide(steps, np.median(steps)), 1)
-        allowed = _FAR * usual * more + (more - 1) * np.linalg.norm(centre)
-        turns, strikes = self.turns.copy(), self.strikes.copy()
-        for names, far in zip(senders, distances > allowed, strict=True):
-            turns[at := np.searchsorted(self.members, names)] += 1
-            strikes[at] += far
+        """Give the new turns and strikes.
+
+        All members of a group answer for its sum, and an update of more steps may go further.
+        """
+        distances = np.array([np.linalg.norm(one.astype(np.float64) - centre) for one in updates])
+        usual = np.median(distances) * (2 if len(updates) < _ENOUGH_UPDATES else 1)
+        longer = np.maximum(np.divide(steps, np.median(steps)), 1)
+        allowed = _FAR * usual * longer + (longer - 1) * np.linalg.norm(centre)
+        turns = self.turns.copy()
+        strikes = self.strikes.copy()
+        for names, is_far in zip(senders, distances > allowed, strict=True):
+            indices = np.searchsorted(self.members, names)
+            turns[indices] += 1
+            strikes[indices] += is_far
         return {"turns": turns, "strikes": strikes}

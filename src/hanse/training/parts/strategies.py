@@ -1,106 +1,162 @@
-"""`[strategy]`: how members train, and how the mean of their changes moves the model."""
+"""`[strategy]`: how members take their steps, and how the mean update moves the global model."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from hanse.core.arrays import Floats
-from hanse.core.settings import Choice, Count, Positive, Share
+from hanse.core.compatibility import Option, Part, Property
+from hanse.core.settings import Count, Positive, Share
 from hanse.models.optimizers import OptimizerConfig
-from hanse.training.parts import State
+from hanse.training.parts import READABLE_TRAINING, State
 
-SHARED = "control"
-"""The one entry of a strategy's state that members need."""
+CONTROL = "control"
+"""This entry of a state is SCAFFOLD's control variate: the model's c, or a member's own c_i."""
 
 
-class FedAvg(Choice, frozen=True, tag="fedavg"):
-    """McMahan et al. (2017). Its keys are for `augmentation`, and every strategy has them."""
+class Strategy(Option, frozen=True):
+    """What every strategy has: the keys of `augmentation`, and a hook on each side of a round."""
 
     mixup: Annotated[float, msgspec.Meta(ge=0, le=100)] = 0.0
     shift: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
     flip: bool = False
     balance: bool = False
 
-    def steer(self, plain: OptimizerConfig, start: Floats, drift: Floats | None) -> OptimizerConfig:
-        """A member's steps. `drift` is SCAFFOLD's c_i - c, once there is a c."""
+    table = "strategy"
+    needs = READABLE_TRAINING
+
+    def client_optimizer(
+        self, plain: OptimizerConfig, start: Floats, drift: Floats | None
+    ) -> OptimizerConfig:
+        """Adjust a member's steps from `start`. `drift` is SCAFFOLD's c_i - c, once there is c."""
         return plain
 
-    def move(self, change: Floats, state: State) -> Floats:
-        """What to add to the weights. It may replace entries of the state."""
-        return change
+    def server_step(self, mean_update: Floats, state: State) -> Floats:
+        """Give what to add to the global weights. This may replace entries of the state."""
+        return mean_update
+
+    def parts(self) -> Iterator[Part]:
+        yield from super().parts()
+        for key in ("mixup", "shift", "flip"):
+            if getattr(self, key):
+                yield Part(f"strategy.{key}", [Property.LABELS], [Property.PLAIN_TRAINING])
+        if self.balance:
+            yield Part("strategy.balance", [Property.CLASSES], [Property.PLAIN_TRAINING])
 
 
-class FedProx(FedAvg, frozen=True, tag="fedprox"):
-    """Li et al. (2020): members add mu / 2 |w - start|^2 to their loss."""
+class FedAvg(Strategy, frozen=True, tag="fedavg"):
+    """The model moves by the mean update, as in McMahan et al. (2017)."""
+
+    rules_out = ()
+
+
+class FedProx(Strategy, frozen=True, tag="fedprox"):
+    """Members add mu / 2 |w - start|^2 to their loss, as in Li et al. (2020)."""
 
     mu: Positive = 0.01
 
-    def steer(self, plain: OptimizerConfig, start: Floats, drift: Floats | None) -> OptimizerConfig:
+    rules_out = ()
+
+    def client_optimizer(
+        self, plain: OptimizerConfig, start: Floats, drift: Floats | None
+    ) -> OptimizerConfig:
         return plain.with_proximal_term(start, self.mu)
 
 
-class Scaffold(FedAvg, frozen=True, tag="scaffold"):
-    """Karimireddy et al. (2020), option II: members add c - c_i to each gradient, and then
+class Scaffold(Strategy, frozen=True, tag="scaffold"):
+    """Members add c - c_i to each gradient, as in option II of Karimireddy et al. (2020).
 
-        c_i <- c_i - c - change / (steps * rate).
-
-    Here each change is scaled to the usual number of steps, and the controls are kept times those
-    and the first round's rate. Then c follows from the mean change, and no second vector is sent.
+    After its steps a member sets c_i <- c_i - c - update / (steps * rate). Here each update is
+    scaled to the usual number of steps, and the controls are stored times that number and the first
+    round's rate. Then c follows from the mean update, and no second vector is sent.
     """
 
-    def steer(self, plain: OptimizerConfig, start: Floats, drift: Floats | None) -> OptimizerConfig:
+    needs = (
+        *READABLE_TRAINING,
+        Property.PLAIN_SGD,
+        Property.SUMMED_STEPS,
+        Property.UNROUNDED_UPDATES,
+        Property.PLAIN_MEAN,
+        Property.SAME_WEIGHTS,
+    )
+    rules_out = (Property.WHOLE_UPDATES,)
+
+    def client_optimizer(
+        self, plain: OptimizerConfig, start: Floats, drift: Floats | None
+    ) -> OptimizerConfig:
         return plain if drift is None else plain.with_offset(-drift)
 
     @staticmethod
-    def shift_of(change: Floats, decay: float, state: State) -> Floats:
-        """Of a member's control. That of the model moves by the mean, times the members' share."""
-        return np.asarray(-change / decay - state.get(SHARED, 0), np.float32)
+    def control_change(update: Floats, decay: float, state: State) -> Floats:
+        """Give the change in a member's c_i. The model's c moves by its mean over all rows."""
+        return np.asarray(-update / decay - state.get(CONTROL, 0), np.float32)
 
 
-class FedAvgM(FedAvg, frozen=True, tag="fedavgm"):
-    """Hsu et al. (2019): m <- momentum m + change."""
+class FedAvgM(Strategy, frozen=True, tag="fedavgm"):
+    """The server steps with momentum, as in Hsu et al. (2019)."""
 
     learning_rate: Positive = 1.0
     momentum: Share = 0.7
 
-    def move(self, change: Floats, state: State) -> Floats:
-        state["momentum"] = self.momentum * state.get("momentum", 0) + change
+    rules_out = (Property.MEAN_IS_STEP,)
+
+    def server_step(self, mean_update: Floats, state: State) -> Floats:
+        state["momentum"] = self.momentum * state.get("momentum", 0) + mean_update
         return self.learning_rate * state["momentum"]
 
 
-class FedAdam(FedAvg, frozen=True, tag="fedadam"):
-    """Reddi et al., "Adaptive Federated Optimization" (2021), algorithm 2."""
+class _Adaptive(Strategy, frozen=True):
+    """This is algorithm 2 of Reddi et al., "Adaptive Federated Optimization" (2021)."""
 
     learning_rate: Positive = 0.005
     momentum: Share = 0.9
     second_momentum: Share = 0.99
     tau: Positive = 1e-3
 
-    def move(self, change: Floats, state: State) -> Floats:
-        first = self.momentum * state.get("momentum", 0) + (1 - self.momentum) * change
-        second, squares = state.get("variance", np.float32(self.tau**2)), np.square(change)
-        second = second + (1 - self.second_momentum) * self._toward(squares, second)
+    rules_out = (Property.MEAN_IS_STEP,)
+
+    def server_step(self, mean_update: Floats, state: State) -> Floats:
+        first = self.momentum * state.get("momentum", 0) + (1 - self.momentum) * mean_update
+        second = state.get("variance", np.float32(self.tau**2))
+        change = self._second_moment_change(np.square(mean_update), second)
+        second = second + (1 - self.second_momentum) * change
         state.update(momentum=first, variance=second)
         return np.asarray(self.learning_rate * first / (np.sqrt(second) + self.tau))
 
-    def _toward(self, squares: Floats, second: Floats | np.float32) -> Floats:
+    def _second_moment_change(self, squares: Floats, second: Floats | np.float32) -> Floats:
+        raise NotImplementedError
+
+
+class FedAdam(_Adaptive, frozen=True, tag="fedadam"):
+    """The second moment is a moving average of the squared updates."""
+
+    def _second_moment_change(self, squares: Floats, second: Floats | np.float32) -> Floats:
         return squares - second
 
 
-class FedYogi(FedAdam, frozen=True, tag="fedyogi"):
-    def _toward(self, squares: Floats, second: Floats | np.float32) -> Floats:
+class FedYogi(_Adaptive, frozen=True, tag="fedyogi"):
+    """The second moment moves toward the squared update, by an amount that only that sets."""
+
+    def _second_moment_change(self, squares: Floats, second: Floats | np.float32) -> Floats:
         return np.asarray(squares * np.sign(squares - second))
 
 
-class FedBuff(FedAvg, frozen=True, tag="fedbuff"):
-    """Nguyen et al. (2022). `schedules.Buffered` gathers its changes, and discounts late ones."""
+class FedBuff(Strategy, frozen=True, tag="fedbuff"):
+    """A round averages whichever updates arrive first, as in Nguyen et al. (2022).
+
+    `schedules.Buffered` gathers those, and discounts the stale ones.
+    """
 
     buffer: Count | None = None
     learning_rate: Positive = 1.0
 
-    def move(self, change: Floats, state: State) -> Floats:
-        return self.learning_rate * change
+    needs = (*READABLE_TRAINING, Property.SINGLE_UPDATES)
+    rules_out = (Property.SYNCHRONOUS, Property.FIXED_TURNS)
+
+    def server_step(self, mean_update: Floats, state: State) -> Floats:
+        return self.learning_rate * mean_update
 
 
-Strategy = FedAvg | FedProx | Scaffold | FedAvgM | FedAdam | FedYogi | FedBuff
+AnyStrategy = FedAvg | FedProx | Scaffold | FedAvgM | FedAdam | FedYogi | FedBuff

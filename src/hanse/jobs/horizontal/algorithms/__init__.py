@@ -1,1 +1,1 @@
-"""The algorithms of horizontal jobs."""
+"""The algorithms of horizontal jobs. `registry` lists them."""

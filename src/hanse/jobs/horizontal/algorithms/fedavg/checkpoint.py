@@ -12,43 +12,50 @@ from msgspec.structs import replace
 from hanse.core import storage
 from hanse.core.errors import InputError
 from hanse.events import Warned
-from hanse.jobs.horizontal.settings import Training
 from hanse.jobs.same_columns.joint_statistics import JointStatistics
 from hanse.kind import Emit
 from hanse.models.learner import Weights
 from hanse.training.global_model import Model
+from hanse.training.settings import Training
 
 _STATE = "state."
 
 
 class Progress(storage.Stored, frozen=True, kw_only=True):
-    census: JointStatistics
+    """All that the coordinator keeps beside the model."""
+
+    statistics: JointStatistics = msgspec.field(name="census")
     step: int = 0
-    changed: int = 0  # the last round that was not void: it names the model
+    changed: int = 0
+    """This is the last round that was not void, and it names the model."""
     best_loss: float | None = None
     stale_rounds: int = 0
-    clock: float = 0.0  # the virtual one
+    clock: float = 0.0
+    """This is the virtual time of a simulation with slow members."""
     missed: dict[str, int] = {}
-    values: dict[str, tuple[float, float]] = {}  # of the members, with their variances
+    """For each member whose latest updates have not counted, this is the round of the first."""
+    values: dict[str, tuple[float, float]] = {}
+    """These are the members' Shapley values so far, each with its variance."""
 
-    def after_void(self) -> "Progress":
+    def after_void_round(self) -> "Progress":
         return replace(self, step=self.step + 1)
 
-    def after(self, loss: float | None, training: Training) -> "Progress":
+    def after_round(self, loss: float | None, training: Training) -> "Progress":
         later = replace(self, step=self.step + 1, changed=self.step + 1)
         if loss is None:
             return later
-        if (best := self.best_loss) is None or loss < best - abs(best) * training.tolerance:
+        best = self.best_loss
+        if best is None or loss < best - abs(best) * training.tolerance:
             return replace(later, best_loss=loss, stale_rounds=0)
         return replace(later, stale_rounds=self.stale_rounds + 1)
 
-    def done(self, training: Training) -> bool:
-        converged = training.tolerance > 0 and self.stale_rounds >= training.patience
-        return converged or self.step >= training.rounds
+    def is_done(self, training: Training) -> bool:
+        has_converged = training.tolerance > 0 and self.stale_rounds >= training.patience
+        return has_converged or self.step >= training.rounds
 
 
 def save(folder: Path, progress: Progress, model: Model) -> None:
-    """The one before is kept too, in case this one is later found damaged."""
+    """Write a checkpoint. The one before is kept too, in case this one is later found damaged."""
     tensors = msgspec.structs.asdict(model.weights)
     tensors |= {"clip": np.array(model.clip), "sealed": np.frombuffer(model.sealed, np.uint8)}
     tensors |= {_STATE + key: vector for key, vector in model.state.items()}
@@ -58,7 +65,7 @@ def save(folder: Path, progress: Progress, model: Model) -> None:
 
 @contextmanager
 def writer(folder: Path) -> Iterator[Callable[[Progress, Model], None]]:
-    """Gives a `save` that works during the next round. A crash then costs two rounds at most."""
+    """Give a `save` that works during the next round. A crash then costs two rounds at most."""
     pending: list[Future[None]] = []
 
     def begin(progress: Progress, model: Model) -> None:
@@ -73,38 +80,45 @@ def writer(folder: Path) -> Iterator[Callable[[Progress, Model], None]]:
 
 
 def latest(folder: Path, emit: Emit) -> tuple[Progress, Model] | None:
+    """Read the last checkpoint that is whole, if there is one."""
     for path in sorted(folder.glob("checkpoint-*.safetensors"), reverse=True):
         try:
             progress, tensors = storage.read_tensors(path, Progress)
         except storage.Damaged:
             emit(Warned(f"{path.name} is damaged, so the run goes on from before it."))
         else:
-            weights = Weights(tensors["parameters"], tensors["buffers"])
-            clip, sealed = float(tensors.get("clip", 0)), bytes(tensors.get("sealed", b""))
-            state = {
-                k.removeprefix(_STATE): v
-                for k, v in sorted(tensors.items())
-                if k.startswith(_STATE)
-            }
-            return progress, Model(weights, clip, sealed, state)
+            return progress, _model(tensors)
     return None
 
 
 class Following(storage.Stored, frozen=True, kw_only=True):
+    """A member's note of which journal of sums its coordinator keeps."""
+
     lineage: str
 
 
 def follow(folder: Path, lineage: str) -> None:
-    """A member's part. A coordinator that has forgotten its sums might repeat one over others."""
-    path, now = folder / "run.json", Following(lineage=lineage)
-    if not (before := storage.read_record(path, Following)):
-        storage.write_record(path, now)
-    elif before != now:
+    """Refuse a coordinator that has forgotten its sums, since it might repeat one over others."""
+    path = folder / "run.json"
+    before = storage.read_record(path, Following)
+    if not before:
+        storage.write_record(path, Following(lineage=lineage))
+    elif before != Following(lineage=lineage):
         raise InputError(
             f"{folder} is of another run than the coordinator's, or the coordinator has lost its "
             "sums.jsonl. Resume both with the right --out, or use --force if all have agreed to "
             "start afresh."
         )
+
+
+def _model(tensors: storage.Tensors) -> Model:
+    state = {
+        key.removeprefix(_STATE): vector
+        for key, vector in sorted(tensors.items())
+        if key.startswith(_STATE)
+    }
+    weights = Weights(tensors["parameters"], tensors["buffers"])
+    return Model(weights, float(tensors.get("clip", 0)), bytes(tensors.get("sealed", b"")), state)
 
 
 def _path(folder: Path, step: int) -> Path:

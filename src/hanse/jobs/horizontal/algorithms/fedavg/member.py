@@ -1,8 +1,8 @@
-"""A member's side of the rounds."""
+"""A member's side of the rounds. All that it needs from one round to the next is on its disk."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from math import ceil, isfinite
@@ -12,245 +12,291 @@ import numpy as np
 
 from hanse import evaluation
 from hanse.aggregation.aggregator import Ready
-from hanse.aggregation.keys import Keys
-from hanse.aggregation.protections import Ckks
-from hanse.aggregation.summation import summation, unread_by_members
+from hanse.aggregation.summation import Summation
 from hanse.core.arrays import Array
 from hanse.core.errors import InputError, RunError
 from hanse.core.settings import COORDINATOR
-from hanse.crypto import stream
 from hanse.evaluation import joint_scores
 from hanse.evaluation.joint_scores import Scorer
 from hanse.events import Began, Misbehaved, Scored, Trained, Warned
 from hanse.incentives import money
 from hanse.jobs import bookkeeping
 from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, memory
+from hanse.jobs.horizontal.algorithms.fedavg.disclosure import pads_scores
 from hanse.jobs.horizontal.algorithms.fedavg.messages import (
-    ADVICE,
     Begin,
     Finish,
     Outcome,
     Train,
-    advice,
+    divergence_advice,
 )
-from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted, Menu
+from hanse.jobs.horizontal.algorithms.fedavg.payments.contracts import ContractPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Earned
-from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
+from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline, Turn
 from hanse.jobs.horizontal.algorithms.fedavg.report import Personalised
-from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.horizontal.member import Handlers, MemberSide, SumReply
+from hanse.jobs.same_columns.faults import SimulatedFaults
+from hanse.jobs.same_columns.local_training import DIVERGENCE_ADVICE
 from hanse.jobs.same_columns.spending import Spending
 from hanse.ledger import keeping
 from hanse.ledger.entries import NOTHING, Line
 from hanse.ledger.keeping import Post
 from hanse.models.learner import Learner, Weights
 from hanse.net import wire
-from hanse.net.channel import BrokenOff
+from hanse.net.channel import Channel
 from hanse.preparation.local_data import LocalData
 from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.protocols.secure_aggregation.sums import OutOfRange, Sum, Summand, Unsummable
-from hanse.simulation.faults import SimulatedFaults
 from hanse.training import model_file
-from hanse.training.global_model import Model, Reveal
-from hanse.training.parts import State
+from hanse.training.global_model import Model
 from hanse.training.parts.compression import REACH
-from hanse.training.parts.personal import Personal
+from hanse.training.parts.personal import Personalisation
 
 PERSONAL_FILE = "personal.safetensors"
-_NAME_BYTES = 300
-_VECTORS = 4  # the most that a model has: its parameters, an anchor, and Adam's two
+_NAME_BYTES = 300  # A name has up to 64 letters of four bytes, and comes with a round's number.
+_VECTORS = 4  # A model has at most its parameters, an anchor, and Adam's two moments.
 
 
-class Member:
-    """All that it needs from one round to the next is on its disk."""
-
+class Member(MemberSide):
     def __init__(
         self,
-        recipe: RoundPipeline,
+        pipeline: RoundPipeline,
         spending: Spending | None,
         begin: Begin,
-        holding: LocalData,
-        script: SimulatedFaults,
+        data: LocalData,
+        faults: SimulatedFaults,
     ) -> None:
-        self._whole, self._spending, self._script = recipe, spending, script
-        self._job, self._site, self._learner = recipe.job, recipe.site, recipe.learner
-        self._name, self._schema = self._site.identity.name, begin.census.schema
-        self._coordinator = self._site.channels[COORDINATOR]
-        self._recipe = recipe.widths[1] if self._name in recipe.lineup.weak else recipe
+        job, context, schema = pipeline.job, pipeline.context, begin.statistics.schema
+        self._job = job
+        self._context = context
+        self._schema = schema
+        self._spending = spending
+        self._faults = faults
+        self._name = context.identity.name
+        self._coordinator = context.channels[COORDINATOR]
+        self._whole = pipeline
+        self._pipeline = pipeline.widths[1] if self._name in pipeline.sampler.weak else pipeline
+        self._learner = pipeline.learner
         if self._learner.signature() != begin.signature:
             raise InputError(f"The model that {self._name} built differs from the coordinator's.")
-        checkpoint.follow(self._site.folder, begin.lineage)
-        self._keys = Keys.load(self._site.folder) if self._job.hides_model else None
-        self._examples = self._schema.examples(holding.train)
-        tests = [self._schema.examples(holding.test)] if holding.test else []
-        self._scored = tests if begin.census.test_rows or self._job.contracts else [self._examples]
-        min_rows = self._job.protection.min_rows
-        self._scorer = Scorer(self._schema, self._scored, min_rows, int(holding.digest(), 16))
-        self._taught = script.poisoned(self._examples, self._schema)
-        self._ledger, self._turn = bookkeeping.copy(self._site, self._job), 0
+        checkpoint.follow(context.folder, begin.lineage)
+        self._cipher = job.protection.model_cipher(context.folder)
 
-    def take_part(self) -> None:
-        self._coordinator.send(Ready())
-        self._site.emit(Began("Training", self._job.training.rounds))
-        if attack := self._script.attack:
-            self._site.emit(Misbehaved(attack.kind))
-        done = False
-        while not done:
-            with suppress(BrokenOff):
-                done = self._answer()
+        self._examples = schema.examples(data.train)
+        self._trained_on = faults.poisoned_rows(self._examples, schema)
+        self._scored = [self._examples]
+        if begin.statistics.test_rows or job.contracts:
+            self._scored = [schema.examples(data.test)] if data.test else []
+        self._scorer = Scorer(schema, self._scored, job.min_rows, int(data.digest(), 16))
 
-    def _answer(self) -> bool:
-        coordinator, sizes = self._coordinator, self._learner.sizes()
-        blind = isinstance(self._job.protection, Ckks)
-        model = 4 * _VECTORS * sizes[0] + 8 * sizes[1] + _NAME_BYTES * self._whole.everyone
-        most = None if blind else model + keeping.MOST_BYTES
-        coordinator.drop_after(None)
-        request = coordinator.receive_any(Train, Finish, Reveal, Outcome, Post, Menu, most=most)
-        if isinstance(request, Outcome):
-            coordinator.send(Ready())
-            self._site.emit(Scored(**msgspec.structs.asdict(request)))
-            bookkeeping.announce(self._site, self._ledger)
-            return True
-        if isinstance(request, Post):
-            self._countersign(request)
-        elif isinstance(request, Menu):
-            coordinator.require(isinstance(self._whole, Contracted), "the job has no contracts")
-            assert isinstance(self._whole, Contracted)
-            coordinator.send(self._whole.pick(request, len(self._examples)))
-        elif isinstance(request, Reveal):
-            self._recipe.reveal(request)
-        elif isinstance(request, Finish):
-            self._finish(request)
-        else:
-            step, score, held = request.step, request.score, [request.model]
-            own = memory.before(self._site.folder, request.missed.get(self._name, step))
-            del request
-            with _explained(step, self._name, self._job):
-                self._train(step, held, score, own)
-        return False
+        self._ledger = bookkeeping.copy(context, job)
+        self._last_turn = 0
+        self._is_finished = False
+        if not job.protection.encrypts_model:
+            parameters, buffers = self._learner.sizes()
+            model = 4 * _VECTORS * parameters + 8 * buffers
+            self.most_bytes = model + _NAME_BYTES * pipeline.member_count + keeping.MOST_BYTES
 
-    def _train(self, step: int, held: list[Model], score: bool, own: State) -> None:
-        """It takes the model out of the list, so as to let go of it: masking needs the room."""
-        job, recipe, started = self._job, self._recipe, time.perf_counter()
-        self._coordinator.require(job.shows_rounds or not score, "it asked for scores too soon")
-        digest = held[0].digest() if job.protected else ""
+        context.emit(Began("Training", job.training.rounds))
+        if faults.attack:
+            context.emit(Misbehaved(faults.attack.kind))
+
+    def handlers(self) -> Handlers:
+        return {
+            Train: self._train,
+            Finish: self._finish,
+            Post: self._countersign,
+            Outcome: self._hear_outcome,
+            **self._pipeline.handlers(len(self._examples)),
+        }
+
+    @property
+    def is_finished(self) -> bool:
+        return self._is_finished
+
+    # These methods make up a round.
+
+    def _train(self, request: Train) -> SumReply:
+        started = time.perf_counter()
+        job, pipeline, step = self._job, self._pipeline, request.step
+        folder = self._context.folder
+        self._coordinator.require(
+            job.shows_rounds or not request.score, "it asked for scores too soon"
+        )
+        digest = request.model.digest() if job.protected else ""
+        model = request.model
+        if not job.protection.encrypts_model:
+            model = self._readable(model, pipeline.learner)
         rows = self._spending.rows if self._spending else len(self._examples)
-        blind, learner = isinstance(job.protection, Ckks), recipe.learner
-        model = held.pop() if blind else self._read(held.pop(), learner)
-        change, loss = recipe.change(model, step, self._taught, own)
-        change = self._script.sent(change, recipe, model, step, own)
-        self._site.notice(Summand(rows, change.parameters))
-        summand = recipe.summand(model, step, change, rows, own)
-        tail = self._spending.gauge(step) if self._spending else Summand()
-        if job.shows_rounds:
-            tail = Summand(totals=[rows * (loss or 0.0)])
-            if score:
-                tail = tail.beside(self._scorer.of_round(learner, model.weights))
-        conceal = partial(self._conceal, model, step, tail) if self._keys else None
-        del model, change
-        self._coordinator.drop_after(self._script.outage(step))
-        contribute = recipe.summation(None, conceal, digest).contribute
-        memory.keep(self._site.folder, step, own)
-        self._turn = step
-        contribute(self._coordinator, summand.beside(tail), recipe.lineup.cohort(recipe.weak))
-        shown = loss if loss is not None and isfinite(loss) else None
-        self._site.emit(Trained(step, shown, time.perf_counter() - started))
+        remembered = memory.before(folder, request.missed.get(self._name, step))
+
+        with self._explaining_failure(step):
+            turn = Turn(step, model, self._trained_on, rows, remembered, self._faults)
+            summand, loss = pipeline.summand(turn)
+        tail = self._tail(request, model, rows * (loss or 0.0))
+        conceal = partial(self._step_for_coordinator, model, step, tail) if self._cipher else None
+        memory.keep(folder, step, remembered)
+        self._last_turn = step
+        return SumReply(
+            summand.beside(tail),
+            pipeline.cohort,
+            pipeline.summation(digest, conceal),
+            self._sending_update(step, loss, started),
+        )
+
+    def _tail(self, request: Train, model: Model, total_loss: float) -> Summand:
+        """Give the figures that follow the update, for the coordinator to read."""
+        if self._spending:
+            return self._spending.gauge(request.step)
+        if not self._job.shows_rounds:
+            return Summand()
+        tail = Summand(totals=[total_loss])
+        if request.score:
+            return tail.beside(self._scorer.of_round(self._pipeline.learner, model.weights))
+        return tail
+
+    @contextmanager
+    def _sending_update(self, step: int, loss: float | None, started: float) -> Iterator[None]:
+        """Drop out where a simulation says so, and record the turn once the update is in."""
+        self._coordinator.drop_after(self._faults.dropout(step))
+        try:
+            with self._explaining_failure(step):
+                yield
+        finally:
+            self._coordinator.drop_after(None)
+        finite_loss = loss if loss is not None and isfinite(loss) else None
+        self._context.emit(Trained(step, finite_loss, time.perf_counter() - started))
+
+    def _readable(self, model: Model, learner: Learner) -> Model:
+        """Decrypt a model if it is sealed, and check that it fits the learner."""
+        if self._cipher and model.sealed:
+            with self._coordinator.blamed():
+                model = wire.decode(self._cipher.unseal(model.sealed), Model)
+        self._coordinator.require(
+            _fits(model, learner), "its model has another size, or is not finite"
+        )
+        clips_updates = self._job.privacy and self._job.privacy.unit == "party"
+        self._coordinator.require(model.clip or not clips_updates, "its clip is zero")
+        self._context.notice(model)
+        return model
+
+    def _step_for_coordinator(self, model: Model, step: int, tail: Summand, total: Sum) -> Sum:
+        """Apply a sum that this member has opened, and give only its tail and the sealed model."""
+        assert self._cipher
+        update, shown = total.split(tail)
+        sealed = self._cipher.seal(wire.encode(self._pipeline.apply(model, step, [update])).whole)
+        counts = np.concatenate([np.zeros_like(update.counts), shown.counts])
+        totals = [*(0 * hidden for hidden in update.totals), *shown.totals]
+        return replace(shown, counts=counts, totals=totals, sealed=sealed)
+
+    @contextmanager
+    def _explaining_failure(self, step: int) -> Iterator[None]:
+        advice = divergence_advice(self._job)
+        try:
+            yield
+        except OutOfRange as error:
+            raise RunError(
+                f"Round {step}: {self._name} cannot mask its update, since {error}. Training has "
+                f"most likely diverged. {advice} If such updates are right, raise protection.range."
+            ) from None
+        except Unsummable as error:
+            raise RunError(
+                f"Training diverged at {self._name} in round {step}: {error}. {advice}"
+            ) from None
 
     def _countersign(self, post: Post) -> None:
-        book = self._ledger.state
-        contract = self._whole.contract if isinstance(self._whole, Contracted) else None
+        """Sign this member's line in the ledger, if that gives its true turn and pay."""
+        state = self._ledger.state
+        paid = self._whole if isinstance(self._whole, ContractPipeline) else None
+        contract = paid.contract if paid else None
 
-        def true(step: int, line: Line) -> bool:
-            """Under `fedbuff` a change counts in a later round than it was asked for."""
-            pay = keeping.due(book, self._name, step, contract.pay if contract else NOTHING)
+        def is_true(step: int, line: Line) -> bool:
+            """Under FedBuff, an update counts in a later round than it was asked for."""
+            pay = keeping.due(state, self._name, step, contract.pay if contract else NOTHING)
             rho = money.exact(contract.rho) if contract else None
-            return 0 < self._turn <= step and (line.pay, line.rho) == (pay, rho)
+            return 0 < self._last_turn <= step and (line.pay, line.rho) == (pay, rho)
 
-        spent = self._whole.spent() if isinstance(self._whole, Contracted) else None
-        if (line := self._ledger.answer(post, true, bookkeeping.privacy(spent))) and line.rho:
-            self._site.emit(Earned(float(book.owed[self._name] + line.pay)))
-        if line and self._name in book.forfeited:
+        spent = bookkeeping.privacy_spent(paid.spent() if paid else None)
+        line = self._ledger.answer(post, is_true, spent)
+        if line and line.rho:
+            self._context.emit(Earned(float(state.owed[self._name] + line.pay)))
+        if line and self._name in state.forfeited:
             taken = "for a free rider. It is unpaid, and has no final model"
-            self._site.emit(Warned(f"The coordinator has taken {self._name} {taken}."))
+            self._context.emit(Warned(f"The coordinator has taken {self._name} {taken}."))
 
-    def _finish(self, request: Finish) -> None:
-        step, weights = request.step, self._read(request.model, self._learner).weights
+    # These methods end the run.
+
+    def _finish(self, request: Finish) -> SumReply | None:
+        job, step = self._job, request.step
+        weights = self._readable(request.model, self._learner).weights
+        salt = self._cipher.salt() if self._cipher else ""
         tensors = self._learner.export(weights)
-        salt = stream.derive(self._keys.secret, "model file").hex() if self._keys else ""
-        model_file.save(self._site.folder, self._job, self._schema, step, tensors, salt=salt)
-        self._script.own_up(self._whole, weights, self._examples)
-        if self._job.personal:
-            self._personalise(self._job.personal, step, weights)
+        model_file.save(self._context.folder, job, self._schema, step, tensors, salt=salt)
+        self._faults.report_backdoor(self._whole.training, weights, self._examples)
+        if job.personal:
+            self._personalise(job.personal, step, weights)
         if not request.score:
-            return
-        job, coordinator, digest = self._job, self._coordinator, request.model.digest()
-        adding, key = summation(job, self._site, model=digest), None
-        if joint_scores.pads(job):
-            adding = unread_by_members(job, self._site, digest)
-            key = hidden_auc.take_key(coordinator, self._site.identity)
+            return None
+
+        digest = request.model.digest()
+        summation = job.sums.summation(self._context, digest)
         if self._spending:
             counts = evaluation.coarse(self._schema, self._learner, weights, self._scored)
             summand = self._spending.figures("scores", counts, 1, sum(map(len, self._scored)))
         else:
-            summand = self._scorer.of_final(self._learner, weights, key)
-        with _explained(step, self._name, job):
-            adding.contribute(coordinator, summand, self._recipe.everyone)
+            summand = self._scorer.of_final(self._learner, weights)
+            if pads_scores(job):
+                summation = self._padding(
+                    job.sums.summation_unread_by_members(self._context, digest)
+                )
+            elif joint_scores.has_histogram(job.data.task):
+                summand = joint_scores.padded(summand, key=None)
+        return SumReply(
+            summand, self._whole.member_count, summation, self._explaining_failure(step)
+        )
 
-    def _personalise(self, personal: Personal, step: int, joint: Weights) -> None:
-        job, schema, folder = self._job, self._schema, self._site.folder
+    def _padding(self, summation: Summation) -> Summation:
+        """Give the sum that first takes the members' key, and pads the histogram with it."""
+
+        def contribute(coordinator: Channel, summand: Summand, cohort: int) -> None:
+            key = hidden_auc.take_key(coordinator, self._context.identity)
+            summation.contribute(coordinator, joint_scores.padded(summand, key), cohort)
+
+        return replace(summation, contribute=contribute)
+
+    def _personalise(self, personal: Personalisation, step: int, joint: Weights) -> None:
+        job, schema, folder = self._job, self._schema, self._context.folder
         steps = personal.epochs * ceil(len(self._examples) / job.training.batch_size)
-        trainer = self._whole.trainer(step + 1, self._examples, steps)
+        trainer = self._whole.training.trainer(step + 1, self._examples, steps)
         own, trainer = personal.own(joint, trainer, memory.before(folder, step + 1))
-        own = trainer.train(own).weights if steps else own
+        if steps:
+            own = trainer.train(own).weights
         if not np.isfinite(own.parameters).all():
-            raise RunError(f"The personal model of {self._name} diverged. {ADVICE}")
+            raise RunError(f"The personal model of {self._name} diverged. {DIVERGENCE_ADVICE}")
         model_file.save(folder, job, schema, step, self._learner.export(own), PERSONAL_FILE)
         if self._scored:
-            tallies = (
-                evaluation.tally(schema, self._learner, w, self._scored) for w in (joint, own)
-            )
-            before, after = (evaluation.score(schema, tally) for tally in tallies)
-            held_out = self._whole.census.test_rows
-            self._site.emit(Personalised(before, after, "test" if held_out else "training"))
+            scores = self._score(joint), self._score(own)
+            is_held_out = self._whole.statistics.test_rows
+            self._context.emit(Personalised(*scores, "test" if is_held_out else "training"))
 
-    def _read(self, model: Model, learner: Learner) -> Model:
-        if self._keys and model.sealed:
-            with self._coordinator.blamed():
-                model = wire.decode(self._keys.unseal(model.sealed), Model)
-        fits = _fits(model, learner.sizes())
-        self._coordinator.require(fits, "its model has another size, or is not finite")
-        adapts = self._job.privacy and self._job.privacy.unit == "party"
-        self._coordinator.require(model.clip or not adapts, "its clip is zero")
-        self._site.notice(model)
-        return model
+    def _score(self, weights: Weights) -> dict[str, float]:
+        tally = evaluation.tally(self._schema, self._learner, weights, self._scored)
+        return evaluation.score(self._schema, tally)
 
-    def _conceal(self, model: Model, step: int, tail: Summand, total: Sum) -> Sum:
-        """Where this member is the one to read the sum, it takes the coordinator's step for it."""
-        assert self._keys
-        head, shown = total.split(tail)
-        sealed = self._keys.seal(wire.encode(self._recipe.apply(model, step, [head])).whole)
-        counts = np.concatenate([np.zeros_like(head.counts), shown.counts])
-        totals = [*(0 * hidden for hidden in head.totals), *shown.totals]
-        return replace(shown, counts=counts, totals=totals, sealed=sealed)
+    def _hear_outcome(self, outcome: Outcome) -> Ready:
+        self._context.emit(Scored(**msgspec.structs.asdict(outcome)))
+        bookkeeping.announce(self._context, self._ledger)
+        self._is_finished = True
+        return Ready()
 
 
-def _fits(model: Model, sizes: tuple[int, int]) -> bool:
+def _fits(model: Model, learner: Learner) -> bool:
+    """Say whether all of a model's vectors are finite, and have the learner's sizes."""
     parameters, buffers = model.weights.parameters, model.weights.buffers
+    sizes = learner.sizes()
+    if (len(parameters), len(buffers)) != sizes:
+        return False
+    if any(len(vector) != (1 if key == REACH else sizes[0]) for key, vector in model.state.items()):
+        return False
     vectors: list[Array] = [parameters, buffers, *model.state.values()]
-    finite = all(np.isfinite(one).all() for one in vectors)
-    state = all(len(one) == (1 if key == REACH else sizes[0]) for key, one in model.state.items())
-    return finite and state and (len(parameters), len(buffers)) == sizes
-
-
-@contextmanager
-def _explained(step: int, name: str, job: Horizontal) -> Iterator[None]:
-    try:
-        yield
-    except OutOfRange as error:
-        raise RunError(
-            f"Round {step}: {name} cannot mask its update, since {error}. Training has most likely "
-            f"diverged. {advice(job)} If such updates are right, raise protection.range."
-        ) from None
-    except Unsummable as error:
-        raise RunError(
-            f"Training diverged at {name} in round {step}: {error}. {advice(job)}"
-        ) from None
+    return all(np.isfinite(vector).all() for vector in vectors)

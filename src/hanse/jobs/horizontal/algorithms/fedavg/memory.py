@@ -5,11 +5,11 @@ from pathlib import Path
 from hanse.core import storage
 from hanse.training.parts import State
 
-_KEPT = 4  # more than the rounds that a resume goes back
+_KEPT = 4  # A resume goes back fewer rounds than this.
 
 
 def before(folder: Path, step: int) -> State:
-    """Whatever it had from that round on did not count, and is forgotten."""
+    """Give the memory from before a round. Any later one did not count, and is deleted."""
     files = _files(folder)
     while files and files[-1] >= _path(folder, step):
         files.pop().unlink()

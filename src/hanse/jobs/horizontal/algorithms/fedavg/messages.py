@@ -1,10 +1,10 @@
-"""The rounds of training: what `leader` and `member` say to each other.
+"""What the coordinator says to the members during training.
 
-In a round, the coordinator sends the model to some members. Each makes an update of it by the job's
-recipe, and adds that to one sum, with a tail for the coordinator to read: its loss, or under
-`[privacy]` how much of its budget is gone. To save a second sum, each also scores the model that it
-was sent and adds a few scalars: so a round's metrics arrive with the next round. Last, every member
-is sent the final model, keeps it, scores it, and hears the joint score.
+In a round, the coordinator sends the model to some members. Each makes an update by the job's
+pipeline and adds it to one sum, with a tail for the coordinator to read. The tail holds its loss,
+or under `[privacy]` how much of its budget is gone. To save a second sum, each also scores the
+model that it was sent and adds a few scalars, so a round's metrics arrive with the next round.
+Last, every member is sent the final model, keeps it, scores it, and hears the joint score.
 """
 
 from typing import Annotated, Literal
@@ -12,44 +12,55 @@ from typing import Annotated, Literal
 import msgspec
 
 from hanse.core.settings import Count
+from hanse.jobs.horizontal.member import Greeting
 from hanse.jobs.horizontal.settings import Horizontal
-from hanse.jobs.same_columns.joint_statistics import JointStatistics
+from hanse.jobs.same_columns.local_training import DIVERGENCE_ADVICE
 from hanse.net.wire import Large, Message
 from hanse.privacy.noisy_sum import FINEST_GRID
 from hanse.training.global_model import Model
 
-ADVICE = "Lower training.learning_rate, to a tenth for a start."
 
+class Begin(Greeting, frozen=True):
+    """The rounds are about to begin, or to go on."""
 
-def advice(job: Horizontal) -> str:
-    return "That is simulate.attack at work." if job.simulate.attack else ADVICE
-
-
-class Begin(Message, frozen=True):
-    census: JointStatistics
     signature: str
+    """This is the coordinator's `Learner.signature`, which each member's must equal."""
     lineage: Annotated[str, msgspec.Meta(max_length=32)]
-    scored: bool  # whether the members are to score the model
+    scored: bool
     grid: Annotated[float, msgspec.Meta(ge=0, le=FINEST_GRID)]
+
+    @property
+    def members_score(self) -> bool:
+        return self.scored
 
 
 class Train(Large, frozen=True):
+    """The request for a member's update in a round, and perhaps for its score of the model."""
+
     step: Count
     model: Model
     score: bool
     missed: dict[str, Count] = {}
-    """From which round on a member's changes have not counted, so that it can forget them."""
+    """A member's updates from this round on have not counted, so it should forget them."""
 
 
 class Finish(Large, frozen=True):
+    """The final model, which a member keeps and perhaps scores."""
+
     step: Count
     model: Model
     score: bool
 
 
 class Outcome(Message, frozen=True):
+    """The final model's joint score, which is the last message of a run."""
+
     step: Count
     metrics: dict[Literal["accuracy", "auc", "rmse", "top_3", "perplexity", "return"], float]
     rows: Count
     on: Literal["test", "training"]
     noise: Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+def divergence_advice(job: Horizontal) -> str:
+    return "That is simulate.attack at work." if job.simulate.attack else DIVERGENCE_ADVICE

@@ -1,4 +1,4 @@
-"""Which members are weak, slow or hostile, and who is in which sum of a round."""
+"""Sampling the members of each round, and knowing which are weak or slow."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,43 +7,43 @@ from functools import cached_property
 import numpy as np
 
 from hanse.core import seeds
-from hanse.core.errors import InputError, suggestion
+from hanse.core.arrays import Integers
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.simulation.settings import some_members
 from hanse.training.parts import State
+from hanse.training.parts.defences import FEWEST_COMPARED
 from hanse.training.parts.reputation import Reputation
 
 
 @dataclass(frozen=True)
 class MemberSampler:
-    """It follows from the job and the members' names, so every party has the same."""
+    """All of this follows from the job and the members' names, so every party has the same."""
 
     job: Horizontal
-    members: Sequence[str]  # in order
+    members: Sequence[str]
+    """These are sorted by name."""
 
     @cached_property
     def weak(self) -> set[str]:
-        keys = self.job.weak
-        for name in set(keys.parties if keys else ()).difference(self.members):
-            raise InputError(f"weak.parties names {name!r}. {suggestion(name, self.members)}")
-        return set(keys.parties) | self._some("weak", keys.fraction) if keys else set()
-
-    @cached_property
-    def hostile(self) -> set[str]:
-        attack = self.job.simulate.attack
-        return self._some("attack", attack.fraction) if attack else set()
+        """The members that train the narrow model."""
+        weak = self.job.weak
+        if not weak:
+            return set()
+        return set(weak.parties) | some_members(self.members, weak.fraction, self.job.seed, "weak")
 
     def duration(self, name: str) -> float:
-        """Of a turn on the virtual clock, where the usual one takes 1."""
+        """Give how long a member's turn takes on the virtual clock, where the usual one takes 1."""
         slow = self.job.simulate.slow
         return slow.factor if slow and name in self._slow else 1.0
 
-    def cohort(self, weak: bool = False) -> int:
-        """How many a sum is planned for."""
-        return self.job.sum_sizes(len(self.members))[weak]
+    def cohort(self, narrow: bool = False) -> int:
+        """Give how many members a round's sum is planned for."""
+        return self.job.sum_sizes(len(self.members))[1 if narrow else 0]
 
     def reputation(self, state: State) -> Reputation:
-        job, everyone, group = self.job, len(self.members), self.job.group or 1
-        needed = max(3 * group, job.training.quorum or 0, job.buffer(everyone))
+        job, everyone = self.job, len(self.members)
+        group = job.group or 1
+        needed = max(FEWEST_COMPARED * group, job.training.quorum or 0, job.buffer_size(everyone))
         return Reputation.of(self.members, group, everyone - needed, state)
 
     def select(
@@ -51,37 +51,42 @@ class MemberSampler:
         step: int,
         present: Collection[str],
         state: State,
-        weak: bool = False,
+        narrow: bool = False,
         most: int | None = None,
     ) -> list[str]:
-        """The round's members of one width, and then its spares. For one who is away, the next in
-        the draw comes. Under `[privacy]` each turn costs, so all take theirs in a fixed order."""
-        job, standing = self.job, self.reputation(state)
-        count = self.cohort(weak) if job.weak else job.cohort(len(self.members))
-        random = seeds.generator(job.seed, "select", *[step] * (not job.privacy))
-        order = random.permutation(len(self.members))
-        if job.privacy:
-            order = np.roll(order, -(step - 1) * count)[:count]
-        elif standing.strikes.any():  # a draw by weights, as in Efraimidis and Spirakis (2006)
-            order = np.argsort(random.exponential(size=len(order)) / standing.scores)
-        names = (self.members[at] for at in order[~standing.shut_out[order]])
-        drawn = [name for name in names if name in present and (name in self.weak) == weak]
-        drawn = drawn[:most]
-        invited = sorted(drawn[:count]) + drawn[count:][: job.training.spare_parties]
-        return sorted(invited, key=self.duration)
+        """Give the round's members of one width, and its spares, the quickest first.
+
+        In place of a member that is away, the next in the draw is taken.
+        """
+        job = self.job
+        count = self.cohort(narrow) if job.weak else job.round_size(len(self.members))
+        reputation = self.reputation(state)
+        draw = self._draw(step, count, reputation)
+        names = (self.members[index] for index in draw[~reputation.shut_out[draw]])
+        drawn = [name for name in names if name in present and (name in self.weak) == narrow][:most]
+        spares = drawn[count:][: job.training.spare_parties]
+        return sorted(sorted(drawn[:count]) + spares, key=self.duration)
 
     def grouped(self, step: int, names: Sequence[str]) -> list[list[str]]:
-        """At random. Those who are left over sit the round out."""
-        size, order = (
-            self.cohort(),
-            seeds.generator(self.job.seed, "group", step).permutation(names),
-        )
-        return [sorted(order[at - size : at].tolist()) for at in range(size, len(order) + 1, size)]
+        """Split some members into groups at random. Those that are left over sit the round out."""
+        size = self.cohort()
+        shuffled = seeds.generator(self.job.seed, "group", step).permutation(names).tolist()
+        return [sorted(shuffled[end - size : end]) for end in range(size, len(shuffled) + 1, size)]
+
+    def _draw(self, step: int, count: int, reputation: Reputation) -> Integers:
+        """Give the members' indices, in the order in which a round takes them."""
+        everyone = len(self.members)
+        if self.job.privacy:
+            # Each turn costs privacy, so all take theirs in one fixed order.
+            fixed = seeds.generator(self.job.seed, "select").permutation(everyone)
+            return np.roll(fixed, -(step - 1) * count)[:count]
+        random = seeds.generator(self.job.seed, "select", step)
+        draw = random.permutation(everyone)
+        if reputation.strikes.any():
+            # This is the weighted sampling of Efraimidis and Spirakis (2006).
+            return np.argsort(random.exponential(size=everyone) / reputation.scores)
+        return draw
 
     @cached_property
     def _slow(self) -> set[str]:
-        return self._some("slow", self.job.simulate.slow.fraction if self.job.simulate.slow else 0)
-
-    def _some(self, purpose: str, fraction: float) -> set[str]:
-        order = seeds.generator(self.job.seed, purpose).permutation(len(self.members))
-        return {self.members[at] for at in order[: round(fraction * len(order))]}
+        return self.job.simulate.slow_members(self.members, self.job.seed)

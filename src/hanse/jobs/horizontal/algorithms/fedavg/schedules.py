@@ -1,5 +1,6 @@
-"""How the coordinator gathers a round's sums: from members who start together, or as they come."""
+"""How the coordinator gathers a round's sums: from members that start together, or as they come."""
 
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -11,73 +12,107 @@ from hanse.aggregation.aggregator import Aggregator, SumRequest
 from hanse.core import seeds
 from hanse.core.arrays import Doubles
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Train
-from hanse.jobs.horizontal.algorithms.fedavg.pipeline import RoundPipeline
+from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline
 from hanse.net.channel import BrokenOff, Lost
 from hanse.protocols.secure_aggregation import clear_sum, ring
 from hanse.protocols.secure_aggregation.clear_sum import Clear
 from hanse.protocols.secure_aggregation.sums import Sum, Summand, TooFew
+from hanse.training.parts.compression import TopK
+from hanse.training.parts.defences import FEWEST_COMPARED
+from hanse.training.parts.strategies import Scaffold
 
 MAX_VOID_ROUNDS = 10
+"""A run stops once this many rounds in a row have had too few members."""
 
 
 @dataclass
-class Together:
-    """One sum. Or one for each width, or for each group that a defence is to compare."""
-
-    recipe: RoundPipeline
-    cohort: Aggregator
+class Schedule(ABC):
+    pipeline: RoundPipeline
+    aggregator: Aggregator
     clock: float
+    """This is the virtual time of a simulation with slow members."""
     missed: dict[str, int]
-    """For each member whose latest changes have not counted, the round of the first of those."""
+    """For each member whose latest updates have not counted, this is the round of the first."""
+
+    @abstractmethod
+    def sums(self, request: Train, tail: Summand) -> list[Sum]:
+        """Gather a round, in which summands end in such a tail. Raises `TooFew` if it is void."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Dismiss any member that is still at work when the last round is over."""
+
+    def _mark_counted(self, totals: list[Sum]) -> None:
+        for total in totals:
+            for name in total.parties:
+                del self.missed[name]
+
+
+class Synchronous(Schedule):
+    """A round is one sum, or one for each width, or one for each group that a defence compares."""
 
     def sums(self, request: Train, tail: Summand) -> list[Sum]:
-        """Raises `TooFew` if the round is void."""
-        recipe, step = self.recipe, request.step
+        job, step = self.pipeline.job, request.step
+        has_begun = self.aggregator.has_begun
         later = (f"round {step + ahead + 1}" for ahead in range(MAX_VOID_ROUNDS))
         # If it counted now, it would sum the inputs of that later round over other parties.
-        if not self.cohort.has_begun(f"round {step}") and any(map(self.cohort.has_begun, later)):
+        if not has_begun(f"round {step}") and any(map(has_begun, later)):
             raise TooFew("it was void before the resume")
-        totals = self.cohort.sums(
-            self._teams(request, tail), lambda name: self.missed.setdefault(name, step)
-        )
+        requests = self._requests(request, tail)
+        if job.group:
+            requests = self._by_group(requests[0], step)
+        totals = self.aggregator.sums(requests, lambda name: self.missed.setdefault(name, step))
         # A round whose groups were opened must count, or the next would open the same inputs.
-        if recipe.job.defence and not recipe.job.group and len(totals) < 3:
+        if job.defence and not job.group and len(totals) < FEWEST_COMPARED:
             raise TooFew(f"a defence needs three changes to compare, and has {len(totals)}")
-        self.clock += max(recipe.lineup.duration(name) for one in totals for name in one.parties)
-        return _counted(totals, self.missed)
+        sampler = self.pipeline.sampler
+        self.clock += max(sampler.duration(name) for total in totals for name in total.parties)
+        self._mark_counted(totals)
+        return totals
 
     def close(self) -> None:
-        pass
+        """No member is at work between rounds."""
 
-    def _teams(self, request: Train, tail: Summand) -> list[SumRequest]:
-        lineup, model, step, teams = self.recipe.lineup, request.model, request.step, []
-        missed, room = dict(self.missed) if lineup.job.carries_over else {}, self.cohort.room
-        for recipe in self.recipe.widths:
-            order = self.cohort.within(recipe.order(model, step).beside(tail), room)
-            shown = Train(step, recipe.for_members(model), request.score, missed)
-            invite = partial(lineup.select, step, state=model.state, weak=recipe.weak, most=room)
-            collect = recipe.summation(model, None).collect
-            teams.append(SumRequest(shown, order, invite, collect, shown.model))
-        if not self.recipe.job.group:
-            return teams
+    def _requests(self, request: Train, tail: Summand) -> list[SumRequest]:
+        """Give the request for each width of the model."""
+        job, model, step = self.pipeline.job, request.model, request.step
+        # Under these, a member's next update depends on which of its last have counted.
+        has_memory = isinstance(job.strategy, Scaffold) or isinstance(job.compression, TopK)
+        missed = dict(self.missed) if has_memory else {}
+        most = self.aggregator.most_invited
+        requests = []
+        for pipeline in self.pipeline.widths:
+            spec = self.aggregator.within(pipeline.spec(model, step).beside(tail), most)
+            message = Train(step, pipeline.for_members(model), request.score, missed)
+            invite = partial(
+                self.pipeline.sampler.select,
+                step,
+                state=model.state,
+                narrow=pipeline.is_narrow,
+                most=most,
+            )
+            collect = pipeline.collector(model)
+            requests.append(SumRequest(message, spec, invite, collect, message.model.digest))
+        return requests
 
-        # A group whose sum has been opened stays as it was, and its members join no other.
-        (team,), count = teams, lineup.job.cohort(len(lineup.members)) // lineup.cohort()
-        topics = [f"{team.order.topic}, group {number}" for number in range(count)]
-        fixed = {topic: names for topic in topics if (names := self.cohort.opened(topic))}
-        drawn = team.invite(self.cohort.present(lambda names: len(names) >= 3 * lineup.cohort()))
-        free = sorted(set(drawn).difference(*fixed.values()))
-        fresh = zip((t for t in topics if t not in fixed), lineup.grouped(step, free), strict=False)
+    def _by_group(self, whole: SumRequest, step: int) -> list[SumRequest]:
+        """Split a round's request into one for each group.
+
+        A group whose sum has been opened stays as it was, and its members join no other.
+        """
+        sampler, aggregator = self.pipeline.sampler, self.aggregator
+        size = sampler.cohort()
+        count = sampler.job.round_size(len(sampler.members)) // size
+        topics = [f"{whole.spec.topic}, group {number}" for number in range(count)]
+        groups = {topic: aggregator.opened(topic) for topic in topics if aggregator.opened(topic)}
+        drawn = whole.invite(aggregator.present(lambda names: len(names) >= FEWEST_COMPARED * size))
+        free = sorted(set(drawn).difference(*groups.values()))
+        unopened = [topic for topic in topics if topic not in groups]
+        groups.update(zip(unopened, sampler.grouped(step, free), strict=False))
         return [
-            replace(team, order=replace(team.order, topic=topic), invite=partial(_among, names))
-            for topic, names in (fixed | dict(fresh)).items()
+            replace(whole, spec=replace(whole.spec, topic=topic), invite=partial(_among, names))
+            for topic, names in groups.items()
         ]
-
-
-def _counted(totals: list[Sum], missed: dict[str, int]) -> list[Sum]:
-    for name in (name for total in totals for name in total.parties):
-        del missed[name]
-    return totals
 
 
 def _among(names: list[str], present: set[str]) -> list[str]:
@@ -86,59 +121,70 @@ def _among(names: list[str], present: set[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class _Turn:
+    """A member's work under way: when it is due, and the round and buffers that it began from."""
+
     due: float
     step: int
-    buffers: Doubles  # that it started from
+    buffers: Doubles
 
 
 @dataclass
-class Buffered:
-    """`fedbuff`. So many members are always at work, and a round is the next few to answer. In a
-    simulation, those are the ones that the virtual clock has first."""
+class Buffered(Schedule):
+    """FedBuff keeps a fixed number of members at work, and a round is the next few to answer.
 
-    recipe: RoundPipeline
-    cohort: Aggregator
-    clock: float
-    missed: dict[str, int]
+    In a simulation, those are the ones that the virtual clock has first.
+    """
+
     _busy: dict[str, _Turn] = field(default_factory=dict)
 
     def sums(self, request: Train, tail: Summand) -> list[Sum]:
-        recipe, busy = self.recipe, self._busy
-        order, arrived = recipe.order(request.model, request.step).beside(tail), list[Sum]()
-        wanted, most = recipe.job.buffer(recipe.everyone), ring.most_bytes(order)
-        asked: set[str] = set()  # twice in one step, a member would send the same change
+        pipeline, busy = self.pipeline, self._busy
+        spec = pipeline.spec(request.model, request.step).beside(tail)
+        most_bytes = ring.most_bytes(spec)
+        wanted = pipeline.job.buffer_size(pipeline.member_count)
+        arrived: list[Sum] = []
+        asked: set[str] = set()  # A member that is asked twice in a round would repeat its update.
         while len(arrived) < wanted:
-            self._fill(request, asked, wanted)
+            self._put_to_work(request, asked, wanted)
             if not busy:
                 raise TooFew(f"only {len(arrived)} of the {wanted} for a buffer answered")
             soonest = sorted(busy, key=lambda name: (busy[name].due, busy[name].step))
-            channel = self.cohort.next_answer(soonest, Clear, most)
-            self.clock = (turn := busy.pop(channel.peer)).due
+            channel = self.aggregator.next_answer(soonest, Clear, most_bytes)
+            turn = busy.pop(channel.peer)
+            self.clock = turn.due
             with suppress(BrokenOff, Lost):
-                one = clear_sum.read(channel, channel.receive(Clear, most=most), order)
-                arrived.append(_brought_up(one, turn, request))
+                update = clear_sum.read(channel, channel.receive(Clear, most=most_bytes), spec)
+                arrived.append(_discounted(update, turn, request))
                 asked.add(channel.peer)
-        return _counted(arrived, self.missed)
+        self._mark_counted(arrived)
+        return arrived
 
     def close(self) -> None:
-        self.cohort.dismiss(self._busy)
+        self.aggregator.dismiss(self._busy)
 
-    def _fill(self, request: Train, asked: set[str], fewest: int) -> None:
-        lineup, busy, step, model = self.recipe.lineup, self._busy, request.step, request.model
-        here = self.cohort.present(lambda names: len(names) >= fewest, lambda n: busy.pop(n, None))
-        idle = lineup.select(step, here - busy.keys() - asked, model.state)
-        drawn = seeds.generator(lineup.job.seed, "fill", step, len(asked)).permutation(idle)
-        names = drawn[: lineup.cohort() - len(busy)].tolist()
+    def _put_to_work(self, request: Train, asked: set[str], fewest: int) -> None:
+        """Send the model to idle members, until a full cohort is at work."""
+        sampler, busy = self.pipeline.sampler, self._busy
+        step, model = request.step, request.model
+        present = self.aggregator.present(
+            lambda names: len(names) >= fewest, on_return=lambda name: busy.pop(name, None)
+        )
+        idle = sampler.select(step, present - busy.keys() - asked, model.state)
+        drawn = seeds.generator(sampler.job.seed, "fill", step, len(asked)).permutation(idle)
+        names = drawn[: sampler.cohort() - len(busy)].tolist()
         missed = {name: self.missed[name] for name in names if name in self.missed}
-        self.cohort.tell(Train(step, self.recipe.for_members(model), False, missed), names)
+        self.aggregator.tell(Train(step, self.pipeline.for_members(model), False, missed), names)
         for name in names:
-            busy[name] = _Turn(self.clock + lineup.duration(name), step, model.weights.buffers)
+            busy[name] = _Turn(self.clock + sampler.duration(name), step, model.weights.buffers)
             self.missed.setdefault(name, step)
         asked.update(names)
 
 
-def _brought_up(one: Sum, turn: _Turn, now: Train) -> Sum:
-    """A late change counts for less. Buffers are measured, so they end as the member's did."""
-    since = one.weight * (turn.buffers - now.model.weights.buffers)
-    totals = [a + Fraction(b) for a, b in zip_longest(one.totals, since.tolist(), fillvalue=0)]
-    return replace(one, mean=one.mean / sqrt(1 + now.step - turn.step), totals=totals)
+def _discounted(update: Sum, turn: _Turn, now: Train) -> Sum:
+    """Let a stale update count for less. Buffers are measured, so they end as the member's did."""
+    drift = (update.weight * (turn.buffers - now.model.weights.buffers)).tolist()
+    totals = [
+        total + Fraction(more) for total, more in zip_longest(update.totals, drift, fillvalue=0)
+    ]
+    staleness = now.step - turn.step
+    return replace(update, mean=update.mean / sqrt(1 + staleness), totals=totals)

@@ -11,54 +11,62 @@ from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError
 from hanse.incentives import money
 from hanse.incentives.menu import Contract
-from hanse.jobs.horizontal.algorithms.fedavg.payments.contracted import Contracted, Menu, Pick
+from hanse.jobs.horizontal.algorithms.fedavg.payments.contracts import ContractPipeline, Menu, Pick
 from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Offered
 from hanse.net.channel import gather
 
 
 @dataclass
 class Market:
-    recipe: Contracted
-    cohort: Aggregator
+    pipeline: ContractPipeline
+    aggregator: Aggregator
     signed: dict[str, Contract] = field(default_factory=dict)
     _picks: dict[str, Pick] = field(default_factory=dict)
-    _open: bool = False
+    _is_open: bool = False
 
     def offer(self) -> None:
-        """To those who have not picked. The first time, it waits for any that are away."""
-        for _ in range(1 if self._open else ATTEMPTS):
-            if not (unasked := set(self.cohort.names) - self._picks.keys()):
+        """Offer the menu to those that have not picked. The first time, wait for any who is
+        away."""
+        for _ in range(1 if self._is_open else ATTEMPTS):
+            undecided = self._undecided()
+            if not undecided:
                 break
-            here = self.cohort.present((set() if self._open else unasked).issubset)
-            if not here & unasked:
+            awaited = set() if self._is_open else undecided
+            reachable = undecided & self.aggregator.present(awaited.issubset)
+            if not reachable:
                 break
-            self._ask(sorted(here & unasked))
-        self._open = True
+            self._ask(sorted(reachable))
+        self._is_open = True
         if not self.signed:
-            for name in sorted(set(self.cohort.names) - self._picks.keys()):
-                self.cohort.need(name, "has yet to pick a contract")
+            for name in sorted(self._undecided()):
+                self.aggregator.need(name, "has yet to pick a contract")
             raise InputError(
                 "Nobody has signed: at the members' own prices, no contract pays for the privacy "
                 "that it takes. Raise incentives.privacy_price or incentives.prices."
             )
 
-    def room(self, barred: Collection[str]) -> int:
-        """How many the budget can pay, whoever is drawn."""
-        pays = sorted((one.pay for n, one in self.signed.items() if n not in barred), reverse=True)
-        return sum(cost <= money.exact(self.recipe.terms.budget) for cost in accumulate(pays))
+    def affordable(self, barred: Collection[str]) -> int:
+        """Give how many members the budget can pay in a round, whoever is drawn."""
+        pays = [contract.pay for name, contract in self.signed.items() if name not in barred]
+        budget = money.exact(self.pipeline.terms.budget)
+        return sum(cost <= budget for cost in accumulate(sorted(pays, reverse=True)))
 
-    def clarity(self, names: Sequence[str]) -> Doubles:
-        """In proportion to the inverse of each one's noise."""
+    def precision(self, names: Sequence[str]) -> Doubles:
+        """Give numbers in proportion to the inverse variance of each member's noise."""
         return np.array([self.signed[name].rho * self._picks[name].batch ** 2 for name in names])
 
+    def _undecided(self) -> set[str]:
+        return set(self.aggregator.names) - self._picks.keys()
+
     def _ask(self, names: list[str]) -> None:
-        recipe, site = self.recipe, self.recipe.site
-        channels = {name: site.channels[name] for name in names}
+        pipeline, context = self.pipeline, self.pipeline.context
+        channels = {name: context.channels[name] for name in names}
         for name in names:
-            channels[name].send(Menu(recipe.menu_for(name)))
+            channels[name].send(Menu(pipeline.menu_for(name)))
         for name, pick in gather(channels, Pick):
-            offered, self._picks[name] = recipe.menu_for(name), pick
+            self._picks[name] = pick
+            offered = pipeline.menu_for(name)
             channels[name].require((pick.place or 0) < len(offered), "its pick is not on the menu")
             if pick.place is not None:
                 self.signed[name] = offered[pick.place]
-        site.emit(Offered(recipe.menu, len(self.signed)))
+        context.emit(Offered(pipeline.menu, len(self.signed)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from hanse.events import Event
-from hanse.jobs.same_columns.column_statistics import Statistics
+from hanse.jobs.horizontal.algorithms.statistics.column_statistics import Statistics
 from hanse.results import figures
 from hanse.results.figures import MOST_COLUMNS_LISTED, Summary
 from hanse.results.sections import Section, TextTable, read_template

@@ -12,17 +12,19 @@ from hanse.core import storage
 from hanse.core.errors import InputError
 from hanse.crypto.identity import Identity
 from hanse.events import Booked, Warned
-from hanse.jobs.swarm.neighbours import Neighbours, Note
+from hanse.jobs.swarm.neighbours import Neighbours, PhaseMessage
 from hanse.jobs.swarm.settings import MOST_PEERS
 from hanse.kind import RoleContext
 from hanse.ledger import entries, rules, shared
 from hanse.ledger.shared import Chain, Claim, Entry, Exposure, Record, Turn
 
 MOST_RECORDS = 64
-"""That a neighbour which lacks some is sent in one turn."""
+"""A neighbour that lacks records is sent at most this many in one turn."""
 
 
-class Gossip(Note, frozen=True):
+class Gossip(PhaseMessage, frozen=True):
+    """The claims that the sender has heard since its last message."""
+
     claims: Annotated[list[Claim], msgspec.Meta(max_length=2 * MOST_PEERS)]
 
 
@@ -31,7 +33,7 @@ def signed(claim: Claim, key: ec.EllipticCurvePrivateKey, run: str, turn: Turn) 
 
 
 def opening(entry: Entry, votes: Mapping[str, Claim], identity: Identity) -> Record:
-    """Raises `ValueError` unless it stands, and has the keys of the job."""
+    """Give the ledger's first record. Raises `ValueError` unless it stands with the job's keys."""
     keys = {name: entries.point(key) for name, key in identity.roster.items()}
     record = shared.standing(entry, votes, 2 * len(keys) // 3 + 1)
     if not record or {claim.party: claim.identity for claim in entry.claims} != keys:
@@ -40,12 +42,17 @@ def opening(entry: Entry, votes: Mapping[str, Claim], identity: Identity) -> Rec
     return record
 
 
-class Scribe:
+class SharedLedger:
+    """One peer's copy of the ledger, and its part in adding to it."""
+
     def __init__(
-        self, site: RoleContext, first: Record, key: ec.EllipticCurvePrivateKey, hops: int
+        self, context: RoleContext, first: Record, key: ec.EllipticCurvePrivateKey, hops: int
     ) -> None:
-        self._site, self._key, self._hops, self.chain = site, key, hops, Chain()
-        self._path = path = site.folder / entries.FILE
+        self._context = context
+        self._key = key
+        self._hops = hops
+        self.chain = Chain()
+        self._path = path = context.folder / entries.FILE
         self._journal = storage.Journal(path, Record, signed=True)
         try:
             held = path.exists() and list(rules.records(path, Record, self.chain.add, torn=True))
@@ -60,8 +67,10 @@ class Scribe:
         return [record for record in self.chain.records if record.entry.turn > turn][:MOST_RECORDS]
 
     def catch_up(self, records: list[Record]) -> None:
-        """Entries that stand and are later than its own last. They may replace that one."""
-        if not (records := [one for one in records if one.entry.turn > self.chain.turn]):
+        """Take the entries that stand and are later than its own last. They may replace that
+        one."""
+        records = [record for record in records if record.entry.turn > self.chain.turn]
+        if not records:
             return
         with suppress(ValueError):
             chain = self.chain.until(records[0].entry.previous)
@@ -75,8 +84,8 @@ class Scribe:
                 storage.write(self._path, b"".join(map(rules.as_text, chain.records)))
 
     def enter(self, neighbours: Neighbours, turn: Turn, claim: Claim) -> bool:
-        """Whether the turn's entry stands. It must be the peer's first time in that turn."""
-        chain, me = self.chain, self._site.identity
+        """Enter a turn, and say whether its entry stands. A peer may do so only once in a turn."""
+        chain, me = self.chain, self._context.identity
         claims = self._spread(neighbours, turn, claim)
         entry = Entry(
             kind="closing" if turn[1] else "step",
@@ -89,34 +98,27 @@ class Scribe:
         if record := shared.standing(entry, votes, chain.quorum):
             self.catch_up([record])
             if turn[1]:
-                self._site.emit(Booked(len(self.chain.hashes), self.chain.hashes[-1]))
+                self._context.emit(Booked(len(self.chain.hashes), self.chain.hashes[-1]))
         return bool(record)
 
     def _spread(self, neighbours: Neighbours, turn: Turn, own: Claim) -> dict[str, Claim]:
-        """Each peer's, but for any that has signed two."""
+        """Gossip a claim, and give each peer's. A peer that has signed two is exposed instead."""
         news = [signed(own, self._key, self.chain.hashes[0], turn)]
         heard = {own.party: list(news)}
         for _ in range(self._hops):
             told, news = news, []
-            notes = neighbours.swap(Gossip, lambda at, _: Gossip(at, told) if told else None)  # noqa: B023
-            for claim in (claim for note in notes.values() for claim in note.claims):
+            messages = neighbours.exchange(Gossip, lambda at, _: Gossip(at, told) if told else None)  # noqa: B023
+            for claim in (claim for message in messages.values() for claim in message.claims):
                 versions = heard.get(claim.party, [])
-                known = any(
-                    claim.text("", turn) == one.text("", turn) for one in versions if claim != one
-                )
-                if (
-                    claim in versions
-                    or known
-                    or len(versions) > 1
-                    or bool(claim.entry) != bool(own.entry)
-                ):
-                    continue
-                if self.chain.is_signed(claim, turn):
+                is_known = any(claim.text("", turn) == one.text("", turn) for one in versions)
+                is_of_this_phase = bool(claim.entry) == bool(own.entry)
+                is_news = is_of_this_phase and not is_known and len(versions) < 2
+                if is_news and self.chain.is_signed(claim, turn):
                     heard[claim.party] = [*versions, claim]
                     news.append(claim)
         for name, versions in heard.items():
             if len(versions) > 1:
                 proof = Exposure(turn=turn, claims=(versions[0], versions[1]))
                 shared.exposures(self._path).append(proof)
-                self._site.emit(Warned(f"{name} has signed two versions of round {turn[0]}."))
+                self._context.emit(Warned(f"{name} has signed two versions of round {turn[0]}."))
         return {name: versions[0] for name, versions in heard.items() if len(versions) == 1}

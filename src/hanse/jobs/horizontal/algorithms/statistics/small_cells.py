@@ -4,20 +4,20 @@ from msgspec.structs import replace
 
 from hanse.data.schema import OTHER
 from hanse.data.text import value_key
-from hanse.jobs.same_columns.column_statistics import Statistics
+from hanse.jobs.horizontal.algorithms.statistics.column_statistics import Statistics
 
 
 def merged(column: Statistics, min_rows: int) -> Statistics:
-    """The column with no cell that describes fewer rows than that."""
+    """Give the column with no cell that describes fewer rows than that."""
     if column.categories:
         return _with_other(column, min_rows)
     return _with_wider_bins(column, min_rows) if column.counts else column
 
 
 def _with_wider_bins(column: Statistics, min_rows: int) -> Statistics:
-    """An edge stays only if the bin that it closes, and all that lies above it, have enough
-    rows."""
-    edges, counts = [], [0]
+    """Keep an edge only if the bin that it closes, and all above it, have enough rows."""
+    edges = []
+    counts = [0]
     above = sum(column.counts)
     for count, edge in zip(column.counts, [*column.edges, None], strict=True):
         counts[-1] += count

@@ -9,15 +9,16 @@ from hanse.incentives import menu
 from hanse.incentives.settings import Contracts
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.privacy import accountant
-from hanse.privacy.settings import meaning
+from hanse.privacy.settings import WEAK_EPSILON, meaning
 
 _OWED = "The ledger says what is owed. It moves no money, and cannot make anyone pay."
 
 
-def add(said: Disclosure, job: Horizontal, names: Sequence[str]) -> Disclosure:
-    learns, limits = [], [_OWED]
+def add(whole: Disclosure, job: Horizontal, names: Sequence[str]) -> Disclosure:
+    learns = []
+    limits = [_OWED]
     if job.contracts:
-        said = _of_contracts(said, job, job.contracts, names)
+        whole = _of_contracts(whole, job, job.contracts, names)
     else:
         learns.append(
             Fact(
@@ -25,7 +26,7 @@ def add(said: Disclosure, job: Horizontal, names: Sequence[str]) -> Disclosure:
                 "each one's data is. A member learns only its own pay."
             )
         )
-    if job.watches:
+    if job.detects_free_riders:
         learns.append(
             Fact("How each member's updates lean toward the others' and toward its own past.")
         )
@@ -33,15 +34,15 @@ def add(said: Disclosure, job: Horizontal, names: Sequence[str]) -> Disclosure:
             "Free riders are found by a statistical test. It can wrong an honest member, and miss "
             "a clever rider. All see in the ledger who has been shut out."
         )
-    coordinator, member = said.views
+    coordinator, member = whole.views
     views = [replace(coordinator, learns=coordinator.learns + learns), member]
-    return replace(said, views=views, limits=limits + said.limits)
+    return replace(whole, views=views, limits=limits + whole.limits)
 
 
 def _of_contracts(
-    said: Disclosure, job: Horizontal, terms: Contracts, names: Sequence[str]
+    whole: Disclosure, job: Horizontal, terms: Contracts, names: Sequence[str]
 ) -> Disclosure:
-    coordinator, member = said.views
+    coordinator, member = whole.views
     groups = menu.groups(terms.supposed(names, job.seed).values())
     rho = [one.rho for one in terms.design(groups, job.seed)]
     least, most = (
@@ -54,7 +55,7 @@ def _of_contracts(
         ("Pick",),
     )
     offered = Fact("The menu of contracts, and its own pay and epsilon.", ("Menu",))
-    size = f"{least:,.1f}" + f" to {most:,.1f}" * (most > least)
+    size = f"{least:,.1f} to {most:,.1f}" if most > least else f"{least:,.1f}"
     promise = (
         "Each update is rho-zCDP for a replaced row, with its contract's rho. That adds up: a "
         f"member that is in all {job.training.rounds} rounds spends epsilon {size}, at delta "
@@ -65,9 +66,12 @@ def _of_contracts(
         "and deviation; the common values of text columns and the label, with their counts; and "
         "test rows."
     )
+    warnings = list(whole.warnings)
+    if most > WEAK_EPSILON:
+        warnings.append(f"A member's epsilon can reach {most:,.0f}, which promises little.")
     return replace(
-        said,
-        headline=f"{said.headline} Each member adds the noise that it is paid for.",
+        whole,
+        headline=f"{whole.headline} Each member adds the noise that it is paid for.",
         views=[
             replace(
                 coordinator,
@@ -80,8 +84,7 @@ def _of_contracts(
             promise,
             meaning(round(most, 1), terms.delta, "with a row as with another"),
             unprotected,
-            *said.limits,
+            *whole.limits,
         ],
-        warnings=said.warnings
-        + [f"A member's epsilon can reach {most:,.0f}, which promises little."] * (most > 10),
+        warnings=warnings,
     )

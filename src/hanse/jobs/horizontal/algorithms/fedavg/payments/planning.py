@@ -11,10 +11,13 @@ from hanse.privacy import accountant
 
 
 def plan(job: Job, inputs: Inputs) -> dict[str, Any]:
-    if not (isinstance(job, Horizontal) and (terms := job.contracts)):
+    """Give the menu, what each group of members would pick from it, and what that would cost."""
+    if not (isinstance(job, Horizontal) and job.contracts):
         raise InputError('A menu is for a horizontal job with [incentives] of kind "contracts".')
+    terms = job.contracts
     groups = menu.groups(terms.supposed(loading.names(job, inputs), job.seed).values())
-    contracts, rounds = terms.design(groups, job.seed), job.training.rounds
+    contracts = terms.design(groups, job.seed)
+    rounds = job.training.rounds
     rows = []
     for place, (theta, members) in enumerate(zip(*(g.tolist() for g in groups), strict=True)):
         chosen = place if terms.assigns else menu.choose(contracts, theta)
@@ -25,12 +28,13 @@ def plan(job: Job, inputs: Inputs) -> dict[str, Any]:
         rows.append(row)
     signers = sum(one.members for one in contracts)
     everyone = int(groups[1].sum())
-    if job.protected and signers < (needed := job.quorum(job.cohort(everyone))):
+    needed = job.sums.quorum(job.round_size(everyone))
+    if job.protected and signers < needed:
         raise InputError(
             f"Only {signers} would sign, and a protected sum needs {needed}. Offer more of them a "
             'contract, or set protection.kind = "none".'
         )
-    invited = min(job.cohort(signers), signers)
+    invited = min(job.round_size(signers), signers)
     for row in rows:
         row["epsilon"] = accountant.of_rho(row["rho"] * rounds * invited / signers, terms.delta)
     cost = float(sum(one.pay * one.members for one in contracts))

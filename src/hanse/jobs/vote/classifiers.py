@@ -37,7 +37,7 @@ class TrainedClassifier:
     learner: Learner
     weights: Weights
 
-    def verdict(self, rows: Rows, label: Category) -> Prediction:
+    def predict(self, rows: Rows, label: Category) -> Prediction:
         logits = self.learner.predict(self.weights, self.schema.inputs(rows)).astype(np.float64)
         if logits.shape[1] == 1:
             logits = np.column_stack([np.zeros(len(rows)), logits])
@@ -71,7 +71,7 @@ class OwnClassifier:
     def classes(self) -> list[str]:
         return list(map(_spelled, getattr(self.model, "classes_", ())))
 
-    def verdict(self, rows: Rows, label: Category) -> Prediction:
+    def predict(self, rows: Rows, label: Category) -> Prediction:
         given = self._inputs(rows)
         try:
             answers = list(map(_spelled, np.reshape(self.model.predict(given), len(rows))))

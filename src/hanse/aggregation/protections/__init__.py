@@ -1,0 +1,11 @@
+"""The kinds of `[protection]` for sums. To add one, subclass `SecureAggregation` and list it."""
+
+from hanse.aggregation.protections.ckks import Ckks
+from hanse.aggregation.protections.clear import Clear
+from hanse.aggregation.protections.masked import Masked
+from hanse.aggregation.protections.paillier import Paillier
+from hanse.aggregation.protections.threshold import Threshold
+
+__all__ = ["AnyProtection", "Ckks", "Clear", "Masked", "Paillier", "Threshold"]
+
+AnyProtection = Masked | Paillier | Threshold | Ckks | Clear

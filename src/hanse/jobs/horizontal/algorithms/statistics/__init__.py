@@ -1,0 +1,1 @@
+"""Joint statistics of every column, with histograms. A job with no model computes them."""

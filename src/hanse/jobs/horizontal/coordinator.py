@@ -1,0 +1,108 @@
+"""What a coordinator does for every algorithm: enrol the members, agree on the data, measure it."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from hanse.aggregation.aggregator import Aggregator
+from hanse.aggregation.keys import Workload
+from hanse.core.errors import listing
+from hanse.data.rows import Rows
+from hanse.data.schema import Schema
+from hanse.events import Began, Loaded, Warned
+from hanse.jobs import enrolment
+from hanse.jobs.horizontal import text_agreement
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns import agreement, joint_statistics, noisy_statistics
+from hanse.jobs.same_columns.joint_statistics import JointStatistics
+from hanse.jobs.same_columns.spending import Spending
+from hanse.kind import RoleContext
+from hanse.net.wire import Message
+from hanse.preparation import categories
+from hanse.protocols.secure_aggregation.sums import Sum, SumSpec
+from hanse.training.warm_start import WarmStart
+
+
+class CoordinatorContext:
+    """What an algorithm has at the coordinator.
+
+    A new run calls `agree` and then `measure`. One that has a checkpoint calls `resume` instead.
+    """
+
+    statistics: JointStatistics
+    spending: Spending | None = None
+    """Under `[privacy]`, this reads noisy sums and follows the members' budgets."""
+
+    def __init__(self, context: RoleContext, job: Horizontal, test: Rows | None) -> None:
+        self.context = context
+        self.job = job
+        self.test = test
+        context.emit(Loaded(0, len(test) if test else 0))
+        self.aggregator = Aggregator(job.sums, context)
+        self._register = enrolment.Register(
+            context, [test] if test else [], begun=self.aggregator.has_summed
+        )
+        self._sum_numbers = count(1)
+
+    def aggregate(self, request: Message, *, counts: int = 0, totals: int = 0) -> Sum:
+        """Send a request to all members, and give the sum of their summands.
+
+        A summand has so many `counts`, which are whole numbers from zero, and so many `totals`.
+        """
+        everyone = len(self.aggregator.names)
+        topic = f"request {next(self._sum_numbers)}"
+        spec = SumSpec(topic, everyone, everyone, counts=counts, totals=totals)
+        return self.aggregator.sum_of_all(request, spec)
+
+    def agree(self, start: WarmStart | None = None, words: Sequence[str] = ()) -> Schema:
+        """Agree on columns, categories and words. An earlier model to start from keeps its own."""
+        job, context, aggregator = self.job, self.context, self.aggregator
+        self._register.enrol_all()
+        context.emit(Began("Agreeing on the data"))
+        draft = agreement.agree(aggregator, job, context.emit)
+        if start:
+            draft = start.draft(draft)
+        aggregator.tell(agreement.Draft(draft, scored=not self.test), aggregator.names)
+        self._open_budget(draft)
+        self._warn_outside_the_budget(draft)
+
+        schema = text_agreement.agree_on_categories(context, job, aggregator, draft, self.spending)
+        if job.agrees_words:
+            words = text_agreement.agree_on_words(context, job, aggregator)
+        schema = replace(schema, words=list(words))
+        return start.schema(schema) if start else schema
+
+    def measure(
+        self, schema: Schema, start: WarmStart | None = None, smallest_step: float = 1.0
+    ) -> None:
+        """Set up the protection's keys, and then find the joint `statistics`."""
+        job, emit, aggregator = self.job, self.context.emit, self.aggregator
+        workload = Workload(schema.size, job.training.rounds, smallest_step)
+        job.protection.relay_keys(self.context, workload)
+        if self.spending and job.noised_scales:
+            aggregator.tell(noisy_statistics.Sizes(schema), aggregator.names)
+            self.statistics = noisy_statistics.measure(aggregator, job, schema, self.spending, emit)
+        else:
+            min_rows = 0 if start else job.min_rows  # An earlier model keeps its own scales.
+            self.statistics = joint_statistics.measure(aggregator, schema, min_rows, emit)
+
+    def resume(self, statistics: JointStatistics) -> None:
+        """Go on with the statistics of a checkpoint, and with the members that have come back."""
+        self.context.muster(lambda names: True)
+        self._register.enrol(self.aggregator.names)
+        self.statistics = statistics
+        self._open_budget(statistics.schema)
+
+    def _open_budget(self, schema: Schema) -> None:
+        if self.job.privacy:
+            self.spending = Spending(self.job, self.context, schema, None, scored=not self.test)
+
+    def _warn_outside_the_budget(self, draft: Schema) -> None:
+        emit = self.context.emit
+        if self.spending and self.job.agrees_words:
+            emit(Warned("No noise protects which words are in use. Give text.vocabulary."))
+        names = [column.name for column in categories.undecided(draft)]
+        if self.spending and names and not self.spending.covers_categories:
+            found = f"No noise hides a whole member from the common values of {listing(names)}."
+            emit(Warned(f"{found} Declare them in data.categories."))

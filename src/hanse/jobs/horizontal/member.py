@@ -1,0 +1,169 @@
+"""What a member does for every algorithm: enrol, agree on the data, and then answer requests.
+
+An algorithm's handlers only say what to answer. `_answer` is the one place that takes a request off
+the channel and puts a summand into a sum, so a backend with no channels could call them directly.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from hanse.aggregation.aggregator import Ready
+from hanse.aggregation.summation import Summation
+from hanse.core.settings import COORDINATOR
+from hanse.events import Warned
+from hanse.jobs import enrolment
+from hanse.jobs.horizontal import text_agreement
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns import agreement, joint_statistics, noisy_statistics
+from hanse.jobs.same_columns.joint_statistics import JointStatistics
+from hanse.jobs.same_columns.spending import Spending
+from hanse.kind import RoleContext
+from hanse.net.channel import BrokenOff, Channel
+from hanse.net.wire import Message
+from hanse.preparation import cautions
+from hanse.preparation.local_data import LocalData
+from hanse.protocols.secure_aggregation.sums import Summand
+
+
+class Greeting(Message, frozen=True):
+    """The coordinator opens an algorithm with this, and greets a returning member with it again."""
+
+    statistics: JointStatistics
+
+    @property
+    def members_score(self) -> bool:
+        """Whether the members are to score a model, and so must keep some budget for that."""
+        return False
+
+
+@dataclass(frozen=True)
+class MemberContext:
+    """What an algorithm has at a member."""
+
+    context: RoleContext
+    job: Horizontal
+    data: LocalData
+    statistics: JointStatistics
+    spending: Spending | None
+    """Under `[privacy]`, this adds noise to the member's figures and keeps its budget."""
+
+    @property
+    def name(self) -> str:
+        return self.context.identity.name
+
+    @property
+    def coordinator(self) -> Channel:
+        return self.context.channels[COORDINATOR]
+
+    @property
+    def member_count(self) -> int:
+        return len(self.context.identity.roster) - 1
+
+
+@dataclass(frozen=True)
+class SumReply:
+    """A handler's answer, where that is a summand."""
+
+    summand: Summand
+    cohort: int
+    """The sum is planned for this many members, as the member has worked out from the job."""
+    summation: Summation
+    sending: AbstractContextManager[None] = field(default_factory=nullcontext)
+    """This is entered while the summand is sent, for what the member does before and after."""
+
+
+Handlers = Mapping[type[Message], Callable[[Any], SumReply | Message | None]]
+"""For each type of request, this gives the function from such a request to the answer."""
+
+
+class MemberSide(ABC):
+    """One member's side of an algorithm."""
+
+    most_bytes: int | None = None
+    """This bounds the size of a request that holds a model."""
+
+    @abstractmethod
+    def handlers(self) -> Handlers: ...
+
+    @property
+    @abstractmethod
+    def is_finished(self) -> bool:
+        """Whether the member expects no further request."""
+
+
+def take_part(
+    context: RoleContext,
+    job: Horizontal,
+    data: LocalData,
+    greeting_type: type[Greeting],
+    join: Callable[[MemberContext, Any], MemberSide],
+) -> None:
+    """Play a member. One that comes back to a run under way is greeted at once."""
+    coordinator = context.channels[COORDINATOR]
+    message = coordinator.receive_any(enrolment.Enrol, greeting_type)
+    if isinstance(message, enrolment.Enrol):
+        enrolment.answer(context, data.parts, coordinator, message)
+        message = coordinator.receive_any(agreement.Survey, greeting_type)
+    else:
+        enrolment.returning(context, data.parts)
+    if isinstance(message, agreement.Survey):
+        _measure(context, job, data, _agree(context, job, data))
+        message = coordinator.receive(greeting_type)
+
+    spending = None
+    if job.privacy:
+        spending = Spending(job, context, message.statistics.schema, data, message.members_score)
+    side = join(MemberContext(context, job, data, message.statistics, spending), message)
+    coordinator.send(Ready())
+    handlers = side.handlers()
+    while not side.is_finished:
+        with suppress(BrokenOff):  # The coordinator has gone on to another request.
+            _answer(coordinator, handlers, side.most_bytes)
+
+
+def _answer(coordinator: Channel, handlers: Handlers, most_bytes: int | None) -> None:
+    request = coordinator.receive_any(*handlers, most=most_bytes)
+    reply = handlers[type(request)](request)
+    del request  # It may hold a large model, and masking needs the room.
+    if isinstance(reply, SumReply):
+        with reply.sending:
+            reply.summation.contribute(coordinator, reply.summand, reply.cohort)
+    elif reply is not None:
+        coordinator.send(reply)
+
+
+def _agree(context: RoleContext, job: Horizontal, data: LocalData) -> Spending | None:
+    """Agree on columns, categories and words. Under `[privacy]`, this opens the budget."""
+    draft = agreement.answer(context.channels[COORDINATOR], job, data)
+    spending = Spending(job, context, draft.schema, data, draft.scored) if job.privacy else None
+    text_agreement.offer_categories(context, job, draft.schema, data, spending)
+    if job.agrees_words:
+        text_agreement.offer_words(context, job, data.train)
+    for caution in cautions.of_ranges(job.data, data.train):
+        context.emit(Warned(caution))
+    return spending
+
+
+def _measure(
+    context: RoleContext, job: Horizontal, data: LocalData, spending: Spending | None
+) -> None:
+    """Take the protection's keys, and add to the sums of the joint statistics."""
+    coordinator = context.channels[COORDINATOR]
+    job.protection.take_keys(context, job.training.rounds)
+
+    def contribute(summand: Summand) -> None:
+        everyone = len(context.identity.roster) - 1
+        job.sums.summation(context).contribute(coordinator, summand, everyone)
+
+    if spending and job.noised_scales:
+        schema = coordinator.receive(noisy_statistics.Sizes).schema
+        responder = noisy_statistics.Responder(job, schema, data, spending)
+        for request in map(coordinator.receive, responder.requests()):
+            coordinator.require(responder.is_sound(request), "its spans are impossible")
+            contribute(responder.summand(request))
+    else:
+        measure = coordinator.receive(joint_statistics.Measure)
+        contribute(joint_statistics.Responder(data, spending).summand(measure))

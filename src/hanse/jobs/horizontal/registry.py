@@ -1,0 +1,48 @@
+"""The algorithms of horizontal jobs, and the job that chooses one."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+from pkgutil import resolve_name
+from typing import Any
+
+from hanse.core.compatibility import Part
+from hanse.jobs.horizontal.algorithm import Algorithm
+from hanse.jobs.horizontal.algorithms.fedavg.algorithm import FederatedAveraging
+from hanse.jobs.horizontal.algorithms.statistics.algorithm import ColumnStatistics
+from hanse.jobs.horizontal.settings import Horizontal
+
+_LISTED = (
+    "fedavg.algorithm:FederatedAveraging",
+    "statistics.algorithm:ColumnStatistics",
+)
+"""Each line names a module under `algorithms`, and the class in it."""
+
+ALGORITHMS: list[type[Algorithm]] = [
+    resolve_name(f"{__package__}.algorithms.{name}") for name in _LISTED
+]
+AnyAlgorithm: Any = reduce(or_, ALGORITHMS)
+
+
+class HorizontalJob(Horizontal, frozen=True, tag="horizontal"):
+    """Adds `[algorithm]`. It is apart from the other keys, since every algorithm reads those."""
+
+    algorithm: AnyAlgorithm | None = None
+
+    @property
+    def chosen_algorithm(self) -> Algorithm:
+        """By default a job trains its `[model]`, and describes its columns if it has none."""
+        return self.algorithm or (FederatedAveraging() if self.model else ColumnStatistics())
+
+    def refusals(self) -> Iterator[str]:
+        yield from super().refusals()
+        yield from self.chosen_algorithm.refusals(self)
+
+    def parts(self) -> Iterator[Part]:
+        own, *keys = self.chosen_algorithm.parts()
+        if not (self.algorithm or self.model):
+            own = replace(own, name="a job that has no [model]", undo="add a [model]")
+        yield own
+        yield from keys
+        yield from super().parts()

@@ -1,0 +1,298 @@
+"""The keys that horizontal jobs, swarms and votes have in common."""
+
+from collections.abc import Iterator
+from math import ceil
+from typing import Annotated, Literal, get_args
+
+import msgspec
+
+from hanse import tasks
+from hanse.core import compatibility
+from hanse.core.compatibility import Part, Property
+from hanse.core.errors import InputError, listing
+from hanse.core.settings import Settings, check_party_names
+from hanse.data.sheet import Reading
+from hanse.data.splits import ByColumn
+from hanse.kind import Job, Party
+from hanse.models.catalogue import Model
+from hanse.net.settings import Contact
+from hanse.preparation.settings import Data
+from hanse.privacy.noisy_sum import Where
+from hanse.privacy.settings import PrivacyBudget
+from hanse.simulation.settings import MAX_PARTIES, Simulate
+from hanse.training.parts.defences import FEWEST_COMPARED, AnyDefence
+from hanse.training.parts.strategies import AnyStrategy, FedAvg, Strategy
+from hanse.training.settings import Training
+
+MAX_WORDS = 100_000
+
+
+class Coordinator(Contact, frozen=True):
+    test: str | None = None
+
+
+class Text(Settings, frozen=True):
+    column: str = "text"
+    length: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 64
+    vocabulary: str | None = None
+    words: Annotated[int, msgspec.Meta(ge=1, le=MAX_WORDS)] = 4000
+    min_parties: Annotated[int, msgspec.Meta(ge=2)] = 2
+
+
+class TrainingPrivacy(PrivacyBudget, frozen=True):
+    """`[privacy]`: differential privacy for each row, or for each party's data as a whole."""
+
+    unit: Literal["row", "party"] = "row"
+    clip: Annotated[float, msgspec.Meta(ge=1e-9, le=1e9)] | Literal["adaptive"] | None = None
+    noise: Where | None = None
+    scales: Literal["noised", "exact"] = "noised"
+
+    def parts(self) -> Iterator[Part]:
+        yield Part(
+            "[privacy]",
+            needs=[
+                Property.BOUNDED_SENSITIVITY,
+                Property.READABLE_UPDATES,
+                Property.FIXED_TURNS,
+                Property.NO_SPARES,
+                Property.PLAIN_TRAINING,
+            ],
+            rules_out=[Property.LOSS, Property.NO_PRIVACY_BUDGET],
+        )
+        if self.unit == "row":
+            yield Part('privacy.unit = "row"', [Property.PLAIN_SGD], (), "remove [privacy]")
+        else:
+            yield Part(
+                'privacy.unit = "party"',
+                needs=[Property.WHOLE_UPDATES, Property.PLAIN_MEAN],
+                rules_out=[Property.MEAN_IS_STEP],
+                undo='set privacy.unit = "row"',
+            )
+        if self.noise == "shared":
+            yield Part(
+                'privacy.noise = "shared"',
+                needs=[Property.HIDDEN_UPDATES],
+                rules_out=(),
+                undo='set privacy.noise = "local" or "coordinator"',
+            )
+        if self.noise == "coordinator":
+            yield Part(
+                'privacy.noise = "coordinator"',
+                needs=[Property.READABLE_MODEL],
+                rules_out=(),
+                undo='set privacy.noise = "shared"',
+            )
+
+
+class SameColumns(Job, frozen=True):
+    """A job whose parties have the same columns and different rows."""
+
+    data: Data = msgspec.field(default_factory=Data)
+    parties: dict[str, Party] = {}
+    simulate: Simulate = Simulate()
+    model: Model | None = None
+
+    def __post_init__(self) -> None:
+        check_party_names(self.parties)
+        if refusal := next(self.refusals(), None):
+            raise InputError(refusal)
+        if refusal := next(compatibility.conflicts(self.parts()), None):
+            raise InputError(refusal)
+        if count := self.party_count:
+            self.check_size(count)
+
+    def refusals(self) -> Iterator[str]:
+        """Yield what is wrong with the settings, each with its way out."""
+        simulate = self.simulate
+        if self.parties and simulate.deals:
+            yield "A job names its [parties], or has [simulate] deal one data set out: not both."
+        if not (self.parties or simulate.parties or isinstance(simulate.split, ByColumn)):
+            yield (
+                'The job has no parties. Add [parties.NAME] with data = "FILE" for each, '
+                "or [simulate] with data and a number of parties."
+            )
+        yield from self._refusals_of_test_rows()
+        yield from self._refusals_of_task()
+
+    def parts(self) -> Iterator[Part]:
+        """Yield each setting that needs something of the others, or denies them something."""
+        yield from self.simulate.parts()
+        if not self.task.has_classes:
+            lacks = (
+                [Property.CLASSES] if self.task.has_label else [Property.CLASSES, Property.LABELS]
+            )
+            name = f'data.task = "{self.data.task}"'
+            yield Part(name, rules_out=lacks, undo="change data.task")
+
+    def check_size(self, parties: int) -> None:
+        """Refuse a job that cannot work with so many parties. Only the data may tell how many."""
+        if parties > MAX_PARTIES:
+            raise InputError(f"The job has {parties:,} parties, and the limit is {MAX_PARTIES:,}.")
+        attack = self.simulate.attack
+        if attack and not round(attack.fraction * parties):
+            raise InputError(
+                f"simulate.attack.fraction leaves none of the {parties} parties to attack. "
+                "Raise it."
+            )
+
+    @property
+    def party_count(self) -> int | None:
+        """The number of parties, unless it depends on the values of a column."""
+        return len(self.parties) or self.simulate.parties
+
+    @property
+    def task(self) -> tasks.Task:
+        return tasks.named(self.data.task)
+
+    @property
+    def label(self) -> str | None:
+        """The column to learn. In a job with no model, the label is a column like any other."""
+        return (self.data.label or "label") if self.model and self.task.has_label else None
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """The columns that no party may use or tell of."""
+        split = self.simulate.split
+        return (
+            (*self.data.ignore, split.column) if isinstance(split, ByColumn) else self.data.ignore
+        )
+
+    @property
+    def text_settings(self) -> Text | None:
+        """How to read the rows, if they are texts."""
+        return None
+
+    @property
+    def shared_test_files(self) -> dict[str, str | None]:
+        """By their keys, the paths that the job may give for test rows that are no member's."""
+        return {"simulate.test": self.simulate.test}
+
+    @property
+    def hides_model(self) -> bool:
+        """Whether only the members ever read the model."""
+        return False
+
+    @property
+    def splits_each(self) -> bool:
+        """Whether each row's side of a split into training and test must depend on no other row."""
+        return False
+
+    def reading(self) -> Reading:
+        """Say how every party reads its data."""
+        data = self.data
+        label = self.label or data.label
+        text = self.text_settings.column if self.text_settings else None
+        needs = tuple(name for name in (label, data.id, text) if name)
+        return Reading(needs, data.columns, label, data.id, data.encoding, data.decimal, text)
+
+    def _refusals_of_test_rows(self) -> Iterator[str]:
+        shared = [key for key, path in self.shared_test_files.items() if path]
+        chosen = list(shared)
+        if any(files.test for files in self.parties.values()):
+            chosen.append("a party's test")
+        if self.data.test_fraction:
+            chosen.append("data.test_fraction")
+        if shared and len(chosen) > 1:
+            yield f"Test rows come from {chosen[0]} or from {chosen[1]}: remove one."
+        if chosen and not self.model:
+            yield f"Test rows need a model. Add [model], or remove {chosen[0]}."
+
+    def _refusals_of_task(self) -> Iterator[str]:
+        task, model = self.data.task, self.model
+        if model and task not in model.tasks and len(model.tasks) == 1:
+            yield f'model.kind {model.kind!r} needs data.task = "{model.tasks[0]}".'
+        if task not in (model.tasks if model else tasks.LABELLED):
+            kinds = [kind.__struct_config__.tag for kind in get_args(Model) if task in kind.tasks]
+            yield f"data.task {task!r} needs a [model] of one of the kinds {listing(kinds)}."
+        if self.data.label and not self.task.has_label:
+            yield f"data.task {task!r} has no label. Remove data.label."
+
+
+class JointTraining(SameColumns, frozen=True):
+    """A job whose parties measure their data together, and may then train one model in rounds."""
+
+    training: Training = Training()
+    strategy: AnyStrategy | None = None
+    privacy: TrainingPrivacy | None = None
+    defence: AnyDefence | None = None
+
+    def refusals(self) -> Iterator[str]:
+        yield from super().refusals()
+        if self.model and not self.model.start and (self.model.freeze or self.model.pull):
+            yield "model.freeze and model.pull need a model to begin with. Give model.start."
+        if self.defence and self.defence.group and not self.group:
+            yield (
+                "defence.group is for a protection. With none, a defence sees every member's "
+                "change."
+            )
+        if self.privacy and self.privacy.unit == "row":
+            if self.model and self.noise != "local":
+                yield (
+                    "A row is protected by noise at every local step, which only its own party can "
+                    'add. Remove privacy.noise, or set privacy.unit = "party".'
+                )
+            if self.privacy.clip == "adaptive":
+                yield 'An adaptive clip is for privacy.unit = "party". Give privacy.clip a number.'
+
+    def parts(self) -> Iterator[Part]:
+        for table in (self.privacy, self.strategy, self.defence, self.training):
+            if table:
+                yield from table.parts()
+        yield from super().parts()
+
+    def check_size(self, parties: int) -> None:
+        super().check_size(parties)
+        members = self.round_size(parties)
+        if self.defence and members < FEWEST_COMPARED * (self.group or 1):
+            what = f"groups of {self.group}" if self.group else "members"
+            advice = ' Lower defence.group, or set protection.kind = "none".' if self.group else ""
+            raise InputError(
+                f"A defence needs three {what} to compare, and a round has {members} members."
+                + advice
+            )
+
+    def round_size(self, parties: int) -> int:
+        """Give how many of so many parties a round is planned for."""
+        return self.training.parties_per_round or parties
+
+    def turns(self, parties: int) -> int:
+        """Give the most rounds that one member is invited to, where they take turns in order."""
+        return ceil(self.training.rounds * self.round_size(parties) / parties)
+
+    def honest_members(self, cohort: int) -> int:
+        """Give the fewest members of a sum among whom its noise is shared out."""
+        return 1
+
+    @property
+    def min_rows(self) -> int:
+        """The fewest rows that a published figure may describe."""
+        raise NotImplementedError
+
+    @property
+    def group(self) -> int | None:
+        """How many members are summed for a defence to compare, if it cannot see each."""
+        return None
+
+    @property
+    def chosen_strategy(self) -> Strategy:
+        return self.strategy or FedAvg()
+
+    @property
+    def noise(self) -> Where:
+        """Who adds the noise of `[privacy]`."""
+        return "local"
+
+    @property
+    def fixed_clip(self) -> float | None:
+        """The norm to which gradients or updates are clipped, if the job gives a number."""
+        clip = self.privacy and self.privacy.clip
+        return clip if isinstance(clip, float) else None
+
+    @property
+    def noised_scales(self) -> bool:
+        """Whether the columns' means and deviations are measured with noise."""
+        return bool(self.privacy and self.privacy.scales == "noised")
+
+    @property
+    def splits_each(self) -> bool:
+        return bool(self.privacy and self.privacy.unit == "row" and self.data.split_by == "id")

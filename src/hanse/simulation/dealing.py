@@ -1,0 +1,71 @@
+"""Dealing one data set out to simulated parties, IID or non-IID as `simulate.split` says."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from hanse import tasks
+from hanse.core import seeds
+from hanse.core.arrays import Integers
+from hanse.core.errors import InputError
+from hanse.core.settings import check_party_names
+from hanse.data import sources
+from hanse.data.rows import Rows
+from hanse.data.sheet import Reading
+from hanse.data.splits import ByColumn, Dirichlet, Shards, Split
+from hanse.kind import Inputs
+from hanse.preparation.settings import Data
+from hanse.simulation.settings import Simulate
+
+_QUANTILES = 10  # A split that skews by a numeric label cuts it into deciles.
+
+
+def deal(
+    simulate: Simulate, data: Data, reading: Reading, seed: int, inputs: Inputs
+) -> tuple[dict[str, Rows], Rows | None]:
+    """Give each party's rows, and any test rows that come with the data set."""
+    split = simulate.split
+    source = inputs.data.get(None, inputs.path(simulate.data))
+    if source is None:
+        raise InputError("simulate.data must be set: it is the data set to deal out.")
+    if isinstance(split, ByColumn):
+        reading = replace(reading, needs=(*reading.needs, split.column))
+    rows, test = sources.read(source, reading, "the simulation")
+
+    if simulate.parties is None:
+        assert isinstance(split, ByColumn)
+        groups = split.groups(rows)
+        names = [re.sub(r"[^\w-]+|^-", "_", value)[:64] for value in groups]
+        check_party_names(names)
+        shares = list(groups.values())
+    else:
+        if simulate.parties > len(rows):
+            raise InputError(
+                f"simulate.parties is {simulate.parties}, but there are {len(rows)} rows."
+            )
+        features = rows
+        if not isinstance(split, ByColumn):
+            features = rows.without([reading.label or "", *data.ignore])
+        labels = _labels_to_skew_by(split, data, reading, rows)
+        shares = split.deal(features, labels, simulate.parties, seeds.generator(seed, "deal"))
+        names = numbered(simulate.parties)
+    dealt = {name: rows.take(np.sort(share)) for name, share in zip(names, shares, strict=True)}
+    return dealt, test
+
+
+def numbered(parties: int) -> list[str]:
+    """Name so many parties, with numbers that sort in order."""
+    digits = len(str(parties))
+    return [f"party_{number:0{digits}}" for number in range(1, parties + 1)]
+
+
+def _labels_to_skew_by(split: Split, data: Data, reading: Reading, rows: Rows) -> Integers:
+    if not isinstance(split, Shards | Dirichlet):
+        return np.zeros(len(rows), np.int64)
+    if not reading.label:
+        raise InputError(f"simulate.split {split.kind!r} needs data.label.")
+    if tasks.named(data.task).has_classes:
+        return rows.categories(reading.label)[0]
+    ranks = rows.numbers(reading.label).argsort().argsort()
+    return ranks * _QUANTILES // len(rows)
