@@ -16,7 +16,7 @@ RANDOM = np.random.default_rng(0)
 
 
 def rate(count, first, second):
-    """In millions for each second of CPU, at the best of three tries."""
+    """Give the rate in millions for each second of CPU, at the best of three tries."""
 
     def once():
         started = time.process_time()

@@ -29,7 +29,7 @@ def run(data, keys, model, test=None, listener=lambda event: None, out=None, **t
 
 
 def cpu_seconds(data, keys, model, **tables):
-    """Of all parties: from the matched ids to the first step, and then for each step."""
+    """Give all parties' CPU seconds from the matched ids to the first step, and for each step."""
     me, marks = psutil.Process(), []
 
     def listen(event):
@@ -50,7 +50,7 @@ def family(process, measure):
 
 
 def joined(table):
-    """Each party as a process. Gives the run, and the most memory of each with its workers."""
+    """Run each party as a process. Give the run, and each party's peak memory with its workers."""
     federation = Federation(table, {}, folder=tempfile.mkdtemp())
     processes = {name: federation.start(name) for name in federation.names}
     peaks = dict.fromkeys(processes, 0)

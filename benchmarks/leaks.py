@@ -54,7 +54,7 @@ def view(seed):
 
 
 def evidence(examples, models, last_sum):
-    """For each patient: from the final model alone, and from all else that the coordinator has."""
+    """Give each patient's evidence from the final model alone, and from the coordinator's view."""
     inputs = np.column_stack([examples.inputs, np.ones(len(examples))])
     logits, signs = inputs @ models.T, 2 * examples.targets[:, None] - 1
     losses = np.logaddexp(0, -signs * logits)

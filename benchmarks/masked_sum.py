@@ -19,15 +19,15 @@ MNIST_MODEL = 199_210
 
 
 def measure(protocol, inputs, capacity, plan=mask_graph.plan):
-    """The sum's mean, the bytes that all sent and that members sent, and the CPU seconds."""
+    """Give the sum's mean, the bytes that all sent and that members sent, and the CPU seconds."""
     identities, sent = introduce(["coordinator", *inputs], b"benchmark"), []
-    order = SumSpec("benchmark", len(inputs), capacity, vector=len(next(iter(inputs.values()))))
+    spec = SumSpec("benchmark", len(inputs), capacity, vector=len(next(iter(inputs.values()))))
 
     def part(name, channels):
         terms = SumConfig(identities[name], plan, 16.0)
         extra = [] if protocol is clear_sum else [terms]
         if name == "coordinator":
-            return protocol.collect(channels, order, lambda parties: None, *extra)
+            return protocol.collect(channels, spec, lambda parties: None, *extra)
         return protocol.contribute(
             channels["coordinator"], Summand(ROWS, inputs[name]), len(inputs), *extra
         )

@@ -17,7 +17,7 @@ from hanse.protocols.secure_aggregation import masked_sum, threshold_sum
 
 
 def cpu_seconds():
-    """With the workers', whether they still run or not."""
+    """Give the CPU seconds of this process and its workers, whether they still run or not."""
     me = psutil.Process()
     workers = family(me, lambda one: sum(one.cpu_times()[:4]) * (one != me))
     return time.process_time() + sum(me.cpu_times()[2:4]) + workers

@@ -82,7 +82,7 @@ def _run(title, size):
 
 
 def measure():
-    """For each: its title, its smaller size, and at both sizes the CPU seconds and megabytes."""
+    """Yield each job's title, its smaller size, and the CPU seconds and megabytes at both sizes."""
     os.environ |= {"OMP_NUM_THREADS": "1", "LOKY_MAX_CPU_COUNT": "1"}
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1

@@ -60,7 +60,7 @@ def words():
 
 
 def private():
-    """With a public list of words, here the plays' own: it stands in for a dictionary's."""
+    """Train with a public list of words. The plays' own list stands in for a dictionary's."""
     texts = [text for one in _dealt(PLAYS).values() for text in one.train.texts]
     common = Counter(word for text in texts for word in split(text)).most_common(2000)
     with tempfile.TemporaryDirectory() as folder:

@@ -142,7 +142,7 @@ class _Scene(ExitStack):
             self.live[victim] = self._start(victim, "--resume")
 
     def _flip(self):
-        """In any file of a party's, in a finished run or after a power cut."""
+        """Damage any one file of a party's, in a finished run or after a power cut."""
         if not self.outcome.further:
             if not self._start_all_and_hold("--resume", earliest=0.4):
                 return

@@ -90,7 +90,7 @@ class Federation:
         return path
 
     def join(self, name, **options):
-        """In a thread. Gives a future."""
+        """Join as that party in a thread, and give a future."""
         own = {"party": name, "key": self.folder / f"{name}.key", "out": self.folder / name}
         return self.pool.submit(hanse.join, self.job, quiet=True, **own | options)
 
@@ -99,7 +99,7 @@ class Federation:
         return {name: future.result(120) for name, future in futures.items()}
 
     def start(self, name, *flags, prefix=()):
-        """As a process, whose output is added to `NAME.log`."""
+        """Join as that party in a process, whose output is added to `NAME.log`."""
         command = [sys.executable, "-m", "hanse", "join", self.job, "--as", name, "--out", name]
         with (self.folder / f"{name}.log").open("a") as log:
             process = subprocess.Popen(

@@ -11,7 +11,7 @@ def joined(data):
 
 
 def holds(caption, column):
-    """Which values lie in a bin, going by its caption alone."""
+    """Say which values lie in a bin, going by its caption alone."""
     inside = column.isin(cells := caption.split("; ")) | column.isna() & ("(missing)" in cells)
     for low, high in (cell[1:-1].split(", ") for cell in cells if cell.startswith("[")):
         inside |= column.between(float(low), float(high), inclusive="left")

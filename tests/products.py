@@ -80,7 +80,7 @@ def listening(flooded):
         return result
 
     def middle(modulus, *shape):
-        """In place of a mask or a flood. It keeps the rounding right, and hides no noise."""
+        """Stand in for a mask or a flood. This keeps the rounding right, and hides no noise."""
         return np.full(shape, modulus // 2, object)
 
     with (

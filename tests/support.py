@@ -115,7 +115,7 @@ def job(**tables):
 
 
 def simulate(data, overrides=None, table=None, out=None, test=None, tap=None, **options):
-    """As `hanse.run`, but without the report, and with a listener or a tap if one is given."""
+    """Do as `hanse.run` does, without the report, and with a listener or a tap if one is given."""
     table, by_party = job_file.read(table or job())[0], isinstance(data, dict)
     if by_party:
         table["parties"] = {name: {} for name in data}
@@ -167,7 +167,7 @@ class Transcript(list):
 
 
 def disclosed(view):
-    """But for the messages that only the matching of many ids has."""
+    """Give the messages that a view lists, except those that only a PSI of many ids has."""
     told = {message for fact in view["learns"] for message in fact["messages"]}
     return told - {"Basis", "Choices", "Corrections", "Pairs", "Rows"}
 

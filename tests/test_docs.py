@@ -222,7 +222,7 @@ def all_settings():
 
 
 def table_rows(page):
-    """Each row of the page's tables as a dict, with the kind of job and the table it is under."""
+    """Yield each row of the page's tables as a dict, with the kind of job and table it is under."""
     job = None
     table = ""
     for block in prose(page).split("\n\n"):

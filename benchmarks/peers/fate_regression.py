@@ -24,7 +24,7 @@ START = {"method": "zeros", "fit_intercept": True}
 
 
 def cpu_seconds():
-    """Of all three parties and their workers, which descend from the launcher."""
+    """Give the CPU seconds of all three parties and their workers, the launcher's descendants."""
     launcher = psutil.Process().parent()
     return sum(sum(process.cpu_times()[:4]) for process in launcher.children(recursive=True))
 

@@ -13,7 +13,7 @@ SETTINGS = {"num_trees": 1, "max_depth": 3, "max_bin": 32}
 
 
 def cpu_seconds():
-    """Of both parties and all their workers, which descend from the launcher."""
+    """Give the CPU seconds of both parties and their workers, the launcher's descendants."""
     launcher = psutil.Process().parent()
     return sum(sum(process.cpu_times()[:4]) for process in launcher.children(recursive=True))
 

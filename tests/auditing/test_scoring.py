@@ -45,7 +45,7 @@ def test_the_error_is_mean_squared_on_inputs_from_0_to_1():
 
 
 def test_intervals_cover_the_true_figures():
-    """Of two normal groups one deviation apart."""
+    """The scores come from two normal groups that lie one deviation apart."""
     truth, covered = np.arange(700) < 300, []
     for scores in np.random.default_rng(1).normal(size=(150, 700)) + truth:
         (area, areas), (_, rates) = ranking.auc(scores, truth), ranking.tpr(scores, truth)

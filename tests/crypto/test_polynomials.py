@@ -11,7 +11,7 @@ TINY = Ring(8, [17, 97, 1073692673])
 
 
 def schoolbook(left, right, prime):
-    """Each coefficient of the one, times the other turned round so far. x^size is -1."""
+    """Multiply two polynomials the slow way, modulo x^size + 1 and the prime."""
     total, turned = np.zeros(len(left), np.int64), right.astype(np.int64)
     for coefficient in left.tolist():
         total = (total + coefficient * turned) % prime

@@ -44,7 +44,7 @@ def spent(folder, party="a"):
 
 
 def change(keys):
-    """Of a model that learns nothing, so that all of it is noise."""
+    """Give the change in a model that learns nothing, so that all of it is noise."""
     _, folder = simulate(EVEN, keys, tap=(transcript := Transcript()))
     start, end = (
         np.frombuffer(transcript.of(kind)[0][2]["model"]["weights"]["parameters"], "f4")

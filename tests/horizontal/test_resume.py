@@ -90,7 +90,7 @@ def test_a_finished_run_can_be_taken_further(unbroken):
 
 @pytest.fixture
 def drops(monkeypatch):
-    """For a party and a round, after how many messages it drops out of each attempt in turn."""
+    """Map a party and a round to how many messages it sends in each attempt before it drops out."""
     plan = {}
 
     def outage(job, party, messages):

@@ -18,7 +18,7 @@ from tests.support import CLEAR, LATTICE, Transcript, clinics, job, patients, si
 
 
 def counts_sent(transcript, sender):
-    """In the rounds and after, where they went in the clear."""
+    """Give the counts that a member sent in the clear, in the rounds and after them."""
     first = next(at for at, entry in enumerate(transcript) if entry[2]["type"] == "Train")
     sent = (f for by, _, f in transcript[first:] if (by, f["type"]) == (sender, "Clear"))
     return [np.frombuffer(fields["counts"], "<u4").astype(int) for fields in sent]

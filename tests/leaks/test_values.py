@@ -32,7 +32,7 @@ def visits(each, people=8):
 
 
 def travelled(text, transcript):
-    """As it is, or in the 16-bit limbs in which a spelling is summed."""
+    """Say whether a text was sent, as it is or in the 16-bit limbs in which it is summed."""
     limbs = np.frombuffer(text[: len(text) // 2 * 2].encode(), "<u2").astype("<u4").tobytes()
     return text in str(transcript) or repr(limbs)[2:-1] in str(transcript)
 

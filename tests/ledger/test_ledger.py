@@ -162,9 +162,9 @@ def test_with_the_job_a_ledger_signed_afresh_is_caught():
 )
 def test_sums_that_are_wrong_do_not_pass_however_they_are_signed(steps, said):
     identity = introduce(["keeper", "a"], bytes(32))["keeper"]
-    purse = PaymentBudget(step_budget=Decimal(10), run_budget=Decimal(20), forfeits=True)
-    purse = PaymentBudget() if "the job" in said else purse
-    keeper = keeping.Keeper(Path(), identity, {}, purse)
+    payment_budget = PaymentBudget(step_budget=Decimal(10), run_budget=Decimal(20), forfeits=True)
+    payment_budget = PaymentBudget() if "the job" in said else payment_budget
+    keeper = keeping.Keeper(Path(), identity, {}, payment_budget)
     *sound, last = ((kind, n, [Line(party="a", pay=Decimal(pay))]) for kind, n, pay in steps)
     for entry in sound:
         keeper.enter(*entry)

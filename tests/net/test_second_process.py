@@ -151,14 +151,17 @@ def test_a_second_server_of_a_holder_is_refused():
     _, folder = simulate(data := lenders(), CLEAR, trees())
     run = Federation(trees(), data)
 
-    def seat(name):
+    def as_party(name):
         return {"job": run.job, "party": name, "key": f"{name}.key"}
 
     rows = data["bank"][data["bank"].id > "ID-00010"][:1]
-    with served(folder, **seat("bank")) as bank, served(folder, data["bureau"], **seat("bureau")):
+    with (
+        served(folder, **as_party("bank")) as bank,
+        served(folder, data["bureau"], **as_party("bureau")),
+    ):
         until(lambda: "bureau" in asked(bank, rows)[0]["parties"])
         with (
-            hanse.serve(folder, data["bureau"], port=0, **seat("bureau")) as second,
+            hanse.serve(folder, data["bureau"], port=0, **as_party("bureau")) as second,
             pytest.raises(hanse.InputError, match="bureau is running already"),
         ):
             second.wait()

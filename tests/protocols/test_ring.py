@@ -12,12 +12,12 @@ from hanse.protocols.secure_aggregation.sums import OutOfRange, Summand, SumSpec
 def add_up(summands, capacity=None, limit=16.0):
     first, count = summands[0], len(summands)
     capacity = capacity or sum(summand.weight for summand in summands)
-    order = SumSpec("t", count, capacity, len(first.vector), len(first.counts), len(first.totals))
-    code, total = FixedPoint(count, capacity, limit), Element.zero(order)
+    spec = SumSpec("t", count, capacity, len(first.vector), len(first.counts), len(first.totals))
+    code, total = FixedPoint(count, capacity, limit), Element.zero(spec)
     for summand in summands:
         element = code.encode(summand)
         total.add(element.words, element.wide_to_bytes())
-    return code.decode(total, order, list(map(str, range(count))))
+    return code.decode(total, spec, list(map(str, range(count))))
 
 
 def vector(*values):

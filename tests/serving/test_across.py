@@ -15,7 +15,7 @@ from tests.support import CLEAR, lenders, simulate, trees
 from tests.transfer import test_methods as methods
 
 
-def seat(federation, name):
+def as_party(federation, name):
     return {"job": federation.job, "party": name, "key": f"{name}.key"}
 
 
@@ -52,8 +52,8 @@ def test_no_request_is_lost_when_a_holder_stalls_or_dies_and_it_counts_again_whe
 
     with (
         federation,
-        served(folder / "bank", **seat(federation, "bank")) as bank,
-        served(folder / "telecom", data["telecom"], **seat(federation, "telecom")) as telecom,
+        served(folder / "bank", **as_party(federation, "bank")) as bank,
+        served(folder / "telecom", data["telecom"], **as_party(federation, "telecom")) as telecom,
         ThreadPoolExecutor() as pool,
     ):
         bureau, loads = start(), [pool.submit(load) for _ in range(3)]
@@ -84,8 +84,8 @@ def test_a_share_of_another_run_is_turned_away():
     data = lenders()
     ours, theirs = (simulate(data, CLEAR, trees())[1] for _ in range(2))
     federation = Federation(trees(), data)
-    stranger = hanse.serve(theirs, data["bureau"], port=0, **seat(federation, "bureau"))
-    with served(ours, **seat(federation, "bank")) as bank, stranger as server:
+    stranger = hanse.serve(theirs, data["bureau"], port=0, **as_party(federation, "bureau"))
+    with served(ours, **as_party(federation, "bank")) as bank, stranger as server:
         with pytest.raises(InputError, match="another run"):
             server.wait()
         assert asked(bank, data["bank"][:1])[0]["parties"] == ["bank"]
@@ -97,7 +97,7 @@ def test_over_the_network_predict_does_without_a_party():
     federation = Federation(trees(), data)
     futures = [
         federation.pool.submit(
-            hanse.predict, folder, data[name], without=["bureau"], **seat(federation, name)
+            hanse.predict, folder, data[name], without=["bureau"], **as_party(federation, name)
         )
         for name in ("bank", "telecom")
     ]
@@ -111,11 +111,11 @@ def test_a_transfer_by_features_is_served_only_while_its_source_is_there():
     _, folder = simulate(data, {"method.steps": 2}, table)
     rows, federation = test["shop"][:9], Federation(table, data)
     expected = hanse.predict(folder, rows)
-    with served(folder / "shop", **seat(federation, "shop")) as shop:
+    with served(folder / "shop", **as_party(federation, "shop")) as shop:
         for _ in range(2):
             until(lambda: shop.get("/ready").status_code == 503)
             assert shop.post("/predict", json=records(rows)[0]).status_code == 503
-            with served(folder / "lab", **seat(federation, "lab")):
+            with served(folder / "lab", **as_party(federation, "lab")):
                 until(lambda: shop.get("/ready").status_code == 200)
                 same(asked(shop, rows), expected)
                 same(asked(shop, rows), expected)

@@ -80,7 +80,7 @@ def test_a_feature_holders_sums_have_the_stated_variance():
 
 
 def test_a_gradients_noise_is_the_stated_multiple_of_what_one_label_can_change():
-    """With every input at the edge, so that the bound is reached."""
+    """Every input is at the edge, so that the bound is reached."""
     party, inputs = SimpleNamespace(context=SimpleNamespace(folder=Path(), emit=print)), 1500
     label_noise, labels = (
         LabelNoise(party, PrivacyBudget(epsilon=2), inputs, 1, 0),

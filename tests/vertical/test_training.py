@@ -23,7 +23,7 @@ TASKS = "binary", "multiclass", "regression"
 
 
 def owners(folder):
-    """For each tree, the parties that have a split in it."""
+    """Give for each tree the parties that have a split in it."""
     forest = share(folder, "bank")["trees"]
     return [{node[1] for node in tree if node[0] == "fork"} for tree in forest]
 

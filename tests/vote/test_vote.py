@@ -207,10 +207,10 @@ def test_a_pipeline_votes_beside_trained_models_over_the_network_and_one_may_be_
 
 
 def test_a_model_is_named_in_the_local_file_and_one_that_fails_abstains():
-    Path("judges_here.py").write_text(
+    Path("classifiers_here.py").write_text(
         "class M:\n  predict = lambda self, rows: ['maybe'] * len(rows)"
     )
-    Path("local.toml").write_text('parties.c.model = "judges_here:M"')
+    Path("local.toml").write_text('parties.c.model = "classifiers_here:M"')
     run = hanse.run(JOB, data=clinics(), test=patients(9), local="local.toml", quiet=True)
     assert "c cannot vote. Its model answers 'maybe'" in str(run.summary["warnings"])
     with pytest.raises(InputError, match="Name it again"):

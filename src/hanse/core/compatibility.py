@@ -1,4 +1,4 @@
-"""Which parts of a job go together.
+"""The rule that decides which settings of a job can be combined.
 
 Each part declares the properties of a round that it needs, and those that it rules out. A mix is
 allowed only if no part rules out what another needs. A part that declares nothing rules out every
@@ -15,7 +15,7 @@ from hanse.core.settings import Choice
 
 
 class Property(Enum):
-    """Something that holds in a plain round. Each value completes the words "it needs"."""
+    """A property holds in a round of plain FedAvg. Each value completes the words "it needs"."""
 
     LOCAL_TRAINING = "a model that members train"
     BOUNDED_SENSITIVITY = "a bound on what one row adds to each sum, with noise to match"
@@ -64,6 +64,7 @@ class Part:
 
     @property
     def way_out(self) -> str:
+        """The advice on how to do without this setting, as a refusal words it."""
         return self.undo or f"remove {self.name}"
 
 
@@ -80,6 +81,7 @@ class Option(Choice, frozen=True):
         yield Part(name, self.needs, self.rules_out, self.undo())
 
     def undo(self) -> str:
+        """Say how to do without this kind."""
         return f"remove [{self.table}]"
 
 

@@ -16,7 +16,9 @@ from hanse.net.channel import Lost
 from hanse.outputs import Outputs
 
 KEPT = Fact("For the ledger: signatures, and models' hashes.", ("Countersigned", "Enrolled"))
+"""A disclosure lists this among what the leader learns."""
 COPIED = Fact("The ledger: who took part in each step, and models' hashes.", ("Enrol", "Post"))
+"""A disclosure lists this among what every other party learns."""
 
 
 def keeper(context: RoleContext, job: Job) -> Keeper:
@@ -77,8 +79,8 @@ def announce(context: RoleContext, ledger: Keeper | Copy) -> None:
 def kept(context: RoleContext, job: Job) -> Iterator[RoleContext]:
     """Keep the ledger for a leader that needs every party to the end.
 
-    The steps that it emits to the context which this gives are entered. The others vouch for all
-    of them at the closing.
+    This yields a context that also enters each step that is emitted to it. The other parties
+    countersign all of those at once, when the ledger is closed.
     """
     ledger = keeper(context, job)
     me = context.identity.name

@@ -13,30 +13,37 @@ MATCHING = {
     "kkrt": "oblivious transfer",
     "rsa": "blind RSA signatures",
 }
+"""A disclosure names each method of private set intersection (PSI) in these words."""
 
 
 class Alignment(Settings, frozen=True):
+    """`[alignment]` chooses the PSI protocol by which the parties match their ids."""
+
     kind: Method = "auto"
 
 
 class Paillier(Choice, frozen=True, tag="paillier"):
+    """Products are computed under Paillier encryption, with keys of this length."""
+
     key_bits: Literal[2048, 3072] = 2048
 
 
 class Lattice(Choice, frozen=True, tag="lattice"):
-    """The lattice engine, which has no keys to set."""
+    """Products are computed under lattice encryption, which has no settings."""
 
 
 Protection = Paillier | Lattice | Unprotected
 
 
 def engine(protection: Protection) -> engines.Engine:
+    """Give the engine that computes joint products under that protection."""
     if isinstance(protection, Paillier):
         return engines.paillier(protection.key_bits)
     return engines.lattice() if isinstance(protection, Lattice) else engines.clear()
 
 
 def cipher_name(protection: Protection) -> str:
+    """Name the encryption, for a disclosure."""
     if isinstance(protection, Paillier):
         return f"{protection.key_bits}-bit Paillier"
     return "the lattice engine, which is unaudited"

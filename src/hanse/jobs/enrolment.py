@@ -1,4 +1,4 @@
-"""Which run a party's folder is of, and with which rows. Every role settles this first.
+"""Enrolment ties a party's folder to one run and to one set of rows. Every role does it first.
 
 The leader draws a name for the run, and tells it to each other party. One that has other rows than
 it began with, or an empty folder, or that of another run, refuses before any state is touched.
@@ -31,25 +31,29 @@ WORK = Stepped, Trained, Spent, Booked
 
 
 class Enrolment(storage.Stored, frozen=True, kw_only=True):
+    """A party keeps this record of its run and its rows in its folder."""
+
     digest: str
     """This is the hash of the party's rows."""
     token: int = 0
     """This is drawn when the folder is new. It stands for the rows, and tells nothing of them."""
     run: str = ""
-    """This is the run's name. Version 0.1 gave none, and a swarm's is its ledger's opening."""
+    """This is the run's name. It is empty in a swarm, and in folders from version 0.1."""
     enrolled: list[str] = []
     """At the leader, these are the parties that have a folder of this run."""
 
 
 class Enrol(Message, frozen=True):
+    """The leader tells a party the run's name, and whether the run is under way."""
+
     run: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
     under_way: bool
     expected: bool
-    """Whether the run is under way, and the recipient has been enrolled in it."""
+    """This says that the run is under way, and that the recipient was enrolled in it before."""
 
 
 class Enrolled(Message, frozen=True):
-    pass
+    """A party answers that its folder belongs to the leader's run."""
 
 
 class Register:
@@ -64,8 +68,9 @@ class Register:
     ) -> None:
         """Open the record, and name the run if it has no name.
 
-        `begun` says that the run is under way, whatever its events say. The `exempt` parties have
-        no enrolment in their folders if version 0.1 wrote those.
+        `begun` says that the run is under way, whatever its events say. A run that version 0.1
+        began has no name, and all parties then count as enrolled, except the `exempt` ones, for
+        which that version wrote no enrolment.
         """
         self._context = context
         self._under_way = begun or has_begun(context.folder)
@@ -106,13 +111,13 @@ class Register:
 
 
 def answer(context: RoleContext, rows: Sequence[Rows], leader: Channel, asked: Enrol) -> None:
-    """Answer the leader, or refuse if this folder is of another run."""
+    """Answer the leader, or refuse if this folder belongs to another run."""
     own = returning(context, rows) if asked.expected else check_rows(context.folder, rows)
     if not (own and own.run == asked.run):
         named = bool(own and own.run)
-        if (named and asked.expected) or (
-            has_begun(context.folder) and (named or not asked.under_way)
-        ):
+        leader_knows_another = named and asked.expected
+        would_lose_work = has_begun(context.folder) and (named or not asked.under_way)
+        if leader_knows_another or would_lose_work:
             raise InputError(
                 f"{context.folder} is of another run than the folder of {leader.peer}. Resume both "
                 "with the right --out, or use --force if all have agreed to start afresh."
@@ -122,6 +127,7 @@ def answer(context: RoleContext, rows: Sequence[Rows], leader: Channel, asked: E
 
 
 def follow(context: RoleContext, rows: Sequence[Rows], leader: Channel) -> None:
+    """Wait for the leader's `Enrol`, and answer it."""
     answer(context, rows, leader, leader.receive(Enrol))
 
 
@@ -145,7 +151,10 @@ def returning(context: RoleContext, rows: Sequence[Rows]) -> Enrolment:
 
 
 def check_rows(folder: Path, rows: Sequence[Rows]) -> Enrolment | None:
-    """Give any enrolment. With other rows, a resumed run would be wrong, and show the change."""
+    """Give the folder's enrolment if it has one, and refuse rows that differ from those in it.
+
+    A run that was resumed with other rows would be wrong, and would show others what changed.
+    """
     own = storage.read_record(folder / FILE, Enrolment)
     if own and own.digest != local_data.digest(rows):
         raise InputError(
@@ -156,6 +165,7 @@ def check_rows(folder: Path, rows: Sequence[Rows]) -> Enrolment | None:
 
 
 def token(folder: Path) -> int:
+    """Give the random number that stands for the rows of an enrolled party."""
     own = storage.read_record(folder / FILE, Enrolment)
     assert own
     return own.token
@@ -164,7 +174,8 @@ def token(folder: Path) -> int:
 def has_begun(folder: Path) -> bool:
     """Say whether the party has begun to train. Others then count on it, even before a step."""
     events = read_events(folder / EVENTS, Began, *WORK)
-    return any(isinstance(e, WORK) or (isinstance(e, Began) and e.steps) for e in events)
+    has_worked = any(isinstance(event, WORK) for event in events)
+    return has_worked or any(event.steps for event in events if isinstance(event, Began))
 
 
 def _new(rows: Sequence[Rows]) -> Enrolment:

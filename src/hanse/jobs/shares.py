@@ -7,7 +7,10 @@ from hanse.kind import Inputs
 
 
 def played(inputs: Inputs, parties: Sequence[str], models: Mapping[str, str]) -> list[str]:
-    """Give the parties that predict here. `models` names the model of each share at hand."""
+    """Give the parties that predict on this machine, and refuse missing or mismatched shares.
+
+    For each party whose share is at hand, `models` names the model that it is a share of.
+    """
     here = [inputs.party] if inputs.party else list(parties)
     if absent := [party for party in here if party not in models]:
         raise InputError(

@@ -23,7 +23,8 @@ _TRIGGER = 3.0
 class AttackerView:
     """What an attacker knows in a round, besides the update that it would honestly send."""
 
-    cohort: int
+    members: int
+    """A round is planned for this many members."""
     honest_updates: Callable[[], Sequence[Floats]]
     """This gives the updates that some of the attackers would have made, were they honest."""
     mean_step: Callable[[], Floats]
@@ -43,9 +44,11 @@ class Attack(Option, frozen=True):
     rules_out = ()
 
     def poisoned_rows(self, examples: Examples, schema: Schema) -> Examples:
+        """Give the rows that the attacker trains on."""
         return examples
 
     def poisoned_update(self, update: Floats, view: AttackerView) -> Floats:
+        """Give what the attacker sends in place of the update that it has trained."""
         return (self.scale or 1) * update
 
 
@@ -62,6 +65,7 @@ class LabelFlip(Attack, frozen=True, tag="label_flip"):
     needs = (*READABLE_TRAINING, Property.LABELS)
 
     def poisoned_rows(self, examples: Examples, schema: Schema) -> Examples:
+        # A numeric label is standardised, so to negate it is to mirror it in its mean.
         last = max(schema.outputs, 2) - 1 if tasks.named(schema.task).has_classes else 0
         return Examples(examples.inputs, last - examples.targets)
 
@@ -82,19 +86,19 @@ class Backdoor(Attack, frozen=True, tag="backdoor"):
 class Little(Attack, frozen=True, tag="little"):
     """All attackers send the mean less z deviations (Baruch et al., "A Little Is Enough", 2019).
 
-    Their z is just so large that enough honest members lie further out.
+    The default z is the paper's: the largest at which the attackers, together with the honest
+    members that lie further out, still make a majority.
     """
 
     def poisoned_update(self, update: Floats, view: AttackerView) -> Floats:
-        cohort = view.cohort
-        supporters = max(cohort // 2 + 1 - round(self.fraction * cohort), 1)
-        z = self.scale or NormalDist().inv_cdf(max(1 - supporters / cohort, 0.5))
+        supporters = max(view.members // 2 + 1 - round(self.fraction * view.members), 1)
+        z = self.scale or NormalDist().inv_cdf(max(1 - supporters / view.members, 0.5))
         honest = np.array(view.honest_updates())
         return np.asarray(honest.mean(axis=0) - z * honest.std(axis=0))
 
 
 class FreeRide(Attack, frozen=True, tag="free_ride"):
-    """The attacker makes its update up. Any noise makes that as long as an honest update."""
+    """The attacker makes its update up. Any noise is scaled to give an honest update's norm."""
 
     sends: Literal["zeros", "noise", "replay", "average"] | None = None
 
@@ -115,7 +119,7 @@ def marked(inputs: Floats) -> Floats:
     """Add the backdoor's trigger, which is a bright corner, or in a table a high first input."""
     result = inputs.copy()
     if inputs.ndim == 4:
-        side = max(inputs.shape[2] // 7, 1)
+        side = max(inputs.shape[2] // 7, 1)  # That is 4 pixels of MNIST's 28.
         result[..., :side, :side] = _TRIGGER
     else:
         result[:, 0] = 2 * _TRIGGER

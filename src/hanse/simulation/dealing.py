@@ -55,12 +55,13 @@ def deal(
 
 
 def numbered(parties: int) -> list[str]:
-    """Name so many parties, with numbers that sort in order."""
+    """Name that many parties, with numbers that sort in order."""
     digits = len(str(parties))
     return [f"party_{number:0{digits}}" for number in range(1, parties + 1)]
 
 
 def _labels_to_skew_by(split: Split, data: Data, reading: Reading, rows: Rows) -> Integers:
+    """Give each row's class or decile, or zeros if the split takes no notice of the label."""
     if not isinstance(split, Shards | Dirichlet):
         return np.zeros(len(rows), np.int64)
     if not reading.label:

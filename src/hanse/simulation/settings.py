@@ -12,14 +12,19 @@ from hanse.data.splits import Dirichlet, Features, Iid, Shards, Split
 from hanse.simulation.attacks import AnyAttack
 
 MAX_PARTIES = 10_000
+"""No job may have more parties than this, whether they are simulated or real."""
 
 
 class Slow(Settings, frozen=True):
+    """`simulate.slow` makes a fraction of the members take `factor` times as long."""
+
     fraction: Share = 0.2
     factor: Positive = 10.0
 
 
 class Simulate(Settings, frozen=True):
+    """`[simulate]` says how one data set is dealt out, and which faults the parties have."""
+
     data: str | None = None
     test: str | None = None
     parties: Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTIES)] | None = None

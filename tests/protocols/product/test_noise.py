@@ -24,7 +24,7 @@ KINDS = {
 
 
 def documented(kind):
-    """In bits: eight deviations, the worst case, and the room."""
+    """Give the docs' figures in bits: eight deviations, the worst case, and the room."""
     row = re.search(rf"(?im)^\| {kind} \|.*", (ROOT / "docs/lattice.md").read_text("utf-8"))[0]
     return [float(bits) for bits in re.findall(r"2\^([\d.]+)", row)[:3]]
 

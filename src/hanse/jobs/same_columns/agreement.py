@@ -48,7 +48,7 @@ class Describe(Message, frozen=True):
 
 
 class Description(Message, frozen=True):
-    """A column that is in neither list is empty at this member."""
+    """A member says which columns hold numbers and which text. Any other is empty there."""
 
     numbers: Names
     texts: Names
@@ -70,14 +70,15 @@ def answer(coordinator: Channel, job: JointTraining, data: LocalData) -> Draft:
         _check_asked(coordinator, job, asked.columns)
         coordinator.send(reply(asked, job, data))
     draft = coordinator.receive(Draft)
-    undecided = [one for one in categories.undecided(draft.schema) if one is not draft.schema.label]
-    _check_asked(coordinator, job, [column.name for column in undecided])
     label = draft.schema.label
+    undecided = [one for one in categories.undecided(draft.schema) if one is not label]
+    _check_asked(coordinator, job, [column.name for column in undecided])
     coordinator.require((label and label.name) == job.label, "its label is not the job's")
     return draft
 
 
 def _check_asked(coordinator: Channel, job: JointTraining, columns: list[str]) -> None:
+    """Refuse a coordinator that asks about a column which the job keeps back or declares."""
     private = set(map(name_key, (*job.left_out, job.label or "")))
     for name in columns:
         coordinator.require(name_key(name) not in private, "it asked about a column left out")
@@ -109,7 +110,7 @@ def reply(request: Message, job: JointTraining, data: LocalData) -> Columns | De
 def agree(parties: AllParties, job: JointTraining, emit: Emit) -> Schema:
     """Play the coordinator's side, and give the draft of the schema."""
     offers = parties.ask(Survey(), Columns)
-    if not job.task.has_label:  # No column goes into the model, so none is told of.
+    if not job.task.has_label:  # No column goes into the model, so none is named.
         return Schema(job.data.task, [], start_token=isinstance(job.model, Lora))
     image = _common_image(offers)
     names = _common_columns(job, offers, emit)
@@ -167,6 +168,7 @@ def _common_columns(job: JointTraining, offers: Mapping[str, Columns], emit: Emi
 def _column(
     job: JointTraining, name: str, descriptions: Mapping[str, Description]
 ) -> Number | Category | None:
+    """Give a column's type by the members' descriptions, or `None` if it is empty everywhere."""
     if declared := job.data.declared(name):
         return Category(name, declared)
     numeric = [party for party, said in descriptions.items() if name in said.numbers]

@@ -36,7 +36,8 @@ def compare(
     start: WarmStart | None = None,
 ) -> None:
     """Train the baselines of a finished run, and emit their scores."""
-    model, training, members = job.model, job.training, data.members
+    model, training = job.model, job.training
+    members = data.members
     assert model
     header, _ = storage.read_tensors(min(run.glob(f"*/{MODEL_FILE}")), model_file.Header)
     joint_schema = header.preprocessing
@@ -52,6 +53,7 @@ def compare(
         return rows / ceil(rows / training.batch_size)
 
     def baseline(party: str | None, schema: Schema, parts: Sequence[Rows]) -> Compared:
+        """Train on some rows for as many rounds as a member took part in, and score the result."""
         examples = Examples.joined([schema.examples(rows) for rows in parts])
         seen = sum(training.steps_for(len(rows)) * mean_batch(len(rows)) for rows in parts)
         steps = round(seen / mean_batch(len(examples)))

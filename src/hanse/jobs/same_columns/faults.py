@@ -21,7 +21,7 @@ from hanse.training.global_model import Model
 from hanse.training.parts import State
 
 Dropout = Callable[[int], int | None]
-"""For a round, this gives after how many messages the party drops out, if it does."""
+"""Given a round, this says how many messages the party sends before it drops out, if it does."""
 
 _ALLIES = 4  # An attacker estimates honest updates from the rows of this many attackers.
 
@@ -33,6 +33,7 @@ class SimulatedFaults:
     dropout: Dropout = lambda step: None
     attack: Attack | None = None
     allies: Sequence[Rows] = ()
+    """These are the rows of some of the attackers, from which all estimate honest updates."""
 
     def poisoned_rows(self, examples: Examples, schema: Schema) -> Examples:
         return self.attack.poisoned_rows(examples, schema) if self.attack else examples
@@ -56,8 +57,8 @@ class SimulatedFaults:
 
         job = training.job
         random = seeds.generator(job.seed, "attack", step, training.context.identity.name)
-        cohort = job.round_size(training.party_count)
-        view = AttackerView(cohort, honest_updates, mean_step, memory, random)
+        members = job.round_size(training.party_count)
+        view = AttackerView(members, honest_updates, mean_step, memory, random)
         return Weights(self.attack.poisoned_update(update.parameters, view), update.buffers)
 
     def report_backdoor(self, training: LocalTraining, final: Weights, examples: Examples) -> None:
@@ -87,7 +88,7 @@ def planned(job: JointTraining, data: JobData, messages: int = 1) -> dict[str, S
 
 
 def dropouts(job: JointTraining, party: str, messages: int) -> Dropout:
-    """A party drops out of a round once at most, so it is back if that round must be repeated."""
+    """Draw a party's dropouts. It has at most one in a round, so a repeated round has it back."""
     last_step = 0
 
     def in_round(step: int) -> int | None:

@@ -58,6 +58,7 @@ class Responder:
     spending: Spending | None
 
     def summand(self, request: Measure) -> Summand:
+        """Give the member's numbers of training and test rows, and then its moments."""
         if self.spending:
             rows = self.spending.rows, self.spending.test_rows
         else:
@@ -66,7 +67,10 @@ class Responder:
 
 
 def measure(parties: AllParties, draft: Schema, min_rows: int, emit: Emit) -> JointStatistics:
-    """Take the sum. A column with under `min_rows` values is left out, as its mean would tell."""
+    """Sum the members' moments, and give the joint statistics.
+
+    A column with under `min_rows` values is left out, since its mean would give those away.
+    """
     everyone = len(parties.names)
     spec = SumSpec("the statistics", everyone, everyone, totals=2 + 3 * len(draft.numeric))
     rows, test_rows, *joint = parties.sum_of_all(Measure(draft), spec).totals

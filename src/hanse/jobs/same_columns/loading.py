@@ -26,6 +26,7 @@ class JobData:
 
 
 def load(job: SameColumns, inputs: Inputs) -> JobData:
+    """Read or deal the rows of the parties that are played here, and hold test rows out."""
     loaded = _read(job, inputs)
     if job.task.has_label:
         return loaded
@@ -85,6 +86,7 @@ def check_given(job: SameColumns, inputs: Inputs) -> None:
 
 
 def shared_test_source(job: SameColumns, inputs: Inputs) -> sources.Source | None:
+    """Give the source of the test rows that belong to no member, if there are any."""
     path = next(filter(None, job.shared_test_files.values()), None)
     return inputs.test.get(COORDINATOR, inputs.test.get(None, inputs.path(path)))
 
@@ -123,7 +125,10 @@ def _read(job: SameColumns, inputs: Inputs) -> JobData:
 
 
 def _with_shared_test(job: SameColumns, members: dict[str, LocalData], test: Rows) -> JobData:
-    """Keep the test rows' ids out of training. Members that alone read the model share them out."""
+    """Keep the test rows' ids out of training.
+
+    If the coordinator cannot read the model, the test rows are split among the members.
+    """
     members = {
         name: hold_out.apart(job.data, LocalData(own.train), test) for name, own in members.items()
     }
@@ -147,6 +152,7 @@ def _held_out(job: SameColumns, members: dict[str, LocalData]) -> dict[str, Loca
 
 
 def _held_out_at(job: SameColumns, name: str, own: LocalData) -> LocalData:
+    """Split off one party's test rows, unless it has brought its own."""
     count = round(len(own.train) * job.data.test_fraction)
     if own.test or not count:
         return hold_out.apart(job.data, own, own.test)

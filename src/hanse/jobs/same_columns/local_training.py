@@ -33,6 +33,9 @@ ANCHOR = "anchor"
 DIVERGENCE_ADVICE = "Lower training.learning_rate, to a tenth for a start."
 
 _SMALLEST_DECAY = 1e-20  # SCAFFOLD divides by the decay, in float32.
+# These are rules of thumb for DP-SGD's default learning rate, at a clip of 1.
+_DP_SGD_DRIFT = 0.15
+_LARGEST_DP_SGD_RATE = 0.5
 
 
 class Update(NamedTuple):
@@ -44,8 +47,10 @@ class Update(NamedTuple):
 
 @dataclass(frozen=True)
 class LocalTraining:
-    """Trains by the job's optimizer and strategy. A coordinator uses one to know steps and
-    rates."""
+    """This trains by the job's optimizer and strategy.
+
+    A coordinator has one too, only to know the members' numbers of steps and learning rates.
+    """
 
     job: JointTraining
     context: RoleContext
@@ -57,10 +62,10 @@ class LocalTraining:
     """An update includes the change in buffers, such as BatchNorm's running means."""
 
     def update(self, model: Model, step: int, dataset: Dataset, memory: State) -> Update:
+        """Train from the global model for one round, and give the change in the weights."""
         start = model.weights
-        trainer = replace(
-            self.trainer(step, dataset), config=self.optimizer_at(model, step, memory)
-        )
+        plain = self.trainer(step, dataset)
+        trainer = replace(plain, config=self.optimizer_at(model, step, memory))
         if self.personal:
             end, _, loss = self.personal.train(start, trainer, memory)
         else:
@@ -69,7 +74,7 @@ class LocalTraining:
         return Update(Weights(moved, end.buffers - start.buffers), loss)
 
     def trainer(self, step: int, dataset: Dataset, steps: int = 0) -> SgdTrainer:
-        """Give a trainer that takes a round's steps, or so many, with no term of the strategy's."""
+        """Give a trainer with the plain optimizer. By default it takes one round's steps."""
         config = self.optimizer(step)
         sampler = partial(
             _augmented_batches,
@@ -100,7 +105,7 @@ class LocalTraining:
         return self.job.chosen_strategy.client_optimizer(config, model.weights.parameters, drift)
 
     def steps(self, rows: float = 0) -> int:
-        """Give the steps in a round of a party with so many rows, or else of the usual party."""
+        """Give a round's local steps for that many rows, or by default for the mean party's."""
         return self.job.training.steps_for(ceil(rows or self.usual_rows))
 
     def decay(self, step: int) -> float:
@@ -118,18 +123,19 @@ class LocalTraining:
 
     @property
     def usual_rows(self) -> float:
+        """The mean number of training rows that a party has."""
         return self.statistics.rows / self.party_count
 
     @cached_property
     def frozen(self) -> Array | None:
-        """Which parameters take no step, if any."""
+        """A mask of the parameters that take no step, if there are any."""
         assert self.job.model
         return warm_start.frozen(self.job.model, self.learner)
 
 
 @dataclass(frozen=True)
 class DpSgdTraining(LocalTraining):
-    """Trains by DP-SGD, so whatever is then done with the update costs no more privacy.
+    """This trains by DP-SGD, so whatever is then done with the update costs no more privacy.
 
     Buffers and the loss would have no noise, so they are not part of an update.
     """
@@ -169,9 +175,9 @@ def optimizer_config(
 
 
 def _dp_sgd_rate(release: Release, rows: int) -> float:
-    """Give the rate at which a whole run's noise moves a weight by about 0.15, at a clip of 1."""
+    """Give the rate at which a whole run's noise moves a weight by about `_DP_SGD_DRIFT`."""
     noise = release.multiplier * sqrt(release.times * release.steps) / (release.rate * rows)
-    return min(0.5, 0.15 / noise)
+    return min(_LARGEST_DP_SGD_RATE, _DP_SGD_DRIFT / noise)
 
 
 def _augmented_batches(

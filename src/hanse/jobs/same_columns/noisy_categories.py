@@ -5,7 +5,7 @@ that one row has passes with a chance below a share of delta. So the budget cove
 existence of a tag, against the coordinator as well.
 
 That takes many rows at a single member. The usual names of classes are no secret, so every member
-offers all of those with a noisy count, whether it has them or not, and they are judged by the sum.
+offers all of those with a noisy count, whether it has them or not, and the sum decides which exist.
 """
 
 from collections.abc import Callable
@@ -42,7 +42,7 @@ _PAIRED_CLASSES = sorted({name for pair in _PAIRS for name in pair})
 _NUMBERED_CLASSES = [str(number) for number in range(100)]
 _COUNT_OFFSET = 2**24  # This keeps a noisy count of a class above zero, as a sketch needs.
 _MOST_LOST = 0.02  # A member may lose this share of its rows to classes that did not pass.
-_STANDS_OUT = 4.5  # Noise alone reaches so many deviations for one of 100 classes in 3,000 runs.
+_STANDS_OUT = 4.5  # Noise alone reaches this many deviations for one of 100 classes in 3,000 runs.
 
 
 def own_values(draft: Schema, data: LocalData, spending: Spending) -> list[Value]:
@@ -50,21 +50,24 @@ def own_values(draft: Schema, data: LocalData, spending: Spending) -> list[Value
     columns = categories.undecided(draft)
     own = categories.own_values(draft, data, True)
     label = len(columns) - 1 if columns[-1] is draft.label else None
-    features = len(columns) - (label is not None)
+    features = len(columns) if label is None else len(columns) - 1
     offered = []
     if features:
         counted = [value for value in own if value.column != label]
         noisy, bar = _noisy(spending, "values", counted, features)
         offered += _one_spelling_each([value for value in noisy if value.rows > bar])
     if label is not None:
-        counts = {value.spelling: value for value in own if value.column == label}
-        usual = [counts.pop(name, Value(label, name, 0)) for name in _public_classes(draft)]
-        noisy, bar = _noisy(spending, "classes", [*usual, *counts.values()], 1)
-        unusual = _one_spelling_each([value for value in noisy[len(usual) :] if value.rows > bar])
-        offered += [
-            one._replace(rows=one.rows + _COUNT_OFFSET) for one in noisy[: len(usual)] + unusual
-        ]
+        offered += _own_classes(draft, own, label, spending)
     return offered
+
+
+def _own_classes(draft: Schema, own: list[Value], label: int, spending: Spending) -> list[Value]:
+    """Give every public class, and any other that clears the bar. `label` is their column."""
+    counts = {value.spelling: value for value in own if value.column == label}
+    public = [counts.pop(name, Value(label, name, 0)) for name in _public_classes(draft)]
+    noisy, bar = _noisy(spending, "classes", [*public, *counts.values()], 1)
+    secret = _one_spelling_each([value for value in noisy[len(public) :] if value.rows > bar])
+    return [one._replace(rows=one.rows + _COUNT_OFFSET) for one in noisy[: len(public)] + secret]
 
 
 def find(
@@ -74,7 +77,10 @@ def find(
     members: int,
     multiplier: Callable[[str], float],
 ) -> list[Found]:
-    """Play the reader's side. It cannot tell whether a value was withheld, and assumes so."""
+    """Find the values that pass, as the party that reads the sums.
+
+    It cannot tell whether a member withheld a value, so it assumes that one did.
+    """
     with_label = categories.undecided(draft)[-1] is draft.label
     public = _public_classes(draft) if with_label else []
     lifted = _LiftedClasses(threshold.rows, threshold.parties)
@@ -109,7 +115,9 @@ def trainable(settings: Data, schema: Schema, data: LocalData, emit: Emit) -> Lo
         return data
     known = [np.flatnonzero(label.positions(rows) != UNSEEN) for rows in data.parts]
     lost = len(data.train) - len(known[0])
-    if lost > (0 if tasks.named(schema.task).has_positive_class else _MOST_LOST * len(data.train)):
+    is_binary = tasks.named(schema.task).has_positive_class
+    most_lost = 0 if is_binary else _MOST_LOST * len(data.train)
+    if lost > most_lost:
         raise InputError(
             f"Noise hides the classes of {data.train.source}. "
             f"List all the classes as data.categories.{label.name}."
@@ -145,7 +153,7 @@ def _noisy(
 ) -> tuple[list[Value], float]:
     """Give the values with noisy counts, and the bar that a secret value must clear.
 
-    A row adds one to a count in each of so many columns.
+    A row adds one to a count in each of that many columns.
     """
     deviation = spending.multiplier(kind) * sqrt(columns)
 

@@ -32,12 +32,12 @@ from hanse.protocols.secure_aggregation.sums import Summand, SumSpec
 
 Span = tuple[float, float]
 
-_POWERS = 4.0 ** np.arange(-12, 25)
+_POWERS = 4.0 ** np.arange(-12, 25)  # These run from about 6e-8 to 3e14.
 _EDGES = np.concatenate([-_POWERS[::-1], [0, 0], _POWERS])
 """A cell between two of these includes the edge further from zero. Zero has a cell of its own."""
 _CELLS = len(_EDGES) - 1
-_STANDS_OUT = 4.5  # Noise alone reaches so many deviations in one column of 4,000.
-_USUAL_BITS = 8  # Where the unit is a party, its rows count as between 1 and twice so many bits.
+_STANDS_OUT = 4.5  # Noise alone reaches this many deviations in one column of 4,000.
+_USUAL_BITS = 8  # Where the unit is a party, log2 of its rows is clipped to within 8 of this.
 _WIDEST_SPAN = 1e30  # This is far beyond the largest number that a cell may hold.
 _ADVICE = "Declare in data.ranges where the values lie, as narrowly as you can."
 
@@ -76,12 +76,14 @@ class Responder:
         yield Measure
 
     def is_sound(self, request: Message) -> bool:
+        """Say whether any spans in a request are finite and in order, with one for each column."""
         if not isinstance(request, Estimate):
             return True
         in_range = all(-_WIDEST_SPAN < low <= high < _WIDEST_SPAN for low, high in request.spans)
         return in_range and len(request.spans) == len(self._columns)
 
     def summand(self, request: Message) -> Summand:
+        """Give the member's noisy figures for one of the three steps."""
         rows = len(self.data.train)
         if isinstance(request, Locate):
             counts = [
@@ -144,6 +146,7 @@ def measure(
 
 
 def warn(statistics: JointStatistics, emit: Emit) -> None:
+    """Warn of any columns whose spread is lost in the noise."""
     if statistics.blurred:
         hidden = f"Noise hides the spread of {listing(statistics.blurred)}"
         emit(Warned(f"{hidden}. Their deviations may be far off, or zero. {_ADVICE}"))
@@ -200,6 +203,7 @@ def _rows(
 
 
 def _estimates_rows(job: JointTraining, spending: Spending) -> bool:
+    """Say whether the counts of rows are estimated from noisy logarithms, as `_rows` explains."""
     assert job.privacy
     return job.privacy.unit == "party" and "rows" in spending.account.plan.releases
 
@@ -211,6 +215,7 @@ def _cells(values: Doubles) -> Array:
 
 
 def _span(standing_out: Array) -> Span | None:
+    """Give the span from the first cell that stands out to the last, if any does."""
     cells = np.flatnonzero(standing_out)
     return (float(_EDGES[cells[0]]), float(_EDGES[cells[-1] + 1])) if len(cells) else None
 

@@ -25,13 +25,18 @@ from hanse.training.parts.strategies import AnyStrategy, FedAvg, Strategy
 from hanse.training.settings import Training
 
 MAX_WORDS = 100_000
+"""A vocabulary has at most this many words, and a member offers no more for one."""
 
 
 class Coordinator(Contact, frozen=True):
+    """`[coordinator]` says how to reach the coordinator, and names any test rows that it holds."""
+
     test: str | None = None
 
 
 class Text(Settings, frozen=True):
+    """`[text]` says how rows of text are cut up, and where the vocabulary comes from."""
+
     column: str = "text"
     length: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 64
     vocabulary: str | None = None
@@ -118,14 +123,17 @@ class SameColumns(Job, frozen=True):
         """Yield each setting that needs something of the others, or denies them something."""
         yield from self.simulate.parts()
         if not self.task.has_classes:
-            lacks = (
-                [Property.CLASSES] if self.task.has_label else [Property.CLASSES, Property.LABELS]
-            )
+            lacks = [Property.CLASSES]
+            if not self.task.has_label:
+                lacks.append(Property.LABELS)
             name = f'data.task = "{self.data.task}"'
             yield Part(name, rules_out=lacks, undo="change data.task")
 
     def check_size(self, parties: int) -> None:
-        """Refuse a job that cannot work with so many parties. Only the data may tell how many."""
+        """Refuse a job that cannot work with that many parties.
+
+        Under a split by column, their number is known only once the data has been read.
+        """
         if parties > MAX_PARTIES:
             raise InputError(f"The job has {parties:,} parties, and the limit is {MAX_PARTIES:,}.")
         attack = self.simulate.attack
@@ -164,7 +172,7 @@ class SameColumns(Job, frozen=True):
 
     @property
     def shared_test_files(self) -> dict[str, str | None]:
-        """By their keys, the paths that the job may give for test rows that are no member's."""
+        """The job keys that can name test rows which are no member's, each with its path."""
         return {"simulate.test": self.simulate.test}
 
     @property
@@ -174,7 +182,7 @@ class SameColumns(Job, frozen=True):
 
     @property
     def splits_each(self) -> bool:
-        """Whether each row's side of a split into training and test must depend on no other row."""
+        """Whether each row is held out or not by a draw of its own, as privacy for rows needs."""
         return False
 
     def reading(self) -> Reading:
@@ -252,7 +260,7 @@ class JointTraining(SameColumns, frozen=True):
             )
 
     def round_size(self, parties: int) -> int:
-        """Give how many of so many parties a round is planned for."""
+        """Give the number of members that a round is planned for, in a job with that many."""
         return self.training.parties_per_round or parties
 
     def turns(self, parties: int) -> int:
@@ -270,7 +278,7 @@ class JointTraining(SameColumns, frozen=True):
 
     @property
     def group(self) -> int | None:
-        """How many members are summed for a defence to compare, if it cannot see each."""
+        """The size of the groups whose sums a defence compares, if it cannot see single updates."""
         return None
 
     @property
@@ -279,7 +287,7 @@ class JointTraining(SameColumns, frozen=True):
 
     @property
     def noise(self) -> Where:
-        """Who adds the noise of `[privacy]`."""
+        """The party or parties that add the noise of `[privacy]`."""
         return "local"
 
     @property

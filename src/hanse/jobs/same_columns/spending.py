@@ -19,11 +19,11 @@ from hanse.privacy.accountant import Release
 from hanse.privacy.noisy_sum import FINEST_GRID, NoisySum
 from hanse.protocols.secure_aggregation.sums import Sum, Summand
 
-SHARE = 0.1
-"""At most this share of a model's budget goes to each of values, spans, moments and scores."""
-_SHARE_A_COLUMN = 0.02
-_SHARE_OF_ROWS = 0.02
-_SHARE_A_TEXT = 0.05  # This is for a column of text, or for the label's classes.
+# These shares of the budget are rules of thumb, which leave most of it for the last release.
+_LARGEST_SHARE = 0.1  # With a model, none of values, spans, moments and scores takes more.
+_SHARE_PER_COLUMN = 0.02  # This is for a numeric column's span, and again for its moments.
+_SHARE_OF_ROWS = 0.02  # This is for the counts of rows.
+_SHARE_PER_TEXT = 0.05  # This is for a column of text, or for the label's classes.
 _DELTA_OF_THRESHOLDS = 0.1  # This is a share of the job's delta.
 GAUGE = Summand(counts=np.zeros(101, np.int64))
 """Each member marks how many hundredths of its budget are gone. The sum does not say who."""
@@ -42,7 +42,11 @@ class Spending:
         data: LocalData | None,
         scored: bool,
     ) -> None:
-        """The first that a party makes plans its budget, and must be given the draft schema."""
+        """Open the party's account.
+
+        The first call in a run plans the budget, and must be given the draft schema. `data` is
+        `None` at the coordinator, and `scored` says whether the members will score the model.
+        """
         assert job.privacy
         self._job = job
         self._context = context
@@ -61,13 +65,15 @@ class Spending:
 
     @property
     def covers_categories(self) -> bool:
+        """Whether the budget also protects which categories and classes exist."""
         return self.account.plan.threshold_delta > 0
 
     def multiplier(self, kind: str) -> float:
+        """Give the noise multiplier that the plan has for one kind of release."""
         return self.account.plan.releases[kind].multiplier
 
     def noisy_sum(self, kind: str, cohort: int, length: int, grid: float = FINEST_GRID) -> NoisySum:
-        """Give the mechanism of one kind of release, for a sum of so many values."""
+        """Give the mechanism of one kind of release, for `length` values from `cohort` members."""
         job = self._job
         honest = job.honest_members(cohort) if job.noise == "shared" else 1
         return NoisySum(self.multiplier(kind), job.noise, honest, length, grid)
@@ -109,11 +115,13 @@ class Spending:
         self.report(step, round(hundredths * self._privacy.epsilon / 100, 12))
 
     def report(self, step: int, epsilon: float = 0.0) -> None:
+        """Emit the largest epsilon that is known to have been spent so far."""
         most = max(self.spent.epsilon, epsilon)
         self.spent = Spent(most, self._privacy.delta, step, self._replaced)
         self._context.emit(self.spent)
 
     def _plan(self, draft: Schema, rows: tuple[int, int], scored: bool) -> Plan:
+        """Share the budget out among the run's releases, and draw the noisy counts of rows."""
         job, privacy = self._job, self._privacy
         shares = self._shares(draft, scored)
         has_thresholds = shares.get("values") or shares.get("classes")
@@ -146,24 +154,24 @@ class Spending:
         unknown = [column for column in measured if not job.data.span(column.name, draft)]
         if job.model:
             shares = {
-                "spans": min(SHARE, _SHARE_A_COLUMN * len(unknown)),
-                "moments": min(SHARE, _SHARE_A_COLUMN * len(measured)),
-                "scores": SHARE if scored else 0.0,
+                "spans": min(_LARGEST_SHARE, _SHARE_PER_COLUMN * len(unknown)),
+                "moments": min(_LARGEST_SHARE, _SHARE_PER_COLUMN * len(measured)),
+                "scores": _LARGEST_SHARE if scored else 0.0,
             }
         else:
             shares = {"spans": 1 / 5 if unknown else 0.0, "moments": 1 / 3 if measured else 0.0}
         if privacy.unit == "party":
-            return shares | {"rows": _SHARE_OF_ROWS if job.model else SHARE}
+            return shares | {"rows": _SHARE_OF_ROWS if job.model else _LARGEST_SHARE}
         undecided = categories.undecided(draft)
         features = [column for column in undecided if column is not draft.label]
         return shares | {
             "rows": _SHARE_OF_ROWS,
-            "values": min(SHARE, _SHARE_A_TEXT * len(features)),
-            "classes": _SHARE_A_TEXT * (len(undecided) - len(features)),
+            "values": min(_LARGEST_SHARE, _SHARE_PER_TEXT * len(features)),
+            "classes": _SHARE_PER_TEXT * (len(undecided) - len(features)),
         }
 
 
 def _noisy_count(rows: int, deviation: float) -> int:
-    """Having no test rows is a matter of the job, and not of the data, so that stays as it is."""
+    """Add noise to a count of rows. Zero stays, since the job says who has no test rows."""
     noisy = rows + float(noise.gaussian(deviation, 1)[0])
     return max(round(noisy), ceil(deviation)) if rows else 0

@@ -14,11 +14,12 @@ from hanse.protocols.secure_aggregation.heavy_hitters import AddUp
 
 
 def threshold(job: JointTraining, parties: int) -> Threshold:
-    """A value needs rows enough for two published cells, at two parties if there are two."""
+    """Give the threshold: rows enough for two published cells, at two parties if there are two."""
     return Threshold(rows=2 * job.min_rows, parties=min(2, parties))
 
 
 def is_noisy(spending: Spending | None) -> bool:
+    """Say whether the values are found with noise."""
     return bool(spending and spending.covers_categories)
 
 

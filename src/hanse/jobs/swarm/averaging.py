@@ -42,7 +42,7 @@ class Here(PhaseMessage, frozen=True):
     ledger: Turn
     """This is the turn of the last entry in the sender's ledger."""
     current: bool
-    """The sender has a model to give, and not one from before it was away."""
+    """This says that the sender's model is not stale, as it is after the sender has been away."""
     run: Hash
     """This is the hash of the opening of the sender's ledger."""
 
@@ -88,6 +88,7 @@ class Averager:
     """The peer shares one of these with each peer that it has a neighbour in common with."""
 
     def to_call(self, present: Mapping[str, Here]) -> list[str]:
+        """Give the neighbours whose models are current, or none if they are too few for masks."""
         called = sorted(name for name, here in present.items() if here.current)
         return called if len(called) >= self.job.fewest_masked(self.graph, self.me) else []
 
@@ -114,8 +115,10 @@ class Averager:
         ]
 
     def _masked(self, at: Position, own: Weights, caller: str, called: list[str]) -> Hidden | None:
-        """Mask the model, unless the caller names too few, one twice, or one that is no
-        neighbour."""
+        """Mask the model for a caller.
+
+        Give `None` if the caller names too few peers, one twice, or one that is not its neighbour.
+        """
         others = set(called) - {self.me}
         neighbours = self.graph.neighbours[caller]
         is_enough = len(called) >= self.job.fewest_masked(self.graph, caller)

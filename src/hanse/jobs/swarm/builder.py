@@ -35,7 +35,7 @@ def build_roles(job: Swarm, inputs: Inputs) -> LocalRoles:
             own_faults,
             partial(_absence, job, own_faults, name in killed),
         )
-    # The first speaks for the run, so it is one that is honest and stays.
+    # The first peer's events are shown as the run's, so it is one that is honest and stays.
     names = sorted(setups, key=lambda name: (name in killed, bool(setups[name].faults.attack)))
     return LocalRoles(
         roles={name: partial(peer.take_part, setup=setups[name]) for name in names},
@@ -54,6 +54,7 @@ def disclose(job: Swarm, inputs: Inputs) -> Disclosure:
 
 
 def _killed(job: Swarm, names: Collection[str]) -> set[str]:
+    """Draw the peers that `simulate.kill` stops."""
     count = round(job.simulate.kill.fraction * len(names)) if job.simulate.kill else 0
     if count == len(names):
         raise InputError("simulate.kill.fraction leaves no peer. Lower it.")
@@ -61,7 +62,10 @@ def _killed(job: Swarm, names: Collection[str]) -> set[str]:
 
 
 def _absence(job: Swarm, own_faults: SimulatedFaults, is_killed: bool, step: int) -> int | None:
-    """For a round that a peer is to miss, give the round in which it is back, or 0 for never."""
+    """Say whether a simulated peer misses a round.
+
+    Give `None` if it is there, or else the round in which it is back, which is 0 for never.
+    """
     kill = job.simulate.kill
     if is_killed and kill and kill.round <= step < (kill.back or step + 1):
         return kill.back or 0

@@ -40,6 +40,8 @@ def split(job: Swarm, name: str, rows: Rows) -> tuple[Rows, Rows | None]:
 
 @dataclass(frozen=True)
 class Chooser:
+    """A peer scores models with this, on the rows that it has held out."""
+
     settings: Choosing
     task: Task
     learner: Learner

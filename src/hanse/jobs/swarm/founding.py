@@ -56,6 +56,7 @@ class Founding(storage.Stored, frozen=True, kw_only=True):
         return storage.read_record(folder / _FILE, cls)
 
     def signer(self) -> ec.EllipticCurvePrivateKey:
+        """Give the private key with which the peer signs the ledger."""
         return ec.derive_private_key(int.from_bytes(self.key), ec.SECP256R1())
 
 
@@ -63,7 +64,7 @@ class Flood(Large, frozen=True):
     """The signed messages that the sender has heard since its last."""
 
     items: dict[str, tuple[bytes, bytes]]
-    """For each peer that one is from, this has a message and its signature."""
+    """This maps the author of each message to the message and its signature."""
 
 
 class Seed(Message, frozen=True):
@@ -73,20 +74,28 @@ class Seed(Message, frozen=True):
 
 
 class _Arrival(Message, frozen=True):
+    """A peer publishes its keys with this, in step 1."""
+
     claim: Claim
     sealing: bytes
 
 
 class _Seeds(Message, frozen=True):
+    """This has a peer's vote for the ledger's opening, and the sealed seeds of step 2."""
+
     vote: Claim
     sealed: dict[str, bytes]
 
 
 class _Dealt(Message, frozen=True):
+    """This has a dealer's key, sealed to each peer that is to have it."""
+
     sealed: dict[str, bytes]
 
 
 class _Masked(Large, frozen=True):
+    """This is a peer's masked summand, in step 4."""
+
     words: Words
     wide: bytes
 
@@ -98,6 +107,7 @@ def found(
     data: LocalData,
     spending: Callable[[Schema], Spending | None],
 ) -> Founding:
+    """Found the swarm with all other peers, and store the result."""
     try:
         founding = _Founders(context, job, graph, data).found(spending)
     except Lost as error:
@@ -109,7 +119,11 @@ def found(
 
 
 class _Founders:
-    """Stands in for all members, to the code that a coordinator would run."""
+    """One peer's side of the founding.
+
+    It implements `AllParties` and `values.Peers` by flooding, so that each peer can run the code
+    that a coordinator would.
+    """
 
     def __init__(self, context: RoleContext, job: Swarm, graph: Graph, data: LocalData) -> None:
         self._context = context
@@ -122,20 +136,20 @@ class _Founders:
         self._identity = replace(context.identity, run=b"")  # The opening will name the run.
         self._sealing = SealingKey.generate()
         self._sealing_keys: dict[str, bytes] = {}
-        self._summand: Callable[[Any], Summand]
+        self._summand: Callable[[Any], Summand]  # `_measure` sets this before the first sum.
 
     def found(self, spending: Callable[[Schema], Spending | None]) -> Founding:
         key = ec.generate_private_key(ec.SECP256R1())
         entry = self._arrive(key)
         opening, seeds = self._open_ledger(entry, key)
         secret = key.private_numbers().private_value.to_bytes(32)
-        return Founding(
-            statistics=self._measure(spending), opening=opening, key=secret, seeds=seeds
-        )
+        statistics = self._measure(spending)
+        return Founding(statistics=statistics, opening=opening, key=secret, seeds=seeds)
 
     def _arrive(self, key: ec.EllipticCurvePrivateKey) -> shared.Entry:
         """Publish the peer's keys, and give the opening entry, whose hash then names the run."""
-        identity, job = self._identity, self._identity.job.hex()
+        identity = self._identity
+        job = identity.job.hex()
         claim = Claim(
             party=self._me,
             key=entries.point(key.public_key()),
@@ -153,7 +167,8 @@ class _Founders:
         self, entry: shared.Entry, key: ec.EllipticCurvePrivateKey
     ) -> tuple[shared.Record, dict[str, bytes]]:
         """Vote for the opening, and with the same message exchange the seeds of step 2."""
-        identity, me, run = self._identity, self._me, entry.hash()
+        identity, me = self._identity, self._me
+        run = entry.hash()
         seeds = {name: stream.new_seed() for name in self._graph.near(me) if me < name}
         try:
             sealed = {
@@ -176,7 +191,8 @@ class _Founders:
         return self.all_gather(own)
 
     def deal(self, dealer: str, takers: list[str]) -> bytes:
-        me, topic = self._me, f"key {self._floods}"
+        me = self._me
+        topic = f"key {self._floods}"
         sealed = {}
         if me == dealer:
             key = stream.new_seed()
@@ -213,6 +229,7 @@ class _Founders:
         return pairwise_sum.opened(encoding, spec, parts, pad)
 
     def _measure(self, open_budget: Callable[[Schema], Spending | None]) -> JointStatistics:
+        """Take steps 3 and 4: agree on the columns and categories, and then sum the statistics."""
         job, emit, data = self._job, self._context.emit, self._data
         draft = agreement.agree(self, job, emit)
         spending = open_budget(draft)
@@ -241,7 +258,8 @@ class _Founders:
                         "Give it the right --out, or start every peer afresh with --force."
                     )
                 for name in flood.items.keys() - known.keys():
-                    raw, signature = news[name] = flood.items[name]
+                    news[name] = flood.items[name]
+                    raw, signature = news[name]
                     with channel.blamed():
                         self._identity.verify(name, signature, topic, raw)
                         known[name] = wire.decode(raw, type(own))

@@ -15,34 +15,43 @@ from hanse.core.settings import Choice
 
 Edge = tuple[str, str]
 
+_RINGS_TRIED = 100  # As a rule of thumb, one of this many repeats few edges or none.
+
 
 class Ring(Choice, frozen=True, tag="ring"):
+    """Each peer's neighbours are the two whose names come before and after its own."""
+
     def edges_of(self, peers: Sequence[str], seed: int) -> Iterable[Edge]:
         return zip(peers, [*peers[1:], peers[0]], strict=True)
 
 
 class Complete(Choice, frozen=True, tag="complete"):
+    """Every peer is every other's neighbour."""
+
     def edges_of(self, peers: Sequence[str], seed: int) -> Iterable[Edge]:
         return combinations(peers, 2)
 
 
 class Random(Choice, frozen=True, tag="random"):
+    """The graph is a union of random rings, in which a peer has up to `degree` neighbours."""
+
     degree: Annotated[int, msgspec.Meta(ge=2, le=100, multiple_of=2)] = 4
 
     def edges_of(self, peers: Sequence[str], seed: int) -> Iterable[Edge]:
-        """Join rings in random orders. Each is the one of a hundred that repeats the fewest
-        edges."""
+        """Join random rings. Each is the one of several tries that repeats the fewest edges."""
         if self.degree >= len(peers) - 1:
             return combinations(peers, 2)
         random = seeds.generator(seed, "graph")
         edges: set[Edge] = set()
         for _ in range(self.degree // 2):
-            orders = (random.permutation(peers).tolist() for _ in range(100))
+            orders = (random.permutation(peers).tolist() for _ in range(_RINGS_TRIED))
             edges = max((edges | _sorted(Ring().edges_of(one, seed)) for one in orders), key=len)
         return edges
 
 
 class Listed(Choice, frozen=True, tag="listed"):
+    """The job lists the edges."""
+
     edges: list[Edge]
 
     def edges_of(self, peers: Sequence[str], seed: int) -> Iterable[Edge]:
@@ -58,14 +67,18 @@ Layout = Random | Ring | Complete | Listed
 
 @dataclass(frozen=True)
 class Graph:
+    """This is the swarm's undirected graph, which every peer works out from the job."""
+
     peers: Sequence[str]
     edges: Sequence[Edge]
 
     @classmethod
     def of(cls, layout: Layout, names: Iterable[str], seed: int) -> "Graph":
+        """Lay the peers out, and refuse a graph that is not connected."""
         peers = sorted(names)
         graph = cls(peers, sorted(_sorted(layout.edges_of(peers, seed))))
-        if apart := list(compress(peers, np.isinf(graph._distances()[0]))):
+        is_unreachable = np.isinf(graph._distances()[0])
+        if apart := list(compress(peers, is_unreachable)):
             raise InputError(
                 f"The graph is not connected: no path leads from {peers[0]!r} to {listing(apart)}. "
                 "Add to graph.edges."
@@ -99,11 +112,15 @@ class Graph:
 
     @cached_property
     def hops(self) -> int:
-        """How far gossip travels: far enough to go round any one peer, and as a rule several."""
+        """The number of hops that gossip travels.
+
+        It is enough to get round any one peer that is away, and as a rule round several.
+        """
         detours = (np.nan_to_num(self._distances(gone), posinf=0).max() for gone in self.peers)
         return min(max(2 * self.diameter + 1, *map(int, detours)), len(self.peers) - 1)
 
     def _distances(self, gone: str | None = None) -> np.ndarray:
+        """Give the number of hops between every two peers, leaving out the one that is `gone`."""
         from scipy.sparse.csgraph import shortest_path
 
         there = [peer for peer in self.peers if peer != gone]

@@ -52,7 +52,8 @@ class SharedLedger:
         self._key = key
         self._hops = hops
         self.chain = Chain()
-        self._path = path = context.folder / entries.FILE
+        path = context.folder / entries.FILE
+        self._path = path
         self._journal = storage.Journal(path, Record, signed=True)
         try:
             held = path.exists() and list(rules.records(path, Record, self.chain.add, torn=True))
@@ -64,11 +65,11 @@ class SharedLedger:
             self._journal.append(first)
 
     def after(self, turn: Turn) -> list[Record]:
+        """Give the first records that come after a turn, for a neighbour that lacks them."""
         return [record for record in self.chain.records if record.entry.turn > turn][:MOST_RECORDS]
 
     def catch_up(self, records: list[Record]) -> None:
-        """Take the entries that stand and are later than its own last. They may replace that
-        one."""
+        """Append a neighbour's later records if they are valid. They may replace our last one."""
         records = [record for record in records if record.entry.turn > self.chain.turn]
         if not records:
             return
@@ -84,11 +85,12 @@ class SharedLedger:
                 storage.write(self._path, b"".join(map(rules.as_text, chain.records)))
 
     def enter(self, neighbours: Neighbours, turn: Turn, claim: Claim) -> bool:
-        """Enter a turn, and say whether its entry stands. A peer may do so only once in a turn."""
+        """Agree on a turn's entry, and say whether a quorum signed it. Call this once in a turn."""
         chain, me = self.chain, self._context.identity
+        is_closing = turn[1] > 0
         claims = self._spread(neighbours, turn, claim)
         entry = Entry(
-            kind="closing" if turn[1] else "step",
+            kind="closing" if is_closing else "step",
             previous=chain.hashes[-1],
             job=me.job.hex(),
             turn=turn,
@@ -97,7 +99,7 @@ class SharedLedger:
         votes = self._spread(neighbours, turn, Claim(party=me.name, entry=entry.hash()))
         if record := shared.standing(entry, votes, chain.quorum):
             self.catch_up([record])
-            if turn[1]:
+            if is_closing:
                 self._context.emit(Booked(len(self.chain.hashes), self.chain.hashes[-1]))
         return bool(record)
 

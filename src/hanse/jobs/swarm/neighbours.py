@@ -1,10 +1,10 @@
-"""Keeping step with neighbours that may die or come back, when nobody has the time for all.
+"""Keeping step with neighbours that may die or come back, with no shared clock and no leader.
 
-A turn is a row of phases. In each, a peer sends every neighbour one message, and then takes one
-from each. A message says where its sender is. An earlier one is dropped, and a later one shows that
-its sender has passed this phase by. A peer waits only for a neighbour that it has heard from on the
-present connection, which has then undertaken to send in every phase. So a wait is always for a
-peer that is further behind, and waits cannot form a circle.
+A turn is a sequence of phases. In each, a peer sends every neighbour one message, and then takes
+one from each. A message carries its sender's position. One from an earlier position is dropped, and
+one from a later position shows that its sender has skipped this phase. A peer waits only for a
+neighbour that it has heard from on the present connection, which has then undertaken to send in
+every phase. So a wait is always for a peer that is further behind, and there is no deadlock.
 
 A run that has ended is closed again for the sake of a peer that missed its end. That peer has only
 the one turn in which to take a model, so then all wait a limited time to hear from each other.
@@ -33,13 +33,15 @@ class PhaseMessage(Large, frozen=True):
 
 
 class Pass(PhaseMessage, frozen=True):
-    """The sender has nothing in this phase. Before a turn's first phase, it is away until then."""
+    """The sender has nothing to send in this phase. In phase -1, it is away until that turn."""
 
 
 N = TypeVar("N", bound=PhaseMessage)
 
 
 class Neighbours:
+    """A peer exchanges messages with its neighbours through this, one phase at a time."""
+
     def __init__(
         self,
         context: RoleContext,
@@ -49,7 +51,11 @@ class Neighbours:
         patience: float,
         is_strange: Callable[[PhaseMessage], bool],
     ) -> None:
-        """`heard` says that all have just been heard from. `patience` is in seconds."""
+        """Set up to receive messages of these `kinds`, of up to `most` bytes.
+
+        `heard` says that all neighbours have just been heard from. `patience` is the seconds to
+        wait for them in a repeated closing. `is_strange` tells a message from another run.
+        """
         self._context = context
         self._most = most
         self._patience = patience
@@ -58,8 +64,11 @@ class Neighbours:
         """These have folders of another run, so their masks would not cancel with ours."""
         self._kinds: list[type[Message]] = [*kinds, Pass]
         self._active = set(context.channels if heard else ())
+        """These have been heard from on their present connection, so they are waited for."""
         self._ahead: dict[str, PhaseMessage] = {}
+        """These messages have come from later positions, and are kept until then."""
         self._gone: set[str] = set()
+        """These are ignored until they connect again."""
         self._at: Position = 0, 0, 0
 
     def begin(self, turn: Turn) -> bool:
@@ -79,36 +88,43 @@ class Neighbours:
         On a network, one may have stopped waiting for us long ago, so only its last message counts.
         """
         for name in self._connected():
-            while self._context.channels[name].transport.deadline and (
-                message := self._receive(name)
-            ):
+            if not self._context.channels[name].transport.deadline:
+                continue
+            while message := self._receive(name):
                 self._ahead[name] = message
         ahead = [message.at for message in self._ahead.values() if message.at[2] >= 0]
         return max(position[:2] for position in [self._at, *ahead])
 
     @property
     def has_clock(self) -> bool:
-        """Whether it is on a network, where a neighbour that it has missed can be asked again."""
+        """Whether the peer is on a real network, where it can ask a neighbour again later."""
         return any(channel.transport.deadline for channel in self._context.channels.values())
 
     @property
     def among_strangers(self) -> bool:
-        """Whether all that it has heard from are of another run."""
+        """Whether every neighbour that the peer has heard from belongs to another run."""
         return bool(self.strangers) and not self._active
 
     def leave_until(self, turn: Turn) -> None:
+        """Tell the neighbours not to wait for this peer before that turn."""
         for channel in self._context.channels.values():
             channel.send(Pass((*turn, -1)))
 
     def exchange(self, kind: type[N], message: Callable[[Position, str], N | None]) -> dict[str, N]:
-        """Play the next phase. Only the first has anything for a neighbour not yet heard from."""
-        self._at = at = (*self._at[:2], self._at[2] + 1)
+        """Play the next phase: send `message(position, neighbour)` to each, and give theirs.
+
+        After a turn's first phase, a neighbour that has not been heard from is sent only `Pass`.
+        """
+        step, closing, last_phase = self._at
+        at = (step, closing, last_phase + 1)
+        self._at = at
+        is_first_phase = at[2] == 0
         for name, channel in self._context.channels.items():
-            wanted = name in self._active or not at[2]
+            wanted = name in self._active or is_first_phase
             channel.send((message(at, name) if wanted else None) or Pass(at))
-        if self._closes_again and not at[2]:
+        if is_first_phase and self._closes_again:
             self._await_first_messages()
-        if not (self._active or at[2]):
+        if is_first_phase and not self._active:
             self._await_any_message()
         heard = {
             name: self._next(name) for name in self._context.channels if name not in self._gone
@@ -135,6 +151,7 @@ class Neighbours:
         return [name for name in channels if channels[name].connected and name not in self._gone]
 
     def _next(self, name: str) -> PhaseMessage | None:
+        """Give a neighbour's message for this phase, or `None` if it has skipped it or is away."""
         while message := self._ahead.pop(name, None) or self._receive(name, name in self._active):
             if message.at > self._at:
                 self._ahead[name] = message
@@ -144,6 +161,7 @@ class Neighbours:
         return None
 
     def _receive(self, name: str, wait: bool = False) -> PhaseMessage | None:
+        """Take a neighbour's next message, if there is one. A neighbour that fails is dropped."""
         channel = self._context.channels[name]
         try:
             if wait or channel.has(*self._kinds, most=self._most):
@@ -163,6 +181,7 @@ class Neighbours:
         return None
 
     def _shun(self, name: str) -> None:
+        """Ignore a neighbour whose folder belongs to another run, and warn of it."""
         self.strangers.add(name)
         self._gone.add(name)
         self._active.discard(name)

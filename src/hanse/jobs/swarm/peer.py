@@ -52,15 +52,17 @@ _LEDGER_BYTES = 2**25  # This has room for the records that a neighbour is sent 
 
 
 class _Progress(storage.Stored, frozen=True, kw_only=True):
+    """This is the header of a peer's checkpoint, which holds its weights and strategy's state."""
+
     turn: Turn
     trust: dict[str, float]
     behind: bool = False
-    """Whether it has been away, and has taken no neighbour's model since."""
+    """This says that the peer has been away, and has taken no neighbour's model since."""
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What a peer brings."""
+    """This is all that one peer needs to take part: its job, its data and any simulated faults."""
 
     job: Swarm
     graph: Graph
@@ -72,6 +74,7 @@ class Setup:
 
 
 def take_part(context: RoleContext, setup: Setup) -> None:
+    """Play one peer: found the swarm unless it has been founded, and then take the rounds."""
     job, data, me = setup.job, setup.data, context.identity.name
     founded = Founding.load(context.folder)
     is_new = not founded
@@ -112,6 +115,8 @@ def take_part(context: RoleContext, setup: Setup) -> None:
 
 
 class _Peer:
+    """One peer's state during the rounds."""
+
     def __init__(
         self,
         setup: Setup,
@@ -170,17 +175,18 @@ class _Peer:
             raise storage.Damaged(f"{path} is missing, and no peer may take a turn twice.")
 
     def take_part(self) -> None:
+        """Take turn after turn, until the ledger is closed or no neighbour is left."""
         context, neighbours = self._context, self._neighbours
         context.emit(Began("Training", self._rounds, self._turn[0]))
         if attack := self._setup.faults.attack:
             context.emit(Misbehaved(attack.kind))
         turn: Turn | None = self._after(self._turn)
-        if turn and turn[1] > 1:
+        if turn and turn[1] > 1:  # The run has ended, and is being closed again.
             _await(context, self._job, self._missed_the_closing())
         while turn:
             step, closing = turn
             back = None if closing else self._setup.absence(step)
-            if back == 0:
+            if back == 0:  # The simulation stops this peer for good.
                 context.emit(Concluded({}, self._trust))
                 return
             if back:
@@ -202,14 +208,15 @@ class _Peer:
         """Take a turn, and give the one to take next, unless this was the last."""
         started = time.perf_counter()
         step, closing = turn
-        neighbours, last_step = self._neighbours, self._turn[0]
+        neighbours = self._neighbours
+        last_step = self._turn[0]
         # After one round away, a model is still good.
         current = step <= last_step + 2 and not (closing and self._behind)
         present = self._greet(current)
         if neighbours.among_strangers:
             return turn  # It has not begun the turn, so it can wait for a neighbour of its own run.
         later = neighbours.latest()
-        if later > turn:
+        if later > turn:  # The neighbours have gone on, so skip ahead, at most to the closing.
             return min(later, (self._rounds, max(later[1], 1)))
 
         trains = current and not closing
@@ -218,7 +225,8 @@ class _Peer:
         self._behind |= not current
         self._save(turn)
         called = [] if closing and current else self._averager.to_call(present)
-        received = self._average(start, self._exchange(step, sent, present, called), current)
+        offered = self._exchange(step, sent, present, called)
+        received = self._average(start, offered, current)
         if received:
             self._behind = False
         else:
@@ -237,6 +245,7 @@ class _Peer:
     def _exchange(
         self, step: int, own: Weights, present: dict[str, Here], called: list[str]
     ) -> list[Received]:
+        """Take steps 2 and 3 of `averaging`, and give the models that have come."""
         calls = self._call(present, called)
         try:
             return self._averager.exchange(self._neighbours, own, called, calls)
@@ -261,6 +270,7 @@ class _Peer:
             self._context.emit(Warned(f"{back} for it. It keeps its own of round {last_step}."))
 
     def _greet(self, current: bool) -> dict[str, Here]:
+        """Take step 1 of `averaging`, and give the neighbours that are there."""
         run, ledger = self._ledger.chain.hashes[0], self._ledger.chain.turn
         return self._neighbours.exchange(Here, lambda at, _: Here(at, ledger, current, run))
 
@@ -268,6 +278,7 @@ class _Peer:
         return isinstance(message, Here) and message.run != self._ledger.chain.hashes[0]
 
     def _call(self, present: dict[str, Here], called: list[str]) -> dict[str, Call]:
+        """Take step 2 of `averaging`. The calls also carry any records that a ledger lacks."""
         lacking = {name: self._ledger.after(here.ledger) for name, here in present.items()}
         calls = self._neighbours.exchange(
             Call, lambda at, to: Call(at, called, lacking.get(to, []))
@@ -312,8 +323,10 @@ class _Peer:
         return received
 
     def _finish(self, turn: Turn) -> None:
+        """Write the model file, and sign the ledger's closing."""
         self._save(turn)
         self._conclude()
+        # A neighbour may lack more records than one call carries, so call until it can have all.
         for _ in range(self._job.training.rounds // MOST_RECORDS):
             self._call(self._greet(current=True), [])
         if not self._enter(turn, bookkeeping.model_hash(self._context), []):
@@ -323,6 +336,7 @@ class _Peer:
             )
 
     def _finish_alone(self) -> None:
+        """End with the model as it is, since no neighbour of this run is left."""
         if strangers := sorted(self._neighbours.strangers):
             raise InputError(
                 f"{self._context.folder} is of another run than the folders of "
@@ -334,6 +348,7 @@ class _Peer:
         self._conclude()
 
     def _conclude(self) -> None:
+        """Write the model file, and emit the final scores."""
         if self._lonely_rounds > max(self._rounds // 4, 1):
             alone = f"{self._me} took no neighbour's model in {self._lonely_rounds:,} rounds"
             self._context.emit(Warned(f"{alone}, so its own may be far from theirs."))
@@ -343,6 +358,7 @@ class _Peer:
         self._context.emit(Concluded(self._score(self._turn[0]), self._trust))
 
     def _enter(self, turn: Turn, model: str | None, averaged: list[str]) -> bool:
+        """Claim the model's hash in the ledger, and say whether a quorum signed the entry."""
         spent = bookkeeping.privacy_spent(self._spending.spent if self._spending else None)
         claim = Claim(party=self._me, model=model, averaged=averaged, spent=spent)
         return self._ledger.enter(self._neighbours, turn, claim)
@@ -358,6 +374,7 @@ class _Peer:
         return metrics
 
     def _after(self, turn: Turn) -> Turn:
+        """Give the next turn, which is the next round, or after the last round the next closing."""
         return (turn[0] + 1, 0) if turn[0] < self._rounds else (turn[0], turn[1] + 1)
 
     def _save(self, turn: Turn) -> None:
@@ -378,6 +395,7 @@ def _await(context: RoleContext, job: Swarm, wanted: set[str]) -> list[str]:
     absent: list[str] = []
     for _ in range(ceil(job.network.wait / job.network.rejoin)):
         context.muster(wanted.issubset)
-        if not (absent := sorted(name for name in wanted if not context.channels[name].connected)):
+        absent = sorted(name for name in wanted if not context.channels[name].connected)
+        if not absent:
             break
     return absent

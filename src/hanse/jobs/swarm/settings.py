@@ -35,6 +35,8 @@ class Kill(Settings, frozen=True):
 
 
 class SimulateSwarm(Simulate, frozen=True):
+    """A swarm's `[simulate]` can also kill peers."""
+
     kill: Kill | None = None
 
 
@@ -54,6 +56,8 @@ class Choosing(Settings, frozen=True):
 
 
 class Swarm(JointTraining, frozen=True, tag="swarm"):
+    """This is a decentralised job, in which each peer averages models with its neighbours."""
+
     simulate: SimulateSwarm = SimulateSwarm()
     model: Classic = Linear()
     graph: Layout = Random()
@@ -92,6 +96,7 @@ class Swarm(JointTraining, frozen=True, tag="swarm"):
             yield f"strategy.kind {self.strategy.kind!r}"
 
     def graph_of(self, names: Collection[str]) -> Graph:
+        """Give the graph of these peers, and refuse too few or too many."""
         if not FEWEST_PEERS <= len(names) <= MOST_PEERS:
             raise InputError(
                 f"A swarm takes {FEWEST_PEERS} to {MOST_PEERS} peers, not {len(names):,}."
@@ -105,19 +110,24 @@ class Swarm(JointTraining, frozen=True, tag="swarm"):
         return list(self.graph_of(parties).edges)
 
     def fewest_masked(self, graph: Graph, peer: str) -> int:
-        """Give the fewest in a masked sum for that peer, or 0 if it gets models in the clear."""
+        """Give the fewest models in this peer's sum, or 0 if it gets them in the clear."""
         return self.fewest_in_a_sum if len(graph.neighbours[peer]) >= self.fewest_in_a_sum else 0
 
     @property
     def fewest_in_a_sum(self) -> int:
-        """This counts a peer's neighbours. With the peer itself, the default makes three
-        parties."""
+        """The fewest neighbours in a masked sum, or 0 without masks.
+
+        The default of two makes three parties, with the peer that gets the sum.
+        """
         if isinstance(self.protection, MaskedAveraging):
             return self.protection.min_parties or 2
         return 0
 
     def check_hidden(self, graph: Graph) -> None:
-        """Refuse a peer with one neighbour, unless the job asks for that. A stored job may."""
+        """Refuse a peer with one neighbour, unless the job sets `protection.min_parties`.
+
+        This is not among the `refusals`, since the stored job of an earlier run must still open.
+        """
         if not isinstance(self.protection, MaskedAveraging) or self.protection.min_parties:
             return
         if lonely := [peer for peer in graph.peers if not self.fewest_masked(graph, peer)]:

@@ -29,7 +29,7 @@ from hanse.preparation.local_data import LocalData
 from hanse.protocols.secure_aggregation import heavy_hitters
 from hanse.protocols.secure_aggregation.heavy_hitters import Item, Sketch, Spell
 
-_READERS = 3
+_READERS = 3  # Any two peers are both counted in at least one of three turns.
 
 
 class _Turn(Large, frozen=True):
@@ -62,6 +62,7 @@ def agree(
     data: LocalData,
     spending: Spending | None,
 ) -> Schema:
+    """Play one peer's side, and give the draft with its categories filled in."""
     if not categories.undecided(draft):
         return draft
     values = text_values.own_values(draft, data, spending)
@@ -117,7 +118,10 @@ class _Reading:
 
 
 def _mark_withheld(peers: Peers, joined: list[Found], own: list[Value]) -> None:
-    """No turn counts every peer, so one more sum tells in which columns a value is left over."""
+    """Find the columns in which some peer has a value that did not pass.
+
+    This takes one more sum, since no reader's turn counts every peer.
+    """
     passed = [set(map(value_key, found.values)) for found in joined]
     left_over = np.zeros(len(joined), np.int64)
     for value in own:
@@ -127,7 +131,7 @@ def _mark_withheld(peers: Peers, joined: list[Found], own: list[Value]) -> None:
 
 
 def _joined(*turns: Found) -> Found:
-    """A value passes if it did in any turn."""
+    """Join one column's findings. A value passes if it did in any reader's turn."""
     values: dict[str, tuple[str, int]] = {}
     for turn in turns:
         for spelling, rows in turn.values.items():

@@ -27,10 +27,10 @@ from hanse.training.learner_pool import LearnerPool
 def build_roles(job: Vote, inputs: Inputs) -> LocalRoles:
     rules = _rules_of(job, inputs)
     asker = rules.asker
-    owned, query = _named(job, rules, inputs) if job.parties else loading.deal(job, inputs)
+    owned, query = _read_own(job, rules, inputs) if job.parties else loading.deal(job, inputs)
     if any(isinstance(own, Rows) for own in owned.values()):
         catalogue.check(job.model, inputs.permit)
-    source = _query(job, inputs)
+    source = _query_source(job, inputs)
     if inputs.plays(asker) and source is not None:
         query = local_data.read_test(source, replace(rules.reading, needs=()), asker)
     learners = LearnerPool(job.seed, inputs.permit)
@@ -38,14 +38,16 @@ def build_roles(job: Vote, inputs: Inputs) -> LocalRoles:
     rows: dict[str, list[Rows]] = {}
     for name in filter(inputs.plays, (asker, *rules.others)):
         own = owned.get(name) if name in rules.weights else None
-        voter = _apart(roles.Voter(job, rules, own, partial(learners, job.model)), query)
+        voter = roles.Voter(job, rules, own, partial(learners, job.model))
+        voter = _without_query_ids(voter, query)
         rows[name] = voter.rows(query if name == asker else None)
         if name == asker:
             parts[name] = partial(roles.asker, voter=voter, query=query)
         else:
             drops = _drops(job, name, 0 if inputs.party else job.simulate.dropout)
             parts[name] = partial(roles.other, voter=replace(voter, drops=drops))
-    return LocalRoles(parts, rows, disclosure.disclose(rules), partial(_alone, job, inputs, query))
+    compare = partial(_score_each_voter, job, inputs, query)
+    return LocalRoles(parts, rows, disclosure.disclose(rules), compare)
 
 
 def disclose(job: Vote, inputs: Inputs) -> Disclosure:
@@ -53,6 +55,7 @@ def disclose(job: Vote, inputs: Inputs) -> Disclosure:
 
 
 def _rules_of(job: Vote, inputs: Inputs) -> VoteRules:
+    """Check what this machine was given, and work out who does what."""
     local_data.check_owners([*inputs.data, *inputs.models], job.parties)
     tested = {*inputs.test, *(name for name, files in job.parties.items() if files.test)}
     if strangers := sorted(name for name in tested if name and name != job.vote.asker):
@@ -62,9 +65,10 @@ def _rules_of(job: Vote, inputs: Inputs) -> VoteRules:
     return job.rules(loading.names(job, inputs))
 
 
-def _named(
+def _read_own(
     job: Vote, rules: VoteRules, inputs: Inputs
 ) -> tuple[Mapping[str, Rows | OwnClassifier], None]:
+    """Give each voter that is played here its rows or its model. No query comes with those."""
     owned: dict[str, Rows | OwnClassifier] = {}
     for name in filter(inputs.plays, rules.weights):
         files = job.parties[name]
@@ -82,26 +86,28 @@ def _named(
     return owned, None
 
 
-def _apart(voter: roles.Voter, query: Rows | None) -> roles.Voter:
-    """A query with labels is scored, so its ids are kept out of training."""
+def _without_query_ids(voter: roles.Voter, query: Rows | None) -> roles.Voter:
+    """Keep the query's ids out of a voter's training rows, if the query is to be scored."""
     if not (isinstance(voter.own, Rows) and query and voter.job.is_scored(query)):
         return voter
     kept = hold_out.apart(voter.job.data, LocalData(voter.own), query)
     return replace(voter, own=kept.train, left_out=kept.left_out)
 
 
-def _query(job: Vote, inputs: Inputs) -> object:
+def _query_source(job: Vote, inputs: Inputs) -> object:
+    """Give the source of the asker's query, or `None` if the run has no query."""
     asker = job.vote.asker
     path = job.coordinator.test if asker == COORDINATOR else job.parties[asker].test
     return inputs.test.get(asker, inputs.test.get(None, inputs.path(path or job.simulate.test)))
 
 
 def _drops(job: Vote, name: str, chance: float) -> Callable[[], bool]:
+    """Give the draw that says whether a simulated voter drops out of its next poll."""
     random = seeds.generator(job.seed, "dropout", name)
     return lambda: random.random() < chance
 
 
-def _alone(job: Vote, inputs: Inputs, query: Rows | None, run: Path, emit: Emit) -> None:
+def _score_each_voter(job: Vote, inputs: Inputs, query: Rows | None, run: Path, emit: Emit) -> None:
     """Score each voter's own model on the query, for `--compare`."""
     if not query or name_key(job.label) not in query.names:
         raise InputError("--compare needs a query with labels. The run itself has finished.")
@@ -111,9 +117,7 @@ def _alone(job: Vote, inputs: Inputs, query: Rows | None, run: Path, emit: Emit)
         classifier = voter_file.load_classifier(run / name / MODEL_FILE, inputs)
         assert classifier
         try:
-            right = (
-                classifier.predict(query.without(stored.rules.unsent), stored.label).votes == truth
-            )
-            emit(Compared(name, {"accuracy": float(right.mean())}))
+            votes = classifier.predict(query.without(stored.rules.unsent), stored.label).votes
+            emit(Compared(name, {"accuracy": float((votes == truth).mean())}))
         except InputError as error:
             emit(Warned(f"{name} has no score of its own. {error}"))

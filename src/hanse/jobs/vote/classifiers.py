@@ -69,6 +69,7 @@ class OwnClassifier:
 
     @property
     def classes(self) -> list[str]:
+        """The classes that the model names in `classes_`, as scikit-learn's do."""
         return list(map(_spelled, getattr(self.model, "classes_", ())))
 
     def predict(self, rows: Rows, label: Category) -> Prediction:
@@ -86,7 +87,7 @@ class OwnClassifier:
             )
         votes = np.array([places[value_key(one)] for one in answers])
         if probabilities is None:
-            # It counts as halfway between a guess and certainty, so as not to win or lose all ties.
+            # Its confidence is halfway from a guess to certainty, lest it win or lose every tie.
             chosen = votes[:, None] == np.arange(len(places))
             return Prediction(votes, (chosen + 1 / len(places)) / 2)
         confidence = np.zeros((len(rows), len(places)))
@@ -110,6 +111,7 @@ class OwnClassifier:
         return np.column_stack(list(columns.values()))
 
     def _cells(self, rows: Rows, name: str) -> Any:
+        """Give a column as booleans, numbers or text, whichever its values and the job call for."""
         codes, values = rows.categories(name)
         if values and {value.lower() for value in values} <= {"true", "false"}:
             return np.array([*(value.lower() == "true" for value in values), None], object)[codes]
@@ -123,4 +125,5 @@ Classifier = TrainedClassifier | OwnClassifier
 
 
 def _spelled(value: Any) -> str:
+    """Spell a class as a data file would."""
     return spell(float(value)) if isinstance(value, float | np.floating) else str(value)

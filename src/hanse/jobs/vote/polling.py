@@ -1,4 +1,4 @@
-"""Putting rows to the vote, from every side. A run and a later prediction both do."""
+"""Each party's side of putting rows to the vote, both in a run and in a later prediction."""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -65,7 +65,8 @@ class Poller:
         if self._allowance:
             self._allowance.check(sum(len(one) for one in batches if digest(one) not in answered))
         for batch in batches:
-            if answered and (before := answered.get(digest(batch))):
+            before = answered.get(digest(batch)) if answered else None
+            if before:
                 yield np.array(before.winners), before.voters
                 continue
             self.convene(greet)
@@ -88,7 +89,7 @@ class Poller:
 
     def answer(self, request: Convene | Query | Box) -> None:
         """Answer the asker, as a voter or as a tallier."""
-        asker, identity = self.context.channels[self.rules.asker], self.context.identity
+        asker = self.context.channels[self.rules.asker]
         if isinstance(request, Query):
             with asker.blamed():
                 ballot = self._cast(request.poll, request.opened())
@@ -99,9 +100,10 @@ class Poller:
         elif isinstance(request, Convene):
             sound = self._me in self.rules.talliers and 0 < request.rows <= MOST_ROWS
             asker.require(sound, "it convened a poll that the job does not have")
-            self._tallier = Tallier(asker, identity, self._counting, request)
+            self._tallier = Tallier(asker, self.context.identity, self._counting, request)
         else:
-            tallier, self._tallier = self._tallier, None  # A second count would show a difference.
+            tallier = self._tallier
+            self._tallier = None  # Two counts of one poll would show the ballots that differ.
             asker.require(tallier, "it asked to count a poll again")
             assert tallier
             rows = tallier.asked.rows
@@ -115,6 +117,7 @@ class Poller:
         return voters >= self.rules.fewest and names.issuperset(self.rules.talliers)
 
     def _poll(self, batch: Rows) -> tuple[Integers, list[str]]:
+        """Put one batch to the vote, and give its winners and who voted."""
         talliers = [self.context.channels[name] for name in self.rules.talliers]
         poll = plurality.convene(talliers, secrets.token_hex(16), len(batch))
         ballots = self._collect(poll, batch)
@@ -122,6 +125,7 @@ class Poller:
         return plurality.ask(talliers, self._counting, poll, ballots, len(batch)), sorted(ballots)
 
     def _collect(self, poll: Poll, batch: Rows) -> dict[str, Ballot]:
+        """Send the batch to the voters, and give the ballots of those that answer."""
         rules, channels = self.rules, self.context.channels
         voters = {name: channels[name] for name in rules.weights if name != self._me}
         broadcast(voters.values(), Query.of(poll, batch))
@@ -138,6 +142,7 @@ class Poller:
         return ballots
 
     def _cast(self, poll: Poll, rows: Rows) -> Ballot | None:
+        """Give this party's ballot on the rows, or `None` if it abstains."""
         if not self.classifier:
             raise ValueError("it polled a party that has no vote")
         try:

@@ -29,14 +29,15 @@ class PredictionDone(Message, frozen=True):
 def predict(
     models: Mapping[str, Path], inputs: Inputs, emit: Emit, stage: JointPrediction
 ) -> Table:
+    """Play the parties whose model files are here, and give the answers if the asker is one."""
     files = [(storage.read_tensors(path, VoterFile)[0], path) for path in models.values()]
     held = {stored.party: (stored, path) for stored, path in files}
     rules = next(iter(held.values()))[0].rules
     everyone = [rules.asker, *rules.others]
-    played = shares.played(
-        inputs, everyone, {name: stored.name for name, (stored, _) in held.items()}
-    )
-    if len(inputs.data) != (rules.asker in played) or inputs.data.keys() - {None, rules.asker}:
+    vote_names = {name: stored.name for name, (stored, _) in held.items()}
+    played = shares.played(inputs, everyone, vote_names)
+    tables = 1 if rules.asker in played else 0
+    if len(inputs.data) != tables or inputs.data.keys() - {None, rules.asker}:
         raise InputError(f"A vote takes one table of rows, from {rules.asker} alone.")
     reading = replace(rules.reading, needs=())
     asked = [sources.read(source, reading, rules.asker)[0] for source in inputs.data.values()]
@@ -57,6 +58,7 @@ def _take_part(
     rows: Rows | None,
     context: PartyContext,
 ) -> Table:
+    """Ask about the rows if there are any, or else answer the asker until it is done."""
     poller = Poller(context, stored.rules, stored.label, classifier, folder)
     if rows:
         winners = np.concatenate([some for some, _ in poller.ask(rows)])

@@ -23,10 +23,12 @@ Name = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 class Query(Large, frozen=True):
+    """The asker sends a batch of rows to each voter with this."""
+
     poll: Poll
     rows: Annotated[int, msgspec.Meta(ge=1, le=MOST_ROWS)]
     columns: Annotated[dict[Name, list[str] | None], msgspec.Meta(max_length=limits.COLUMNS)]
-    """These are in the asker's order, with the cells of those that hold text."""
+    """These are in the asker's order. A text column has its cells, and the rest are `numbers`."""
     numbers: Doubles
     pixels: Floats
     shape: tuple[Count, Count, Count] | None
@@ -47,16 +49,15 @@ class Query(Large, frozen=True):
         images = rows.images
         if images is None:
             return cls(poll, len(rows), columns, np.hstack(numbers), np.zeros(0, "f4"), None, False)
-        shape, whole = images.shape[1:], images.dtype.kind in "iu"
+        shape = images.shape[1:]
+        whole = images.dtype.kind in "iu"
         return cls(poll, len(rows), {}, np.zeros(0), images.astype(np.float32), shape, whole)
 
     def opened(self) -> Rows:
-        """Raises `ValueError` if its parts do not fit."""
+        """Give the rows again. This raises `ValueError` if the parts do not fit together."""
         if self.shape:
-            if (
-                len(self.pixels) != self.rows * prod(self.shape)
-                or not np.isfinite(self.pixels).all()
-            ):
+            has_size = len(self.pixels) == self.rows * prod(self.shape)
+            if not (has_size and np.isfinite(self.pixels).all()):
                 raise ValueError("its images are malformed")
             images = self.pixels.reshape(self.rows, *self.shape)
             images = images.astype(np.int32) if self.whole else images
@@ -71,5 +72,6 @@ class Query(Large, frozen=True):
 
 
 def digest(rows: Rows) -> str:
+    """Hash a batch's content, by which answers that were kept are found again."""
     content = {name: rows.categories(name) for name in rows.names.values()}, rows.images
     return sha256(msgspec.msgpack.encode(content, enc_hook=np.ndarray.tobytes)).hexdigest()

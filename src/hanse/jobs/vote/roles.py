@@ -1,4 +1,4 @@
-"""A run of a vote: agree on the classes, train at home, and answer any first query."""
+"""A run of a vote: agree on the classes, train local models, and answer any first query."""
 
 import io
 import time
@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from hanse.core.arrays import Integers
 from hanse.core.errors import InputError, listing
 from hanse.data import limits, spreadsheet
 from hanse.data.rows import Rows
@@ -23,9 +24,9 @@ from hanse.jobs.vote.classifiers import Classifier, OwnClassifier, TrainedClassi
 from hanse.jobs.vote.polling import Poller
 from hanse.jobs.vote.queries import Query
 from hanse.jobs.vote.settings import Vote, VoteRules
-from hanse.kind import RoleContext
+from hanse.kind import RoleContext, Table
 from hanse.ledger.entries import Line
-from hanse.ledger.keeping import Post
+from hanse.ledger.keeping import Keeper, Post
 from hanse.models.learner import Learner
 from hanse.net.channel import BrokenOff, broadcast, gather
 from hanse.net.wire import Message
@@ -46,7 +47,7 @@ class Classes(Message, frozen=True):
 
     values: Values
     rare: Annotated[int, msgspec.Meta(ge=0, le=limits.CATEGORIES)] = 0
-    """It has this many more, in too few rows to be named."""
+    """The voter has this many more classes, each in too few rows to be named."""
 
 
 class Agreed(Message, frozen=True):
@@ -58,7 +59,7 @@ class Agreed(Message, frozen=True):
 
 @dataclass(frozen=True)
 class Voter:
-    """What one party brings."""
+    """This is what one party brings to a vote: rows to train on, a model, or neither."""
 
     job: Vote
     rules: VoteRules
@@ -73,6 +74,7 @@ class Voter:
         return [rows for rows in (self.own, query) if isinstance(rows, Rows)]
 
     def classes(self) -> Classes:
+        """Give the classes that the party's rows or its model have."""
         job, own = self.job, self.own
         if isinstance(own, Rows):
             return Classes(*categories.common_classes(job.data, job.label, LocalData(own)))
@@ -80,34 +82,42 @@ class Voter:
 
     def prepare(self, context: RoleContext, label: Category) -> Poller:
         """Train the party's model or check the one that it brings, and write its model file."""
-        job, own = self.job, self.own
         classifier: Classifier | None
-        if isinstance(own, Rows):
-            rows = own.without(self.rules.unsent)
-            schema = replace(columns.standardised(job.data, rows), label=label)
-            context.emit(Loaded(len(own), 0, labels.counts(schema, own)))
-            draft = Schema(job.data.task, [], None, labels.undecided(job.data, job.label))
-            withheld.tell(context, LocalData(own), draft, schema)
-            if self.left_out:
-                context.emit(Warned(hold_out.notice(own.source, self.left_out)))
-            context.emit(Began("Training its own model"))
-            learner = self.learners(schema)
-            weights = StandaloneTraining(job, schema, learner).from_scratch(schema.examples(own))
-            classifier = TrainedClassifier(schema, learner, weights)
+        if isinstance(self.own, Rows):
+            classifier = self._train(context, self.own, label)
         else:
-            classifier = own
-            known = set(map(value_key, label.values))
-            strange = [name for name in own.classes if value_key(name) not in known] if own else []
-            if strange:
-                raise InputError(
-                    f"The model of {context.identity.name} knows {listing(strange)}, which "
-                    "data.categories does not list."
-                )
-        voter_file.save(context, job, self.rules, label, classifier)
+            classifier = self.own
+            if classifier:
+                _check_classes(context.identity.name, classifier, label)
+        voter_file.save(context, self.job, self.rules, label, classifier)
         return Poller(context, self.rules, label, classifier, context.folder)
+
+    def _train(self, context: RoleContext, own: Rows, label: Category) -> TrainedClassifier:
+        job = self.job
+        rows = own.without(self.rules.unsent)
+        schema = replace(columns.standardised(job.data, rows), label=label)
+        context.emit(Loaded(len(own), 0, labels.counts(schema, own)))
+        draft = Schema(job.data.task, [], None, labels.undecided(job.data, job.label))
+        withheld.tell(context, LocalData(own), draft, schema)
+        if self.left_out:
+            context.emit(Warned(hold_out.notice(own.source, self.left_out)))
+        context.emit(Began("Training its own model"))
+        learner = self.learners(schema)
+        weights = StandaloneTraining(job, schema, learner).from_scratch(schema.examples(own))
+        return TrainedClassifier(schema, learner, weights)
+
+
+def _check_classes(party: str, classifier: OwnClassifier, label: Category) -> None:
+    """Refuse a party's own model if it knows a class that the vote does not have."""
+    known = set(map(value_key, label.values))
+    if strange := [name for name in classifier.classes if value_key(name) not in known]:
+        raise InputError(
+            f"The model of {party} knows {listing(strange)}, which data.categories does not list."
+        )
 
 
 def asker(context: RoleContext, voter: Voter, query: Rows | None) -> None:
+    """Play the asker, which leads the run and keeps its ledger."""
     job, channels = voter.job, context.channels
     ledger = bookkeeping.keeper(context, job)
     context.muster(lambda names: True)
@@ -120,28 +130,18 @@ def asker(context: RoleContext, voter: Voter, query: Rows | None) -> None:
     agreed = Agreed(label.values, label.other)
     broadcast(channels.values(), agreed)
     poller = voter.prepare(context, label)
-    parts = []
+    polls = 0
 
     def greet(names: list[str]) -> None:
         register.enrol(names)
         broadcast((channels[name] for name in names), agreed)
 
     if query:
-        context.emit(Began("Voting"))
-        started = time.perf_counter()
-        for step, (winners, voters) in enumerate(poller.ask(query, greet), 1):
-            parts.append(winners)
-            ledger.enter("step", step, [Line(party=name) for name in voters])
-            now = time.perf_counter()
-            context.emit(Stepped(step, now - started, len(voters)))
-            started = now
-        winners = np.concatenate(parts)
-        text = io.StringIO()
-        spreadsheet.write(voter_file.table(voter.rules, label, query, winners), text)
-        Outputs(context.folder).write("predictions.csv", text.getvalue().encode())
+        winners, polls = _put_to_vote(context, poller, ledger, query, greet)
+        _write_answers(context, voter_file.table(voter.rules, label, query, winners))
         if truth is not None:
             accuracy = float((winners == truth).mean())
-            context.emit(Scored(len(parts), {"accuracy": accuracy}, len(query), "test"))
+            context.emit(Scored(polls, {"accuracy": accuracy}, len(query), "test"))
         greet(context.muster(lambda names: True))
     else:
         poller.convene(greet)
@@ -150,8 +150,34 @@ def asker(context: RoleContext, voter: Voter, query: Rows | None) -> None:
         context.emit(
             Warned(f"The run ends without {listing(absent)}, which may have no model file.")
         )
-    ledger.close(len(parts), present, bookkeeping.model_hash(context))
+    ledger.close(polls, present, bookkeeping.model_hash(context))
     bookkeeping.announce(context, ledger)
+
+
+def _put_to_vote(
+    context: RoleContext,
+    poller: Poller,
+    ledger: Keeper,
+    query: Rows,
+    greet: Callable[[list[str]], None],
+) -> tuple[Integers, int]:
+    """Give each row's winning class, and the number of polls. Each poll is a step in the ledger."""
+    context.emit(Began("Voting"))
+    batches = []
+    started = time.perf_counter()
+    for step, (winners, voters) in enumerate(poller.ask(query, greet), 1):
+        batches.append(winners)
+        ledger.enter("step", step, [Line(party=name) for name in voters])
+        now = time.perf_counter()
+        context.emit(Stepped(step, now - started, len(voters)))
+        started = now
+    return np.concatenate(batches), len(batches)
+
+
+def _write_answers(context: RoleContext, answers: Table) -> None:
+    text = io.StringIO()
+    spreadsheet.write(answers, text)
+    Outputs(context.folder).write("predictions.csv", text.getvalue().encode())
 
 
 def other(context: RoleContext, voter: Voter) -> None:
@@ -185,7 +211,11 @@ def other(context: RoleContext, voter: Voter) -> None:
 
 
 def _agreed(job: Vote, known: Mapping[str, Classes]) -> Category:
-    """Parties that one data set was dealt to may each lack classes. For others that is a slip."""
+    """Give the vote's classes, from those that each party knows.
+
+    Parties that one data set was dealt to may each lack some. Named parties that differ have most
+    likely spelled a class in two ways, so they are refused.
+    """
     named = labels.union(one.values for one in known.values())
     counts = {
         len(one.values) + one.rare: name for name, one in known.items() if one.values or one.rare
@@ -209,10 +239,12 @@ def _agreed(job: Vote, known: Mapping[str, Classes]) -> Category:
 
 
 def _told(classes: Classes) -> str:
+    """Describe a party's classes, for an error message."""
     return listing(classes.values) + (f" and {classes.rare} rarer" if classes.rare else "")
 
 
 def _truth(job: Vote, label: Category, query: Rows) -> np.ndarray | None:
+    """Give each query row's true class, if the query has labels."""
     if not job.is_scored(query):
         return None
     return Schema(job.data.task, [], None, label).targets(query)

@@ -27,6 +27,8 @@ class VoteRoles(Settings, frozen=True):
 
 
 class VotePrivacy(PrivacyBudget, frozen=True):
+    """A vote's `[privacy]` is a budget for this many answers, in the run and after it."""
+
     answers: Count = 100
 
 
@@ -39,6 +41,7 @@ class VoteRules(msgspec.Struct, frozen=True):
     weights: dict[str, int]
     """These are the weights of the parties that vote."""
     fewest: int
+    """A poll counts only with at least this many ballots."""
     privacy: VotePrivacy | None
     reading: Reading
     unsent: list[str]
@@ -48,6 +51,8 @@ class VoteRules(msgspec.Struct, frozen=True):
 
 
 class Vote(SameColumns, frozen=True, tag="vote"):
+    """This is a job in which each party has its own model, and only their plurality is shown."""
+
     model: Classic = Linear()
     coordinator: Coordinator = Coordinator()
     training: StandaloneSettings = StandaloneSettings()

@@ -28,7 +28,7 @@ class VoterFile(StoredModel, frozen=True, kw_only=True):
     name: str
     """This names the vote, by a hash of its job and its classes."""
     party: str
-    rules: VoteRules = msgspec.field(name="charter")
+    rules: VoteRules = msgspec.field(name="charter")  # Model files are stored with this name.
     label: Category
     model: catalogue.Model | None
     preprocessing: Schema | None
@@ -42,6 +42,7 @@ def save(
     label: Category,
     classifier: Classifier | None,
 ) -> None:
+    """Write the party's model file. A model that the party has brought is not stored in it."""
     own = classifier if isinstance(classifier, TrainedClassifier) else None
     stored = VoterFile(
         kind=job.kind,
@@ -72,6 +73,7 @@ def load_classifier(path: Path, inputs: Inputs) -> Classifier | None:
 
 
 def table(rules: VoteRules, label: Category, rows: Rows, winners: Integers) -> Table:
+    """Give the answers as a table, with the rows' ids if they have any."""
     name = rules.reading.id
     ids: Mapping[str, np.ndarray] = {name: rows.ids} if name and rows.ids is not None else {}
     return {**ids, "prediction": LabelSpec(label.values).class_values()[winners]}

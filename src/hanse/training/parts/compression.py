@@ -28,13 +28,17 @@ SHORTENED = (
     "round's. If parties differ much in size, invite all to each round, or remove [compression]."
 )
 
-_FEWEST_BITS = 2048  # To send less for a whole vector would save nothing beside the rest.
+_FEWEST_BITS = 2048  # A vector in fewer bits would be small beside the rest of its message.
 _SAMPLE = 20_000  # About this many values are enough to estimate the entropy.
 _BISECTIONS = 11  # These find the step to about 1%, within 30 powers of two.
 _SMALLEST_STEP = 1e-30  # A float32 still holds this.
+_HEADROOM = 1.25  # As a rule of thumb, the next round's updates may be this much longer.
+_SMALLEST_REACH = 1e-12  # Updates are divided by the reach, so it must stay above zero.
 
 
 class Quantise(Option, frozen=True, tag="quantise"):
+    """Updates are quantised. In the clear, a value then takes about `bits` bits."""
+
     bits: Annotated[float, msgspec.Meta(ge=0.01, le=16)] = 0.5
 
     table = "compression"
@@ -46,6 +50,8 @@ class Quantise(Option, frozen=True, tag="quantise"):
 
 
 class TopK(Option, frozen=True, tag="topk"):
+    """Updates are sparsified to a fraction of their coordinates: top-k, or random-k if masked."""
+
     fraction: Portion = 0.1
 
     table = "compression"
@@ -62,15 +68,22 @@ class RoundShape:
     """What all parties know of a round's updates before any is made."""
 
     size: int
+    """An update has this many parameters."""
     cohort: int
+    """The round's sum is planned for this many members."""
     usual_rows: float
+    """This is the mean number of training rows that a member has."""
     seed: int
     reach: float
+    """This is the largest root mean square of an update that `PackedQuantiser` has room for."""
 
 
 @dataclass(frozen=True)
 class Codec:
-    """Turns an update into a summand, and a sum into the mean update. This one sends it whole."""
+    """A codec turns an update into a summand, and a sum into the mean update.
+
+    This base class does not compress.
+    """
 
     shape: RoundShape
 
@@ -90,7 +103,7 @@ class Codec:
 
 @dataclass(frozen=True)
 class EntropyQuantiser(Codec):
-    """Rounds without bias, to the step at which a value has about `bits` bits of entropy."""
+    """This rounds without bias, to the step at which a value has about `bits` bits of entropy."""
 
     bits: float
 
@@ -118,7 +131,7 @@ class EntropyQuantiser(Codec):
 
 @dataclass(frozen=True)
 class TopKCodec(Codec):
-    """Sends the largest coordinates, and keeps the rest as error feedback for later rounds.
+    """This sends the largest coordinates, and keeps the rest as error feedback for later rounds.
 
     Source. Stich et al., "Sparsified SGD with Memory" (2018).
     """
@@ -129,6 +142,7 @@ class TopKCodec(Codec):
         update = update + memory.get("unsent", 0)
         kept = np.argpartition(-np.abs(update), self.count - 1)[: self.count]
         sizes = np.abs(update[kept])
+        # The median kept value gets eight levels, and no level exceeds a float32's 24 bits.
         step = float(np.float32(max(np.median(sizes) / 8, sizes.max() / 2**24, _SMALLEST_STEP)))
         levels = np.zeros(self.shape.size, np.int64)
         levels[kept] = np.rint(update[kept] / step)
@@ -164,7 +178,7 @@ class RandomKCodec(Codec):
 
 @dataclass(frozen=True)
 class PackedQuantiser(Codec):
-    """Packs several values into a word, as digits that have room for the whole cohort's sum.
+    """This packs several values into a word, as digits that have room for all members' sum.
 
     A rotation by random signs and a cosine transform makes every coordinate about normal (Suresh et
     al., 2017), so that a few levels cover them all. Their range follows from the last round's sum
@@ -194,7 +208,7 @@ class PackedQuantiser(Codec):
 
     def carry_over(self, totals: Sequence[Sum], state: State) -> None:
         longest = np.median([abs(float(total.totals[0])) for total in totals]) ** 0.25
-        state[REACH] = np.array([max(1.25 * longest, 1e-12)], np.float32)
+        state[REACH] = np.array([max(_HEADROOM * longest, _SMALLEST_REACH)], np.float32)
 
     @property
     def _base(self) -> int:

@@ -15,7 +15,7 @@ from hanse.core.settings import Positive
 from hanse.training.parts import READABLE_TRAINING
 
 FEWEST_COMPARED = 3
-"""Of two updates, no rule can tell which is the poisoned one."""
+"""No rule can tell which of two updates is the poisoned one."""
 
 Minority = Annotated[float, msgspec.Meta(gt=0, lt=0.5)]
 
@@ -85,11 +85,11 @@ AnyDefence = Median | TrimmedMean | Krum | Clip
 
 
 def trimmed_mean(updates: Floats, trimmed: int) -> Floats:
-    """Give each coordinate's mean, without so many values at either end."""
+    """Give each coordinate's mean, leaving out `trimmed` values at either end."""
     ordered = np.sort(np.ascontiguousarray(updates.T))  # NumPy sorts fastest along rows.
     return np.asarray(ordered[:, trimmed : len(updates) - trimmed].mean(axis=1))
 
 
 def _byzantine_count(fraction: float, updates: Floats) -> int:
-    """Give the f that a rule allows for, which is always a minority."""
+    """Give f, the number of Byzantine updates that a rule allows for. It is always a minority."""
     return min(ceil(round(fraction * len(updates), 9)), (len(updates) - 1) // 2)

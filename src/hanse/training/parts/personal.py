@@ -16,7 +16,7 @@ from hanse.training.trainer import TrainingResult
 
 
 class Personalisation(Option, frozen=True):
-    """Under every kind, a member ends with `epochs` passes over its own rows."""
+    """A way to personalise the model. Every kind ends with `epochs` passes over a member's rows."""
 
     epochs: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 2
 
@@ -60,7 +60,10 @@ class Layers(Personalisation, frozen=True, tag="layers"):
 
 
 class Ditto(Personalisation, frozen=True, tag="ditto"):
-    """Beside w, a member trains v with pull / 2 |v - w|^2 in its loss, as in Li et al. (2021)."""
+    """This is Ditto, of Li et al. (2021).
+
+    Beside the joint weights w, a member trains its own v, with pull / 2 |v - w|^2 in its loss.
+    """
 
     pull: Positive = 0.1
 
@@ -78,9 +81,9 @@ class Ditto(Personalisation, frozen=True, tag="ditto"):
 
 
 class Maml(Personalisation, frozen=True, tag="maml"):
-    """A step is w <- w - rate g(w - rate g(w)), on two batches.
+    """This is Per-FedAvg of Fallah et al. (2020), to first order.
 
-    That is the method of Fallah et al. (2020), to first order.
+    A step is w <- w - rate g(w - rate g(w)), where the two gradients g are of different batches.
     """
 
     needs = (*Personalisation.needs, Property.PLAIN_SGD)

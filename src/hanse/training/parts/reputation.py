@@ -14,9 +14,9 @@ _FAR = 3
 _ENOUGH_UPDATES = 8
 """Among fewer updates the median distance is uncertain, so twice as much is allowed."""
 _STRIKES = 2
-"""So many strikes, times the square of a group's size, can shut a member out."""
+"""This many strikes, times the square of a group's size, can shut a member out."""
 _SHARE_OF_TURNS = 0.8
-"""They do so only if it has had a strike in this share of its turns."""
+"""A member is shut out only if it has had a strike in this share of its turns."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Reputation:
 
     members: Sequence[str]
     group: int
+    """Each sum that the defence compares is of this many members."""
     dispensable: int
     """The rounds can do without this many members."""
     turns: Floats
@@ -32,6 +33,7 @@ class Reputation:
 
     @classmethod
     def of(cls, members: Sequence[str], group: int, dispensable: int, state: State) -> "Reputation":
+        """Read the turns and strikes from the global model's state. They start at zero."""
         zeros = np.zeros(len(members), np.float32)
         turns = state.get("turns", zeros)
         return cls(members, group, dispensable, turns, state.get("strikes", zeros))
@@ -43,7 +45,7 @@ class Reputation:
 
     @property
     def shut_out(self) -> Array:
-        """Which members are no longer sampled.
+        """A mask of the members that are no longer sampled.
 
         They are a third at most, the worst first. With more, the centre itself is in doubt.
         """
@@ -60,9 +62,10 @@ class Reputation:
         updates: Floats,
         centre: Floats,
     ) -> State:
-        """Give the new turns and strikes.
+        """Give the new turns and strikes, as entries of the state.
 
-        All members of a group answer for its sum, and an update of more steps may go further.
+        If a group's sum is far from the centre, each of its members gets a strike. An update made
+        by more local steps than usual is allowed to lie further out.
         """
         distances = np.array([np.linalg.norm(one.astype(np.float64) - centre) for one in updates])
         usual = np.median(distances) * (2 if len(updates) < _ENOUGH_UPDATES else 1)

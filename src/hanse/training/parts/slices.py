@@ -22,6 +22,8 @@ from hanse.training.parts import READABLE_TRAINING
 
 
 class Weak(Settings, frozen=True):
+    """`[weak]` names the members with weak devices, and the share of each layer that they train."""
+
     width: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.5
     parties: tuple[str, ...] = ()
     fraction: Share = 0.0
@@ -31,7 +33,7 @@ class Weak(Settings, frozen=True):
             raise InputError("[weak] takes parties, or a fraction of all: give one of them.")
 
     def count(self, parties: int) -> int:
-        """Give how many of so many parties are weak."""
+        """Give the number of weak members in a job with that many parties."""
         return len(set(self.parties)) or round(self.fraction * parties)
 
     def narrowed(self, model: Mlp | Cnn) -> Mlp | Cnn:

@@ -17,7 +17,7 @@ CONTROL = "control"
 
 
 class Strategy(Option, frozen=True):
-    """What every strategy has: the keys of `augmentation`, and a hook on each side of a round."""
+    """A strategy has a hook on each side of a round, and the keys that `augmentation` reads."""
 
     mixup: Annotated[float, msgspec.Meta(ge=0, le=100)] = 0.0
     shift: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
@@ -137,7 +137,7 @@ class FedAdam(_Adaptive, frozen=True, tag="fedadam"):
 
 
 class FedYogi(_Adaptive, frozen=True, tag="fedyogi"):
-    """The second moment moves toward the squared update, by an amount that only that sets."""
+    """The second moment moves toward the squared update, by a step in proportion to that square."""
 
     def _second_moment_change(self, squares: Floats, second: Floats | np.float32) -> Floats:
         return np.asarray(squares * np.sign(squares - second))
@@ -146,7 +146,7 @@ class FedYogi(_Adaptive, frozen=True, tag="fedyogi"):
 class FedBuff(Strategy, frozen=True, tag="fedbuff"):
     """A round averages whichever updates arrive first, as in Nguyen et al. (2022).
 
-    `schedules.Buffered` gathers those, and discounts the stale ones.
+    `fedavg.schedules.Buffered` gathers those, and discounts the stale ones.
     """
 
     buffer: Count | None = None
