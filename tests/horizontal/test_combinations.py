@@ -75,7 +75,9 @@ def pairs(table):
 def test_two_settings_that_each_work_alone_are_refused_together(first, second):
     for name in (first, second):
         job_file.parse(job_file.read(TWELVE)[0], SETTINGS[name])
-    with pytest.raises(InputError, match=r"does not go with .*: it needs .*\. Either .*, or "):
+    with pytest.raises(
+        InputError, match=r"does not go with .*: the first needs .*\. Either .*, or "
+    ):
         hanse.explain(TWELVE, overrides=SETTINGS[first] | SETTINGS[second])
 
 
@@ -88,8 +90,9 @@ def test_a_refusal_names_both_settings_the_need_and_both_ways_out():
     with pytest.raises(InputError) as refusal:
         hanse.explain(TWELVE, overrides={"strategy.kind": "fedbuff"})
     assert str(refusal.value) == (
-        'strategy.kind = "fedbuff" does not go with protection.kind = "masked": it needs each '
-        'member\'s update on its own. Either remove [strategy], or set protection.kind = "none".'
+        'strategy.kind = "fedbuff" does not go with protection.kind = "masked": the first needs '
+        "each member's update on its own. Either remove [strategy], or set "
+        'protection.kind = "none".'
     )
 
 
@@ -128,6 +131,8 @@ def test_the_page_of_combinations_is_current():
         ("horizontal", {"simulate.attack.fraction": 0.1}, "leaves none of the 3 parties"),
         ("horizontal", CLEAR | {"strategy": {"kind": "fedbuff", "buffer": 4}}, "from 1 to 3"),
         ("horizontal", {"algorithm.kind": "statistics"}, r"\[model\] does not go with algorithm"),
+        ("horizontal", {"data.categories.sick": ["a", "b", "c"]}, "data.task is .binary."),
+        ("swarm", {"data.categories.sick": ["a", "b"], "data.positive": "c"}, "data.positive"),
         ("swarm", {"simulate.kill.fraction": 0.9}, "leaves no peer"),
     ],
 )

@@ -2,12 +2,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import hanse
+from hanse.aggregation.aggregator import Aggregator
 from hanse.data import sources
 from hanse.data.schema import Number, Schema
 from hanse.data.sheet import Reading
+from hanse.jobs.horizontal.algorithms.statistics.algorithm import Count
+from hanse.jobs.horizontal.analysis import Published
 from hanse.jobs.same_columns.joint_statistics import moments
 from hanse.protocols.secure_aggregation import ring
-from tests.support import CLEAR, job, patients, simulate
+from tests.support import CLEAR, clinics, job, patients, simulate
 
 NO_MODEL = job(model=None, training=None, data=None)
 
@@ -57,3 +61,28 @@ def test_the_sum_says_nothing_of_how_the_rows_are_split():
         return np.sum([ring.unpack(ring.pack(moments(schema, part))) for part in parts], axis=0)
 
     assert joint(61, 158).tolist() == joint(100, 200).tolist() == joint().tolist()
+
+
+@pytest.mark.parametrize(
+    ("cheat", "said"),
+    [("asks twice", "sent Count more often"), ("skips", "Post"), ("publishes twice", "Published")],
+)
+def test_members_add_their_histograms_once_and_take_one_result(cheat, said, monkeypatch):
+    """A second sum without one member would show that member's histograms."""
+
+    def tell(aggregator, message, names, honest=Aggregator.tell):
+        if isinstance(message, Published) and cheat == "asks twice":
+            message = Count()
+        honest(aggregator, message, names)
+
+    def ask(aggregator, request, reply, honest=Aggregator.ask):
+        times = {"skips": 0, "publishes twice": 2}.get(cheat, 1)
+        answers = {}
+        for _ in range(times if isinstance(request, Published) else 1):
+            answers = honest(aggregator, request, reply)
+        return answers
+
+    monkeypatch.setattr(Aggregator, "tell", tell)
+    monkeypatch.setattr(Aggregator, "ask", ask)
+    with pytest.raises(hanse.RunError, match=f"coordinator broke the protocol.*{said}"):
+        hanse.run(job(model=None, training=None), data=clinics(), quiet=True)

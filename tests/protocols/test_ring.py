@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hanse.protocols.secure_aggregation import clear_sum, sums
 from hanse.protocols.secure_aggregation.ring import Element, FixedPoint
 from hanse.protocols.secure_aggregation.sums import OutOfRange, Summand, SumSpec, Unsummable
 
@@ -94,3 +95,9 @@ def test_a_mask_covers_every_word_and_comes_off_again():
     element.mask(bytes(32), -1)
     assert not element.words.any()
     assert element.wide == 0
+
+
+@pytest.mark.parametrize("counts", [[1.5], [np.nan], [-1], [2**32]])
+def test_counts_that_a_word_would_change_are_refused_in_the_clear_too(counts):
+    with pytest.raises(sums.Unsummable, match="belongs among the totals"):
+        clear_sum.contribute(None, sums.Summand(counts=np.array(counts)), 3)

@@ -15,7 +15,7 @@ from hanse.core.settings import Choice
 
 
 class Property(Enum):
-    """A property holds in a round of plain FedAvg. Each value completes the words "it needs"."""
+    """A property holds in a round of plain FedAvg. Each value completes the words "the first needs"."""
 
     LOCAL_TRAINING = "a model that members train"
     BOUNDED_SENSITIVITY = "a bound on what one row adds to each sum, with noise to match"
@@ -91,6 +91,6 @@ def conflicts(parts: Iterable[Part]) -> Iterator[str]:
         for need in part.needs:
             if need in other.rules_out:
                 yield (
-                    f"{part.name} does not go with {other.name}: it needs {need.value}. "
+                    f"{part.name} does not go with {other.name}: the first needs {need.value}. "
                     f"Either {part.way_out}, or {other.way_out}."
                 )

@@ -103,6 +103,11 @@ def no_header(source: str, heads: Iterable[Sequence[Row]], reading: Reading) -> 
             f"but data.columns names {len(reading.columns)}."
         )
     lacking = [name for key, name in needs.items() if key not in set(map(name_key, best))]
+    if not lacking:
+        return InputError(
+            f"{source} has the header {listing(best, 16)}, which does not fit data.columns. "
+            "That key is only for a file with no header."
+        )
     return InputError(
         f"{source} has no column {listing(lacking)}. Its header seems to be {listing(best, 16)}. "
         "If the file has no header, the job needs data.columns."

@@ -127,7 +127,7 @@ class KeptCopy(Checked):
     def findings(self) -> Iterator[str]:
         state = self.state
         keeper = state.terms.keeper
-        yield f"{keeper} has kept it."
+        yield f"The ledger was kept by {keeper}."
         if state.terms.budget.pays:
             owed = f"{sum(state.owed.values()):,f}"
             if state.whole:

@@ -15,7 +15,7 @@ from hanse.kind import Inputs, Party
 from hanse.preparation.settings import Data
 
 _MOST_NAMED = 60
-_UNLESS = "One that holds names, or other rare text, is left out."
+_UNLESS = "A column of names, or of other rare text, is left out."
 
 
 def tables(parties: Mapping[str, Party], inputs: Inputs) -> dict[str, sources.Source]:

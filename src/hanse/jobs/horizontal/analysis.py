@@ -1,14 +1,16 @@
 """Algorithms that take some sums over all members and publish one result, such as statistics."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar
 
 import msgspec
 
 from hanse.aggregation.aggregator import Ready
 from hanse.core.compatibility import Properties, Property
+from hanse.core.errors import RunError
 from hanse.events import Event, Loaded
 from hanse.jobs import bookkeeping
 from hanse.jobs.horizontal.algorithm import Algorithm, Roles
@@ -18,10 +20,11 @@ from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import noisy_statistics
 from hanse.jobs.same_columns.loading import JobData
 from hanse.kind import Inputs
+from hanse.ledger import keeping
 from hanse.ledger.keeping import Post
 from hanse.net import wire
 from hanse.net.wire import Message
-from hanse.protocols.secure_aggregation.sums import Summand
+from hanse.protocols.secure_aggregation.sums import Summand, Unsummable
 
 Summands = Mapping[type[Message], Callable[[Any], Summand]]
 """For each type of request, this gives the function from such a request to a member's summand."""
@@ -52,6 +55,15 @@ class Analysis(Algorithm, frozen=True):
         """Give a member's handler for each request that `analyse` sends."""
         raise NotImplementedError
 
+    @property
+    def repeats(self) -> int:
+        """How often a member answers each type of request, at most.
+
+        Two sums of the same summands over different members show one member's summand. So a member
+        answers no more often than the analysis needs.
+        """
+        return 1
+
     def roles(self, job: Horizontal, inputs: Inputs, data: JobData) -> Roles:
         return _AnalysisRoles(self)
 
@@ -78,31 +90,54 @@ class _AnalysisRoles(Roles):
 
 
 class _AnalysisMember(MemberSide):
+    """Answers the analysis's requests, then takes one result, and only then signs the ledger."""
+
     def __init__(self, analysis: Analysis, member: MemberContext) -> None:
         self._analysis = analysis
         self._member = member
         self._context = member.context
+        self._summands = analysis.summands(member)
+        self._answered = Counter[type[Message]]()
+        self._has_result = False
         self._ledger = bookkeeping.copy(member.context, member.job)
         self._context.emit(Loaded(len(member.data.train), 0))
         noisy_statistics.warn(member.statistics, self._context.emit)
 
     def handlers(self) -> Handlers:
-        summands = self._analysis.summands(self._member)
-        adding = {kind: partial(self._add, summand) for kind, summand in summands.items()}
-        return {**adding, Published: self._record, Post: self._countersign}
+        if self._has_result:
+            return {Post: self._countersign}
+        return {**dict.fromkeys(self._summands, self._add), Published: self._record}
 
     @property
     def is_finished(self) -> bool:
-        return self._ledger.complete
+        return self._has_result and self._ledger.complete
 
-    def _add(self, summand: Callable[[Any], Summand], request: Message) -> SumReply:
+    def _add(self, request: Message) -> SumReply:
+        kind = type(request)
+        self._answered[kind] += 1
+        self._member.coordinator.require(
+            self._answered[kind] <= self._analysis.repeats,
+            f"it sent {kind.__name__} more often than the algorithm's repeats allow",
+        )
         summation = self._member.job.sums.summation(self._context)
-        return SumReply(summand(request), self._member.member_count, summation)
+        summand = self._summands[kind](request)
+        return SumReply(summand, self._member.member_count, summation, self._naming(kind))
+
+    @contextmanager
+    def _naming(self, request_type: type[Message]) -> Iterator[None]:
+        """Say whose summand cannot be summed, and for which request."""
+        try:
+            yield
+        except Unsummable as error:
+            name = self._member.name
+            raise RunError(f"{name} cannot answer {request_type.__name__}: {error}.") from None
 
     def _record(self, published: Published) -> Ready:
         with self._member.coordinator.blamed():
             result = wire.unpack(published.result, self._analysis.result)
         self._context.emit(result)
+        self._has_result = True
+        self.most_bytes = keeping.MOST_BYTES
         return Ready()
 
     def _countersign(self, post: Post) -> None:

@@ -138,10 +138,8 @@ class _Statement:
         members_add_noise = job.privacy and job.noise != "coordinator"
         if not (members_add_noise or job.contracts):
             exact = "The coordinator's sums are" if job.privacy else "Sums and models are"
-            yield (
-                f"{exact} exact, with no noise, and can give away facts about rows. hanse audit "
-                "shows which."
-            )
+            audit = " hanse audit shows which." if job.model else ""
+            yield f"{exact} exact, with no noise, and can give away facts about rows.{audit}"
         yield from self.protection.limits
         if self.plan:
             if not members_add_noise:

@@ -83,10 +83,11 @@ class MemberSide(ABC):
     """One member's side of an algorithm."""
 
     most_bytes: int | None = None
-    """This bounds the size of a request that holds a model."""
+    """This bounds the size of the next request, in place of the usual limits."""
 
     @abstractmethod
-    def handlers(self) -> Handlers: ...
+    def handlers(self) -> Handlers:
+        """Give a handler for each request that may come next. Any other breaks the protocol."""
 
     @property
     @abstractmethod
@@ -118,10 +119,9 @@ def take_part(
         spending = Spending(job, context, message.statistics.schema, data, message.members_score)
     side = join(MemberContext(context, job, data, message.statistics, spending), message)
     coordinator.send(Ready())
-    handlers = side.handlers()
     while not side.is_finished:
         with suppress(BrokenOff):  # The coordinator has gone on to another request.
-            _answer(coordinator, handlers, side.most_bytes)
+            _answer(coordinator, side.handlers(), side.most_bytes)
 
 
 def _answer(coordinator: Channel, handlers: Handlers, most_bytes: int | None) -> None:

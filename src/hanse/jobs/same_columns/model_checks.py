@@ -1,4 +1,4 @@
-"""Refusing settings that do not suit the model's layers, or the kind of data.
+"""Refusing settings that do not suit the model's layers, its label, or the kind of data.
 
 `explain` makes these checks from the job and the names of its files. Where those do not tell, as
 for a user's own model, a run makes the same checks once the model is built.
@@ -10,6 +10,7 @@ from hanse.jobs.same_columns import loading
 from hanse.jobs.same_columns.settings import JointTraining, SameColumns
 from hanse.kind import Inputs
 from hanse.models import catalogue
+from hanse.preparation import labels
 from hanse.training import warm_start
 
 
@@ -17,6 +18,8 @@ def check_before_reading(job: SameColumns, inputs: Inputs) -> None:
     """Make the checks that need no row to be read, and no model to be built."""
     if not job.model:
         return
+    if job.label:
+        labels.undecided(job.data, job.label)  # This refuses an impossible list of classes.
     if any(map(sources.is_table, loading.training_sources(job, inputs).values())):
         check_takes_tables(job)
     if job.model.freeze and job.model.layer_count:

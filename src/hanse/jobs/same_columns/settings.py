@@ -253,9 +253,13 @@ class JointTraining(SameColumns, frozen=True):
         members = self.round_size(parties)
         if self.defence and members < FEWEST_COMPARED * (self.group or 1):
             what = f"groups of {self.group}" if self.group else "members"
-            advice = ' Lower defence.group, or set protection.kind = "none".' if self.group else ""
+            advice = "Add parties."
+            if self.group:
+                advice = (
+                    'Add parties, or set protection.kind = "none". A group can be as small as 2.'
+                )
             raise InputError(
-                f"A defence needs three {what} to compare, and a round has {members} members."
+                f"A defence needs three {what} to compare, and a round has {members} members. "
                 + advice
             )
 

@@ -5,8 +5,11 @@ other subtracts it, so the masks cancel in the sum of all. This is the first ste
 without the secret shares that let a coordinator finish a sum after a dropout. A swarm has no party
 that could gather those shares, so a sum that lacks a summand is simply void.
 
-Who learns what. Whoever gets all masked summands learns their sum. A summand stays hidden while one
-party with which it shares a seed keeps that seed to itself.
+Assumes. A seed masks one sum only.
+
+Who learns what. Whoever gets all masked summands learns their sum. Colluding parties can take their
+own masks off. They then learn the sum of each group of others that is still linked by secret seeds,
+which is one party's summand if all its partners collude.
 """
 
 from collections.abc import Iterable, Mapping

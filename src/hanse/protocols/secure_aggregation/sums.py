@@ -166,7 +166,11 @@ def check(summand: Summand) -> None:
     """Raise `Unsummable` if the weight, a count or a value of the vector is invalid."""
     if not (summand.weight >= 1 and summand.weight % 1 == 0):
         raise Unsummable(f"a weight of {summand.weight} is not a count of rows")
+    if len(summand.counts) and summand.counts.dtype.kind not in "iub":
+        raise Unsummable("a count is not of a whole-number type, so it belongs among the totals")
     if (summand.counts < 0).any():
-        raise Unsummable("a count is negative")
+        raise Unsummable("a count is negative, so it belongs among the totals")
+    if summand.counts.max(initial=0) >= 2**32:
+        raise Unsummable("a count is above 32 bits, so it belongs among the totals")
     if not np.isfinite(summand.vector).all():
         raise Unsummable("a value is not a finite number")
