@@ -7,7 +7,7 @@ from hanse.aggregation.aggregator import Aggregator
 from hanse.data import sources
 from hanse.data.schema import Number, Schema
 from hanse.data.sheet import Reading
-from hanse.jobs.horizontal.algorithms.statistics.algorithm import Count
+from hanse.jobs.horizontal.algorithms.statistics.algorithm import CountBins
 from hanse.jobs.horizontal.analysis import Published
 from hanse.jobs.same_columns.joint_statistics import moments
 from hanse.protocols.secure_aggregation import ring
@@ -65,14 +65,18 @@ def test_the_sum_says_nothing_of_how_the_rows_are_split():
 
 @pytest.mark.parametrize(
     ("cheat", "said"),
-    [("asks twice", "sent Count more often"), ("skips", "Post"), ("publishes twice", "Published")],
+    [
+        ("asks twice", "sent CountBins more often"),
+        ("skips", "Post"),
+        ("publishes twice", "Published"),
+    ],
 )
 def test_members_add_their_histograms_once_and_take_one_result(cheat, said, monkeypatch):
     """A second sum without one member would show that member's histograms."""
 
     def tell(aggregator, message, names, honest=Aggregator.tell):
         if isinstance(message, Published) and cheat == "asks twice":
-            message = Count()
+            message = CountBins()
         honest(aggregator, message, names)
 
     def ask(aggregator, request, reply, honest=Aggregator.ask):

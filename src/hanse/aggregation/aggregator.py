@@ -108,7 +108,7 @@ class Aggregator:
         else:
             self.confirm(greeting, self.names)
 
-    def present(
+    def await_present(
         self,
         enough: Callable[[set[str]], bool],
         on_return: Callable[[str], object] | None = None,
@@ -124,9 +124,9 @@ class Aggregator:
                 on_return(name)
         return {name for name in self.names if self._channels[name].connected}
 
-    def need(self, name: str, why: str) -> None:
+    def await_member(self, name: str, why: str) -> None:
         """Wait for one member, and stop the run if it does not come back."""
-        if name not in self.present(lambda names: name in names):
+        if name not in self.await_present(lambda names: name in names):
             raise Absent(name, f"{name} {why}, but did not come back in time. Resume when it is.")
 
     # These methods read the journal of sums.
@@ -135,7 +135,7 @@ class Aggregator:
     def has_summed(self) -> bool:
         return bool(self._opened)
 
-    def opened(self, topic: str) -> list[str]:
+    def members_of_opened(self, topic: str) -> list[str]:
         """Give the members whose summands were in that sum, if its unmasking has begun."""
         return self._opened.get(topic, [])
 
@@ -145,14 +145,14 @@ class Aggregator:
 
     # These methods take sums.
 
-    def within(self, spec: SumSpec, most: int) -> SumSpec:
+    def fitted_to(self, spec: SumSpec, most: int) -> SumSpec:
         """Fit a sum to at most so many members.
 
         A secure sum stays as it was planned, and counts the empty places as dropouts.
         """
         if self._policy.protection.hides_inputs:
             return spec
-        most = max(most, len(self.opened(spec.topic)))
+        most = max(most, len(self.members_of_opened(spec.topic)))
         return replace(spec, cohort=min(spec.cohort, most))
 
     def sum_of_all(self, request: Message, spec: SumSpec, collect: Collect | None = None) -> Sum:
@@ -198,14 +198,14 @@ class Aggregator:
         return totals
 
     def _invite(self, request: SumRequest) -> list[str]:
-        required = self.opened(request.spec.topic)
+        required = self.members_of_opened(request.spec.topic)
         present = self._await_quorum(request.spec.topic, required, self._quorum(request.spec))
         invited = required or request.invite(present - self.excluded)
         self.tell(request.message, invited)
         return invited
 
     def _quorum(self, spec: SumSpec) -> int:
-        return len(self.opened(spec.topic)) or self._policy.quorum(spec.cohort)
+        return len(self.members_of_opened(spec.topic)) or self._policy.quorum(spec.cohort)
 
     def _finish(
         self, request: SumRequest, invited: list[str], invite: Callable[[SumRequest], list[str]]
@@ -225,12 +225,12 @@ class Aggregator:
             except TooFew as error:
                 problem = error
                 lost = not all(self._channels[name].connected for name in invited)
-                if not (lost or self.opened(topic)):
+                if not (lost or self.members_of_opened(topic)):
                     break
-        if not self.opened(topic):
+        if not self.members_of_opened(topic):
             raise problem
         raise RunError(
-            f"The sum for {topic} needs each of {listing(self.opened(topic))}, "
+            f"The sum for {topic} needs each of {listing(self.members_of_opened(topic))}, "
             f"but {problem}. Resume when they are all back."
         )
 
@@ -245,7 +245,7 @@ class Aggregator:
         def enough(names: set[str]) -> bool:
             return names.issuperset(required) if required else len(names - self.excluded) >= quorum
 
-        present = self.present(enough)
+        present = self.await_present(enough)
         if enough(present):
             return present
         away = [name for name in required or self.names if name not in present]

@@ -15,7 +15,8 @@ from hanse.core.settings import Choice
 
 
 class Property(Enum):
-    """A property holds in a round of plain FedAvg. Each value completes the words "the first needs"."""
+    """A property holds in a round of plain FedAvg. Each value completes the words "the first
+    needs"."""
 
     LOCAL_TRAINING = "a model that members train"
     BOUNDED_SENSITIVITY = "a bound on what one row adds to each sum, with noise to match"

@@ -22,7 +22,7 @@ class Alignment(Settings, frozen=True):
     kind: Method = "auto"
 
 
-class Paillier(Choice, frozen=True, tag="paillier"):
+class PaillierEngine(Choice, frozen=True, tag="paillier"):
     """Products are computed under Paillier encryption, with keys of this length."""
 
     key_bits: Literal[2048, 3072] = 2048
@@ -32,18 +32,18 @@ class Lattice(Choice, frozen=True, tag="lattice"):
     """Products are computed under lattice encryption, which has no settings."""
 
 
-Protection = Paillier | Lattice | Unprotected
+Encryption = PaillierEngine | Lattice | Unprotected
 
 
-def engine(protection: Protection) -> engines.Engine:
+def engine(protection: Encryption) -> engines.Engine:
     """Give the engine that computes joint products under that protection."""
-    if isinstance(protection, Paillier):
+    if isinstance(protection, PaillierEngine):
         return engines.paillier(protection.key_bits)
     return engines.lattice() if isinstance(protection, Lattice) else engines.clear()
 
 
-def cipher_name(protection: Protection) -> str:
+def cipher_name(protection: Encryption) -> str:
     """Name the encryption, for a disclosure."""
-    if isinstance(protection, Paillier):
+    if isinstance(protection, PaillierEngine):
         return f"{protection.key_bits}-bit Paillier"
     return "the lattice engine, which is unaudited"

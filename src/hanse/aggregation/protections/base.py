@@ -69,7 +69,7 @@ class Protection(Option, frozen=True):
         raise NotImplementedError
 
     def summation_unread_by_members(self, context: SumContext) -> Summation:
-        """Give a sum that only the coordinator opens. Under most protections, every sum is so."""
+        """Give a sum that only the coordinator opens. As a rule, that is the usual sum."""
         return self.summation(context)
 
     def check_installed(self) -> None:

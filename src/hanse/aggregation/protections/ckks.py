@@ -33,6 +33,8 @@ _STEP_OVER_ROUNDING = 20  # Rounding may move a member's part of a round by a tw
 
 
 class Ckks(masked.SecretSharing, frozen=True, tag="ckks"):
+    """Members train a model that stays encrypted under the key of one of them."""
+
     key_holder: str | None = None
 
     needs = (Property.LOCAL_TRAINING, Property.PLAIN_SGD)

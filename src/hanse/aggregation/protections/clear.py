@@ -9,6 +9,8 @@ from hanse.protocols.secure_aggregation import clear_sum
 
 
 class Clear(Protection, frozen=True, tag="none"):
+    """Members send their summands as they are."""
+
     rules_out = (Property.HIDDEN_UPDATES,)
 
     def summation(self, context: SumContext) -> Summation:

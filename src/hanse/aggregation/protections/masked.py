@@ -31,7 +31,7 @@ class SecretSharing(SecureAggregation, frozen=True):
         return mask_graph.plan(cohort, self.colluders, self.min_parties, self.threshold)
 
     def wider_plan(self, cohort: int) -> SumPlan:
-        colluders = max(self.colluders or 0, cohort // 5)
+        colluders = max(self.colluders or 0, mask_graph.usual_colluders(cohort))
         least = max(self.min_parties or 0, mask_graph.usual_min_parties(cohort, colluders))
         return mask_graph.plan(cohort, colluders, least)
 
@@ -40,6 +40,8 @@ class SecretSharing(SecureAggregation, frozen=True):
 
 
 class Masked(SecretSharing, frozen=True, tag="masked"):
+    """Members hide their summands under masks that cancel in the sum."""
+
     rules_out = (Property.SINGLE_UPDATES,)
     messages_per_sum = masked_sum.MESSAGES
 

@@ -35,6 +35,8 @@ _NONCE_BYTES = 12  # This is the length that NIST SP 800-38D recommends for AES-
 
 
 class Paillier(SecureAggregation, frozen=True, tag="paillier"):
+    """Members encrypt their summands under one key, which the coordinator lacks."""
+
     key_bits: Literal[2048, 3072] = 2048
 
     rules_out = (Property.SINGLE_UPDATES, Property.READABLE_MODEL)

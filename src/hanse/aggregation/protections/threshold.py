@@ -13,6 +13,8 @@ from hanse.protocols.secure_aggregation.sums import SumConfig
 
 
 class Threshold(SecretSharing, frozen=True, tag="threshold"):
+    """Members encrypt their summands under a key of which each has only a share."""
+
     rules_out = (Property.SINGLE_UPDATES,)
     messages_per_sum = 4
     most_parties = 100  # Every two members swap 160 kB in each sum.
@@ -25,7 +27,11 @@ class Threshold(SecretSharing, frozen=True, tag="threshold"):
                 f"threshold must be from 2 to {cohort}, the members in a round. "
                 "With 1, one member could decrypt alone."
             )
-        colluders = min(cohort // 5, needed - 2) if self.colluders is None else self.colluders
+        colluders = (
+            min(mask_graph.usual_colluders(cohort), needed - 2)
+            if self.colluders is None
+            else self.colluders
+        )
         least = self.min_parties or min(max(needed, colluders + 2, mask_graph.FEWEST), cohort)
         return mask_graph.plan(cohort, colluders, least, needed)
 

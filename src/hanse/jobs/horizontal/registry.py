@@ -17,7 +17,7 @@ _LISTED = (
     "fedavg.algorithm:FederatedAveraging",
     "statistics.algorithm:ColumnStatistics",
 )
-"""Each line names a module under `algorithms`, and the class in it."""
+"""Each line names a module under `algorithms` and the class in it, so a new one needs no import."""
 
 ALGORITHMS: list[type[Algorithm]] = [
     resolve_name(f"{__package__}.algorithms.{name}") for name in _LISTED

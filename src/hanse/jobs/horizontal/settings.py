@@ -113,7 +113,10 @@ class Horizontal(JointTraining, frozen=True):
         self._check_sums(parties)
 
     def check_hidden(self, parties: int) -> None:
-        """Refuse sums of two members, unless the job asks for them. A run's stored job may."""
+        """Refuse sums of two members, unless the job asks for them.
+
+        This is no part of reading the job, because a resumed run may get that key from its folder.
+        """
         if self._has_unasked_pairs(parties):
             raise InputError(
                 "A sum would be of two members, and each could work out the other's figures from "
@@ -129,9 +132,10 @@ class Horizontal(JointTraining, frozen=True):
         sizes = self.sum_sizes(parties)
         fewest = 2 if self.protected else 1
         if self.weak and min(sizes) < fewest:
+            others, weak = sizes
             yield (
                 f"Each width has a sum of its own, which takes {fewest} members. A round would "
-                f"have {sizes[1]} weak ones and {sizes[0]} others."
+                f"have {weak} weak ones and {others} others."
             )
         buffer = self.buffer_size(parties)
         least = FEWEST_COMPARED if self.defence else 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError, RunError
-from hanse.jobs.engines import Protection, engine
+from hanse.jobs.engines import Encryption, engine
 from hanse.kind import PartyContext
 from hanse.net.wire import Message
 from hanse.protocols.circle import Circle
@@ -36,7 +36,7 @@ class ValueScale(Message, frozen=True):
 class TwoPartyProduct:
     """Each `send_values` at one end meets a `multiply` at the other."""
 
-    def __init__(self, context: PartyContext, hub: str, protection: Protection) -> None:
+    def __init__(self, context: PartyContext, hub: str, protection: Encryption) -> None:
         (self._other,) = context.channels.values()
         self._me = context.identity.name
         circle = Circle(self._me, hub, context.channels)

@@ -10,7 +10,7 @@ from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import Choice, Count, Positive, Settings, Share, check_party_names
 from hanse.data.schema import Category, Number
 from hanse.data.sheet import Reading
-from hanse.jobs.engines import Alignment, Paillier, Protection
+from hanse.jobs.engines import Alignment, Encryption, PaillierEngine
 from hanse.kind import Job, Party
 from hanse.models.catalogue import Classic, Linear, Mlp
 from hanse.net.settings import Contact
@@ -80,7 +80,7 @@ class Transfer(Job, frozen=True, tag="transfer"):
     model: Classic = Linear()
     training: StandaloneSettings = StandaloneSettings()
     alignment: Alignment = Alignment()
-    protection: Protection = Paillier()
+    protection: Encryption = PaillierEngine()
     privacy: LabelPrivacy | None = None
 
     def __post_init__(self) -> None:

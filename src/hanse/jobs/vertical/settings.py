@@ -19,7 +19,7 @@ from hanse.data.schema import Category, Number
 from hanse.data.sheet import Reading
 from hanse.incentives import money
 from hanse.incentives.settings import Contribution
-from hanse.jobs.engines import Alignment, Paillier, Protection
+from hanse.jobs.engines import Alignment, Encryption, PaillierEngine
 from hanse.kind import Job, Party
 from hanse.ledger.entries import PaymentBudget
 from hanse.models.boosting import Penalty, Trees
@@ -92,7 +92,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
     alignment: Alignment = Alignment()
     features: Screening | None = None
     model: Trees | Linear | Scorecard | None = None
-    protection: Protection = Paillier()
+    protection: Encryption = PaillierEngine()
     privacy: RowPrivacy | None = None
     incentives: Contribution | None = None
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hanse.core.errors import InputError
-from hanse.jobs.engines import Lattice, Paillier
+from hanse.jobs.engines import Lattice, PaillierEngine
 from hanse.jobs.vertical.settings import FEW_ROWS, Vertical
 from hanse.protocols import product
 
@@ -63,7 +63,7 @@ def before_matching(job: Vertical, rows: int) -> Iterator[str]:
 
 def after_matching(job: Vertical, rows: int, model_vectors: int) -> Iterator[str]:
     """Yield a warning if Paillier will be slow and the lattice engine could take the rows."""
-    if not isinstance(job.protection, Paillier) or rows > product.LATTICE_ROWS:
+    if not isinstance(job.protection, PaillierEngine) or rows > product.LATTICE_ROWS:
         return
     screening_vectors = len(job.parties) if job.screening else 0
     vectors = screening_vectors + model_vectors

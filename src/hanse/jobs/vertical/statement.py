@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from hanse.disclosure import Fact
-from hanse.jobs.engines import Lattice, Paillier
+from hanse.jobs.engines import Lattice, PaillierEngine
 from hanse.jobs.vertical.settings import Vertical
 
 
@@ -36,7 +36,7 @@ class ModelDisclosure:
 
 
 def encrypted(job: Vertical) -> bool:
-    return isinstance(job.protection, Paillier | Lattice)
+    return isinstance(job.protection, PaillierEngine | Lattice)
 
 
 def how_sent(job: Vertical) -> str:

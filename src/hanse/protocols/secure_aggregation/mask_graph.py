@@ -76,7 +76,7 @@ def plan(
     """
     majority = cohort // 2 + 1
     if colluders is None:
-        colluders = cohort // 5
+        colluders = usual_colluders(cohort)
     if min_parties is None:
         min_parties = usual_min_parties(cohort, colluders)
     if colluders + 2 > cohort:
@@ -101,6 +101,11 @@ def plan(
             f"and {cohort} (the parties in a sum)."
         )
     return SumPlan(cohort, colluders, min_parties, threshold, cohort - 1)
+
+
+def usual_colluders(cohort: int) -> int:
+    """Give the colluders that a sum withstands by default. A fifth is a rule of thumb."""
+    return cohort // 5
 
 
 def usual_min_parties(cohort: int, colluders: int) -> int:

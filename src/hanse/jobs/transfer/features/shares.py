@@ -18,7 +18,7 @@ from hanse.core.arrays import Array, Doubles
 from hanse.core.compact import Matrix
 from hanse.data.schema import Schema
 from hanse.data.sheet import Reading
-from hanse.jobs.engines import Protection
+from hanse.jobs.engines import Encryption
 from hanse.jobs.transfer.features.network import Network
 from hanse.jobs.transfer.party import TransferParty
 from hanse.jobs.transfer.products import TwoPartyProduct
@@ -42,7 +42,7 @@ class Share(StoredModel, frozen=True, kw_only=True):
     party: str
     target: str
     source: str
-    protection: Protection
+    protection: Encryption
     reading: Reading
     schema: Schema
     salt: str

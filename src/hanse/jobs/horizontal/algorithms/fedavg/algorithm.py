@@ -14,7 +14,7 @@ from hanse.incentives.settings import HorizontalContribution
 from hanse.jobs.horizontal import text_agreement
 from hanse.jobs.horizontal.algorithm import Algorithm, AlgorithmDisclosure, Participants, Roles
 from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, disclosure, report
-from hanse.jobs.horizontal.algorithms.fedavg.coordinator import Coordinator
+from hanse.jobs.horizontal.algorithms.fedavg.coordinator import RoundCoordinator
 from hanse.jobs.horizontal.algorithms.fedavg.member import Member
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Begin
 from hanse.jobs.horizontal.algorithms.fedavg.payments import disclosure as payments_disclosure
@@ -136,12 +136,16 @@ class _Roles(Roles):
         own_faults = self._faults.get(member.name, SimulatedFaults())
         return Member(pipeline, member.spending, greeting, data, own_faults)
 
-    def _coordinator(self, coordinator: CoordinatorContext) -> Coordinator:
-        """Agree and measure, or read the last checkpoint. Only the result keeps the weights."""
+    def _coordinator(self, coordinator: CoordinatorContext) -> RoundCoordinator:
+        """Agree and measure, or read the last checkpoint.
+
+        This is apart from `lead`, so that no local variable keeps the first weights in memory.
+        """
         job, context, start = self._job, coordinator.context, self._warm_start
         saved = checkpoint.latest(context.folder, context.emit)
         if saved:
-            coordinator.resume(saved[0].statistics)
+            progress, _ = saved
+            coordinator.resume(progress.statistics)
         else:
             schema = coordinator.agree(start, self._words)
             self._check_private(schema)
@@ -161,7 +165,7 @@ class _Roles(Roles):
             checkpoint.Progress(statistics=statistics),
             pipeline.initial(start),
         )
-        return Coordinator(
+        return RoundCoordinator(
             pipeline, coordinator.spending, coordinator.aggregator, test, progress, model
         )
 

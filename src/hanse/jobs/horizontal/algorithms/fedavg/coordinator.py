@@ -45,7 +45,7 @@ _NEVER_LEARNED = 1.5
 _COARSE_ROUNDING = 1e-4
 
 
-class Coordinator:
+class RoundCoordinator:
     """Runs the rounds from a checkpoint or from the first model, and then hands the model out."""
 
     def __init__(
@@ -116,7 +116,7 @@ class Coordinator:
         step = self._progress.step + 1
         request = Train(step, self._model, self._members_score(step - 1))
         tail = self._tail(request.score)
-        self._context.notice(request)
+        self._context.notice(request)  # An audit takes this as something that was seen here.
         try:
             totals = [total.split(tail) for total in self._schedule.sums(request, tail)]
         except TooFew as error:
@@ -149,7 +149,9 @@ class Coordinator:
         if self._test or self._is_buffered or not self._job.shows_rounds:
             return False
         # A run that finished and is taken further has had this model scored by everyone.
-        return self._score_is_due(step) and not self._aggregator.opened(self._final_topic())
+        return self._score_is_due(step) and not self._aggregator.members_of_opened(
+            self._final_topic()
+        )
 
     def _score_is_due(self, step: int) -> bool:
         return step > 0 and step % self._job.training.evaluate_every == 0
@@ -219,7 +221,7 @@ class Coordinator:
         if not self._model.sealed:
             tensors = self._pipeline.learner.export(self._model.weights)
             model_file.save(context.folder, self._job, self._schema, step, tensors)
-        awaited = aggregator.present(lambda names: len(names) == len(aggregator.names))
+        awaited = aggregator.await_present(lambda names: len(names) == len(aggregator.names))
         if self._test:
             scored, holders = self._score_here(step, self._test), list[str]()
         else:
@@ -241,7 +243,7 @@ class Coordinator:
         aggregator = self._aggregator
         closed: set[str] = set()
         for _ in range(ATTEMPTS):
-            present = aggregator.present(awaited.issubset)
+            present = aggregator.await_present(awaited.issubset)
             if closed and present <= closed:
                 break
             lacking = present.difference(holders, aggregator.excluded, closed)
@@ -255,7 +257,7 @@ class Coordinator:
         aggregator = self._aggregator
         everyone = len(aggregator.names)
         spec = SumSpec(self._final_topic(), everyone, everyone)
-        spec = aggregator.within(spec, everyone - len(aggregator.excluded))
+        spec = aggregator.fitted_to(spec, everyone - len(aggregator.excluded))
         request = SumRequest(Finish(step, self._model, True), spec, model_digest=self._model.digest)
         if self._spending:
             return self._score_with_noise(step, request, self._spending)

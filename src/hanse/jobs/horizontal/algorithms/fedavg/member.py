@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from math import ceil, isfinite
 
@@ -32,7 +33,7 @@ from hanse.jobs.horizontal.algorithms.fedavg.messages import (
 )
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contracts import ContractPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Earned
-from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline, Turn
+from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound, RoundPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.report import Personalised
 from hanse.jobs.horizontal.member import Handlers, MemberSide, SumReply
 from hanse.jobs.same_columns.faults import SimulatedFaults
@@ -58,6 +59,8 @@ _VECTORS = 4  # A model has at most its parameters, an anchor, and Adam's two mo
 
 
 class Member(MemberSide):
+    """Answers the requests for updates, for the final score and for signatures."""
+
     def __init__(
         self,
         pipeline: RoundPipeline,
@@ -75,7 +78,8 @@ class Member(MemberSide):
         self._name = context.identity.name
         self._coordinator = context.channels[COORDINATOR]
         self._whole = pipeline
-        self._pipeline = pipeline.widths[1] if self._name in pipeline.sampler.weak else pipeline
+        is_weak = self._name in pipeline.sampler.weak
+        self._pipeline = next(one for one in pipeline.widths if one.is_narrow == is_weak)
         self._learner = pipeline.learner
         if self._learner.signature() != begin.signature:
             raise InputError(f"The model that {self._name} built differs from the coordinator's.")
@@ -131,7 +135,7 @@ class Member(MemberSide):
         remembered = memory.before(folder, request.missed.get(self._name, step))
 
         with self._explaining_failure(step):
-            turn = Turn(step, model, self._trained_on, rows, remembered, self._faults)
+            turn = MemberRound(step, model, self._trained_on, rows, remembered, self._faults)
             summand, loss = pipeline.summand(turn)
         tail = self._tail(request, model, rows * (loss or 0.0))
         conceal = partial(self._step_for_coordinator, model, step, tail) if self._cipher else None
@@ -177,7 +181,7 @@ class Member(MemberSide):
         )
         clips_updates = self._job.privacy and self._job.privacy.unit == "party"
         self._coordinator.require(model.clip or not clips_updates, "its clip is zero")
-        self._context.notice(model)
+        self._context.notice(model)  # An audit takes this as something that the member has seen.
         return model
 
     def _step_for_coordinator(self, model: Model, step: int, tail: Summand, total: Sum) -> Sum:
@@ -186,7 +190,7 @@ class Member(MemberSide):
         update, shown = total.split(tail)
         sealed = self._cipher.seal(wire.encode(self._pipeline.apply(model, step, [update])).whole)
         counts = np.concatenate([np.zeros_like(update.counts), shown.counts])
-        totals = [*(0 * hidden for hidden in update.totals), *shown.totals]
+        totals = [Fraction(0)] * len(update.totals) + shown.totals
         return replace(shown, counts=counts, totals=totals, sealed=sealed)
 
     @contextmanager

@@ -26,8 +26,11 @@ class Begin(Greeting, frozen=True):
     signature: str
     """This is the coordinator's `Learner.signature`, which each member's must equal."""
     lineage: Annotated[str, msgspec.Meta(max_length=32)]
+    """This names the coordinator's journal of sums, as `Aggregator.lineage` says."""
     scored: bool
+    """The members are to score the model, since the coordinator has no test rows."""
     grid: Annotated[float, msgspec.Meta(ge=0, le=FINEST_GRID)]
+    """This is the coordinator's `RoundPipeline.grid`."""
 
     @property
     def members_score(self) -> bool:

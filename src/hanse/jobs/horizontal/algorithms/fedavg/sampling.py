@@ -38,7 +38,8 @@ class MemberSampler:
 
     def cohort(self, narrow: bool = False) -> int:
         """Give how many members a round's sum is planned for."""
-        return self.job.sum_sizes(len(self.members))[1 if narrow else 0]
+        whole, *narrower = self.job.sum_sizes(len(self.members))
+        return narrower[0] if narrow else whole
 
     def reputation(self, state: State) -> Reputation:
         job, everyone = self.job, len(self.members)

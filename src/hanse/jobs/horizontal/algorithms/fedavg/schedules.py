@@ -55,7 +55,8 @@ class Synchronous(Schedule):
         job, step = self.pipeline.job, request.step
         has_begun = self.aggregator.has_begun
         later = (f"round {step + ahead + 1}" for ahead in range(MAX_VOID_ROUNDS))
-        # If it counted now, it would sum the inputs of that later round over other parties.
+        # A later round was opened from this same model, so this one was void before a resume. It
+        # must stay void, or the same summands would be summed again over other members.
         if not has_begun(f"round {step}") and any(map(has_begun, later)):
             raise TooFew("it was void before the resume")
         requests = self._requests(request, tail)
@@ -82,7 +83,7 @@ class Synchronous(Schedule):
         most = self.aggregator.most_invited
         requests = []
         for pipeline in self.pipeline.widths:
-            spec = self.aggregator.within(pipeline.spec(model, step).beside(tail), most)
+            spec = self.aggregator.fitted_to(pipeline.spec(model, step).beside(tail), most)
             message = Train(step, pipeline.for_members(model), request.score, missed)
             invite = partial(
                 self.pipeline.sampler.select,
@@ -104,8 +105,14 @@ class Synchronous(Schedule):
         size = sampler.cohort()
         count = sampler.job.round_size(len(sampler.members)) // size
         topics = [f"{whole.spec.topic}, group {number}" for number in range(count)]
-        groups = {topic: aggregator.opened(topic) for topic in topics if aggregator.opened(topic)}
-        drawn = whole.invite(aggregator.present(lambda names: len(names) >= FEWEST_COMPARED * size))
+        groups = {
+            topic: aggregator.members_of_opened(topic)
+            for topic in topics
+            if aggregator.members_of_opened(topic)
+        }
+        drawn = whole.invite(
+            aggregator.await_present(lambda names: len(names) >= FEWEST_COMPARED * size)
+        )
         free = sorted(set(drawn).difference(*groups.values()))
         unopened = [topic for topic in topics if topic not in groups]
         groups.update(zip(unopened, sampler.grouped(step, free), strict=False))
@@ -120,7 +127,7 @@ def _among(names: list[str], present: set[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Turn:
+class _Pending:
     """A member's work under way: when it is due, and the round and buffers that it began from."""
 
     due: float
@@ -135,7 +142,7 @@ class Buffered(Schedule):
     In a simulation, those are the ones that the virtual clock has first.
     """
 
-    _busy: dict[str, _Turn] = field(default_factory=dict)
+    _busy: dict[str, _Pending] = field(default_factory=dict)
 
     def sums(self, request: Train, tail: Summand) -> list[Sum]:
         pipeline, busy = self.pipeline, self._busy
@@ -166,7 +173,7 @@ class Buffered(Schedule):
         """Send the model to idle members, until a full cohort is at work."""
         sampler, busy = self.pipeline.sampler, self._busy
         step, model = request.step, request.model
-        present = self.aggregator.present(
+        present = self.aggregator.await_present(
             lambda names: len(names) >= fewest, on_return=lambda name: busy.pop(name, None)
         )
         idle = sampler.select(step, present - busy.keys() - asked, model.state)
@@ -175,12 +182,12 @@ class Buffered(Schedule):
         missed = {name: self.missed[name] for name in names if name in self.missed}
         self.aggregator.tell(Train(step, self.pipeline.for_members(model), False, missed), names)
         for name in names:
-            busy[name] = _Turn(self.clock + sampler.duration(name), step, model.weights.buffers)
+            busy[name] = _Pending(self.clock + sampler.duration(name), step, model.weights.buffers)
             self.missed.setdefault(name, step)
         asked.update(names)
 
 
-def _discounted(update: Sum, turn: _Turn, now: Train) -> Sum:
+def _discounted(update: Sum, turn: _Pending, now: Train) -> Sum:
     """Let a stale update count for less. Buffers are measured, so they end as the member's did."""
     drift = (update.weight * (turn.buffers - now.model.weights.buffers)).tolist()
     totals = [

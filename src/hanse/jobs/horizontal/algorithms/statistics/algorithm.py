@@ -25,7 +25,7 @@ from hanse.net.wire import Message
 from hanse.protocols.secure_aggregation.sums import Summand
 
 
-class Count(Message, frozen=True):
+class CountBins(Message, frozen=True):
     """The request for a member's histograms."""
 
 
@@ -39,7 +39,9 @@ class ColumnStatistics(Analysis, frozen=True, tag="statistics"):
         if coordinator.spending:
             return report.Described(_noisy_columns(coordinator, coordinator.spending))
         statistics = coordinator.statistics
-        counts = coordinator.aggregate(Count(), counts=histograms.size(statistics.schema)).counts
+        counts = coordinator.aggregate(
+            CountBins(), counts=histograms.size(statistics.schema)
+        ).counts
         exact = histograms.described(statistics, counts)
         min_rows = coordinator.job.min_rows
         return report.Described(
@@ -47,18 +49,18 @@ class ColumnStatistics(Analysis, frozen=True, tag="statistics"):
         )
 
     def summands(self, member: MemberContext) -> Summands:
-        return {Count: partial(_own_histograms, member)}
+        return {CountBins: partial(_own_histograms, member)}
 
     def disclose(self, job: Horizontal, participants: Participants) -> AlgorithmDisclosure:
         cells = "" if job.privacy else f", whose cells have {job.min_rows} rows or more"
         return AlgorithmDisclosure(
             purpose="compute joint statistics",
             sums=["a histogram of every column"],
-            member_learns=[Fact(f"Joint histograms{cells}.", ("Count", "Published"))],
+            member_learns=[Fact(f"Joint histograms{cells}.", ("CountBins", "Published"))],
         )
 
 
-def _own_histograms(member: MemberContext, request: Count) -> Summand:
+def _own_histograms(member: MemberContext, request: CountBins) -> Summand:
     schema, rows = member.statistics.schema, member.data.train
     counts = histograms.counted(schema, rows)
     if not member.spending:
@@ -73,7 +75,7 @@ def _noisy_columns(coordinator: CoordinatorContext, spending: Spending) -> dict[
     assert job.privacy
     size = histograms.size(statistics.schema)
     counts, noise = noisy_statistics.noisy_sum(
-        aggregator, spending, "histograms", Count(), size, _sensitivity(statistics.schema)
+        aggregator, spending, "histograms", CountBins(), size, _sensitivity(statistics.schema)
     )
     rows_in_a_unit = statistics.rows / len(aggregator.names) if job.privacy.unit == "party" else 1
     columns = histograms.described(statistics, np.rint(counts * rows_in_a_unit).astype(np.int64))

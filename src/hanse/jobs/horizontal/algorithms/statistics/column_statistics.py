@@ -13,6 +13,6 @@ class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
     edges: list[float] = []
     categories: list[str] = []
     counts: list[int] = []
-    """A count for each category, or else one below each edge and one from the last edge up."""
+    """There is one for each category, or else one below each edge and one from the last up."""
     noise: float = 0.0
-    """The standard deviation of the noise in each count."""
+    """This is the standard deviation of the noise in each count."""

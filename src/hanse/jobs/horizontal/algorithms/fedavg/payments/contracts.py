@@ -28,7 +28,7 @@ from hanse.incentives.menu import Contract
 from hanse.incentives.settings import Contracts
 from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Offered
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.averaging import AveragingPipeline
-from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import Turn
+from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound
 from hanse.jobs.horizontal.member import Handlers
 from hanse.jobs.same_columns.local_training import Update
 from hanse.models.learner import Weights
@@ -62,6 +62,8 @@ class _Signed(storage.Stored, frozen=True, kw_only=True):
 
 @dataclass
 class ContractPipeline(AveragingPipeline):
+    """The pipeline in which an update is one gradient step, with the noise of a contract."""
+
     terms: Contracts
     price: float | None = None
     """This is a member's own price, where it is not what the job supposes."""
@@ -126,7 +128,7 @@ class ContractPipeline(AveragingPipeline):
         rho = self.contract.rho * self._account.made("round") if self.contract else 0
         return Spent(accountant.of_rho(rho, self.terms.delta), self.terms.delta, step)
 
-    def _update(self, turn: Turn) -> Update:
+    def _update(self, turn: MemberRound) -> Update:
         self.context.channels[COORDINATOR].require(self.contract, "it invited us with no contract")
         assert self.contract
         rho, clip, start = self.contract.rho, self.terms.clip, turn.model.weights
@@ -145,7 +147,7 @@ class ContractPipeline(AveragingPipeline):
         self.context.emit(self.spent(turn.step))
         return Update(Weights(moved, start.buffers[:0]), loss=None)
 
-    def _encoded(self, update: Weights, turn: Turn) -> Summand:
+    def _encoded(self, update: Weights, turn: MemberRound) -> Summand:
         assert self.contract
         return Summand(self._weight(self.contract), update.parameters)
 

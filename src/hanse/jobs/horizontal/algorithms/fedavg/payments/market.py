@@ -18,6 +18,8 @@ from hanse.net.channel import gather
 
 @dataclass
 class Market:
+    """Offers the menu, and remembers what each member has picked."""
+
     pipeline: ContractPipeline
     aggregator: Aggregator
     signed: dict[str, Contract] = field(default_factory=dict)
@@ -32,14 +34,14 @@ class Market:
             if not undecided:
                 break
             awaited = set() if self._is_open else undecided
-            reachable = undecided & self.aggregator.present(awaited.issubset)
+            reachable = undecided & self.aggregator.await_present(awaited.issubset)
             if not reachable:
                 break
             self._ask(sorted(reachable))
         self._is_open = True
         if not self.signed:
             for name in sorted(self._undecided()):
-                self.aggregator.need(name, "has yet to pick a contract")
+                self.aggregator.await_member(name, "has yet to pick a contract")
             raise InputError(
                 "Nobody has signed: at the members' own prices, no contract pays for the privacy "
                 "that it takes. Raise incentives.privacy_price or incentives.prices."

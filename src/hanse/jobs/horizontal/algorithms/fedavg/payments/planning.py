@@ -4,6 +4,7 @@ from typing import Any
 
 from hanse.core.errors import InputError
 from hanse.incentives import menu
+from hanse.incentives.settings import Contracts
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import loading
 from hanse.kind import Inputs, Job
@@ -18,14 +19,7 @@ def plan(job: Job, inputs: Inputs) -> dict[str, Any]:
     groups = menu.groups(terms.supposed(loading.names(job, inputs), job.seed).values())
     contracts = terms.design(groups, job.seed)
     rounds = job.training.rounds
-    rows = []
-    for place, (theta, members) in enumerate(zip(*(g.tolist() for g in groups), strict=True)):
-        chosen = place if terms.assigns else menu.choose(contracts, theta)
-        row = {"theta": theta, "members": int(members), "rho": 0.0, "pay": 0.0, "utility": 0.0}
-        if chosen is not None:
-            one = contracts[chosen]
-            row |= {"rho": one.rho, "pay": float(one.pay), "utility": _utility(one, theta)}
-        rows.append(row)
+    rows = _picks(terms, groups, contracts)
     signers = sum(one.members for one in contracts)
     everyone = int(groups[1].sum())
     needed = job.sums.quorum(job.round_size(everyone))
@@ -49,6 +43,22 @@ def plan(job: Job, inputs: Inputs) -> dict[str, Any]:
         "noise": menu.noise(contracts),
         "delta": terms.delta,
     }
+
+
+def _picks(
+    terms: Contracts, groups: menu.Groups, contracts: list[menu.Contract]
+) -> list[dict[str, float]]:
+    """Give the contract that each group would pick, with zeros for a group that stays out."""
+    prices, sizes = (column.tolist() for column in groups)
+    rows = []
+    for place, (price, members) in enumerate(zip(prices, sizes, strict=True)):
+        row = {"theta": price, "members": int(members), "rho": 0.0, "pay": 0.0, "utility": 0.0}
+        chosen = place if terms.assigns else menu.choose(contracts, price)
+        if chosen is not None:
+            picked = contracts[chosen]
+            row |= {"rho": picked.rho, "pay": float(picked.pay), "utility": _utility(picked, price)}
+        rows.append(row)
+    return rows
 
 
 def _utility(contract: menu.Contract, price: float) -> float:

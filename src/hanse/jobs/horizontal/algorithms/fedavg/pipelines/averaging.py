@@ -14,7 +14,7 @@ from hanse.aggregation.aggregator import Aggregator
 from hanse.core import seeds
 from hanse.core.arrays import Doubles, Floats, Integers
 from hanse.events import Warned
-from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline, Turn
+from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound, RoundPipeline
 from hanse.jobs.same_columns.local_training import ANCHOR, Update
 from hanse.models.learner import Learner, Weights
 from hanse.protocols.secure_aggregation import sums
@@ -76,7 +76,7 @@ class AveragingPipeline(RoundPipeline):
 
     # These methods are a member's side.
 
-    def summand(self, turn: Turn) -> tuple[Summand, float | None]:
+    def summand(self, turn: MemberRound) -> tuple[Summand, float | None]:
         honest, loss = self._update(turn)
         update = turn.faults.poisoned_update(
             honest, self.training, turn.model, turn.step, turn.memory
@@ -84,10 +84,10 @@ class AveragingPipeline(RoundPipeline):
         self.context.notice(Summand(turn.rows, update.parameters))
         return self._encoded(update, turn), loss
 
-    def _update(self, turn: Turn) -> Update:
+    def _update(self, turn: MemberRound) -> Update:
         return self.training.update(turn.model, turn.step, turn.examples, turn.memory)
 
-    def _encoded(self, update: Weights, turn: Turn) -> Summand:
+    def _encoded(self, update: Weights, turn: MemberRound) -> Summand:
         training, model, step = self.training, turn.model, turn.step
         moved = update.parameters
         sums.check(Summand(turn.rows, moved))

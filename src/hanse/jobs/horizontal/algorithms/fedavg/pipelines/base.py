@@ -24,7 +24,7 @@ from hanse.training.warm_start import WarmStart
 
 
 @dataclass(frozen=True)
-class Turn:
+class MemberRound:
     """What a member has for one round."""
 
     step: int
@@ -81,7 +81,7 @@ class RoundPipeline(ABC):
     # These methods are a member's side.
 
     @abstractmethod
-    def summand(self, turn: Turn) -> tuple[Summand, float | None]:
+    def summand(self, turn: MemberRound) -> tuple[Summand, float | None]:
         """Train, and give what the member adds to the sum. Also give its loss, if it has one."""
 
     def summation(self, model_digest: str, conceal: Conceal | None) -> Summation:

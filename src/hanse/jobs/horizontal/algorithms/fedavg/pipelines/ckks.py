@@ -29,7 +29,7 @@ from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError, RunError
 from hanse.core.settings import COORDINATOR
 from hanse.data.schema import Schema
-from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline, Turn
+from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound, RoundPipeline
 from hanse.jobs.horizontal.member import Handlers
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns.local_training import optimizer_config
@@ -42,6 +42,9 @@ from hanse.training.global_model import Model
 from hanse.training.warm_start import WarmStart
 
 _LARGEST = 100  # This bounds a weight and a map's entries. The modulus has room for 2,048.
+_CONSTANT_ERROR = (
+    0.25  # Noise moves the constant 1 far less than this, and wrapping round far more.
+)
 
 
 class Change(Large, frozen=True):
@@ -83,6 +86,8 @@ def step_share(job: Horizontal, schema: Schema, parties: int, steps: int) -> flo
 
 @dataclass
 class CkksRound(RoundPipeline):
+    """The pipeline in which the model and the updates are ciphertexts."""
+
     def __post_init__(self) -> None:
         from hanse.crypto.lattices import ckks  # This needs an extra.
 
@@ -106,7 +111,7 @@ class CkksRound(RoundPipeline):
 
     # These methods are a member's side.
 
-    def summand(self, turn: Turn) -> tuple[Summand, None]:
+    def summand(self, turn: MemberRound) -> tuple[Summand, None]:
         change = self._affine_map(turn) - np.eye(self._width)
         if not (np.abs(change) < _LARGEST).all():
             raise Unsummable("its steps grow without bound")
@@ -123,7 +128,7 @@ class CkksRound(RoundPipeline):
     def handlers(self, rows: int) -> Handlers:
         return {Reveal: self._reveal}
 
-    def _affine_map(self, turn: Turn) -> Doubles:
+    def _affine_map(self, turn: MemberRound) -> Doubles:
         """Give the matrix of the member's steps, with each loss taken to second order at zero."""
         trainer = self.training.trainer(turn.step, turn.examples)
         config = trainer.config
@@ -164,12 +169,12 @@ class CkksRound(RoundPipeline):
 
     def final(self, model: Model, aggregator: Aggregator) -> Model:
         holder = self.context.channels[self.job.protection.dealer_in(self.context)]
-        aggregator.need(holder.peer, "holds the key")
+        aggregator.await_member(holder.peer, "holds the key")
         holder.send(Reveal(model.sealed))
         values = holder.receive(Revealed).values
         holder.require(len(values) == self._width, "its model has another size")
         # A vector that has outgrown the modulus wraps round, and its 1 with it.
-        if not (abs(values[-1] - 1) < 0.25 and (np.abs(values) < _LARGEST).all()):
+        if not (abs(values[-1] - 1) < _CONSTANT_ERROR and (np.abs(values) < _LARGEST).all()):
             raise RunError("Training diverged under encryption. Lower training.learning_rate.")
         return Model(Weights(values[:-1].astype(np.float32), np.zeros(0)))
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from hanse.core.arrays import Integers
 from hanse.core.errors import InputError
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.averaging import AveragingPipeline
-from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import Turn
+from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound
 from hanse.jobs.same_columns.spending import Spending
 from hanse.models.learner import Weights
 from hanse.privacy import clipping
@@ -45,7 +45,7 @@ class PrivatePartyPipeline(AveragingPipeline):
     def spec(self, model: Model, step: int) -> SumSpec:
         return SumSpec(f"round {step}", self.cohort, self.cohort, counts=self._length)
 
-    def _encoded(self, update: Weights, turn: Turn) -> Summand:
+    def _encoded(self, update: Weights, turn: MemberRound) -> Summand:
         def add_noise(release: Release) -> Integers:
             clip = self.job.fixed_clip or turn.model.clip
             values = clipping.clip_update(update.parameters, clip, self._clip_adapts)
