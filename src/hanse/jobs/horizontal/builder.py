@@ -7,7 +7,7 @@ from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import COORDINATOR
 from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
-from hanse.jobs.horizontal import disclosure, member
+from hanse.jobs.horizontal import checks, disclosure, member
 from hanse.jobs.horizontal.algorithm import Participants, Roles
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.registry import HorizontalJob
@@ -49,7 +49,7 @@ def disclose(job: HorizontalJob, inputs: Inputs) -> Disclosure:
 def _checked_disclosure(
     job: HorizontalJob, inputs: Inputs, participants: Participants
 ) -> Disclosure:
-    job.check_hidden(len(participants.members))
+    checks.check_hidden(job, len(participants.members))
     job.chosen_algorithm.check(job, inputs, participants)
     return disclosure.disclose(job, job.chosen_algorithm, participants)
 

@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from hanse.core.compatibility import Part
+from hanse.jobs.horizontal import checks
 from hanse.jobs.horizontal.algorithm import Algorithm
 from hanse.jobs.horizontal.algorithms.fedavg.algorithm import FederatedAveraging
 from hanse.jobs.horizontal.algorithms.statistics.algorithm import ColumnStatistics
@@ -26,7 +27,7 @@ AnyAlgorithm: Any = reduce(or_, ALGORITHMS)
 
 
 class HorizontalJob(Horizontal, frozen=True, tag="horizontal"):
-    """Adds `[algorithm]`. It is apart from the other keys, since every algorithm reads those."""
+    """A whole horizontal job, which is checked against its algorithm when it is made."""
 
     algorithm: AnyAlgorithm | None = None
 
@@ -37,6 +38,7 @@ class HorizontalJob(Horizontal, frozen=True, tag="horizontal"):
 
     def refusals(self) -> Iterator[str]:
         yield from super().refusals()
+        yield from checks.refusals(self)
         yield from self.chosen_algorithm.refusals(self)
 
     def parts(self) -> Iterator[Part]:
@@ -46,3 +48,9 @@ class HorizontalJob(Horizontal, frozen=True, tag="horizontal"):
         yield own
         yield from keys
         yield from super().parts()
+        yield from checks.parts(self)
+
+    def check_size(self, parties: int) -> None:
+        checks.check_round_fits(self, parties)
+        super().check_size(parties)
+        checks.check_parts_fit(self, parties)

@@ -1,6 +1,5 @@
 """The keys of a horizontal job."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -8,8 +7,6 @@ import msgspec
 from hanse.aggregation.policy import SumPolicy
 from hanse.aggregation.protections import AnyProtection, Masked
 from hanse.aggregation.protections.base import SecureAggregation
-from hanse.core.compatibility import Part, Property
-from hanse.core.errors import InputError
 from hanse.core.settings import COORDINATOR
 from hanse.incentives import money
 from hanse.incentives.settings import Contracts, HorizontalContribution
@@ -24,13 +21,12 @@ from hanse.training.parts.defences import FEWEST_COMPARED
 from hanse.training.parts.personal import AnyPersonalisation
 from hanse.training.parts.slices import Weak
 from hanse.training.parts.strategies import FedBuff
-from hanse.training.settings import Training
 
 _DEFAULT_GROUP = mask_graph.FEWEST  # A group is as small as a secure sum may be by default.
 
 
 class Horizontal(JointTraining, frozen=True):
-    """Every key of a horizontal job but `[algorithm]`, which `registry.HorizontalJob` adds."""
+    """The keys that every algorithm reads. `registry.HorizontalJob` adds the choice of one."""
 
     text: Text | None = None
     coordinator: Coordinator = Coordinator()
@@ -50,118 +46,8 @@ class Horizontal(JointTraining, frozen=True):
         if self.parties:
             self.protection.dealer(self.parties)
 
-    # These methods check the job.
-
-    def refusals(self) -> Iterator[str]:
-        yield from super().refusals()
-        if not self.model:
-            if self.training != Training():
-                yield '[training] needs a model. Add [model] with kind = "linear".'
-            if self.privacy and self.privacy.clip:
-                yield "privacy.clip needs a [model]."
-            if self.privacy and self.privacy.scales == "exact":
-                yield "With no model, exact means would be the very result. Remove privacy.scales."
-        if self.text and not self.task.reads_text:
-            yield '[text] is for data.task = "next_word".'
-        if self.text and self.text.vocabulary and isinstance(self.model, Lora):
-            yield "A pretrained model brings its own vocabulary. Remove text.vocabulary."
-
-    def parts(self) -> Iterator[Part]:
-        yield from super().parts()
-        for table in (self.protection, self.personal, self.compression, self.weak, self.incentives):
-            if table:
-                yield from table.parts()
-        if self.group:
-            yield Part(
-                "a defence that compares groups",
-                needs=[Property.NO_SPARES],
-                rules_out=[Property.ONE_SUM],
-                undo='set protection.kind = "none", without defence.group',
-            )
-        if self.coordinator.test:
-            undo = "give the members test rows in place of coordinator.test"
-            yield Part("coordinator.test", [Property.READABLE_MODEL], rules_out=(), undo=undo)
-        if model := self.model:
-            yield Part("[model]", [Property.LOCAL_TRAINING], rules_out=())
-            if model.start:
-                yield Part("model.start", [Property.READABLE_UPDATES], rules_out=())
-            for key in ("freeze", "pull"):
-                if getattr(model, key):
-                    yield Part(f"model.{key}", [Property.SAME_WEIGHTS], rules_out=())
-
-    def check_size(self, parties: int) -> None:
-        members = self.round_size(parties)
-        if members > parties:
-            raise InputError(
-                f"training.parties_per_round is {members}, but the job has {parties} parties."
-            )
-        most = self.protection.most_parties
-        if most and parties > most:
-            raise InputError(
-                f"The job has {parties:,} parties, and under {self.protection.kind} the limit is "
-                f"{most}."
-            )
-        if self.protected and members < 2:
-            key = "training.parties_per_round" if parties > 1 else "the number of parties"
-            raise InputError(
-                f"A sum over one party cannot be hidden. Raise {key}, "
-                'or set protection.kind = "none".'
-            )
-        super().check_size(parties)
-        if refusal := next(self._too_few(parties), None):
-            raise InputError(refusal)
-        self._check_sums(parties)
-
-    def check_hidden(self, parties: int) -> None:
-        """Refuse sums of two members, unless the job asks for them.
-
-        This is no part of reading the job, because a resumed run may get that key from its folder.
-        """
-        if self._has_unasked_pairs(parties):
-            raise InputError(
-                "A sum would be of two members, and each could work out the other's figures from "
-                "it. Give every sum three or more, or accept that with protection.min_parties = 2."
-            )
-
-    def _too_few(self, parties: int) -> Iterator[str]:
-        if self.text and self.agrees_words and self.text.min_parties > parties:
-            yield (
-                f"A word needs {self.text.min_parties} parties that use it (text.min_parties), and "
-                f"the job has {parties}. Give text.vocabulary."
-            )
-        sizes = self.sum_sizes(parties)
-        fewest = 2 if self.protected else 1
-        if self.weak and min(sizes) < fewest:
-            others, weak = sizes
-            yield (
-                f"Each width has a sum of its own, which takes {fewest} members. A round would "
-                f"have {weak} weak ones and {others} others."
-            )
-        buffer = self.buffer_size(parties)
-        least = FEWEST_COMPARED if self.defence else 1
-        if buffer and not least <= buffer <= parties:
-            yield f"strategy.buffer must be from {least} to {parties}, the number of parties."
-
-    def _check_sums(self, parties: int) -> None:
-        try:
-            for size in self.sum_sizes(parties) if self.protected else ():
-                self.sums.plan(size)
-        except ValueError as error:
-            raise InputError(f"protection.{error}") from None
-        members = self.round_size(parties)
-        if members + self.training.spare_parties > parties:
-            raise InputError(
-                f"training.spare_parties come on top of the {members} in a round, but the job has "
-                f"{parties} parties. Lower it, or training.parties_per_round."
-            )
-        quorum = self.training.quorum
-        if quorum and not self.sums.fewest(members) <= quorum <= members:
-            raise InputError(
-                f"training.quorum must lie between {self.sums.fewest(members)} (the fewest that "
-                f"[protection] allows) and {members} (the parties in a round)."
-            )
-
-    def _has_unasked_pairs(self, parties: int) -> bool:
+    def has_unasked_pairs(self, parties: int) -> bool:
+        """Say whether a sum is planned for two members, though the job has not asked for that."""
         if not isinstance(self.protection, SecureAggregation) or self.protection.min_parties:
             return False
         return not self.group and min(self.sum_sizes(parties)) < mask_graph.FEWEST
@@ -174,7 +60,7 @@ class Horizontal(JointTraining, frozen=True):
     def derived_defaults(self) -> dict[str, Any]:
         derived: dict[str, Any] = {}
         protection, parties = self.protection, self.party_count
-        has_one_plan = parties and not self.weak and not self._has_unasked_pairs(parties)
+        has_one_plan = parties and not self.weak and not self.has_unasked_pairs(parties)
         if parties and has_one_plan and isinstance(protection, SecureAggregation):
             plan = self.sums.plan(*self.sum_sizes(parties))
             for key, value in protection.derived_defaults(plan).items():

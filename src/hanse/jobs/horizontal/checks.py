@@ -1,0 +1,127 @@
+"""The checks of a horizontal job's settings, beyond those that a swarm has too."""
+
+from collections.abc import Iterator
+
+from hanse.core.compatibility import Part, Property
+from hanse.core.errors import InputError
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.models.catalogue import Lora
+from hanse.training.parts.defences import FEWEST_COMPARED
+from hanse.training.settings import Training
+
+
+def refusals(job: Horizontal) -> Iterator[str]:
+    """Yield what is wrong with the keys that only a horizontal job has."""
+    if not job.model:
+        if job.training != Training():
+            yield '[training] needs a model. Add [model] with kind = "linear".'
+        if job.privacy and job.privacy.clip:
+            yield "privacy.clip needs a [model]."
+        if job.privacy and job.privacy.scales == "exact":
+            yield "With no model, exact means would be the very result. Remove privacy.scales."
+    if job.text and not job.task.reads_text:
+        yield '[text] is for data.task = "next_word".'
+    if job.text and job.text.vocabulary and isinstance(job.model, Lora):
+        yield "A pretrained model brings its own vocabulary. Remove text.vocabulary."
+
+
+def parts(job: Horizontal) -> Iterator[Part]:
+    """Yield the parts that only a horizontal job has."""
+    for table in (job.protection, job.personal, job.compression, job.weak, job.incentives):
+        if table:
+            yield from table.parts()
+    if job.group:
+        yield Part(
+            "a defence that compares groups",
+            needs=[Property.NO_SPARES],
+            rules_out=[Property.ONE_SUM],
+            undo='set protection.kind = "none", without defence.group',
+        )
+    if job.coordinator.test:
+        undo = "give the members test rows in place of coordinator.test"
+        yield Part("coordinator.test", [Property.READABLE_MODEL], rules_out=(), undo=undo)
+    if model := job.model:
+        yield Part("[model]", [Property.LOCAL_TRAINING], rules_out=())
+        if model.start:
+            yield Part("model.start", [Property.READABLE_UPDATES], rules_out=())
+        for key in ("freeze", "pull"):
+            if getattr(model, key):
+                yield Part(f"model.{key}", [Property.SAME_WEIGHTS], rules_out=())
+
+
+def check_round_fits(job: Horizontal, parties: int) -> None:
+    """Refuse a job with too few parties for its rounds, or too many for its protection."""
+    members = job.round_size(parties)
+    if members > parties:
+        raise InputError(
+            f"training.parties_per_round is {members}, but the job has {parties} parties."
+        )
+    most = job.protection.most_parties
+    if most and parties > most:
+        raise InputError(
+            f"The job has {parties:,} parties, and under {job.protection.kind} the limit is {most}."
+        )
+    if job.protected and members < 2:
+        key = "training.parties_per_round" if parties > 1 else "the number of parties"
+        raise InputError(
+            f'A sum over one party cannot be hidden. Raise {key}, or set protection.kind = "none".'
+        )
+
+
+def check_parts_fit(job: Horizontal, parties: int) -> None:
+    """Refuse a job whose words, widths, buffer, spares or quorum do not fit so many parties."""
+    if refusal := next(_too_few(job, parties), None):
+        raise InputError(refusal)
+    _check_sums(job, parties)
+
+
+def check_hidden(job: Horizontal, parties: int) -> None:
+    """Refuse sums of two members, unless the job asks for them.
+
+    This is no part of reading the job, because a resumed run may get that key from its folder.
+    """
+    if job.has_unasked_pairs(parties):
+        raise InputError(
+            "A sum would be of two members, and each could work out the other's figures from "
+            "it. Give every sum three or more, or accept that with protection.min_parties = 2."
+        )
+
+
+def _too_few(job: Horizontal, parties: int) -> Iterator[str]:
+    if job.text and job.agrees_words and job.text.min_parties > parties:
+        yield (
+            f"A word needs {job.text.min_parties} parties that use it (text.min_parties), and "
+            f"the job has {parties}. Give text.vocabulary."
+        )
+    sizes = job.sum_sizes(parties)
+    fewest = 2 if job.protected else 1
+    if job.weak and min(sizes) < fewest:
+        others, weak = sizes
+        yield (
+            f"Each width has a sum of its own, which takes {fewest} members. A round would "
+            f"have {weak} weak ones and {others} others."
+        )
+    buffer = job.buffer_size(parties)
+    least = FEWEST_COMPARED if job.defence else 1
+    if buffer and not least <= buffer <= parties:
+        yield f"strategy.buffer must be from {least} to {parties}, the number of parties."
+
+
+def _check_sums(job: Horizontal, parties: int) -> None:
+    try:
+        for size in job.sum_sizes(parties) if job.protected else ():
+            job.sums.plan(size)
+    except ValueError as error:
+        raise InputError(f"protection.{error}") from None
+    members = job.round_size(parties)
+    if members + job.training.spare_parties > parties:
+        raise InputError(
+            f"training.spare_parties come on top of the {members} in a round, but the job has "
+            f"{parties} parties. Lower it, or training.parties_per_round."
+        )
+    quorum = job.training.quorum
+    if quorum and not job.sums.fewest(members) <= quorum <= members:
+        raise InputError(
+            f"training.quorum must lie between {job.sums.fewest(members)} (the fewest that "
+            f"[protection] allows) and {members} (the parties in a round)."
+        )
