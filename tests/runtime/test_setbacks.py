@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import hanse
+from hanse.aggregation.aggregator import Aggregator
 from hanse.jobs.same_columns import local_training
 from hanse.net import wire
 from hanse.net.link import Link
@@ -45,6 +46,7 @@ def assert_right(run, results):
         np.testing.assert_allclose(weights(result, name), expected, rtol=0, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_heartbeats_keep_a_slow_member_in(hitch):
     hitch["a", 2] = lambda: time.sleep(3)
     result = Federation(job(), clinics(), silence=1.5).together()["coordinator"]
@@ -52,6 +54,7 @@ def test_heartbeats_keep_a_slow_member_in(hitch):
 
 
 @PROTECTIONS
+@pytest.mark.slow
 def test_a_late_update_is_left_out_and_its_sender_stays(hitch, protection):
     run, moved_on = (
         Federation(job(protection={"kind": protection}), clinics(), deadline=2),
@@ -64,6 +67,7 @@ def test_a_late_update_is_left_out_and_its_sender_stays(hitch, protection):
     assert_right(run, results)
 
 
+@pytest.mark.slow
 def test_a_round_without_its_quorum_is_void(hitch):
     run, moved_on = (
         Federation(job(training={"rounds": 4, "quorum": 3}), clinics(), deadline=2),
@@ -148,6 +152,7 @@ def test_a_cut_at_any_message_costs_nothing(monkeypatch, kind, skip):
     assert_right(run, results)
 
 
+@pytest.mark.slow
 def test_the_others_go_on_without_a_silent_member_and_it_rejoins(hitch, monkeypatch):
     run, hear = Federation(job(training={"rounds": 6}), clinics(), silence=1.5), Link.hear
     deaf = threading.Event()
@@ -254,6 +259,7 @@ def test_a_void_round_stays_void_when_its_checkpoint_is_lost():
 
 @pytest.mark.parametrize("name", ["coordinator", "a"])
 @pytest.mark.parametrize("flag", ["resume", "force"])
+@pytest.mark.slow
 def test_a_run_stays_as_it_is_until_another_party_agrees(name, flag):
     run = Federation(job(), clinics(2))
     run.together()
@@ -273,3 +279,25 @@ def test_a_run_stays_as_it_is_until_another_party_agrees(name, flag):
 @pytest.mark.parametrize("seed", [32, 66])
 def test_faults_at_random(seed):
     assert faults.trial(seed, Path()).struck
+
+
+def test_a_member_that_is_lost_again_as_it_is_greeted_is_still_waited_for(hitch, monkeypatch):
+    run, lost = Federation(job(training={"rounds": 4, "quorum": 3}), clinics()), []
+
+    def greet_again(aggregator, names, greet=Aggregator._greet_again):
+        if "c" in names and not lost:
+            lost.append("c")
+            aggregator._channels["c"].transport.drop()
+        greet(aggregator, names)
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Aggregator, "_greet_again", greet_again)
+    hitch["c", 2] = interrupt
+    futures = {name: run.join(name) for name in run.names}
+    assert isinstance(futures["c"].exception(60), KeyboardInterrupt)
+    again = run.join("c", resume=True)
+    assert [entry["parties"] for entry in futures["coordinator"].result(60).history] == [3] * 4
+    assert lost
+    assert again.result(60)

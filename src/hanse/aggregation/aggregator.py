@@ -117,12 +117,17 @@ class Aggregator:
 
         `on_return` is told of each that has a new connection, and so has forgotten any request.
         """
-        returned = self._context.muster(enough)
-        self._greet_again(returned)
-        if on_return:
-            for name in returned:
-                on_return(name)
-        return {name for name in self.names if self._channels[name].connected}
+        for _ in range(ATTEMPTS):
+            returned = self._context.muster(enough)
+            self._greet_again(returned)
+            if on_return:
+                for name in returned:
+                    on_return(name)
+            present = {name for name in self.names if self._channels[name].connected}
+            # A member that came back and was lost again during its greeting is waited for anew.
+            if enough(present) or present.issuperset(returned):
+                break
+        return present
 
     def await_member(self, name: str, why: str) -> None:
         """Wait for one member, and stop the run if it does not come back."""
