@@ -41,6 +41,7 @@ def done(client):
     return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_local_result_gets_rows_once_and_may_lose_a_worker(two, monkeypatch):
     (address, client, crew), sent = two, []
     data, table = lenders(1500), trees(trees=1, depth=2)

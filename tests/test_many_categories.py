@@ -81,6 +81,7 @@ def test_the_model_is_that_of_the_indicators_written_out(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", sweep(JOBS, "horizontal", "vertical"))
+@pytest.mark.slow
 def test_no_job_takes_the_memory_of_one_partys_indicators(name, monkeypatch):
     (table, keys), rows, towns = JOBS[name], 12_000, 500
     monkeypatch.setattr(compact, "DENSE_VALUES", 2**16)

@@ -17,6 +17,7 @@ def own_message(attack):
     return next(one for one in attack["findings"] if one["seen"] == "one member's own message")
 
 
+@pytest.mark.slow
 def test_a_sentence_is_read_from_an_unprotected_update_and_not_from_a_masked_one():
     Path("words.txt").write_text("\n".join(WORDS))
     places = (21, 27, 14, 27, 19), (29, 11, 24, 16, 13), (25, 12, 28, 18)

@@ -106,6 +106,7 @@ def test_a_mistake_gets_one_message_and_its_exit_code(command, arguments, code, 
 
 
 @pytest.mark.parametrize("stop", [slow(signal.SIGINT), signal.SIGTERM, slow(signal.SIGKILL)])
+@pytest.mark.slow
 def test_ctrl_c_sigterm_or_a_kill_leaves_a_run_that_resumes(command, stop):
     rounds = {"training.rounds": 30}
     arguments = ["run", "job/job.toml", "--out", "run", "--set", "training.rounds=30"]
@@ -137,6 +138,7 @@ def test_an_audit_can_fail_a_pipeline(command):
     assert (done.returncode, "Recovered 3 of 3 rows" in done.stdout) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_bars():
     screen, terminal = pty.openpty()
     environment, shown = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}, b""
@@ -149,6 +151,7 @@ def test_a_terminal_gets_bars():
     assert "━" in shown.decode()
 
 
+@pytest.mark.slow
 def test_tables_need_no_torch_and_networks_say_that_they_do():
     start = [sys.executable, "-c", WITHOUT_TORCH]
     done = in_a_process("run", "job/job.toml", "--compare", start=start)

@@ -136,6 +136,7 @@ def test_a_refused_certificate_is_told_from_those(monkeypatch, mock, proxied):
 
 
 @pytest.mark.parametrize("status", [None, 407])
+@pytest.mark.slow
 def test_a_run_waits_until_its_proxy_is_mended(monkeypatch, mock, status):
     monkeypatch.setenv("HTTPS_PROXY", f"http://{mock.address}")
     monkeypatch.setattr("hanse.net.connections._REFUSALS", 2)

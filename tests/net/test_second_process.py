@@ -82,6 +82,7 @@ def test_a_second_leader_with_another_job_does_not_stop_the_members(pause):
     assert all(future.result(60) for future in futures)
 
 
+@pytest.mark.slow
 def test_a_party_that_died_without_a_word_gets_back_in(monkeypatch):
     """As after a power cut, the coordinator's end of the old connection stays open."""
     run = Federation(job(training={"rounds": 4, "quorum": 2}), clinics(2), silence=1.5)

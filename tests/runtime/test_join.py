@@ -103,6 +103,7 @@ def test_a_model_of_many_chunks_passes_a_relay_unreadably():
     assert [one for one in plain if one in relay.seen] == []
 
 
+@pytest.mark.slow
 def test_trees_and_joint_predictions_are_the_simulations():
     run = Federation(trees(trees=2, depth=2), lenders(60))
     results, expected = run.together(), simulated(run)
@@ -199,6 +200,7 @@ def test_a_mismatch_names_its_keys_and_the_run_waits_for_the_mend():
     assert run.join("a", overrides=same).result(60).metrics == futures[0].result(60).metrics
 
 
+@pytest.mark.slow
 def test_a_party_that_never_comes_is_named_to_all():
     run = Federation(job(), clinics(), wait=3)
     coordinator, a, b = (run.join(name) for name in ("coordinator", "a", "b"))

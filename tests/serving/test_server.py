@@ -98,6 +98,7 @@ def test_a_bad_request_is_told_its_field_and_not_its_value(clinic, monkeypatch):
     assert client.post("/predict", json=row).status_code == 429
 
 
+@pytest.mark.slow
 def test_generated_requests_find_no_server_error_and_answers_fit_the_description(bank):
     checks, statuses = schemathesis.checks, set()
     checks.load_all_checks()

@@ -171,6 +171,8 @@ def test_after_a_crash_no_turn_is_taken_twice(moment):
         Transcript(),
         Transcript(),
     )
+    # Agreeing on categories takes a random number of messages, which would move the crash.
+    keys["data.categories"] = {"ward": ["east", "north", "west"], "sick": ["no", "yes"]}
     run(keys, tap=(whole := Transcript()))
     crash = crash_at(int(moment * len(whole)))
     with pytest.raises(RunError, match="the power failed"):
@@ -217,6 +219,7 @@ def test_peers_that_choose_find_those_with_like_data_and_the_report_draws_that()
 
 
 @pytest.mark.parametrize("keys", [{}, CLEAR | {"choice": {}}])
+@pytest.mark.slow
 def test_noise_goes_with_masks_and_with_choosing(keys):
     keys = keys | {"privacy.epsilon": 6, "data.ranges": {"age": [20, 80], "dose": [0, 10]}}
     data = {name: patients(400, n) for n, name in enumerate("abc")}
@@ -331,6 +334,7 @@ def test_over_the_network_a_peer_dies_and_rejoins(monkeypatch):
 
 
 @pytest.mark.parametrize("layout", [slow("complete"), "ring"])
+@pytest.mark.slow
 def test_a_peer_that_returns_after_the_end_stops_soon_and_its_advice_works(monkeypatch, layout):
     table = SWARM | {"graph": {"kind": layout}, "training": {"rounds": 8}}
     swarm, optimizer_config = (

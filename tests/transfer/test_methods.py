@@ -104,6 +104,7 @@ def test_an_encrypted_run_is_its_clear_twin_and_all_that_travels_is_disclosed(
 
 @pytest.mark.parametrize("method", ["features", "relations"])
 @pytest.mark.parametrize("task", ["binary", slow("multiclass")])
+@pytest.mark.slow
 def test_with_no_labels_the_target_does_about_as_well_as_if_it_were_handed_them(task, method):
     summary, folder, test = run(task, method, {"method.rows_per_input": 1} | quiet(method))
     lab, shop = views(task)[0].values()

@@ -47,6 +47,7 @@ def multiplier(folder, party, kind):
         (linear("regression"), LATTICE | {"data.ranges.risk": [-12, 12]}),
     ],
 )
+@pytest.mark.slow
 def test_faint_noise_changes_little_and_strong_noise_does_no_great_harm(table, keys):
     exact = simulate(LARGE, CLEAR, table)[0]["metrics"]
     faint = simulate(LARGE, keys | FAINT, table, tap=(transcript := Transcript()))[0]

@@ -185,6 +185,7 @@ def test_noise_has_its_odds_and_the_budget_ends_the_answers():
         run.predict(np.zeros((1, 3)))
 
 
+@pytest.mark.slow
 def test_a_pipeline_votes_beside_trained_models_over_the_network_and_one_may_be_away():
     data, query = clinics(4), patients(40, 9)
     encode = make_column_transformer((OneHotEncoder(), ["ward"]), remainder="passthrough")

@@ -117,6 +117,7 @@ def test_under_masks_it_compares_the_sums_of_groups_and_sees_no_more():
         ),
     ],
 )
+@pytest.mark.slow
 def test_each_attack_does_what_it_is_named_for(attack, check):
     keys = CLEAR | {"simulate.attack": attack | {"fraction": 0.8}, "training.rounds": 12}
     summary, _ = simulate(patients(1500), keys, DEALT)

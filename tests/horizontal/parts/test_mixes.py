@@ -54,6 +54,7 @@ def test_a_mix_resumes_to_the_unbroken_run(keys):
 
 
 @pytest.mark.parametrize("keys", MIXES[:2])
+@pytest.mark.slow
 def test_a_mix_gives_the_simulations_model_over_the_network(keys):
     run = Federation(job(), clinics(6))
     results = run.together(overrides=keys)
