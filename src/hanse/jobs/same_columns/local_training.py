@@ -169,9 +169,13 @@ def optimizer_config(
     training = job.training
     default_rate = default_rate or sgd.default_learning_rate(job.model, schema, training.optimizer)
     rate = (training.learning_rate or default_rate) * training.learning_rate_decay ** (step - 1)
-    seed = seeds.derive(job.seed, "train", step, party)
-    config = OptimizerConfig(rate, seed=seed, optimizer=training.optimizer)
+    config = OptimizerConfig(rate, seed=round_seed(job, step, party), optimizer=training.optimizer)
     return config.with_weight_decay(training.weight_decay)
+
+
+def round_seed(job: JointTraining, step: int, party: str) -> int:
+    """Give the seed of a party's public random choices in a round, such as its batches."""
+    return seeds.derive(job.seed, "train", step, party)
 
 
 def _dp_sgd_rate(release: Release, rows: int) -> float:

@@ -73,8 +73,8 @@ class RoundShape:
     """The round's sum is planned for this many members."""
     usual_rows: float
     """This is the mean number of training rows that a member has."""
-    seed: int
-    reach: float
+    seed: int = 0
+    reach: float = 0.0
     """This is the largest root mean square of an update that `PackedQuantiser` has room for."""
 
 

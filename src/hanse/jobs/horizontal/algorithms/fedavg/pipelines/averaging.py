@@ -15,7 +15,7 @@ from hanse.core import seeds
 from hanse.core.arrays import Doubles, Floats, Integers
 from hanse.events import Warned
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound, RoundPipeline
-from hanse.jobs.same_columns.local_training import ANCHOR, Update
+from hanse.jobs.same_columns.local_training import ANCHOR, Update, round_seed
 from hanse.models.learner import Learner, Weights
 from hanse.protocols.secure_aggregation import sums
 from hanse.protocols.secure_aggregation.sums import Sum, Summand, SumSpec
@@ -62,6 +62,8 @@ class AveragingPipeline(RoundPipeline):
     def _codec(self, model: Model, step: int) -> compression.Codec:
         job, training = self.job, self.training
         size = self.learner.sizes()[0]
+        if not job.compression:
+            return compression.Codec(compression.RoundShape(size, self.cohort, training.usual_rows))
         first_reach = training.optimizer(step).typical_change(training.steps(), size)
         shape = compression.RoundShape(
             size,
@@ -70,9 +72,7 @@ class AveragingPipeline(RoundPipeline):
             seed=seeds.derive(job.seed, "compress", step),
             reach=float(model.state.get(REACH, [first_reach])[0]),
         )
-        if job.compression:
-            return job.compression.codec(shape, job.protected)
-        return compression.Codec(shape)
+        return job.compression.codec(shape, job.protected)
 
     # These methods are a member's side.
 
@@ -95,7 +95,7 @@ class AveragingPipeline(RoundPipeline):
             moved = moved * np.float32(training.steps() / training.steps(turn.rows))
             change = Scaffold.control_change(moved, training.decay(step), model.state)
             turn.memory[CONTROL] = turn.memory.get(CONTROL, 0) + change
-        seed = training.optimizer(step).seed
+        seed = round_seed(self.job, step, self.context.identity.name)
         encoded = self._codec(model, step).encode(moved, turn.rows, turn.memory, seed)
         buffers = turn.rows * update.buffers[: self._buffer_count]
         return encoded.beside(Summand(totals=buffers.tolist()))
