@@ -49,7 +49,7 @@ E = TypeVar("E", bound=Event)
 
 
 class Record(Stored, Generic[E], frozen=True, kw_only=True):
-    """A line of `events.jsonl`."""
+    """An event with its time, as one line of `events.jsonl` holds it."""
 
     time: float
     event: E

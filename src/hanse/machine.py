@@ -57,7 +57,7 @@ class Tracking(Settings, frozen=True):
 
 
 class Local(Settings, frozen=True):
-    """The whole local file."""
+    """The settings of one machine, which no other party sees."""
 
     allow_models: tuple[str, ...] = ()
     bind: str | None = None

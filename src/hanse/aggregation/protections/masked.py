@@ -51,7 +51,8 @@ class Masked(SecretSharing, frozen=True, tag="masked"):
     def disclose(
         self, plan: SumPlan, has_model: bool, members: Collection[str]
     ) -> ProtectionDisclosure:
-        return ProtectionDisclosure(f"Masked: {only_sums(plan)}.", TO_COORDINATOR, TO_MEMBERS)
+        headline = f"Masked by secure aggregation: {only_sums(plan)}."
+        return ProtectionDisclosure(headline, TO_COORDINATOR, TO_MEMBERS)
 
 
 def masked_summation(context: SumContext, limit: float) -> Summation:

@@ -72,7 +72,7 @@ WIDE_INNER = Ring(8192, _PRIMES_27)
 """Takes the place of `INNER` where more rows need a larger modulus, and so a larger ring."""
 WIDE_OUTER = Scheme(8192, _PRIMES_27, _PRIMES_30[:2])
 DENSE = Scheme(8192, _PRIMES_30[:3], _PRIMES_30[3:])
-"""The scheme of `dense_lattice`."""
+"""This is the scheme that `dense_lattice` uses."""
 JOINT = Scheme(8192, _PRIMES_30[:2], _PRIMES_30[2:5])
 """The scheme of threshold encryption, whose secret key is shared among many parties."""
 

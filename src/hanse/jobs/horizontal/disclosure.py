@@ -59,8 +59,8 @@ class _Statement:
         if job.task.has_label:
             rows = f"{'well over ' if job.privacy else ''}{2 * job.min_rows}"
             told = (
-                f"Each member's column names. The text values that {rows} rows and two members "
-                f"have, and the classes that {rows} rows have. Of the others, only nameless counts."
+                f"Each member's column names. Each text value that is in {rows} rows and at two "
+                f"members, and each class that is in {rows} rows. Of rarer ones, only counts."
             )
             learns = [Fact(told, ("Columns", "Description", "Ready", *tagging))]
         else:

@@ -86,7 +86,7 @@ def _through_rows(job: Transfer) -> _Statement:
         f"NO PROTECTION: {what} travel in the clear, row by row."
         if isinstance(job.protection, Unprotected)
         else f"Encrypted: {what} travel under {cipher_name(job.protection)}."
-    ) + f" Ids are matched privately, by {MATCHING[job.alignment.kind]}."
+    ) + f" Ids are matched privately (PSI), by {MATCHING[job.alignment.kind]}."
     matched = "How many ids the other has, and those that both have."
     statement.target.insert(0, Fact(matched, TO_LEADER))
     statement.source.insert(0, Fact(matched, TO_RESPONDER))

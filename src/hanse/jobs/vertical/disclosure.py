@@ -47,7 +47,7 @@ def disclose(job: Vertical, outputs: int | None, rows: int | None) -> Disclosure
 
 
 def _headline(job: Vertical, model: ModelDisclosure | None) -> str:
-    ids = f"Ids are matched privately, by {MATCHING[job.alignment.kind]}."
+    ids = f"Ids are matched privately (PSI), by {MATCHING[job.alignment.kind]}."
     if not job.uses_columns:
         return ids
     if not encrypted(job):

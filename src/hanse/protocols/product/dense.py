@@ -119,7 +119,7 @@ class Announcements(Parcels, frozen=True):
 
 
 class ProductKeys(Parcels, frozen=True):
-    """Signed public keys."""
+    """A party's public keys, with its signature on them."""
 
 
 class Vectors(Parcels, frozen=True):

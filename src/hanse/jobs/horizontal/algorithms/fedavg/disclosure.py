@@ -77,8 +77,9 @@ def _limits(job: Horizontal) -> Iterator[str]:
         )
     if job.defence:
         yield (
-            "The defence holds while most of what it compares is honest, and does not stop small "
-            "lies, such as a backdoor. Row counts, scales and metrics are taken on trust."
+            "The defence holds only while Byzantine members are behind a minority of what it "
+            "compares, and does not stop small lies, such as a backdoor. Row counts, scales and "
+            "metrics are taken on trust."
         )
     if job.weak:
         yield "The weak members' changes have a sum of their own, and all know who they are."
