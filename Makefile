@@ -47,15 +47,15 @@ figures: .venv/dev
 .venv/dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(PIP) torch uv
-	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python --constraint constraints.txt --editable '.[all,dev]'
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --constraint constraints.txt --editable '.[all,dev]'
 	touch $@ .venv/base
 
 # Each package that pyproject.toml gives a lower bound is held at it. All others are the latest.
 .lowest/dev: pyproject.toml
 	$(PYTHON) -m venv .lowest
-	.lowest/bin/python -m pip install --quiet uv
-	.lowest/bin/uv pip compile --quiet --native-tls --python .lowest/bin/python pyproject.toml \
+	.lowest/bin/python -m pip install --quiet --constraint constraints.txt uv
+	.lowest/bin/uv pip compile --quiet --system-certs --python .lowest/bin/python pyproject.toml \
 		--extra all --no-deps --resolution lowest-direct --upgrade --output-file .lowest/bounds.txt
-	.lowest/bin/uv pip install --quiet --native-tls --python .lowest/bin/python \
+	.lowest/bin/uv pip install --quiet --system-certs --python .lowest/bin/python \
 		--constraint .lowest/bounds.txt --editable '.[all,dev]'
 	touch $@

@@ -74,6 +74,7 @@ def test_a_cnn_gives_a_row_and_its_label_to_gradient_matching():
 @pytest.mark.slow
 def test_with_row_privacy_nothing_is_rebuilt_even_from_a_clear_message():
     keys = CLEAR | {"privacy": {"epsilon": 3, "scales": "exact"}}
+    keys["data.categories.label"] = list("0123456789")  # Noise can hide a class of 40 rows.
     attack = digits("first_layer", {"kind": "mlp"}, keys)
     assert not attack["leak"]
     assert all(one["error"] > one["baseline"] for one in attack["findings"])
