@@ -5,9 +5,12 @@ The hub sees what it passes on, so that must be public, encrypted or masked.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from hanse.net.channel import Channel
-from hanse.net.wire import Large
+from hanse.net.channel import Channel, broadcast
+from hanse.net.wire import Large, Message
+
+M = TypeVar("M", bound=Message)
 
 Post = dict[str, bytes]
 """Payloads, or *parcels*, keyed by a party's name."""
@@ -27,6 +30,25 @@ class Circle:
     me: str
     hub: str
     channels: Mapping[str, Channel]
+
+    def carry(
+        self, kind: type[M], sender: str, recipients: Collection[str], mine: M | None
+    ) -> M | None:
+        """Take the sender's message to the recipients. Return it to those, and `None` to others."""
+        others = [name for name in recipients if name != sender]
+        message = mine
+        if others and self.me != sender and self.me in (self.hub, *others):
+            message = self.source(sender).receive(kind)
+        if others and self.me in (self.hub, sender):
+            assert message is not None
+            onward = [name for name in others if name != self.hub]
+            peers = onward if self.me == self.hub else [self.hub]
+            broadcast([self.channels[name] for name in peers], message)
+        return message if self.me in recipients else None
+
+    def source(self, sender: str) -> Channel:
+        """Give the channel on which another party's messages arrive."""
+        return self.channels[sender if self.me == self.hub else self.hub]
 
     def swap(self, kind: type[Parcels], routes: Collection[tuple[str, str]], mine: Post) -> Post:
         """Send a parcel along each (sender, recipient) route.

@@ -15,6 +15,25 @@ Blocks = np.ndarray[tuple[int, ...], np.dtype[np.uint64]]
 KEY_BYTES = 16
 
 
+class Permutation:
+    """AES under a public key, which stands for a random permutation of blocks."""
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = Cipher(algorithms.AES128(key), modes.ECB()).encryptor()
+
+    def __call__(self, blocks: Blocks) -> Blocks:
+        return self.into(blocks, np.empty(blocks.size + 2, np.uint64))
+
+    def into(self, blocks: Blocks, room: Blocks) -> Blocks:
+        """Write the permuted blocks at the start of a flat array, and return that part of it.
+
+        The cipher asks for room for one block more, but leaves that alone.
+        """
+        flat = np.ascontiguousarray(blocks).reshape(-1)
+        self._cipher.update_into(flat.view(np.uint8).data, room.view(np.uint8).data)
+        return room[: flat.size].reshape(blocks.shape)
+
+
 class Hash:
     """The fixed-key hash H(x, i) = P(P(x) ^ i) ^ P(x), where P is AES under a public key.
 
@@ -23,15 +42,11 @@ class Hash:
     """
 
     def __init__(self, key: bytes) -> None:
-        self._cipher = Cipher(algorithms.AES128(key), modes.ECB()).encryptor()
+        self._permuted = Permutation(key)
 
     def __call__(self, blocks: Blocks, tweaks: Blocks) -> Blocks:
         once = self._permuted(blocks)
         return self._permuted(once ^ tweaks) ^ once
-
-    def _permuted(self, blocks: Blocks) -> Blocks:
-        raw = self._cipher.update(np.ascontiguousarray(blocks).reshape(-1).view(np.uint8).data)
-        return np.frombuffer(raw, "<u8").reshape(blocks.shape)
 
 
 def random(*shape: int) -> Blocks:

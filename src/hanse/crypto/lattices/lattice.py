@@ -64,7 +64,7 @@ class Scheme:
 
 
 INNER = Ring(4096, _PRIMES_27[:2] + _PRIMES_26)
-"""The ring in which `histogram_lattice` hides the rows' values, to be summed into bins."""
+"""The ring in which `product.hints` hides the rows' values, to be summed into bins."""
 OUTER = Scheme(8192, INNER.primes.tolist(), _PRIMES_30[:2])
 """The scheme that encrypts the histograms' hint. Its plaintext modulus is the modulus of
 `INNER`."""
@@ -73,6 +73,8 @@ WIDE_INNER = Ring(8192, _PRIMES_27)
 WIDE_OUTER = Scheme(8192, _PRIMES_27, _PRIMES_30[:2])
 DENSE = Scheme(8192, _PRIMES_30[:3], _PRIMES_30[3:])
 """This is the scheme that `dense_lattice` uses."""
+WORDS = Scheme(8192, (), _PRIMES_30[:6])
+"""This scheme has no scale of its own. `words` encodes its messages, for products of shares."""
 JOINT = Scheme(8192, _PRIMES_30[:2], _PRIMES_30[2:5])
 """The scheme of threshold encryption, whose secret key is shared among many parties."""
 
@@ -169,14 +171,25 @@ class PublicKey:
         What the key's holder sees is uniform whatever the ciphertexts' noise was, even if it chose
         that noise itself. The rounded shares are off by one with a chance of noise / room.
         """
-        scheme = self._scheme
         ring = self._scheme.ring
-        count = len(ciphertexts)
-        fresh = ring.add(ciphertexts, self.encrypt(np.zeros((count, scheme.size), np.int64)))
-        b = ring.restore(fresh[:, 0].copy())[..., ::stride]
-        drawn = masks(ring.modulus, count, b.shape[-1])
-        released = Released(stride, ring.add(b, ring.residues(drawn)), fresh[:, 1])
-        return released, drawn // scheme.room
+        b, a = self._rerandomised(ciphertexts)
+        b = b[..., ::stride]
+        drawn = masks(ring.modulus, len(b), b.shape[-1])
+        return Released(stride, ring.add(b, ring.residues(drawn)), a), drawn // self._scheme.room
+
+    def mask(self, ciphertexts: Words, kept: slice) -> tuple[Released, Words]:
+        """Do as `release` does for the coefficients `kept`, and return the masks' residues."""
+        ring = self._scheme.ring
+        b, a = self._rerandomised(ciphertexts)
+        drawn = uniform(ring, stream.new_seed(), len(b))[..., kept]
+        return Released(kept.step, ring.add(b[..., kept], drawn), a), drawn
+
+    def _rerandomised(self, ciphertexts: Words) -> tuple[Words, Words]:
+        """Add a fresh encryption of zero. Return b as coefficients, and a transformed."""
+        ring = self._scheme.ring
+        zeros = self.encrypt(np.zeros((len(ciphertexts), ring.size), np.int64))
+        fresh = ring.add(ciphertexts, zeros)
+        return ring.restore(fresh[:, 0].copy()), fresh[:, 1]
 
 
 class SecretKey:
@@ -190,29 +203,34 @@ class SecretKey:
     def encrypt(self, messages: Words) -> Seeded:
         """Encrypt coefficients that are given as their residues modulo the message primes."""
         ring = self._scheme.ring
-        count = len(messages)
-        seed = stream.new_seed()
-        padded = np.zeros((count, *ring.shape), np.uint32)
+        padded = np.zeros((len(messages), *ring.shape), np.uint32)
         padded[:, : messages.shape[1]] = messages
-        noisy = ring.add(
-            ring.times(padded, self._scheme.room), ring.residues(noise(count, ring.size))
-        )
-        hiding = ring.products(uniform(ring, seed, count)[:, None], self._secret)[:, 0]
+        return self.hide(ring.times(padded, self._scheme.room))
+
+    def hide(self, scaled: Words) -> Seeded:
+        """Encrypt polynomials whose messages are already scaled to leave room for noise."""
+        ring = self._scheme.ring
+        seed = stream.new_seed()
+        noisy = ring.add(scaled, ring.residues(noise(len(scaled), ring.size)))
+        hiding = ring.products(uniform(ring, seed, len(scaled))[:, None], self._secret)[:, 0]
         return Seeded(seed, ring.add(hiding, ring.transform(noisy)))
 
-    def phase(self, released: Released, count: int, stride: int) -> Array:
-        """Return b - a s, which is room * m + e plus the mask, as Python integers.
+    def unhide(self, released: Released, count: int, kept: slice) -> Words:
+        """Return the residues of b - a s at the coefficients `kept`.
 
         Each coefficient that is opened reveals something about the secret key. So a release with an
         unexpected number of ciphertexts or coefficients raises `ValueError`.
         """
         ring = self._scheme.ring
-        if released.stride != stride:
+        if released.stride != kept.step:
             raise ValueError("a ciphertext is malformed")
         a = checked(ring, released.a.ravel(), count, 1, *ring.shape)
-        b = checked(ring, released.b.ravel(), count, len(ring.primes), ring.size // stride)
-        hiding = ring.restore(ring.products(a, self._secret))[:, 0, :, ::stride]
-        return ring.integers(b.astype(np.int64) - hiding)
+        b = checked(ring, released.b.ravel(), count, len(ring.primes), len(range(ring.size)[kept]))
+        return ring.subtract(b, ring.restore(ring.products(a, self._secret))[:, 0, :, kept])
+
+    def phase(self, released: Released, count: int, stride: int) -> Array:
+        """Return b - a s, which is room * m + e plus the mask, as Python integers."""
+        return self._scheme.ring.integers(self.unhide(released, count, slice(0, None, stride)))
 
     def decrypt(self, released: Released, count: int, stride: int) -> Array:
         """Return the messages, still under the masks that `release` added."""

@@ -10,25 +10,15 @@ Pease does: every stage reads two halves and interleaves its results, so each is
 the compiler turns into vector instructions.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, count
 from math import prod
-from typing import TypeVar, cast
 
 import numpy as np
-from numba import njit, uint32, uint64
+from numba import uint32, uint64
 
 from hanse.core.arrays import Array, Integers, Words
-
-F = TypeVar("F", bound=Callable[..., object])
-
-
-def compiled(function: F) -> F:
-    """Compile a function at its first call, and keep the code on disk if there is a place."""
-    try:
-        return cast(F, njit(cache=True, nogil=True)(function))
-    except RuntimeError:  # Numba can write neither beside this file nor in the user's home.
-        return cast(F, njit(nogil=True)(function))
+from hanse.crypto.compiling import compiled
 
 
 class Ring:

@@ -65,10 +65,11 @@ class Pairs(Large, frozen=True):
 class Sender:
     """The side that has the pairs. Making one runs the base transfers with a `Receiver`."""
 
-    def __init__(self, receiver: Channel) -> None:
+    def __init__(self, receiver: Channel, secret: Blocks | None = None) -> None:
+        """`secret` is the block s. By default it is drawn at random."""
         self._receiver = receiver
         self._done = 0
-        self._secret = blocks.random()
+        self._secret = blocks.random() if secret is None else secret
         self._bits = np.unpackbits(self._secret.view(np.uint8), bitorder="little")
         basis = receiver.receive(Basis).point
         points = []
@@ -91,18 +92,26 @@ class Sender:
             raise ValueError("each transfer takes two blocks, of two uint64 each")
         count = len(pairs)
         sealed = np.empty_like(pairs)
-        words = self._receiver.receive(Corrections, most=16 * count + 2048).words
-        self._receiver.require(len(words) == _WIDTH * _words(count), "it chose too few or many")
-        corrections = words.reshape(_WIDTH, -1)
-        for piece, columns in _pieces(count):
-            own = blocks.stretched(self._streams, columns)
-            corrected = own ^ corrections[:, columns] * self._bits[:, None]
-            zero = blocks.across(corrected)[: piece.stop - piece.start]
+        zeros = self.correlated(count)
+        for piece, _ in _pieces(count):
+            zero = zeros[piece]
             tweaks = blocks.counted(self._done + piece.start, len(zero))
             for choice, key in enumerate((zero, zero ^ self._secret)):
                 sealed[piece, choice] = pairs[piece, choice] ^ self._hash(key, tweaks)
         self._done += count
         self._receiver.send(Pairs(sealed))
+
+    def correlated(self, count: int) -> Blocks:
+        """Run step 2 alone, and return the block q of each transfer."""
+        words = self._receiver.receive(Corrections, most=16 * count + 2048).words
+        self._receiver.require(len(words) == _WIDTH * _words(count), "it chose too few or many")
+        corrections = words.reshape(_WIDTH, -1)
+        zeros = np.empty((count, 2), np.uint64)
+        for piece, columns in _pieces(count):
+            own = blocks.stretched(self._streams, columns)
+            corrected = own ^ corrections[:, columns] * self._bits[:, None]
+            zeros[piece] = blocks.across(corrected)[: piece.stop - piece.start]
+        return zeros
 
 
 class Receiver:
@@ -129,21 +138,30 @@ class Receiver:
         """Choose with one bit for each transfer. Return the blocks, as transfers x 2 words."""
         count = len(choices)
         chosen = np.asarray(choices, bool)
-        packed = np.packbits(np.pad(chosen, (0, -count % 64)), bitorder="little").view("<u8")
+        keys = self.correlated(chosen)
+        for piece, _ in _pieces(count):
+            tweaks = blocks.counted(self._done + piece.start, piece.stop - piece.start)
+            keys[piece] = self._hash(keys[piece], tweaks)
+        self._done += count
+        sealed = self._sender.receive(Pairs, most=32 * count + 256).words
+        self._sender.require(len(sealed) == 4 * count, "it sent too few or many pairs")
+        return np.asarray(keys ^ sealed.reshape(-1, 2)[2 * np.arange(count) + chosen])
+
+    def correlated(self, choices: Array) -> Blocks:
+        """Run step 2 alone, and return the block t of each transfer."""
+        count = len(choices)
+        padded = np.pad(choices.astype(bool), (0, -count % 64))
+        packed = np.packbits(padded, bitorder="little").view("<u8")
         corrections = np.empty((_WIDTH, len(packed)), np.uint64)
-        keys = np.empty((count, 2), np.uint64)
+        own = np.empty((count, 2), np.uint64)
         for piece, columns in _pieces(count):
             zeros = blocks.stretched(self._zeros, columns)
             corrections[:, columns] = (
                 zeros ^ blocks.stretched(self._ones, columns) ^ packed[columns]
             )
-            own = blocks.across(zeros)[: piece.stop - piece.start]
-            keys[piece] = self._hash(own, blocks.counted(self._done + piece.start, len(own)))
-        self._done += count
+            own[piece] = blocks.across(zeros)[: piece.stop - piece.start]
         self._sender.send(Corrections(corrections))
-        sealed = self._sender.receive(Pairs, most=32 * count + 256).words
-        self._sender.require(len(sealed) == 4 * count, "it sent too few or many pairs")
-        return np.asarray(keys ^ sealed.reshape(-1, 2)[2 * np.arange(count) + chosen])
+        return own
 
 
 def _stream(index: int, *points: bytes) -> Stream:
