@@ -34,3 +34,5 @@ class Disclosure(msgspec.Struct, frozen=True):
     """The limits that hold for every job that is set up in this way."""
     warnings: list[str]
     """The choices that make this job weaker than most."""
+    cost: str = ""
+    """An estimate of the job's time and traffic, where it has one."""

@@ -62,6 +62,16 @@ class Trees(Choice, frozen=True, tag="trees"):
         sampling = self.gradient_sampling
         return sampling.top + sampling.rest if sampling else self.row_fraction
 
+    def drawn_rows(self, seed: int, rows: int, step: int, output: int) -> Integers:
+        """Sample the rows that one tree learns from, by `row_fraction`."""
+        order = seeds.generator(seed, "rows", step, output).permutation(rows)
+        return np.sort(order[: max(1, round(self.row_fraction * rows))])
+
+    def drawn_columns(self, seed: int, columns: int, step: int, output: int) -> Integers:
+        """Sample the columns that one tree may split on."""
+        order = seeds.generator(seed, "columns", step, output).permutation(columns)
+        return np.sort(order[: max(1, round(self.column_fraction * columns))])
+
     def best_step(self, test_losses: Sequence[float]) -> int:
         """Return how many steps to keep, which is all of them unless stopping is early."""
         return int(np.argmin(test_losses)) + 1 if self.early_stopping else len(test_losses)
@@ -113,22 +123,21 @@ class Booster:
 
     def choose(self, columns: Sequence[Column], step: int, output: int) -> list[Column]:
         """Sample the columns that one tree may split on."""
-        order = seeds.generator(self._seed, "columns", step, output).permutation(len(columns))
-        count = max(1, round(self._model.column_fraction * len(columns)))
-        return [columns[index] for index in sorted(order[:count])]
+        drawn = self._model.drawn_columns(self._seed, len(columns), step, output)
+        return [columns[index] for index in drawn]
 
     def _sample(self, gradients: Doubles, step: int, output: int) -> tuple[Integers, Doubles]:
         """Return the rows that a tree learns from, and their weights."""
         count = len(gradients)
         sampling = self._model.gradient_sampling
+        if not sampling:
+            rows = self._model.drawn_rows(self._seed, count, step, output)
+            return rows, np.ones(len(rows))
         order = seeds.generator(self._seed, "rows", step, output).permutation(count)
         weights = np.zeros(count)
-        if sampling:
-            by_size = order[np.argsort(-np.abs(gradients[order]), kind="stable")]
-            weights[by_size[: max(1, round(sampling.top * count))]] = 1
-            rest = order[weights[order] == 0]
-            drawn = rest[: max(1, round(sampling.rest * count))]
-            weights[drawn] = len(rest) / max(len(drawn), 1)
-        else:
-            weights[order[: max(1, round(self._model.row_fraction * count))]] = 1
+        by_size = order[np.argsort(-np.abs(gradients[order]), kind="stable")]
+        weights[by_size[: max(1, round(sampling.top * count))]] = 1
+        rest = order[weights[order] == 0]
+        drawn = rest[: max(1, round(sampling.rest * count))]
+        weights[drawn] = len(rest) / max(len(drawn), 1)
         return np.flatnonzero(weights), weights[weights > 0]

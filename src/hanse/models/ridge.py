@@ -67,13 +67,6 @@ def pseudo_inverse(hessian: Doubles) -> Doubles:
     return np.asarray(np.linalg.pinv(hessian, rtol=1e-11, hermitian=True), np.float64)
 
 
-def penalty(task: str, l2: float | None) -> float:
-    """Return the L2 penalty on the sum of squares. The default is scikit-learn's for the task."""
-    if not tasks.named(task).has_classes:
-        return l2 or 0.0
-    return 4 * (1.0 if l2 is None else l2)
-
-
 @dataclass(frozen=True)
 class RidgeTargets:
     """The training rows' labels, and those as the numbers to fit: centred, and of size one."""

@@ -49,3 +49,13 @@ def play(network: Network, parts: Mapping[str, Callable[[dict[str, Channel]], T]
             raise error
         raise RunError(f"{party} failed: {type(error).__name__}: {error}") from error
     return {party: future.result() for party, future in futures.items()}
+
+
+def play_plainly(
+    network: Network, parts: Mapping[str, Callable[[dict[str, Channel]], T]]
+) -> dict[str, T]:
+    """Do as `play` does, but raise a party's own exception rather than one that names the party."""
+    try:
+        return play(network, parts)
+    except RunError as error:
+        raise error.__cause__ or error from None

@@ -62,6 +62,8 @@ class _Display:
                 self._say(
                     disclosure.headline, "bold red" if disclosure.protection == "none" else ""
                 )
+                if disclosure.cost:
+                    self._say(disclosure.cost)
                 for text in disclosure.warnings:
                     self.show(events.Warned(text))
             case events.Warned():

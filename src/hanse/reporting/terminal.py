@@ -50,6 +50,7 @@ def explanation(disclosure: Disclosure, columns: list[str], network: list[str]) 
     lists = {
         "Columns": columns,
         "Network": network,
+        "Time and traffic": [disclosure.cost] if disclosure.cost else [],
         "Warnings": disclosure.warnings,
         "Limits": disclosure.limits,
     }

@@ -99,7 +99,12 @@ def learning_curves(
 
 
 def _curves(summary: Summary, step_name: str) -> dict[str, Curve]:
-    titles = {**figures.METRICS, "loss": "Training loss", "epsilon": "Privacy spent (epsilon)"}
+    titles = {
+        **figures.METRICS,
+        "loss": "Training loss",
+        "test_loss": "Test loss",
+        "epsilon": "Privacy spent (epsilon)",
+    }
     history = summary["history"]
     fewest_points = 2 if len(history) > 1 else 1
     curves = {}

@@ -38,6 +38,7 @@ _STATE = (
     "privacy/spent.jsonl",
     "run.json",
     "steps.jsonl",
+    "screening.json",
     "sums.jsonl",
     "swarm.json",
 )

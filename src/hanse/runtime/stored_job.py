@@ -15,7 +15,11 @@ from hanse.runtime import job_file, kinds
 from hanse.runtime.job_file import Table
 
 _RELEASE_DEFAULTS: dict[str, Table] = {
-    "vertical": {"alignment.kind": "dh"},
+    "vertical": {
+        "alignment.kind": "dh",
+        "protection.kind": "paillier",
+        "protection.key_bits": 2048,
+    },
     "transfer": {"alignment.kind": "dh"},
     "swarm": {"protection.min_parties": 2},
 }
@@ -26,6 +30,8 @@ _ADDED_SINCE_RELEASE = (
     "method.rows_per_input",
     "method.noise",
     "training.optimizer",
+    "protection.keeper",
+    "protection.twin_of",
     *_AS_RELEASE_DID,
 )
 
@@ -48,6 +54,8 @@ class StoredJob:
         former = _RELEASE_DEFAULTS.get(started.kind, {})
         defaults = {key: value for key, value in settings.items() if value == former.get(key)}
         defaults |= _AS_RELEASE_DID
+        if started.kind == "vertical" and settings["protection.kind"] == "none":
+            defaults["protection.twin_of"] = "paillier"
         return cls(settings, defaults | _release_min_parties(settings, len(started.parties) - 1))
 
     @classmethod

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from hanse.core import storage
 from hanse.core.arrays import Integers
@@ -14,10 +15,11 @@ from hanse.core.settings import COORDINATOR
 from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
 from hanse.events import Began, Compared
-from hanse.jobs.vertical import algorithms, disclosure, roles, sizes, tables
+from hanse.jobs.vertical import algorithms, disclosure, estimate, roles, sizes, tables
 from hanse.jobs.vertical.algorithms.base import VerticalAlgorithm
 from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.shares import Share
+from hanse.jobs.vertical.statement import encrypted
 from hanse.jobs.vertical.tables import LocalTable
 from hanse.kind import MODEL_FILE, Emit, Inputs, LocalRoles, RoleContext
 from hanse.preparation import alignment, local_data, used_columns
@@ -40,21 +42,22 @@ def build_roles(job: Vertical, inputs: Inputs) -> LocalRoles:
     algorithm = algorithms.for_job(job)
     compare = partial(_compare_pooled, algorithm, here) if algorithm else None
     rows = {name: table.local_data.parts for name, table in here.items()}
-    return LocalRoles(played, rows, _disclose(job, here.get(job.label_holder)), compare)
+    return LocalRoles(played, rows, _disclose(job, here), compare)
 
 
 def disclose(job: Vertical, inputs: Inputs) -> Disclosure:
     """Check the job, and say who learns what.
 
-    How much the sums give away depends on the label holder's rows, so those are counted if they
-    are here.
+    What the job costs and gives away depends on the tables, so those that are here are read.
     """
     _check_settings(job, inputs)
-    source = used_columns.tables(job.parties, inputs)[job.label_holder]
-    missing = source is None or (isinstance(source, Path) and not source.exists())
-    if missing or not job.model:
-        return _disclose(job, None)
-    return _disclose(job, _read_table(job, inputs, job.label_holder))
+    sources = used_columns.tables(job.parties, inputs) if job.model else {}
+    here = [
+        name
+        for name, source in sources.items()
+        if source is not None and not (isinstance(source, Path) and not source.exists())
+    ]
+    return _disclose(job, {name: _read_table(job, inputs, name) for name in here})
 
 
 def used(job: Vertical, inputs: Inputs) -> list[str]:
@@ -65,6 +68,7 @@ def used(job: Vertical, inputs: Inputs) -> list[str]:
 
 def _check_settings(job: Vertical, inputs: Inputs) -> None:
     """Refuse what is wrong before any file is read. Both `explain` and `run` start here."""
+    job.refuse_on_shares()
     local_data.check_owners([*inputs.data, *inputs.test], job.parties)
     names_test_files = inputs.test or any(files.test for files in job.parties.values())
     if job.data.test_fraction and names_test_files:
@@ -84,11 +88,17 @@ def _check_settings(job: Vertical, inputs: Inputs) -> None:
         algorithm.check_settings(inputs, lacks_test_file and not job.data.test_fraction)
 
 
-def _disclose(job: Vertical, labelled: LocalTable | None) -> Disclosure:
-    if not labelled:
-        return disclosure.disclose(job, None, None)
-    rows = round(len(labelled.local_data.train) * (1 - job.data.test_fraction))
-    return disclosure.disclose(job, labelled.schema.outputs, max(rows, 1))
+def _disclose(job: Vertical, here: Mapping[str, LocalTable]) -> Disclosure:
+    outputs = rows = None
+    if labelled := here.get(job.label_holder):
+        outputs = labelled.schema.outputs
+        rows = max(round(len(labelled.local_data.train) * (1 - job.data.test_fraction)), 1)
+    stated = disclosure.disclose(job, outputs, rows)
+    algorithm = algorithms.for_job(job)
+    if not (algorithm and here and encrypted(job)):
+        return stated
+    extent = estimate.Extent.of(job, here)
+    return replace(stated, cost=estimate.in_words(job, extent, algorithm.estimate(extent)))
 
 
 def _read_table(job: Vertical, inputs: Inputs, name: str) -> LocalTable:

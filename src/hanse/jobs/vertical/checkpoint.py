@@ -9,7 +9,7 @@ import msgspec
 
 from hanse.core import storage
 from hanse.events import Warned
-from hanse.jobs.vertical.shares import Rule
+from hanse.jobs.vertical.shares import Rule, SharedTree
 from hanse.kind import RoleContext
 from hanse.models.trees import Tree
 from hanse.net.channel import Channel, broadcast
@@ -42,6 +42,11 @@ class Step(storage.Stored, frozen=True, kw_only=True):
 
     state: dict[str, list[float]] = {}
     """This is the state of a regression's solver after the step."""
+
+    forest: list[SharedTree] = []
+    shared: list[int] = []
+    """These are secret shares of each column's gain, or of a regression's weights."""
+    settled: bool = False
 
 
 class CheckpointState(Message, frozen=True):

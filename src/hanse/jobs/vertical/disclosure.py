@@ -53,8 +53,10 @@ def _headline(job: Vertical, model: ModelDisclosure | None) -> str:
     if not encrypted(job):
         seen = model.seen_without_protection if model else "any labels"
         return f"NO PROTECTION: feature holders see {seen}."
+    if model and job.on_shares:
+        return f"On secret shares: nobody sees {model.encrypted_values}, only the result. {ids}"
     values = model.encrypted_values if model else "labels and columns"
-    return f"Encrypted: {values} travel under {cipher_name(job.protection)}. {ids}"
+    return f"Encrypted: {values} travel under {cipher_name(job.encryption)}. {ids}"
 
 
 def _views(job: Vertical, stages: list[Statement]) -> list[View]:
@@ -101,8 +103,8 @@ def _serving(job: Vertical, model: ModelDisclosure) -> Statement:
     """State what `hanse serve` shows beyond joint prediction."""
     return Statement(
         "serve the model",
-        [Fact(f"With hanse serve, for any id: whether each party has it, and {model.served}.")],
-        [Fact("With hanse serve, every id that is asked about and when, EVEN ONE THAT IT LACKS.")],
+        [Fact(f"With hanse serve, for any id: who has it, and {model.served}.")],
+        [Fact("With hanse serve, when each of its ids is asked about, and how many others are.")],
         limits=[
             f"{SERVED} Only a feature holder's rate limit and its log keep {job.label_holder} "
             "from asking about every id."
@@ -112,7 +114,6 @@ def _serving(job: Vertical, model: ModelDisclosure) -> Statement:
 
 def _matching(job: Vertical) -> Statement:
     """State what the private set intersection (PSI) of the ids shows."""
-    unless_served = ", unless it serves" if job.model else ""
     quantum = "A recording of the run could be read with a large quantum computer."
     if job.uses_columns and isinstance(job.protection, Lattice):
         quantum = "A large quantum computer could test guesses of ids against a recording."
@@ -134,6 +135,6 @@ def _matching(job: Vertical) -> Statement:
             )
         ],
         hidden_from_label_holder=["An id that it does not have."],
-        hidden_from_feature_holder=[f"An id that it does not have{unless_served}."],
+        hidden_from_feature_holder=["An id that it does not have."],
         limits=["A party that adds made-up ids learns whether the other has those too.", quantum],
     )

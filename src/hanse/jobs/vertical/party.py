@@ -12,11 +12,11 @@ from hanse import tasks
 from hanse.core.arrays import Doubles
 from hanse.core.settings import COORDINATOR
 from hanse.data import spreadsheet
-from hanse.events import Scored
+from hanse.events import Scored, Stepped, Trained
 from hanse.jobs.engines import engine
-from hanse.jobs.vertical.checkpoint import Step
-from hanse.jobs.vertical.events import Assessed
-from hanse.jobs.vertical.settings import Vertical
+from hanse.jobs.vertical.checkpoint import Checkpoint, Step
+from hanse.jobs.vertical.events import Assessed, Tested
+from hanse.jobs.vertical.settings import Twin, Vertical
 from hanse.jobs.vertical.shares import Share
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.kind import RoleContext
@@ -26,6 +26,7 @@ from hanse.outputs import Outputs
 from hanse.preparation import labels
 from hanse.protocols.circle import Circle
 from hanse.protocols.product import dense
+from hanse.protocols.shares.computation import Computation
 from hanse.tasks import curves
 
 
@@ -65,7 +66,7 @@ class VerticalParty:
             identity = self.context.identity
             circle = Circle(self.name, job.label_holder, self.context.channels)
             coordinator = COORDINATOR if job.coordinator else None
-            cipher = engine(job.protection).cipher
+            cipher = engine(job.encryption).cipher
             self._exchange = dense.Exchange(circle, identity, cipher, job.holders, coordinator)
         return self._exchange
 
@@ -74,25 +75,51 @@ class VerticalParty:
         targets = self.table.targets[self.table.scored]
         return tasks.supervised(self.job.data.task).metrics(margins, targets)
 
+    def computation(self) -> Computation:
+        """Begin a computation on shares among all parties, or its clear twin."""
+        job = self.job
+        context = self.context
+        keeper = None if isinstance(job.protection, Twin) else job.keeper
+        return Computation.begin(
+            context.identity, context.channels, job.holders, keeper, context.notice
+        )
+
+    def checkpoint(self) -> Checkpoint:
+        """Open the checkpoint, and go back to the last step that all parties hold."""
+        checkpoint = Checkpoint(self.context)
+        if self.is_label_holder:
+            checkpoint.lead(self.feature_holders)
+        else:
+            checkpoint.follow(self.label_holder)
+        return checkpoint
+
+    def report_step(self, step: int, seconds: float, loss: float, test_loss: float | None) -> None:
+        """Report a step on shares. Only the label holder's losses mean anything."""
+        emit = self.context.emit
+        if not self.is_label_holder:
+            emit(Trained(step, seconds=seconds))
+            return
+        if test_loss is not None:
+            emit(Tested(step, test_loss))
+        emit(Stepped(step, seconds, len(self.job.parties), loss))
+
     def score(self, step: int, margins: Doubles) -> None:
-        """Report a step's metrics, given the margins of all the label holder's rows."""
-        scored = margins[self.table.scored]
+        """Report a step's metrics, given the margins of the scored rows."""
         part: Literal["test", "training"] = "test" if self.table.has_test_rows else "training"
-        self.context.emit(Scored(step, self.metrics(scored), len(scored), part))
+        self.context.emit(Scored(step, self.metrics(margins), len(margins), part))
 
     def assess(self, step: int, margins: Doubles) -> None:
         """Report the final model's metrics, and for a binary label its curves."""
         self.score(step, margins)
-        margins = margins[self.table.scored]
         targets = self.table.targets[self.table.scored]
         if tasks.named(self.job.data.task).has_positive_class and targets.min() < targets.max():
             roc = curves.roc(margins, targets)
             self.context.emit(Assessed(roc, curves.calibration(margins, targets)))
 
-    def save_share(self, steps: Sequence[Step], share_format: int, **parts: Any) -> Share:
-        """Write this party's share of the model. `parts` are the algorithm's own fields."""
+    def new_share(self, steps: Sequence[Step], share_format: int, **parts: Any) -> Share:
+        """Make this party's share of the model. `parts` are the algorithm's own fields."""
         job = self.job
-        share = Share(
+        return Share(
             format=share_format,
             kind=job.kind,
             model=f"{steps[-1].attempt}-{len(steps)}",
@@ -107,8 +134,9 @@ class VerticalParty:
             salt=secrets.token_hex(16),
             **parts,
         )
+
+    def save(self, share: Share) -> None:
         Outputs(self.context.folder).write_model(share, {})
-        return share
 
     def with_positive(self, rows: Sequence[Mapping[str, object]]) -> list[Mapping[str, object]]:
         """Add the positive class to a sheet whose figures are about it, if this party knows it."""

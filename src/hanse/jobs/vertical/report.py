@@ -5,7 +5,7 @@ from dataclasses import replace
 from hanse.events import Event
 from hanse.jobs.vertical.algorithms import ALGORITHMS
 from hanse.jobs.vertical.algorithms.trees import report as trees
-from hanse.jobs.vertical.events import Assessed, Missed
+from hanse.jobs.vertical.events import Assessed, Missed, Tested
 from hanse.jobs.vertical.screening import report as screening
 from hanse.results import figures, shared
 from hanse.results.charts import AgainstDiagonal
@@ -14,7 +14,7 @@ from hanse.results.sections import Section, Wording, read_template
 
 
 def _step_name(summary: Summary) -> str:
-    algorithm = ALGORITHMS.get(summary["settings"].get("model.kind"))
+    algorithm = ALGORITHMS.get((summary["settings"].get("model.kind"), True))
     return algorithm.step_name if algorithm else "step"
 
 
@@ -37,13 +37,14 @@ def _where_results_are(summary: Summary) -> list[str]:
     return []
 
 
-_ALGORITHMS = dict.fromkeys(ALGORITHMS.values())
-"""Each algorithm is listed once, though it may serve several kinds of model."""
+_ALGORITHMS = ALGORITHMS.values()
+"""Several may have an event or a section in common, which is then listed once."""
 
 EVENTS: tuple[type[Event], ...] = (
     Missed,
+    Tested,
     Assessed,
-    *(event for algorithm in _ALGORITHMS for event in algorithm.events),
+    *dict.fromkeys(event for algorithm in _ALGORITHMS for event in algorithm.events),
     *screening.EVENTS,
 )
 WORDING = Wording(step=_step_name)
@@ -60,7 +61,7 @@ SECTIONS = (
     shared.CONTRIBUTION,
     replace(shared.SHAPLEY_VALUES, when=lambda summary: not trees.credits_split_gain(summary)),
     shared.PAY,
-    *(section for algorithm in _ALGORITHMS for section in algorithm.sections),
+    *{one.key: one for algorithm in _ALGORITHMS for one in algorithm.sections}.values(),
     *screening.SECTIONS,
     Section(
         key="metrics", when=lambda summary: not summary["metrics"], sentences=_where_results_are

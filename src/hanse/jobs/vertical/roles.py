@@ -53,7 +53,7 @@ def coordinator(context: RoleContext, job: Vertical) -> None:
     context.emit(Began("Decrypting masked numbers"))
     with bookkeeping.copied(context, job):
         dense.coordinate(
-            context.channels[job.label_holder], context.identity, engine(job.protection).cipher
+            context.channels[job.label_holder], context.identity, engine(job.encryption).cipher
         )
 
 
@@ -80,14 +80,10 @@ def _lead(context: RoleContext, job: Vertical, table: LocalTable) -> None:
     party = VerticalParty(job, context, tables.align(job, table, rows))
     sizes.check_rows(job, party.table.training)
     _check_labels(job, party.table)
-    algorithm = algorithms.for_job(job)
-    vectors = algorithm.encrypted_vectors(table.schema.outputs) if algorithm else 0
-    for advice in sizes.after_matching(job, party.table.training, vectors):
-        context.emit(Warned(advice))
     if job.screening:
         party.table = screening.lead(party, job.screening)
     context.notice(party.table)
-    if algorithm:
+    if algorithm := algorithms.for_job(job):
         algorithm.train_label_holder(party)
 
 

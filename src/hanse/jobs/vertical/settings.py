@@ -19,7 +19,7 @@ from hanse.data.schema import Category, Number
 from hanse.data.sheet import Reading
 from hanse.incentives import money
 from hanse.incentives.settings import Contribution
-from hanse.jobs.engines import Alignment, Encryption, PaillierEngine
+from hanse.jobs.engines import Alignment, Encryption, Lattice, PaillierEngine
 from hanse.kind import Job, Party
 from hanse.ledger.entries import PaymentBudget
 from hanse.models.boosting import Penalty, Trees
@@ -83,6 +83,22 @@ class RowPrivacy(PrivacyBudget, frozen=True):
     unit: Literal["row"] = "row"
 
 
+class SecretShares(Choice, frozen=True, tag="shares"):
+    """Models are trained and applied on secret shares, and only their results are opened."""
+
+    keeper: str | None = None
+    """This feature holder keeps the shares with the label holder. By default it is the first."""
+    key_bits: int | None = None
+    """This belongs to Paillier. It is read so that it can be refused with the way out."""
+
+
+class Twin(common.Unprotected, frozen=True, tag="none"):
+    """The steps of another protection run in the clear, and give the same model."""
+
+    twin_of: Literal["shares", "paillier", "lattice"] | None = None
+    """By default this is `shares`, unless the job has a setting that only the others have."""
+
+
 class Vertical(Job, frozen=True, tag="vertical"):
     """This is a whole vertical job."""
 
@@ -92,7 +108,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
     alignment: Alignment = Alignment()
     features: Screening | None = None
     model: Trees | Linear | Scorecard | None = None
-    protection: Encryption = PaillierEngine()
+    protection: SecretShares | PaillierEngine | Lattice | Twin = SecretShares()
     privacy: RowPrivacy | None = None
     incentives: Contribution | None = None
 
@@ -114,6 +130,9 @@ class Vertical(Job, frozen=True, tag="vertical"):
         if data.label_holder and data.label_holder not in self.parties:
             advice = suggestion(data.label_holder, self.parties)
             raise InputError(f"data.label_holder {data.label_holder!r} is not a party. {advice}")
+        if isinstance(self.protection, SecretShares) and self.keeper not in self.feature_holders:
+            advice = suggestion(self.keeper, self.feature_holders)
+            raise InputError(f"protection.keeper {self.keeper!r} is no feature holder. {advice}")
         if data.test_fraction and not self.model:
             raise InputError("data.test_fraction needs a [model].")
         if self.incentives and not self.model:
@@ -140,6 +159,74 @@ class Vertical(Job, frozen=True, tag="vertical"):
             raise InputError(f'{asked_for[0]} needs a data.label, and data.task = "binary".')
         if features.encode and not self.model:
             raise InputError("features.encode needs a [model].")
+
+    def refuse_on_shares(self) -> None:
+        """Refuse a setting that has no meaning on shares.
+
+        Parsing cannot do this, since a resumed run may yet take the protection that it began with.
+        """
+        for setting, reason in self._only_with_encryption().items() if self.on_shares else ():
+            kind = "paillier" if setting == "protection.key_bits" else "lattice"
+            raise InputError(
+                f'{setting} does not apply under protection.kind = "shares", the default: '
+                f'{reason}. Remove it, or set protection.kind = "{kind}", which shows each party '
+                "more of the others' data."
+            )
+
+    def _only_with_encryption(self) -> dict[str, str]:
+        """Give the settings in use that only Paillier and the lattice engine have, and why."""
+        settings = {
+            "[coordinator]": (self.coordinator, "nobody holds a key to anything"),
+            "[privacy]": (self.privacy, "its noise is for sums and gradients, and none is opened"),
+            "model.gradient_sampling": (
+                getattr(self.model, "gradient_sampling", None),
+                "nobody can sort the gradients, though model.row_fraction works",
+            ),
+            "model.batch_size": (
+                getattr(self.model, "batch_size", None),
+                "Newton's method takes all rows at once",
+            ),
+            "protection.key_bits": (
+                getattr(self.protection, "key_bits", None),
+                "it has no such key",
+            ),
+        }
+        return {setting: reason for setting, (value, reason) in settings.items() if value}
+
+    @property
+    def protocol(self) -> str:
+        """Name the protection whose steps the job takes, even if it takes them in the clear."""
+        if not isinstance(self.protection, Twin):
+            return self.protection.kind
+        return self.protection.twin_of or ("lattice" if self._only_with_encryption() else "shares")
+
+    @property
+    def on_shares(self) -> bool:
+        return self.protocol == "shares"
+
+    @property
+    def encryption(self) -> Encryption:
+        """Give the engine of encrypted products. On shares, only screening uses one."""
+        return Lattice() if isinstance(self.protection, SecretShares) else self.protection
+
+    @property
+    def screens_with_noise(self) -> bool:
+        return isinstance(self.protection, SecretShares)
+
+    @property
+    def keeper(self) -> str:
+        """Give the feature holder that keeps shares with the label holder."""
+        return getattr(self.protection, "keeper", None) or self.feature_holders[0]
+
+    @property
+    def feeders(self) -> list[str]:
+        """Give the feature holders that keep no shares."""
+        return [name for name in self.feature_holders if name != self.keeper]
+
+    def derived_defaults(self) -> dict[str, Any]:
+        if isinstance(self.protection, Twin):
+            return {"protection.twin_of": self.protocol}
+        return {"protection.keeper": self.keeper} if self.on_shares else {}
 
     def contacts(self) -> dict[str, Contact]:
         holders: dict[str, Contact] = {name: self.parties[name] for name in self.holders}

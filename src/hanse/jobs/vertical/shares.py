@@ -17,6 +17,8 @@ ENCODED_FORMAT = 2
 """This format adds `encodings` and `terms`, which a reader of the first would pass over."""
 SLOPES_FORMAT = 3
 """This format adds `slopes`, which a reader of the second would pass over."""
+ON_SHARES_FORMAT = 4
+"""This format adds `keeper`, `unit` and `forest`, for models that are applied on secret shares."""
 
 
 class Threshold(msgspec.Struct, frozen=True, tag="threshold"):
@@ -39,6 +41,19 @@ class Partition(msgspec.Struct, frozen=True, tag="partition"):
 
 
 Rule = Threshold | Partition
+
+
+class SharedTree(msgspec.Struct, frozen=True):
+    """This is one party's part of a complete tree, whose nodes are listed level by level."""
+
+    owners: list[int]
+    """These are places among the label holder and then the feature holders."""
+    rules: list[Rule | None]
+    """A party has only its own. A node of the label holder's with no rule sends every row left."""
+    leaves: list[int]
+    """These are shares modulo 2^64, of whole numbers of 2^-16 units."""
+    heavier_left: list[bool]
+    """With feeders, these are shares of the side that a row takes if the owner lacks it."""
 
 
 class Slope(msgspec.Struct, frozen=True, tag="slope"):
@@ -122,6 +137,12 @@ class Share(StoredModel, frozen=True, kw_only=True):
     rules: list[Rule] = []
     trees: list[Tree] = []
 
+    keeper: str = ""
+    """On secret shares, this feature holder keeps them with the label holder."""
+    unit: float = 1.0
+    """Shared margins count in this unit of a numeric label."""
+    forest: list[SharedTree] = []
+
     terms: list[Term] | None = None
     outputs: int = 0
     points: Points | None = None
@@ -133,3 +154,8 @@ class Share(StoredModel, frozen=True, kw_only=True):
     alone: LocalModel | None = None
     """The label holder falls back on this model for rows that lack a party."""
     blends: list[Blend] = []
+
+    @property
+    def feeders(self) -> list[str]:
+        """Give the feature holders that keep no secret shares."""
+        return [name for name in self.feature_holders if name != self.keeper]

@@ -1,29 +1,36 @@
-"""A table can be too small to be safe, too large for the engine, or slow under Paillier."""
+"""A table can be too small to be safe, or too large for its protection."""
 
 from collections.abc import Iterator
 
 from hanse.core.errors import InputError
-from hanse.jobs.engines import Lattice, PaillierEngine
+from hanse.jobs.engines import Lattice
 from hanse.jobs.vertical.settings import FEW_ROWS, Vertical
-from hanse.protocols import product
+from hanse.models.boosting import Trees
+from hanse.protocols import product, shares
 
 MIN_ROWS = 20
 """Training needs enough common rows for two groups of `FEW_ROWS`."""
-_LONG_SECONDS = 120
-"""A run that is expected to take over two minutes gets a warning."""
-_ROW_SECONDS = {2048: 0.0007, 3072: 0.002}
-"""Encrypting and using one row takes about so much CPU time, by the size of the key."""
+MOST_CELLS = 2**27
+"""On shares, a tree's leaves times its rows may be so many, which takes about 2 GB a party."""
+_ROWS_A_BIN = 8  # A bin's candidates take as much memory as so many rows.
+MOST_WEIGHTS = 500
+"""On shares, a regression may have so many weights, since a step's cost grows with their cube."""
+MOST_INPUTS = 2**27
+"""On shares, a regression's rows times its inputs may be so many, which is 1 GB a copy."""
 
 
 def most_rows(job: Vertical) -> int:
+    if job.on_shares:
+        return shares.MOST_ROWS
     return product.LATTICE_ROWS if isinstance(job.protection, Lattice) else product.MAX_ROWS
 
 
 def check_rows(job: Vertical, rows: int) -> None:
-    if product.LATTICE_ROWS == most_rows(job) < rows:
+    if product.MAX_ROWS > most_rows(job) < rows:
+        what = "The arithmetic on shares" if job.on_shares else "The lattice engine's noise budget"
         raise InputError(
-            f"The lattice engine's noise budget has room for {most_rows(job):,} training rows, and "
-            f'the parties have {rows:,} in common. Use fewer, or protection.kind = "paillier".'
+            f"{what} has room for {most_rows(job):,} training rows, and the parties have {rows:,} "
+            'in common. Use fewer, or protection.kind = "paillier".'
         )
     if not MIN_ROWS <= rows <= most_rows(job):
         raise InputError(
@@ -33,10 +40,43 @@ def check_rows(job: Vertical, rows: int) -> None:
 
 def check_bins(job: Vertical, bins: int, key: str) -> None:
     """Refuse more bins than the engine has room for. `key` is the setting that makes them."""
-    if isinstance(job.protection, Lattice) and bins > product.LATTICE_BINS:
+    if isinstance(job.encryption, Lattice) and bins > product.LATTICE_BINS:
         raise InputError(
             f"The feature holders' columns have {bins:,} bins in all, and the lattice engine's "
             f"limit is {product.LATTICE_BINS:,}. Lower {key}, or leave columns out."
+        )
+
+
+def check_trees_on_shares(model: Trees, rows: int, bins: int) -> None:
+    """Refuse trees that shares have no room for. All parties' bins count, and test rows too."""
+    if bins > product.LATTICE_BINS:
+        raise InputError(
+            f"All parties' columns have {bins:,} bins, and the limit on shares is "
+            f"{product.LATTICE_BINS:,}. Lower model.bins, or leave columns out."
+        )
+    deepest = (MOST_CELLS // (rows + _ROWS_A_BIN * bins)).bit_length() - 1
+    if model.depth > deepest:
+        raise InputError(
+            f"On shares every node has a value for every row. With {rows:,} rows and {bins:,} "
+            f"bins, the limit for model.depth is {deepest}. Lower it, or use fewer rows."
+        )
+
+
+def check_regression_on_shares(rows: int, inputs: int, outputs: int) -> None:
+    """Refuse a regression that shares have no room for. The intercept counts as an input."""
+    way_out = (
+        "Leave columns out, group categories or use features.encode, since each category is an "
+        'input. Or set protection.kind = "lattice", which shows each party more.'
+    )
+    if inputs * outputs > MOST_WEIGHTS:
+        raise InputError(
+            f"The regression has {inputs * outputs:,} weights, and the limit on shares is "
+            f"{MOST_WEIGHTS:,}. {way_out}"
+        )
+    if rows * inputs > MOST_INPUTS:
+        raise InputError(
+            f"The regression has {inputs:,} inputs, and with {rows:,} rows the limit on shares is "
+            f"{MOST_INPUTS // rows:,}. {way_out}"
         )
 
 
@@ -59,17 +99,3 @@ def before_matching(job: Vertical, rows: int) -> Iterator[str]:
         yield "This job only matches ids. Add [features] to screen the columns, or a [model]."
     elif job.uses_columns and rows * (1 - job.data.test_fraction) > most_rows(job):
         yield f"The run will be refused if over {most_rows(job):,} training rows match."
-
-
-def after_matching(job: Vertical, rows: int, model_vectors: int) -> Iterator[str]:
-    """Yield a warning if Paillier will be slow and the lattice engine could take the rows."""
-    if not isinstance(job.protection, PaillierEngine) or rows > product.LATTICE_ROWS:
-        return
-    screening_vectors = len(job.parties) if job.screening else 0
-    vectors = screening_vectors + model_vectors
-    seconds = rows * vectors * _ROW_SECONDS[job.protection.key_bits]
-    if seconds > _LONG_SECONDS:
-        yield (
-            f"Paillier may take {seconds / 60:,.0f} minutes of CPU here. With protection.kind = "
-            '"lattice" the same result comes far sooner, but that engine is new and unaudited.'
-        )

@@ -36,7 +36,7 @@ class ModelDisclosure:
 
 
 def encrypted(job: Vertical) -> bool:
-    return isinstance(job.protection, PaillierEngine | Lattice)
+    return isinstance(job.encryption, PaillierEngine | Lattice)
 
 
 def how_sent(job: Vertical) -> str:
@@ -52,4 +52,4 @@ def histogram_messages(job: Vertical) -> tuple[tuple[str, ...], tuple[str, ...]]
             ("HintKey", "Hint", "FloodedSums"),
             ("PublicMatrix", "Question", "HiddenValues", "MaskedHint"),
         ),
-    }[job.protection.kind]
+    }[job.encryption.kind]

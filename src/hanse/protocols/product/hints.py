@@ -103,9 +103,12 @@ class Secret:
     def __init__(self, setting: Setting) -> None:
         self._setting = setting
         self._coefficients = lattice.ternary(LANES, setting.inner.size)
-        pieces = np.zeros((LANES, setting.tiles, setting.outer.size), np.int64)
-        pieces[..., :_TILE_WIDTH] = self._coefficients.reshape(LANES, -1, _TILE_WIDTH)
-        self.factors = mirrored(setting.outer.ring.of(pieces))
+        ring = setting.outer.ring
+        pieces = np.zeros((LANES, setting.tiles, *ring.shape), np.uint32)
+        pieces[..., :_TILE_WIDTH] = ring.residues(
+            self._coefficients.reshape(LANES, -1, _TILE_WIDTH)
+        )
+        self.factors = mirrored(ring.transform(pieces))
         """Multiplying the tiles of a band by these gives its part of H s."""
 
     def hide(self, scaled: Words) -> HiddenValues:

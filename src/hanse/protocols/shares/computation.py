@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike
 from hanse.core.arrays import Array, Integers
 from hanse.crypto.identity import Identity
 from hanse.crypto.stream import Stream
-from hanse.net.channel import Channel, Notice, unnoticed
+from hanse.net.channel import Channel, Notice, ProtocolError, unnoticed
 from hanse.net.wire import Large, Message
 from hanse.protocols.circle import Circle
 from hanse.protocols.shares import common_pads
@@ -165,6 +165,12 @@ class Computation:
         received = self.circle.carry(kind, sender, self.parties, message)
         assert received is not None
         return received
+
+    def expect(self, condition: object) -> None:
+        """Stop if what was opened cannot be right, which means that another party has strayed."""
+        if not condition:
+            suspect = self.keepers[-1] if self.me == self.first else self.first
+            raise ProtocolError(suspect, "its shares open to something impossible")
 
     def is_negative(self, values: Shares, bits: int) -> Bits:
         """Compare numbers with zero. Each must lie in [-2^bits, 2^bits)."""

@@ -14,7 +14,7 @@ from hanse.protocols.shares.functions import rounded
 INVERSE_BITS = 30
 """The entries of `inverse` are whole numbers of 2^-INVERSE_BITS, so that products have 60 bits."""
 
-_FEW_PRODUCTS = 1500
+FEW_PRODUCTS = 1500
 """Up to so many products of numbers, oblivious transfer sends less than two ciphertexts would."""
 _ENTRIES_AT_ONCE = 2**22
 """A tall matrix is taken in stretches of about so many entries, which bounds the memory."""
@@ -22,7 +22,7 @@ _ENTRIES_AT_ONCE = 2**22
 
 def matmul(joint: Computation, left: Shares, right: Shares, bits: int) -> Shares:
     """Multiply two shared matrices. The left one's entries have at most so many bits."""
-    if left.size * right.shape[1] <= _FEW_PRODUCTS:
+    if left.size * right.shape[1] <= FEW_PRODUCTS:
         repeated = np.broadcast_to(right, (len(left), *right.shape))
         return np.asarray(joint.multiply(left, repeated, bits).sum(axis=1))
     return left @ right + joint.cross(left, right, 0) + joint.cross(left, right, 1)

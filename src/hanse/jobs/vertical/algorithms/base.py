@@ -12,21 +12,42 @@ from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from hanse.core.arrays import Doubles, Integers
+from hanse.core.arrays import Array, Doubles, Integers
+from hanse.crypto.identity import Identity
 from hanse.data.schema import Schema
 from hanse.events import Event
 from hanse.jobs.vertical.bins import Feature
+from hanse.jobs.vertical.estimate import Cost, Extent
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.settings import Vertical
-from hanse.jobs.vertical.shares import LocalModel, Share
+from hanse.jobs.vertical.shares import Share
 from hanse.jobs.vertical.statement import ModelDisclosure, Statement
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.kind import Inputs
 from hanse.net.channel import Channel
 from hanse.privacy.settings import PrivacyBudget
+from hanse.protocols.shares.computation import Computation
 from hanse.results.sections import Section
 
 Model = TypeVar("Model")
+
+
+@dataclass
+class ScoringLink:
+    """A party keeps this from one scoring to the next, for as long as none fails."""
+
+    identity: Identity
+    joint: Computation | None = None
+    """This is the computation on shares, which is costly to begin."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """These are the margins of some rows, as rows x outputs."""
+
+    margins: Doubles
+    parties: Array
+    """These feature holders have had a part in them, as rows x feature holders."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +58,10 @@ class ScoringRequest:
     values: Doubles
     """These are the label holder's own values, as columns x rows."""
     holders: Mapping[str, Channel]
-    """These feature holders take part. An absent one counts as its average."""
+    """These feature holders take part."""
     known_rows: Mapping[str, Integers]
     """Each of `holders` has these rows, and answers for them in this order."""
+    link: ScoringLink
 
     def __len__(self) -> int:
         return int(self.values.shape[1])
@@ -52,11 +74,15 @@ class ScoringRequest:
             positions[known] = np.arange(len(known))
         return positions
 
+    def present(self, holders: Sequence[str]) -> Array:
+        """Say which of these feature holders have each row, as rows x holders."""
+        return np.array([self.positions_at(name) >= 0 for name in holders]).T
+
 
 class VerticalAlgorithm(ABC, Generic[Model]):
     """An algorithm trains one family of models, for a job and its `[model]` settings.
 
-    The methods that score are static, since a share is applied without the job that trained it.
+    Scoring needs no instance, since a share is applied without the job that trained it.
     """
 
     step_name: ClassVar[str]
@@ -79,8 +105,8 @@ class VerticalAlgorithm(ABC, Generic[Model]):
         """Refuse the label holder's columns or label, before anything is sent."""
 
     @abstractmethod
-    def encrypted_vectors(self, outputs: int) -> int:
-        """Estimate how many vectors over all rows a run encrypts, to warn of a long one."""
+    def estimate(self, extent: Extent) -> Cost:
+        """Estimate what training takes, for `explain`."""
 
     @abstractmethod
     def disclose(self, outputs: int | None, rows: int | None) -> ModelDisclosure:
@@ -107,21 +133,19 @@ class VerticalAlgorithm(ABC, Generic[Model]):
     def recognises(share: Share) -> bool:
         """Say whether this algorithm wrote the share, which does not store its model's kind."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def score_label_holder(share: Share, request: ScoringRequest) -> Doubles:
-        """Compute the joint margins, as rows x outputs, with the feature holders' help."""
+    def score_label_holder(cls, share: Share, request: ScoringRequest) -> Scores:
+        """Score rows with the feature holders' help. A row that lacks one gets the fallback."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
     def score_feature_holder(
-        share: Share, label_holder: Channel, features: Sequence[Feature], values: Doubles
+        cls,
+        share: Share,
+        link: ScoringLink,
+        label_holder: Channel,
+        features: Sequence[Feature],
+        values: Doubles,
     ) -> None:
         """Answer `score_label_holder` for the rows whose values are given."""
-
-    @staticmethod
-    @abstractmethod
-    def score_locally(
-        model: LocalModel | Share, party: str, features: Sequence[Feature], values: Doubles
-    ) -> Doubles:
-        """Compute margins from the label holder's columns, with all others at their average."""

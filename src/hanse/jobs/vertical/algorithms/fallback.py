@@ -1,4 +1,4 @@
-"""The label holder falls back on its local model for a row that some feature holders lack.
+"""Under encryption, the label holder falls back on its local model for a row that others lack.
 
 Averaging over an absent party's splits does worse than a model that never had them, since the joint
 trees leave to others what the label holder's own columns could tell too. So such a row gets the
@@ -18,6 +18,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from hanse.core.arrays import Array, Doubles, Integers
+from hanse.jobs.vertical.algorithms.base import Scores, ScoringRequest
 from hanse.jobs.vertical.bins import Feature
 from hanse.jobs.vertical.events import Missed
 from hanse.jobs.vertical.party import VerticalParty
@@ -28,7 +29,7 @@ _MOST_FOR_EVERY_SET = 7
 
 
 LocalScorer = Callable[[LocalModel | Share, str, Sequence[Feature], Doubles], Doubles]
-"""This is the type of `VerticalAlgorithm.score_locally`."""
+"""This gives margins from the label holder's columns, with all others at their average."""
 
 
 def assess(
@@ -44,6 +45,20 @@ def assess(
         present = np.tile(np.array(share.feature_holders) != name, (len(joint), 1))
         blended = margins(score_locally, share, table.features, values, joint, present)
         party.context.emit(Missed(name, party.metrics(blended)))
+
+
+def completed(
+    score_locally: LocalScorer, share: Share, request: ScoringRequest, joint: Doubles
+) -> Scores:
+    """Give the joint margins, but for rows that lack a party, which get the fallback."""
+    present = request.present(share.feature_holders)
+    rows = ~present.all(axis=1)
+    if rows.any():
+        values = request.values[:, rows]
+        joint[rows] = margins(
+            score_locally, share, request.features, values, joint[rows], present[rows]
+        )
+    return Scores(joint, present)
 
 
 def margins(

@@ -13,6 +13,7 @@ from hanse.core.errors import InputError, suggestion
 from hanse.data.rows import Rows
 from hanse.events import Warned
 from hanse.jobs import shares
+from hanse.jobs.vertical.algorithms.base import ScoringLink
 from hanse.jobs.vertical.inference import scoring
 from hanse.jobs.vertical.shares import Share
 from hanse.kind import Emit, Inputs, JointPrediction, PartyContext, Table
@@ -60,12 +61,15 @@ def _ask(share: Share, rows: Rows, context: PartyContext) -> Table:
         known[name] = alignment.by_id(ids, np.flatnonzero(overlap.places >= 0))
         overlap.reveal(known[name])
         remarks[f"id unknown to {name}"] = overlap.places < 0
-    return scoring.ask(share, rows, holders, known, context.emit, remarks)
+    return scoring.ask(
+        share, rows, holders, known, ScoringLink(context.identity), context.emit, remarks
+    )
 
 
 def _assist(share: Share, rows: Rows, context: PartyContext) -> Table:
     """Play a feature holder, which gets no answers."""
     label_holder = context.channels[share.label_holder]
     prepared = scoring.FeatureRows.of(share, rows)
-    prepared.assist(label_holder, alignment.follow(label_holder, rows, share.alignment))
+    asked = alignment.follow(label_holder, rows, share.alignment)
+    prepared.assist(label_holder, ScoringLink(context.identity), asked)
     return {}

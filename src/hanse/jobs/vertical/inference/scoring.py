@@ -14,8 +14,7 @@ from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data import sources
 from hanse.data.rows import Rows
 from hanse.jobs.vertical import algorithms, tables
-from hanse.jobs.vertical.algorithms import fallback
-from hanse.jobs.vertical.algorithms.base import ScoringRequest
+from hanse.jobs.vertical.algorithms.base import ScoringLink, ScoringRequest
 from hanse.jobs.vertical.bins import Feature
 from hanse.jobs.vertical.row_flags import RowFlags, receive_flags
 from hanse.jobs.vertical.shares import Share
@@ -41,6 +40,7 @@ def ask(
     rows: Rows,
     holders: Mapping[str, Channel],
     known: Mapping[str, Integers],
+    link: ScoringLink,
     emit: Emit,
     remarks: Mapping[str, Array],
 ) -> Table:
@@ -50,29 +50,20 @@ def ask(
     is scored without that party.
     """
     algorithm = algorithms.for_share(share)
-    request = ScoringRequest(_features(share), _values(share, rows), holders, known)
+    request = ScoringRequest(_features(share), _values(share, rows), holders, known, link)
     remarks = answers.unseen(share.schema, rows) | dict(remarks)
     for name, holder in holders.items():
         unseen = np.zeros(len(rows), bool)
         (unseen[known[name]],) = receive_flags(holder, [known[name]])
         remarks[f"unseen category at {name}"] = unseen
 
-    margins = algorithm.score_label_holder(share, request)
-    present = np.array([request.positions_at(name) >= 0 for name in share.feature_holders]).T
-    lacking = ~present.all(axis=1)
-    if lacking.any():
-        margins[lacking] = fallback.margins(
-            algorithm.score_locally,
-            share,
-            request.features,
-            request.values[:, lacking],
-            margins[lacking],
-            present[lacking],
-        )
-
+    scores = algorithm.score_label_holder(share, request)
+    margins = scores.margins
     more = {"points": share.points.of(margins[:, 0])} if share.points else {}
     names = np.array(share.feature_holders)
-    more["parties"] = np.array([" ".join([share.party, *names[row]]) for row in present], object)
+    more["parties"] = np.array(
+        [" ".join([share.party, *names[row]]) for row in scores.parties], object
+    )
     named = {share.reading.id or "id": np.asarray(rows.ids)}
     return answers.table(share.schema, margins, named, remarks, share.protection, emit, more)
 
@@ -91,11 +82,11 @@ class FeatureRows:
         unseen = reduce(or_, answers.unseen(share.schema, rows).values(), np.zeros(len(rows), bool))
         return cls(share, _values(share, rows), unseen)
 
-    def assist(self, label_holder: Channel, asked: Integers) -> None:
+    def assist(self, label_holder: Channel, link: ScoringLink, asked: Integers) -> None:
         """Answer the label holder about the rows `asked`, in that order."""
         label_holder.send(RowFlags.of([self.unseen[asked]]))
         algorithms.for_share(self.share).score_feature_holder(
-            self.share, label_holder, _features(self.share), self.values[:, asked]
+            self.share, link, label_holder, _features(self.share), self.values[:, asked]
         )
 
 

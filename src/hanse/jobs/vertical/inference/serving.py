@@ -1,7 +1,7 @@
 """Both roles of a served vertical model are here.
 
-The label holder sends the ids in the clear, since a private match would cost more than all the rest
-and hide only those that a feature holder lacks. It goes on without any holder that fails.
+The label holder looks ids up under an oblivious function, so a feature holder learns only those
+that it has. The label holder goes on without any holder that fails.
 """
 
 import os
@@ -14,41 +14,25 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-import msgspec
 import numpy as np
 
 from hanse.core import storage
-from hanse.core.arrays import Array
+from hanse.core.arrays import Array, Integers
 from hanse.core.errors import InputError, RunError
 from hanse.data.rows import Rows
 from hanse.data.sources import Source
 from hanse.events import Waited, Warned
 from hanse.jobs import shares
+from hanse.jobs.vertical.algorithms.base import ScoringLink
 from hanse.jobs.vertical.inference import scoring
-from hanse.jobs.vertical.row_flags import RowFlags, receive_flags
 from hanse.jobs.vertical.shares import Share
 from hanse.kind import Emit, Inputs, PartyContext, Predictor, Service, Table, unheard
-from hanse.machine import MOST_ID_LENGTH, MOST_ROWS
+from hanse.machine import MOST_ROWS
 from hanse.net.channel import BrokenOff, Channel, Fault, broadcast
-from hanse.net.wire import Large, Message
 from hanse.preparation import alignment
-
-Id = Annotated[str, msgspec.Meta(max_length=3 * MOST_ID_LENGTH)]
-"""Unicode normalisation can make an id up to three times as long."""
-
-
-class IdQuery(Large, frozen=True):
-    """The label holder asks about these ids."""
-
-    ids: Annotated[list[Id], msgspec.Meta(max_length=MOST_ROWS)]
-
-
-class IdsGranted(Message, frozen=True):
-    """A feature holder answers for the first so many ids. The rest are over its rate limit."""
-
-    ids: Annotated[int, msgspec.Meta(ge=0)]
+from hanse.protocols.psi import lookup
+from hanse.protocols.shares import simulation
 
 
 class QueryLogEntry(storage.Stored, frozen=True, kw_only=True):
@@ -57,7 +41,8 @@ class QueryLogEntry(storage.Stored, frozen=True, kw_only=True):
     time: str
     by: str
     answered: list[str]
-    unknown: list[str]
+    unknown: int
+    """So many ids were looked up that the feature holder lacks."""
     refused: int
 
 
@@ -74,12 +59,14 @@ def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
         raise InputError(
             f"Requests bring the rows of {label_holder}. Give the others' tables: {flags}"
         )
+    if first.protection == "shares":
+        simulation.compile_steps()
     counts = Counter[str]()
     predictor = None
     servers = {name: _FeatureServer(*loaded[name], inputs, emit, counts) for name in holders}
     if label_holder in played:
         share, _ = loaded[label_holder]
-        predictor = Predictor(share.schema, share.reading, share.protection, partial(_ask, share))
+        predictor = Predictor(share.schema, share.reading, share.protection, _Asker(share).ask)
     responders = {name: server.respond for name, server in servers.items()}
     periodic_tasks = [server.reload for server in servers.values()]
     return Service(
@@ -87,43 +74,62 @@ def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
     )
 
 
-def _ask(share: Share, rows: Rows, context: PartyContext) -> Table:
-    """Score rows at the label holder. After a failure, try again without the holder that failed."""
-    ids = [unicodedata.normalize("NFC", one) for one in np.asarray(rows.ids)]
-    holders = {name: channel for name, channel in context.channels.items() if channel.connected}
-    while True:
-        try:
-            return _score(share, rows, ids, holders)
-        except RunError as error:
-            gone = [name for name, channel in holders.items() if not channel.connected]
-            failed = [error.party] if isinstance(error, Fault) else gone or [*holders]
-            for name in failed:
-                context.emit(Warned(f"{name} has failed or is late, and is left out for now."))
-                holders.pop(name).hang_up()
-            for channel in holders.values():
-                channel.dismiss()
+class _Asker:
+    """This scores rows at the label holder, and keeps what the next rows can use again."""
 
+    def __init__(self, share: Share) -> None:
+        self._share = share
+        self._tags: dict[str, Array] = {}
+        self._link: ScoringLink | None = None
 
-def _score(share: Share, rows: Rows, ids: list[str], holders: Mapping[str, Channel]) -> Table:
-    """Ask these feature holders which ids they have, and score the rows with them."""
-    broadcast(holders.values(), IdQuery(ids))
-    every = np.arange(len(ids))
-    known = {}
-    remarks = dict[str, Array]()
-    for name, holder in holders.items():
-        granted = every < holder.receive(IdsGranted).ids
-        (found,) = receive_flags(holder, [every])
-        known[name] = np.flatnonzero(found)
-        remarks[f"id unknown to {name}"] = granted & ~found
-        remarks[f"over the rate limit of {name}"] = ~granted
-    return scoring.ask(share, rows, holders, known, unheard, remarks)
+    def ask(self, rows: Rows, context: PartyContext) -> Table:
+        """After a failure, try again without the holder that failed."""
+        ids = [unicodedata.normalize("NFC", one) for one in np.asarray(rows.ids)]
+        holders = {name: channel for name, channel in context.channels.items() if channel.connected}
+        while True:
+            # A failure leaves the link in an unknown state, so only a success hands it on.
+            link = self._link or ScoringLink(context.identity)
+            self._link = None
+            try:
+                table = self._score(rows, ids, holders, link)
+            except RunError as error:
+                gone = [name for name, channel in holders.items() if not channel.connected]
+                failed = [error.party] if isinstance(error, Fault) else gone or [*holders]
+                for name in failed:
+                    context.emit(Warned(f"{name} has failed or is late, and is left out for now."))
+                    holders.pop(name).hang_up()
+                for channel in holders.values():
+                    channel.dismiss()
+            else:
+                self._link = link
+                return table
+
+    def _score(
+        self, rows: Rows, ids: list[str], holders: Mapping[str, Channel], link: ScoringLink
+    ) -> Table:
+        """Find out which ids these feature holders have, and score the rows with them."""
+
+        def keep(name: str, tags: Array) -> None:
+            self._tags[name] = tags
+            link.joint = None  # A holder sends its table again whenever it has begun anew.
+
+        query = lookup.Query(ids if holders else [])
+        broadcast(holders.values(), query.message)
+        known = {}
+        remarks = dict[str, Array]()
+        for name, holder in holders.items():
+            granted, found = query.finish(holder, self._tags.get(name), partial(keep, name))
+            known[name] = np.flatnonzero(found)
+            remarks[f"id unknown to {name}"] = granted & ~found
+            remarks[f"over the rate limit of {name}"] = ~granted
+        return scoring.ask(self._share, rows, holders, known, link, unheard, remarks)
 
 
 @dataclass(frozen=True)
 class _IndexedRows:
-    """This holds a feature holder's rows, with the position of each id."""
+    """This holds a feature holder's rows, with the table in which their ids are looked up."""
 
-    places: dict[str, int]
+    table: lookup.Table
     prepared: scoring.FeatureRows
 
 
@@ -149,8 +155,15 @@ class _FeatureServer:
     def respond(self, context: PartyContext) -> None:
         channel = context.channels[self._share.label_holder]
         while True:
+            link = ScoringLink(context.identity)
+            sent = None
             with suppress(BrokenOff):
-                self._answer(channel, channel.receive(IdQuery).ids)
+                while True:
+                    query = channel.receive(lookup.IdQuery)
+                    indexed = self._indexed
+                    rows = self._look_up(channel, query, indexed.table, indexed is not sent)
+                    sent = indexed
+                    indexed.prepared.assist(channel, link, rows)
 
     def reload(self) -> None:
         """Read the table again, once a changed file has stood still from one look to the next."""
@@ -161,30 +174,32 @@ class _FeatureServer:
             try:
                 self._indexed = self._read()
                 self._emit(
-                    Waited(f"Reloaded {len(self._indexed.places):,} rows of {self._source}.")
+                    Waited(f"Reloaded {len(self._indexed.table.ids):,} rows of {self._source}.")
                 )
             except InputError as error:
                 self._emit(Warned(f"{error} The table stays as it was."))
 
-    def _answer(self, channel: Channel, asked: list[str]) -> None:
-        indexed = self._indexed
-        ids = asked[: self._grant(len(asked))]
-        places = np.full(len(asked), -1)
-        places[: len(ids)] = [indexed.places.get(one, -1) for one in ids]
-        entry = QueryLogEntry(
-            time=datetime.now(UTC).isoformat(timespec="milliseconds"),
-            by=channel.peer,
-            answered=[one for one in ids if one in indexed.places],
-            unknown=[one for one in ids if one not in indexed.places],
-            refused=len(asked) - len(ids),
-        )
-        self._log.append(entry)
-        self._counts.update(
-            looked_up=len(entry.answered), unknown=len(entry.unknown), refused=entry.refused
-        )
-        channel.send(IdsGranted(len(ids)))
-        channel.send(RowFlags.of([places >= 0]))
-        indexed.prepared.assist(channel, places[places >= 0])
+    def _look_up(
+        self, channel: Channel, query: lookup.IdQuery, table: lookup.Table, is_new: bool
+    ) -> Integers:
+        """Give the rows that are asked about. Even a query that is broken off is logged."""
+        asked = lookup.count(channel, query, MOST_ROWS)
+        granted = self._grant(asked)
+        rows = np.zeros(0, np.int64)
+        try:
+            table.evaluate(channel, query, granted, is_new)
+            rows = table.found(channel, granted)
+        finally:
+            entry = QueryLogEntry(
+                time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+                by=channel.peer,
+                answered=[table.ids[row] for row in rows.tolist()],
+                unknown=granted - len(rows),
+                refused=asked - granted,
+            )
+            self._log.append(entry)
+            self._counts.update(looked_up=len(rows), unknown=entry.unknown, refused=entry.refused)
+        return rows
 
     def _grant(self, wanted: int) -> int:
         """Take up to `wanted` ids from a token bucket that holds a second's worth, or one."""
@@ -197,8 +212,9 @@ class _FeatureServer:
 
     def _read(self) -> _IndexedRows:
         rows = scoring.read(self._share, self._source)
-        places = {one: at for at, one in enumerate(alignment.ids(rows))}
-        return _IndexedRows(places, scoring.FeatureRows.of(self._share, rows))
+        return _IndexedRows(
+            lookup.Table(alignment.ids(rows)), scoring.FeatureRows.of(self._share, rows)
+        )
 
     def _file_version(self) -> tuple[int, ...]:
         with suppress(OSError):

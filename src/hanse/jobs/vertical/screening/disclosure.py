@@ -2,6 +2,7 @@
 
 from hanse.disclosure import Fact
 from hanse.jobs.vertical.screening.evidence import FEWEST_SHOWN
+from hanse.jobs.vertical.screening.noise import DEVIATION
 from hanse.jobs.vertical.settings import FEW_ROWS, Screening, Vertical
 from hanse.jobs.vertical.statement import (
     ModelDisclosure,
@@ -23,34 +24,40 @@ def state(job: Vertical, settings: Screening, model: ModelDisclosure | None) -> 
         )
     ]
     holder = [Fact("Which of its columns are dropped, and by which test.", ("Selection",))]
+    noisy = f", with noise of about {DEVIATION:g} rows" if job.screens_with_noise else ""
     hidden = []
     limits = []
 
     if job.has_binary_label:
         leader.append(
             Fact(
-                "The count of rows and of positive labels in every bin of every column. A bin has "
+                f"The count of each label in every bin of every column{noisy}. A bin has "
                 f"at least {settings.min_bin_rows:,} rows, or else all of them: a smaller one is "
                 "merged before anything is counted.",
                 sums,
             )
         )
         holder.append(Fact(f"Every label, {how_sent(job)}.", values))
-        limits.append(
-            "Two bins of different columns, or of different runs, can differ by a few rows. "
-            "Whoever sees the counts of both learns how many of those few are positive."
-        )
+        if noisy:
+            limits.append("Screening the same rows many times would average the noise away.")
+        else:
+            limits.append(
+                "Two bins of different columns, or of different runs, can differ by a few rows. "
+                "Whoever sees the counts of both learns how many of those few are positive."
+            )
     if settings.encode:
         holder.append(
             Fact(
                 "The weight of evidence of each bin of its columns that stay, and so the count of "
-                f"each label in that bin. A count below {FEWEST_SHOWN} is shown as {FEWEST_SHOWN}."
+                f"each label in that bin{noisy}. A count below {FEWEST_SHOWN} is shown as "
+                f"{FEWEST_SHOWN}."
             )
         )
-        limits.append(
-            "Each column's counts add up to the same totals. By comparing its columns, a feature "
-            "holder may still find a bin whose rows all have one label."
-        )
+        if not noisy:
+            limits.append(
+                "Each column's counts add up to the same totals. By comparing its columns, a "
+                "feature holder may still find a bin whose rows all have one label."
+            )
     elif job.has_binary_label and encrypted(job) and (model is None or model.hides_label_counts):
         hidden.append("A bin's count of labels, its weight of evidence, or an information value.")
     if settings.correlations:

@@ -11,6 +11,7 @@ Assumes. Everyone follows these steps.
 Who learns what. The label holder: the counts in every bin, each column's share of missing values,
 and all correlations. A feature holder: why each of its columns is dropped, its correlations with
 any later feature holder's, and any weights of evidence, from which its bins' counts follow.
+Under the protection `shares`, those counts have `noise`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -29,7 +30,8 @@ from hanse.jobs.engines import engine
 from hanse.jobs.vertical import bins, sizes
 from hanse.jobs.vertical.bins import Binning
 from hanse.jobs.vertical.party import VerticalParty
-from hanse.jobs.vertical.screening import correlation, evidence, selection, sheets
+from hanse.jobs.vertical.screening import correlation, evidence, noise, selection, sheets
+from hanse.jobs.vertical.screening.noise import CountNoise
 from hanse.jobs.vertical.screening.selection import Candidate, Reason
 from hanse.jobs.vertical.settings import Portion, Screening
 from hanse.jobs.vertical.tables import AlignedTable
@@ -67,7 +69,7 @@ def lead(party: VerticalParty, settings: Screening) -> AlignedTable:
     party.context.emit(Began("Screening features"))
     binnings = _binnings(party, settings)
     holders = party.feature_holders
-    profiles = {party.name: _profile(party.table, binnings)}
+    profiles = {party.name: _profile(party.table, binnings, _missing(party.table))}
     profiles |= {name: holder.receive(ColumnProfiles).columns for name, holder in holders.items()}
     places = count()
     theirs = {
@@ -97,7 +99,11 @@ def lead(party: VerticalParty, settings: Screening) -> AlignedTable:
             f"[features] drops every column. The highest information value is {best}. Loosen it, "
             "or run the job with no [model] to see all the figures."
         )
-    selections = {name: _selection(each, settings) for name, each in theirs.items()}
+    own_noise = CountNoise(party)
+    selections = {
+        name: _selection(each, settings, None if name == party.name else own_noise)
+        for name, each in theirs.items()
+    }
     for name, holder in holders.items():
         holder.send(selections[name])
     return _apply(party.table, binnings, selections[party.name])
@@ -108,14 +114,16 @@ def follow(party: VerticalParty, settings: Screening) -> AlignedTable:
     party.context.emit(Began("Screening features"))
     binnings = _binnings(party, settings)
     label_holder = party.label_holder
-    profile = _profile(party.table, binnings)
+    own_noise = CountNoise(party)
+    missing = _missing(party.table)
+    profile = _profile(party.table, binnings, own_noise.on_missing(missing, party.table.training))
     label_holder.send(ColumnProfiles(profile))
     if party.job.has_binary_label:
-        sums = engine(party.job.protection).answerer(
+        sums = engine(party.job.encryption).answerer(
             label_holder, _indicators(party.table, binnings)
         )
         sums.accept()
-        sums.answer()
+        sums.answer(lambda shape: own_noise.for_bins("counts", shape[1])[None])
     if settings.correlations:
         correlation.follow(party)
 
@@ -124,7 +132,7 @@ def follow(party: VerticalParty, settings: Screening) -> AlignedTable:
     widths = [c.bins for c, gone in zip(profile, chosen.dropped, strict=True) if not gone]
     valid = list(map(len, chosen.evidence)) == (widths if settings.encode else [])
     label_holder.require(valid, "its weights of evidence do not fit the bins")
-    sheets.of_own(party, binnings, [column.missing for column in profile], chosen.dropped)
+    sheets.of_own(party, binnings, (missing / party.table.training).tolist(), chosen.dropped)
     return _apply(party.table, binnings, chosen)
 
 
@@ -146,11 +154,17 @@ def _binnings(party: VerticalParty, settings: Screening) -> list[Binning]:
     return result
 
 
-def _profile(table: AlignedTable, binnings: Sequence[Binning]) -> list[ColumnProfile]:
-    missing = np.isnan(table.values[:, : table.training]).mean(axis=1).tolist()
+def _missing(table: AlignedTable) -> Integers:
+    return np.asarray(np.isnan(table.values[:, : table.training]).sum(axis=1))
+
+
+def _profile(
+    table: AlignedTable, binnings: Sequence[Binning], missing: Integers
+) -> list[ColumnProfile]:
+    shares = (missing / table.training).tolist()
     return [
         ColumnProfile(caption, isinstance(binning.feature, Number), len(binning.rows), share)
-        for caption, binning, share in zip(table.captions, binnings, missing, strict=True)
+        for caption, binning, share in zip(table.captions, binnings, shares, strict=True)
     ]
 
 
@@ -174,29 +188,39 @@ def _counts(
     sizes.check_bins(party.job, sum(each.sum() for each in widths.values()), "features.bins")
     rows = np.arange(table.training)
     values = np.column_stack([table.targets[rows], np.ones_like(rows)])
-    asker = engine(party.job.protection).asker(holders, widths, len(rows))
+    asker = engine(party.job.encryption).asker(holders, widths, len(rows))
     asker.share(rows, values)
     answers = asker.ask([rows], {name: np.arange(len(each)) for name, each in widths.items()})
 
     matrix = _indicators(table, binnings)
     counts = [matrix.sums(rows, values, np.array([at])) for at in range(len(binnings))]
     for name, (sums,) in answers.items():
+        # No draw of noise is over 12 deviations, and a count of rows has two draws.
+        slack = 25 * noise.DEVIATION if party.job.screens_with_noise else 0
         columns = np.split(sums, widths[name].cumsum())[:-1]
-        valid = all((column.sum(axis=0) == values.sum(axis=0)).all() for column in columns)
-        valid = valid and bool((sums[:, 0] >= 0).all() and (sums[:, 0] <= sums[:, 1]).all())
+        totals = values.sum(axis=0)
+        valid = all((abs(one.sum(axis=0) - totals) <= slack * len(one)).all() for one in columns)
+        valid = valid and bool((np.diff(sums, prepend=0) >= -slack).all())
         holders[name].require(valid, "its counts do not add up")
-        large = sums[:, 1] >= min(settings.min_bin_rows, len(rows))
+        large = sums[:, 1] >= min(settings.min_bin_rows, len(rows)) - slack
         holders[name].require(large.all(), "one of its bins is too small")
-        counts += columns
+        counts += map(noise.possible, columns)
     return counts
 
 
-def _selection(candidates: Sequence[Candidate], settings: Screening) -> Selection:
-    weights = [
-        evidence.shown_weights(one.counts).tolist()
-        for one in candidates
-        if settings.encode and not one.dropped and one.counts is not None
-    ]
+def _selection(
+    candidates: Sequence[Candidate], settings: Screening, added: CountNoise | None
+) -> Selection:
+    """Give a party its verdicts. Noise is `added` to the counts behind any weights of evidence."""
+    weights = []
+    for number, one in enumerate(candidates):
+        if settings.encode and not one.dropped and one.counts is not None:
+            counts = one.counts
+            if added:
+                counts = noise.possible(
+                    counts + added.for_bins(f"{one.party} {number}", len(counts))
+                )
+            weights.append(evidence.shown_weights(counts).tolist())
     return Selection([one.dropped for one in candidates], weights)
 
 

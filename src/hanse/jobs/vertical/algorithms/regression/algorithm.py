@@ -9,17 +9,30 @@ from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError
 from hanse.core.words import name_key
 from hanse.data.schema import Schema
-from hanse.jobs.vertical.algorithms.base import ScoringRequest, VerticalAlgorithm
-from hanse.jobs.vertical.algorithms.regression import disclosure, report, terms, training
+from hanse.jobs.vertical.algorithms import fallback
+from hanse.jobs.vertical.algorithms.base import (
+    Scores,
+    ScoringLink,
+    ScoringRequest,
+    VerticalAlgorithm,
+)
+from hanse.jobs.vertical.algorithms.regression import (
+    baseline,
+    disclosure,
+    report,
+    sheets,
+    terms,
+    training,
+)
 from hanse.jobs.vertical.bins import Feature
+from hanse.jobs.vertical.estimate import Cost, Extent, encrypted_epoch
 from hanse.jobs.vertical.party import VerticalParty
-from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Scorecard
-from hanse.jobs.vertical.shares import LocalModel, Share
+from hanse.jobs.vertical.settings import FEW_ROWS, Linear
+from hanse.jobs.vertical.shares import Share
 from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.kind import Inputs
 from hanse.net.channel import Channel
-from hanse.preparation import labels
 from hanse.privacy.settings import PrivacyBudget
 
 _USUAL_EPOCHS = 8
@@ -60,11 +73,10 @@ class Regression(VerticalAlgorithm[Linear]):
             raise InputError("Noise needs a bound on the label. Give its range in data.ranges.")
 
     def check_schema(self, schema: Schema, inputs: Inputs) -> None:
-        if isinstance(self.model, Scorecard) and schema.label and not inputs.resumes:
-            labels.require_positive(self.job.data, schema.label)
+        sheets.check_positive_class(self.job, schema, inputs)
 
-    def encrypted_vectors(self, outputs: int) -> int:
-        return len(self.job.parties) * min(self.model.epochs, _USUAL_EPOCHS)
+    def estimate(self, extent: Extent) -> Cost:
+        return min(self.model.epochs, _USUAL_EPOCHS) * encrypted_epoch(self.job, extent)
 
     def disclose(self, outputs: int | None, rows: int | None) -> ModelDisclosure:
         return disclosure.of_model(self.job, self.model, rows)
@@ -79,32 +91,31 @@ class Regression(VerticalAlgorithm[Linear]):
         training.follow(party, self.model)
 
     def train_pooled(self, tables: Mapping[str, AlignedTable]) -> dict[str, float]:
-        _, metrics = training.baseline(self.job, self.model, tables)
+        _, metrics = baseline.fit(self.job, self.model, tables)
         return metrics
 
     @staticmethod
     def recognises(share: Share) -> bool:
-        return share.terms is not None
+        return share.terms is not None and not share.keeper
 
-    @staticmethod
-    def score_label_holder(share: Share, request: ScoringRequest) -> Doubles:
+    @classmethod
+    def score_label_holder(cls, share: Share, request: ScoringRequest) -> Scores:
         margins = np.tile(share.start, (len(request), 1))
         margins += terms.scores(share.terms or [], request.values, share.outputs)
         for name, holder in request.holders.items():
             rows = request.known_rows[name]
             scores = terms.receive_scores(holder, len(rows), share.outputs)
             margins[rows] += scores @ share.slopes if share.slopes else scores
-        return margins
+        return fallback.completed(terms.local_margins, share, request, margins)
 
-    @staticmethod
+    @classmethod
     def score_feature_holder(
-        share: Share, label_holder: Channel, features: Sequence[Feature], values: Doubles
+        cls,
+        share: Share,
+        link: ScoringLink,
+        label_holder: Channel,
+        features: Sequence[Feature],
+        values: Doubles,
     ) -> None:
         exact = terms.scores(share.terms or [], values, share.outputs)
         label_holder.send(terms.PartialScores(terms.rounded(exact, share.resolution)))
-
-    @staticmethod
-    def score_locally(
-        model: LocalModel | Share, party: str, features: Sequence[Feature], values: Doubles
-    ) -> Doubles:
-        return terms.local_margins(model, party, features, values)

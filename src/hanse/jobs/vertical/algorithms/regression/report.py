@@ -1,8 +1,16 @@
 """Regression and scorecards add this event and report section."""
 
+from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-from hanse.events import Event
+import numpy as np
+
+from hanse import tasks
+from hanse.core import seeds
+from hanse.core.arrays import Array, Doubles
+from hanse.events import Credited, Event
+from hanse.incentives import shapley
+from hanse.jobs.vertical.party import VerticalParty
 from hanse.results.figures import Row, Summary
 from hanse.results.sections import Section, read_template
 
@@ -17,6 +25,22 @@ class Tabulated(Event, frozen=True, tag="tabulated"):
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         summary[self.name] = self.rows
+
+
+def credited(party: VerticalParty, parts: Mapping[str, Doubles], start: Doubles) -> Credited:
+    """Credit each party with its Shapley value, given its part of the scored rows' margins.
+
+    Parts are centred, so a party that is left out counts as its average.
+    """
+    job = party.job
+    each = np.array(list(parts.values()))
+    targets = party.table.targets[party.table.scored]
+
+    def utility(some: Array) -> float:
+        return -tasks.supervised(job.data.task).loss(start + each[some].sum(axis=0), targets)
+
+    found = shapley.values(utility, len(each), seeds.generator(job.seed, "orders"))
+    return Credited.of("loss", dict(zip(parts, found, strict=True)))
 
 
 _TERMS = read_template(__file__, "terms.html")

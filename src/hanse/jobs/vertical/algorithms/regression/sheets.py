@@ -4,11 +4,33 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hanse.data.schema import Category
+from hanse.data.schema import Category, Schema
 from hanse.jobs.vertical import bins
-from hanse.jobs.vertical.shares import Levels, Points, Term
+from hanse.jobs.vertical.algorithms.regression.report import Tabulated
+from hanse.jobs.vertical.party import VerticalParty
+from hanse.jobs.vertical.settings import Scorecard, Vertical
+from hanse.jobs.vertical.shares import Levels, Points, Share, Term
 from hanse.jobs.vertical.tables import AlignedTable
+from hanse.kind import Inputs
+from hanse.preparation import labels
 from hanse.results.figures import Row
+
+
+def check_positive_class(job: Vertical, schema: Schema, inputs: Inputs) -> None:
+    """Refuse a scorecard whose points could run the wrong way."""
+    if isinstance(job.model, Scorecard) and schema.label and not inputs.resumes:
+        labels.require_positive(job.data, schema.label)
+
+
+def save(party: VerticalParty, share: Share) -> None:
+    """Write the coefficients or the scorecard of a party's share as a CSV file, and report them."""
+    fitted = share.terms or []
+    if share.points:
+        sheet = Tabulated("scorecard", scorecard(party.table, fitted, share.start, share.points))
+    else:
+        sheet = Tabulated("coefficients", coefficients(party.table, fitted, share.start))
+    party.save_sheet(sheet.name, party.with_positive(sheet.rows))
+    party.context.emit(sheet)
 
 
 def coefficients(table: AlignedTable, fitted: Sequence[Term], start: Sequence[float]) -> list[Row]:

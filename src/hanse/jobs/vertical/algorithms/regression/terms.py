@@ -7,11 +7,14 @@ import numpy as np
 
 from hanse.core import compact
 from hanse.core.arrays import Doubles
+from hanse.core.errors import listing
 from hanse.core.shifted import Shifted
 from hanse.data.schema import Category
+from hanse.events import Warned
 from hanse.jobs.vertical import bins
 from hanse.jobs.vertical.bins import Binning, Feature
-from hanse.jobs.vertical.settings import FEW_ROWS, Scorecard
+from hanse.jobs.vertical.party import VerticalParty
+from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Scorecard
 from hanse.jobs.vertical.shares import Levels, LocalModel, Points, Share, Slope, Term
 from hanse.net.channel import Channel
 from hanse.net.wire import Large
@@ -20,8 +23,10 @@ STEPS_A_DEVIATION = 32
 """Rounding a partial score so finely adds a 12,000th to its variance."""
 
 
-def points_scale(model: Scorecard) -> Points:
-    """Derive the offset and factor that turn a margin into the scorecard's points."""
+def points_scale(model: Linear) -> Points | None:
+    """Derive the offset and factor that turn a margin into points, if the model is a scorecard."""
+    if not isinstance(model, Scorecard):
+        return None
     factor = -model.points_to_double / np.log(2)
     offset = model.base_points + factor * np.log(model.base_odds)
     return Points(float(offset), float(factor))
@@ -88,22 +93,42 @@ class DesignMatrix:
         self.width = sum(part.width for part in self._parts)
         self.left_out = [f.name for f, p in zip(features, self._parts, strict=True) if not p.width]
 
-    def inputs(self) -> Doubles | Shifted:
-        """Give the matrix as rows x inputs, in a sparse form where that pays."""
-        pairs = zip(self._parts, self._values, strict=True)
-        if compact.pays(self._values.shape[1], len(self._parts), self.width):
+    def inputs(self, values: Doubles | None = None) -> Doubles | Shifted:
+        """Give rows x inputs, of the training rows or of others. They are sparse if that pays."""
+        values = self._values if values is None else values
+        rows = values.shape[1]
+        pairs = zip(self._parts, values, strict=True)
+        if compact.pays(rows, len(self._parts), self.width):
             from scipy import sparse
 
             pieces = [part.shifted(values) for part, values in pairs if part.width]
             differences = sparse.hstack([piece.differences for piece in pieces], format="csr")
             return Shifted(differences, np.concatenate([piece.usual for piece in pieces]))
         each = (part.inputs(values) for part, values in pairs if part.width)
-        return np.hstack([np.zeros((self._values.shape[1], 0)), *each])
+        return np.hstack([np.zeros((rows, 0)), *each])
+
+    def gram(self) -> Doubles:
+        """Give X^T X over the training rows."""
+        inputs = self.inputs()
+        return inputs.gram() if isinstance(inputs, Shifted) else inputs.T @ inputs
 
     def terms(self, weights: Doubles) -> list[Term]:
         """Turn the weights of the inputs into one term for each column."""
         pieces = np.split(weights, np.cumsum([part.width for part in self._parts], dtype=np.intp))
         return [part.term(piece) for part, piece in zip(self._parts, pieces, strict=False)]
+
+
+def design_of(party: VerticalParty) -> DesignMatrix:
+    """Make the design of a party's training rows, and warn of any column that it leaves out."""
+    design = DesignMatrix(party.table.features, party.table.values[:, : party.table.training])
+    if design.left_out:
+        party.context.emit(
+            Warned(
+                f"{party.name} leaves out {listing(design.left_out)}, where fewer than {FEW_ROWS} "
+                "training rows differ from the rest, or all are in one bin."
+            )
+        )
+    return design
 
 
 @dataclass(frozen=True)

@@ -10,26 +10,23 @@ import numpy as np
 
 from hanse import tasks
 from hanse.core import seeds
-from hanse.core.arrays import Array, Doubles, Integers
-from hanse.core.errors import InputError, listing
+from hanse.core.arrays import Doubles, Integers
+from hanse.core.errors import InputError
 from hanse.data import limits
-from hanse.events import Began, Compared, Credited, Stepped, Trained, Warned
-from hanse.incentives import shapley
+from hanse.events import Began, Compared, Stepped, Trained, Warned
 from hanse.jobs import enrolment
 from hanse.jobs.vertical import sizes
 from hanse.jobs.vertical.algorithms import fallback
-from hanse.jobs.vertical.algorithms.regression import descent, sheets, terms
+from hanse.jobs.vertical.algorithms.regression import baseline, descent, report, sheets, terms
 from hanse.jobs.vertical.algorithms.regression.descent import SolverState
 from hanse.jobs.vertical.algorithms.regression.noise import LabelNoise
 from hanse.jobs.vertical.algorithms.regression.operations import SecureOperations
-from hanse.jobs.vertical.algorithms.regression.report import Tabulated
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix, PartialScores
 from hanse.jobs.vertical.checkpoint import Checkpoint, ShareSaved
 from hanse.jobs.vertical.party import VerticalParty
-from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
+from hanse.jobs.vertical.settings import Linear, Vertical
 from hanse.jobs.vertical.shares import ENCODED_FORMAT, SLOPES_FORMAT, Blend, LocalModel, Share, Term
 from hanse.jobs.vertical.tables import AlignedTable
-from hanse.models import ridge
 from hanse.models.boosting import Penalty
 from hanse.models.ridge import Block, RidgeTargets
 from hanse.net.wire import Message
@@ -95,15 +92,14 @@ def lead(party: VerticalParty, model: Linear) -> None:
     """Fit the regression as the label holder, and save its share."""
     job = party.job
     table = party.table
-    design = _design(party)
+    design = terms.design_of(party)
     shape, label_noise = _agree_on_shape(party, design)
     targets = _targets(job, table)
     if label_noise:
         low, high = job.data.span(job.data.label or "", table.schema) or (0, 1)
         targets = targets.within(low, high)
     operations = _operations(party, model, design, shape)
-    checkpoint = Checkpoint(party.context)
-    checkpoint.lead(party.feature_holders)
+    checkpoint = party.checkpoint()
     state = _restore(checkpoint, design, shape)
     epoch = len(checkpoint.steps)
 
@@ -124,7 +120,7 @@ def lead(party: VerticalParty, model: Linear) -> None:
             descent.lead(operations, state, targets, epoch, label_noise)
         seconds = time.perf_counter() - started
         if _evaluates(model, epoch):
-            party.score(epoch, calibrate().margins)
+            party.score(epoch, calibrate().margins[table.scored])
         loss = None if label_noise else targets.loss(float(state.squares.sum()))
         party.context.emit(Stepped(epoch, seconds, operations.parties, loss))
         checkpoint.save(state=state.stored())
@@ -133,15 +129,15 @@ def lead(party: VerticalParty, model: Linear) -> None:
         party.context.emit(Warned(f"The loss had not settled by epoch {epoch}. {advice}"))
 
     final = calibrate()
-    party.assess(epoch, final.margins)
+    party.assess(epoch, final.margins[table.scored])
     by_party = {name: scores @ final.slopes for name, scores in final.scored_by_party.items()}
-    party.context.emit(_credited(party, by_party, final.start))
+    party.context.emit(report.credited(party, by_party, final.start))
     # Fitted slopes follow from the labels with no noise, so under [privacy] they stay here.
     sent_slopes = targets.usual_slopes() if label_noise else final.slopes
     party.broadcast(Calibrated(sent_slopes))
     correction = np.linalg.solve(sent_slopes, final.slopes).tolist() if label_noise else None
 
-    alone, metrics = baseline(job, model, {party.name: table})
+    alone, metrics = baseline.fit(job, model, {party.name: table})
     fitted = design.terms(state.weights @ final.slopes)
     added = {name: scores @ final.slopes for name, scores in final.received.items()}
     parts = {"alone": alone, "slopes": correction, "blends": _blends(party, alone, added)}
@@ -158,7 +154,7 @@ def follow(party: VerticalParty, model: Linear) -> None:
     """Fit the regression as a feature holder, and save its share."""
     context = party.context
     label_holder = party.label_holder
-    design = _design(party)
+    design = terms.design_of(party)
     label_holder.send(InputCount(design.width, enrolment.token(context.folder)))
     shape = label_holder.receive(ProblemShape)
     label_holder.require(shape.widest >= design.width, "it left out our inputs")
@@ -167,8 +163,7 @@ def follow(party: VerticalParty, model: Linear) -> None:
     if 0 < design.width < max(shape.outputs, 2):
         context.emit(Warned(f"The scores of {party.name} show its inputs, up to a linear map."))
     operations = _operations(party, model, design, shape)
-    checkpoint = Checkpoint(context)
-    checkpoint.follow(label_holder)
+    checkpoint = party.checkpoint()
     state = _restore(checkpoint, design, shape)
     epoch = len(checkpoint.steps)
 
@@ -205,24 +200,6 @@ def follow(party: VerticalParty, model: Linear) -> None:
     exact = terms.scores(fitted, party.table.values[:, : party.table.training], shape.outputs)
     _save_share(party, model, checkpoint, fitted, shape, [], resolution=terms.resolution(exact))
     label_holder.send(ShareSaved())
-
-
-def baseline(
-    job: Vertical, model: Linear, tables: Mapping[str, AlignedTable]
-) -> tuple[LocalModel, dict[str, float]]:
-    """Fit the same regression on columns that are all in one place, and give its metrics too."""
-    table = tables[job.label_holder]
-    features = [feature for part in tables.values() for feature in part.features]
-    values = np.concatenate([part.values for part in tables.values()])
-    design = DesignMatrix(features, values[:, : table.training])
-    targets = _targets(job, table)
-    block = _block(job, model, design)
-    weights = block.inverse @ block.gradient(targets.values)
-    scores = terms.scores(design.terms(weights), values, table.schema.outputs)
-    slopes, start = targets.calibrate(scores[: table.training])
-    margins = start + scores[table.scored] @ slopes
-    alone = LocalModel(start.tolist(), terms=design.terms(weights @ slopes))
-    return alone, tasks.supervised(job.data.task).metrics(margins, table.targets[table.scored])
 
 
 def _agree_on_shape(
@@ -274,40 +251,8 @@ def _blends(party: VerticalParty, alone: LocalModel, added: Mapping[str, Doubles
     )
 
 
-def _credited(party: VerticalParty, margins: Mapping[str, Doubles], start: Doubles) -> Credited:
-    """Credit each party with its Shapley value.
-
-    Scores are centred, so a party that is left out counts as its average.
-    """
-    job = party.job
-    each = np.array(list(margins.values()))
-    targets = party.table.targets[party.table.scored]
-
-    def utility(some: Array) -> float:
-        return -tasks.supervised(job.data.task).loss(start + each[some].sum(axis=0), targets)
-
-    found = shapley.values(utility, len(each), seeds.generator(job.seed, "orders"))
-    return Credited.of("loss", dict(zip(margins, found, strict=True)))
-
-
-def _design(party: VerticalParty) -> DesignMatrix:
-    design = DesignMatrix(party.table.features, party.table.values[:, : party.table.training])
-    if design.left_out:
-        party.context.emit(
-            Warned(
-                f"{party.name} leaves out {listing(design.left_out)}, where fewer than {FEW_ROWS} "
-                "training rows differ from the rest, or all are in one bin."
-            )
-        )
-    return design
-
-
 def _targets(job: Vertical, table: AlignedTable) -> RidgeTargets:
     return RidgeTargets.of(job.data.task, table.targets[: table.training], table.schema.outputs)
-
-
-def _block(job: Vertical, model: Linear, design: DesignMatrix, noise: float = 0.0) -> Block:
-    return Block(design.inputs(), ridge.penalty(job.data.task, model.l2), dense.BITS, noise)
 
 
 def _operations(
@@ -325,7 +270,9 @@ def _operations(
     way_out = "Raise it, or remove it to take all rows at once."
     sizes.check_width("model.batch_size is", model.batch_size or rows, widest, way_out)
     limits.check_values(party.name, rows * design.width)
-    block = _block(party.job, model, design, 0.0 if party.is_label_holder else shape.noise)
+    penalty = baseline.penalty(party.job, model) / tasks.supervised(party.job.data.task).curvature
+    noise = 0.0 if party.is_label_holder else shape.noise
+    block = Block(design.inputs(), penalty, dense.BITS, noise)
     return SecureOperations(party, block, widest, shape.outputs)
 
 
@@ -365,20 +312,15 @@ def _save_share(
     **parts: Any,
 ) -> Share:
     """Save the party's share, and its coefficients or scorecard as a CSV file."""
-    points = terms.points_scale(model) if isinstance(model, Scorecard) else None
-    share = party.save_share(
+    share = party.new_share(
         checkpoint.steps,
         SLOPES_FORMAT if parts.get("slopes") else ENCODED_FORMAT,
         terms=fitted,
         outputs=shape.outputs,
         start=start,
-        points=points,
+        points=terms.points_scale(model),
         **parts,
     )
-    if points:
-        sheet = Tabulated("scorecard", sheets.scorecard(party.table, fitted, start, points))
-    else:
-        sheet = Tabulated("coefficients", sheets.coefficients(party.table, fitted, start))
-    party.save_sheet(sheet.name, party.with_positive(sheet.rows))
-    party.context.emit(sheet)
+    party.save(share)
+    sheets.save(party, share)
     return share

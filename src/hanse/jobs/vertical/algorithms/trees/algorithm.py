@@ -5,14 +5,27 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hanse.core.arrays import Doubles
-from hanse.core.errors import InputError
 from hanse.data.schema import Schema
-from hanse.jobs.vertical.algorithms.base import ScoringRequest, VerticalAlgorithm
-from hanse.jobs.vertical.algorithms.trees import disclosure, noise, report, routing, training
+from hanse.jobs.vertical.algorithms import fallback
+from hanse.jobs.vertical.algorithms.base import (
+    Scores,
+    ScoringLink,
+    ScoringRequest,
+    VerticalAlgorithm,
+)
+from hanse.jobs.vertical.algorithms.trees import (
+    baseline,
+    disclosure,
+    noise,
+    report,
+    routing,
+    training,
+)
 from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
 from hanse.jobs.vertical.bins import Feature
+from hanse.jobs.vertical.estimate import Cost, Extent, encrypted_tree
 from hanse.jobs.vertical.party import VerticalParty
-from hanse.jobs.vertical.shares import ENCODED_FORMAT, LocalModel, Share
+from hanse.jobs.vertical.shares import ENCODED_FORMAT, Share
 from hanse.jobs.vertical.statement import ModelDisclosure, Statement
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.kind import Inputs
@@ -29,7 +42,7 @@ class BoostedTrees(VerticalAlgorithm[Trees]):
     sections = report.SECTIONS
 
     def check_settings(self, inputs: Inputs, lacks_test_rows: bool) -> None:
-        training.check_early_stopping(self.model, lacks_test_rows)
+        baseline.check_early_stopping(self.model, lacks_test_rows)
         # A resumed run keeps the noise that it planned at first, whatever model.trees now says.
         if self.job.privacy and not inputs.resumes:
             label = self.job.declared_label()
@@ -37,14 +50,11 @@ class BoostedTrees(VerticalAlgorithm[Trees]):
             noise.check_budget(self.job.privacy, training.joint_levels(self.model, outputs))
 
     def check_schema(self, schema: Schema, inputs: Inputs) -> None:
-        if self.model.local_trees and not schema.columns:
-            raise InputError(
-                f"model.local_trees needs columns at {self.job.label_holder}, besides the label."
-            )
+        baseline.check_local_trees(self.job, self.model, schema.columns)
 
-    def encrypted_vectors(self, outputs: int) -> int:
-        joint_steps = self.model.trees - self.model.local_trees
-        return round(joint_steps * outputs * self.model.drawn)
+    def estimate(self, extent: Extent) -> Cost:
+        trees = (self.model.trees - self.model.local_trees) * extent.outputs
+        return trees * encrypted_tree(self.job, self.model, extent)
 
     def disclose(self, outputs: int | None, rows: int | None) -> ModelDisclosure:
         return disclosure.of_model(self.job, self.model, outputs, rows)
@@ -59,7 +69,7 @@ class BoostedTrees(VerticalAlgorithm[Trees]):
         training.follow(party, self.model)
 
     def train_pooled(self, tables: Mapping[str, AlignedTable]) -> dict[str, float]:
-        _, metrics = training.baseline(self.job, self.model, tables)
+        _, metrics = baseline.grow(self.job, self.model, tables)
         return metrics
 
     @staticmethod
@@ -67,22 +77,21 @@ class BoostedTrees(VerticalAlgorithm[Trees]):
         # A feature holder that won no split has no rules, so only the format can tell.
         return share.format <= ENCODED_FORMAT and share.terms is None
 
-    @staticmethod
-    def score_label_holder(share: Share, request: ScoringRequest) -> Doubles:
+    @classmethod
+    def score_label_holder(cls, share: Share, request: ScoringRequest) -> Scores:
         margins = np.tile(share.start, (len(request), 1))
         columns = LocalColumns(request.features, request.values, share.rules)
         positions = {name: request.positions_at(name) for name in share.feature_holders}
         routing.add_outputs(share.trees, margins, columns, request.holders, positions)
-        return margins
+        return fallback.completed(routing.local_margins, share, request, margins)
 
-    @staticmethod
+    @classmethod
     def score_feature_holder(
-        share: Share, label_holder: Channel, features: Sequence[Feature], values: Doubles
+        cls,
+        share: Share,
+        link: ScoringLink,
+        label_holder: Channel,
+        features: Sequence[Feature],
+        values: Doubles,
     ) -> None:
         routing.answer(label_holder, LocalColumns(features, values, share.rules))
-
-    @staticmethod
-    def score_locally(
-        model: LocalModel | Share, party: str, features: Sequence[Feature], values: Doubles
-    ) -> Doubles:
-        return routing.local_margins(model, party, features, values)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -10,6 +11,7 @@ from hanse.core.arrays import Array, Doubles
 from hanse.data.schema import Category, Number
 from hanse.jobs.vertical.bins import Feature, quantiles
 from hanse.jobs.vertical.shares import Partition, Rule, Threshold
+from hanse.jobs.vertical.tables import AlignedTable
 from hanse.protocols.product.histogram import Indicators
 
 
@@ -33,7 +35,10 @@ class LocalColumns:
         self._index = {feature.name: index for index, feature in enumerate(self.features)}
 
     def goes_left(self, record: int, rows: Array) -> Array:
-        rule = self.rules[record]
+        return self.apply(self.rules[record], rows)
+
+    def apply(self, rule: Rule, rows: Array | slice = slice(None)) -> Array:
+        """Say whether a rule sends each of these rows left."""
         at = self._index[rule.column]
         feature = self.features[at]
         values = self.values[at][rows]
@@ -64,27 +69,33 @@ class BinnedColumns:
             self._edges.append(edges)
         self.matrix = Indicators(bins, np.array([len(e) + 1 for e in self._edges], np.int64))
 
+    @classmethod
+    def of(cls, table: AlignedTable, most: int) -> Self:
+        return cls(LocalColumns(table.features, table.values), table.training, most)
+
+    def rule(self, choice: BinSplit) -> Rule:
+        """Make the rule for some bins. Those of a column of numbers must be its first ones."""
+        feature = self.columns.features[choice.column]
+        edges = self._edges[choice.column]
+        left = choice.left
+        if isinstance(feature, Number):
+            below = float(edges[len(left)]) if len(left) < len(edges) else None
+            return Threshold(feature.name, below, choice.missing_left)
+        names = [feature.values[int(code)] for code in edges]
+        right = [name for at, name in enumerate(names) if at not in left]
+        return Partition(feature.name, [names[at] for at in left], right, choice.missing_left)
+
     def split(self, choice: BinSplit, rows: Array) -> tuple[int, Array]:
         """Record a new rule. Raise `ValueError` unless those bins can go left together."""
         column = choice.column
         left = choice.left
-        missing_left = choice.missing_left
         if not (0 <= column < len(self._edges) and left):
             raise ValueError("it asked to split no column")
-        feature = self.columns.features[column]
         edges = self._edges[column]
         possible = range(len(edges))[: len(left) if self.ordered[column] else None]
         if len(set(left).intersection(possible)) < len(left):
             raise ValueError("it asked for an impossible split")
-        rule: Rule
-        if isinstance(feature, Number):
-            below = float(edges[len(left)]) if len(left) < len(edges) else None
-            rule = Threshold(feature.name, below, missing_left)
-        else:
-            names = [feature.values[int(code)] for code in edges]
-            right = [name for at, name in enumerate(names) if at not in left]
-            rule = Partition(feature.name, [names[at] for at in left], right, missing_left)
-        self.columns.rules.append(rule)
+        self.columns.rules.append(self.rule(choice))
         record = len(self.columns.rules) - 1
         return record, self.columns.goes_left(record, rows)
 

@@ -11,21 +11,25 @@ from msgspec.structs import replace
 
 from hanse import tasks
 from hanse.core.arrays import Doubles
-from hanse.core.errors import InputError, RunError
+from hanse.core.errors import RunError
 from hanse.core.settings import Count
 from hanse.data import limits
-from hanse.events import Began, Compared, Credited, Stepped, Trained, Warned
+from hanse.events import Began, Compared, Stepped, Trained, Warned
 from hanse.jobs.engines import engine
 from hanse.jobs.vertical import sizes
 from hanse.jobs.vertical.algorithms import fallback
-from hanse.jobs.vertical.algorithms.trees import disclosure, growing, noise, routing
-from hanse.jobs.vertical.algorithms.trees.report import Importance, Ranked
+from hanse.jobs.vertical.algorithms.trees import (
+    baseline,
+    disclosure,
+    growing,
+    noise,
+    report,
+    routing,
+)
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns
-from hanse.jobs.vertical.checkpoint import Checkpoint, Gain, ShareSaved, Step
+from hanse.jobs.vertical.checkpoint import Gain, ShareSaved, Step
 from hanse.jobs.vertical.party import VerticalParty
-from hanse.jobs.vertical.settings import Vertical
-from hanse.jobs.vertical.shares import ENCODED_FORMAT, FIRST_FORMAT, LocalModel, Rule
-from hanse.jobs.vertical.tables import AlignedTable
+from hanse.jobs.vertical.shares import ENCODED_FORMAT, FIRST_FORMAT, Rule
 from hanse.models.boosting import Booster, Trees
 from hanse.models.trees import Tree
 from hanse.net.wire import Message
@@ -59,18 +63,16 @@ def lead(party: VerticalParty, model: Trees) -> None:
     job = party.job
     context = party.context
     outputs = party.table.schema.outputs
-    binned = _binned(model, party.table)
+    binned = BinnedColumns.of(party.table, model.bins)
     columns = binned.columns
-    booster = _booster(job, model, party.table)
+    booster = baseline.new_booster(job, model, party.table)
     layouts = _layouts(party)
-    check_early_stopping(model, not party.table.has_test_rows)
-    if model.local_trees and not columns.features:
-        raise InputError(f"model.local_trees needs columns at {party.name}, and none was kept.")
+    baseline.check_early_stopping(model, not party.table.has_test_rows)
+    baseline.check_local_trees(job, model, columns.features)
     for warning in disclosure.warnings(job, model, outputs, booster.training):
         context.emit(Warned(warning))
 
-    checkpoint = Checkpoint(context)
-    checkpoint.lead(party.feature_holders)
+    checkpoint = party.checkpoint()
     steps = checkpoint.steps
     columns.rules[:] = _rules_in(steps)
     margins = _margins_after(party, booster, columns, steps)
@@ -98,7 +100,7 @@ def lead(party: VerticalParty, model: Trees) -> None:
             model, booster, margins, number, {party.name: binned}, remote if joint else None
         )
         seconds = time.perf_counter() - started
-        party.score(number, margins)
+        party.score(number, margins[party.table.scored])
         if budgets:
             budgets.report(number, remote.levels)
         loss = booster.loss(margins, slice(booster.training))
@@ -114,14 +116,14 @@ def lead(party: VerticalParty, model: Trees) -> None:
     party.broadcast(KeepSteps(len(kept)))
     if len(kept) < len(steps):
         margins = _margins_after(party, booster, columns, kept)
-    party.assess(len(kept), margins)
+    party.assess(len(kept), margins[party.table.scored])
     _report_gains(party, layouts, kept)
     without = {
         name: _margins_after(party, booster, columns, kept, party.table.scored.start, name)
         for name in _assessed_absences(party)
     }
-    alone, metrics = baseline(job, model, {party.name: party.table})
-    share = party.save_share(
+    alone, metrics = baseline.grow(job, model, {party.name: party.table})
+    share = party.new_share(
         kept,
         _share_format(party),
         rules=_rules_in(kept),
@@ -129,6 +131,7 @@ def lead(party: VerticalParty, model: Trees) -> None:
         trees=_trees_in(kept),
         alone=alone,
     )
+    party.save(share)
     fallback.assess(party, routing.local_margins, share, without)
     for holder in party.feature_holders.values():
         holder.receive(ShareSaved)
@@ -140,17 +143,16 @@ def follow(party: VerticalParty, model: Trees) -> None:
     job = party.job
     context = party.context
     label_holder = party.label_holder
-    binned = _binned(model, party.table)
+    binned = BinnedColumns.of(party.table, model.bins)
     columns = binned.columns
     # A feature holder does not know the classes yet, so it warns for as few as are usual.
     fewest_outputs = 3 if tasks.named(job.data.task).has_output_per_class else 1
     for warning in disclosure.warnings(job, model, fewest_outputs, party.table.training):
         context.emit(Warned(warning))
 
-    checkpoint = Checkpoint(context)
     widths = binned.matrix.widths.tolist()
     label_holder.send(BinLayout(widths, binned.ordered, party.table.captions))
-    checkpoint.follow(label_holder)
+    checkpoint = party.checkpoint()
     steps = checkpoint.steps
     columns.rules[:] = _rules_in(steps)
     routing.answer(label_holder, columns)
@@ -158,7 +160,7 @@ def follow(party: VerticalParty, model: Trees) -> None:
     add_noise = None
     if job.privacy:
         add_noise = noise.HistogramNoise(party, job.privacy, len(columns.features))
-    sums = engine(job.protection).answerer(label_holder, binned.matrix)
+    sums = engine(job.encryption).answerer(label_holder, binned.matrix)
     context.emit(Began("Growing trees", model.trees, len(steps)))
     while True:
         request = label_holder.receive_any(Boost, KeepSteps)
@@ -180,39 +182,8 @@ def follow(party: VerticalParty, model: Trees) -> None:
     for _ in _assessed_absences(party):
         routing.answer(label_holder, columns)
     kept = steps[: request.steps]
-    party.save_share(kept, _share_format(party), rules=_rules_in(kept))
+    party.save(party.new_share(kept, _share_format(party), rules=_rules_in(kept)))
     label_holder.send(ShareSaved())
-
-
-def baseline(
-    job: Vertical, model: Trees, tables: Mapping[str, AlignedTable]
-) -> tuple[LocalModel, dict[str, float]]:
-    """Grow the same trees on columns that are all in one place, and give their metrics too."""
-    local = {name: _binned(model, table) for name, table in tables.items()}
-    booster = _booster(job, model, tables[job.label_holder])
-    scored = tables[job.label_holder].scored
-    margins = np.tile(booster.start(), (len(booster.targets), 1))
-    losses: list[float] = []
-    history = []
-    forest = list[Tree]()
-    while not model.done(losses):
-        is_local = len(losses) < model.local_trees
-        usable = {job.label_holder: local[job.label_holder]} if is_local else local
-        forest += growing.boost(model, booster, margins, len(losses) + 1, usable, None)[0]
-        losses.append(booster.loss(margins, scored))
-        task = tasks.supervised(job.data.task)
-        history.append(task.metrics(margins[scored], booster.targets[scored]))
-    best = model.best_step(losses)
-    rules = local[job.label_holder].columns.rules
-    alone = LocalModel(booster.start().tolist(), rules, forest[: best * margins.shape[1]])
-    return alone, history[best - 1]
-
-
-def check_early_stopping(model: Trees, lacks_test_rows: bool) -> None:
-    if model.early_stopping and lacks_test_rows:
-        raise InputError(
-            "model.early_stopping needs test rows. Set data.test_fraction, or give test files."
-        )
 
 
 def joint_levels(model: Trees, outputs: int) -> int:
@@ -231,16 +202,6 @@ def _assessed_absences(party: VerticalParty) -> list[str]:
     """
     holders = party.job.feature_holders
     return holders if len(holders) == 1 or party.table.has_test_rows else []
-
-
-def _binned(model: Trees, table: AlignedTable) -> BinnedColumns:
-    return BinnedColumns(LocalColumns(table.features, table.values), table.training, model.bins)
-
-
-def _booster(job: Vertical, model: Trees, table: AlignedTable) -> Booster:
-    return Booster(
-        model, job.data.task, table.schema.outputs, table.targets, table.training, job.seed
-    )
 
 
 def _rules_in(steps: Iterable[Step]) -> list[Rule]:
@@ -287,7 +248,7 @@ def _remote_features(
     budgets: noise.BudgetTracker | None,
 ) -> growing.RemoteFeatures:
     widths = {name: np.array(layout.bins, np.int64) for name, layout in layouts.items()}
-    asker = engine(party.job.protection).asker(party.feature_holders, widths, party.table.training)
+    asker = engine(party.job.encryption).asker(party.feature_holders, widths, party.table.training)
     columns = []
     for name, layout in layouts.items():
         deviation = noise.deviation(
@@ -303,21 +264,10 @@ def _remote_features(
 def _report_gains(
     party: VerticalParty, layouts: Mapping[str, BinLayout], steps: Sequence[Step]
 ) -> None:
-    """Rank the features by their share of the split gain, and credit each party with its own."""
     captions = {name: layout.captions for name, layout in layouts.items()}
     captions[party.name] = party.table.captions
-    by_column: dict[tuple[str, int], float] = defaultdict(float)
+    by_column: dict[tuple[str, str], float] = defaultdict(float)
     for step in steps:
         for gain in step.gains:
-            by_column[gain.party, gain.column] += gain.gain
-    total = sum(by_column.values())
-    ranked = [
-        Importance(name, captions[name][column], gain / total)
-        for (name, column), gain in sorted(by_column.items(), key=lambda item: -item[1])
-    ]
-    party.context.emit(Ranked(ranked))
-    by_party = {
-        name: (sum(feature.gain for feature in ranked if feature.party == name), 0.0)
-        for name in party.job.holders
-    }
-    party.context.emit(Credited.of("split gain", by_party))
+            by_column[gain.party, captions[gain.party][gain.column]] += gain.gain
+    report.announce_gains(party, by_column)

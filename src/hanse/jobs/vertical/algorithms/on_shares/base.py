@@ -1,0 +1,156 @@
+"""All algorithms on shares refuse the same settings, end training alike, and score alike."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from hanse.core.arrays import Array, Doubles
+from hanse.core.errors import InputError
+from hanse.events import Began, Compared
+from hanse.jobs.vertical.algorithms.base import (
+    Scores,
+    ScoringLink,
+    ScoringRequest,
+    VerticalAlgorithm,
+)
+from hanse.jobs.vertical.algorithms.on_shares import blends, scoring
+from hanse.jobs.vertical.algorithms.on_shares.labels import Labels, as_margins
+from hanse.jobs.vertical.algorithms.on_shares.scoring import Batch
+from hanse.jobs.vertical.bins import Feature
+from hanse.jobs.vertical.checkpoint import ShareSaved, Step
+from hanse.jobs.vertical.events import Missed
+from hanse.jobs.vertical.party import VerticalParty
+from hanse.jobs.vertical.shares import ON_SHARES_FORMAT, Blend, Share
+from hanse.jobs.vertical.statement import Statement
+from hanse.net.channel import Channel
+from hanse.privacy.settings import PrivacyBudget
+from hanse.protocols.shares.arithmetic import Shares
+from hanse.protocols.shares.computation import Computation
+
+Model = TypeVar("Model")
+
+
+class OnShares(VerticalAlgorithm[Model]):
+    """A model's margins are its start, the label holder's own part, and a shared total."""
+
+    @staticmethod
+    @abstractmethod
+    def total(joint: Computation, share: Share, batch: Batch) -> Shares:
+        """Give the shared part of the margins, as rows x outputs."""
+
+    @staticmethod
+    @abstractmethod
+    def own_part(share: Share, values: Doubles) -> Doubles:
+        """Give the part of the margins that the label holder can add in the clear."""
+
+    @staticmethod
+    @abstractmethod
+    def alone(share: Share, features: Sequence[Feature], values: Doubles) -> Doubles:
+        """Give the margins of the label holder's own model."""
+
+    @abstractmethod
+    def train(self, party: VerticalParty) -> None:
+        """Run the training program, which is the same at every party."""
+
+    def train_label_holder(self, party: VerticalParty) -> None:
+        self.train(party)
+
+    def train_feature_holder(self, party: VerticalParty) -> None:
+        self.train(party)
+
+    def disclose_noise(self, budget: PrivacyBudget, rows: int | None) -> Statement:
+        raise InputError("[privacy] adds noise to sums that are opened, and shares open none.")
+
+    def finish(
+        self,
+        party: VerticalParty,
+        labels: Labels,
+        share: Share,
+        steps: int,
+        alone: dict[str, float],
+    ) -> Doubles:
+        """Score the model, calibrate its fallback and save it. Give the scored rows' margins.
+
+        `alone` has the metrics of the label holder's own model.
+        """
+        joint = labels.loss.joint
+        table = party.table
+        batch = Batch.whole(table.features, table.values[:, table.scored])
+        margins = scoring.opened(self.total, joint, share, batch)
+        fitted = self._blends(party, labels, share)
+        if not party.is_label_holder:
+            party.save(share)
+            party.label_holder.send(ShareSaved())
+            return margins
+
+        margins += self.own_part(share, batch.values) + share.start
+        party.assess(steps, margins)
+        party.save(replace(share, blends=fitted))
+        party.context.emit(Missed(share.keeper, alone))
+        for holder in party.feature_holders.values():
+            holder.receive(ShareSaved)
+        party.context.emit(Compared(party.name, alone))
+        return margins
+
+    def _blends(self, party: VerticalParty, labels: Labels, share: Share) -> list[Blend]:
+        joint = labels.loss.joint
+        table = party.table
+        features = table.features
+        values = table.values[:, : table.training]
+        alone = own = np.zeros((table.training, share.outputs))
+        sets = blends.sets_of_absent(share.feeders)
+        if sets:
+            party.context.emit(Began("Calibrating the fallback"))
+        if sets and party.is_label_holder:
+            alone = self.alone(share, features, values)
+            own = self.own_part(share, values) / share.unit
+        fitted = []
+        for absent in sets:
+            known = np.full(table.training, party.name not in absent)
+            lacking = {name: np.ones_like(known) for name in absent}
+            added = self.total(joint, share, Batch(features, values, known, lacking))
+            added += joint.input(joint.first, as_margins(own), added.shape)
+            fitted.append(blends.fit(labels, absent, alone, added))
+        return fitted
+
+    @classmethod
+    def score_label_holder(cls, share: Share, request: ScoringRequest) -> Scores:
+        added = scoring.lead(cls.total, share, request) + cls.own_part(share, request.values)
+        scores = Scores(added + share.start, request.present(share.feature_holders))
+        lacks_a_party = np.flatnonzero(~scores.parties.all(axis=1))
+        if len(lacks_a_party):
+            alone = cls.alone(share, request.features, request.values[:, lacks_a_party])
+            _fall_back(share, scores, lacks_a_party, alone, added[lacks_a_party])
+        return scores
+
+    @classmethod
+    def score_feature_holder(
+        cls,
+        share: Share,
+        link: ScoringLink,
+        label_holder: Channel,
+        features: Sequence[Feature],
+        values: Doubles,
+    ) -> None:
+        scoring.follow(cls.total, share, link, label_holder, features, values)
+
+
+def new_share(party: VerticalParty, steps: Sequence[Step], labels: Labels, **parts: Any) -> Share:
+    """Make a party's share of a model that was trained on shares."""
+    return party.new_share(
+        steps, ON_SHARES_FORMAT, keeper=party.job.keeper, outputs=labels.outputs, **parts
+    )
+
+
+def _fall_back(share: Share, scores: Scores, rows: Array, alone: Doubles, added: Doubles) -> None:
+    """Give these rows their blend, or with none the label holder's own model, in place."""
+    present = scores.parties[rows]
+    scores.margins[rows] = alone
+    scores.parties[rows] = False
+    for blend in share.blends:
+        fits = (present != np.isin(share.feature_holders, blend.absent or [])).all(axis=1)
+        scores.margins[rows[fits]] = blend.of(alone[fits], added[fits])
+        scores.parties[rows[fits]] = present[fits]

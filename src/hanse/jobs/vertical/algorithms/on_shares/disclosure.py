@@ -1,0 +1,126 @@
+"""This module states who learns what from training and scoring on shares."""
+
+from dataclasses import replace
+
+from hanse import tasks
+from hanse.core.errors import listing
+from hanse.disclosure import Fact
+from hanse.jobs.vertical.settings import Linear, Scorecard, Vertical
+from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted
+from hanse.models.boosting import Trees
+
+_TRANSFERS = "PublicSeed", "Basis", "Choices", "Corrections", "TreeSums", "Padded"
+_PRODUCTS = "ProductKey", "EncryptedBlocks", "MaskedBlocks"
+_HINTS = "PublicMatrix", "HintKey", "Hint", "HiddenValues", "MaskedHint"
+_FEEDING = "PadKey", "PadSeed", "SharedBits"
+_SHARES = Fact(
+    "Shares and ciphertexts, which look random.", (*_TRANSFERS, *_PRODUCTS, *_HINTS, *_FEEDING)
+)
+_OPENED = ("SharedWords",)
+
+
+def of_trees(job: Vertical, model: Trees) -> ModelDisclosure:
+    """State what each role learns from growing the trees and from scoring with them."""
+    shapes = "Each column's number of bins, and whether it holds text or has missing values."
+    splits = "Who owns each split, and its own splits."
+    hidden = "A gradient, a histogram, a leaf, or which rows are in a node."
+    training = Statement(
+        f"grow up to {model.trees} boosted trees of depth {model.depth}",
+        label_holder=[
+            Fact(f"{shapes} Its name only if its party agrees.", ("ColumnShapes", "Captions")),
+            Fact(f"{splits} Which nodes have no split.", _OPENED),
+            Fact("The mean loss after each tree, and each column's total gain."),
+            *_results(job),
+        ],
+        feature_holder=[
+            Fact(f"{shapes} The numbers of classes and of trees.", ("ColumnShapes", "Verdict")),
+            Fact(splits, _OPENED),
+            *_in_prediction(job),
+        ],
+        hidden_from_label_holder=[hidden, "Another party's values or splits."],
+        hidden_from_feature_holder=[hidden, "A label or a score."],
+        limits=[
+            "A party's own splits show which of its values matter for the label. Scores show the "
+            "label holder what the others' columns add, and so something of those columns."
+        ],
+    )
+    return _disclosure(
+        job, training, "gradients, histograms and leaves", "the gradients, and so the labels"
+    )
+
+
+def of_regression(job: Vertical, model: Linear) -> ModelDisclosure:
+    """State what each role learns from fitting the regression and from scoring with it."""
+    task = tasks.supervised(job.data.task)
+    name = "scorecard" if isinstance(model, Scorecard) else task.linear_model_words
+    steps = "Each party's number of inputs, the number of steps, and its own coefficients."
+    losses = "The mean loss after each step."
+    if job.incentives and job.feeders:
+        losses += " For [incentives], that of some sets of parties too."
+    hidden = "A gradient, a residual, or another party's coefficients."
+    unit = "" if task.has_classes else " The label's deviation, to a power of two."
+    if job.feeders:
+        part = "A score with a feeder and one without it differ by that party's part."
+    else:
+        part = (
+            f"Of two parties, a total shows {job.label_holder} the other's part of the score. No "
+            "protocol can hide that, so the part is rounded to 1/32 of its deviation."
+        )
+    training = Statement(
+        f"fit a {name} by Newton's method",
+        label_holder=[Fact(steps, ("Width", *_OPENED)), Fact(losses), *_results(job)],
+        feature_holder=[Fact(steps + unit, ("Width", "LabelUnit", *_OPENED)), *_in_prediction(job)],
+        hidden_from_label_holder=[hidden],
+        hidden_from_feature_holder=[hidden, "A label or a score."],
+        limits=[
+            f"{part} A part of few columns can show their values.",
+            "A party's own coefficients show how its columns bear on the label.",
+        ],
+    )
+    disclosure = _disclosure(job, training, "gradients and Hessians", "nothing of the labels")
+    return replace(disclosure, hides_label_counts=False)
+
+
+def _disclosure(job: Vertical, training: Statement, hidden: str, exposed: str) -> ModelDisclosure:
+    if not encrypted(job):
+        training = replace(
+            training,
+            label_holder=[*training.label_holder, Fact("All that is computed, in the clear.")],
+            hidden_from_label_holder=[],
+            hidden_from_feature_holder=[],
+        )
+    elif job.feeders:
+        collusion = (
+            f"{listing([job.label_holder, job.keeper])} keep the shares. Together they could read "
+            "the other parties' bins or inputs. protection.keeper names the second."
+        )
+        training = replace(training, limits=[collusion, *training.limits])
+    return ModelDisclosure(
+        training=training,
+        encrypted_values=hidden,
+        seen_without_protection=f"{exposed}, and the label holder sees into their columns",
+        served="the rounded score",
+        hides_label_counts=True,
+    )
+
+
+def _results(job: Vertical) -> list[Fact]:
+    blends = " The few numbers that calibrate the fallback." if job.feeders else ""
+    return [
+        Fact(
+            "The rounded score of each test row, or with none of each training row, and of each "
+            f"row that it predicts.{blends}",
+            ("CheckpointState", "ShareSaved", "RowFlags"),
+        ),
+        _SHARES,
+    ]
+
+
+def _in_prediction(job: Vertical) -> list[Fact]:
+    return [
+        Fact(
+            "In prediction, how many ids are asked about, and which of its own.",
+            ("BatchPlan", "Resume", "OutputCount"),
+        ),
+        _SHARES,
+    ]

@@ -1,0 +1,1 @@
+"""This package fits regressions and scorecards on secret shares."""

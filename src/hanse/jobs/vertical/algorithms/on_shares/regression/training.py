@@ -1,0 +1,220 @@
+"""All parties fit a regression on shares here, and each is opened only its own coefficients.
+
+Each party first *whitens* its own inputs: it turns them into uncorrelated ones of one size. That
+bounds every sum in the fit, and leaves only the likeness between parties for Newton's method to
+undo. Of several classes, the first keeps a margin of zero until the end.
+
+Who learns what, besides what `newton` opens. All: each party's number of inputs, and the unit of a
+numeric label. The label holder: the mean loss after each step.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from hanse.core.arrays import Doubles
+from hanse.core.errors import InputError
+from hanse.data import limits
+from hanse.events import Began, Warned
+from hanse.jobs.vertical import sizes
+from hanse.jobs.vertical.algorithms.on_shares.labels import GRADIENT_BITS, Derivatives, Labels, Loss
+from hanse.jobs.vertical.algorithms.on_shares.newton import (
+    PENALTY_BITS,
+    WEIGHT_BITS,
+    Newton,
+    Scales,
+)
+from hanse.jobs.vertical.algorithms.regression import baseline
+from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
+from hanse.jobs.vertical.party import VerticalParty
+from hanse.jobs.vertical.settings import Linear
+from hanse.net.wire import Message
+from hanse.protocols.shares.arithmetic import Shares
+from hanse.protocols.shares.functions import rounded
+from hanse.protocols.shares.matrices import TallMatrix
+
+_LEAST_VARIANCE = 1e-10
+"""A mix of standardised inputs that varies less is redundant, as one indicator of a column is."""
+_MOST_TEST_INPUT = 2.0**10  # Only the test loss reads a test row's whitened inputs.
+
+
+class Width(Message, frozen=True):
+    """A party tells all its number of inputs."""
+
+    inputs: Annotated[int, msgspec.Meta(ge=0, le=limits.COLUMNS * limits.CATEGORIES)]
+
+
+class Fitting:
+    """This is one party's part in fitting a job's regression."""
+
+    def __init__(
+        self, party: VerticalParty, model: Linear, labels: Labels, design: DesignMatrix
+    ) -> None:
+        self._party = party
+        self._model = model
+        self._labels = labels
+        self._joint = labels.loss.joint
+        self._design = design
+        self._free = max(labels.outputs - 1, 1)
+        self._l2 = baseline.penalty(party.job, model)
+        self._check_size(self._widths(design.width))
+        self.checkpoint = party.checkpoint()
+        steps = self.checkpoint.steps
+        # Another machine might whiten otherwise, so a resumed run keeps its first basis.
+        basis = np.array(steps[0].state["basis"]) if steps else self._whitening()
+        self._basis = basis.reshape(design.width, -1) if design.width else np.zeros((0, 0))
+        self._inputs = self._widths(self._basis.shape[1] + party.is_label_holder)
+        blocks = sum(map(bool, self._inputs.values()))
+        weights = sum(self._inputs.values()) * self._free
+        self._scales = Scales(labels.loss, blocks * party.table.training, weights)
+
+    def run(self) -> Shares:
+        """Take steps until the fit settles, and give all parties' weights."""
+        party = self._party
+        steps = self.checkpoint.steps
+        weights = np.zeros((sum(self._inputs.values()), self._free), np.int64)
+        if steps:
+            weights = np.array(steps[-1].shared, np.int64).reshape(weights.shape)
+        if not (steps and steps[-1].settled) and len(steps) < self._model.epochs:
+            weights = self._descend(weights)
+        if party.is_label_holder and not steps[-1].settled:
+            advice = "Raise model.epochs, and go on with --resume."
+            party.context.emit(Warned(f"The loss had not settled by epoch {len(steps)}. {advice}"))
+        return weights
+
+    def open(self, weights: Shares) -> tuple[Doubles, Doubles]:
+        """Give this party's weights of its design's inputs, and the label holder the intercepts.
+
+        For classes they are rounded to about a thirtieth of the least standard error, since exact
+        ones would be equations in the labels.
+        """
+        joint = self._joint
+        party = self._party
+        shown_bits = WEIGHT_BITS
+        if not self._labels.loss.is_quadratic:
+            shown_bits = (party.table.training.bit_length() + 1) // 2 + 4
+        shown = rounded(joint, weights, WEIGHT_BITS - shown_bits)
+        blocks = np.split(shown, np.cumsum(list(self._inputs.values()))[:-1])
+        opened = {
+            name: joint.open(one, name) for name, one in zip(self._inputs, blocks, strict=True)
+        }
+        own = opened[party.name] / 2**shown_bits
+        if self._labels.outputs > 1:
+            own = np.pad(own, ((0, 0), (1, 0)))
+            own -= own.mean(axis=1, keepdims=True)
+        intercepts, own = np.split(own, [int(party.is_label_holder)])
+        return self._basis @ own, intercepts.ravel()
+
+    def _descend(self, weights: Shares) -> Shares:
+        party = self._party
+        table = party.table
+        steps = self.checkpoint.steps
+        newton = self._newton()
+        party.context.emit(Began("Fitting", self._model.epochs, len(steps)))
+        point = newton.at(weights)
+        settled = None
+        while settled is None and len(steps) < self._model.epochs:
+            number = len(steps) + 1
+            started = time.perf_counter()
+            point, settled = newton.step(point)
+            weights = point.weights if settled is None else settled
+            loss = self._labels.mean_loss(point.derivatives.losses)
+            every = self._model.evaluate_every
+            is_tested = every and number % every == 0 and table.has_test_rows
+            test_loss = self._test_loss(newton, weights) if is_tested else None
+            party.report_step(number, time.perf_counter() - started, loss, test_loss)
+            self.checkpoint.save(
+                state={} if steps else {"basis": self._basis.ravel().tolist()},
+                shared=weights.ravel().tolist(),
+                settled=settled is not None,
+            )
+        return weights
+
+    def _newton(self) -> Newton:
+        """Input the training rows and the penalties.
+
+        An input's penalty on all classes' margins, once those are centred, is a K-th of it times
+        K I - 1 1^T on the margins of all classes but the first.
+        """
+        joint = self._joint
+        classes = self._labels.outputs
+        coupling = np.eye(self._free, dtype=np.int64) * classes - (classes > 1)
+        own = np.square(self._basis).sum(axis=0) * self._l2 / classes
+        own = np.pad(own, (int(self._party.is_label_holder), 0))
+        whole = np.rint(own * 2**PENALTY_BITS).astype(np.int64)
+        penalties = [joint.input(name, whole, (count,)) for name, count in self._inputs.items()]
+        training = slice(self._party.table.training)
+        objective = _Likelihood(self._labels.loss, training)
+        return Newton(
+            self._shared_inputs(training),
+            self._scales,
+            objective,
+            np.concatenate(penalties),
+            coupling,
+            self._model.tolerance,
+        )
+
+    def _test_loss(self, newton: Newton, weights: Shares) -> float:
+        rows = self._party.table.scored
+        margins = newton.margins(self._shared_inputs(rows), weights)
+        bits = self._scales.margin_bits + int(_MOST_TEST_INPUT).bit_length()
+        return self._labels.mean_loss(_Likelihood(self._labels.loss, rows).at(margins, bits).losses)
+
+    def _shared_inputs(self, rows: slice) -> TallMatrix:
+        party = self._party
+        whitened = self._design.inputs(party.table.values[:, rows]) @ self._basis
+        if rows.start:
+            whitened = whitened.clip(-_MOST_TEST_INPUT, _MOST_TEST_INPUT)
+        whitened = np.pad(whitened, ((0, 0), (int(party.is_label_holder), 0)), constant_values=1)
+        whole = np.rint(whitened * 2**self._scales.input_bits).astype(np.int64)
+        return TallMatrix.of_parties(self._joint, whole, self._inputs)
+
+    def _whitening(self) -> Doubles:
+        """Give B, for which B^T (X^T X + l2 / curvature) B is the number of rows times I."""
+        rows = self._party.table.training
+        variances, directions = np.linalg.eigh(self._design.gram() / rows)
+        kept = variances > _LEAST_VARIANCE
+        shrinkage = self._l2 / self._labels.loss.curvature / rows
+        return np.asarray(directions[:, kept] / np.sqrt(variances[kept] + shrinkage))
+
+    def _widths(self, own: int) -> dict[str, int]:
+        joint = self._joint
+        return {name: joint.announce(name, Width, Width(own)).inputs for name in joint.parties}
+
+    def _check_size(self, widths: dict[str, int]) -> None:
+        rows = self._party.table.training
+        if not any(widths.values()):
+            raise InputError("No party has a column left to learn from.")
+        way_out = "Leave columns out or group categories, since each category is an input."
+        sizes.check_width("Training has", rows, max(widths.values()), way_out)
+        sizes.check_regression_on_shares(rows, sum(widths.values()) + 1, self._free)
+
+
+@dataclass
+class _Likelihood:
+    """This objective is the loss of some rows, with the first of several classes at zero."""
+
+    loss: Loss
+    rows: slice
+
+    def at(self, products: Shares, bits: int) -> Derivatives:
+        if self.loss.targets.shape[1] == 1:
+            return self.loss.derivatives(products, self.rows, bits)
+        found = self.loss.derivatives(np.pad(products, ((0, 0), (1, 0))), self.rows, bits)
+        return Derivatives(found.gradients[:, 1:], found.hessians[:, 1:], found.losses)
+
+    def hessians(self, derivatives: Derivatives) -> Shares:
+        """Off the diagonal, the Hessian has minus the product of two classes' probabilities."""
+        free = derivatives.hessians.shape[1]
+        if free == 1:
+            return derivatives.hessians
+        joint = self.loss.joint
+        chances = derivatives.gradients + (self.loss.targets[self.rows, 1:] << GRADIENT_BITS)
+        entries = []
+        for at in range(free):
+            products = joint.multiply(chances[:, at], chances[:, at + 1 :], GRADIENT_BITS + 1)
+            entries += [derivatives.hessians[:, at, None], -rounded(joint, products, GRADIENT_BITS)]
+        return np.hstack(entries)

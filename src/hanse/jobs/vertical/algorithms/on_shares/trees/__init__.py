@@ -1,0 +1,1 @@
+"""This package grows and walks boosted trees on secret shares."""

@@ -1,0 +1,199 @@
+"""All parties grow one tree on shares here.
+
+Source. Lu et al., "Squirrel" (2023). A tree is complete to its depth. Each node has a shared
+gradient and hessian for every training row, which are zero outside the node. For each level:
+
+1. The bins of every column are summed in each left child. A sibling's follow from the parent's.
+2. `gains` finds each node's best split. Its owner is opened to all, and the split to its owner.
+3. The owner inputs the side that every row would take, whether it is in the node or not.
+4. The left child's values are the node's values times those sides.
+
+Who learns what. All: who owns each node's split. That owner: its column and its bins. The label
+holder: which nodes have no split.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hanse.core.arrays import Array, Integers
+from hanse.jobs.vertical.algorithms.on_shares.labels import Loss
+from hanse.jobs.vertical.algorithms.on_shares.trees import walking
+from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import (
+    Candidate,
+    Candidates,
+    Shapes,
+    rule_of,
+)
+from hanse.jobs.vertical.algorithms.on_shares.trees.gains import NO_SPLIT, BestSplits, Gains
+from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns
+from hanse.jobs.vertical.shares import Rule, SharedTree
+from hanse.models.boosting import Trees
+from hanse.protocols.product.histogram import Indicators
+from hanse.protocols.shares.arithmetic import MOST_BITS, Shares
+from hanse.protocols.shares.histograms import Histograms
+
+
+@dataclass(frozen=True)
+class Grown:
+    """This is a party's part of a new tree."""
+
+    tree: SharedTree
+    outputs: Shares
+    """The tree adds this to the margin of each row, test rows included."""
+    gains: Shares
+    """Its splits gained this much on each column of each party."""
+
+
+@dataclass(frozen=True)
+class _Level:
+    best: BestSplits
+    owners: Integers
+    chosen: Sequence[Candidate | None]
+    """These are the splits that this party owns."""
+    rules: Sequence[Rule | None]
+
+
+class Grower:
+    """This grows all of a job's trees. Making one sends the hints for the histograms."""
+
+    def __init__(self, loss: Loss, model: Trees, binned: BinnedColumns, shapes: Shapes) -> None:
+        self._joint = joint = loss.joint
+        self._depth = model.depth
+        self._binned = binned
+        self._shapes = shapes
+        self._gains = Gains(loss, model, binned.matrix.bins.shape[1])
+        widths = {
+            party: np.array([shape.bins for shape in some], np.int64)
+            for party, some in shapes.items()
+        }
+        self._histograms = Histograms(
+            joint, Indicators(binned.matrix.bins, widths[joint.me]), widths
+        )
+
+    def grow(self, values: Shares, columns: Mapping[str, Integers]) -> Grown:
+        """Grow a tree on these columns, from the training rows' gradients and hessians."""
+        joint = self._joint
+        candidates = Candidates.of(self._shapes, columns)
+        training = len(values)
+        everyone = np.ones(self._binned.columns.values.shape[1], bool)
+        in_nodes = values[None]
+        totals = values.sum(axis=0)[None]
+        histograms = self._histograms.sums(values, columns)[None]
+        levels = []
+        sides = []
+        for depth in range(1, self._depth + 1):
+            level = self._choose(histograms, totals, candidates)
+            levels.append(level)
+            sides.append(
+                walking.sides(joint, level.owners, level.rules, self._binned.columns, everyone)
+            )
+            totals = _children(totals, level.best.left_sums)
+            if depth < self._depth:
+                in_left = joint.select(sides[-1][:, :training], in_nodes)
+                sums = np.array([self._histograms.sums(one, columns) for one in in_left])
+                histograms = _children(histograms, sums)
+                in_nodes = _children(in_nodes, in_left) if depth + 1 < self._depth else in_nodes[:0]
+
+        leaves = self._gains.leaves(totals)
+        owners = np.concatenate([level.owners for level in levels])
+        rules = [rule for level in levels for rule in level.rules]
+        tree = SharedTree(owners.tolist(), rules, leaves.tolist(), self._heavier_left(totals))
+        outputs = walking.outputs(joint, leaves[None], np.concatenate(sides)[None])[0]
+        return Grown(tree, outputs, self._gains_by_column(levels, owners))
+
+    def _choose(self, histograms: Shares, totals: Shares, candidates: Candidates) -> _Level:
+        """Run step 2 for a level."""
+        joint = self._joint
+        best = self._gains.best(histograms, totals, candidates)
+        owners = joint.publish(best.owners)
+        joint.expect(np.isin(owners, range(len(joint.parties))).all())
+        chosen: list[Candidate | None] = [None] * len(owners)
+        rules: list[Rule | None] = [None] * len(owners)
+        for place in np.unique(owners):
+            party = joint.parties[place]
+            nodes = np.flatnonzero(owners == place).tolist()
+            indices = joint.open(best.candidates[nodes], party).tolist()
+            own = {}
+            if party == joint.me:
+                own = {n: self._own(candidates, at) for n, at in zip(nodes, indices, strict=True)}
+            grouped_right = self._open_groupings(party, nodes, own, best, candidates)
+            for node, candidate in own.items():
+                chosen[node] = candidate
+                rules[node] = self._rule(candidate, grouped_right.get(node)) if candidate else None
+        return _Level(best, owners, chosen, rules)
+
+    def _own(self, candidates: Candidates, index: int) -> Candidate | None:
+        joint = self._joint
+        if index == NO_SPLIT and joint.me == joint.first:
+            return None
+        joint.expect(0 <= index < len(candidates.each) and candidates.each[index].party == joint.me)
+        return candidates.each[index]
+
+    def _open_groupings(
+        self,
+        party: str,
+        nodes: list[int],
+        own: Mapping[int, Candidate | None],
+        best: BestSplits,
+        candidates: Candidates,
+    ) -> dict[int, Array]:
+        """Open to a party the sides of each grouping of its own that has won, and of no other."""
+        joint = self._joint
+        pairs = zip(candidates.grouped, best.grouped_right, strict=True)
+        theirs = {one: right[nodes] for one, right in pairs if one.party == party}
+        if not theirs:
+            return {}
+        of_bins = [one for one, right in theirs.items() for _ in range(right.shape[1])]
+        wanted = np.array([[one == own.get(node) for one in of_bins] for node in nodes])
+        asked = joint.input_bits(party, wanted, wanted.shape)
+        opened = joint.open_bits(joint.both(asked, np.hstack(list(theirs.values()))), party)
+        return {node: row[kept] for node, row, kept in zip(nodes, opened, wanted, strict=True)}
+
+    def _rule(self, candidate: Candidate, grouped_right: Array | None) -> Rule:
+        shape = self._shapes[candidate.party][candidate.column]
+        if candidate.left is None:
+            assert grouped_right is not None
+            goes_left = ~grouped_right
+        else:
+            goes_left = np.isin(np.arange(shape.bins), candidate.left)
+            goes_left[-1] |= candidate.with_missing
+        return rule_of(self._binned, shape, candidate.column, goes_left)
+
+    def _heavier_left(self, leaf_totals: Shares) -> list[bool]:
+        """Share, for each node, the side that a row takes if the node's feeder lacks it."""
+        if len(self._joint.parties) == 2:
+            return []
+        hessians = leaf_totals[:, 1]
+        excess: list[Shares] = []
+        while len(hessians) > 1:
+            excess.insert(0, hessians[1::2] - hessians[::2])
+            hessians = hessians[1::2] + hessians[::2]
+        heavier: list[bool] = self._joint.is_negative(np.concatenate(excess), MOST_BITS).tolist()
+        return heavier
+
+    def _gains_by_column(self, levels: Sequence[_Level], owners: Integers) -> Shares:
+        """Have each owner mark its splits' columns, and add up the gains under those marks."""
+        joint = self._joint
+        gains = self._gains.gains(np.concatenate([level.best.logs for level in levels]))
+        chosen = (candidate for level in levels for candidate in level.chosen)
+        own_columns = np.array([one.column if one else -1 for one in chosen])
+        marks = []
+        for place, (party, shapes) in enumerate(self._shapes.items()):
+            nodes = owners == place
+            own = own_columns[nodes, None] == np.arange(len(shapes))
+            marks.append(np.zeros((len(owners), len(shapes)), bool))
+            marks[-1][nodes] = joint.input_bits(party, own, own.shape)
+        marked = np.hstack(marks)
+        return np.asarray(
+            joint.select(marked, np.broadcast_to(gains[:, None], marked.shape)).sum(0)
+        )
+
+
+def _children(parents: Shares, left: Shares) -> Shares:
+    """Give each node's left child and then its right one, which has the rest of the parent."""
+    children = np.empty((2 * len(parents), *parents.shape[1:]), np.int64)
+    children[::2] = left
+    np.subtract(parents, left, out=children[1::2])
+    return children

@@ -1,0 +1,98 @@
+"""All parties find the rows' leaves on shares, without learning which leaf a row reaches.
+
+Each split's owner inputs the side of every row. From the bottom up, a node's value for a row is
+that of its right child, plus the side times the difference from its left child.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hanse.core.arrays import Array, Integers
+from hanse.jobs.vertical.algorithms.on_shares.scoring import Batch
+from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
+from hanse.jobs.vertical.shares import Rule, SharedTree
+from hanse.protocols.shares.arithmetic import Bits, Shares
+from hanse.protocols.shares.computation import Computation
+from hanse.protocols.shares.functions import choose
+
+_LEAVES_AT_ONCE = 2**22
+"""So many rows times leaves are walked together, which bounds the memory."""
+
+
+def sides(
+    joint: Computation,
+    owners: Integers,
+    rules: Sequence[Rule | None],
+    columns: LocalColumns,
+    known: Array,
+    parties: Sequence[str] | None = None,
+) -> Bits:
+    """Share whether each row goes left at each node, as nodes x rows.
+
+    Owners are places among `parties`, which are by default those of the computation. A row that
+    the owner lacks goes right.
+    """
+    goes_left = np.zeros((len(owners), len(known)), bool)
+    for place, party in enumerate(parties or joint.parties):
+        nodes = np.flatnonzero(owners == place).tolist()
+        if party in joint.parties and len(nodes):
+            own = None
+            if party == joint.me:
+                own = np.array([_goes_left(columns, rules[node]) for node in nodes]) & known
+            goes_left[nodes] = joint.input_bits(party, own, (len(nodes), len(known)))
+    return goes_left
+
+
+def outputs(joint: Computation, leaves: Shares, goes_left: Bits) -> Shares:
+    """Give trees x rows, from trees x leaves and from trees x nodes x rows."""
+    parts = []
+    for rows in _pieces(goes_left.shape[2], leaves.size):
+        some = goes_left[..., rows]
+        values = np.broadcast_to(leaves[..., None], (*leaves.shape, some.shape[2]))
+        while (count := values.shape[1] // 2) > 0:
+            level = some[:, count - 1 : 2 * count - 1]
+            values = choose(joint, level, values[:, ::2], values[:, 1::2])
+        parts.append(values[:, 0])
+    return np.hstack(parts)
+
+
+def total(
+    joint: Computation,
+    forest: Sequence[SharedTree],
+    parties: Sequence[str],
+    feeders: Sequence[str],
+    batch: Batch,
+    count: int,
+) -> Shares:
+    """Add up all trees as rows x `count` outputs. Tree i belongs to output i, wrapping round.
+
+    Where one of the `feeders` lacks a row, that row takes the heavier side of each of its splits.
+    """
+    owners = np.concatenate([tree.owners for tree in forest])
+    rules = [rule for tree in forest for rule in tree.rules]
+    leaves = np.array([tree.leaves for tree in forest], np.int64)
+    heavier_left = np.array([side for tree in forest for side in tree.heavier_left], bool)
+    parts = []
+    for rows in _pieces(len(batch), leaves.size):
+        some = batch.part(rows)
+        columns = LocalColumns(some.features, some.values)
+        goes_left = sides(joint, owners, rules, columns, some.known, parties)
+        for feeder in feeders:
+            nodes = owners == parties.index(feeder)
+            lacks = joint.input_bits(joint.first, some.lacking.get(feeder, False), (len(some),))
+            goes_left[nodes] ^= joint.both(heavier_left[nodes, None], lacks)
+        by_tree = outputs(
+            joint, leaves, goes_left.reshape(len(forest), len(owners) // len(forest), -1)
+        )
+        parts.append(by_tree.reshape(len(forest) // count, count, -1).sum(axis=0).T)
+    return np.concatenate(parts)
+
+
+def _goes_left(columns: LocalColumns, rule: Rule | None) -> Array:
+    return columns.apply(rule) if rule else np.ones(columns.values.shape[1], bool)
+
+
+def _pieces(rows: int, leaves: int) -> list[slice]:
+    size = max(_LEAVES_AT_ONCE // leaves, 1)
+    return [slice(start, start + size) for start in range(0, max(rows, 1), size)]

@@ -1,0 +1,44 @@
+"""A regression is fitted exactly here, on columns that are all in one place."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hanse import tasks
+from hanse.jobs.vertical.algorithms.regression import terms
+from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
+from hanse.jobs.vertical.settings import Linear, Vertical
+from hanse.jobs.vertical.shares import LocalModel
+from hanse.jobs.vertical.tables import AlignedTable
+from hanse.models import logistic, ridge
+
+
+def penalty(job: Vertical, model: Linear) -> float:
+    """Give `model.l2`, or else scikit-learn's default for the task."""
+    if model.l2 is not None:
+        return model.l2
+    return 1.0 if tasks.named(job.data.task).has_classes else 0.0
+
+
+def fit(
+    job: Vertical, model: Linear, tables: Mapping[str, AlignedTable]
+) -> tuple[LocalModel, dict[str, float]]:
+    """Fit what pooling these tables would give, and give its metrics too."""
+    task = tasks.supervised(job.data.task)
+    table = tables[job.label_holder]
+    features = [feature for part in tables.values() for feature in part.features]
+    values = np.concatenate([part.values for part in tables.values()])
+    design = DesignMatrix(features, values[:, : table.training])
+    labels = table.targets[: table.training]
+    l2 = penalty(job, model)
+    if task.has_classes:
+        weights, start = logistic.fit(design.inputs(), labels, table.schema.outputs, l2)
+    else:
+        start = np.array([labels.mean()])
+        inverse = ridge.pseudo_inverse(design.gram() + l2 * np.eye(design.width))
+        weights = inverse @ (design.inputs().T @ (labels[:, None] - start))
+    fitted = design.terms(weights)
+    margins = start + terms.scores(fitted, values[:, table.scored], len(start))
+    return LocalModel(start.tolist(), terms=fitted), task.metrics(
+        margins, table.targets[table.scored]
+    )

@@ -1,0 +1,147 @@
+"""A job's time and traffic are estimated before it starts, from the tables that are at hand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hanse import tasks
+from hanse.core.errors import listing
+from hanse.data.schema import Category
+from hanse.jobs.engines import PaillierEngine
+from hanse.jobs.vertical.settings import Vertical
+from hanse.jobs.vertical.tables import LocalTable
+from hanse.models.boosting import Trees
+
+_SAMPLE_ROWS = 20_000  # A column's distinct values are counted in so many of its rows.
+_USUAL_CLASSES = 3
+_LINE_BYTES = 100e6 / 8
+_LINE_ROUND_TRIP = 0.02
+"""The line that an estimate speaks of has 100 Mbit/s and this many seconds of round trip."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """This is what some work takes, over all parties."""
+
+    cpu_seconds: float = 0.0
+    bytes: float = 0.0
+    round_trips: float = 0.0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        seconds = self.cpu_seconds + other.cpu_seconds
+        return Cost(seconds, self.bytes + other.bytes, self.round_trips + other.round_trips)
+
+    def __rmul__(self, count: float) -> "Cost":
+        return Cost(count * self.cpu_seconds, count * self.bytes, count * self.round_trips)
+
+
+MATCHING_AN_ID = Cost(2e-5, 200)
+"""Matching takes this for each id of each feature holder."""
+_PAILLIER_SECONDS = {2048: 0.0007, 3072: 0.002}
+"""Encrypting and using one value takes about so much CPU time, by the size of the key."""
+# On the lattice engine, a node takes these for each row and bin, and an epoch for each value.
+_LATTICE_ROW = Cost(1e-6, 32)
+_LATTICE_BIN = Cost(1.5e-4, 6200)
+_LATTICE_VALUE = Cost(4e-6, 300)
+
+
+@dataclass(frozen=True)
+class Extent:
+    """This is the size of a job's data, if all rows match."""
+
+    training: int
+    test: int
+    outputs: int
+    distinct: Mapping[str, list[int]]
+    """Each party's columns have so many distinct values."""
+    inputs: Mapping[str, int]
+    """Each party has so many inputs of a regression."""
+    guessed: list[str]
+    """These parties' tables are not here, and are taken to be like one that is."""
+
+    @classmethod
+    def of(cls, job: Vertical, here: Mapping[str, LocalTable]) -> Self:
+        rows = min(len(table.local_data.train) for table in here.values())
+        test = min(table.local_data.test_rows or 0 for table in here.values())
+        held_out = round(rows * job.data.test_fraction)
+        outputs = _USUAL_CLASSES if tasks.named(job.data.task).has_output_per_class else 1
+        if job.label_holder in here:
+            outputs = here[job.label_holder].schema.outputs
+        like = max(here.values(), key=lambda table: len(table.schema.columns))
+        tables = {name: here.get(name, like) for name in job.holders}
+        distinct = {
+            name: [len(np.unique(column[:_SAMPLE_ROWS])) for column in table.values[0]]
+            for name, table in tables.items()
+        }
+        inputs = {name: _count_inputs(job, table) for name, table in tables.items()}
+        guessed = [name for name in job.holders if name not in here]
+        return cls(rows - held_out, test + held_out, outputs, distinct, inputs, guessed)
+
+    def bins(self, party: str, most: int) -> list[int]:
+        """Give the number of bins in each of a party's columns."""
+        return [min(count, most) for count in self.distinct[party]]
+
+
+def encrypted_tree(job: Vertical, model: Trees, extent: Extent) -> Cost:
+    """Estimate one tree of SecureBoost."""
+    nodes = 1 << model.depth - 1
+    bins = sum(sum(extent.bins(name, model.bins)) for name in job.feature_holders)
+    steps = Cost(round_trips=2 * model.depth)
+    if isinstance(job.protection, PaillierEngine):
+        values = model.drawn * extent.training + nodes * bins
+        return steps + values * _paillier(job.protection, len(job.feature_holders))
+    rows = extent.training * len(job.feature_holders)
+    return steps + nodes * (rows * _LATTICE_ROW + bins * _LATTICE_BIN)
+
+
+def encrypted_epoch(job: Vertical, extent: Extent) -> Cost:
+    """Estimate one epoch of regression by conjugate gradients."""
+    values = len(job.parties) * extent.training
+    steps = Cost(round_trips=10)
+    if isinstance(job.protection, PaillierEngine):
+        return steps + values * _paillier(job.protection, len(job.feature_holders))
+    return steps + values * extent.outputs * _LATTICE_VALUE
+
+
+def _paillier(protection: PaillierEngine, recipients: int) -> Cost:
+    return Cost(_PAILLIER_SECONDS[protection.key_bits], recipients * protection.key_bits / 4)
+
+
+def in_words(job: Vertical, extent: Extent, training: Cost) -> str:
+    """Say what a whole job takes, given what its training does."""
+    ids = (extent.training + extent.test) * len(job.feature_holders)
+    cost = training + ids * MATCHING_AN_ID
+    on_a_line = cost.cpu_seconds + cost.bytes / _LINE_BYTES + cost.round_trips * _LINE_ROUND_TRIP
+    text = (
+        f"If {extent.training:,} training rows match, expect about {_duration(cost.cpu_seconds)} "
+        f"of CPU and {_size(cost.bytes)} of traffic, over all parties. That is about "
+        f"{_duration(on_a_line)} on a line of 100 Mbit/s with 20 ms of round trip."
+    )
+    if extent.guessed:
+        text += f" The data of {listing(extent.guessed)} is not here, and counts as like yours."
+    return text
+
+
+def _count_inputs(job: Vertical, table: LocalTable) -> int:
+    is_encoded = job.screening and job.screening.encode
+    return sum(
+        max(len(column.values) - 1, 1) if isinstance(column, Category) and not is_encoded else 1
+        for column in table.schema.columns
+    )
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in ("days", 86_400), ("hours", 3600), ("minutes", 60):
+        if seconds >= 2 * length:
+            return f"{_rough(seconds / length)} {unit}"
+    return f"{_rough(max(seconds, 2))} seconds"
+
+
+def _size(count: float) -> str:
+    return f"{_rough(count / 1e9)} GB" if count >= 1e9 else f"{_rough(max(count / 1e6, 1))} MB"
+
+
+def _rough(number: float) -> str:
+    return f"{float(f'{number:.2g}'):,g}"
