@@ -1,7 +1,7 @@
 """A slow line between two network namespaces.
 
-Needs Linux, root and `ip`. Packets are delayed here, between two TUN devices, since not every kernel
-has netem.
+Needs Linux, root and `ip`. Packets are delayed here, between two TUN devices, since not every
+kernel has netem.
 """
 
 import fcntl

@@ -38,7 +38,7 @@ T1_JOB = {
 
 
 def measured(table, overrides=None, data=None, out=None):
-    """Run a job. Give its summary, and the CPU seconds and bytes so far at each step and the end."""
+    """Run a job. Give its summary, and the CPU seconds and bytes up to each step and the end."""
     sent, marks = [0], []
 
     def tap(sender, recipient, frame):

@@ -21,6 +21,9 @@ ROOT = Path(__file__).resolve().parents[1]
 ARRAYS = {"buffers", "columns", "counts", "parameters", "places", "records", "rows", "sizes"}
 ARRAYS |= {"sums", "values", "vector", "words"}
 CLEAR, LATTICE = {"protection.kind": "none"}, {"protection.kind": "lattice"}
+PAILLIER = {"protection.kind": "paillier"}
+ENGINES_TWIN = CLEAR | {"protection.twin_of": "lattice"}
+"""A vertical job then takes the steps of Paillier and the lattice engine, in the clear."""
 PAIR = {"protection.min_parties": 2}
 
 needs_shared_data = pytest.mark.skipif(

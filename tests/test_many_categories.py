@@ -18,7 +18,7 @@ from hanse.jobs.transfer.handover import instances
 from hanse.jobs.vertical.algorithms.regression.noise import with_noise_rows
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
 from hanse.models.ridge import Block
-from tests.support import CLEAR, LATTICE, job, simulate, sweep
+from tests.support import CLEAR, ENGINES_TWIN, LATTICE, job, simulate, sweep
 
 NAMED = {"label": "sick", "id": "id"}
 QUICK = {"epochs": 1, "batch_size": 100}
@@ -59,10 +59,11 @@ JOBS = {
     "swarm": (job(kind="swarm", **ROUND), CLEAR),
     "vote": ({"kind": "vote", "data": NAMED, "training": QUICK}, {}),
     "instances": (transfer("instances"), CLEAR),
-    "vertical": (VERTICAL, CLEAR | {"model.epochs": 2}),
+    "vertical": (VERTICAL, ENGINES_TWIN | {"model.epochs": 2}),
 }
 MORE_JOBS = {
     "network": (job(**ROUND, model={"kind": "mlp", "hidden": [4]}), CLEAR),
+    "shares": (VERTICAL, CLEAR),
     "lattice": (VERTICAL, LATTICE | {"model.epochs": 1}),
     "batches": (VERTICAL, CLEAR | {"model.epochs": 2, "model.batch_size": 200}),
 }
@@ -75,7 +76,8 @@ def test_the_model_is_that_of_the_indicators_written_out(name, monkeypatch):
     written_out, expected = answers(table, keys, data)
     monkeypatch.setattr(compact, "DENSE_VALUES", 1000)
     summary, found = answers(table, keys, data)
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    # On shares, the weights and then the totals are rounded.
+    np.testing.assert_allclose(found, expected, atol=0.01 if name == "shares" else 1e-5)
     pooled = (one.get("comparison", {}).get("pooled", {}) for one in (summary, written_out))
     assert next(pooled) == pytest.approx(next(pooled), abs=1e-4)
 

@@ -23,7 +23,7 @@ class View(msgspec.Struct, frozen=True):
     assumes: list[str]
 
 
-class Disclosure(msgspec.Struct, frozen=True):
+class Disclosure(msgspec.Struct, frozen=True, omit_defaults=True):
     """Who learns what in a job. It is stored with each run."""
 
     job: str

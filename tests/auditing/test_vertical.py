@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hanse
-from tests.support import CLEAR, LATTICE, lenders, linear, slow, trees
+from tests.support import ENGINES_TWIN, LATTICE, PAILLIER, lenders, linear, slow, trees
 
 
 def audit(table, keys, rows=400, attacks=()):
@@ -24,14 +24,14 @@ def test_encryption_leaves_a_feature_holder_a_guess_where_the_clear_gives_the_la
 
 
 def test_gradient_sampling_shows_under_paillier():
-    keys = {"model.gradient_sampling": {"top": 0.2, "rest": 0.1}, "model.trees": 2}
+    keys = PAILLIER | {"model.gradient_sampling": {"top": 0.2, "rest": 0.1}, "model.trees": 2}
     attack = audit(trees(), keys, 200, "label_guess").summary["attacks"]["label_guess"]
     assert aucs(attack)["which rows are sampled"] > 0.6
-    assert "row_fraction" in attack["advice"]
+    assert "shares" in attack["advice"]
 
 
 def test_enough_sums_give_every_bin_away_as_explain_warns_and_noise_hides_them():
-    keys = CLEAR | {"model": {"kind": "trees", "trees": 30, "depth": 3, "bins": 8}}
+    keys = ENGINES_TWIN | {"model": {"kind": "trees", "trees": 30, "depth": 3, "bins": 8}}
     result = audit(trees(), keys | {"privacy.epsilon": 1}, 200, "bin_guess")
     attack = result.summary["attacks"]["bin_guess"]
     assert attack["unprotected"]["accuracy"] > 0.97
@@ -44,7 +44,11 @@ def test_enough_sums_give_every_bin_away_as_explain_warns_and_noise_hides_them()
 
 
 def test_columns_that_are_drawn_for_some_trees_only_are_guessed_too():
-    keys = CLEAR | {"model.column_fraction": 0.4, "model.row_fraction": 0.7, "model.local_trees": 1}
+    keys = ENGINES_TWIN | {
+        "model.column_fraction": 0.4,
+        "model.row_fraction": 0.7,
+        "model.local_trees": 1,
+    }
     attacks = audit(trees(trees=4), keys).summary["attacks"]
     assert attacks["bin_guess"]["columns"].keys() == {"debt", "trade"}
     assert attacks["label_guess"]["auc"] > 0.9

@@ -14,7 +14,7 @@ from hanse.auditing.attacks import histogram_guess
 from hanse.jobs.vertical.algorithms.regression import terms
 from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.tasks.binary import BINS, histogram_cells
-from tests.support import CLEAR, LATTICE, Transcript, clinics, job, patients, simulate, under
+from tests.support import CLEAR, Transcript, clinics, job, patients, simulate, under
 
 
 def counts_sent(transcript, sender):
@@ -104,7 +104,7 @@ VERTICAL = {
     "kind": "vertical",
     "data": {"id": "id", "label": "late", "label_holder": "bank"},
     "model": {"kind": "linear"},
-    "protection": {"kind": "none"},
+    "protection": {"kind": "none", "twin_of": "lattice"},
 }
 
 
@@ -136,7 +136,7 @@ def test_a_prediction_rounds_to_the_step_of_training_however_few_its_rows(monkey
 
 def test_under_privacy_the_fitted_slope_stays_with_the_label_holder():
     data, slopes = partners(2000), []
-    for keys in ({}, LATTICE | {"privacy.epsilon": 5}):
+    for keys in ({}, {"protection": {"kind": "lattice"}, "privacy.epsilon": 5}):
         summary, folder = simulate(data, keys, VERTICAL, tap=(transcript := Transcript()))
         slopes.append(np.frombuffer(transcript.of("Calibrated")[0][2]["values"]).item())
         chances = hanse.predict(folder, data)["probability"]

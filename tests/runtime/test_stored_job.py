@@ -9,8 +9,21 @@ import numpy as np
 import pytest
 
 import hanse
+from hanse.runtime import job_file, stored_job
 from hanse.runtime.folder import RunFolder
-from tests.support import CLEAR, ROOT, clinics, job, lenders, linear, strip_checksums, weights
+from tests.support import (
+    CLEAR,
+    ROOT,
+    clinics,
+    job,
+    lenders,
+    linear,
+    slow,
+    strip_checksums,
+    trees,
+    under,
+    weights,
+)
 
 
 def run_under_other_defaults(out, rounds, **former):
@@ -83,3 +96,28 @@ def test_only_its_owner_can_open_a_run(table, data):
         (path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in [folder, *folder.rglob("*")]
     }
     assert modes == {(True, 0o700), (False, 0o600)}
+
+
+def test_an_unprotected_vertical_run_of_the_first_release_keeps_its_protocol():
+    stored = ROOT / "tests/stored/vertical-3/run"
+    table = trees(trees=2, depth=2) | under("none") | {"parties": {"bank": {}, "bureau": {}}}
+    table["data"]["ignore"] = ["band", "risk"]
+    today = job_file.parse(table, {})
+    assert today.on_shares
+    assert not stored_job.resuming(RunFolder(stored).started(), table, today).on_shares
+    shutil.copy(stored / "bank/ledger.jsonl", "kept.jsonl")
+    assert "It is of this job" in hanse.verify("kept.jsonl", job=table)
+
+
+@pytest.mark.parametrize(
+    "keys", [slow({"protection.key_bits": 3072}), {"model.gradient_sampling": {}}]
+)
+def test_a_run_under_the_former_default_resumes_with_settings_that_shares_refuse(keys):
+    data, former = lenders(40), {"protection.kind": "paillier"}
+    hanse.run(trees(trees=1), data=data, out="old", overrides=keys | former)
+    events = strip_checksums(Path("old/events.jsonl"))
+    first, *rest = map(json.loads, events.read_text().splitlines())
+    first["event"]["defaults"] += former
+    events.write_text("".join(json.dumps(one, separators=",:") + "\n" for one in (first, *rest)))
+    resumed = hanse.run(trees(trees=2), data=data, out="old", overrides=keys, resume=True)
+    assert (resumed.summary["protection"], len(resumed.history)) == ("paillier", 2)

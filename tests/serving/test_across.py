@@ -11,7 +11,7 @@ import hanse
 from hanse import InputError
 from tests.federation import Federation, until
 from tests.serving.support import asked, records, same, served
-from tests.support import CLEAR, lenders, simulate, trees
+from tests.support import CLEAR, ENGINES_TWIN, lenders, linear, simulate, trees
 from tests.transfer import test_methods as methods
 
 
@@ -24,9 +24,10 @@ def status(client):
 
 
 @pytest.mark.slow
-def test_no_request_is_lost_when_a_holder_stalls_or_dies_and_it_counts_again_when_back():
+@pytest.mark.parametrize("keys", [{"protection.keeper": "telecom"}, ENGINES_TWIN])
+def test_no_request_is_lost_when_a_holder_stalls_or_dies_and_it_counts_again_when_back(keys):
     data = lenders()
-    _, folder = simulate(data, CLEAR, trees())
+    _, folder = simulate(data, keys, trees())
     rows = data["bank"][data["bank"].id > "ID-00010"][:40]
     whole = hanse.predict(folder, data | {"bank": rows})
     partial = hanse.predict(folder, data | {"bank": rows}, without="bureau")
@@ -93,7 +94,7 @@ def test_a_share_of_another_run_is_turned_away():
 
 def test_over_the_network_predict_does_without_a_party():
     data = lenders()
-    _, folder = simulate(data, CLEAR, trees())
+    _, folder = simulate(data, {"protection.keeper": "telecom"}, linear("regression"))
     federation = Federation(trees(), data)
     futures = [
         federation.pool.submit(

@@ -16,7 +16,17 @@ from hanse import InputError
 from hanse.serving import batching
 from tests.federation import until
 from tests.serving.support import asked, records, same, served
-from tests.support import CLEAR, clinics, job, lenders, linear, patients, simulate, trees
+from tests.support import (
+    CLEAR,
+    ENGINES_TWIN,
+    clinics,
+    job,
+    lenders,
+    linear,
+    patients,
+    simulate,
+    trees,
+)
 
 ODD = '<img src="x" onerror=alert(1)>'
 
@@ -66,13 +76,15 @@ def test_images_are_served():
 
 
 @pytest.mark.parametrize("table", [trees("multiclass"), linear(), linear("regression")])
-def test_vertical_answers_are_those_of_predict_and_name_their_parties(table):
-    _, folder = simulate(data := lenders(), CLEAR, table)
+@pytest.mark.parametrize("keys", [CLEAR, ENGINES_TWIN], ids=["shares", "engines"])
+def test_vertical_answers_are_those_of_predict_and_name_their_parties(table, keys):
+    _, folder = simulate(data := lenders(), keys, table)
     with served(folder, holders(data)) as client:
         answers = asked(client, data["bank"])
     same(answers, hanse.predict(folder, data))
     drawn = {answer["id"]: answer["parties"] for answer in answers}
-    assert drawn["ID-00003"] == ["bank", "telecom"]
+    assert drawn["ID-00003"] == (["bank", "telecom"] if keys == ENGINES_TWIN else ["bank"])
+    assert drawn["ID-00006"] == ["bank", "bureau"]
     assert drawn["ID-00009"] == ["bank", "bureau", "telecom"]
 
 
@@ -137,10 +149,8 @@ def test_a_holder_logs_limits_and_reloads(bank):
     with served(bank, tables) as client:
         data["bureau"][data["bureau"].id != rows.id.iloc[0]].to_csv("bureau.csv", index=False)
         until(lambda: "id unknown to bureau" in asked(client, rows)[0].get("note", ""))
-    assert (
-        rows.id.iloc[0]
-        in json.loads((bank / "bureau/asked.jsonl").read_text().splitlines()[-1])["unknown"]
-    )
+    line = json.loads((bank / "bureau/asked.jsonl").read_text().splitlines()[-1])
+    assert (line["answered"], line["unknown"]) == (list(rows.id[1:]), 1)
 
 
 def test_a_table_that_cannot_be_reloaded_stays_as_it_was(bank, capsys):

@@ -1,5 +1,6 @@
-"""A third algorithm gets nothing of the first two by default."""
+"""A new algorithm gets nothing of the others by default."""
 
+from itertools import product
 from pathlib import Path
 from typing import get_args, get_type_hints
 
@@ -39,7 +40,7 @@ def share_of_trees():
 def test_the_table_has_every_kind_that_a_job_can_name():
     kinds = get_args(get_type_hints(Vertical)["model"])
     tags = {kind.__struct_config__.tag for kind in kinds if kind is not type(None)}
-    assert tags == set(algorithms.ALGORITHMS)
+    assert set(product(tags, (True, False))) == set(algorithms.ALGORITHMS)
 
 
 def test_a_model_without_an_algorithm_gets_no_disclosure():
@@ -51,7 +52,7 @@ def test_an_algorithm_must_write_its_own_disclosure_and_scoring(monkeypatch):
     class Unfinished(VerticalAlgorithm):
         pass
 
-    monkeypatch.setitem(algorithms.ALGORITHMS, "stumps", Unfinished)
+    monkeypatch.setitem(algorithms.ALGORITHMS, ("stumps", True), Unfinished)
     with pytest.raises(TypeError, match=r"disclose.*disclose_noise.*score_feature_holder"):
         disclosure.disclose(third_job(), None, None)
 
@@ -65,7 +66,7 @@ def test_a_share_is_scored_only_if_exactly_one_algorithm_recognises_it(monkeypat
     class Lookalike(BoostedTrees):
         pass
 
-    monkeypatch.setitem(algorithms.ALGORITHMS, "stumps", Lookalike)
+    monkeypatch.setitem(algorithms.ALGORITHMS, ("stumps", True), Lookalike)
     with pytest.raises(InputError, match="cannot tell what kind of model"):
         algorithms.for_share(share)
 

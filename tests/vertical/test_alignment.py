@@ -99,7 +99,7 @@ def test_a_label_with_one_class_among_the_common_rows_is_refused():
         ({"model.local_trees": 3}, "below model.trees"),
         ({"model.depth": 13}, "model.depth"),
         ({"protection.key_bits": 1024}, "Choose from 2048, 3072"),
-        ({"protection.kind": "masked"}, "Choose from 'paillier', 'lattice', 'none'"),
+        ({"protection.kind": "masked"}, "Choose from 'shares', 'paillier', 'lattice', 'none'"),
     ],
 )
 def test_an_unsound_job_is_refused(keys, said):

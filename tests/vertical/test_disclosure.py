@@ -10,8 +10,9 @@ from scipy.stats import chisquare
 import hanse
 from hanse.core import storage
 from tests.support import (
-    CLEAR,
+    ENGINES_TWIN,
     LATTICE,
+    PAILLIER,
     Transcript,
     disclosed,
     lenders,
@@ -33,7 +34,7 @@ def record(keys, out):
 
 @pytest.fixture(scope="module")
 def encrypted(tmp_path_factory):
-    return record({}, tmp_path_factory.mktemp("run"))
+    return record(PAILLIER, tmp_path_factory.mktemp("run"))
 
 
 def leaves(value):
@@ -70,11 +71,11 @@ def test_screening_and_regression_send_what_is_disclosed(table, parties):
         assert {fields["type"] for _, to, fields in transcript if to in names} == disclosed(view)
 
 
-@pytest.mark.parametrize("protection", ["paillier", "lattice", "none"])
+@pytest.mark.parametrize("protection", [PAILLIER, LATTICE, ENGINES_TWIN])
 def test_each_role_receives_exactly_the_messages_that_are_disclosed(protection):
     transcript = Transcript()
     for count in (1, 2):  # a resume walks the trees, as a prediction does
-        keys, table = {"protection.kind": protection}, trees(trees=count)
+        keys, table = protection, trees(trees=count)
         summary, _ = simulate(DATA, keys, table, "run", resume=True, tap=transcript)
     for view, party in zip(summary["disclosure"]["views"], ("bank", "bureau"), strict=True):
         kinds = {fields["type"] for _, to, fields in transcript if to == party}
@@ -84,7 +85,7 @@ def test_each_role_receives_exactly_the_messages_that_are_disclosed(protection):
 
 def test_no_label_or_gradient_reaches_a_feature_holder(encrypted):
     """The clear twin shows what there is to hide, and that this test can see it."""
-    clear, late = record(CLEAR, "clear")[0], DATA["bank"].sort_values("id").late[6:] == "yes"
+    clear, late = record(ENGINES_TWIN, "clear")[0], DATA["bank"].sort_values("id").late[6:] == "yes"
     gradients = np.frombuffer(clear.of("ClearValues")[0][2]["values"], np.int64)[::2]
     np.testing.assert_array_equal(gradients < 0, late)
 
@@ -102,7 +103,7 @@ def test_no_label_or_gradient_reaches_a_feature_holder(encrypted):
 def test_no_residual_or_score_travels_in_the_clear():
     """Again the twin shows what there is to hide."""
     data, seen = {name: DATA[name] for name in ("bank", "bureau")}, {}
-    for keys in (CLEAR, LATTICE):
+    for keys in (ENGINES_TWIN, LATTICE):
         simulate(data, keys, linear(epochs=1), tap=(transcript := Transcript()))
         seen[keys["protection.kind"]] = transcript
     vectors = [raw for *_, f in seen["none"].of("Vectors") for raw in f["parcels"].values()]
@@ -159,7 +160,7 @@ def test_no_folder_holds_anothers_secrets(encrypted):
 @pytest.mark.as_shipped
 def test_feature_names_appear_only_with_consent():
     local = {"parties": {"bureau": {"show_feature_names": True}}}
-    result = hanse.run(trees(), data=DATA, overrides=CLEAR, local=local, quiet=True)
+    result = hanse.run(trees(), data=DATA, overrides=ENGINES_TWIN, local=local, quiet=True)
     names = {(entry["party"], entry["feature"]) for entry in result.summary["importance"]}
     assert {("bank", "income"), ("bureau", "debt"), ("telecom", "feature 2")} <= names
     page = (result.folder / "report.html").read_text()
@@ -174,7 +175,7 @@ def test_feature_names_appear_only_with_consent():
         ({"privacy.epsilon": 1}, "rules some of its bins out, with noise or without"),
         ({"model.local_trees": 2}, "The first 2 use only the label holder's columns"),
         ({"model.gradient_sampling": {}}, "which rows are hard to predict"),
-        (CLEAR, "NO PROTECTION"),
+        (ENGINES_TWIN, "NO PROTECTION"),
         (LATTICE, "the lattice engine, which is unaudited"),
         ({"features": {}}, "count of rows and of positive labels in every bin"),
         ({"features.encode": "woe"}, "and so the count of each label in that bin"),
@@ -186,18 +187,22 @@ def test_feature_names_appear_only_with_consent():
 )
 def test_explain_needs_no_data_and_states_the_leaks(keys, said):
     table = trees() | {"parties": {name: {"data": "absent.csv"} for name in DATA}}
-    assert said in " ".join(hanse.explain(table, overrides=keys).split())
+    assert said in " ".join(
+        hanse.explain(
+            table, overrides=keys if "protection.kind" in keys else PAILLIER | keys
+        ).split()
+    )
 
 
 def test_too_many_sums_for_the_rows_get_a_warning():
-    assert "so many sums" in hanse.explain(trees(), data=DATA)
-    assert "so many sums" in hanse.explain(trees(trees=1), data=DATA)
-    assert "so many sums" not in hanse.explain(trees(trees=1, bins=3), data=DATA)
+    assert "so many sums" in hanse.explain(trees(), data=DATA, overrides=LATTICE)
+    assert "so many sums" in hanse.explain(trees(trees=1), data=DATA, overrides=LATTICE)
+    assert "so many sums" not in hanse.explain(trees(trees=1, bins=3), data=DATA, overrides=LATTICE)
 
 
 def test_a_regression_is_warned_of_few_rows_and_of_scores_that_show_the_inputs():
-    assert "take its gradient apart" in hanse.explain(linear(), data=DATA)
-    summary, _ = simulate(DATA, CLEAR, linear("multiclass"))
+    assert "take its gradient apart" in hanse.explain(linear(), data=DATA, overrides=LATTICE)
+    summary, _ = simulate(DATA, ENGINES_TWIN, linear("multiclass"))
     assert summary["warnings"] == ["The scores of telecom show its inputs, up to a linear map."]
 
 
@@ -205,7 +210,7 @@ def test_plain_sampling_says_nothing_of_the_labels():
     samples = []
     for late in (DATA["bank"].late, DATA["bank"].late.to_numpy()[::-1]):
         data, transcript = DATA | {"bank": DATA["bank"].assign(late=late)}, Transcript()
-        simulate(data, CLEAR, trees(row_fraction=0.5), tap=transcript)
+        simulate(data, ENGINES_TWIN, trees(row_fraction=0.5), tap=transcript)
         samples.append([fields["rows"] for _, to, fields in transcript.of("ClearValues")])
     assert sorted(samples[0]) == sorted(samples[1])
 
@@ -213,6 +218,6 @@ def test_plain_sampling_says_nothing_of_the_labels():
 def test_a_split_of_categories_does_not_say_where_the_labels_are_higher():
     rules = []
     for positive in ("yes", "no"):
-        _, folder = simulate(DATA, CLEAR | {"data.positive": positive}, trees())
+        _, folder = simulate(DATA, ENGINES_TWIN | {"data.positive": positive}, trees())
         rules.append([r for r in share(folder, "bureau")["rules"] if r["column"] == "trade"])
     assert rules[0] == rules[1] != []

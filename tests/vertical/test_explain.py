@@ -4,7 +4,7 @@ import pytest
 
 import hanse
 from hanse import InputError
-from tests.support import CLEAR, lenders, linear, simulate, trees
+from tests.support import CLEAR, LATTICE, lenders, linear, simulate, trees
 
 TRANSFER = {
     "kind": "transfer",
@@ -29,11 +29,19 @@ LABELS = [
     (classes("no", "yes", "maybe"), "set data.task to 'multiclass'"),
     (classes("no", "yes") | {"data.positive": "bad"}, "data.positive must be one of"),
 ]
+ENCRYPT = 'does not apply under protection.kind = "shares".*set protection.kind = '
 REFUSED = [
+    (trees(gradient_sampling={}), {}, f'gradient_sampling {ENCRYPT}"lattice"'),
+    (linear(batch_size=100), {}, f'batch_size {ENCRYPT}"lattice"'),
+    (linear(), {"coordinator": {}}, f'coordinator. {ENCRYPT}"lattice"'),
+    (trees(), {"privacy.epsilon": 1}, f'privacy. {ENCRYPT}"lattice"'),
+    (trees(), {"protection.key_bits": 3072}, f'key_bits {ENCRYPT}"paillier"'),
+    (trees(), {"protection.keeper": "bank"}, "'bank' is no feature holder"),
+    (trees(l2=1e10), {}, "can be up to 1,000,000,000"),
     (trees(early_stopping=2), FILES, "Set data.test_fraction, or give test files"),
     (trees(), FILES | {"parties.bank.test": "test.csv"}, "test file, or none: 'bureau' has none"),
-    (trees(trees=200), {"privacy.epsilon": 0.01}, "Raise privacy.epsilon, or grow fewer"),
-    (linear(batch_size=9), {}, "Raise it, or remove it"),
+    (trees(trees=200), LATTICE | {"privacy.epsilon": 0.01}, "Raise privacy.epsilon, or grow fewer"),
+    (linear(batch_size=9), LATTICE, "Raise it, or remove it"),
     (linear(kind="scorecard"), classes("good", "bad"), "Set data.positive"),
     *((job, *case) for job in (trees(), TRANSFER) for case in LABELS),
     (TRANSFER, {"parties.bank.test": "test.csv"}, "Remove bank's test"),
@@ -61,8 +69,8 @@ def test_explain_refuses_what_run_does(job, keys, way_out):
         (trees(early_stopping=2), FILES | TEST_FILES),
         (trees(early_stopping=2), FILES | {"data.test_fraction": 0.2}),
         (trees(), {"parties.bank.data": "bank.csv", "parties.bank.test": "test.csv"}),
-        (trees(trees=20), {"privacy.epsilon": 0.01}),
-        (linear(batch_size=10), {}),
+        (trees(trees=20), LATTICE | {"privacy.epsilon": 0.01}),
+        (linear(batch_size=10), LATTICE),
         (linear(kind="scorecard"), classes("good", "bad") | {"data.positive": "bad"}),
         (TRANSFER, {"parties.bureau.test": "test.csv"}),
         (TRANSFER, mlp(4, 4, freeze=2)),

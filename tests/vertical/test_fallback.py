@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 import hanse
 from hanse import InputError
 from hanse.jobs.vertical.algorithms import fallback
-from tests.support import CLEAR, clinics, lenders, linear, simulate, trees
+from tests.support import CLEAR, ENGINES_TWIN, clinics, lenders, linear, simulate, trees
 
 
 @pytest.mark.parametrize("table", [trees(trees=8), trees(trees=8, early_stopping=2), linear()])
@@ -17,7 +17,7 @@ def test_without_all_it_is_the_model_alone_and_those_who_remain_still_count(tabl
     common = {name: rows[rows.id > "ID-00010"] for name, rows in data.items()}
     train = {name: rows[rows.id < "ID-01000"] for name, rows in common.items()}
     test = {name: rows[rows.id >= "ID-01000"] for name, rows in common.items()}
-    summary, folder = simulate(train, CLEAR, table, test=test)
+    summary, folder = simulate(train, ENGINES_TWIN, table, test=test)
 
     def auc(*without):
         table = hanse.predict(folder, {n: test[n] for n in test.keys() - without}, without=without)
@@ -33,7 +33,7 @@ def test_without_all_it_is_the_model_alone_and_those_who_remain_still_count(tabl
 
 
 def test_only_a_feature_holder_can_be_done_without():
-    _, folder = simulate(data := lenders(), CLEAR, trees())
+    _, folder = simulate(data := lenders(), ENGINES_TWIN, trees())
     with pytest.raises(InputError, match="'bank' is no feature holder"):
         hanse.predict(folder, data, without=["bank"])
     with pytest.raises(InputError, match="for vertical models"):
@@ -56,7 +56,7 @@ def alike(partners, rows):
 
 def trained(data, kind):
     keys = {"id": "id", "label": "late", "label_holder": "bank"}
-    return simulate(data, CLEAR, {"kind": "vertical", "data": keys, "model": {"kind": kind}})
+    return simulate(data, ENGINES_TWIN, {"kind": "vertical", "data": keys, "model": {"kind": kind}})
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,12 @@ import hanse
 from hanse.kind import Inputs
 from hanse.runtime import prediction
 from hanse.runtime.backends import Simulated
-from tests.support import CLEAR, Transcript, lenders, simulate, trees
+from tests.support import ENGINES_TWIN, Transcript, lenders, simulate, trees
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return simulate(lenders(), CLEAR, trees(trees=6), out=tmp_path_factory.mktemp("run"))[1]
+    return simulate(lenders(), ENGINES_TWIN, trees(trees=6), out=tmp_path_factory.mktemp("run"))[1]
 
 
 def answers(run, data):
@@ -46,7 +46,7 @@ def test_a_row_that_another_party_lacks_is_answered_and_marked(run):
 def test_rows_that_nobody_else_knows_get_the_training_mean():
     data = lenders()
     data["bank"] = data["bank"].drop(columns="income")
-    _, folder = simulate(data, CLEAR, trees("regression", l2=0))
+    _, folder = simulate(data, ENGINES_TWIN, trees("regression", l2=0))
     stranger = answers(folder, data | {"bank": pd.DataFrame({"id": ["new"]})})
     assert stranger.prediction["new"] == pytest.approx(
         data["bank"].query("id > 'ID-00008'").risk.mean()
@@ -57,7 +57,7 @@ def test_rows_that_nobody_else_knows_get_the_training_mean():
 def test_round_trips_do_not_grow_with_rows_or_trees():
     counts = []
     for size, rows in ((2, 30), (25, 900)):
-        _, folder = simulate(lenders(), CLEAR, trees(trees=size))
+        _, folder = simulate(lenders(), ENGINES_TWIN, trees(trees=size))
         inputs, transcript = Inputs(data=lenders(rows)), Transcript()
         prediction.predict(folder, inputs, lambda event: None, Simulated(transcript))
         counts.append(len(transcript))
@@ -78,7 +78,7 @@ def test_what_is_lacking_is_named(run):
 
 
 def test_shares_of_two_runs_do_not_mix(run):
-    _, other = simulate(lenders(seed=1), CLEAR, trees())
+    _, other = simulate(lenders(seed=1), ENGINES_TWIN, trees())
     shutil.copy(run / "bureau/model.safetensors", Path(other, "bureau"))
     with pytest.raises(hanse.InputError, match="different runs"):
         hanse.predict(other, lenders(30))

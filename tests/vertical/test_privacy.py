@@ -16,6 +16,7 @@ from hanse.privacy.settings import PrivacyBudget
 from hanse.protocols.product.dense import BITS
 from tests.support import (
     CLEAR,
+    ENGINES_TWIN,
     LATTICE,
     Transcript,
     crash_at,
@@ -64,7 +65,7 @@ def test_faint_noise_changes_little_and_strong_noise_does_no_great_harm(table, k
 def test_a_feature_holders_sums_have_the_stated_variance():
     def first_sums(keys):
         table, transcript = trees("multiclass", trees=1, depth=1, bins=255), Transcript()
-        _, folder = simulate(data, CLEAR | keys, table, tap=transcript)
+        _, folder = simulate(data, ENGINES_TWIN | keys, table, tap=transcript)
         return np.frombuffer(
             b"".join(f["sums"] for *_, f in transcript.of("ClearSums")), "i8"
         ), folder
@@ -139,4 +140,4 @@ def test_a_resumed_regression_sends_the_same_noise_again_but_only_for_the_same_r
 )
 def test_a_mix_that_would_void_the_promise_is_refused_with_the_reason(table, keys, said):
     with pytest.raises(InputError, match=said):
-        simulate(SMALL, USUAL | keys, table)
+        simulate(SMALL, LATTICE | USUAL | keys, table)

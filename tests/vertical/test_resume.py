@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import hanse
-from tests.support import CLEAR, Transcript, lenders, share, simulate, sweep, trees
+from tests.support import ENGINES_TWIN, PAILLIER, Transcript, lenders, share, simulate, sweep, trees
 
 DATA = lenders(120)
 TABLE = trees("multiclass", trees=4, row_fraction=0.8, column_fraction=0.8, local_trees=1)
@@ -12,7 +12,7 @@ TABLE = trees("multiclass", trees=4, row_fraction=0.8, column_fraction=0.8, loca
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     transcript, out = Transcript(), tmp_path_factory.mktemp("run")
-    simulate(DATA, CLEAR, TABLE, out, tap=transcript)
+    simulate(DATA, ENGINES_TWIN, TABLE, out, tap=transcript)
     return {party: share(out, party) for party in DATA}, len(transcript)
 
 
@@ -24,11 +24,11 @@ def crash_after(frames):
             raise OSError("the power is out")
 
     with pytest.raises(hanse.RunError):
-        simulate(DATA, CLEAR, TABLE, "run", tap=tap)
+        simulate(DATA, ENGINES_TWIN, TABLE, "run", tap=tap)
 
 
 def resumed(**options):
-    summary, _ = simulate(DATA, CLEAR, TABLE, "run", resume=True, **options)
+    summary, _ = simulate(DATA, ENGINES_TWIN, TABLE, "run", resume=True, **options)
     assert [entry["step"] for entry in summary["history"]] == [1, 2, 3, 4]
     return {party: share("run", party) for party in DATA}
 
@@ -57,18 +57,18 @@ def test_a_checkpoint_that_is_cut_short_costs_only_its_tail(unbroken, party):
 
 
 def test_a_finished_run_grows_more_trees(unbroken):
-    simulate(DATA, CLEAR | {"model.trees": 2}, TABLE, "run")
+    simulate(DATA, ENGINES_TWIN | {"model.trees": 2}, TABLE, "run")
     assert resumed() == unbroken[0]
 
 
 def test_a_resume_draws_a_fresh_key():
     transcript = Transcript()
     for count in (1, 2):
-        simulate(lenders(40), {}, trees(trees=count), "run", resume=True, tap=transcript)
+        simulate(lenders(40), PAILLIER, trees(trees=count), "run", resume=True, tap=transcript)
     assert len({fields["modulus"] for *_, fields in transcript.of("PaillierKey")}) == 2
 
 
 def test_changed_rows_are_refused(unbroken):
     crash_after(unbroken[1] // 2)
     with pytest.raises(hanse.InputError, match="The data of bureau has changed"):
-        simulate(DATA | {"bureau": DATA["bureau"][1:]}, CLEAR, TABLE, "run", resume=True)
+        simulate(DATA | {"bureau": DATA["bureau"][1:]}, ENGINES_TWIN, TABLE, "run", resume=True)

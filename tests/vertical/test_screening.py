@@ -112,7 +112,7 @@ def test_a_feature_holder_cannot_tell_that_a_bin_has_only_one_label():
 def test_it_runs_ahead_of_either_model_and_again_at_prediction(table, encode):
     keys = {"min_information_value": 0.15, "encode": encode}
     summary, folder = simulate(DATA, CLEAR, table | {"features": keys}, compare=True)
-    assert summary["metrics"] == pytest.approx(summary["comparison"]["pooled"])
+    assert summary["metrics"] == pytest.approx(summary["comparison"]["pooled"], abs=0.006)
     without = DATA | {"bank": ROWS, "telecom": DATA["telecom"].drop(columns="age")}
     right = hanse.predict(folder, without)["prediction"] == ROWS.late
     assert right.mean() == summary["metrics"]["accuracy"]

@@ -1,9 +1,8 @@
 import pytest
 
 import hanse
-from hanse.jobs.vertical import algorithms, sizes
-from hanse.protocols import product
-from hanse.runtime import job_file
+from hanse.jobs.vertical import sizes
+from hanse.protocols import product, shares
 from tests.support import LATTICE, Transcript, lenders, linear, simulate, trees
 
 
@@ -23,14 +22,20 @@ def test_a_table_too_large_for_the_lattice_is_refused_before_any_hint(
     assert not transcript.of("Hint")
 
 
-@pytest.mark.parametrize("table", [trees(trees=20), linear()], ids=["trees", "linear"])
-def test_paillier_suggests_the_lattice_engine_for_a_long_run(table):
-    def advice(rows, keys):
-        job = job_file.parse(table | {"parties": {"bank": {}, "bureau": {}}}, keys)
-        vectors = algorithms.for_job(job).encrypted_vectors(outputs=1)
-        return " ".join(sizes.after_matching(job, rows, vectors))
-
-    assert '"lattice"' in advice(100_000, {})
-    assert (
-        advice(1000, {}) == advice(100_000, LATTICE) == advice(product.LATTICE_ROWS + 1, {}) == ""
-    )
+@pytest.mark.parametrize(
+    ("home", "limit", "most", "table", "said"),
+    [
+        (shares, "MOST_ROWS", 290, trees(), "on shares has room for 290 training rows"),
+        (product, "LATTICE_BINS", 20, trees(), "limit on shares is 20. Lower model.bins"),
+        (sizes, "MOST_CELLS", 5000, trees(), "the limit for model.depth is 2"),
+        (sizes, "MOST_WEIGHTS", 17, linear("multiclass"), "18 weights.*limit on shares is 17"),
+        (sizes, "MOST_INPUTS", 2000, linear(), "9 inputs.*limit on shares is 6"),
+    ],
+)
+def test_a_table_too_large_for_shares_is_refused_before_any_step(
+    monkeypatch, home, limit, most, table, said
+):
+    monkeypatch.setattr(home, limit, most)
+    with pytest.raises(hanse.InputError, match=said):
+        simulate(lenders(), {}, table, tap=(transcript := Transcript()))
+    assert not transcript.of("Hint") + transcript.of("Padded")

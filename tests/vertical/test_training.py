@@ -8,7 +8,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 import hanse
 from tests.pooled import joined
 from tests.support import (
-    CLEAR,
+    ENGINES_TWIN,
+    PAILLIER,
     ROOT,
     Transcript,
     lenders,
@@ -36,7 +37,7 @@ def test_it_is_xgboost_on_the_joined_table(task, penalties):
     if weight > 1:  # XGBoost then puts light categories out of order, and misses some splits
         data["bureau"]["trade"] = data["bureau"].trade.factorize()[0]
     table = trees(task, trees=5, l2=l2, min_child_weight=weight)
-    summary, folder = simulate(data, CLEAR, table)
+    summary, folder = simulate(data, ENGINES_TWIN, table)
     rows = joined(data)
     labels = rows[table["data"]["label"]]
     labels = labels == "yes" if task == "binary" else labels
@@ -67,7 +68,7 @@ def test_it_is_xgboost_on_the_joined_table(task, penalties):
 )
 def test_both_engines_and_their_twin_build_the_same_trees(task, model):
     data, table = lenders(120), trees(task, **model)
-    _, clear = simulate(data, CLEAR, table)
+    _, clear = simulate(data, ENGINES_TWIN, table)
     assert set.union(*owners(clear)) >= {"bank", "bureau"}
     for kind in ("paillier", "lattice"):
         _, encrypted = simulate(data, {"protection.kind": kind}, table)
@@ -77,13 +78,13 @@ def test_both_engines_and_their_twin_build_the_same_trees(task, model):
 
 def test_a_longer_key_is_used_when_asked_for():
     transcript = Transcript()
-    simulate(lenders(40), {"protection.key_bits": 3072}, trees(trees=1), tap=transcript)
+    simulate(lenders(40), PAILLIER | {"protection.key_bits": 3072}, trees(trees=1), tap=transcript)
     assert {len(fields["modulus"]) for *_, fields in transcript.of("PaillierKey")} == {384}
 
 
 def test_metrics_and_comparisons_are_of_the_test_rows():
     data, test = lenders(500), lenders(200, seed=1, prefix="TEST")
-    summary, folder = simulate(data, CLEAR, trees(trees=8), test=test, compare=True)
+    summary, folder = simulate(data, ENGINES_TWIN, trees(trees=8), test=test, compare=True)
     rows = joined(test)
     scores, late = hanse.predict(folder, test | {"bank": rows})["probability"], rows.late == "yes"
     assert (summary["aligned_rows"], summary["aligned_test_rows"]) == (491, 191)
@@ -102,7 +103,7 @@ def test_missing_values_learn_their_side(missing_is):
         "bank": pd.DataFrame({"id": range(60), "late": late}),
         "bureau": pd.DataFrame({"id": range(60), "debt": values}),
     }
-    summary, folder = simulate(data, CLEAR | {"data.ignore": []}, trees(trees=4, depth=1))
+    summary, folder = simulate(data, ENGINES_TWIN | {"data.ignore": []}, trees(trees=4, depth=1))
     assert summary["metrics"]["accuracy"] == 1
     assert share(folder, "bureau")["rules"][0]["missing_left"] == (missing_is == "no")
 
@@ -113,7 +114,9 @@ def test_a_column_that_is_nearly_all_zero_keeps_its_other_values_apart():
         "bank": pd.DataFrame({"id": range(2000), "late": debt > 30}),
         "bureau": pd.DataFrame({"id": range(2000), "debt": debt}),
     }
-    _, folder = simulate(data, CLEAR | {"data.ignore": []}, trees(depth=1, min_child_weight=0))
+    _, folder = simulate(
+        data, ENGINES_TWIN | {"data.ignore": []}, trees(depth=1, min_child_weight=0)
+    )
     assert share(folder, "bureau")["rules"][0]["below"] == pytest.approx(31, abs=1)
 
 
@@ -121,12 +124,12 @@ def test_local_trees_need_local_columns():
     data = lenders()
     data["bank"] = data["bank"].drop(columns="income")
     with pytest.raises(hanse.InputError, match="local_trees needs columns at bank"):
-        simulate(data, CLEAR, trees(local_trees=1))
+        simulate(data, ENGINES_TWIN, trees(local_trees=1))
 
 
 def test_local_trees_send_nothing():
     transcript = Transcript()
-    _, folder = simulate(lenders(), CLEAR, trees(local_trees=2), tap=transcript)
+    _, folder = simulate(lenders(), ENGINES_TWIN, trees(local_trees=2), tap=transcript)
     assert owners(folder)[:2] == [{"bank"}] * 2
     assert "bureau" in owners(folder)[2]
     assert len(transcript.of("ClearValues")) == 2  # one tree, to two parties
@@ -138,20 +141,20 @@ def test_local_trees_send_nothing():
 def test_sampling_sends_fewer_rows_and_still_learns(model, share_of_rows):
     transcript, table = Transcript(), trees(trees=10, **model)
     test = lenders(seed=1, prefix="TEST")
-    summary, _ = simulate(lenders(1009), CLEAR, table, test=test, tap=transcript)
+    summary, _ = simulate(lenders(1009), ENGINES_TWIN, table, test=test, tap=transcript)
     samples = {fields["rows"] for *_, fields in transcript.of("ClearValues")}
     assert [len(sample) // 4 for sample in samples] == [1000 * share_of_rows] * 10
     assert summary["metrics"]["auc"] > 0.9
 
 
 def test_each_tree_draws_its_own_columns():
-    _, folder = simulate(lenders(), CLEAR, trees(trees=12, column_fraction=0.2))
+    _, folder = simulate(lenders(), ENGINES_TWIN, trees(trees=12, column_fraction=0.2))
     assert max(map(len, owners(folder))) == 1
     assert len(set.union(*owners(folder))) == 3
 
 
 def test_early_stopping_keeps_the_best_trees():
-    data, keys = lenders(), CLEAR | {"data.test_fraction": 0.3}
+    data, keys = lenders(), ENGINES_TWIN | {"data.test_fraction": 0.3}
     stopped, folder = simulate(data, keys, trees(trees=99, learning_rate=0.9, early_stopping=3))
     assert len(stopped["history"]) == stopped["steps"] + 3 < 99
     short, same = simulate(data, keys, trees(trees=stopped["steps"], learning_rate=0.9))
@@ -163,16 +166,18 @@ def test_early_stopping_keeps_the_best_trees():
 @pytest.mark.parametrize("unit", [1e-9, 1e12])
 def test_the_labels_unit_does_not_matter(unit):
     data = lenders()
-    plain, _ = simulate(data, CLEAR, trees("regression"))
+    plain, _ = simulate(data, ENGINES_TWIN, trees("regression"))
     data["bank"]["risk"] *= unit
-    scaled, _ = simulate(data, CLEAR, trees("regression"))
+    scaled, _ = simulate(data, ENGINES_TWIN, trees("regression"))
     assert scaled["metrics"]["rmse"] == pytest.approx(unit * plain["metrics"]["rmse"])
 
 
 @pytest.mark.slow
 @needs_shared_data
 def test_the_credit_job():
-    result = hanse.run(ROOT.parent / "shared/jobs/credit_trees.toml", overrides=CLEAR, quiet=True)
+    result = hanse.run(
+        ROOT.parent / "shared/jobs/credit_trees.toml", overrides=ENGINES_TWIN, quiet=True
+    )
     assert result.summary["aligned_rows"] == 22_000
     assert result.metrics["auc"] == pytest.approx(0.782, abs=0.005)
     assert result.history[2]["auc"] == pytest.approx(0.773, abs=0.005)

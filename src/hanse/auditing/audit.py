@@ -12,7 +12,7 @@ import msgspec
 
 from hanse import tasks
 from hanse.aggregation.protections import Clear
-from hanse.auditing import horizontal, played, transfer, vertical
+from hanse.auditing import horizontal, on_shares, played, transfer, vertical
 from hanse.auditing.findings import Case, Finding, NotApplicable
 from hanse.core import storage
 from hanse.core.errors import InputError, listing, suggestion
@@ -90,12 +90,18 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
 
 def _unprotected(job: Audited) -> Audited:
     """Return the job's twin, which has no protection and no noise."""
-    clear = Clear(min_rows=job.min_rows) if isinstance(job, Horizontal) else Unprotected()
+    clear: Clear | Unprotected = Unprotected()
+    if isinstance(job, Horizontal):
+        clear = Clear(min_rows=job.min_rows)
+    elif isinstance(job, Vertical):
+        clear = job.twin()
     return msgspec.structs.replace(job, protection=clear, privacy=None)
 
 
 def _auditor(job: Audited, inputs: Inputs) -> ModuleType:
     """Return the module that attacks this job. Each has the `NAMES` of its attacks and a `Case`."""
+    if isinstance(job, Vertical) and job.on_shares:
+        return on_shares
     if not (isinstance(job, Horizontal) and job.model and job.text):
         return {"horizontal": horizontal, "vertical": vertical, "transfer": transfer}[job.kind]
     catalogue.check(job.model, inputs.permit)

@@ -17,7 +17,7 @@ from hanse.jobs.vertical.algorithms.trees.growing import (
     SplitRequest,
     TreeFinished,
 )
-from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns
+from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns
 from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.models.boosting import Trees
@@ -78,7 +78,7 @@ class FeatureHolderView:
         """Guess the labels from what growing trees has shown."""
         rows = self.own.training
         forests = [self._trees[output:-1:outputs] for output in range(outputs)]
-        binned = BinnedColumns(LocalColumns(self.own.features, self.own.values), rows, model.bins)
+        binned = BinnedColumns.of(self.own, model.bins)
         splits = ([*self._splits(forest, binned)] for forest in forests)
         yield "how the trees divide the rows", [label_guess.guess(some, rows) for some in splits]
         if isinstance(job.protection, Unprotected):
@@ -87,6 +87,21 @@ class FeatureHolderView:
             drawn = (np.concatenate([tree[0] for tree in forest]) for forest in forests)
             counts = [np.bincount(one, minlength=rows).astype(float) for one in drawn]
             yield "which rows are sampled", counts
+
+    def guess_from_own_splits(self, model: Trees, outputs: int) -> list[Doubles]:
+        """Guess as `tree_guesses` does, but with each of the holder's splits over all its rows."""
+        rows = np.arange(self.own.training)
+        binned = BinnedColumns.of(self.own, model.bins)
+        guesses = []
+        for output in range(outputs):
+            splits = []
+            for tree, messages in enumerate(self._trees[output:-1:outputs]):
+                levels = (one for one in messages if isinstance(one, SplitRequest))
+                for level, request in enumerate(levels):
+                    sides = (binned.split(choice, rows)[1] for choice in request.choices)
+                    splits += [Split(tree, level, rows, side) for side in sides]
+            guesses.append(label_guess.guess(splits, len(rows)))
+        return guesses
 
     def _from_gradients(self, forest: Sequence[Sequence[object]]) -> Doubles:
         scores = np.zeros(self.own.training)

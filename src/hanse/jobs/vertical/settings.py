@@ -1,6 +1,6 @@
 """These are the settings of a vertical job. docs/job.md describes each key."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 import msgspec
 
@@ -33,6 +33,7 @@ FEW_ROWS = 10
 """A sum over fewer rows than this is taken to show them."""
 
 Portion = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Protocol = Literal["shares", "paillier", "lattice"]
 
 
 class VerticalData(common.Data, frozen=True):
@@ -88,14 +89,14 @@ class SecretShares(Choice, frozen=True, tag="shares"):
 
     keeper: str | None = None
     """This feature holder keeps the shares with the label holder. By default it is the first."""
-    key_bits: int | None = None
+    key_bits: Literal[2048, 3072] | None = None
     """This belongs to Paillier. It is read so that it can be refused with the way out."""
 
 
 class Twin(common.Unprotected, frozen=True, tag="none"):
     """The steps of another protection run in the clear, and give the same model."""
 
-    twin_of: Literal["shares", "paillier", "lattice"] | None = None
+    twin_of: Protocol | None = None
     """By default this is `shares`, unless the job has a setting that only the others have."""
 
 
@@ -194,11 +195,17 @@ class Vertical(Job, frozen=True, tag="vertical"):
         return {setting: reason for setting, (value, reason) in settings.items() if value}
 
     @property
-    def protocol(self) -> str:
+    def protocol(self) -> Protocol:
         """Name the protection whose steps the job takes, even if it takes them in the clear."""
         if not isinstance(self.protection, Twin):
-            return self.protection.kind
+            return cast(Protocol, self.protection.kind)
         return self.protection.twin_of or ("lattice" if self._only_with_encryption() else "shares")
+
+    def twin(self) -> Twin:
+        """Give the protection that takes this job's steps in the clear."""
+        if isinstance(self.protection, Twin) and not self.privacy:
+            return self.protection
+        return Twin(self.protocol)
 
     @property
     def on_shares(self) -> bool:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,6 +32,14 @@ from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.computation import Computation
 
 Model = TypeVar("Model")
+
+
+@dataclass(frozen=True)
+class Results:
+    """An audit is shown what a party is meant to get: its share, and the scored rows' totals."""
+
+    share: Share
+    totals: Doubles
 
 
 class OnShares(VerticalAlgorithm[Model]):
@@ -72,28 +81,28 @@ class OnShares(VerticalAlgorithm[Model]):
         steps: int,
         alone: dict[str, float],
     ) -> Doubles:
-        """Score the model, calibrate its fallback and save it. Give the scored rows' margins.
+        """Score the model, calibrate its fallback and save it. Give the scored rows' totals.
 
         `alone` has the metrics of the label holder's own model.
         """
         joint = labels.loss.joint
         table = party.table
         batch = Batch.whole(table.features, table.values[:, table.scored])
-        margins = scoring.opened(self.total, joint, share, batch)
+        totals = scoring.opened(self.total, joint, share, batch)
+        party.context.notice(Results(share, totals))
         fitted = self._blends(party, labels, share)
         if not party.is_label_holder:
             party.save(share)
             party.label_holder.send(ShareSaved())
-            return margins
+            return totals
 
-        margins += self.own_part(share, batch.values) + share.start
-        party.assess(steps, margins)
+        party.assess(steps, totals + self.own_part(share, batch.values) + share.start)
         party.save(replace(share, blends=fitted))
         party.context.emit(Missed(share.keeper, alone))
         for holder in party.feature_holders.values():
             holder.receive(ShareSaved)
         party.context.emit(Compared(party.name, alone))
-        return margins
+        return totals
 
     def _blends(self, party: VerticalParty, labels: Labels, share: Share) -> list[Blend]:
         joint = labels.loss.joint

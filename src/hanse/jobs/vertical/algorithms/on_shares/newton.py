@@ -31,17 +31,12 @@ PENALTY_BITS = 16
 """Penalties are whole numbers of 2^-PENALTY_BITS."""
 
 _WIDEST_WEIGHT = WEIGHT_BITS + 10  # A weight stops at 1,024 for an input of deviation one.
-_SUM_BITS = 10  # The gradient of the summed loss is kept in steps of 2^-10.
 _FINEST_INPUT = 18
 _ROW_HESSIAN_BITS = 17
 _LEAST_EIGENVALUE_BITS = 4
 """An eigenvalue of the Hessian counts as at least 2^-4, which is a standard error of 4."""
 _MOST_DOUBLINGS = 24  # More would leave the inverse under six bits for its smallest entries.
 _MOST_HALVINGS = 12
-_SETTLED = 1e-3
-"""With a Newton decrement below this, no weight is a thirtieth of its standard error away."""
-_ROUNDING_A_ROW = 2.0**-26
-"""Rounded probabilities can keep the decrement at about this much for each row."""
 _NOTABLE_RISE = 2.0**-10  # A mean loss that rises by less may have been rounded up.
 
 
@@ -89,6 +84,19 @@ class Scales:
         return min(for_hessian, for_margins, _FINEST_INPUT)
 
     @property
+    def sum_bits(self) -> int:
+        """The gradient of the summed loss is a whole number of 2 to minus this power."""
+        return 16 if self.loss.is_quadratic else 10
+
+    def settled_below(self, rows: int) -> float:
+        """Give a Newton decrement that is small enough, and that rounding lets a fit reach.
+
+        Below 0.001, no weight of a logistic fit is a thirtieth of its standard error away. A
+        numeric label's errors can be any size, so there the fit goes as far as it can.
+        """
+        return rows * 2.0**-31 if self.loss.is_quadratic else max(1e-3, rows * 2.0**-26)
+
+    @property
     def doublings(self) -> int:
         return min(self.hessian_bits + _LEAST_EIGENVALUE_BITS, _MOST_DOUBLINGS)
 
@@ -123,7 +131,7 @@ class Newton:
         self._penalties = penalties
         self._coupling = coupling
         rows = len(inputs.shares)
-        self._settled_below = max(_SETTLED, rows * max(tolerance, _ROUNDING_A_ROW))
+        self._settled_below = max(scales.settled_below(rows), rows * tolerance)
         self._inverse: Shares | None = None
 
     def margins(self, inputs: TallMatrix, weights: Shares) -> Shares:
@@ -135,13 +143,15 @@ class Newton:
         scales = self._scales
         derivatives = self._objective.at(self.margins(self._inputs, weights), scales.margin_bits)
         gradient = self._inputs.transposed_times(derivatives.gradients)
-        gradient = rounded(joint, gradient, scales.input_bits + GRADIENT_BITS - _SUM_BITS)
+        gradient = rounded(joint, gradient, scales.input_bits + GRADIENT_BITS - scales.sum_bits)
 
         penalties = np.broadcast_to(self._penalties[:, None], weights.shape)
         bits = _WIDEST_WEIGHT + int(np.abs(self._coupling).sum(axis=0).max()).bit_length()
         pull = joint.multiply(weights @ self._coupling, penalties, bits)
-        pull = rounded(joint, pull, WEIGHT_BITS + PENALTY_BITS - _SUM_BITS)
-        penalty = rounded(joint, self._dot(weights, pull), WEIGHT_BITS + _SUM_BITS + 1 - LOSS_BITS)
+        pull = rounded(joint, pull, WEIGHT_BITS + PENALTY_BITS - scales.sum_bits)
+        penalty = rounded(
+            joint, self._dot(weights, pull), WEIGHT_BITS + scales.sum_bits + 1 - LOSS_BITS
+        )
         loss = derivatives.losses.sum(keepdims=True) + penalty
         return Point(weights, derivatives, gradient + pull, loss)
 
@@ -159,7 +169,9 @@ class Newton:
             move = rounded(joint, move, 1)
 
         move = self._move(self._inverse, reached)
-        least = joint.constant(round(self._settled_below * 2 ** (WEIGHT_BITS + _SUM_BITS)))
+        least = joint.constant(
+            round(self._settled_below * 2 ** (WEIGHT_BITS + self._scales.sum_bits))
+        )
         if self._is_negative(self._dot(move, reached.gradient) - least):
             return reached, self._bounded(reached.weights - move)
         return reached, None
@@ -185,7 +197,9 @@ class Newton:
         scales = self._scales
         gradient = point.gradient.reshape(-1, 1)
         product = matrices.matmul(self._joint, inverse, gradient, INVERSE_BITS + 1)
-        shift = INVERSE_BITS + _SUM_BITS - WEIGHT_BITS + scales.hessian_bits - scales.doublings
+        shift = (
+            INVERSE_BITS + scales.sum_bits - WEIGHT_BITS + scales.hessian_bits - scales.doublings
+        )
         return self._bounded(rounded(self._joint, product, shift)).reshape(point.weights.shape)
 
     def _bounded(self, weights: Shares) -> Shares:

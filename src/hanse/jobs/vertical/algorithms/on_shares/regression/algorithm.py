@@ -88,10 +88,10 @@ class RegressionOnShares(OnShares[Linear]):
         sheets.save(party, share)
         if self.job.incentives and share.feeders:
             self._credit_on_shares(party, labels, share)
-        margins = self.finish(party, labels, share, len(steps), metrics)
+        totals = self.finish(party, labels, share, len(steps), metrics)
         if party.is_label_holder and not share.feeders:
             ours = self.own_part(share, table.values[:, table.scored])
-            parts = {party.name: ours, share.keeper: margins - ours - share.start}
+            parts = {party.name: ours, share.keeper: totals}
             party.context.emit(report.credited(party, parts, np.array(share.start)))
 
     def _credit_on_shares(self, party: VerticalParty, labels: Labels, share: Share) -> None:

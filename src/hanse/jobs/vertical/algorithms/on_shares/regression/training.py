@@ -65,7 +65,9 @@ class Fitting:
         steps = self.checkpoint.steps
         # Another machine might whiten otherwise, so a resumed run keeps its first basis.
         basis = np.array(steps[0].state["basis"]) if steps else self._whitening()
-        self._basis = basis.reshape(design.width, -1) if design.width else np.zeros((0, 0))
+        self._basis = (
+            basis.flatten().reshape(design.width, -1) if design.width else np.zeros((0, 0))
+        )
         self._inputs = self._widths(self._basis.shape[1] + party.is_label_holder)
         blocks = sum(map(bool, self._inputs.values()))
         weights = sum(self._inputs.values()) * self._free
