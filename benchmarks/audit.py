@@ -64,8 +64,12 @@ def membership():
 def vertical():
     job = SHARED / "jobs/credit_trees.toml"
     for local in (0, 5, 10, 15, 19):
-        keys = {"protection.kind": "none", "model.local_trees": local}  # Paillier's row sets
+        keys = {
+            "protection": {"kind": "none", "twin_of": "paillier"},
+            "model.local_trees": local,
+        }  # Paillier's row sets
         report(f"local_trees {local}", job, ["label_guess"], keys)
+    report("shares", SHARED / "jobs/credit_default.toml", [], {})
     report("lattice", job, [], {"protection.kind": "lattice"})
     report("lattice, epsilon 3", job, ["bin_guess"], PRIVATE | {"protection.kind": "lattice"})
 

@@ -50,9 +50,9 @@ async def load(address, requests, callers, midway=lambda: None, seconds=SECONDS)
 
 
 def main(folder):
-    table = shared_job("credit_trees")
+    table = shared_job("credit_default")
     tests = {name: files["test"] for name, files in table["parties"].items()}
-    run = hanse.run(table, overrides={"protection.kind": "none"}, out=folder / "run", quiet=True)
+    run = hanse.run(table, out=folder / "run", quiet=True)
     bank, expected = pd.read_csv(tests["bank"], dtype={"id": str}), run.predict(tests)
     rows = json.loads(bank.to_json(orient="records"))
     alone = hanse.predict(run, {"bank": bank}, without="bureau")["probability"]

@@ -1,4 +1,4 @@
-"""Boosted trees on encrypted gradients: accuracy beside XGBoost, and across a network.
+"""Vertical boosted trees: accuracy beside XGBoost, and across a network.
 
     python -m benchmarks.trees [accuracy] [network]
 
@@ -42,25 +42,18 @@ def pooled(train, test, keys, trees):
 
 
 def compare(name, splits, keys, trees=TREES["trees"]):
-    """Every split runs in the clear twin. The first also runs encrypted, and must agree."""
+    """Every split runs in the clear twin. The first also runs on shares, and must agree."""
     metric = {"binary": "auc", "multiclass": "accuracy", "regression": "rmse"}[keys["task"]]
     model, clear = TREES | {"trees": trees}, {"kind": "none"}
     twins = [run(train, keys, model, test, protection=clear) for train, test in splits]
-    engines = {
-        kind: run(splits[0][0], keys, model, splits[0][1], protection={"kind": kind})
-        for kind in ("paillier", "lattice")
-    }
-    agreement = (
-        f"{kind} equals its twin: {losses(summary) == losses(twins[0])}, "
-        f"in {summary['seconds']:.0f} s"
-        for kind, summary in engines.items()
-    )
+    shared = run(splits[0][0], keys, model, splits[0][1])
+    same = (losses(shared), shared["metrics"]) == (losses(twins[0]), twins[0]["metrics"])
     ours = pd.Series([summary["metrics"][metric] for summary in twins])
     theirs = pd.Series([pooled(train, test, keys, trees) for train, test in splits])
     error = f" (standard error of the gap {(ours - theirs).sem():.4f})" * (len(splits) > 1)
     print(
         f"{name}: {twins[0]['aligned_rows']:,} rows, {trees} trees, {metric} {ours.mean():.4f}, "
-        f"XGBoost {theirs.mean():.4f}{error}, {', '.join(agreement)}",
+        f"XGBoost {theirs.mean():.4f}{error}, shares equal the twin: {same}",
         flush=True,
     )
 
@@ -96,7 +89,8 @@ def accuracy():
 
 def network():
     federation, memory = joined(shared_job("credit_trees"))
-    twin = hanse.run(federation.job, overrides={"protection.kind": "none"}, quiet=True)
+    clear = {"protection": {"kind": "none", "twin_of": "paillier"}}
+    twin = hanse.run(federation.job, overrides=clear, quiet=True)
     same = all(
         share(federation.folder / name, name) == share(twin, name) | {"protection": "paillier"}
         for name in federation.names

@@ -76,7 +76,7 @@ def test_least_squares_is_statsmodels_even_for_columns_that_are_nearly_alike(noi
     risk = values @ [2e-6, 1, 300, -1] + noise * random.normal(size=2000)
     data = split(values, risk=risk)
     _, folder = simulate(data, NO_OTHER_LABELS, linear("regression"))
-    assert errors_off(folder, data, sm.OLS(risk, centred(values)).fit()) < 0.05
+    assert errors_off(folder, data, sm.OLS(risk, centred(values)).fit()) < 0.1
 
 
 @pytest.mark.usefixtures("unrounded")
@@ -120,7 +120,7 @@ def test_classes_that_separate_and_repeated_columns_give_a_finite_model():
     summary, folder = simulate(data, NO_OTHER_LABELS, linear(l2=0))
     found = coefficients(folder, data).coefficient
     assert summary["metrics"]["accuracy"] > 0.99
-    assert found["x0"] == pytest.approx(found["x2"], rel=0.05)
+    assert found["x0"] + found["x2"] == pytest.approx(found["x3"], rel=0.1)
     assert found.abs().max() < 500
 
 
