@@ -33,7 +33,7 @@ def test_a_regression_on_shares_passes_and_its_twin_does_not():
 
 @pytest.mark.slow
 def test_the_audit_catches_a_protocol_that_opens_gradients_or_sides(monkeypatch):
-    sums, outputs = Histograms.sums, walking.outputs
+    sums, outputs = Histograms.sums, walking.leaf_values
 
     def opening_gradients(self, values, columns):
         self._joint.open(values, "bureau")
@@ -44,7 +44,7 @@ def test_the_audit_catches_a_protocol_that_opens_gradients_or_sides(monkeypatch)
         return outputs(joint, leaves, goes_left)
 
     monkeypatch.setattr(Histograms, "sums", opening_gradients)
-    monkeypatch.setattr(walking, "outputs", opening_sides)
+    monkeypatch.setattr(walking, "leaf_values", opening_sides)
     attacks = audit(trees(trees=3, depth=2), overrides={"data.test_fraction": 0.2})["attacks"]
     assert (attacks["label_guess"]["leak"], attacks["bin_guess"]["leak"]) == (True, True)
 

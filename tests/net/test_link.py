@@ -221,3 +221,23 @@ def test_a_mangled_greeting_agrees_or_is_refused(raw):
 def test_another_release_is_told_by_its_version_whatever_else_it_sends():
     with pytest.raises(ValueError, match=f"it speaks protocol 9, and this Hanse {HELLO.protocol}"):
         packets.greeting(msgspec.msgpack.encode({"protocol": 9, "terms": 7}), HELLO)
+
+
+@pytest.mark.parametrize("dismissed", [False, True])
+def test_a_sender_of_small_frames_waits_for_a_slow_reader(dismissed):
+    leader, member = pair()
+    for _ in range(40):
+        member.send(load(CHUNK_BYTES // 2))
+    assert len(move(member, leader)) == 16
+    if dismissed:
+        leader.receive(Load)
+        leader.dismiss()
+        move(leader, member)
+        with pytest.raises(BrokenOff):
+            member.check()
+        for _ in range(40):
+            member.send(load(CHUNK_BYTES // 2))
+    for _ in range(40):
+        move(leader, member)
+        move(member, leader)
+        assert len(leader.receive(Load).words) == CHUNK_BYTES // 8

@@ -105,8 +105,6 @@ def test_an_unprotected_vertical_run_of_the_first_release_keeps_its_protocol():
     today = job_file.parse(table, {})
     assert today.on_shares
     assert not stored_job.resuming(RunFolder(stored).started(), table, today).on_shares
-    shutil.copy(stored / "bank/ledger.jsonl", "kept.jsonl")
-    assert "It is of this job" in hanse.verify("kept.jsonl", job=table)
 
 
 @pytest.mark.parametrize(

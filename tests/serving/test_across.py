@@ -103,7 +103,7 @@ def test_over_the_network_predict_does_without_a_party():
         for name in ("bank", "telecom")
     ]
     expected = hanse.predict(folder, data, without=["bureau"])
-    np.testing.assert_array_equal(futures[0].result(60)["probability"], expected["probability"])
+    np.testing.assert_array_equal(futures[0].result(60)["prediction"], expected["prediction"])
     assert futures[1].result(60) == {}
 
 

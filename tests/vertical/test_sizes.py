@@ -28,6 +28,7 @@ def test_a_table_too_large_for_the_lattice_is_refused_before_any_hint(
         (shares, "MOST_ROWS", 290, trees(), "on shares has room for 290 training rows"),
         (product, "LATTICE_BINS", 20, trees(), "limit on shares is 20. Lower model.bins"),
         (sizes, "MOST_CELLS", 5000, trees(), "the limit for model.depth is 2"),
+        (sizes, "MOST_MARGINS", 800, trees("multiclass"), "limit is 800 rows times outputs"),
         (sizes, "MOST_WEIGHTS", 17, linear("multiclass"), "18 weights.*limit on shares is 17"),
         (sizes, "MOST_INPUTS", 2000, linear(), "9 inputs.*limit on shares is 6"),
     ],

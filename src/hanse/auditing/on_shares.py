@@ -70,8 +70,10 @@ class Case:
             for number, truth in enumerate(labels):
                 if 0 < truth[asked].mean() < 1:
                     both = self._guesses(name, number, truth[known].astype(np.int64))
-                    (meant, _), (auc, interval) = (ranking.auc(c[:, 1], truth[asked]) for c in both)
-                    found.append((meant, auc, *interval))
+                    (baseline, _), (auc, interval) = (
+                        ranking.auc(c[:, 1], truth[asked]) for c in both
+                    )
+                    found.append((baseline, auc, *interval))
             if not found:
                 continue
             baseline, auc, low, high = np.mean(found, axis=0).tolist()
@@ -94,8 +96,8 @@ class Case:
         columns: dict[str, dict[str, tuple[float, float]]] = {}
         for number, (name, column, truth) in enumerate(self._bins()):
             both = self._guesses(attacker, number, truth[known].astype(np.int64))
-            meant, right = (float((one.argmax(axis=1) == truth[asked]).mean()) for one in both)
-            columns.setdefault(name, {})[column] = right, meant
+            baseline, right = (float((one.argmax(axis=1) == truth[asked]).mean()) for one in both)
+            columns.setdefault(name, {})[column] = right, baseline
         for name, figures in columns.items():
             seen = self._seen(attacker, f"bins at {name}")
             yield vertical.bin_finding(seen, figures, "its own data and scores", len(asked))
@@ -153,10 +155,10 @@ class Case:
         order = seeds.generator(self._job.seed, "known").permutation(training)
         return order[: training // 2][:_MOST_KNOWN], order[training // 2 :][:_MOST_ASKED]
 
-    def _seen(self, party: str, secret: str) -> str:
+    def _seen(self, party: str, what: str) -> str:
         known, _ = self._rows()
         vectors = self._sieves[party].tried
-        return f"its whole view ({vectors:,} vectors), and {len(known):,} rows' {secret}"
+        return f"its whole view ({vectors:,} vectors), and {len(known):,} rows' {what}"
 
 
 def _arrays(thing: object) -> Iterator[Array | bytes]:

@@ -38,7 +38,7 @@ def regrow(sides: Sides, known: Array, sums: Blocks) -> tuple[Blocks, Array]:
     for level, side in enumerate(known.astype(np.intp)):
         nodes, found = _children(sides, nodes)
         # The missing node's children are wrong, and one of them is all that spoils its side's sum.
-        nodes[missing | side << level, trees] ^= found[trees, side] ^ sums[level]
+        nodes[missing | (side << level), trees] ^= found[trees, side] ^ sums[level]
         missing |= (1 - side) << level
     nodes[missing, trees] = 0
     return nodes, missing
@@ -46,7 +46,7 @@ def regrow(sides: Sides, known: Array, sums: Blocks) -> tuple[Blocks, Array]:
 
 def _children(sides: Sides, parents: Blocks) -> tuple[Blocks, Blocks]:
     rows = parents.reshape(len(parents), -1)
-    room = np.empty(2 * rows.size + 2, np.uint64)
+    room = np.empty(2 * rows.size + 2, np.uint64)  # The cipher wants one spare block.
     sums = np.zeros((2, *parents.shape[1:]), np.uint64)
     for side, permutation in enumerate(sides):
         permuted = permutation.into(rows, room[side * rows.size :])

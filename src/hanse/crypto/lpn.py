@@ -27,12 +27,13 @@ def add_encoding(noise: Blocks, secret: Blocks, matrix_seed: bytes) -> None:
 @compiled
 def _gather(outputs: Blocks, secret: Blocks, places: Blocks) -> None:
     """Both `outputs` and `secret` are flat, with the two words of a block side by side."""
-    even_places = np.uint32(len(secret) - 2)
+    # As the length is a power of two, this mask makes a random word the start of a random block.
+    block_mask = np.uint32(len(secret) - 2)
     for output in range(len(outputs) // 2):
         low = outputs[2 * output]
         high = outputs[2 * output + 1]
         for entry in range(LOCALITY):
-            place = np.uint64(places[LOCALITY * output + entry] & even_places)
+            place = np.uint64(places[LOCALITY * output + entry] & block_mask)
             low ^= secret[place]
             high ^= secret[place + np.uint64(1)]
         outputs[2 * output] = low

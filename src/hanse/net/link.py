@@ -1,9 +1,10 @@
 """The `Transport` for one connection to a peer. It turns frames into packets, and knows no socket.
 
-A small frame is sent at once. A large one is only offered, with its kind and size, and is sent when
-the other side's role asks for just such a message. So nothing unwanted is ever fetched, and the
-connection is always being read, which lets heartbeats through. Chunks collect in a temporary file,
-so all peers can upload at once while only the message being handled is in memory.
+A small frame is sent at once, unless the peer is far behind in reading. A large one is only
+offered, with its kind and size, and is sent when the other side's role asks for just such a
+message. So nothing unwanted is ever fetched, and the connection is always being read, which lets
+heartbeats through. Chunks collect in a temporary file, so all peers can upload at once while only
+the message being handled is in memory.
 """
 
 import mmap
@@ -113,6 +114,8 @@ class Link:
         self._outbox: deque[Packet | _Upload] = deque()
         self._inbox: deque[bytes | _Download] = deque()
         self._unread_bytes = 0
+        self._unreported_bytes = 0  # The role has read these, and the peer has not been told.
+        self._unconfirmed_bytes = 0  # We have sent these, and have not heard that they are read.
         # Until the peer has confirmed every dismissal, all that it sends is stale.
         self._unconfirmed_dismissals = 0
         self._dismissed = False
@@ -150,7 +153,7 @@ class Link:
                 self.check()
             head = self._inbox.popleft()
             if isinstance(head, bytes):
-                self._unread_bytes -= len(head) + _FRAME_OVERHEAD
+                self._count_as_read(len(head) + _FRAME_OVERHEAD)
                 return head
         assert head.file
         with head.file as file:
@@ -245,12 +248,23 @@ class Link:
     def drop(self) -> None:
         self.end(Dropped(f"{self.peer} is not connected."))
 
+    def _count_as_read(self, size: int) -> None:
+        self._unread_bytes -= size
+        self._unreported_bytes += size
+        if self._unreported_bytes >= CHUNK_BYTES:
+            self.signal(packets.Read(self._unreported_bytes))
+            self._unreported_bytes = 0
+
     def _next_packet(self) -> Packet | None:
         if self._signals:
             return self._signals.popleft()
         if not self._outbox:
             return None
         head = self._outbox[0]
+        if isinstance(head, packets.Whole):
+            if self._unconfirmed_bytes >= MAX_UNREAD:
+                return None
+            self._unconfirmed_bytes += len(head.frame) + _FRAME_OVERHEAD
         if not isinstance(head, _Upload):
             self._outbox.popleft()
             return head
@@ -295,6 +309,9 @@ class Link:
             case packets.Whole(frame) if not download and self._unread_bytes < MAX_UNREAD:
                 self._inbox.append(frame)
                 self._unread_bytes += len(frame) + _FRAME_OVERHEAD
+            case packets.Read(size) if size <= self._unconfirmed_bytes:
+                self._unconfirmed_bytes -= size
+                self._work.notify()
             case packets.Offer() if not download:
                 self._inbox.append(_Download(packet))
             case packets.Fetch() if isinstance(upload, _Upload) and not upload.offer:
@@ -341,4 +358,4 @@ class Link:
                 item.file.close()
         self._inbox.clear()
         self._outbox.clear()
-        self._unread_bytes = 0
+        self._unread_bytes = self._unreported_bytes = self._unconfirmed_bytes = 0

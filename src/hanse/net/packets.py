@@ -100,6 +100,12 @@ class Whole(_Packet, frozen=True):
     frame: Annotated[bytes, msgspec.Meta(max_length=CHUNK_BYTES)]
 
 
+class Read(_Packet, frozen=True):
+    """Says that the role has read so many more bytes of `Whole` frames, so that more may come."""
+
+    size: Annotated[int, msgspec.Meta(ge=1)]
+
+
 class Offer(_Packet, frozen=True):
     """Announces a larger frame, which follows in chunks once the peer sends `Fetch`."""
 
@@ -154,7 +160,18 @@ class Farewell(_Packet, frozen=True):
 
 
 Packet = (
-    Beat | Ping | Pong | Whole | Offer | Fetch | Chunk | Dismiss | Dismissed | Waiting | Farewell
+    Beat
+    | Ping
+    | Pong
+    | Whole
+    | Read
+    | Offer
+    | Fetch
+    | Chunk
+    | Dismiss
+    | Dismissed
+    | Waiting
+    | Farewell
 )
 
 encode = msgspec.msgpack.encode

@@ -19,6 +19,8 @@ import numpy as np
 
 USUAL_BYTES = 2**25
 """A message may be this large, unless it is `Large` or the receiver sets a limit of its own."""
+HEAD_BYTES = 256
+"""A message that is all arrays takes no more than this besides them."""
 _WORD = 8  # Every array starts at a multiple of this, so that 64-bit numbers are aligned.
 
 Raw = bytes | mmap

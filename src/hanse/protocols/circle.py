@@ -32,13 +32,21 @@ class Circle:
     channels: Mapping[str, Channel]
 
     def carry(
-        self, kind: type[M], sender: str, recipients: Collection[str], mine: M | None
+        self,
+        kind: type[M],
+        sender: str,
+        recipients: Collection[str],
+        mine: M | None,
+        most: int | None = None,
     ) -> M | None:
-        """Take the sender's message to the recipients. Return it to those, and `None` to others."""
+        """Take the sender's message to the recipients. Return it to those, and `None` to others.
+
+        The message may have up to `most` bytes.
+        """
         others = [name for name in recipients if name != sender]
         message = mine
         if others and self.me != sender and self.me in (self.hub, *others):
-            message = self.source(sender).receive(kind)
+            message = self.source(sender).receive(kind, most=most)
         if others and self.me in (self.hub, sender):
             assert message is not None
             onward = [name for name in others if name != self.hub]

@@ -111,7 +111,7 @@ def test_logarithms(bits):
 
 def test_powers_stop_at_both_ends():
     exponents = words(3000, bits=22)
-    exact = np.exp2((exponents / 2**functions.LOG_BITS).clip(max=functions.POWER_BITS))
+    exact = np.exp2((exponents / 2**functions.LOG_BITS).clip(max=functions.POWER_WIDTH))
     assert np.allclose(computed(mpc.exp2, exponents), exact, rtol=2e-5, atol=0.6)
 
 
@@ -126,7 +126,7 @@ def test_an_inverse_is_right_where_it_exists_and_bounded_where_it_does_not():
     basis = np.linalg.qr(RANDOM.normal(size=(5, 5)))[0]
     eigenvalues = np.array([1, 0.3, 1e-2, 1e-3, 0])
     matrix = np.rint(basis * eigenvalues @ basis.T * 2**matrices.INVERSE_BITS).astype(np.int64)
-    found = computed(lambda joint, x: matrices.inverse(joint, x, 14), matrix)
+    found = computed(lambda joint, x: matrices.scaled_inverse(joint, x, 14), matrix)
     diagonal = np.diag(basis.T @ found @ basis) / 2 ** (matrices.INVERSE_BITS - 14)
     assert diagonal == pytest.approx([1, 1 / 0.3, 100, 1000, 2**14], rel=1e-3)
 
@@ -201,22 +201,37 @@ def test_all_that_a_keeper_receives_and_holds_looks_uniform_even_for_zeros():
             joint.select(signs & False, zeros),
             joint.multiply(zeros, zeros, 4),
             joint.look_up(zeros, np.arange(1, 200) * 0x9E3779B97F4A7C1),
-            joint.cross(zeros[:1, None], zeros[None], 0),
+            joint.cross_term(zeros[:1, None], zeros[None], 0),
         ]
         return [np.packbits(signs), *numbers]
 
     held = mpc.compute(program, TWO, tap=transcript)
-    sent = [fields[key] for *_, fields in transcript.of("Padded") for key in ("flips", "words")]
+    sent = [fields[key] for *_, fields in transcript.of("Padded") for key in ("bits", "words")]
     for raw in [*filter(None, sent), *(one.tobytes() for each in held.values() for one in each)]:
         bits = np.unpackbits(np.frombuffer(raw, np.uint8))
         assert abs(bits.mean() - 0.5) < 3.5 / np.sqrt(len(bits))  # This is seven deviations.
 
 
 def test_keepers_at_different_steps_notice():
-    with pytest.raises(ProtocolError, match="another step"):
+    with pytest.raises(ProtocolError, match=r"another step|too large"):
         mpc.compute(lambda joint: joint.truncate(np.zeros(50 + 9 * (joint.me == "a"), int), 4), TWO)
 
 
 def test_the_twin_refuses_a_number_that_is_wider_than_was_said():
     with pytest.raises(ValueError, match="does not fit in 8 bits"):
         mpc.compute(lambda joint: joint.is_negative(joint.constant([256]), 8), TWO, clear=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda joint: joint.constant([0.9]), "only whole numbers"),
+        (lambda joint: joint.look_up(np.zeros(1, int), np.array([0.5])), "only whole numbers"),
+        (lambda joint: joint.select(np.array([2]), np.array([1])), "must be booleans"),
+        (lambda joint: joint.open(np.array([1]), "z"), "'z' is not a party"),
+        (lambda joint: joint.truncate(np.array([1]), 63), "from 1 to 62"),
+    ],
+)
+def test_what_shares_cannot_hold_is_refused(call, said):
+    with pytest.raises(ValueError, match=said):
+        mpc.compute(call, TWO, clear=True)

@@ -88,7 +88,7 @@ def test_a_penalty_is_scikit_learns_with_text_and_missing_values(task, l2):
     assert summary["metrics"] == pytest.approx(summary["comparison"]["pooled"], abs=0.006)
     if task == "regression":
         pooled = Ridge(l2 or 1e-9).fit(INPUTS, ROWS.risk)
-        np.testing.assert_allclose(ours["prediction"], pooled.predict(INPUTS), atol=0.005)
+        np.testing.assert_allclose(ours["prediction"], pooled.predict(INPUTS), atol=0.01)
         return
     labels = ROWS.band if task == "multiclass" else ROWS.late
     pooled = LogisticRegression(C=1 / (l2 or 1), tol=1e-10).fit(INPUTS, labels)

@@ -10,6 +10,11 @@ from scipy.special import logit
 from sklearn.metrics import log_loss, roc_auc_score
 
 import hanse
+from hanse import mpc
+from hanse.jobs.vertical.algorithms.on_shares import losses
+from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import Candidates, ColumnShape
+from hanse.jobs.vertical.algorithms.on_shares.trees.gains import Gains
+from hanse.models.boosting import Trees
 from tests.pooled import joined
 from tests.support import (
     CLEAR,
@@ -143,7 +148,7 @@ def test_being_missing_can_be_the_split_and_an_unforeseen_gap_goes_with_most_row
 
 @pytest.mark.parametrize("risky", ["a", "bde", "acdfh"])
 def test_one_split_parts_the_categories_and_does_not_say_which_are_risky(risky):
-    trade = np.repeat(list("abcdefgh"), range(10, 18))
+    trade = np.repeat(list("abcdefgh"), range(110, 118))
     found = []
     for late in np.isin(trade, list(risky)), ~np.isin(trade, list(risky)):
         summary, folder = simulate(
@@ -153,6 +158,41 @@ def test_one_split_parts_the_categories_and_does_not_say_which_are_risky(risky):
         found += rules(folder, "bureau")
     assert found[0] == found[1]
     assert list(risky) in (found[0]["left"], found[0]["right"])
+
+
+def test_a_split_does_not_show_its_owner_the_labels_of_small_categories():
+    trade = np.repeat(list("abcdefghijklmnop"), [200] * 4 + [12] * 6 + [1] * 6)
+    late = np.isin(trade, list("abegiklm")) & (np.arange(len(trade)) % 200 > 5)
+    _, folder = simulate(pair(late, trade=trade), NO_OTHER_LABELS, trees(trees=1, depth=1))
+    (rule,) = rules(folder, "bureau")
+    assert rule["right"] in (["a", "b"], ["c", "d"], list("abegi"), list("cdfhj"))
+    assert not set("klmnop") & {*rule["left"], *rule["right"]}
+
+    # Below another party's split, a category of twelve rows has only six.
+    data = pair(late, trade=trade)
+    data["bank"]["half"] = half = np.arange(len(trade)) % 2
+    data["bank"]["late"] = np.where(half, late, np.arange(len(trade)) % 400 == 0)
+    data["bank"].loc[
+        np.isin(trade, ["c", "d"]) & (half == 1) & (np.arange(len(trade)) % 3 > 0), "late"
+    ] = True
+    _, folder = simulate(data, NO_OTHER_LABELS, trees(trees=1, depth=2))
+    assert [rule["right"] for rule in rules(folder, "bureau")][-1] in (["a", "b"], ["c", "d"])
+
+
+@pytest.mark.parametrize("kind", [losses.Squared, losses.Softmax])
+def test_a_cut_of_two_rows_in_two_million_does_not_look_like_a_great_gain(kind):
+    random, unit, nodes = np.random.default_rng(0), 2**losses.GRADIENT_BITS, 40
+    hessians = np.array([10**6, 10**6, 2 * 10**6 - 2, 2]) * kind.curvature
+    gradients = np.outer(random.uniform(0.5, 1, nodes), hessians)
+    gradients[:, :2] += np.sqrt(25 * hessians[0]) * np.array([1, -1])  # This gains 50.
+    sums = np.rint(np.dstack([gradients, np.tile(hessians, (nodes, 1))]) * unit).astype(np.int64)
+    candidates = Candidates.of({"a": [ColumnShape(2, True, False)] * 2}, {"a": np.arange(2)})
+
+    def program(joint):
+        gains = Gains(kind(joint, None), Trees(), 2**21)
+        return gains.best_splits(sums, sums[:, :2].sum(axis=1), candidates).candidates
+
+    assert list(mpc.compute(program, ["a", "b"], clear=True)["a"]) == [0] * nodes
 
 
 def test_a_node_with_no_good_split_sends_every_row_left():
@@ -201,8 +241,8 @@ def test_sampled_rows_are_those_of_the_pooled_trees():
 def test_early_stopping_keeps_the_best_trees():
     data, keys = lenders(), CLEAR | {"data.test_fraction": 0.3}
     stopped, folder = simulate(data, keys, trees(trees=99, learning_rate=0.9, early_stopping=3))
-    losses = [step["test_loss"] for step in stopped["history"]]
-    assert len(losses) - 3 == stopped["steps"] == np.argmin(losses) + 1
+    curve = [step["test_loss"] for step in stopped["history"]]
+    assert len(curve) - 3 == stopped["steps"] == np.argmin(curve) + 1
     short, same = simulate(data, keys, trees(trees=stopped["steps"], learning_rate=0.9))
     assert (stopped["metrics"], stopped["importance"]) == (short["metrics"], short["importance"])
     assert all(share(folder, party)["forest"] == share(same, party)["forest"] for party in data)

@@ -60,9 +60,10 @@ class Sieve:
         """Yield matrices of vectors x rows, for each way in which the rows could be laid out."""
         for rows in self._lengths:
             if isinstance(seen, bytes):
-                if 8 * len(seen) % rows < 8 <= 8 * len(seen) // rows * 8:
-                    bits = np.unpackbits(np.frombuffer(seen, np.uint8))
-                    yield bits[: len(bits) // rows * rows].reshape(-1, rows)
+                count, spare = divmod(8 * len(seen), rows)
+                if count and spare < 8:
+                    bits = np.unpackbits(np.frombuffer(seen, np.uint8), count=count * rows)
+                    yield bits.reshape(count, rows)
             elif seen.ndim > 1 and rows in seen.shape:
                 yield np.moveaxis(seen, seen.shape.index(rows), -1).reshape(-1, rows)
             elif seen.size and seen.size % rows == 0:
@@ -71,14 +72,14 @@ class Sieve:
                     yield seen.reshape(-1, rows, lanes).swapaxes(1, 2).reshape(-1, rows)
 
 
-def guess(features: Sequence[Doubles], known: Array, secret: Array, asked: Array) -> Doubles:
+def guess(features: Sequence[Doubles], known: Array, truth: Array, asked: Array) -> Doubles:
     """Learn a secret of whole numbers from the known rows. Give asked rows x values' chances."""
     from sklearn.ensemble import RandomForestClassifier
 
     table = np.clip(np.column_stack(features), -1e30, 1e30)
     forest = RandomForestClassifier(40, min_samples_leaf=2, max_features=None, random_state=0)
-    forest.fit(table[known], secret)
-    chances = np.zeros((len(asked), max(secret.max() + 1, 2)))
+    forest.fit(table[known], truth)
+    chances = np.zeros((len(asked), max(truth.max() + 1, 2)))
     chances[:, forest.classes_] = forest.predict_proba(table[asked])
     return chances
 

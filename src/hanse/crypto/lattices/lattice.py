@@ -53,6 +53,10 @@ class Scheme:
         return Ring(self.size, [*self.message_primes, *self.room_primes])
 
     @property
+    def polynomial_bytes(self) -> int:
+        return 4 * prod(self.ring.shape)
+
+    @property
     def messages(self) -> int:
         """The plaintext modulus."""
         return prod(self.message_primes)

@@ -46,6 +46,7 @@ class Step(storage.Stored, frozen=True, kw_only=True):
     forest: list[SharedTree] = []
     shared: list[int] = []
     """These are secret shares of each column's gain, or of a regression's weights."""
+    loss: float = 0.0
     settled: bool = False
 
 

@@ -37,14 +37,14 @@ class Cost:
         return Cost(count * self.cpu_seconds, count * self.bytes, count * self.round_trips)
 
 
-MATCHING_AN_ID = Cost(2e-5, 200)
-"""Matching takes this for each id of each feature holder."""
+# These are measured, and `python -m benchmarks.shares estimates` checks them against runs.
+_MATCHED_ID = Cost(cpu_seconds=2e-5, bytes=200)
 _PAILLIER_SECONDS = {2048: 0.0007, 3072: 0.002}
 """Encrypting and using one value takes about so much CPU time, by the size of the key."""
-# On the lattice engine, a node takes these for each row and bin, and an epoch for each value.
-_LATTICE_ROW = Cost(1e-6, 32)
-_LATTICE_BIN = Cost(1.5e-4, 6200)
-_LATTICE_VALUE = Cost(4e-6, 300)
+_LATTICE_HINTED_BIN = Cost(cpu_seconds=4e-3, bytes=1e5)
+_LATTICE_HIDDEN_ROW = Cost(cpu_seconds=1e-6, bytes=32)
+_LATTICE_SUMMED_BIN = Cost(cpu_seconds=3e-4, bytes=6200)
+_LATTICE_PRODUCT_VALUE = Cost(cpu_seconds=4e-6, bytes=120)
 
 
 @dataclass(frozen=True)
@@ -84,16 +84,18 @@ class Extent:
         return [min(count, most) for count in self.distinct[party]]
 
 
-def encrypted_tree(job: Vertical, model: Trees, extent: Extent) -> Cost:
-    """Estimate one tree of SecureBoost."""
-    nodes = 1 << model.depth - 1
+def encrypted_trees(job: Vertical, model: Trees, extent: Extent) -> Cost:
+    """Estimate all of a job's trees by SecureBoost."""
+    trees = (model.trees - model.local_trees) * extent.outputs
+    histograms = 1 << (model.depth - 1)
+    holders = len(job.feature_holders)
     bins = sum(sum(extent.bins(name, model.bins)) for name in job.feature_holders)
-    steps = Cost(round_trips=2 * model.depth)
+    levels = Cost(round_trips=2 * model.depth)
     if isinstance(job.protection, PaillierEngine):
-        values = model.drawn * extent.training + nodes * bins
-        return steps + values * _paillier(job.protection, len(job.feature_holders))
-    rows = extent.training * len(job.feature_holders)
-    return steps + nodes * (rows * _LATTICE_ROW + bins * _LATTICE_BIN)
+        values = model.drawn * extent.training + histograms * bins
+        return trees * (levels + values * _paillier(job.protection, holders))
+    histogram = extent.training * holders * _LATTICE_HIDDEN_ROW + bins * _LATTICE_SUMMED_BIN
+    return bins * _LATTICE_HINTED_BIN + trees * (levels + histograms * histogram)
 
 
 def encrypted_epoch(job: Vertical, extent: Extent) -> Cost:
@@ -102,17 +104,18 @@ def encrypted_epoch(job: Vertical, extent: Extent) -> Cost:
     steps = Cost(round_trips=10)
     if isinstance(job.protection, PaillierEngine):
         return steps + values * _paillier(job.protection, len(job.feature_holders))
-    return steps + values * extent.outputs * _LATTICE_VALUE
+    return steps + values * extent.outputs * _LATTICE_PRODUCT_VALUE
 
 
 def _paillier(protection: PaillierEngine, recipients: int) -> Cost:
-    return Cost(_PAILLIER_SECONDS[protection.key_bits], recipients * protection.key_bits / 4)
+    ciphertext_bytes = 2 * protection.key_bits // 8
+    return Cost(_PAILLIER_SECONDS[protection.key_bits], recipients * ciphertext_bytes)
 
 
 def in_words(job: Vertical, extent: Extent, training: Cost) -> str:
     """Say what a whole job takes, given what its training does."""
     ids = (extent.training + extent.test) * len(job.feature_holders)
-    cost = training + ids * MATCHING_AN_ID
+    cost = training + ids * _MATCHED_ID
     on_a_line = cost.cpu_seconds + cost.bytes / _LINE_BYTES + cost.round_trips * _LINE_ROUND_TRIP
     text = (
         f"If {extent.training:,} training rows match, expect about {_duration(cost.cpu_seconds)} "

@@ -94,7 +94,10 @@ class SecretShares(Choice, frozen=True, tag="shares"):
 
 
 class Twin(common.Unprotected, frozen=True, tag="none"):
-    """The steps of another protection run in the clear, and give the same model."""
+    """The steps of another protection run in the clear, and give the same model.
+
+    Only the noise of screening on shares is left out.
+    """
 
     twin_of: Protocol | None = None
     """By default this is `shares`, unless the job has a setting that only the others have."""
@@ -166,7 +169,9 @@ class Vertical(Job, frozen=True, tag="vertical"):
 
         Parsing cannot do this, since a resumed run may yet take the protection that it began with.
         """
-        for setting, reason in self._only_with_encryption().items() if self.on_shares else ():
+        refused = self._only_with_encryption()
+        if self.on_shares and refused:
+            setting, reason = next(iter(refused.items()))
             kind = "paillier" if setting == "protection.key_bits" else "lattice"
             raise InputError(
                 f'{setting} does not apply under protection.kind = "shares", the default: '

@@ -13,6 +13,8 @@ MIN_ROWS = 20
 MOST_CELLS = 2**27
 """On shares, a tree's leaves times its rows may be so many, which takes about 2 GB a party."""
 _ROWS_A_BIN = 8  # A bin's candidates take as much memory as so many rows.
+MOST_MARGINS = 2**23
+"""On shares, the rows times the classes may be so many, which takes about 2 GB a party."""
 MOST_WEIGHTS = 500
 """On shares, a regression may have so many weights, since a step's cost grows with their cube."""
 MOST_INPUTS = 2**27
@@ -47,6 +49,15 @@ def check_bins(job: Vertical, bins: int, key: str) -> None:
         )
 
 
+def check_margins_on_shares(rows: int, outputs: int) -> None:
+    """Refuse more margins than shares have room for. Test rows count too."""
+    if rows * outputs > MOST_MARGINS:
+        raise InputError(
+            f"On shares the limit is {MOST_MARGINS:,} rows times outputs, and the job has {rows:,} "
+            f"training and test rows of {outputs:,}. Use fewer rows, or merge classes."
+        )
+
+
 def check_trees_on_shares(model: Trees, rows: int, bins: int) -> None:
     """Refuse trees that shares have no room for. All parties' bins count, and test rows too."""
     if bins > product.LATTICE_BINS:
@@ -77,6 +88,11 @@ def check_regression_on_shares(rows: int, inputs: int, outputs: int) -> None:
         raise InputError(
             f"The regression has {inputs:,} inputs, and with {rows:,} rows the limit on shares is "
             f"{MOST_INPUTS // rows:,}. {way_out}"
+        )
+    if rows * outputs**2 > MOST_INPUTS:
+        raise InputError(
+            f"With {outputs + 1:,} classes, the limit for a regression on shares is "
+            f"{MOST_INPUTS // outputs**2:,} rows. Use fewer rows, or merge classes."
         )
 
 

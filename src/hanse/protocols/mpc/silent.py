@@ -5,7 +5,7 @@ Communication" (2020), in its semi-honest form with regular noise.
 
 In a *correlated* transfer, the sender has a block q and one offset D for all transfers, and the
 receiver has a random bit b and the block q ^ b D. One extension turns 143,942 of those into
-2,396,160, and keeps enough of them for the next. IKNP makes the very first ones.
+2,396,160, and keeps enough of them for the next. IKNP makes the very first pads_1.
 
 1. The sender grows a tree of seeds for each stretch of outputs. For each level it offers the sums
    of the two sides, by one earlier transfer. It also sends D ^ the XOR of the leaves.
@@ -39,8 +39,8 @@ from hanse.net.wire import Message
 from hanse.protocols.mpc import oblivious
 from hanse.protocols.mpc.oblivious import Longs
 
-# These are the parameters `ferret_b11` of emp-ot, the authors' implementation, which chooses them
-# for 128-bit security against the attacks on regular LPN that are known since the paper.
+# These are `ferret_b11` in `tuning.h` of emp-ot, the authors' implementation. It chooses them for
+# 128-bit security against the attacks on regular LPN that have been found since the paper.
 SECRET_LENGTH = 2**17
 TREES = 1170
 DEPTH = 11
@@ -140,11 +140,11 @@ class SilentSender(_Extension):
 
     def pads(self, count: int, words: int = 1) -> tuple[Longs, Longs]:
         """Return pads 0 and pads 1 of the next transfers, each as transfers x 64-bit words."""
-        zeros, ones = np.empty((2, count, words), np.uint64)
+        pads_0, pads_1 = np.empty((2, count, words), np.uint64)
         for place, piece in self._taken(count, words):
-            zeros[place] = self._hashed(piece, words)
-            ones[place] = self._hashed(piece ^ self._offsets[: len(piece)], words)
-        return zeros, ones
+            pads_0[place] = self._hashed(piece, words)
+            pads_1[place] = self._hashed(piece ^ self._offsets[: len(piece)], words)
+        return pads_0, pads_1
 
     def _sparse_transfers(self, earlier: Blocks, sides: ggm.Sides) -> Blocks:
         leaves, sums = ggm.grow(sides, blocks.random(_BATCH_TREES), DEPTH)
@@ -163,7 +163,7 @@ class SilentReceiver(_Extension):
         seed = sender.receive(PublicSeed).seed
         choices = stream.secret_words(_KEPT) & _LOWEST_BIT
         first = oblivious.Receiver(sender).correlated(choices)
-        first[:, 0] = first[:, 0] & ~_LOWEST_BIT | choices
+        first[:, 0] = (first[:, 0] & ~_LOWEST_BIT) | choices
         super().__init__(seed, first)
 
     def pads(self, count: int, words: int = 1) -> tuple[Array, Longs]:

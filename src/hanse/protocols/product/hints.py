@@ -18,7 +18,9 @@ asker, and `shares.histograms` leaves it shared.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from hanse.core import workers
@@ -28,7 +30,7 @@ from hanse.crypto.compiling import compiled
 from hanse.crypto.lattices import lattice
 from hanse.crypto.lattices.lattice import PublicKey, Released, Scheme, SecretKey, Seeded
 from hanse.crypto.lattices.polynomials import Ring, mirrored
-from hanse.net.wire import Large, Message
+from hanse.net.wire import HEAD_BYTES, Large, Message
 from hanse.protocols.product.histogram import LANES, Indicators
 
 _TILE_BINS, _TILE_WIDTH = 64, 128
@@ -41,7 +43,7 @@ _WORDS = LANES * _PRIMES  # One row's hidden values take this many words.
 class PublicMatrix(Message, frozen=True):
     """The seed of A."""
 
-    seed: bytes
+    seed: Annotated[bytes, msgspec.Meta(min_length=stream.SEED_BYTES, max_length=stream.SEED_BYTES)]
 
 
 class HintKey(Message, frozen=True):
@@ -81,15 +83,27 @@ class Setting:
 
     @classmethod
     def of(cls, inner: Ring, outer: Scheme, rows: int, seed: bytes) -> "Setting":
-        """Expand A from its seed. Raise `ValueError` if the seed is malformed."""
-        if len(seed) != stream.SEED_BYTES:
-            raise ValueError("its seed is malformed")
+        """Expand A from its seed."""
         return cls(inner, outer, rows, lattice.uniform(inner, seed, -(-rows // inner.size)))
 
     @property
     def tiles(self) -> int:
         """A band of the hint takes so many polynomials of the outer ring."""
         return self.inner.size // _TILE_WIDTH
+
+    @property
+    def band_bytes(self) -> int:
+        """This bounds the size of a `Hint`."""
+        return self.tiles * self.outer.polynomial_bytes + HEAD_BYTES
+
+    @property
+    def hidden_bytes(self) -> int:
+        """This bounds the size of `HiddenValues`."""
+        return 4 * _WORDS * self.rows + HEAD_BYTES
+
+    def masked_bytes(self, widths: Integers) -> int:
+        """Bound the size of a `MaskedHint`, for a holder whose columns have these bins."""
+        return 2 * LANES * count_bands(widths) * self.outer.polynomial_bytes + HEAD_BYTES
 
 
 def count_bands(widths: Integers) -> int:
@@ -179,7 +193,7 @@ class Holder:
             yield Hint(self._key.encrypt(by_tile))
 
     def sums(self, hidden: HiddenValues, masked: MaskedHint, columns: Array) -> Array:
-        """Run step 2 for the bins of these columns, and give Python integers as lanes x bins.
+        """Run step 2 for these columns, in rising order. Give Python integers, as lanes x bins.
 
         Raise `ValueError` if either message is malformed.
         """

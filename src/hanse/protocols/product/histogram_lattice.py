@@ -156,9 +156,7 @@ class Answerer:
         self._matrix = matrix
         rows = matrix.bins.shape[1]
         self._rings = rings = rings_for(rows)
-        with asker.blamed():
-            seed = asker.receive(PublicMatrix).seed
-            setting = hints.Setting.of(rings.inner, rings.outer, rows, seed)
+        setting = hints.Setting.of(rings.inner, rings.outer, rows, asker.receive(PublicMatrix).seed)
         self._holder = hints.Holder(setting, matrix)
         asker.send(self._holder.key)
         for band in self._holder.hint():

@@ -26,26 +26,27 @@ from hanse.core import workers
 from hanse.core.arrays import Array, Integers
 from hanse.crypto import oprf
 from hanse.net.channel import Channel
-from hanse.net.wire import Large, Message
+from hanse.net.wire import HEAD_BYTES, Message
 from hanse.protocols.psi.intersection import Matched
 
 _TAG = np.dtype(f"S{oprf.TAG_BYTES}")
 _ELEMENT_BYTES = oprf.element_bytes("dh")
 _TAGS_AT_ONCE = 2**14  # Each message must beat a server's timeout, even on a slow line.
+_MOST_IDS = 2**27  # The client keeps all tags, and so many take 2 GB.
 _IDS_A_TASK = 2048
 
 
-class IdQuery(Large, frozen=True):
+class IdQuery(Message, frozen=True):
     """Step 1: the blinded ids."""
 
     elements: bytes
 
 
-class IdsEvaluated(Large, frozen=True):
+class IdsEvaluated(Message, frozen=True):
     """Step 2: the first so many ids, evaluated."""
 
     elements: bytes
-    new_table: Annotated[int, msgspec.Meta(ge=0, le=2**31)] | None
+    new_table: Annotated[int, msgspec.Meta(ge=0, le=_MOST_IDS)] | None
     """If this is set, so many tags follow, which replace any earlier ones."""
 
 
@@ -63,14 +64,15 @@ class Table:
         self._key = oprf.server("dh")
         tasks = workers.pieces(ids, _IDS_A_TASK)
         raw = b"".join(workers.spread(partial(_tags, self._key), tasks, lambda: None))
+        workers.dismiss()
         tags = np.frombuffer(raw, _TAG)
         self._rows = np.argsort(tags)
         self._tags = tags[self._rows]
 
-    def evaluate(self, client: Channel, query: IdQuery, count: int, is_new: bool) -> None:
-        """Run step 2 for the first `count` ids, and step 0 if the client lacks this table."""
+    def evaluate(self, client: Channel, blinded: Sequence[bytes], is_new: bool) -> None:
+        """Run step 2 for these ids, and step 0 if the client lacks this table."""
         with client.blamed():
-            evaluated = b"".join(map(self._key.evaluate, _elements(query.elements)[:count]))
+            evaluated = b"".join(map(self._key.evaluate, blinded))
         client.send(IdsEvaluated(evaluated, len(self._tags) if is_new else None))
         for start in range(0, len(self._tags) if is_new else 0, _TAGS_AT_ONCE):
             client.send(TableTags(self._tags[start : start + _TAGS_AT_ONCE].tobytes()))
@@ -88,8 +90,10 @@ class Query:
 
     def __init__(self, ids: Sequence[str]) -> None:
         self._items = [one.encode() for one in ids]
-        self._client = oprf.client("dh", b"")
-        self.message = IdQuery(b"".join(self._client.blind(item)[0] for item in self._items))
+        # Each id has a blind of its own, or a server would see which ids are the same.
+        self._clients = [oprf.client("dh", b"") for _ in ids]
+        pairs = zip(self._clients, self._items, strict=True)
+        self.message = IdQuery(b"".join(client.blind(item)[0] for client, item in pairs))
 
     def finish(
         self, server: Channel, tags: Array | None, keep: Callable[[Array], None]
@@ -106,8 +110,9 @@ class Query:
         assert tags is not None
         with server.blamed():
             elements = _elements(reply.elements)
-            pairs = zip(self._items[: len(elements)], elements, strict=True)
-            own = np.array([self._client.finish(item, one, b"") for item, one in pairs], _TAG)
+            server.require(len(elements) <= len(self._items), "it evaluated too many ids")
+            each = zip(self._clients, self._items, elements, strict=False)
+            own = np.array([client.finish(item, one, b"") for client, item, one in each], _TAG)
         places = np.searchsorted(tags, own)
         found = np.zeros(len(self._items), bool)
         found[: len(own)] = places < np.searchsorted(tags, own, "right")
@@ -115,16 +120,19 @@ class Query:
         return np.arange(len(found)) < len(own), found
 
 
-def count(client: Channel, query: IdQuery, most: int) -> int:
-    """Give the number of ids in a query, which may be at most `most`."""
-    ids, rest = divmod(len(query.elements), _ELEMENT_BYTES)
-    client.require(ids <= most and not rest, "its query is malformed or too long")
-    return ids
+def receive_query(client: Channel, most: int) -> list[bytes]:
+    """Receive step 1, which may have up to `most` ids."""
+    query = client.receive(IdQuery, most=most * _ELEMENT_BYTES + HEAD_BYTES)
+    with client.blamed():
+        return _elements(query.elements)
 
 
 def _receive_tags(server: Channel, count: int) -> Array:
-    pieces = [server.receive(TableTags).tags for _ in range(0, count, _TAGS_AT_ONCE)]
-    server.require(sum(map(len, pieces)) == count * _TAG.itemsize, "its table is cut short")
+    pieces = []
+    for start in range(0, count, _TAGS_AT_ONCE):
+        size = min(count - start, _TAGS_AT_ONCE) * _TAG.itemsize
+        pieces.append(server.receive(TableTags, most=size + HEAD_BYTES).tags)
+        server.require(len(pieces[-1]) == size, "its table has another size")
     return np.frombuffer(b"".join(pieces), _TAG)
 
 

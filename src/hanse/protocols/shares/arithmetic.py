@@ -18,15 +18,15 @@ Shares = Integers
 Bits = Array
 """This is one party's share of each of some bits, as booleans."""
 
-MOST_BITS = 62
-"""No number that is compared or truncated may reach 2^MOST_BITS in size."""
+MOST_WIDTH = 62
+"""No number that is compared or truncated may reach 2^MOST_WIDTH in size."""
 
 
 class Arithmetic(Protocol):
-    """A number *has so many bits* if it lies in [-2^bits, 2^bits)."""
+    """A number has some *width* if it lies in [-2^width, 2^width)."""
 
-    def is_negative(self, values: Shares, bits: int) -> Bits:
-        """Compare numbers of so many bits with zero."""
+    def is_negative(self, values: Shares, width: int) -> Bits:
+        """Compare numbers of that width with zero."""
 
     def truncate(self, values: Shares, shift: int) -> Shares:
         """Divide by 2^shift, and round down."""
@@ -37,14 +37,14 @@ class Arithmetic(Protocol):
     def select(self, bits: Bits, lanes: Shares) -> Shares:
         """Keep each row of lanes whose bit is set, and make the others zero."""
 
-    def multiply(self, factors: Shares, lanes: Shares, bits: int) -> Shares:
-        """Multiply each row of lanes by its factor, which has so many bits."""
+    def multiply(self, factors: Shares, lanes: Shares, width: int) -> Shares:
+        """Multiply each row of lanes by its factor, which has that width."""
 
     def look_up(self, indices: Shares, table: Integers) -> Shares:
         """Give the rows of a public table at these indices."""
 
-    def cross(self, left: Shares, right: Shares, first_has_left: bool) -> Shares:
-        """Multiply one keeper's share of the left matrix by the other's share of the right."""
+    def cross_term(self, left: Shares, right: Shares, left_keeper: int) -> Shares:
+        """Multiply keeper 0's or 1's share of the left matrix by the other's of the right."""
 
 
 class Clear:
@@ -54,12 +54,12 @@ class Clear:
     `ValueError`, so a program that runs on it is right on shares too.
     """
 
-    def is_negative(self, values: Shares, bits: int) -> Bits:
-        _check_width(values, bits)
+    def is_negative(self, values: Shares, width: int) -> Bits:
+        _check_width(values, width)
         return values < 0
 
     def truncate(self, values: Shares, shift: int) -> Shares:
-        _check_width(values, MOST_BITS)
+        _check_width(values, MOST_WIDTH)
         return values >> shift
 
     def both(self, left: Bits, right: Bits) -> Bits:
@@ -68,8 +68,8 @@ class Clear:
     def select(self, bits: Bits, lanes: Shares) -> Shares:
         return np.asarray(bits[:, None] * lanes)
 
-    def multiply(self, factors: Shares, lanes: Shares, bits: int) -> Shares:
-        _check_width(factors, bits)
+    def multiply(self, factors: Shares, lanes: Shares, width: int) -> Shares:
+        _check_width(factors, width)
         return factors[:, None] * lanes
 
     def look_up(self, indices: Shares, table: Integers) -> Shares:
@@ -77,14 +77,15 @@ class Clear:
             raise ValueError("an index is outside its table")
         return table[indices]
 
-    def cross(self, left: Shares, right: Shares, first_has_left: bool) -> Shares:
+    def cross_term(self, left: Shares, right: Shares, left_keeper: int) -> Shares:
+        """The twin has no second share, so this term is zero."""
         return np.zeros((len(left), right.shape[1]), np.int64)
 
 
 class Idle:
     """A party that keeps no shares runs the same program as the others, on zeros."""
 
-    def is_negative(self, values: Shares, bits: int) -> Bits:
+    def is_negative(self, values: Shares, width: int) -> Bits:
         return np.zeros(len(values), bool)
 
     def truncate(self, values: Shares, shift: int) -> Shares:
@@ -96,16 +97,16 @@ class Idle:
     def select(self, bits: Bits, lanes: Shares) -> Shares:
         return np.zeros(lanes.shape, np.int64)
 
-    def multiply(self, factors: Shares, lanes: Shares, bits: int) -> Shares:
+    def multiply(self, factors: Shares, lanes: Shares, width: int) -> Shares:
         return np.zeros(lanes.shape, np.int64)
 
     def look_up(self, indices: Shares, table: Integers) -> Shares:
         return np.zeros((len(indices), table.shape[1]), np.int64)
 
-    def cross(self, left: Shares, right: Shares, first_has_left: bool) -> Shares:
+    def cross_term(self, left: Shares, right: Shares, left_keeper: int) -> Shares:
         return np.zeros((len(left), right.shape[1]), np.int64)
 
 
-def _check_width(values: Integers, bits: int) -> None:
-    if values.min(initial=0) < -(1 << bits) or values.max(initial=0) >= 1 << bits:
-        raise ValueError(f"a number does not fit in {bits} bits and a sign")
+def _check_width(values: Integers, width: int) -> None:
+    if values.min(initial=0) < -(1 << width) or values.max(initial=0) >= 1 << width:
+        raise ValueError(f"a number does not fit in {width} bits and a sign")

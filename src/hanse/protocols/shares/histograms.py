@@ -74,8 +74,6 @@ class _Hinted:
         self._widths = widths
         circle = joint.circle
         seed = joint.announce(joint.first, PublicMatrix, PublicMatrix(stream.new_seed())).seed
-        if len(seed) != stream.SEED_BYTES:
-            circle.source(joint.first).require(False, "its seed is malformed")
         self._setting = hints.Setting.of(INNER, OUTER, matrix.bins.shape[1], seed)
         self._holder = hints.Holder(self._setting, matrix)
         self._hints: dict[str, hints.EncryptedHint] = {}
@@ -89,12 +87,14 @@ class _Hinted:
         for number in range(max(counts.values())):
             own = next(own_bands, None)
             for party in (party for party, count in counts.items() if number < count):
-                if band := circle.carry(Hint, party, self._askers(party), own):
+                if band := circle.carry(
+                    Hint, party, self._askers(party), own, self._setting.band_bytes
+                ):
                     with circle.source(party).blamed():
                         self._hints[party].add(band)
 
     def others_shares(self, values: Shares, columns: Columns) -> dict[str, Shares]:
-        """Share each party's sums of those shares of the values that are not its own."""
+        """Share the sums, over each owner's bins, of the shares that the owner does not hold."""
         joint = self._joint
         circle = joint.circle
         parts = {party: _no_sums(self._widths[party][some]) for party, some in columns.items()}
@@ -105,15 +105,21 @@ class _Hinted:
             own_hidden = secret.hide(words.encode(INNER, values.T))
             for party in asked:
                 own_products[party], masks = self._hints[party].times(secret, columns[party])
-                parts[party] -= _rounded(-masks)
+                # Negated twice, the masks are rounded up, which undoes the owner's rounding down.
+                parts[party] -= _floor_to_words(-masks)
         for asker in joint.keepers:
             owners = [party for party in columns if party != asker]
-            hidden = circle.carry(HiddenValues, asker, owners, own_hidden)
+            hidden = circle.carry(
+                HiddenValues, asker, owners, own_hidden, self._setting.hidden_bytes
+            )
             for owner in owners:
-                product = circle.carry(MaskedHint, asker, [owner], own_products.get(owner))
+                most = self._setting.masked_bytes(self._widths[owner])
+                product = circle.carry(MaskedHint, asker, [owner], own_products.get(owner), most)
                 if hidden and product:
                     with circle.source(asker).blamed():
-                        parts[owner] += _rounded(self._holder.sums(hidden, product, columns[owner]))
+                        parts[owner] += _floor_to_words(
+                            self._holder.sums(hidden, product, columns[owner])
+                        )
         return parts
 
     def _askers(self, owner: str) -> list[str]:
@@ -124,7 +130,7 @@ def _no_sums(widths: Integers) -> Shares:
     return np.zeros((widths.sum(), LANES), np.int64)
 
 
-def _rounded(integers: Array) -> Shares:
+def _floor_to_words(integers: Array) -> Shares:
     """Round lanes x bins of the inner ring's numbers down to words, as bins x lanes."""
     return words.decode(INNER, INNER.residues(integers)).T
 

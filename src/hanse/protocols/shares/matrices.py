@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from hanse.core.arrays import Integers
+from hanse.core.arrays import Integers, slices
 from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.computation import Computation
 from hanse.protocols.shares.functions import rounded
 
 INVERSE_BITS = 30
-"""The entries of `inverse` are whole numbers of 2^-INVERSE_BITS, so that products have 60 bits."""
+"""The entries of an inverse are whole numbers of 2^-INVERSE_BITS, so that products have 60 bits."""
 
 FEW_PRODUCTS = 1500
 """Up to so many products of numbers, oblivious transfer sends less than two ciphertexts would."""
@@ -20,15 +20,15 @@ _ENTRIES_AT_ONCE = 2**22
 """A tall matrix is taken in stretches of about so many entries, which bounds the memory."""
 
 
-def matmul(joint: Computation, left: Shares, right: Shares, bits: int) -> Shares:
-    """Multiply two shared matrices. The left one's entries have at most so many bits."""
+def matmul(joint: Computation, left: Shares, right: Shares, width: int) -> Shares:
+    """Multiply two shared matrices. The left one's entries have at most that width."""
     if left.size * right.shape[1] <= FEW_PRODUCTS:
         repeated = np.broadcast_to(right, (len(left), *right.shape))
-        return np.asarray(joint.multiply(left, repeated, bits).sum(axis=1))
-    return left @ right + joint.cross(left, right, 0) + joint.cross(left, right, 1)
+        return np.asarray(joint.multiply(left, repeated, width).sum(axis=1))
+    return left @ right + joint.cross_term(left, right, 0) + joint.cross_term(left, right, 1)
 
 
-def inverse(joint: Computation, matrix: Shares, doublings: int) -> Shares:
+def scaled_inverse(joint: Computation, matrix: Shares, doublings: int) -> Shares:
     """Give about 2^-doublings times the inverse of a symmetric matrix with eigenvalues in [0, 1].
 
     With A = I - matrix, the inverse is I + A + A^2 + ..., and each pass doubles the number of its
@@ -41,6 +41,7 @@ def inverse(joint: Computation, matrix: Shares, doublings: int) -> Shares:
     # Rounding moves an eigenvalue by less than `size` units, so none of A's gets above one.
     power = mean - matrix - joint.constant(identity * size)
     for _ in range(doublings):
+        # One product turns the power into its square, and the mean into (mean + power mean) / 2.
         products = matmul(joint, power, np.hstack([2 * power, mean]), INVERSE_BITS + 1)
         products[:, size:] += mean << INVERSE_BITS
         power, mean = np.hsplit(rounded(joint, products, INVERSE_BITS + 1), 2)
@@ -77,7 +78,7 @@ class TallMatrix:
         for keeper, columns in enumerate(self.columns_at):
             for rows in self._stretches(len(columns)):
                 block = self.shares[rows, columns]
-                product[rows] += self.joint.cross(weights[columns].T, block.T, 1 - keeper).T
+                product[rows] += self.joint.cross_term(weights[columns].T, block.T, 1 - keeper).T
         return product
 
     def transposed_times(self, values: Shares) -> Shares:
@@ -86,7 +87,7 @@ class TallMatrix:
         for keeper, columns in enumerate(self.columns_at):
             for rows in self._stretches(len(columns)):
                 block = self.shares[rows, columns]
-                product[columns] += self.joint.cross(values[rows].T, block, 1 - keeper).T
+                product[columns] += self.joint.cross_term(values[rows].T, block, 1 - keeper).T
         return product
 
     def weighted_grams(self, weights: Shares) -> Shares:
@@ -104,7 +105,7 @@ class TallMatrix:
             for keeper, columns in enumerate(self.columns_at):
                 others = self.columns_at[1 - keeper]
                 left = weighted[:, columns].reshape(-1, len(block))
-                mixed = self.joint.cross(left, block[:, others], keeper)
+                mixed = self.joint.cross_term(left, block[:, others], keeper)
                 mixed = mixed.reshape(len(grams), len(columns), len(others))
                 grams[:, columns[:, None], others] += mixed
                 grams[:, others[:, None], columns] += mixed.swapaxes(1, 2)
@@ -116,20 +117,18 @@ class TallMatrix:
     def _with_others_weights(self, weights: Shares, keeper: int) -> Shares:
         """Give the terms with both shares of X from one keeper, and the weights from the other."""
         columns = self.columns_at[keeper]
-        first, second = (columns[at] for at in np.triu_indices(len(columns)))
-        sums = np.zeros((weights.shape[1], len(first)), np.int64)
-        for rows in self._stretches(len(first)):
+        down, across = (columns[at] for at in np.triu_indices(len(columns)))
+        sums = np.zeros((weights.shape[1], len(down)), np.int64)
+        for rows in self._stretches(len(down)):
             block = self.shares[rows]
-            pairs = np.broadcast_to(
-                block[:, :1], (len(block), len(first))
-            )  # Only its shape counts.
+            # Only that keeper's products are read, so the others just need the shape.
+            pairs = np.broadcast_to(block[:, :1], (len(block), len(down)))
             if self.joint.me == self.joint.keepers[keeper]:
-                pairs = block[:, first] * block[:, second]
-            sums += self.joint.cross(weights[rows].T, pairs, 1 - keeper)
+                pairs = block[:, down] * block[:, across]
+            sums += self.joint.cross_term(weights[rows].T, pairs, 1 - keeper)
         grams = np.zeros((len(sums), self.shares.shape[1], self.shares.shape[1]), np.int64)
-        grams[:, first, second] = grams[:, second, first] = sums
+        grams[:, down, across] = grams[:, across, down] = sums
         return grams
 
     def _stretches(self, entries_a_row: int) -> list[slice]:
-        length = max(_ENTRIES_AT_ONCE // max(entries_a_row, 1), 1)
-        return [slice(start, start + length) for start in range(0, len(self.shares), length)]
+        return slices(len(self.shares), _ENTRIES_AT_ONCE // max(entries_a_row, 1))

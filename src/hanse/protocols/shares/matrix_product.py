@@ -20,11 +20,11 @@ from math import isqrt
 
 import numpy as np
 
-from hanse.core.arrays import Integers, Words
+from hanse.core.arrays import Integers, Words, slices
 from hanse.crypto.lattices import words
 from hanse.crypto.lattices.lattice import WORDS, PublicKey, Released, SecretKey, Seeded
 from hanse.net.channel import Channel
-from hanse.net.wire import Large, Message
+from hanse.net.wire import HEAD_BYTES, Large, Message
 from hanse.protocols.shares.arithmetic import Shares
 
 _RING = WORDS.ring
@@ -83,8 +83,7 @@ class Packing:
 
     def stretches(self) -> list[slice]:
         """Cut the inner axis into stretches of whole blocks, each of which takes one message."""
-        length = self.block[1] * max(_POLYNOMIALS_AT_ONCE // self.counts[0], 1)
-        return [slice(start, start + length) for start in range(0, self.sizes[1], length)]
+        return slices(self.sizes[1], self.block[1] * max(_POLYNOMIALS_AT_ONCE // self.counts[0], 1))
 
     def left_polynomials(self, left: Integers) -> Integers:
         """Lay each row of a block out backwards, with room after it for the right's columns."""
@@ -135,7 +134,7 @@ class MatrixProduct:
         row_blocks, _, column_blocks = plan.counts
         results = []
         for _ in range(column_blocks):
-            masked = self._other.receive(MaskedBlocks).blocks
+            masked = self._other.receive(MaskedBlocks, most=_most_bytes(2 * row_blocks)).blocks
             with self._other.blamed():
                 results.append(words.decode(_RING, key.unhide(masked, row_blocks, plan.results)))
         return plan.assembled(np.array(results))
@@ -161,7 +160,8 @@ class MatrixProduct:
 
     def _receive_left(self, row_blocks: int, inner_blocks: int) -> Words:
         """Receive a stretch, as both halves of each row block's ciphertexts x inner blocks."""
-        seeded = self._other.receive(EncryptedBlocks).blocks
+        most = _most_bytes(row_blocks * inner_blocks)
+        seeded = self._other.receive(EncryptedBlocks, most=most).blocks
         with self._other.blamed():
             left = seeded.expanded(WORDS, row_blocks * inner_blocks)
         by_half = left.reshape(row_blocks, inner_blocks, 2, *_RING.shape).swapaxes(1, 2)
@@ -177,6 +177,10 @@ class MatrixProduct:
     def _other_key(self) -> PublicKey:
         with self._other.blamed():
             return PublicKey(WORDS, self._other.receive(ProductKey).zero)
+
+
+def _most_bytes(polynomials: int) -> int:
+    return polynomials * WORDS.polynomial_bytes + HEAD_BYTES
 
 
 def _even_parts(size: int) -> list[int]:

@@ -14,11 +14,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from hanse.core.arrays import Array, Integers
+from hanse.core.arrays import Array, Integers, slices
 from hanse.crypto.compiling import compiled
 from hanse.net.channel import Channel
 from hanse.protocols.mpc.oblivious import Longs
-from hanse.protocols.shares.arithmetic import MOST_BITS, Bits, Shares
+from hanse.protocols.shares.arithmetic import MOST_WIDTH, Bits, Shares
 from hanse.protocols.shares.matrix_product import MatrixProduct
 from hanse.protocols.shares.transfers import DIGIT_BITS, Transfers
 
@@ -35,10 +35,10 @@ class Secure:
         self._is_first = is_first
         self._transfers = Transfers(other, is_first)
 
-    def is_negative(self, values: Shares, bits: int) -> Bits:
-        """The sign is bit number `bits` of the sum: that of each share, and the carry into it."""
-        carries = _in_pieces(partial(self._carry, bits=bits), bits, values)
-        return np.asarray(carries ^ _bit(values, bits))
+    def is_negative(self, values: Shares, width: int) -> Bits:
+        """The sign is bit number `width` of the sum: that of each share, and the carry into it."""
+        carries = _in_pieces(partial(self._carry, bits=width), width, values)
+        return np.asarray(carries ^ _bit(values, width))
 
     def truncate(self, values: Shares, shift: int) -> Shares:
         return _in_pieces(partial(self._truncate, shift=shift), shift + 2, values)
@@ -49,9 +49,9 @@ class Secure:
     def select(self, bits: Bits, lanes: Shares) -> Shares:
         return _in_pieces(self._select, 2 * lanes.shape[1], bits, lanes)
 
-    def multiply(self, factors: Shares, lanes: Shares, bits: int) -> Shares:
-        words = 2 * (bits + 2) * lanes.shape[1]
-        return _in_pieces(partial(self._multiply, bits=bits), words, factors, lanes)
+    def multiply(self, factors: Shares, lanes: Shares, width: int) -> Shares:
+        words = 2 * (width + 2) * lanes.shape[1]
+        return _in_pieces(partial(self._multiply, width=width), words, factors, lanes)
 
     def look_up(self, indices: Shares, table: Integers) -> Shares:
         index_bits = max((len(table) - 1).bit_length(), _LEAST_INDEX_BITS)
@@ -59,10 +59,10 @@ class Secure:
         counted[: len(table), :-1] = table
         counted[:, -1] = 1
         step = partial(self._look_up, sums=_sums_by_byte(counted), index_bits=index_bits)
-        return _in_pieces(step, index_bits << index_bits - _LEAST_INDEX_BITS, indices)
+        return _in_pieces(step, index_bits * len(counted) // 64, indices)
 
-    def cross(self, left: Shares, right: Shares, first_has_left: bool) -> Shares:
-        if first_has_left == self._is_first:
+    def cross_term(self, left: Shares, right: Shares, left_keeper: int) -> Shares:
+        if (left_keeper == 0) == self._is_first:
             return self._matrix_product.with_left(left, right.shape[1])
         return self._matrix_product.with_right(right, len(left))
 
@@ -71,7 +71,7 @@ class Secure:
         return MatrixProduct(self._other)
 
     def _both(self, bits: Bits, lanes: Bits) -> Bits:
-        return np.asarray(bits & lanes ^ self._transfers.conjunctions(bits, lanes))
+        return np.asarray((bits & lanes) ^ self._transfers.conjunctions(bits, lanes))
 
     def _select(self, bits: Bits, lanes: Shares) -> Shares:
         """With b ours and c theirs, (b ^ c) x = b x + c (1 - 2 b) x, for each keeper's share x."""
@@ -81,8 +81,8 @@ class Secure:
     def _carry(self, values: Shares, bits: int) -> Bits:
         """Share whether the lowest `bits` bits of the two shares add up to 2^bits or more."""
         count = -(-bits // DIGIT_BITS)
-        aligned = values << count * DIGIT_BITS - bits
-        digits = (aligned >> DIGIT_BITS * np.arange(count)[:, None]).astype(np.uint8) & 15
+        aligned = values << (count * DIGIT_BITS - bits)
+        digits = (aligned >> (DIGIT_BITS * np.arange(count)[:, None])).astype(np.uint8) & 15
         carries, passes_on = self._transfers.digit_carries(digits.ravel())
         # The axes are whether a stretch of digits carries or passes on, the stretch, and the row.
         stretches = np.stack([carries, passes_on]).reshape(2, count, -1)
@@ -101,31 +101,37 @@ class Secure:
         The number is first lifted into [0, 2^63). Its shares then wrap round exactly if either has
         its top bit set.
         """
-        lift = int(self._is_first) << MOST_BITS
+        lift = int(self._is_first) << MOST_WIDTH
         lifted = values + lift
         carry = self._carry(lifted, shift)
         top = _bit(lifted, 63)
-        wrap = top.astype(np.int64) << 64 - shift
+        wrap = top.astype(np.int64) << (64 - shift)
         # XOR is c + d - 2 c d, and OR is s + t - s t. One exchange gives both products.
         choices, offered = (top, -2 * carry) if self._is_first else (carry, wrap)
         products = self._transfers.products(choices, offered[:, None])[:, 0]
         shifted = (lifted.view(np.uint64) >> shift).view(np.int64)
         return np.asarray(shifted + carry - wrap + products - (lift >> shift))
 
-    def _multiply(self, factors: Shares, lanes: Shares, bits: int) -> Shares:
-        """Multiply by the lowest bits of each keeper's share, and take off their wrap-around."""
-        width = bits + 2
-        lifted = factors + (int(self._is_first) << bits)
-        low = (lifted.view(np.uint64) & (1 << width) - 1).view(np.int64)
-        places = np.arange(width)[:, None]
-        choices = (low >> places & 1).astype(bool)
+    def _multiply(self, factors: Shares, lanes: Shares, width: int) -> Shares:
+        """Multiply by the lowest bits of each keeper's share, one transfer for each bit.
+
+        Lifted by 2^width, a factor is below 2^(width + 1). So with n = width + 2 of each share's
+        bits, it is low + other low - 2^n wrap, where wrap is the OR of their top bits.
+        """
+        count = width + 2
+        lifted = factors + (int(self._is_first) << width)
+        low = (lifted.view(np.uint64) & ((1 << count) - 1)).view(np.int64)
+        places = np.arange(count)[:, None]
+        choices = ((low >> places) & 1).astype(bool)
         offered = lanes << places[..., None]
         products = self._transfers.products(choices.ravel(), offered.reshape(-1, lanes.shape[1]))
+        by_other_low = products.reshape(offered.shape).sum(axis=0)
+
         top = choices[-1]
-        both_tops = self._both(top & self._is_first, (top & (not self._is_first))[None])[0]
-        wrapped = self._select(top ^ both_tops, lanes) << width
-        own = (low - (1 << bits))[:, None] * lanes
-        return np.asarray(own + products.reshape(offered.shape).sum(axis=0) - wrapped)
+        firsts_top, seconds_top = (top, top & False) if self._is_first else (top & False, top)
+        wraps = top ^ self._both(firsts_top, seconds_top[None])[0]
+        wrapped = self._select(wraps, lanes) << count
+        return np.asarray((low - (1 << width))[:, None] * lanes + by_other_low - wrapped)
 
     def _look_up(self, indices: Shares, sums: Integers, index_bits: int) -> Shares:
         """Each keeper adds up the table's rows where its share of the one-hot row has a one.
@@ -140,18 +146,17 @@ class Secure:
 
 
 def _bit(values: Integers, place: int) -> Array:
-    return (values >> place & 1).astype(bool)
+    return ((values >> place) & 1).astype(bool)
 
 
 def _in_pieces(step: Callable[..., Array], words_a_row: int, *arrays: Array) -> Array:
-    size = max(_WORDS_AT_ONCE // max(words_a_row, 1), 1)
-    starts = range(0, len(arrays[0]), size)
-    return np.concatenate([step(*(array[at : at + size] for array in arrays)) for at in starts])
+    pieces = slices(len(arrays[0]), _WORDS_AT_ONCE // words_a_row)
+    return np.concatenate([step(*(array[piece] for array in arrays)) for piece in pieces])
 
 
 def _sums_by_byte(table: Integers) -> Integers:
     """Add up every subset of each eight rows of a table, as eights x 256 subsets x lanes."""
-    subsets = np.arange(256)[:, None] >> np.arange(8) & 1
+    subsets = (np.arange(256)[:, None] >> np.arange(8)) & 1
     return np.asarray(subsets @ table.reshape(-1, 8, table.shape[1]))
 
 

@@ -26,6 +26,7 @@ from hanse.jobs.vertical.tables import AlignedTable
 from hanse.kind import Inputs
 from hanse.net.channel import Channel
 from hanse.privacy.settings import PrivacyBudget
+from hanse.protocols import product
 from hanse.protocols.shares.computation import Computation
 from hanse.results.sections import Section
 
@@ -39,6 +40,8 @@ class ScoringLink:
     identity: Identity
     joint: Computation | None = None
     """This is the computation on shares, which is costly to begin."""
+    most_rows: int = product.MAX_ROWS
+    """A feature holder goes through no more of the label holder's rows than this at a time."""
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,8 @@ class _Asker:
             try:
                 table = self._score(rows, ids, holders, link)
             except RunError as error:
+                if not holders:
+                    raise
                 gone = [name for name, channel in holders.items() if not channel.connected]
                 failed = [error.party] if isinstance(error, Fault) else gone or [*holders]
                 for name in failed:
@@ -155,11 +157,11 @@ class _FeatureServer:
     def respond(self, context: PartyContext) -> None:
         channel = context.channels[self._share.label_holder]
         while True:
-            link = ScoringLink(context.identity)
+            link = ScoringLink(context.identity, most_rows=MOST_ROWS)
             sent = None
             with suppress(BrokenOff):
                 while True:
-                    query = channel.receive(lookup.IdQuery)
+                    query = lookup.receive_query(channel, MOST_ROWS)
                     indexed = self._indexed
                     rows = self._look_up(channel, query, indexed.table, indexed is not sent)
                     sent = indexed
@@ -180,14 +182,14 @@ class _FeatureServer:
                 self._emit(Warned(f"{error} The table stays as it was."))
 
     def _look_up(
-        self, channel: Channel, query: lookup.IdQuery, table: lookup.Table, is_new: bool
+        self, channel: Channel, query: list[bytes], table: lookup.Table, is_new: bool
     ) -> Integers:
         """Give the rows that are asked about. Even a query that is broken off is logged."""
-        asked = lookup.count(channel, query, MOST_ROWS)
+        asked = len(query)
         granted = self._grant(asked)
         rows = np.zeros(0, np.int64)
         try:
-            table.evaluate(channel, query, granted, is_new)
+            table.evaluate(channel, query[:granted], is_new)
             rows = table.found(channel, granted)
         finally:
             entry = QueryLogEntry(

@@ -14,7 +14,7 @@ from hanse.jobs.vertical.party import VerticalParty
 from hanse.privacy import noise
 
 DEVIATION = 2.0
-"""This is the noise in a count of one label. Differencing then guesses a row 57 times in 100."""
+"""This is the noise in a count of one label. Differencing then guesses a row 60 times in 100."""
 FILE = "screening.json"
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from hanse.core.arrays import Array, Doubles
+from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError
 from hanse.events import Began, Compared
 from hanse.jobs.vertical.algorithms.base import (
@@ -18,7 +18,8 @@ from hanse.jobs.vertical.algorithms.base import (
     VerticalAlgorithm,
 )
 from hanse.jobs.vertical.algorithms.on_shares import blends, scoring
-from hanse.jobs.vertical.algorithms.on_shares.labels import Labels, as_margins
+from hanse.jobs.vertical.algorithms.on_shares.labels import Labels
+from hanse.jobs.vertical.algorithms.on_shares.losses import as_margins
 from hanse.jobs.vertical.algorithms.on_shares.scoring import Batch
 from hanse.jobs.vertical.bins import Feature
 from hanse.jobs.vertical.checkpoint import ShareSaved, Step
@@ -57,7 +58,7 @@ class OnShares(VerticalAlgorithm[Model]):
 
     @staticmethod
     @abstractmethod
-    def alone(share: Share, features: Sequence[Feature], values: Doubles) -> Doubles:
+    def local_margins(share: Share, features: Sequence[Feature], values: Doubles) -> Doubles:
         """Give the margins of the label holder's own model."""
 
     @abstractmethod
@@ -79,11 +80,11 @@ class OnShares(VerticalAlgorithm[Model]):
         labels: Labels,
         share: Share,
         steps: int,
-        alone: dict[str, float],
+        local_metrics: dict[str, float],
     ) -> Doubles:
         """Score the model, calibrate its fallback and save it. Give the scored rows' totals.
 
-        `alone` has the metrics of the label holder's own model.
+        `local_metrics` are those of the label holder's own model.
         """
         joint = labels.loss.joint
         table = party.table
@@ -98,41 +99,42 @@ class OnShares(VerticalAlgorithm[Model]):
 
         party.assess(steps, totals + self.own_part(share, batch.values) + share.start)
         party.save(replace(share, blends=fitted))
-        party.context.emit(Missed(share.keeper, alone))
+        party.context.emit(Missed(share.keeper, local_metrics))
         for holder in party.feature_holders.values():
             holder.receive(ShareSaved)
-        party.context.emit(Compared(party.name, alone))
+        party.context.emit(Compared(party.name, local_metrics))
         return totals
 
     def _blends(self, party: VerticalParty, labels: Labels, share: Share) -> list[Blend]:
+        sets = blends.sets_of_absent(share.feeders, share.outputs)
+        if not sets:
+            return []
+        party.context.emit(Began("Calibrating the fallback"))
         joint = labels.loss.joint
-        table = party.table
-        features = table.features
-        values = table.values[:, : table.training]
-        alone = own = np.zeros((table.training, share.outputs))
-        sets = blends.sets_of_absent(share.feeders)
-        if sets:
-            party.context.emit(Began("Calibrating the fallback"))
-        if sets and party.is_label_holder:
-            alone = self.alone(share, features, values)
+        features = party.table.features
+        rows = blends.sample(party.job.seed, party.table.training, share.outputs)
+        values = party.table.values[:, rows]
+        local = own = np.zeros((len(rows), share.outputs))
+        if party.is_label_holder:
+            local = self.local_margins(share, features, values)
             own = self.own_part(share, values) / share.unit
         fitted = []
         for absent in sets:
-            known = np.full(table.training, party.name not in absent)
+            known = np.full(len(rows), party.name not in absent)
             lacking = {name: np.ones_like(known) for name in absent}
             added = self.total(joint, share, Batch(features, values, known, lacking))
             added += joint.input(joint.first, as_margins(own), added.shape)
-            fitted.append(blends.fit(labels, absent, alone, added))
+            fitted.append(blends.fit(labels, absent, rows, local, added))
         return fitted
 
     @classmethod
     def score_label_holder(cls, share: Share, request: ScoringRequest) -> Scores:
         added = scoring.lead(cls.total, share, request) + cls.own_part(share, request.values)
         scores = Scores(added + share.start, request.present(share.feature_holders))
-        lacks_a_party = np.flatnonzero(~scores.parties.all(axis=1))
-        if len(lacks_a_party):
-            alone = cls.alone(share, request.features, request.values[:, lacks_a_party])
-            _fall_back(share, scores, lacks_a_party, alone, added[lacks_a_party])
+        lacking = np.flatnonzero(~scores.parties.all(axis=1))
+        if len(lacking):
+            local = cls.local_margins(share, request.features, request.values[:, lacking])
+            blends.fall_back(share, scores, lacking, local)
         return scores
 
     @classmethod
@@ -152,14 +154,3 @@ def new_share(party: VerticalParty, steps: Sequence[Step], labels: Labels, **par
     return party.new_share(
         steps, ON_SHARES_FORMAT, keeper=party.job.keeper, outputs=labels.outputs, **parts
     )
-
-
-def _fall_back(share: Share, scores: Scores, rows: Array, alone: Doubles, added: Doubles) -> None:
-    """Give these rows their blend, or with none the label holder's own model, in place."""
-    present = scores.parties[rows]
-    scores.margins[rows] = alone
-    scores.parties[rows] = False
-    for blend in share.blends:
-        fits = (present != np.isin(share.feature_holders, blend.absent or [])).all(axis=1)
-        scores.margins[rows[fits]] = blend.of(alone[fits], added[fits])
-        scores.parties[rows[fits]] = present[fits]

@@ -1,6 +1,6 @@
-"""The fallback for rows that lack a feeder is calibrated here, on shares.
+"""The fallback for rows that lack a feeder is calibrated on shares here, and applied.
 
-Without a feeder, a row's margins are a blend of two: those of the label holder's own model, and
+Without a feeder, a row's margins are a blend of two: those of the label holder's local model, and
 those of the joint model as it scores without that feeder. Newton's method fits the blend's two
 weights and its intercepts to the training rows, and only those are opened, to the label holder.
 """
@@ -11,11 +11,13 @@ from itertools import combinations
 
 import numpy as np
 
-from hanse.core.arrays import Doubles
-from hanse.jobs.vertical.algorithms.on_shares.labels import (
+from hanse.core import seeds
+from hanse.core.arrays import Doubles, Integers
+from hanse.jobs.vertical.algorithms.base import Scores
+from hanse.jobs.vertical.algorithms.on_shares.labels import Labels
+from hanse.jobs.vertical.algorithms.on_shares.losses import (
     MARGIN_BITS,
     Derivatives,
-    Labels,
     Loss,
     as_margins,
 )
@@ -25,43 +27,52 @@ from hanse.jobs.vertical.algorithms.on_shares.newton import (
     Newton,
     Scales,
 )
-from hanse.jobs.vertical.shares import Blend
-from hanse.protocols.shares.arithmetic import MOST_BITS, Shares
+from hanse.jobs.vertical.shares import Blend, Share
+from hanse.protocols.shares.arithmetic import MOST_WIDTH, Shares
 from hanse.protocols.shares.functions import clip, rounded
 from hanse.protocols.shares.matrices import TallMatrix
 
 MOST_FOR_EVERY_SET = 3
-"""Up to so many feeders, who make 7 sets, each set gets a blend. With more, each feeder does."""
+"""With up to so many feeders, every set of them gets a blend. With more, only single ones do."""
+MOST_OUTPUTS = 30
+"""With more classes there is no blend, since its cost grows with their square."""
+_MOST_ENTRIES = 2**24  # Rows are sampled so that the inputs of a fit stay within 128 MB.
 _MOST_MARGIN = 16
 _MOST_STEPS = 25
-_SHOWN_BITS = 10  # The blend is opened in steps of 2^-10.
+_SHOWN_BITS = 10
 
 
-def sets_of_absent(feeders: Sequence[str]) -> list[list[str]]:
+def sets_of_absent(feeders: Sequence[str], outputs: int) -> list[list[str]]:
     """Give the sets of feeders whose absence has a blend."""
+    if outputs > MOST_OUTPUTS:
+        return []
     largest = len(feeders) if len(feeders) <= MOST_FOR_EVERY_SET else 1
     return [list(some) for size in range(largest) for some in combinations(feeders, size + 1)]
 
 
-def fit(labels: Labels, absent: list[str], alone: Doubles, added: Shares) -> Blend:
-    """Fit a blend of the label holder's own margins and of shared ones, over the training rows."""
+def sample(seed: int, training: int, outputs: int) -> Integers:
+    """Choose the training rows that blends are fitted to, which are usually all."""
+    most = _MOST_ENTRIES // (outputs * (outputs + 2))
+    return np.sort(seeds.generator(seed, "absent").permutation(training)[:most])
+
+
+def fit(labels: Labels, absent: list[str], rows: Integers, local: Doubles, added: Shares) -> Blend:
+    """Fit a blend of the local model's margins and of shared ones, over these rows."""
     joint = labels.loss.joint
-    rows, outputs = added.shape
-    own = as_margins(((alone - labels.mean) / labels.unit).clip(-_MOST_MARGIN, _MOST_MARGIN))
+    outputs = labels.outputs
+    own = as_margins(((local - labels.mean) / labels.unit).clip(-_MOST_MARGIN, _MOST_MARGIN))
     most = _MOST_MARGIN << MARGIN_BITS
-    margins = [
-        joint.input(joint.first, own, added.shape),
-        clip(joint, added, -most, most, MOST_BITS - 1),
-    ]
+    added = clip(joint, added, -most, most, MOST_WIDTH - 1)
+    margins = np.stack([joint.input(joint.first, own, added.shape), added], axis=-1)
 
     # Each output of each row is a row of the inputs, with its two margins and its own intercept.
     scales = Scales(labels.loss, added.size * (2 * _MOST_MARGIN**2 + 1), 2 + outputs)
-    pairs = rounded(joint, np.stack(margins, -1).reshape(-1, 2), MARGIN_BITS - scales.input_bits)
-    intercepts = np.tile(np.eye(outputs, dtype=np.int64), (rows, 1)) << scales.input_bits
+    pairs = rounded(joint, margins.reshape(-1, 2), MARGIN_BITS - scales.matrix_bits)
+    intercepts = np.tile(np.eye(outputs, dtype=np.int64), (len(rows), 1)) << scales.matrix_bits
     inputs = TallMatrix.of_shares(joint, np.hstack([pairs, joint.constant(intercepts)]))
     # A prior of unit variance keeps the weights finite where the classes do not overlap.
     penalties = joint.constant([1 << PENALTY_BITS] * 2 + [0] * outputs)
-    objective = _EachOutputARow(labels.loss, outputs)
+    objective = _EachOutputARow(labels.loss, rows)
     newton = Newton(inputs, scales, objective, penalties, np.ones((1, 1), np.int64))
 
     point = newton.at(np.zeros((2 + outputs, 1), np.int64))
@@ -71,9 +82,21 @@ def fit(labels: Labels, absent: list[str], alone: Doubles, added: Shares) -> Ble
             break
     weights = point.weights if settled is None else settled
     shown = joint.open(rounded(joint, weights[:, 0], WEIGHT_BITS - _SHOWN_BITS), joint.first)
-    of_alone, of_added, *start = (shown / 2**_SHOWN_BITS).tolist()
-    start = [(1 - of_alone) * labels.mean + labels.unit * one for one in start]
-    return Blend(len(absent), absent, of_alone, of_added, start)
+    local_weight, added_weight, *start = (shown / 2**_SHOWN_BITS).tolist()
+    start = [(1 - local_weight) * labels.mean + labels.unit * one for one in start]
+    return Blend(len(absent), absent, local_weight, added_weight, start)
+
+
+def fall_back(share: Share, scores: Scores, rows: Integers, local: Doubles) -> None:
+    """Give these rows their blend in place, or if they have none, the local model's margins."""
+    present = scores.parties[rows]
+    added = scores.margins[rows] - share.start
+    scores.margins[rows] = local
+    scores.parties[rows] = False
+    for blend in share.blends:
+        fits = (present != np.isin(share.feature_holders, blend.absent or [])).all(axis=1)
+        scores.margins[rows[fits]] = blend.of(local[fits], added[fits])
+        scores.parties[rows[fits]] = present[fits]
 
 
 @dataclass
@@ -81,11 +104,10 @@ class _EachOutputARow:
     """This objective bounds each row's Hessian by a diagonal, which only slows the last steps."""
 
     loss: Loss
-    outputs: int
+    rows: Integers
 
-    def at(self, products: Shares, bits: int) -> Derivatives:
-        margins = products.reshape(-1, self.outputs)
-        found = self.loss.derivatives(margins, slice(len(margins)), bits)
+    def at(self, products: Shares, width: int) -> Derivatives:
+        found = self.loss.derivatives(products.reshape(len(self.rows), -1), self.rows, width)
         hessians = self.loss.diagonal_factor * found.hessians
         return Derivatives(found.gradients.reshape(-1, 1), hessians.reshape(-1, 1), found.losses)
 

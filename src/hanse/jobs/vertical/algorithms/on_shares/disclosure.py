@@ -41,7 +41,8 @@ def of_trees(job: Vertical, model: Trees) -> ModelDisclosure:
         hidden_from_feature_holder=[hidden, "A label or a score."],
         limits=[
             "A party's own splits show which of its values matter for the label. Scores show the "
-            "label holder what the others' columns add, and so something of those columns."
+            "label holder what the others' columns add, and so something of those columns. With "
+            "one or two trees they show the leaves too."
         ],
     )
     return _disclosure(
@@ -53,12 +54,15 @@ def of_regression(job: Vertical, model: Linear) -> ModelDisclosure:
     """State what each role learns from fitting the regression and from scoring with it."""
     task = tasks.supervised(job.data.task)
     name = "scorecard" if isinstance(model, Scorecard) else task.linear_model_words
-    steps = "Each party's number of inputs, the number of steps, and its own coefficients."
+    steps = (
+        "Each party's number of inputs and their rank. The number of steps, and which were halved. "
+        "Its own coefficients."
+    )
     losses = "The mean loss after each step."
     if job.incentives and job.feeders:
         losses += " For [incentives], that of some sets of parties too."
     hidden = "A gradient, a residual, or another party's coefficients."
-    unit = "" if task.has_classes else " The label's deviation, to a power of two."
+    unit = "" if task.has_classes else " The label's and the errors' deviations, roughly."
     if job.feeders:
         part = "A score with a feeder and one without it differ by that party's part."
     else:
@@ -69,7 +73,10 @@ def of_regression(job: Vertical, model: Linear) -> ModelDisclosure:
     training = Statement(
         f"fit a {name} by Newton's method",
         label_holder=[Fact(steps, ("Width", *_OPENED)), Fact(losses), *_results(job)],
-        feature_holder=[Fact(steps + unit, ("Width", "LabelUnit", *_OPENED)), *_in_prediction(job)],
+        feature_holder=[
+            Fact(steps + unit, ("Width", "LabelUnit", "WeightRounding", *_OPENED)),
+            *_in_prediction(job),
+        ],
         hidden_from_label_holder=[hidden],
         hidden_from_feature_holder=[hidden, "A label or a score."],
         limits=[
@@ -108,8 +115,8 @@ def _results(job: Vertical) -> list[Fact]:
     blends = " The few numbers that calibrate the fallback." if job.feeders else ""
     return [
         Fact(
-            "The rounded score of each test row, or with none of each training row, and of each "
-            f"row that it predicts.{blends}",
+            "The rounded score of each row that it predicts, and of each test row. If there are no "
+            f"test rows, that of each training row.{blends}",
             ("CheckpointState", "ShareSaved", "RowFlags"),
         ),
         _SHARES,

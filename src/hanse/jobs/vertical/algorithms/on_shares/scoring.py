@@ -12,10 +12,10 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from hanse.core.arrays import Array, Doubles, Words
+from hanse.core.arrays import Array, Doubles, Words, slices
 from hanse.crypto import stream
 from hanse.jobs.vertical.algorithms.base import ScoringLink, ScoringRequest
-from hanse.jobs.vertical.algorithms.on_shares.labels import MARGIN_BITS
+from hanse.jobs.vertical.algorithms.on_shares.losses import MARGIN_BITS
 from hanse.jobs.vertical.bins import Feature
 from hanse.jobs.vertical.shares import Share
 from hanse.net.channel import Channel
@@ -86,7 +86,10 @@ def lead(total: Total, share: Share, request: ScoringRequest) -> Doubles:
     joint = _computation(share, link, request.holders, parties, begins)
     lacking = {name: request.positions_at(name) < 0 for name in share.feature_holders}
     batch = Batch(request.features, request.values, np.ones(len(request), bool), lacking)
-    totals = [opened(total, joint, share, batch.part(order[rows])) for rows in _pieces(len(order))]
+    totals = [
+        opened(total, joint, share, batch.part(order[rows]))
+        for rows in slices(len(order), _ROWS_AT_ONCE)
+    ]
     return np.concatenate(totals)[places]
 
 
@@ -108,11 +111,12 @@ def follow(
     label_holder.require(valid, "it scores with other parties than the model's")
     goes_on = link.joint and list(link.joint.parties) == plan.parties
     label_holder.require(plan.begins or goes_on, "it goes on with what never began")
+    label_holder.require(plan.rows <= link.most_rows, "it scores too many rows at once")
     distinct = len(np.unique(plan.places[plan.places < plan.rows]))
     label_holder.require(distinct == len(plan.places) == values.shape[1], "it scores other rows")
 
     joint = _computation(share, link, {share.label_holder: label_holder}, plan.parties, plan.begins)
-    for rows in _pieces(plan.rows):
+    for rows in slices(plan.rows, _ROWS_AT_ONCE):
         own = (rows.start <= plan.places) & (plan.places < rows.stop)
         places = plan.places[own] - rows.start
         count = rows.stop - rows.start
@@ -140,8 +144,3 @@ def _computation(
         second_keeper = None if share.protection == "none" else share.keeper
         link.joint = Computation.begin(link.identity, dict(channels), parties, second_keeper)
     return link.joint
-
-
-def _pieces(rows: int) -> list[slice]:
-    starts = range(0, max(rows, 1), _ROWS_AT_ONCE)
-    return [slice(start, min(start + _ROWS_AT_ONCE, rows)) for start in starts]

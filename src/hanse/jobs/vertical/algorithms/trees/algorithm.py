@@ -23,7 +23,7 @@ from hanse.jobs.vertical.algorithms.trees import (
 )
 from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
 from hanse.jobs.vertical.bins import Feature
-from hanse.jobs.vertical.estimate import Cost, Extent, encrypted_tree
+from hanse.jobs.vertical.estimate import Cost, Extent, encrypted_trees
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.shares import ENCODED_FORMAT, Share
 from hanse.jobs.vertical.statement import ModelDisclosure, Statement
@@ -53,8 +53,7 @@ class BoostedTrees(VerticalAlgorithm[Trees]):
         baseline.check_local_trees(self.job, self.model, schema.columns)
 
     def estimate(self, extent: Extent) -> Cost:
-        trees = (self.model.trees - self.model.local_trees) * extent.outputs
-        return trees * encrypted_tree(self.job, self.model, extent)
+        return encrypted_trees(self.job, self.model, extent)
 
     def disclose(self, outputs: int | None, rows: int | None) -> ModelDisclosure:
         return disclosure.of_model(self.job, self.model, outputs, rows)

@@ -55,23 +55,24 @@ class LocalColumns:
 class BinnedColumns:
     """This puts the training rows in at most `most` bins a column, and one for missing values."""
 
-    def __init__(self, columns: LocalColumns, training: int, most: int) -> None:
+    def __init__(self, columns: LocalColumns, training: int, most: int, least: int = 1) -> None:
+        """A category of under `least` rows counts as missing."""
         self.columns = columns
         self.ordered = [isinstance(feature, Number) for feature in columns.features]
         # An edge is where a bin starts, or for text the bin's category.
         self._edges: list[Doubles] = []
         bins = np.empty((len(self.ordered), training), np.uint8)
         for at, values in enumerate(columns.values[:, :training]):
-            choose = quantiles if self.ordered[at] else _commonest
-            edges = choose(values[~np.isnan(values)], most)
+            known = values[~np.isnan(values)]
+            edges = quantiles(known, most) if self.ordered[at] else _commonest(known, most, least)
             found = ~np.isnan(values) if self.ordered[at] else np.isin(values, edges)
             bins[at] = np.where(found, np.searchsorted(edges, values, "right") - 1, len(edges))
             self._edges.append(edges)
         self.matrix = Indicators(bins, np.array([len(e) + 1 for e in self._edges], np.int64))
 
     @classmethod
-    def of(cls, table: AlignedTable, most: int) -> Self:
-        return cls(LocalColumns(table.features, table.values), table.training, most)
+    def of(cls, table: AlignedTable, most: int, least: int = 1) -> Self:
+        return cls(LocalColumns(table.features, table.values), table.training, most, least)
 
     def rule(self, choice: BinSplit) -> Rule:
         """Make the rule for some bins. Those of a column of numbers must be its first ones."""
@@ -100,7 +101,8 @@ class BinnedColumns:
         return record, self.columns.goes_left(record, rows)
 
 
-def _commonest(codes: Doubles, most: int) -> Doubles:
+def _commonest(codes: Doubles, most: int, least: int) -> Doubles:
     """Give the commonest categories. Rarer ones share the bin for missing values."""
     distinct, counts = np.unique(codes, return_counts=True)
-    return np.sort(distinct[np.argsort(-counts, kind="stable")[:most]])
+    commonest = np.argsort(-counts, kind="stable")[:most]
+    return np.sort(distinct[commonest[counts[commonest] >= least]])

@@ -13,12 +13,8 @@ from hanse.events import Credited
 from hanse.incentives import shapley
 from hanse.jobs.vertical.algorithms.on_shares import costs, disclosure
 from hanse.jobs.vertical.algorithms.on_shares.base import OnShares, new_share
-from hanse.jobs.vertical.algorithms.on_shares.labels import (
-    FOR_NEWTON,
-    MARGIN_BITS,
-    Labels,
-    as_margins,
-)
+from hanse.jobs.vertical.algorithms.on_shares.labels import Labels
+from hanse.jobs.vertical.algorithms.on_shares.losses import FINE, MARGIN_BITS, as_margins
 from hanse.jobs.vertical.algorithms.on_shares.regression.training import Fitting
 from hanse.jobs.vertical.algorithms.on_shares.scoring import Batch
 from hanse.jobs.vertical.algorithms.regression import baseline, report, sheets, terms
@@ -34,7 +30,7 @@ from hanse.net.wire import Message
 from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.computation import Computation
 
-_MOST_PART_BITS = 36
+_PART_WIDTH = 36
 """A party's part of a margin stops at 2^36 units, so that those of all parties fit a word."""
 _EXACT_UP_TO = 4  # So many parties make 16 coalitions, each of which costs a pass over the rows.
 
@@ -68,7 +64,7 @@ class RegressionOnShares(OnShares[Linear]):
     def train(self, party: VerticalParty) -> None:
         table = party.table
         joint = party.computation()
-        labels = Labels.of(party, joint, FOR_NEWTON)
+        labels = Labels.of(party, joint, FINE)
         unit = joint.announce(joint.first, LabelUnit, LabelUnit(labels.unit)).unit
         design = terms.design_of(party)
         fitting = Fitting(party, self.model, labels, design)
@@ -103,11 +99,11 @@ class RegressionOnShares(OnShares[Linear]):
         )
         own_start = (np.array(share.start or [0.0]) - labels.mean) / share.unit
         start = joint.input(joint.first, as_margins(own_start), parts[0].shape)
-        bits = MARGIN_BITS + _MOST_PART_BITS + len(parts).bit_length()
+        width = MARGIN_BITS + _PART_WIDTH + len(parts).bit_length()
 
         def utility(some: Array) -> float:
             margins = start + parts[some].sum(axis=0)
-            return -labels.mean_loss(labels.loss.derivatives(margins, table.scored, bits).losses)
+            return -labels.mean_loss(labels.loss.derivatives(margins, table.scored, width).losses)
 
         found = shapley.values(
             utility, len(parts), seeds.generator(self.job.seed, "orders"), _EXACT_UP_TO
@@ -133,14 +129,17 @@ class RegressionOnShares(OnShares[Linear]):
         return terms.scores(share.terms or [], values, share.outputs)
 
     @staticmethod
-    def alone(share: Share, features: Sequence[Feature], values: Doubles) -> Doubles:
+    def local_margins(share: Share, features: Sequence[Feature], values: Doubles) -> Doubles:
         assert share.alone
         return terms.local_margins(share.alone, share.party, features, values)
 
 
 def _parts(joint: Computation, share: Share, batch: Batch) -> list[Shares]:
-    """Share each party's terms, added up for each row. Terms are centred, so no row means zero."""
+    """Share each party's terms, added up for each row.
+
+    A row that a party lacks gets zero, which is the mean of its terms.
+    """
     exact = terms.scores(share.terms or [], batch.values, share.outputs)
     in_units = terms.rounded(exact, share.resolution) / share.unit * batch.known[:, None]
-    own = as_margins(in_units.clip(-(2.0**_MOST_PART_BITS), 2.0**_MOST_PART_BITS))
+    own = as_margins(in_units.clip(-(2.0**_PART_WIDTH), 2.0**_PART_WIDTH))
     return [joint.input(party, own, own.shape) for party in joint.parties]

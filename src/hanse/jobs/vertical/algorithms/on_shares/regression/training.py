@@ -4,12 +4,14 @@ Each party first *whitens* its own inputs: it turns them into uncorrelated ones 
 bounds every sum in the fit, and leaves only the likeness between parties for Newton's method to
 undo. Of several classes, the first keeps a margin of zero until the end.
 
-Who learns what, besides what `newton` opens. All: each party's number of inputs, and the unit of a
-numeric label. The label holder: the mean loss after each step.
+Who learns what, besides what `newton` opens. All: each party's number of inputs, before and after
+whitening, and a numeric label's deviation and that of its errors, to a power of two. The label
+holder: the mean loss after each step.
 """
 
 import time
 from dataclasses import dataclass
+from math import ceil, log2, sqrt
 from typing import Annotated
 
 import msgspec
@@ -20,7 +22,8 @@ from hanse.core.errors import InputError
 from hanse.data import limits
 from hanse.events import Began, Warned
 from hanse.jobs.vertical import sizes
-from hanse.jobs.vertical.algorithms.on_shares.labels import GRADIENT_BITS, Derivatives, Labels, Loss
+from hanse.jobs.vertical.algorithms.on_shares.labels import SHOWN_LOSS_BITS, Labels
+from hanse.jobs.vertical.algorithms.on_shares.losses import GRADIENT_BITS, Derivatives, Loss
 from hanse.jobs.vertical.algorithms.on_shares.newton import (
     PENALTY_BITS,
     WEIGHT_BITS,
@@ -31,6 +34,7 @@ from hanse.jobs.vertical.algorithms.regression import baseline
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.settings import Linear
+from hanse.net.channel import ProtocolError
 from hanse.net.wire import Message
 from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.functions import rounded
@@ -47,6 +51,12 @@ class Width(Message, frozen=True):
     inputs: Annotated[int, msgspec.Meta(ge=0, le=limits.COLUMNS * limits.CATEGORIES)]
 
 
+class WeightRounding(Message, frozen=True):
+    """The label holder says with how many fraction bits the weights are opened."""
+
+    bits: Annotated[int, msgspec.Meta(ge=1, le=WEIGHT_BITS)]
+
+
 class Fitting:
     """This is one party's part in fitting a job's regression."""
 
@@ -58,9 +68,11 @@ class Fitting:
         self._labels = labels
         self._joint = labels.loss.joint
         self._design = design
-        self._free = max(labels.outputs - 1, 1)
+        self._free_outputs = max(labels.outputs - 1, 1)
         self._l2 = baseline.penalty(party.job, model)
-        self._check_size(self._widths(design.width))
+        self._intercepts = 1 if party.is_label_holder else 0
+        widths = self._widths(design.width)
+        self._check_size(widths)
         self.checkpoint = party.checkpoint()
         steps = self.checkpoint.steps
         # Another machine might whiten otherwise, so a resumed run keeps its first basis.
@@ -68,16 +80,19 @@ class Fitting:
         self._basis = (
             basis.flatten().reshape(design.width, -1) if design.width else np.zeros((0, 0))
         )
-        self._inputs = self._widths(self._basis.shape[1] + party.is_label_holder)
-        blocks = sum(map(bool, self._inputs.values()))
-        weights = sum(self._inputs.values()) * self._free
+        self._input_counts = self._widths(self._basis.shape[1] + self._intercepts)
+        for name, count in self._input_counts.items():
+            if count > widths[name] + 1:
+                raise ProtocolError(name, "it has more inputs after whitening than before")
+        blocks = sum(map(bool, self._input_counts.values()))
+        weights = sum(self._input_counts.values()) * self._free_outputs
         self._scales = Scales(labels.loss, blocks * party.table.training, weights)
 
     def run(self) -> Shares:
         """Take steps until the fit settles, and give all parties' weights."""
         party = self._party
         steps = self.checkpoint.steps
-        weights = np.zeros((sum(self._inputs.values()), self._free), np.int64)
+        weights = np.zeros((sum(self._input_counts.values()), self._free_outputs), np.int64)
         if steps:
             weights = np.array(steps[-1].shared, np.int64).reshape(weights.shape)
         if not (steps and steps[-1].settled) and len(steps) < self._model.epochs:
@@ -88,32 +103,43 @@ class Fitting:
         return weights
 
     def open(self, weights: Shares) -> tuple[Doubles, Doubles]:
-        """Give this party's weights of its design's inputs, and the label holder the intercepts.
-
-        For classes they are rounded to about a thirtieth of the least standard error, since exact
-        ones would be equations in the labels.
-        """
+        """Give this party's weights of its design's inputs, and the label holder the intercepts."""
         joint = self._joint
         party = self._party
-        shown_bits = WEIGHT_BITS
-        if not self._labels.loss.is_quadratic:
-            shown_bits = (party.table.training.bit_length() + 1) // 2 + 4
+        own_rounding = WeightRounding(self._shown_bits())
+        shown_bits = joint.announce(joint.first, WeightRounding, own_rounding).bits
         shown = rounded(joint, weights, WEIGHT_BITS - shown_bits)
-        blocks = np.split(shown, np.cumsum(list(self._inputs.values()))[:-1])
+        blocks = np.split(shown, np.cumsum(list(self._input_counts.values()))[:-1])
         opened = {
-            name: joint.open(one, name) for name, one in zip(self._inputs, blocks, strict=True)
+            name: joint.open(one, name)
+            for name, one in zip(self._input_counts, blocks, strict=True)
         }
         own = opened[party.name] / 2**shown_bits
         if self._labels.outputs > 1:
             own = np.pad(own, ((0, 0), (1, 0)))
             own -= own.mean(axis=1, keepdims=True)
-        intercepts, own = np.split(own, [int(party.is_label_holder)])
+        intercepts, own = np.split(own, [self._intercepts])
         return self._basis @ own, intercepts.ravel()
+
+    def _shown_bits(self) -> int:
+        """Round weights to a thirtieth of the least standard error, or a little less.
+
+        Exact ones would be equations in the labels. A whitened weight's standard error is that of
+        one row over the root of their number.
+        """
+        row_variance = 1 / self._labels.loss.curvature
+        if self._labels.loss.is_quadratic:
+            # A loss that was opened as zero says only that the errors are small.
+            row_variance = 2 * self.checkpoint.steps[-1].loss / self._labels.unit**2
+            if row_variance < 2.0 ** (2 - SHOWN_LOSS_BITS):
+                return WEIGHT_BITS
+        step = sqrt(row_variance / self._party.table.training) / 32
+        return min(ceil(-log2(step)), WEIGHT_BITS)
 
     def _descend(self, weights: Shares) -> Shares:
         party = self._party
         table = party.table
-        steps = self.checkpoint.steps
+        steps = self.checkpoint.steps  # This list grows with each step that is saved.
         newton = self._newton()
         party.context.emit(Began("Fitting", self._model.epochs, len(steps)))
         point = newton.at(weights)
@@ -131,6 +157,7 @@ class Fitting:
             self.checkpoint.save(
                 state={} if steps else {"basis": self._basis.ravel().tolist()},
                 shared=weights.ravel().tolist(),
+                loss=loss,
                 settled=settled is not None,
             )
         return weights
@@ -138,20 +165,24 @@ class Fitting:
     def _newton(self) -> Newton:
         """Input the training rows and the penalties.
 
-        An input's penalty on all classes' margins, once those are centred, is a K-th of it times
-        K I - 1 1^T on the margins of all classes but the first.
+        With the first of K classes fixed at zero, the penalty on an input's centred weights is
+        l2 / K times w^T (K I - 1 1^T) w.
         """
         joint = self._joint
         classes = self._labels.outputs
-        coupling = np.eye(self._free, dtype=np.int64) * classes - (classes > 1)
+        coupling = np.eye(self._free_outputs, dtype=np.int64)
+        if classes > 1:
+            coupling = classes * coupling - 1
         own = np.square(self._basis).sum(axis=0) * self._l2 / classes
-        own = np.pad(own, (int(self._party.is_label_holder), 0))
+        own = np.pad(own, (self._intercepts, 0))
         whole = np.rint(own * 2**PENALTY_BITS).astype(np.int64)
-        penalties = [joint.input(name, whole, (count,)) for name, count in self._inputs.items()]
+        penalties = [
+            joint.input(name, whole, (count,)) for name, count in self._input_counts.items()
+        ]
         training = slice(self._party.table.training)
         objective = _Likelihood(self._labels.loss, training)
         return Newton(
-            self._shared_inputs(training),
+            self._shared_inputs(self._whitened(training)),
             self._scales,
             objective,
             np.concatenate(penalties),
@@ -161,18 +192,21 @@ class Fitting:
 
     def _test_loss(self, newton: Newton, weights: Shares) -> float:
         rows = self._party.table.scored
-        margins = newton.margins(self._shared_inputs(rows), weights)
-        bits = self._scales.margin_bits + int(_MOST_TEST_INPUT).bit_length()
-        return self._labels.mean_loss(_Likelihood(self._labels.loss, rows).at(margins, bits).losses)
+        whitened = self._whitened(rows).clip(-_MOST_TEST_INPUT, _MOST_TEST_INPUT)
+        margins = newton.margins(self._shared_inputs(whitened), weights)
+        width = self._scales.margin_width + int(_MOST_TEST_INPUT).bit_length()
+        return self._labels.mean_loss(
+            _Likelihood(self._labels.loss, rows).at(margins, width).losses
+        )
 
-    def _shared_inputs(self, rows: slice) -> TallMatrix:
-        party = self._party
-        whitened = self._design.inputs(party.table.values[:, rows]) @ self._basis
-        if rows.start:
-            whitened = whitened.clip(-_MOST_TEST_INPUT, _MOST_TEST_INPUT)
-        whitened = np.pad(whitened, ((0, 0), (int(party.is_label_holder), 0)), constant_values=1)
-        whole = np.rint(whitened * 2**self._scales.input_bits).astype(np.int64)
-        return TallMatrix.of_parties(self._joint, whole, self._inputs)
+    def _whitened(self, rows: slice) -> Doubles:
+        """Give this party's inputs for some rows, after the label holder's column of ones."""
+        whitened = self._design.inputs(self._party.table.values[:, rows]) @ self._basis
+        return np.pad(whitened, ((0, 0), (self._intercepts, 0)), constant_values=1)
+
+    def _shared_inputs(self, whitened: Doubles) -> TallMatrix:
+        whole = np.rint(whitened * 2**self._scales.matrix_bits).astype(np.int64)
+        return TallMatrix.of_parties(self._joint, whole, self._input_counts)
 
     def _whitening(self) -> Doubles:
         """Give B, for which B^T (X^T X + l2 / curvature) B is the number of rows times I."""
@@ -192,7 +226,7 @@ class Fitting:
             raise InputError("No party has a column left to learn from.")
         way_out = "Leave columns out or group categories, since each category is an input."
         sizes.check_width("Training has", rows, max(widths.values()), way_out)
-        sizes.check_regression_on_shares(rows, sum(widths.values()) + 1, self._free)
+        sizes.check_regression_on_shares(rows, sum(widths.values()) + 1, self._free_outputs)
 
 
 @dataclass
@@ -202,10 +236,10 @@ class _Likelihood:
     loss: Loss
     rows: slice
 
-    def at(self, products: Shares, bits: int) -> Derivatives:
+    def at(self, products: Shares, width: int) -> Derivatives:
         if self.loss.targets.shape[1] == 1:
-            return self.loss.derivatives(products, self.rows, bits)
-        found = self.loss.derivatives(np.pad(products, ((0, 0), (1, 0))), self.rows, bits)
+            return self.loss.derivatives(products, self.rows, width)
+        found = self.loss.derivatives(np.pad(products, ((0, 0), (1, 0))), self.rows, width)
         return Derivatives(found.gradients[:, 1:], found.hessians[:, 1:], found.losses)
 
     def hessians(self, derivatives: Derivatives) -> Shares:

@@ -9,7 +9,8 @@ from hanse.core.errors import InputError
 from hanse.data.schema import Schema
 from hanse.jobs.vertical.algorithms.on_shares import costs, disclosure
 from hanse.jobs.vertical.algorithms.on_shares.base import OnShares, new_share
-from hanse.jobs.vertical.algorithms.on_shares.labels import FOR_BOOSTING, Labels
+from hanse.jobs.vertical.algorithms.on_shares.labels import Labels
+from hanse.jobs.vertical.algorithms.on_shares.losses import COARSE
 from hanse.jobs.vertical.algorithms.on_shares.scoring import Batch
 from hanse.jobs.vertical.algorithms.on_shares.trees import training, walking
 from hanse.jobs.vertical.algorithms.trees import baseline, report, routing
@@ -55,7 +56,7 @@ class TreesOnShares(OnShares[Trees]):
         baseline.check_early_stopping(self.model, not party.table.has_test_rows)
         if party.is_label_holder:
             baseline.check_local_trees(self.job, self.model, party.table.features)
-        labels = Labels.of(party, party.computation(), FOR_BOOSTING)
+        labels = Labels.of(party, party.computation(), COARSE)
         boosting = training.Boosting(party, self.model, labels)
         steps = boosting.run()
         boosting.report_gains(steps)
@@ -85,6 +86,6 @@ class TreesOnShares(OnShares[Trees]):
         return np.zeros((values.shape[1], share.outputs))
 
     @staticmethod
-    def alone(share: Share, features: Sequence[Feature], values: Doubles) -> Doubles:
+    def local_margins(share: Share, features: Sequence[Feature], values: Doubles) -> Doubles:
         assert share.alone
         return routing.local_margins(share.alone, share.party, features, values)

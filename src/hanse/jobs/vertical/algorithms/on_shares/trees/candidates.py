@@ -38,8 +38,10 @@ class Candidate:
 
     party: str
     column: int
+    bins: range
+    """The column has these among all the tree's bins."""
     left: range | None
-    """These are the bins that go left, or `None` for the column's grouping."""
+    """These of its own bins go left. It is `None` for the column's grouping."""
     with_missing: bool = False
     """The bin of missing values goes left as well."""
 
@@ -51,32 +53,28 @@ class Candidates:
     each: Sequence[Candidate]
     """The groupings come last."""
     runs: Integers
-    """Every other candidate has its first bin, the bin after its last, and one more bin or -1."""
-    groupings: Sequence[range]
-    """Each grouping has these bins."""
+    """Each candidate that is no grouping has a row of (start, stop, missing bin or -1)."""
 
     @classmethod
     def of(cls, shapes: Shapes, columns: Mapping[str, Integers]) -> Self:
         cuts = []
         runs = []
-        grouped = {}
-        first = 0
+        grouped = []
+        bins = range(0)
         for party, chosen in columns.items():
             for column in chosen.tolist():
                 shape = shapes[party][column]
-                last = first + shape.bins - 1
+                bins = range(bins.stop, bins.stop + shape.bins)
                 for left, with_missing in _cuts(shape):
-                    cuts.append(Candidate(party, column, left, with_missing))
-                    runs.append(
-                        (first + left.start, first + left.stop, last if with_missing else -1)
-                    )
+                    cuts.append(Candidate(party, column, bins, left, with_missing))
+                    run = bins[left.start : left.stop]
+                    runs.append((run.start, run.stop, bins[-1] if with_missing else -1))
                 if not shape.ordered and shape.bins >= _FEWEST_TO_GROUP:
-                    grouped[Candidate(party, column, None)] = range(first, last + 1)
-                first = last + 1
-        return cls([*cuts, *grouped], np.array(runs, np.int64).reshape(-1, 3), [*grouped.values()])
+                    grouped.append(Candidate(party, column, bins, None))
+        return cls([*cuts, *grouped], np.array(runs, np.int64).reshape(-1, 3))
 
     @property
-    def grouped(self) -> Sequence[Candidate]:
+    def groupings(self) -> Sequence[Candidate]:
         return self.each[len(self.runs) :]
 
 
@@ -104,10 +102,9 @@ def rule_of(binned: BinnedColumns, shape: ColumnShape, column: int, goes_left: A
 
 def _cuts(shape: ColumnShape) -> list[tuple[range, bool]]:
     if not shape.ordered:
-        return [
-            (range(at, at + 1), False)
-            for at in range(shape.bins if shape.bins > 2 else shape.bins - 1)
-        ]
+        # Of two categories, either alone is the same split.
+        count = shape.bins if shape.bins > 2 else shape.bins - 1
+        return [(range(at, at + 1), False) for at in range(count)]
     cuts = [(range(count), False) for count in range(1, shape.bins)]
     if shape.has_missing:
         cuts += [(range(count), True) for count in range(1, shape.bins - 1)]

@@ -3,10 +3,11 @@
 With G and H a node's sums of gradients and hessians, let a = H_left + l2, b = H_right + l2 and
 T = a + b. The gain in `models.trees` is then
 
-    E^2 T / (a b)  -  G^2 l2 / (T (H + l2)),   where   E = G_left - a G / T.
+    E^2 T / (a b)  -  G^2 l2 / (T (H + l2)),   where   E = G_left - a G / T  =  b G / T - G_right.
 
-The second term is the same for all of a node's candidates, and is the *cost* of splitting. Both are
-products, so their logarithms are sums, and no candidate needs a division.
+E is the *excess* of a side's gradients. The second term is the same for all of a node's candidates,
+and is the *cost* of splitting. Both terms are products, so their logarithms are sums, and no
+candidate needs a division.
 """
 
 from dataclasses import dataclass
@@ -15,20 +16,24 @@ from math import ceil, log2
 import numpy as np
 
 from hanse.core.arrays import Integers
-from hanse.jobs.vertical.algorithms.on_shares.labels import GRADIENT_BITS, MARGIN_BITS, Loss
+from hanse.jobs.vertical.algorithms.on_shares.losses import GRADIENT_BITS, MARGIN_BITS, Loss
 from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import Candidates
+from hanse.jobs.vertical.settings import FEW_ROWS
 from hanse.models.boosting import Trees
 from hanse.protocols.shares import functions
 from hanse.protocols.shares.arithmetic import Bits, Shares
-from hanse.protocols.shares.functions import EXPONENT_BITS, LOG_BITS, POWER_BITS, exp2, rounded
+from hanse.protocols.shares.functions import LOG_BITS, LOG_WIDTH, POWER_WIDTH, exp2, rounded
 
 NO_SPLIT = -1
 """This is the index of the candidate that sends every row left, which the label holder owns."""
-LEAF_BITS = POWER_BITS + 1
-"""A leaf has at most so many bits, so it moves a margin by at most 4,096."""
-_LEAST_GAIN = 1 << LOG_BITS  # This is the logarithm of 2 units, or of 2 in a million.
+LEAF_WIDTH = POWER_WIDTH + 1
+"""With this width, a leaf moves a margin by at most 4,096."""
+_LOG_LEAST_GAIN = 1 << LOG_BITS  # This is the logarithm of 2 units, or of 2 in a million.
 _LEAST_RATE = 2.0**-100  # At this rate, as at any lower one, every leaf is zero.
-_RATIO_BITS = 16  # G / T is a whole number of 2^-16.
+_RATIO_BITS = 16  # G / T has so many fraction bits.
+
+# The sums of a bin or a side lie along an array's last axis, in this order.
+_G, _H, _EXCESS = range(3)
 
 
 @dataclass(frozen=True)
@@ -51,100 +56,132 @@ class Gains:
     def __init__(self, loss: Loss, model: Trees, rows: int) -> None:
         self._joint = loss.joint
         self._l2 = max(round(model.l2 * 2**GRADIENT_BITS), 1)
-        self._least_hessian = max(round(model.min_child_weight * 2**GRADIENT_BITS), 1)
+        self._least_side = max(round(model.min_child_weight * 2**GRADIENT_BITS), 1)
+        self._least_grouped = round(FEW_ROWS * loss.curvature * 2**GRADIENT_BITS)
         rate = max(model.learning_rate, _LEAST_RATE)
-        self._log_scale = round((log2(rate) + MARGIN_BITS) * 2**LOG_BITS)
+        self._log_leaf_scale = round((log2(rate) + MARGIN_BITS) * 2**LOG_BITS)
         most = rows + 2 * ceil(model.l2) + ceil(model.min_child_weight)
-        self._bits = most.bit_length() + loss.gradient_bits + 1
+        self._width = most.bit_length() + loss.mean_gradient_width + 1
 
-    def best(self, histograms: Shares, totals: Shares, candidates: Candidates) -> BestSplits:
+    def best_splits(self, histograms: Shares, totals: Shares, candidates: Candidates) -> BestSplits:
         """Find the winners, given nodes x bins x (G, H), and each node's own G and H."""
         joint = self._joint
         l2 = joint.constant(self._l2)
         gradients, hessians = totals.T
         (log_g, log_t, log_h), is_negative = self._logs(gradients, hessians + 2 * l2, hessians + l2)
-        log_l2 = joint.constant(round(log2(self._l2) * 2**LOG_BITS))
-        log_costs = 2 * log_g + log_l2 - log_t - log_h
+        log_costs = 2 * log_g + joint.constant(round(log2(self._l2) * 2**LOG_BITS)) - log_t - log_h
         ratios = exp2(joint, log_g - log_t + joint.constant(_RATIO_BITS << LOG_BITS))
         ratios = functions.negate_where(joint, is_negative, ratios)
 
-        # Each bin gets its part of E as a third lane, and l2 its own as if it were one more bin.
-        weights = np.column_stack([histograms[..., 1], np.full(len(totals), l2)])
-        expected = rounded(joint, joint.multiply(ratios, weights, POWER_BITS + 1), _RATIO_BITS)
-        bins = np.dstack([histograms, histograms[..., 0] - expected[:, :-1]])
-        grouped_left, grouped_right = self._groupings(bins, candidates)
-        left = np.concatenate([_runs(bins, candidates.runs), grouped_left], axis=1)
-        log_gains = self._log_gains(left, expected[:, -1:], hessians[:, None], log_t[:, None])
+        # The penalty is scaled by the ratio too, as if it were the hessian of one more bin.
+        bin_hessians = np.column_stack([histograms[..., _H], np.full(len(totals), l2)])
+        scaled = rounded(joint, joint.multiply(ratios, bin_hessians, POWER_WIDTH + 1), _RATIO_BITS)
+        scaled_bins, scaled_l2 = np.hsplit(scaled, [-1])
+        bins = np.dstack([histograms, histograms[..., _G] - scaled_bins])
 
-        # Two more candidates stand for no split, so a split must beat the cost and the least gain.
-        bars = np.column_stack([np.full(len(totals), joint.constant(_LEAST_GAIN)), log_costs])
-        owners = [0, 0, *(joint.parties.index(one.party) for one in candidates.each)]
-        indices = [NO_SPLIT, NO_SPLIT, *range(len(candidates.each))]
-        entries = np.empty((len(totals), len(indices), 5), np.int64)
-        entries[..., 0] = np.hstack([bars, log_gains])
-        entries[..., 1:3] = joint.constant(np.column_stack([indices, owners]))
-        entries[..., 3:] = np.concatenate([totals[:, None], totals[:, None], left[..., :2]], axis=1)
-        winners = functions.best(joint, entries, EXPONENT_BITS - 1)
-        logs = np.column_stack([winners[:, 0], log_costs])
-        return BestSplits(winners[:, 1], winners[:, 2], winners[:, 3:], logs, grouped_right)
+        grouped_left, grouped_right = self._groupings(bins, candidates)
+        left = np.concatenate([_sum_runs(bins, candidates.runs), grouped_left], axis=1)
+        right = _column_sums(bins, candidates) - left
+        log_gains = self._log_gains(left, right, scaled_l2, log_t[:, None])
+        winners = self._tournament(log_gains, log_costs, left, totals, candidates)
+        log_gain, index, owner = winners[:, :3].T
+        logs = np.column_stack([log_gain, log_costs])
+        return BestSplits(index, owner, winners[:, 3:], logs, grouped_right)
 
     def leaves(self, totals: Shares) -> Shares:
         """Give -learning_rate G / (H + l2) for each leaf's sums, as a margin."""
         joint = self._joint
         gradients, hessians = totals.T
         (log_g, log_h), is_negative = self._logs(gradients, hessians + joint.constant(self._l2))
-        sizes = exp2(joint, log_g - log_h + joint.constant(self._log_scale))
+        sizes = exp2(joint, log_g - log_h + joint.constant(self._log_leaf_scale))
         return -functions.negate_where(joint, is_negative, sizes)
 
-    def gains(self, logs: Shares) -> Shares:
+    def from_logs(self, logs: Shares) -> Shares:
         """Turn `BestSplits.logs` into gains, in a unit that all of a job's trees have."""
-        unit = self._joint.constant(self._bits + 1 - POWER_BITS << LOG_BITS)
-        first_terms, costs = exp2(self._joint, logs - unit).T
+        log_unit = self._joint.constant((self._width + 1 - POWER_WIDTH) << LOG_BITS)
+        first_terms, costs = exp2(self._joint, logs - log_unit).T
         return np.asarray(first_terms - costs)
 
     def _logs(self, signed: Shares, *positive: Shares) -> tuple[Shares, Bits]:
-        """Give the logarithms of one more than the first numbers' size and of the others."""
+        """Give log2(|signed| + 1) and then log2 of each positive array, and give the signs."""
         joint = self._joint
-        is_negative = joint.is_negative(signed, self._bits)
+        is_negative = joint.is_negative(signed, self._width)
         sizes = functions.negate_where(joint, is_negative, signed) + joint.constant(1)
-        return functions.log2(joint, np.stack([sizes, *positive]), self._bits), is_negative
+        return functions.log2(joint, np.stack([sizes, *positive]), self._width), is_negative
 
-    def _log_gains(self, left: Shares, of_l2: Shares, hessians: Shares, log_t: Shares) -> Shares:
-        """Give the logarithm of each candidate's first term, or zero if a side is too light."""
+    def _log_gains(self, left: Shares, right: Shares, scaled_l2: Shares, log_t: Shares) -> Shares:
+        """Give the logarithm of each candidate's first term, or zero if a side is too light.
+
+        The excess is taken from the lighter side. The ratio's rounding, times the hessians of a
+        heavy side, would make a cut of a few rows out of a million look like a great gain.
+        """
         joint = self._joint
-        sides = np.stack([left[..., 1], hessians - left[..., 1]])
-        is_light = joint.is_negative(sides - joint.constant(self._least_hessian), self._bits)
-        allowed = joint.both(*joint.negated(is_light))
-        (log_e, log_a, log_b), _ = self._logs(
-            left[..., 2] - of_l2, *sides + joint.constant(self._l2)
-        )
-        return joint.select(allowed, 2 * log_e + log_t - log_a - log_b)
+        right_is_lighter = joint.is_negative(right[..., _H] - left[..., _H], self._width)
+        lighter = functions.choose(joint, right_is_lighter, right[..., _H:], left[..., _H:])
+        hessians, excess = np.moveaxis(lighter, -1, 0)
+        is_too_light = joint.is_negative(hessians - joint.constant(self._least_side), self._width)
+        l2 = joint.constant(self._l2)
+        logs, _ = self._logs(excess - scaled_l2, left[..., _H] + l2, right[..., _H] + l2)
+        log_excess, log_a, log_b = logs
+        return joint.select(joint.negated(is_too_light), 2 * log_excess + log_t - log_a - log_b)
+
+    def _tournament(
+        self,
+        log_gains: Shares,
+        log_costs: Shares,
+        left: Shares,
+        totals: Shares,
+        candidates: Candidates,
+    ) -> Shares:
+        """Give each node's winning logarithm, index, owner, and G and H of the left side.
+
+        Two more candidates stand for no split, so a split must beat the cost and the least gain.
+        """
+        joint = self._joint
+        least = np.full(len(totals), joint.constant(_LOG_LEAST_GAIN))
+        scores = np.column_stack([least, log_costs, log_gains])
+        indices = [NO_SPLIT, NO_SPLIT, *range(len(candidates.each))]
+        owners = [0, 0, *(joint.parties.index(one.party) for one in candidates.each)]
+        names = [joint.constant(np.broadcast_to(one, scores.shape)) for one in (indices, owners)]
+        sums = np.concatenate([totals[:, None], totals[:, None], left[..., :_EXCESS]], axis=1)
+        return functions.max_by_first(joint, np.dstack([scores, *names, sums]), LOG_WIDTH - 1)
 
     def _groupings(self, bins: Shares, candidates: Candidates) -> tuple[Shares, list[Bits]]:
-        """Group each text column's bins by the sign of their E. Give the left sums, and the sides.
+        """Group each text column's bins by the sign of their excess. Give left sums, and sides.
 
-        The lighter group goes right, and empty bins left. So the sides do not tell a column's owner
-        in which group the labels are higher.
+        The owner may be opened the sides, and a small bin's sign would be its few rows' labels. So
+        a bin goes left with the heavier group, unless its hessian takes `FEW_ROWS` rows or more.
         """
         joint = self._joint
         if not candidates.groupings:
             return bins[:, :0], []
-        lengths = np.array([len(grouping) for grouping in candidates.groupings])
+        lengths = np.array([len(grouping.bins) for grouping in candidates.groupings])
         starts = lengths.cumsum() - lengths
-        bins = bins[:, np.concatenate(candidates.groupings)]
-        signs = joint.is_negative(np.stack([bins[..., 2], -bins[..., 2]]), self._bits)
-        weights = joint.select(signs, np.broadcast_to(bins[..., 1], signs.shape))
-        below, above = np.add.reduceat(weights, starts, axis=2)
-        below_is_lighter = np.repeat(joint.is_negative(below - above, self._bits), lengths, axis=1)
-        right = signs[1] ^ joint.both(below_is_lighter, signs[0] ^ signs[1])
+        bins = bins[:, np.concatenate([grouping.bins for grouping in candidates.groupings])]
+        shortfall = joint.constant(self._least_grouped - 1) - bins[..., _H]
+        tested = np.stack([shortfall, bins[..., _EXCESS]])
+        is_large, is_below = joint.is_negative(tested, self._width)
+        large_below = joint.both(is_large, is_below)
+        groups = np.stack([large_below, is_large ^ large_below])
+
+        hessians = joint.select(groups, np.broadcast_to(bins[..., _H], groups.shape))
+        below, above = np.add.reduceat(hessians, starts, axis=2)
+        below_is_lighter = np.repeat(joint.is_negative(below - above, self._width), lengths, axis=1)
+        right = groups[1] ^ joint.both(below_is_lighter, is_large)
         left = np.add.reduceat(bins - joint.select(right, bins), starts, axis=1)
         return left, np.split(right, starts[1:], axis=1)
 
 
-def _runs(bins: Shares, runs: Integers) -> Shares:
-    """Add up each candidate's run of bins, and its one more."""
+def _sum_runs(bins: Shares, runs: Integers) -> Shares:
+    """Add up each run of bins, with its bin of missing values if it has one."""
     before = np.pad(bins.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
     # An index of -1 reaches a bin of zeros.
     padded = np.pad(bins, ((0, 0), (0, 1), (0, 0)))
-    firsts, ends, more = runs.T
-    return np.asarray(before[:, ends] - before[:, firsts] + padded[:, more])
+    starts, stops, missing = runs.T
+    return np.asarray(before[:, stops] - before[:, starts] + padded[:, missing])
+
+
+def _column_sums(bins: Shares, candidates: Candidates) -> Shares:
+    """Add up all bins of each candidate's column."""
+    runs = [(one.bins.start, one.bins.stop, -1) for one in candidates.each]
+    return _sum_runs(bins, np.array(runs, np.int64).reshape(-1, 3))

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hanse.core.arrays import Array, Integers
-from hanse.jobs.vertical.algorithms.on_shares.labels import Loss
+from hanse.jobs.vertical.algorithms.on_shares.losses import Loss
 from hanse.jobs.vertical.algorithms.on_shares.trees import walking
 from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import (
     Candidate,
@@ -31,7 +31,7 @@ from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns
 from hanse.jobs.vertical.shares import Rule, SharedTree
 from hanse.models.boosting import Trees
 from hanse.protocols.product.histogram import Indicators
-from hanse.protocols.shares.arithmetic import MOST_BITS, Shares
+from hanse.protocols.shares.arithmetic import MOST_WIDTH, Shares
 from hanse.protocols.shares.histograms import Histograms
 
 
@@ -94,19 +94,20 @@ class Grower:
                 in_left = joint.select(sides[-1][:, :training], in_nodes)
                 sums = np.array([self._histograms.sums(one, columns) for one in in_left])
                 histograms = _children(histograms, sums)
-                in_nodes = _children(in_nodes, in_left) if depth + 1 < self._depth else in_nodes[:0]
+            if depth + 1 < self._depth:  # The last level is not divided, and needs no rows.
+                in_nodes = _children(in_nodes, in_left)
 
         leaves = self._gains.leaves(totals)
         owners = np.concatenate([level.owners for level in levels])
         rules = [rule for level in levels for rule in level.rules]
         tree = SharedTree(owners.tolist(), rules, leaves.tolist(), self._heavier_left(totals))
-        outputs = walking.outputs(joint, leaves[None], np.concatenate(sides)[None])[0]
+        outputs = walking.leaf_values(joint, leaves[None], np.concatenate(sides)[None])[0]
         return Grown(tree, outputs, self._gains_by_column(levels, owners))
 
     def _choose(self, histograms: Shares, totals: Shares, candidates: Candidates) -> _Level:
         """Run step 2 for a level."""
         joint = self._joint
-        best = self._gains.best(histograms, totals, candidates)
+        best = self._gains.best_splits(histograms, totals, candidates)
         owners = joint.publish(best.owners)
         joint.expect(np.isin(owners, range(len(joint.parties))).all())
         chosen: list[Candidate | None] = [None] * len(owners)
@@ -135,20 +136,20 @@ class Grower:
         self,
         party: str,
         nodes: list[int],
-        own: Mapping[int, Candidate | None],
+        winners: Mapping[int, Candidate | None],
         best: BestSplits,
         candidates: Candidates,
     ) -> dict[int, Array]:
         """Open to a party the sides of each grouping of its own that has won, and of no other."""
         joint = self._joint
-        pairs = zip(candidates.grouped, best.grouped_right, strict=True)
-        theirs = {one: right[nodes] for one, right in pairs if one.party == party}
-        if not theirs:
+        pairs = zip(candidates.groupings, best.grouped_right, strict=True)
+        sides = {grouping: right[nodes] for grouping, right in pairs if grouping.party == party}
+        if not sides:
             return {}
-        of_bins = [one for one, right in theirs.items() for _ in range(right.shape[1])]
-        wanted = np.array([[one == own.get(node) for one in of_bins] for node in nodes])
+        grouping_of_bin = [grouping for grouping in sides for _ in grouping.bins]
+        wanted = np.array([[one == winners.get(node) for one in grouping_of_bin] for node in nodes])
         asked = joint.input_bits(party, wanted, wanted.shape)
-        opened = joint.open_bits(joint.both(asked, np.hstack(list(theirs.values()))), party)
+        opened = joint.open_bits(joint.both(asked, np.hstack(list(sides.values()))), party)
         return {node: row[kept] for node, row, kept in zip(nodes, opened, wanted, strict=True)}
 
     def _rule(self, candidate: Candidate, grouped_right: Array | None) -> Rule:
@@ -170,13 +171,13 @@ class Grower:
         while len(hessians) > 1:
             excess.insert(0, hessians[1::2] - hessians[::2])
             hessians = hessians[1::2] + hessians[::2]
-        heavier: list[bool] = self._joint.is_negative(np.concatenate(excess), MOST_BITS).tolist()
+        heavier: list[bool] = self._joint.is_negative(np.concatenate(excess), MOST_WIDTH).tolist()
         return heavier
 
     def _gains_by_column(self, levels: Sequence[_Level], owners: Integers) -> Shares:
         """Have each owner mark its splits' columns, and add up the gains under those marks."""
         joint = self._joint
-        gains = self._gains.gains(np.concatenate([level.best.logs for level in levels]))
+        gains = self._gains.from_logs(np.concatenate([level.best.logs for level in levels]))
         chosen = (candidate for level in levels for candidate in level.chosen)
         own_columns = np.array([one.column if one else -1 for one in chosen])
         marks = []

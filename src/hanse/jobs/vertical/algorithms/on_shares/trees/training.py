@@ -13,19 +13,22 @@ import numpy as np
 
 from hanse import tasks
 from hanse.core.arrays import Doubles, Integers
+from hanse.core.settings import Count
 from hanse.data import limits
 from hanse.events import Began
 from hanse.jobs.vertical import sizes
-from hanse.jobs.vertical.algorithms.on_shares.labels import Derivatives, Labels, as_margins
+from hanse.jobs.vertical.algorithms.on_shares.labels import Labels
+from hanse.jobs.vertical.algorithms.on_shares.losses import Derivatives, as_margins
 from hanse.jobs.vertical.algorithms.on_shares.scoring import Batch
 from hanse.jobs.vertical.algorithms.on_shares.trees import walking
 from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import ColumnShape, Shapes, shapes_of
-from hanse.jobs.vertical.algorithms.on_shares.trees.gains import LEAF_BITS
+from hanse.jobs.vertical.algorithms.on_shares.trees.gains import LEAF_WIDTH
 from hanse.jobs.vertical.algorithms.on_shares.trees.growing import Grower
 from hanse.jobs.vertical.algorithms.trees import report
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns
 from hanse.jobs.vertical.checkpoint import Step
 from hanse.jobs.vertical.party import VerticalParty
+from hanse.jobs.vertical.settings import FEW_ROWS
 from hanse.jobs.vertical.shares import SharedTree
 from hanse.models.boosting import Trees
 from hanse.net.wire import Large, Message
@@ -45,9 +48,9 @@ class Captions(Large, frozen=True):
 
 
 class Verdict(Message, frozen=True):
-    """The label holder says how many steps the model keeps, or with 0 that another follows."""
+    """The label holder says how many steps the model keeps, or with `None` that one follows."""
 
-    kept: Annotated[int, msgspec.Meta(ge=0)]
+    kept: Count | None
 
 
 class Boosting:
@@ -59,7 +62,8 @@ class Boosting:
         self._labels = labels
         self._joint = labels.loss.joint
         table = party.table
-        self._binned = BinnedColumns.of(table, model.bins)
+        # A split that named a rare category would show its owner the labels of a few rows.
+        self._binned = BinnedColumns.of(table, model.bins, FEW_ROWS)
         self._shapes = self._agree_on_shapes()
         self.start: Doubles = np.zeros(labels.outputs)
         """Only the label holder knows the margins before the first tree."""
@@ -71,7 +75,7 @@ class Boosting:
         """Grow trees until the label holder has enough, and give the steps that are kept."""
         party = self._party
         checkpoint = party.checkpoint()
-        steps = checkpoint.steps
+        steps = checkpoint.steps  # This list grows with each step that is saved.
         if kept := self._verdict(steps):
             return steps[:kept]
         grower = Grower(self._labels.loss, self._model, self._binned, self._shapes)
@@ -128,11 +132,12 @@ class Boosting:
         sizes.check_trees_on_shares(self._model, self._party.table.values.shape[1], bins)
         return shapes
 
-    def _verdict(self, steps: Sequence[Step]) -> int:
+    def _verdict(self, steps: Sequence[Step]) -> int | None:
         losses = [step.test_loss for step in steps]
-        own = Verdict(self._model.best_step(losses) if self._model.done(losses) else 0)
+        own = Verdict(self._model.best_step(losses) if self._model.done(losses) else None)
         kept = self._joint.announce(self._joint.first, Verdict, own).kept
-        if kept > len(steps) or (not kept and len(steps) >= self._model.trees):
+        is_possible = kept <= len(steps) if kept else len(steps) < self._model.trees
+        if not is_possible:
             self._party.label_holder.require(False, "it wants other trees than the job has")
         return kept
 
@@ -150,8 +155,8 @@ class Boosting:
         return margins
 
     def _derivatives(self, margins: Shares) -> Derivatives:
-        bits = LEAF_BITS + self._model.trees.bit_length()
-        return self._labels.loss.derivatives(margins, slice(None), bits)
+        width = LEAF_WIDTH + self._model.trees.bit_length()
+        return self._labels.loss.derivatives(margins, slice(None), width)
 
     def _sample(self, derivatives: Derivatives, step: int, output: int) -> Shares:
         """Give the training rows' gradients and hessians, with zeros where a row is not drawn."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hanse.core.arrays import Array, Integers
+from hanse.core.arrays import Array, Integers, slices
 from hanse.jobs.vertical.algorithms.on_shares.scoring import Batch
 from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
 from hanse.jobs.vertical.shares import Rule, SharedTree
@@ -44,10 +44,10 @@ def sides(
     return goes_left
 
 
-def outputs(joint: Computation, leaves: Shares, goes_left: Bits) -> Shares:
+def leaf_values(joint: Computation, leaves: Shares, goes_left: Bits) -> Shares:
     """Give trees x rows, from trees x leaves and from trees x nodes x rows."""
     parts = []
-    for rows in _pieces(goes_left.shape[2], leaves.size):
+    for rows in slices(goes_left.shape[2], _LEAVES_AT_ONCE // leaves.size):
         some = goes_left[..., rows]
         values = np.broadcast_to(leaves[..., None], (*leaves.shape, some.shape[2]))
         while (count := values.shape[1] // 2) > 0:
@@ -63,9 +63,9 @@ def total(
     parties: Sequence[str],
     feeders: Sequence[str],
     batch: Batch,
-    count: int,
+    outputs: int,
 ) -> Shares:
-    """Add up all trees as rows x `count` outputs. Tree i belongs to output i, wrapping round.
+    """Add up all trees as rows x outputs. Tree i belongs to output i, wrapping round.
 
     Where one of the `feeders` lacks a row, that row takes the heavier side of each of its splits.
     """
@@ -74,7 +74,7 @@ def total(
     leaves = np.array([tree.leaves for tree in forest], np.int64)
     heavier_left = np.array([side for tree in forest for side in tree.heavier_left], bool)
     parts = []
-    for rows in _pieces(len(batch), leaves.size):
+    for rows in slices(len(batch), _LEAVES_AT_ONCE // leaves.size):
         some = batch.part(rows)
         columns = LocalColumns(some.features, some.values)
         goes_left = sides(joint, owners, rules, columns, some.known, parties)
@@ -82,17 +82,12 @@ def total(
             nodes = owners == parties.index(feeder)
             lacks = joint.input_bits(joint.first, some.lacking.get(feeder, False), (len(some),))
             goes_left[nodes] ^= joint.both(heavier_left[nodes, None], lacks)
-        by_tree = outputs(
+        by_tree = leaf_values(
             joint, leaves, goes_left.reshape(len(forest), len(owners) // len(forest), -1)
         )
-        parts.append(by_tree.reshape(len(forest) // count, count, -1).sum(axis=0).T)
+        parts.append(by_tree.reshape(len(forest) // outputs, outputs, -1).sum(axis=0).T)
     return np.concatenate(parts)
 
 
 def _goes_left(columns: LocalColumns, rule: Rule | None) -> Array:
     return columns.apply(rule) if rule else np.ones(columns.values.shape[1], bool)
-
-
-def _pieces(rows: int, leaves: int) -> list[slice]:
-    size = max(_LEAVES_AT_ONCE // leaves, 1)
-    return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
