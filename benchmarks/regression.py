@@ -23,6 +23,7 @@ from benchmarks.harness import EXAMPLES, SHARED, cpu_seconds, run
 from tests.pooled import information_value
 
 ENGINES = [{"kind": "paillier"}, {"kind": "lattice"}]
+SHARES = {"kind": "shares"}
 LINEAR, KEYS = {"kind": "linear"}, {"id": "id", "label": "default"}
 
 
@@ -41,7 +42,8 @@ def logistic():
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(train, labels)
     print(f"credit, pooled: AUC {roc_auc_score(test_labels, model.decision_function(test)):.4f}")
     jobs = [(LINEAR, *one) for one in product(ENGINES, [{}, None])]
-    for model, engine, coordinator in [*jobs, ({"kind": "scorecard"}, ENGINES[1], None)]:
+    cards = [({"kind": "scorecard"}, engine, None) for engine in (SHARES, ENGINES[1])]
+    for model, engine, coordinator in [(LINEAR, SHARES, None), *cards, *jobs]:
         tables = {"protection": engine, "coordinator": coordinator}
         summary = run(credit(), KEYS, model, credit("_test"), **tables)
         sent = sum(party["bytes_sent"] for party in summary["parties"].values())
@@ -56,7 +58,9 @@ def logistic():
 
 def linear():
     keys = {"id": "idx", "label": "motor_speed", "task": "regression"}
-    for roles, engine in product([("guest", "host"), ("guest", "host_1", "host_2")], ENGINES):
+    for roles, engine in product(
+        [("guest", "host"), ("guest", "host_1", "host_2")], [SHARES, *ENGINES]
+    ):
         data = {role: pd.read_csv(EXAMPLES / f"motor_hetero_{role}.csv") for role in roles}
         labels = (table := pooled(data, "idx")).pop("motor_speed")
         theirs = pd.Series(LinearRegression().fit(table, labels).coef_, table.columns)
@@ -70,7 +74,7 @@ def linear():
 
 def screening():
     labels = (table := pooled(credit())).pop("default")
-    for engine in ENGINES:
+    for engine in SHARES, *ENGINES:
         with tempfile.TemporaryDirectory() as out:
             summary = run(credit(), KEYS, None, out=out, protection=engine, features={})
             bins = pd.concat([pd.read_csv(Path(out, party, "bins.csv")) for party in credit()])

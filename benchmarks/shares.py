@@ -1,7 +1,8 @@
 """Vertical learning on secret shares: its accuracy, time, traffic and memory.
 
-    python -m benchmarks.shares [trees] [line] [regression] [rare] [size] [largest] [estimates]
+    python -m benchmarks.shares [PART ...]
 
+The parts are the functions in `PARTS`.
 Needs the public data sets and jobs in a folder `shared` beside the checkout. `line` needs root.
 """
 
@@ -66,6 +67,14 @@ def trees():
         f"A tree: {seconds:.1f} CPU s and {sent / 1e6:.0f} MB. Paillier: {paillier:.1f} s, "
         f"{paillier / seconds:.1f} times as much. Before the first tree, from the files on: "
         f"{marks[0, 0] - seconds:.1f} s and {(marks[0, 1] - sent) / 1e6:.0f} MB"
+    )
+
+
+def against_fate():
+    _, *each = harness.cpu_seconds(fate.CREDIT, fate.CREDIT_KEYS, T1)
+    theirs = fate.seconds("fate_tree.py", fate.CREDIT)
+    print(
+        f"A tree: {median(each):.1f} CPU s. FATE: {theirs:.0f}, {theirs / median(each):.0f} times"
     )
 
 
@@ -184,7 +193,8 @@ def estimates():
         )
 
 
-ALL = {one.__name__: one for one in (trees, line, regression, rare, size, largest, estimates)}
+PARTS = trees, against_fate, line, regression, rare, size, largest, estimates
+ALL = {one.__name__: one for one in PARTS}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or ALL:

@@ -120,8 +120,6 @@ def trees():
     clear = XGBClassifier(n_estimators=100, max_depth=3, max_bin=32, n_jobs=1)
     floor = _timed(clear.fit, table.drop(columns="y"), table.y) / 100
     theirs, work = fate.seconds("fate_tree.py", fate.CREDIT), "A tree on 30,000 rows"
-    _, *each = harness.cpu_seconds(*given, model | {"trees": 5})
-    yield Measured(f"{work}, on secret shares", median(each), "FATE", theirs, 1 / 60, floor)
     ours = harness.cpu_seconds(*given, model, protection={"kind": "paillier"})[1]
     yield Measured(f"{work}, under Paillier", ours, "FATE", theirs, 1 / 15, floor)
     _, *each = harness.cpu_seconds(*given, model | {"trees": 20}, protection={"kind": "lattice"})

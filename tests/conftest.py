@@ -1,6 +1,12 @@
 import gc
 import os
+import threading
+from collections import defaultdict
 from functools import cache
+from hashlib import sha256
+from itertools import count
+from math import prod
+from types import SimpleNamespace
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run side by side
 os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # likewise, unless a test asks for `two_workers`
@@ -8,10 +14,12 @@ os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112
 
 gc.set_threshold(50_000)  # the imports alone make a million objects
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
-from hanse.privacy import accountant
+from hanse.crypto import stream
+from hanse.privacy import accountant, noise
 from hanse.protocols.psi import intersection
 from hanse.reporting import page
 
@@ -56,6 +64,26 @@ def _shortcuts(request, monkeypatch):
     monkeypatch.setattr(accountant, "_GRID_STEPS", 300)
     for name, cached in _COARSE_CACHES.items():
         monkeypatch.setattr(accountant, name, cached)
+
+
+@pytest.fixture(autouse=True)
+def _repeatable_noise(request, monkeypatch):
+    """Give each simulated party the same privacy noise whenever a test runs, so none fails by luck.
+
+    Every draw still differs from the last. The tests of the noise itself keep the real source.
+    """
+    if request.path.name == "test_noise.py":
+        return
+    draws = defaultdict(count)
+
+    def secret_words(*shape):
+        party = threading.current_thread().name
+        seed = sha256(f"{request.node.name} {party} {next(draws[party])}".encode()).digest()
+        return np.frombuffer(stream.Stream(seed).read(8 * prod(shape)), np.uint64).reshape(shape)
+
+    monkeypatch.setattr(
+        noise, "stream", SimpleNamespace(secret_words=secret_words, Stream=stream.Stream)
+    )
 
 
 @pytest.fixture(autouse=True)

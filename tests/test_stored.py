@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import hanse
-from tests.support import ROOT, flip
+from tests.support import ROOT, flip, slow
 
 
 @pytest.mark.as_shipped
@@ -26,6 +26,13 @@ from tests.support import ROOT, flip
         ("vertical-2", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.epochs", 1),
         ("checksums-1", "a.csv", "training.rounds", 2),
         ("checksums-2", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.trees", 2),
+        slow(
+            "vertical-4",
+            {name: f"{name}.csv" for name in ("bank", "bureau", "telecom")},
+            "model.trees",
+            1,
+        ),
+        ("vertical-5", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.epochs", 1),
     ],
 )
 def test_a_stored_run_still_predicts_reports_and_resumes(name, rows, key, steps):

@@ -92,7 +92,7 @@ def test_a_bad_request_is_told_its_field_and_not_its_value(clinic, monkeypatch):
     client, _, rows = clinic
     row, json_type = records(rows)[0], {"content-type": "application/json"}
     for path, body, status, said in [
-        ("/predict", {"json": row | {"age": "secret"}}, 422, "$.age"),
+        ("/predict", {"json": row | {"age": "secret"}}, 422, "got `str` - at `$.age`"),
         ("/predict", {"json": row | {"age": 1e99}}, 422, "$.age"),
         ("/predict", {"json": {ODD: 1}}, 422, "`age`"),
         ("/predict/batch", {"json": {"rows": [row, row | {"age": []}]}}, 422, "$.rows[1].age"),

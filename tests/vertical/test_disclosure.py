@@ -177,7 +177,7 @@ def test_feature_names_appear_only_with_consent():
         ({"model.gradient_sampling": {}}, "which rows are hard to predict"),
         (ENGINES_TWIN, "NO PROTECTION"),
         (LATTICE, "the lattice engine, which is unaudited"),
-        ({"features": {}}, "count of rows and of positive labels in every bin"),
+        ({"features": {}}, "count of each label in every bin"),
         ({"features.encode": "woe"}, "and so the count of each label in that bin"),
         ({"model": {"kind": "scorecard"}}, "each row's bins too"),
         ({"model": {"kind": "linear"}, "features": {}}, "can solve for its coefficients"),

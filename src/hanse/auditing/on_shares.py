@@ -80,7 +80,7 @@ class Case:
             leak = low > max(baseline, ranking.CHANCE)
             yield Finding(
                 role=f"Feature holder {name}",
-                seen=self._seen(name, "labels"),
+                seen=self._seen("labels"),
                 leak=leak,
                 verdict="Ranks the labels better than its own data can." if leak else FAILED,
                 advice=advice.USE_SHARES if leak else "",
@@ -99,7 +99,7 @@ class Case:
             baseline, right = (float((one.argmax(axis=1) == truth[asked]).mean()) for one in both)
             columns.setdefault(name, {})[column] = right, baseline
         for name, figures in columns.items():
-            seen = self._seen(attacker, f"bins at {name}")
+            seen = self._seen(f"bins at {name}")
             yield vertical.bin_finding(seen, figures, "its own data and scores", len(asked))
 
     def _row_guess(self) -> Iterator[Finding]:
@@ -155,10 +155,9 @@ class Case:
         order = seeds.generator(self._job.seed, "known").permutation(training)
         return order[: training // 2][:_MOST_KNOWN], order[training // 2 :][:_MOST_ASKED]
 
-    def _seen(self, party: str, what: str) -> str:
+    def _seen(self, what: str) -> str:
         known, _ = self._rows()
-        vectors = self._sieves[party].tried
-        return f"its whole view ({vectors:,} vectors), and {len(known):,} rows' {what}"
+        return f"its whole view and {len(known):,} rows' {what}"
 
 
 def _arrays(thing: object) -> Iterator[Array | bytes]:

@@ -18,7 +18,7 @@ ATTACKS = {
     "words": "Reads which words were used out of the update of an embedding.",
     "word_order": "Moves those words about until their gradient is the one that was sent.",
     "secret": "Plants a random phrase in one party's text, and asks the model to finish it.",
-    "label_guess": "Guesses at the labels, with none to start from.",
+    "label_guess": "Guesses at labels that it does not have.",
     "bin_guess": "Solves for the bin that each row is in, in another party's columns.",
     "row_guess": "Reads a partner's rows out of its scores, given a few of those rows.",
 }
@@ -69,7 +69,8 @@ def figures(finding: Finding) -> str:
     if "accuracy" in finding:
         what = finding.get("of", "bins" if "columns" in finding else "labels")
         return f"{finding['accuracy']:.0%} of {what} right, baseline {finding['baseline']:.0%}."
-    said = f"AUC {_with_interval(finding, 'auc', '.3f')}."
+    baseline = "" if finding["baseline"] == 0.5 else f", baseline {finding['baseline']:.3f}"
+    said = f"AUC {_with_interval(finding, 'auc', '.3f')}{baseline}."
     if "tpr" in finding:
         said += f" At 1% false positives it finds {_with_interval(finding, 'tpr', '.1%')}."
     if "auc_allowed" in finding:

@@ -93,6 +93,7 @@ class _Display:
 
     def _begin(self, activity: events.Began) -> None:
         self._activity = activity
+        self._notes[events.Scored] = ""  # These were of another model, as in an audit.
         self._done = activity.done
         if activity.done:
             self._say(f"Going on after step {activity.done}.")

@@ -123,7 +123,8 @@ class Form:
                 try:
                     row[name] = decoder.decode(given[name])
                 except msgspec.ValidationError as error:
-                    fault, _, within = str(error).removesuffix("`").partition(" - at `$")
+                    fault, _, within = str(error).partition(" - at `$")
+                    within = within.removesuffix("`")
                     raise msgspec.ValidationError(f"{fault} - at `{path}.{name}{within}`") from None
             elif name not in self._optional:
                 raise msgspec.ValidationError(

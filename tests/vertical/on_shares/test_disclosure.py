@@ -69,8 +69,8 @@ def test_each_role_receives_only_what_is_disclosed_and_the_estimate_is_near(
     [
         (trees(), 2, "nobody sees gradients, histograms and leaves"),
         (linear(), 2, "Of two parties, a total shows bank the other's part of the score"),
-        (linear(), 3, "'bank', 'bureau' keep the shares"),
-        (linear() | {"protection": {"keeper": "telecom"}}, 3, "'bank', 'telecom' keep the shares"),
+        (linear(), 3, "bank and bureau, who keep the secret shares, do not collude"),
+        (linear() | {"protection": {"keeper": "telecom"}}, 3, "could read the data of 'bureau'"),
         (trees() | {"features": {}}, 2, "with noise of about 2 rows"),
         (trees() | {"protection": {"kind": "none"}}, 2, "NO PROTECTION"),
     ],

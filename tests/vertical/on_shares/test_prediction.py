@@ -48,7 +48,7 @@ def test_only_the_rounded_total_is_opened_and_none_for_a_row_that_the_keeper_lac
     (totals,) = [one[:, 0] for one in opened if one.any()]
     own = share(run, "bank")
     whole = answers.prediction[answers.note == ""]
-    steps = (whole - own["start"][0]) / own["unit"] * 2**scoring.SHOWN_BITS
+    steps = (whole - own["start"][0]) / own["unit"] * 2 ** own["total_bits"]
     assert set(steps.round(6)) <= set(totals)
     assert (totals == 0).sum() == answers.note.str.contains("bureau").sum() == 3
 
@@ -87,6 +87,7 @@ def test_without_the_second_keeper_only_the_label_holders_own_model_is_left(run)
     alone = hanse.predict(run, {"bank": DATA["bank"]}, without=["bureau", "telecom"])
     with_feeder = hanse.predict(run, DATA, without=["bureau"])
     assert set(with_feeder["parties"]) == {"bank"}
+    assert "scored by bank alone" in with_feeder["note"]
     assert np.array_equal(with_feeder["prediction"], alone["prediction"])
 
 

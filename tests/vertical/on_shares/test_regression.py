@@ -113,6 +113,27 @@ def test_shares_and_their_twin_give_the_same_model(task, parties):
     )
 
 
+@pytest.mark.parametrize("noise", [10, 300])
+@pytest.mark.parametrize("skewed", [0, 1])
+def test_rounding_costs_a_close_fit_of_a_skewed_amount_nothing(noise, skewed):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(1500, 2)) * 50
+    values[:, skewed] = random.lognormal(6, 2.5, 1500)
+    data = split(values, risk=values @ [2, 2] + noise * random.normal(size=1500))
+    summary, _ = simulate(data, NO_OTHER_LABELS, linear("regression"), compare=True)
+    assert summary["metrics"] == pytest.approx(summary["comparison"]["pooled"], rel=0.003)
+    assert summary["warnings"] == ["The scores of bureau show its inputs, up to a linear map."]
+
+
+def test_a_few_far_rows_do_not_coarsen_the_scores_of_the_rest():
+    random = np.random.default_rng(0)
+    values = random.normal(size=(2000, 4))
+    values[:20, 3] = 300
+    data = split(values, late=values.sum(axis=1) + random.logistic(size=2000) > 0)
+    _, folder = simulate(data, NO_OTHER_LABELS, linear(l2=0))
+    assert share(folder, "bureau")["resolution"][0] < 0.1
+
+
 def test_classes_that_separate_and_repeated_columns_give_a_finite_model():
     values = np.random.default_rng(0).normal(size=(300, 4))
     values[:, 2] = values[:, 0]

@@ -87,15 +87,14 @@ def test_it_is_xgboost_on_the_joined_table(task, l2, weight):
 def test_shares_and_their_twin_give_the_same_model(task, parties, keys):
     data, table = dict(list(lenders(200).items())[:parties]), trees(task, trees=2, depth=2)
     (twin, clear), (summary, folder) = (
-        simulate(data, {k: v for k, v in keys.items() if "keeper" not in k} | CLEAR, table),
+        simulate(data, keys | CLEAR, table),
         simulate(data, keys, table),
     )
     for key in ("metrics", "importance"):
         assert summary[key] == twin[key]
     assert [step["loss"] for step in summary["history"]] == [s["loss"] for s in twin["history"]]
     assert all(rules(folder, party) == rules(clear, party) for party in data)
-    whole = data | {"bank": joined(data)}
-    assert answers(folder, whole).equals(answers(clear, whole))
+    assert answers(folder, data).equals(answers(clear, data))
     leaves = [np.array(share(folder, party)["forest"][0]["leaves"]) for party in data]
     assert np.array_equal(sum(leaves), share(clear, "bank")["forest"][0]["leaves"])
     assert (np.abs(leaves[0]) > 2**32).all()  # A leaf is below 2^29, and its share is any word.

@@ -30,11 +30,9 @@ class Sieve:
         self._known = known
         self._secrets = _standardised(secrets)
         self._clues: list[list[tuple[float, Doubles]]] = [[] for _ in secrets]
-        self.tried = 0
 
     def see(self, seen: Array | bytes) -> None:
         for vectors in self._vectors(seen):
-            self.tried += len(vectors)
             on_known = _standardised(vectors[:, self._known].astype(np.float64))
             scores = np.abs(self._secrets @ on_known.T) / np.sqrt(len(self._known))
             for secret, vector in np.argwhere(scores > _STANDS_OUT):

@@ -40,7 +40,7 @@ def disclose(job: Vertical, outputs: int | None, rows: int | None) -> Disclosure
         job=f"{len(job.parties)} parties with different columns {purpose}.",
         protection=job.protection.kind,
         headline=headline,
-        views=_views(job, [matching, *stages]),
+        views=_views(job, [matching, *stages], model.assumes if model else []),
         limits=[*limits, UNAUDITED],
         warnings=[warning for stage in stages for warning in stage.warnings],
     )
@@ -51,15 +51,15 @@ def _headline(job: Vertical, model: ModelDisclosure | None) -> str:
     if not job.uses_columns:
         return ids
     if not encrypted(job):
-        seen = model.seen_without_protection if model else "any labels"
-        return f"NO PROTECTION: feature holders see {seen}."
+        seen = model.seen_without_protection if model else "feature holders see any labels"
+        return f"NO PROTECTION: {seen}."
     if model and job.on_shares:
         return f"On secret shares: nobody sees {model.encrypted_values}, only the result. {ids}"
     values = model.encrypted_values if model else "labels and columns"
     return f"Encrypted: {values} travel under {cipher_name(job.encryption)}. {ids}"
 
 
-def _views(job: Vertical, stages: list[Statement]) -> list[View]:
+def _views(job: Vertical, stages: list[Statement], assumes: list[str]) -> list[View]:
     """Gather what each role learns and does not learn, over all stages."""
     no_collusion = ["The coordinator shares its key with nobody."] if job.coordinator else []
     paid = [Fact("From its pay, its share of the model's gain.")] if job.incentives else []
@@ -68,7 +68,7 @@ def _views(job: Vertical, stages: list[Statement]) -> list[View]:
             job.label_holder,
             [*(fact for stage in stages for fact in stage.label_holder), bookkeeping.KEPT],
             [text for stage in stages for text in stage.hidden_from_label_holder],
-            [_SEMI_HONEST, *no_collusion],
+            [_SEMI_HONEST, *assumes, *no_collusion],
         ),
         View(
             job.feature_holders[0] if len(job.parties) == 2 else "Each feature holder",
@@ -78,7 +78,7 @@ def _views(job: Vertical, stages: list[Statement]) -> list[View]:
                 *paid,
             ],
             [text for stage in stages for text in stage.hidden_from_feature_holder],
-            [_SEMI_HONEST, *no_collusion],
+            [_SEMI_HONEST, *assumes, *no_collusion],
         ),
     ]
     if job.coordinator:

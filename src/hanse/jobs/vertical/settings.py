@@ -101,6 +101,8 @@ class Twin(common.Unprotected, frozen=True, tag="none"):
 
     twin_of: Protocol | None = None
     """By default this is `shares`, unless the job has a setting that only the others have."""
+    keeper: str | None = None
+    """The twin of `shares` has the fallbacks that this second keeper would give."""
 
 
 class Vertical(Job, frozen=True, tag="vertical"):
@@ -134,7 +136,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
         if data.label_holder and data.label_holder not in self.parties:
             advice = suggestion(data.label_holder, self.parties)
             raise InputError(f"data.label_holder {data.label_holder!r} is not a party. {advice}")
-        if isinstance(self.protection, SecretShares) and self.keeper not in self.feature_holders:
+        if self.keeper not in self.feature_holders:
             advice = suggestion(self.keeper, self.feature_holders)
             raise InputError(f"protection.keeper {self.keeper!r} is no feature holder. {advice}")
         if data.test_fraction and not self.model:
@@ -210,7 +212,7 @@ class Vertical(Job, frozen=True, tag="vertical"):
         """Give the protection that takes this job's steps in the clear."""
         if isinstance(self.protection, Twin) and not self.privacy:
             return self.protection
-        return Twin(self.protocol)
+        return Twin(self.protocol, getattr(self.protection, "keeper", None))
 
     @property
     def on_shares(self) -> bool:
@@ -236,9 +238,10 @@ class Vertical(Job, frozen=True, tag="vertical"):
         return [name for name in self.feature_holders if name != self.keeper]
 
     def derived_defaults(self) -> dict[str, Any]:
+        derived: dict[str, Any] = {"protection.keeper": self.keeper} if self.on_shares else {}
         if isinstance(self.protection, Twin):
-            return {"protection.twin_of": self.protocol}
-        return {"protection.keeper": self.keeper} if self.on_shares else {}
+            derived["protection.twin_of"] = self.protocol
+        return derived
 
     def contacts(self) -> dict[str, Contact]:
         holders: dict[str, Contact] = {name: self.parties[name] for name in self.holders}

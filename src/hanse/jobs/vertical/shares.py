@@ -141,6 +141,8 @@ class Share(StoredModel, frozen=True, kw_only=True):
     """On secret shares, this feature holder keeps them with the label holder."""
     unit: float = 1.0
     """Shared margins count in this unit of a numeric label."""
+    total_bits: int = 0
+    """A shared total is opened in steps of 2^-total_bits units."""
     forest: list[SharedTree] = []
 
     terms: list[Term] | None = None

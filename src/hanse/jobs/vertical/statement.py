@@ -28,11 +28,13 @@ class ModelDisclosure:
     encrypted_values: str
     """The headline says that these travel under encryption."""
     seen_without_protection: str
-    """The headline says that feature holders see this with `protection.kind = "none"`."""
+    """The headline says that this is seen with `protection.kind = "none"`, and by whom."""
     served: str
     """The label holder learns this from a feature holder, for each id that is served."""
     hides_label_counts: bool
     """This is true if training keeps a feature holder from counting the labels in its bins."""
+    assumes: list[str] = field(default_factory=list)
+    """Every role relies on this, besides on the others following the protocol."""
 
 
 def encrypted(job: Vertical) -> bool:

@@ -59,6 +59,8 @@ def ask(
 
     scores = algorithm.score_label_holder(share, request)
     margins = scores.margins
+    is_passed_over = request.present(share.feature_holders) & ~scores.parties
+    remarks[f"scored by {share.party} alone"] = np.asarray(is_passed_over.any(axis=1))
     more = {"points": share.points.of(margins[:, 0])} if share.points else {}
     names = np.array(share.feature_holders)
     more["parties"] = np.array(

@@ -38,16 +38,15 @@ def of_trees(job: Vertical, model: Trees) -> ModelDisclosure:
             *_in_prediction(job),
         ],
         hidden_from_label_holder=[hidden, "Another party's values or splits."],
-        hidden_from_feature_holder=[hidden, "A label or a score."],
+        hidden_from_feature_holder=[hidden, "A label or a score in the clear."],
         limits=[
             "A party's own splits show which of its values matter for the label. Scores show the "
             "label holder what the others' columns add, and so something of those columns. With "
             "one or two trees they show the leaves too."
         ],
     )
-    return _disclosure(
-        job, training, "gradients, histograms and leaves", "the gradients, and so the labels"
-    )
+    exposed = "feature holders see the gradients, and the label holder sees into their columns"
+    return _disclosure(job, training, "gradients, histograms and leaves", exposed)
 
 
 def of_regression(job: Vertical, model: Linear) -> ModelDisclosure:
@@ -55,7 +54,7 @@ def of_regression(job: Vertical, model: Linear) -> ModelDisclosure:
     task = tasks.supervised(job.data.task)
     name = "scorecard" if isinstance(model, Scorecard) else task.linear_model_words
     steps = (
-        "Each party's number of inputs and their rank. The number of steps, and which were halved. "
+        "How many inputs each party has, and how many are independent. How many steps are tried. "
         "Its own coefficients."
     )
     losses = "The mean loss after each step."
@@ -64,62 +63,77 @@ def of_regression(job: Vertical, model: Linear) -> ModelDisclosure:
     hidden = "A gradient, a residual, or another party's coefficients."
     unit = "" if task.has_classes else " The label's and the errors' deviations, roughly."
     if job.feeders:
-        part = "A score with a feeder and one without it differ by that party's part."
+        part = "A score with a party and one without it can differ by that party's part."
     else:
         part = (
             f"Of two parties, a total shows {job.label_holder} the other's part of the score. No "
-            "protocol can hide that, so the part is rounded to 1/32 of its deviation."
+            "protocol can hide that, so the part is rounded."
+        )
+    limits = [
+        f"{part} A part of few columns can show their values.",
+        "A party's own coefficients show how its columns bear on the label.",
+    ]
+    if job.screening:
+        limits.append(
+            "With what screening has shown it, the label holder may solve the scores for another "
+            "party's coefficients, and from a few weights of evidence for each row's bins."
         )
     training = Statement(
         f"fit a {name} by Newton's method",
         label_holder=[Fact(steps, ("Width", *_OPENED)), Fact(losses), *_results(job)],
         feature_holder=[
-            Fact(steps + unit, ("Width", "LabelUnit", "WeightRounding", *_OPENED)),
+            Fact(steps + unit, ("Width", "LabelUnit", "ErrorSize", *_OPENED)),
             *_in_prediction(job),
         ],
-        hidden_from_label_holder=[hidden],
-        hidden_from_feature_holder=[hidden, "A label or a score."],
-        limits=[
-            f"{part} A part of few columns can show their values.",
-            "A party's own coefficients show how its columns bear on the label.",
-        ],
+        hidden_from_label_holder=[hidden, "Another party's values (but see the limits)."],
+        hidden_from_feature_holder=[hidden, "A label or a score in the clear."],
+        limits=limits,
     )
-    disclosure = _disclosure(job, training, "gradients and Hessians", "nothing of the labels")
+    exposed = "the label holder sees the feature holders' inputs"
+    disclosure = _disclosure(job, training, "gradients and Hessians", exposed)
     return replace(disclosure, hides_label_counts=False)
 
 
 def _disclosure(job: Vertical, training: Statement, hidden: str, exposed: str) -> ModelDisclosure:
-    if not encrypted(job):
+    assumes = []
+    if encrypted(job):
+        training = replace(
+            training,
+            label_holder=[*training.label_holder, _SHARES],
+            feature_holder=[*training.feature_holder, _SHARES],
+        )
+    else:
         training = replace(
             training,
             label_holder=[*training.label_holder, Fact("All that is computed, in the clear.")],
             hidden_from_label_holder=[],
             hidden_from_feature_holder=[],
         )
-    elif job.feeders:
-        collusion = (
-            f"{listing([job.label_holder, job.keeper])} keep the shares. Together they could read "
-            "the other parties' bins or inputs. protection.keeper names the second."
+    if encrypted(job) and job.feeders:
+        assumes.append(
+            f"{job.label_holder} and {job.keeper}, who keep the secret shares, do not collude. "
+            f"Together they could read the data of {listing(job.feeders)}."
         )
-        training = replace(training, limits=[collusion, *training.limits])
     return ModelDisclosure(
         training=training,
         encrypted_values=hidden,
-        seen_without_protection=f"{exposed}, and the label holder sees into their columns",
+        seen_without_protection=exposed,
         served="the rounded score",
         hides_label_counts=True,
+        assumes=assumes,
     )
 
 
 def _results(job: Vertical) -> list[Fact]:
-    blends = " The few numbers that calibrate the fallback." if job.feeders else ""
+    blends = (
+        " A few numbers that calibrate scores for rows that a party lacks." if job.feeders else ""
+    )
     return [
         Fact(
             "The rounded score of each row that it predicts, and of each test row. If there are no "
             f"test rows, that of each training row.{blends}",
             ("CheckpointState", "ShareSaved", "RowFlags"),
         ),
-        _SHARES,
     ]
 
 
@@ -129,5 +143,4 @@ def _in_prediction(job: Vertical) -> list[Fact]:
             "In prediction, how many ids are asked about, and which of its own.",
             ("BatchPlan", "Resume", "OutputCount"),
         ),
-        _SHARES,
     ]

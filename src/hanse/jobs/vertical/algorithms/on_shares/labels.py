@@ -81,6 +81,14 @@ class Labels:
         own = losses.as_margins(((table.targets[:, None] - mean) / unit).clip(-most, most))
         return cls(losses.Squared(joint, joint.input(joint.first, own, shape)), 1, mean, unit)
 
+    @property
+    def total_bits(self) -> int:
+        """An opened score usually has so many fraction bits.
+
+        A numeric label has more, since a few large values can set its unit far above most rows.
+        """
+        return 12 if self.loss.is_quadratic else 8
+
     def mean_loss(self, row_losses: Shares) -> float:
         """Open the mean of some rows' losses to the label holder, rounded."""
         joint = self.loss.joint

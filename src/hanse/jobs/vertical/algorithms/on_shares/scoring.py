@@ -24,8 +24,6 @@ from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.computation import Computation
 from hanse.protocols.shares.functions import rounded
 
-SHOWN_BITS = 8
-"""A total is opened in steps of 2^-8, in log odds or in the unit of a numeric label."""
 _ROWS_AT_ONCE = 2**16
 
 
@@ -129,8 +127,11 @@ def follow(
 def opened(total: Total, joint: Computation, share: Share, batch: Batch) -> Doubles:
     """Open a batch's rounded totals to the label holder, in the label's own unit."""
     known = joint.input_bits(share.keeper, batch.known, (len(batch),))
-    steps = rounded(joint, total(joint, share, batch), MARGIN_BITS - SHOWN_BITS)
-    return np.ldexp(joint.open(joint.select(known, steps), joint.first), -SHOWN_BITS) * share.unit
+    steps = rounded(joint, total(joint, share, batch), MARGIN_BITS - share.total_bits)
+    return (
+        np.ldexp(joint.open(joint.select(known, steps), joint.first), -share.total_bits)
+        * share.unit
+    )
 
 
 def _computation(

@@ -16,7 +16,7 @@ def of_model(job: Vertical, model: Linear, rows: int | None) -> ModelDisclosure:
     return ModelDisclosure(
         training=_training(job, model, rows),
         encrypted_values="scores and residuals",
-        seen_without_protection="any labels",
+        seen_without_protection="feature holders see any labels",
         served="its score",
         hides_label_counts=False,
     )

@@ -54,13 +54,19 @@ def local_margins(
     return margins
 
 
-def resolution(training_scores: Doubles) -> list[float]:
+def resolution(training_scores: Doubles, coarsest: float = np.inf) -> list[float]:
     """Give the step, for each output, to which a feature holder rounds the scores that it sends.
 
     An exact score is 53 bits about a row. Whoever knows a few rows can solve for the weights, and
     then read the other rows out of their scores by lattice reduction. Rounded, a score is 7 bits.
+
+    A few far scores would make the deviation far larger than most rows' scores, so the range
+    between the quartiles stands in for it where that is smaller.
     """
-    steps: list[float] = (training_scores.std(axis=0) / STEPS_A_DEVIATION).tolist()
+    deviations = training_scores.std(axis=0)
+    ranges = np.subtract(*np.quantile(training_scores, [0.75, 0.25], axis=0))
+    spreads = np.where(ranges > 0, np.minimum(deviations, ranges), deviations)
+    steps: list[float] = np.minimum(spreads / STEPS_A_DEVIATION, coarsest).tolist()
     return steps
 
 
@@ -129,6 +135,14 @@ def design_of(party: VerticalParty) -> DesignMatrix:
             )
         )
     return design
+
+
+def warn_of_few_inputs(party: VerticalParty, design: DesignMatrix, outputs: int) -> None:
+    """Warn a feature holder that has too few inputs to hide any behind its part of a score."""
+    if 0 < design.width < max(outputs, 2):
+        party.context.emit(
+            Warned(f"The scores of {party.name} show its inputs, up to a linear map.")
+        )
 
 
 @dataclass(frozen=True)

@@ -160,8 +160,7 @@ def follow(party: VerticalParty, model: Linear) -> None:
     label_holder.require(shape.widest >= design.width, "it left out our inputs")
     several = tasks.named(party.job.data.task).has_output_per_class
     label_holder.require(several or shape.outputs == 1, "it has too many outputs")
-    if 0 < design.width < max(shape.outputs, 2):
-        context.emit(Warned(f"The scores of {party.name} show its inputs, up to a linear map."))
+    terms.warn_of_few_inputs(party, design, shape.outputs)
     operations = _operations(party, model, design, shape)
     checkpoint = party.checkpoint()
     state = _restore(checkpoint, design, shape)

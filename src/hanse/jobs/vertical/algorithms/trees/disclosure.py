@@ -14,7 +14,7 @@ def of_model(job: Vertical, model: Trees, outputs: int | None, rows: int | None)
     return ModelDisclosure(
         training=_training(job, model, outputs, rows),
         encrypted_values="gradients",
-        seen_without_protection="the gradients, and so the labels",
+        seen_without_protection="feature holders see the gradients, and so the labels",
         served="the side of any of its splits",
         hides_label_counts=True,
     )

@@ -32,6 +32,8 @@ from hanse.protocols.shares.computation import Computation
 
 _PART_WIDTH = 36
 """A party's part of a margin stops at 2^36 units, so that those of all parties fit a word."""
+_SCORE_STEPS_BITS = 3
+"""A row's error is at least 2^3 steps of a score, so rounding adds under a thousandth to it."""
 _EXACT_UP_TO = 4  # So many parties make 16 coalitions, each of which costs a pass over the rows.
 
 
@@ -68,17 +70,23 @@ class RegressionOnShares(OnShares[Linear]):
         unit = joint.announce(joint.first, LabelUnit, LabelUnit(labels.unit)).unit
         design = terms.design_of(party)
         fitting = Fitting(party, self.model, labels, design)
-        weights, intercepts = fitting.open(fitting.run())
+        shared_weights = fitting.run()
+        error_exponent = fitting.error_exponent()
+        weights, intercepts = fitting.open(shared_weights, error_exponent)
+        coarsest_exponent = max(error_exponent - _SCORE_STEPS_BITS, -MARGIN_BITS)
         fitted = design.terms(weights * unit)
 
-        own: dict[str, Any] = {"points": terms.points_scale(self.model)}
+        own: dict[str, Any] = {
+            "points": terms.points_scale(self.model),
+            "total_bits": max(labels.total_bits, -coarsest_exponent),
+        }
         metrics: dict[str, float] = {}
         if party.is_label_holder:
             own["start"] = (labels.mean + intercepts * unit).tolist()
             own["alone"], metrics = baseline.fit(self.job, self.model, {party.name: table})
         else:
             exact = terms.scores(fitted, table.values[:, : table.training], labels.outputs)
-            own["resolution"] = terms.resolution(exact)
+            own["resolution"] = terms.resolution(exact, unit * 2.0**coarsest_exponent)
         steps = fitting.checkpoint.steps
         share = new_share(party, steps, labels, terms=fitted, unit=unit, **own)
         sheets.save(party, share)

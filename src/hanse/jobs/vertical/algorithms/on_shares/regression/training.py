@@ -11,7 +11,7 @@ holder: the mean loss after each step.
 
 import time
 from dataclasses import dataclass
-from math import ceil, log2, sqrt
+from math import floor, log2
 from typing import Annotated
 
 import msgspec
@@ -23,14 +23,19 @@ from hanse.data import limits
 from hanse.events import Began, Warned
 from hanse.jobs.vertical import sizes
 from hanse.jobs.vertical.algorithms.on_shares.labels import SHOWN_LOSS_BITS, Labels
-from hanse.jobs.vertical.algorithms.on_shares.losses import GRADIENT_BITS, Derivatives, Loss
+from hanse.jobs.vertical.algorithms.on_shares.losses import (
+    GRADIENT_BITS,
+    MARGIN_BITS,
+    Derivatives,
+    Loss,
+)
 from hanse.jobs.vertical.algorithms.on_shares.newton import (
     PENALTY_BITS,
     WEIGHT_BITS,
     Newton,
     Scales,
 )
-from hanse.jobs.vertical.algorithms.regression import baseline
+from hanse.jobs.vertical.algorithms.regression import baseline, terms
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.settings import Linear
@@ -42,6 +47,7 @@ from hanse.protocols.shares.matrices import TallMatrix
 
 _LEAST_VARIANCE = 1e-10
 """A mix of standardised inputs that varies less is redundant, as one indicator of a column is."""
+_WEIGHT_STEPS_BITS = 5  # A standard error is at least 2^5 steps of an opened weight.
 _MOST_TEST_INPUT = 2.0**10  # Only the test loss reads a test row's whitened inputs.
 
 
@@ -51,10 +57,10 @@ class Width(Message, frozen=True):
     inputs: Annotated[int, msgspec.Meta(ge=0, le=limits.COLUMNS * limits.CATEGORIES)]
 
 
-class WeightRounding(Message, frozen=True):
-    """The label holder says with how many fraction bits the weights are opened."""
+class ErrorSize(Message, frozen=True):
+    """The label holder says that a row's error is about 2^exponent units, or a little more."""
 
-    bits: Annotated[int, msgspec.Meta(ge=1, le=WEIGHT_BITS)]
+    exponent: Annotated[int, msgspec.Meta(ge=-MARGIN_BITS, le=1)]
 
 
 class Fitting:
@@ -73,13 +79,13 @@ class Fitting:
         self._intercepts = 1 if party.is_label_holder else 0
         widths = self._widths(design.width)
         self._check_size(widths)
+        if not party.is_label_holder:
+            terms.warn_of_few_inputs(party, design, labels.outputs)
         self.checkpoint = party.checkpoint()
         steps = self.checkpoint.steps
         # Another machine might whiten otherwise, so a resumed run keeps its first basis.
         basis = np.array(steps[0].state["basis"]) if steps else self._whitening()
-        self._basis = (
-            basis.flatten().reshape(design.width, -1) if design.width else np.zeros((0, 0))
-        )
+        self._basis = basis.flatten().reshape(design.width, basis.size // max(design.width, 1))
         self._input_counts = self._widths(self._basis.shape[1] + self._intercepts)
         for name, count in self._input_counts.items():
             if count > widths[name] + 1:
@@ -102,12 +108,29 @@ class Fitting:
             party.context.emit(Warned(f"The loss had not settled by epoch {len(steps)}. {advice}"))
         return weights
 
-    def open(self, weights: Shares) -> tuple[Doubles, Doubles]:
-        """Give this party's weights of its design's inputs, and the label holder the intercepts."""
+    def error_exponent(self) -> int:
+        """Agree on the size of a row's error, beside which results are rounded.
+
+        For classes it is at least 2 in log odds. A numeric label's follows from the loss, and if
+        that is too small to have been opened, it counts as the least that a margin can hold.
+        """
+        exponent = 1
+        if self._labels.loss.is_quadratic:
+            variance = 2 * self.checkpoint.steps[-1].loss / self._labels.unit**2
+            is_known = variance >= 2.0 ** (2 - SHOWN_LOSS_BITS)
+            exponent = min(floor(log2(variance) / 2), 1) if is_known else -MARGIN_BITS
+        return self._joint.announce(self._joint.first, ErrorSize, ErrorSize(exponent)).exponent
+
+    def open(self, weights: Shares, error_exponent: int) -> tuple[Doubles, Doubles]:
+        """Give this party's weights of its design's inputs, and the label holder the intercepts.
+
+        Exact weights would be equations in the labels, so they are rounded to a thirtieth of the
+        least standard error. That is a row's error over the root of the number of rows.
+        """
         joint = self._joint
         party = self._party
-        own_rounding = WeightRounding(self._shown_bits())
-        shown_bits = joint.announce(joint.first, WeightRounding, own_rounding).bits
+        of_rows = (party.table.training.bit_length() + 1) // 2
+        shown_bits = min(of_rows - error_exponent + _WEIGHT_STEPS_BITS, WEIGHT_BITS)
         shown = rounded(joint, weights, WEIGHT_BITS - shown_bits)
         blocks = np.split(shown, np.cumsum(list(self._input_counts.values()))[:-1])
         opened = {
@@ -120,21 +143,6 @@ class Fitting:
             own -= own.mean(axis=1, keepdims=True)
         intercepts, own = np.split(own, [self._intercepts])
         return self._basis @ own, intercepts.ravel()
-
-    def _shown_bits(self) -> int:
-        """Round weights to a thirtieth of the least standard error, or a little less.
-
-        Exact ones would be equations in the labels. A whitened weight's standard error is that of
-        one row over the root of their number.
-        """
-        row_variance = 1 / self._labels.loss.curvature
-        if self._labels.loss.is_quadratic:
-            # A loss that was opened as zero says only that the errors are small.
-            row_variance = 2 * self.checkpoint.steps[-1].loss / self._labels.unit**2
-            if row_variance < 2.0 ** (2 - SHOWN_LOSS_BITS):
-                return WEIGHT_BITS
-        step = sqrt(row_variance / self._party.table.training) / 32
-        return min(ceil(-log2(step)), WEIGHT_BITS)
 
     def _descend(self, weights: Shares) -> Shares:
         party = self._party

@@ -65,7 +65,14 @@ class TreesOnShares(OnShares[Trees]):
         if party.is_label_holder:
             alone, metrics = baseline.grow(self.job, self.model, {party.name: party.table})
             own = {"start": boosting.start.tolist(), "unit": labels.unit, "alone": alone}
-        share = new_share(party, steps, labels, forest=training.forest_of(steps), **own)
+        share = new_share(
+            party,
+            steps,
+            labels,
+            forest=training.forest_of(steps),
+            total_bits=labels.total_bits,
+            **own,
+        )
         self.finish(party, labels, share, len(steps), metrics)
 
     def train_pooled(self, tables: Mapping[str, AlignedTable]) -> dict[str, float]:
