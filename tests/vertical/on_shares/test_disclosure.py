@@ -67,7 +67,7 @@ def test_each_role_receives_only_what_is_disclosed_and_the_estimate_is_near(
 @pytest.mark.parametrize(
     ("table", "parties", "said"),
     [
-        (trees(), 2, "nobody sees gradients, histograms and leaves"),
+        (trees(), 2, "nobody sees gradients, histograms or leaves"),
         (linear(), 2, "Of two parties, a total shows bank the other's part of the score"),
         (linear(), 3, "bank and bureau, who keep the secret shares, do not collude"),
         (linear() | {"protection": {"keeper": "telecom"}}, 3, "could read the data of 'bureau'"),

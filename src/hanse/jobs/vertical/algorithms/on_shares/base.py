@@ -1,4 +1,4 @@
-"""All algorithms on shares refuse the same settings, end training alike, and score alike."""
+"""All algorithms on shares end training alike, and score alike."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

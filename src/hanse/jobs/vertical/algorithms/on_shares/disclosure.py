@@ -46,7 +46,7 @@ def of_trees(job: Vertical, model: Trees) -> ModelDisclosure:
         ],
     )
     exposed = "feature holders see the gradients, and the label holder sees into their columns"
-    return _disclosure(job, training, "gradients, histograms and leaves", exposed)
+    return _disclosure(job, training, "gradients, histograms or leaves", exposed)
 
 
 def of_regression(job: Vertical, model: Linear) -> ModelDisclosure:
@@ -90,7 +90,7 @@ def of_regression(job: Vertical, model: Linear) -> ModelDisclosure:
         limits=limits,
     )
     exposed = "the label holder sees the feature holders' inputs"
-    disclosure = _disclosure(job, training, "gradients and Hessians", exposed)
+    disclosure = _disclosure(job, training, "gradients or residuals", exposed)
     return replace(disclosure, hides_label_counts=False)
 
 
