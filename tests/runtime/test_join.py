@@ -103,11 +103,23 @@ def test_a_model_of_many_chunks_passes_a_relay_unreadably():
     assert [one for one in plain if one in relay.seen] == []
 
 
+def put_together(folders):
+    """Give the parties' shares of trees, with the secret shares, which are random, added up."""
+    parts = {name: share(folder, name) for name, folder in folders.items()}
+    keepers = [parts["bank"], parts[parts["bank"]["keeper"]]]
+    opened = []
+    for first, second in zip(*(part["forest"] for part in keepers), strict=True):
+        leaves = zip(first.pop("leaves"), second.pop("leaves"), strict=True)
+        sides = zip(first.pop("heavier_left"), second.pop("heavier_left"), strict=True)
+        opened.append(([(a + b) % 2**64 for a, b in leaves], [a ^ b for a, b in sides]))
+    return parts, opened
+
+
 @pytest.mark.slow
 def test_trees_and_joint_predictions_are_the_simulations():
     run = Federation(trees(trees=2, depth=2), lenders(60))
     results, expected = run.together(), simulated(run)
-    assert all(share(results[name], name) == share(expected, name) for name in run.names)
+    assert put_together(results) == put_together(dict.fromkeys(run.names, expected))
     assert results["bank"].metrics == expected.metrics
     assert not results["bureau"].metrics
 
