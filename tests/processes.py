@@ -74,10 +74,11 @@ def _main(folder, arguments, hold_at, changes, line, output):
         writes = event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)
         if (writes or event in _CHANGES) and locked.is_set() and _is_under(folder, details[0]):
             with turn:
-                if changes.value == hold_at:
+                # It counts first, so that a signal which ends the wait leads to no second one.
+                changes.value += 1
+                if changes.value == hold_at + 1:
                     line.send(None)
                     line.recv()
-                changes.value += 1
 
     os.chdir(folder)
     for descriptor in (1, 2):
