@@ -5,6 +5,7 @@ same attack with only its own inputs and the results that it is meant to get.
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
 from functools import partial
 from pathlib import Path
 
@@ -167,6 +168,6 @@ def _arrays(thing: object) -> Iterator[Array | bytes]:
     elif isinstance(thing, msgspec.Struct):
         for field in msgspec.structs.astuple(thing):
             yield from _arrays(field)
-    elif hasattr(thing, "__dataclass_fields__"):
+    elif is_dataclass(thing):
         for field in vars(thing).values():
             yield from _arrays(field)

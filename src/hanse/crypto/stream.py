@@ -2,7 +2,9 @@
 
 import secrets
 from math import prod
+from typing import Annotated
 
+import msgspec
 import numpy as np
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -11,6 +13,9 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 from hanse.core.arrays import Array
 
 SEED_BYTES = 32
+
+Seed = Annotated[bytes, msgspec.Meta(min_length=SEED_BYTES, max_length=SEED_BYTES)]
+"""A message's field of this type is refused unless it has the length of a seed."""
 
 BLOCK_BYTES = 1 << 17
 """The most bytes that a `Stream` makes at once, which is few enough to stay in the cache."""

@@ -37,7 +37,7 @@ class Cost:
         return Cost(count * self.cpu_seconds, count * self.bytes, count * self.round_trips)
 
 
-# These are measured, and `python -m benchmarks.shares estimates` checks them against runs.
+# These are measured, and `python -m benchmarks.shares estimates` checks all but Paillier's.
 _MATCHED_ID = Cost(cpu_seconds=2e-5, bytes=200)
 _PAILLIER_SECONDS = {2048: 0.0007, 3072: 0.002}
 """Encrypting and using one value takes about so much CPU time, by the size of the key."""

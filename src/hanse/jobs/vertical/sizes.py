@@ -28,7 +28,8 @@ def most_rows(job: Vertical) -> int:
 
 
 def check_rows(job: Vertical, rows: int) -> None:
-    if product.MAX_ROWS > most_rows(job) < rows:
+    paillier_takes_more = most_rows(job) < product.MAX_ROWS
+    if rows > most_rows(job) and paillier_takes_more:
         what = "The arithmetic on shares" if job.on_shares else "The lattice engine's noise budget"
         raise InputError(
             f"{what} has room for {most_rows(job):,} training rows, and the parties have {rows:,} "

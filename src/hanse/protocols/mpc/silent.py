@@ -5,7 +5,7 @@ Communication" (2020), in its semi-honest form with regular noise.
 
 In a *correlated* transfer, the sender has a block q and one offset D for all transfers, and the
 receiver has a random bit b and the block q ^ b D. One extension turns 143,942 of those into
-2,396,160, and keeps enough of them for the next. IKNP makes the very first pads_1.
+2,396,160, and keeps enough of them for the next. IKNP makes the very first ones.
 
 1. The sender grows a tree of seeds for each stretch of outputs. For each level it offers the sums
    of the two sides, by one earlier transfer. It also sends D ^ the XOR of the leaves.
@@ -25,9 +25,7 @@ Who learns what. The receiver: one random pad of each pair, and which it is. The
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Annotated
 
-import msgspec
 import numpy as np
 
 from hanse.core.arrays import Array
@@ -56,7 +54,7 @@ _LOWEST_BIT = np.uint64(1)
 class PublicSeed(Message, frozen=True):
     """The sender draws the seed of the LPN matrix and of all public AES keys."""
 
-    seed: Annotated[bytes, msgspec.Meta(min_length=stream.SEED_BYTES, max_length=stream.SEED_BYTES)]
+    seed: stream.Seed
 
 
 class TreeSums(Message, frozen=True):

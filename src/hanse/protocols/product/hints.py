@@ -18,9 +18,7 @@ asker, and `shares.histograms` leaves it shared.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated
 
-import msgspec
 import numpy as np
 
 from hanse.core import workers
@@ -41,9 +39,9 @@ _WORDS = LANES * _PRIMES  # One row's hidden values take this many words.
 
 
 class PublicMatrix(Message, frozen=True):
-    """The seed of A."""
+    """Every party expands the same public matrix A from this seed."""
 
-    seed: Annotated[bytes, msgspec.Meta(min_length=stream.SEED_BYTES, max_length=stream.SEED_BYTES)]
+    seed: stream.Seed
 
 
 class HintKey(Message, frozen=True):
@@ -146,7 +144,7 @@ class EncryptedHint:
         self._bands: list[Words] = []
 
     def add(self, hint: Hint) -> None:
-        """Keep the next band."""
+        """Store the next band of the encrypted hint. Bands must be added in the order sent."""
         tiles = hint.band.expanded(self._setting.outer, self._setting.tiles)
         self._bands.append(tiles.swapaxes(0, 1).copy())
 

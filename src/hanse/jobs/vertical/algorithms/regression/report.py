@@ -8,7 +8,7 @@ import numpy as np
 from hanse import tasks
 from hanse.core import seeds
 from hanse.core.arrays import Array, Doubles
-from hanse.events import Credited, Event
+from hanse.events import Credited, Event, Warned
 from hanse.incentives import shapley
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.results.figures import Row, Summary
@@ -25,6 +25,12 @@ class Tabulated(Event, frozen=True, tag="tabulated"):
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         summary[self.name] = self.rows
+
+
+def unsettled(epoch: int) -> Warned:
+    """Make the warning for a fit that has used up its epochs."""
+    advice = "Raise model.epochs, and go on with --resume."
+    return Warned(f"The loss had not settled by epoch {epoch}. {advice}")
 
 
 def credited(party: VerticalParty, parts: Mapping[str, Doubles], start: Doubles) -> Credited:

@@ -13,7 +13,7 @@ from hanse.core import seeds
 from hanse.core.arrays import Doubles, Integers
 from hanse.core.errors import InputError
 from hanse.data import limits
-from hanse.events import Began, Compared, Stepped, Trained, Warned
+from hanse.events import Began, Compared, Stepped, Trained
 from hanse.jobs import enrolment
 from hanse.jobs.vertical import sizes
 from hanse.jobs.vertical.algorithms import fallback
@@ -125,8 +125,7 @@ def lead(party: VerticalParty, model: Linear) -> None:
         party.context.emit(Stepped(epoch, seconds, operations.parties, loss))
         checkpoint.save(state=state.stored())
     if not settled():
-        advice = "Raise model.epochs, and go on with --resume."
-        party.context.emit(Warned(f"The loss had not settled by epoch {epoch}. {advice}"))
+        party.context.emit(report.unsettled(epoch))
 
     final = calibrate()
     party.assess(epoch, final.margins[table.scored])

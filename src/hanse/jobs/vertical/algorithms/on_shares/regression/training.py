@@ -20,7 +20,7 @@ import numpy as np
 from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError
 from hanse.data import limits
-from hanse.events import Began, Warned
+from hanse.events import Began
 from hanse.jobs.vertical import sizes
 from hanse.jobs.vertical.algorithms.on_shares.labels import SHOWN_LOSS_BITS, Labels
 from hanse.jobs.vertical.algorithms.on_shares.losses import (
@@ -35,7 +35,7 @@ from hanse.jobs.vertical.algorithms.on_shares.newton import (
     Newton,
     Scales,
 )
-from hanse.jobs.vertical.algorithms.regression import baseline, terms
+from hanse.jobs.vertical.algorithms.regression import baseline, report, terms
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.settings import Linear
@@ -104,8 +104,7 @@ class Fitting:
         if not (steps and steps[-1].settled) and len(steps) < self._model.epochs:
             weights = self._descend(weights)
         if party.is_label_holder and not steps[-1].settled:
-            advice = "Raise model.epochs, and go on with --resume."
-            party.context.emit(Warned(f"The loss had not settled by epoch {len(steps)}. {advice}"))
+            party.context.emit(report.unsettled(len(steps)))
         return weights
 
     def error_exponent(self) -> int:

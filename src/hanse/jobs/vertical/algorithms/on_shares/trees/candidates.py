@@ -51,7 +51,7 @@ class Candidates:
     """These are a tree's candidates, over the bins of its columns laid end to end."""
 
     each: Sequence[Candidate]
-    """The groupings come last."""
+    """These are all candidates: first those with fixed bins, and then text columns' groupings."""
     runs: Integers
     """Each candidate that is no grouping has a row of (start, stop, missing bin or -1)."""
 
