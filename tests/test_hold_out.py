@@ -7,7 +7,7 @@ import pytest
 from hanse import InputError
 from hanse.core import seeds
 from hanse.data import sources
-from hanse.data.sheet import Reading
+from hanse.data.reading import Reading
 from hanse.jobs.same_columns import loading
 from hanse.jobs.swarm import choosing
 from hanse.jobs.transfer import tables

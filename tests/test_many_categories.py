@@ -11,8 +11,8 @@ from hanse import InputError
 from hanse.core import compact
 from hanse.core.shifted import Shifted
 from hanse.data import sources
+from hanse.data.reading import Reading
 from hanse.data.schema import Category, Examples, Number, Schema
-from hanse.data.sheet import Reading
 from hanse.jobs.transfer import products
 from hanse.jobs.transfer.handover import instances
 from hanse.jobs.vertical.algorithms.regression.noise import with_noise_rows

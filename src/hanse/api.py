@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,9 +19,11 @@ from hanse.data.sources import Source
 from hanse.jobs.horizontal.algorithms.fedavg.payments import planning
 from hanse.kind import Inputs, Job
 from hanse.net import certificates
+from hanse.reporting import check as check_text
 from hanse.reporting import page, progress, terminal, tracking
 from hanse.results.figures import Summary
 from hanse.runtime import (
+    checking,
     endpoint,
     job_file,
     kinds,
@@ -72,6 +74,18 @@ class Result:
     def __str__(self) -> str:
         shown = terminal.findings if "attacks" in self.summary else terminal.outcome
         return terminal.as_text(shown(self.summary))
+
+
+class Check:
+    """What `check` has found. Printed, it is what `hanse check` prints."""
+
+    def __init__(self, reports: Sequence[checking.PartyReport]) -> None:
+        self._reports = reports
+        self.problems = [str(problem) for report in reports for problem in report.problems]
+        """The job could not use the data unless this is empty."""
+
+    def __str__(self) -> str:
+        return check_text.text(self._reports)
 
 
 def run(
@@ -196,6 +210,29 @@ def explain(
     columns = kind.columns(settings, inputs)
     network = endpoint.describe(settings, inputs.folder)
     return terminal.as_text(terminal.explanation(disclosure, columns, network))
+
+
+def check(
+    job: Document,
+    *,
+    party: str | None = None,
+    data: Source | Mapping[str, Source] = None,
+    test: Source | Mapping[str, Source] = None,
+    overrides: Mapping[str, Any] | None = None,
+    local: Document | None = None,
+) -> Check:
+    """Read a party's data as a run would, and find all that is wrong with it. Nothing connects.
+
+    With no `party`, each party's data that is at hand is checked. The other arguments are those of
+    `run`, or with a `party` those of `join`.
+    """
+    if party:
+        data, test = (_own(party, rows) or None for rows in (data, test))
+        table, folder = job_file.read(job)
+    else:
+        table, folder = _table(job, data)
+    inputs = job_file.inputs(folder, local, _by_party(data), _by_party(test), party)
+    return Check(checking.check(job_file.parse(table, overrides or {}), inputs))
 
 
 def predict(

@@ -15,6 +15,7 @@ from msgspec.structs import asdict
 
 from hanse.core.settings import PartyName
 from hanse.core.storage import Journal, Stored
+from hanse.data.exports import ReadOptions
 from hanse.disclosure import Disclosure
 from hanse.results import figures
 from hanse.results.figures import Summary
@@ -91,6 +92,10 @@ class Started(Event, frozen=True, tag="started"):
     disclosure: Disclosure
     defaults: list[str] | None = None
     """The keys of `settings` that the job left out. Version 0.1 did not record them."""
+    options: dict[str, ReadOptions] = {}
+    """Each party's settings for reading, which its rows to predict for are read with too."""
+    queried: list[str] = []
+    """These parties' rows came through a query, which is not stored."""
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         summary["status"] = "running"
@@ -139,9 +144,13 @@ class Aligned(Event, frozen=True, tag="aligned"):
 
     rows: int
     test_rows: int = 0
+    ids: int | None = None
+    """The `rows` have so many ids, if the label holder has several rows for some."""
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         summary.update(aligned_rows=self.rows, aligned_test_rows=self.test_rows)
+        if self.ids:
+            summary["aligned_ids"] = self.ids
 
 
 class Began(Event, frozen=True, tag="began"):

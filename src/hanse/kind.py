@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from hanse.core.arrays import Array
+from hanse.core.errors import InputError
 from hanse.core.settings import Choice
 from hanse.core.storage import Stored
 from hanse.crypto.identity import Identity
+from hanse.data import sources
+from hanse.data.exports import DateOrder, Export, Marks, ReadOptions, located
+from hanse.data.reading import Reading
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
-from hanse.data.sheet import Reading
 from hanse.data.sources import Source
 from hanse.disclosure import Disclosure
 from hanse.events import Event
@@ -61,11 +64,34 @@ class Job(Choice, frozen=True, kw_only=True):
         return self
 
 
-class Party(Contact, frozen=True):
-    """A party as the job names it, with the paths of its data."""
+class Holder(Contact, frozen=True):
+    """Whoever may hold rows, with the path of its test rows and the keys of `ReadOptions`."""
+
+    test: str | None = None
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: DateOrder | None = None
+    sheet: str | int | None = None
+    table: str | None = None
+    missing: Marks | None = None
+    rename: dict[str, str] | None = None
+    query: str | None = None
+    """This is read so that it can be refused with the reason."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.query is not None:
+            raise InputError(
+                "A job cannot give a party's query, since others write the job and a query is "
+                "code. Put it under [parties.NAME] in a file, and give that as --local."
+            )
+        ReadOptions.merged(self)  # This checks the keys.
+
+
+class Party(Holder, frozen=True):
+    """A party as the job names it, with the path of its data."""
 
     data: str | None = None
-    test: str | None = None
 
 
 class StoredModel(Stored, frozen=True, kw_only=True):
@@ -83,6 +109,9 @@ class Inputs:
     data: Mapping[str | None, Source] = field(default_factory=dict)
     """Each party's rows, in place of the job's paths. `None` stands for no party in particular."""
     test: Mapping[str | None, Source] = field(default_factory=dict)
+    options: Mapping[str, ReadOptions] = field(default_factory=dict)
+    """How each party's data is read, where the local file says so."""
+    local_folder: Path = Path()
     permit: Permit = field(default_factory=Permit)
     showing_names: Collection[str] = ()
     """The parties that agree to show others the names of their columns."""
@@ -106,6 +135,29 @@ class Inputs:
     def path(self, in_job: str | None) -> Path | None:
         """Resolve a path that the job gives, if it gives one."""
         return self.folder / in_job if in_job else None
+
+    def training_rows(self, party: str, files: Party) -> Export | None:
+        """Give a party's source of training rows, if this machine knows of one."""
+        return self.export(self.data.get(party), files.data, party, files)
+
+    def test_rows(self, party: str, files: Holder) -> Export | None:
+        """Give a party's source of test rows, if it has one."""
+        return self.export(self.test.get(party), files.test, party, files)
+
+    def export(
+        self, given: Source, in_job: str | None, party: str | None, files: Holder | None = None
+    ) -> Export | None:
+        """Give the rows that were passed in, or else the job's, with their party's settings.
+
+        A data set that is dealt out has no party, and takes the local file's only settings.
+        """
+        if given is None and not in_job:
+            return None
+        source = located(in_job or "", self.folder) if given is None else given
+        if party is None and len(self.options) == 1:
+            (party,) = self.options
+        options = ReadOptions.merged(files, self.options.get(party or ""))
+        return sources.export(Export(source, party, options, self.local_folder))
 
 
 @dataclass(frozen=True)
@@ -138,6 +190,23 @@ class LocalRoles:
     """Given the finished run's folder, this trains each party alone and all data pooled."""
     start: Path | None = None
     """An earlier run that this one begins from, and so must not replace."""
+
+
+@dataclass(frozen=True)
+class OwnTable:
+    """One party's table, with what the job expects of it."""
+
+    party: str
+    training: Export | None
+    test: Export | None
+    reading: Reading
+    left_out: Collection[str]
+    """These columns are no features."""
+    is_dealt: bool = False
+    """A simulation deals this table out to its parties."""
+    ids: Literal["any", "filled", "distinct"] = "any"
+    """Where ids are matched, none may be blank, and perhaps none may be repeated."""
+    uses_columns: bool = True
 
 
 Table = dict[str, Array]
@@ -191,6 +260,8 @@ class Kind(Generic[J]):
     disclose: Callable[[J, Inputs], Disclosure]
     columns: Callable[[J, Inputs], list[str]]
     """Gives sentences that name the columns that the job uses."""
+    own_tables: Callable[[J, Inputs], list[OwnTable]]
+    """Gives the tables that the parties played here would read, for `hanse check`."""
     build_roles: Callable[[J, Inputs], LocalRoles]
     predict: Callable[[Mapping[str, Path], Inputs, Emit, JointPrediction], Table]
     """Takes each party's model file, and gives the columns that `hanse predict` prints."""

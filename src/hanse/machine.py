@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from hanse.core.errors import InputError
 from hanse.core.settings import Settings
+from hanse.data.exports import ReadOptions
 from hanse.incentives.settings import Price
 from hanse.net.settings import check_address
 
@@ -18,7 +19,7 @@ MOST_ID_LENGTH = 128
 """The limit on the characters of an id in a request, which bounds the size of a message."""
 
 
-class OwnParty(Settings, frozen=True):
+class OwnParty(ReadOptions, frozen=True):
     """The table `[parties.NAME]`: the files and choices of a party that is played here."""
 
     data: str | None = None

@@ -6,7 +6,7 @@ import pytest
 
 from hanse.core.errors import InputError
 from hanse.data import sources
-from hanse.data.sheet import Reading
+from hanse.data.reading import Reading
 
 IMAGES = np.arange(6 * 5 * 7, dtype=np.uint8).reshape(6, 5, 7)
 LABELS = np.array([3, 1, 3, 0, 1, 0], np.uint8)

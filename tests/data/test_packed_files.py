@@ -14,7 +14,7 @@ import pytest
 
 from hanse.core.errors import InputError
 from hanse.data import limits, sources
-from hanse.data.sheet import Reading
+from hanse.data.reading import Reading
 
 LAST_ROW = 2**20
 
@@ -99,10 +99,10 @@ UNDER_A_CAP = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, 2 * 10**9))
 from hanse import InputError
-from hanse.data import sheet, sources
+from hanse.data import reading, sources
 for name in sys.argv[1:]:
     try:
-        print(name, "has rows:", len(sources.read(name, sheet.Reading(["sick"]), "a")[0]))
+        print(name, "has rows:", len(sources.read(name, reading.Reading(["sick"]), "a")[0]))
     except InputError as error:
         print(error)
 """

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hanse.data import sources, splits
-from hanse.data.sheet import Reading
+from hanse.data.reading import Reading
 
 LABELS = np.arange(1000) % 10
 X = np.random.default_rng(0).normal(size=1000)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from hanse.core.errors import InputError
 from hanse.data import limits, sources
-from hanse.data.sheet import Reading
+from hanse.data.reading import Reading
 
 CLEAN = "id,amount,city,sick\n007,1234.5,Köln,yes\n008,-0.25,Paris,no\n009,,Köln,no\n"
 LABELLED = {"needs": ["sick"], "label": "sick", "id": "id"}

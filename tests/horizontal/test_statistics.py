@@ -5,8 +5,8 @@ import pytest
 import hanse
 from hanse.aggregation.aggregator import Aggregator
 from hanse.data import sources
+from hanse.data.reading import Reading
 from hanse.data.schema import Number, Schema
-from hanse.data.sheet import Reading
 from hanse.jobs.horizontal.algorithms.statistics.algorithm import CountBins
 from hanse.jobs.horizontal.analysis import Published
 from hanse.jobs.same_columns.joint_statistics import moments

@@ -236,7 +236,7 @@ def test_under_privacy_a_failing_model_does_not_show_and_an_answer_is_paid_for_o
 
 def test_a_query_keeps_blanks_and_rows_that_are_all_blank():
     from hanse.data import sources
-    from hanse.data.sheet import Reading
+    from hanse.data.reading import Reading
     from hanse.net import wire
 
     frame = pd.DataFrame({"id": [1, 2, 3], "n": [1.5, None, 2], "t": ["x", None, "7"]})

@@ -18,6 +18,7 @@ from hanse.auditing.attacks.whole_view import Sieve
 from hanse.auditing.findings import FAILED, Attack, Finding
 from hanse.core import seeds
 from hanse.core.arrays import Array, Doubles
+from hanse.core.errors import InputError
 from hanse.jobs.vertical.algorithms.on_shares.base import Results
 from hanse.jobs.vertical.algorithms.regression import terms
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns
@@ -46,6 +47,11 @@ class Case:
 
     def see(self, party: str, source: str, thing: object) -> None:
         if isinstance(thing, AlignedTable):
+            if thing.join.repeats:
+                raise InputError(
+                    "The audit's attacks take one row for each id. Give it the label holder's "
+                    "latest row of each, as by a query."
+                )
             self._tables[party] = thing
         elif isinstance(thing, Results):
             self._results[party] = thing

@@ -40,6 +40,10 @@ Local = Annotated[
 Resume = Annotated[bool, Option("--resume", help="Go on with the run in DIR.")]
 Force = Annotated[bool, Option("--force", help="Replace the run in DIR.")]
 Key = Annotated[Path | None, Option(metavar="FILE", help="The party's key. By default, NAME.key.")]
+OwnData = Annotated[
+    str | None, Option(metavar="FILE", help="The party's rows, in place of the job's path.")
+]
+OwnTest = Annotated[str | None, Option(metavar="FILE", help="Its test rows, likewise.")]
 JointJob = Annotated[
     Path | None, Option("--job", metavar="JOB", help="Predict jointly, over this job's network.")
 ]
@@ -87,6 +91,25 @@ def demo(
 def explain(job: Job, assignments: Assignments = None, local: Local = None) -> None:
     """Check a job, and say in plain words who learns what."""
     print(hanse.explain(job, overrides=_overrides(assignments), local=local))
+
+
+@app.command()
+def check(
+    job: Job,
+    party: Annotated[
+        str | None, Option("--as", metavar="NAME", help="By default, all whose data is here.")
+    ] = None,
+    data: OwnData = None,
+    test: OwnTest = None,
+    assignments: Assignments = None,
+    local: Local = None,
+) -> None:
+    """Show how a party's data is read, and all that is wrong with it."""
+    overrides = _overrides(assignments)
+    found = hanse.check(job, party=party, data=data, test=test, overrides=overrides, local=local)
+    print(found, flush=True)
+    if count := len(found.problems):
+        raise hanse.InputError(f"The job could not use this data. Problems: {count}.")
 
 
 @app.command()
@@ -167,10 +190,8 @@ def join(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder. By default, runs/JOB-NAME.")
     ] = None,
-    data: Annotated[
-        Path | None, Option(metavar="FILE", help="The party's rows, in place of the job's path.")
-    ] = None,
-    test: Annotated[Path | None, Option(metavar="FILE", help="Its test rows, likewise.")] = None,
+    data: OwnData = None,
+    test: OwnTest = None,
     assignments: Assignments = None,
     local: Local = None,
     resume: Resume = False,

@@ -22,6 +22,7 @@ class Property(Enum):
     BOUNDED_SENSITIVITY = "a bound on what one row adds to each sum, with noise to match"
     LABELS = "rows with columns and a label"
     CLASSES = "a label with classes"
+    EQUAL_ROWS = "rows that all count alike, so that noise hides each of them"
 
     SINGLE_UPDATES = "each member's update on its own"
     HIDDEN_UPDATES = "a sum that hides each member's update"

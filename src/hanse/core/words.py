@@ -17,3 +17,8 @@ def words(text: str) -> list[str]:
 def name_key(name: str) -> str:
     """Return a key that is equal for names that differ only in case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def quoted(name: str) -> str:
+    """Write a name as SQL does, so that none of it is read as SQL."""
+    return '"{}"'.format(name.replace('"', '""'))

@@ -1,15 +1,19 @@
 """Decide, for each column as a whole, which cells are numbers, words or missing."""
 
+import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hanse.core.arrays import Array, Doubles
-from hanse.data.text import spell
+from hanse.core.words import name_key
+from hanse.data.exports import Mark
+from hanse.data.text import value_order
 
 MISSING = ("", "?", "na", "n/a", "nan", "null", "#n/a")
 
@@ -18,7 +22,12 @@ _PATTERNS = {
     ".": rf"^[+-]?((\d+|[1-9]\d{{0,2}}([, ']\d{{3}})+)(\.\d*)?|\.\d+){_EXPONENT}$",
     ",": rf"^[+-]?((\d+|[1-9]\d{{0,2}}([. ']\d{{3}})+)(,\d*)?|,\d+){_EXPONENT}$",
 }
-_GROUPING = {".": "[, ']", ",": "[. ']"}
+_GROUPING = {".": ", '", ",": ". '"}
+_SAMPLE = 1000  # So many cells can show that a point is a decimal mark, and spare a second reading.
+_ACCOUNTING_NEGATIVE = re.compile(r"\(\s*([\d.,' ]+?)\s*\)|([\d.,' ]+?)\s*-")
+_ARABIC_MARKS = str.maketrans("\u066b\u066c", ". ")  # These are the decimal and thousands marks.
+_DAYS_A_MONTH = 365.25 / 12
+_SECONDS_A_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -30,39 +39,75 @@ class Cells:
     words: tuple[str, ...] = ()
     doubt: str | None = None
     """This is a cell whose value depends on a decimal mark that nothing settles."""
+    decimal: str | None = None
+    """This is the column's decimal mark, if a setting or the file settles it."""
 
     def take(self, rows: Array) -> "Cells":
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
 
+    def without(self, marks: Sequence[Mark]) -> "Cells":
+        """Make the cells with these marks missing. A number matches however it is written."""
+        if not marks:
+            return self
+        orders = [value_order(str(mark)) for mark in marks]
+        numbers = np.array([number for is_word, number, _ in orders if not is_word])
+        # A file of 32-bit floats has only the nearest of those to a mark such as 999.9.
+        with np.errstate(over="ignore"):
+            is_marked = np.isin(self.numbers, [*numbers, *numbers.astype(np.float32)])
+        keys = {name_key(str(mark)) for mark in marks}
+        marked = [code for code, word in enumerate(self.words) if name_key(word) in keys]
+        codes = np.where(np.isin(self.codes, marked), -1, self.codes)
+        return replace(self, numbers=np.where(is_marked, np.nan, self.numbers), codes=codes)
+
+    def used_words(self) -> tuple[Array, Array]:
+        """Give the codes of the words that occur, and the number of cells that have each."""
+        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.words))
+        return np.flatnonzero(counts), counts[counts > 0]
+
+    def with_other_spellings(self) -> "Cells":
+        """Read as numbers the words that are so, such as an accountant's `(12)` or `\u0661\u0662`.
+
+        They are words until a number is asked for, since a column of categories may have them too.
+        """
+        used, _ = self.used_words()
+        respelled = {code: _in_plain_digits(self.words[code]) for code in used.tolist()}
+        changed = [code for code, text in respelled.items() if text != self.words[code]]
+        if not changed:
+            return self
+        text = pa.array([respelled[code] for code in changed])
+        read = classify({"": text}, self.decimal, may_group_by_points=not self.decimal)[""]
+        of_words = np.full(len(self.words) + 1, np.nan)
+        of_words[changed] = read.numbers
+        found = of_words[self.codes]
+        is_found = ~np.isnan(found)
+        return replace(
+            self,
+            numbers=np.where(is_found, found, self.numbers),
+            codes=np.where(is_found, -1, self.codes),
+            doubt=self.doubt or read.doubt,
+        )
+
 
 def as_text(column: pa.Array) -> pa.Array:
     """Give a column of any type as trimmed text, in which a missing cell is empty."""
-    if pa.types.is_dictionary(column.type):
+    kind = column.type
+    if pa.types.is_dictionary(kind):
         distinct, places = _distinct(column)
         return as_text(distinct).take(places)
-    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-        column = pa.array([str(cell) if cell else None for cell in column.to_pylist()], pa.string())
+    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.UuidType):
+        return as_text(column.storage)
+    if isinstance(kind, pa.UuidType) or pa.types.is_nested(kind) or _is_binary(kind):
+        column = pa.array(list(map(_spelled, column.to_pylist())), pa.string())
     return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
 
 
-def as_ids(column: pa.Array) -> Array:
-    """Give a column as ids, which are text.
-
-    One blank turns a data frame's whole numbers into floats, which would print with an exponent.
-    """
-    if pa.types.is_floating(column.type):
-        numbers = column.to_numpy(zero_copy_only=False)
-        exact = np.spacing(np.abs(numbers)) <= 1
-        spelt = [spell(n) if whole else f"{n:e}" for n, whole in zip(numbers, exact, strict=True)]
-        column = pa.array(spelt, mask=np.isnan(numbers))
-    ids: Array = as_text(column).to_numpy(zero_copy_only=False)
-    return ids
-
-
-def classify(columns: Mapping[str, pa.Array], decimal: str | None) -> dict[str, Cells]:
+def classify(
+    columns: Mapping[str, pa.Array], decimal: str | None, may_group_by_points: bool = False
+) -> dict[str, Cells]:
     """Sort the cells of each column into numbers, words and missing ones.
 
-    `decimal` settles columns such as `1,234`. Without it, the file's other columns may.
+    `decimal` settles columns such as `1,234`. Without it, the file's other columns may. With
+    `may_group_by_points`, a column such as `1.234` needs settling too.
     """
     indexed = {
         name: _distinct(column)
@@ -71,28 +116,48 @@ def classify(columns: Mapping[str, pa.Array], decimal: str | None) -> dict[str, 
     }
     columns = {**columns, **{name: distinct for name, (distinct, _) in indexed.items()}}
     columns = {name: _seconds_for_durations(column) for name, column in columns.items()}
-    numeric = {name for name, column in columns.items() if _is_numeric(column.type)}
+    numeric = {name for name, column in columns.items() if is_numeric(column.type)}
     text = {name: as_text(column) for name, column in columns.items() if name not in numeric}
-    commas = any(pc.any(pc.match_substring(column, ",")).as_py() for column in text.values())
-    readings = {
-        name: {mark: _read_numbers(column, mark) for mark in (".," if commas else ".")}
-        for name, column in text.items()
-    }
+    readings = {name: _readings(column) for name, column in text.items()}
     best_marks = {name: _best_marks(readings[name]) for name in text}
     proven = {marks for marks in best_marks.values() if len(marks) == 1}
+    if decimal == "," and proven == {"."} and not any(map(_has_comma, text.values())):
+        decimal = "."  # The job's mark is for other parties' files.
+    of_file = decimal or (min(proven) if len(proven) == 1 else None)
 
     result = {}
     for name, column in columns.items():
         if name in numeric:
             numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             result[name] = Cells(numbers, np.full(len(column), -1, np.int32))
-            continue
-        mark = best_marks[name][0]
-        doubt = None
-        if len(best_marks[name]) == 2:
-            mark, doubt = _settle(text[name], readings[name], decimal, proven)
-        result[name] = _with_words(text[name], readings[name][mark], doubt)
+        elif len(best_marks[name]) == 1:
+            mark = best_marks[name]
+            result[name] = replace(_with_words(text[name], readings[name][mark]), decimal=mark)
+        else:
+            mark, doubt = _settle(text[name], readings[name], decimal, proven, may_group_by_points)
+            cells = _with_words(text[name], readings[name][mark])
+            result[name] = replace(cells, doubt=doubt, decimal=of_file)
     return result | {name: result[name].take(places) for name, (_, places) in indexed.items()}
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+    return any(test(kind) for test in tests)
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    types = pa.types
+    tests = types.is_binary, types.is_large_binary, types.is_fixed_size_binary, types.is_binary_view
+    return any(test(kind) for test in tests)
+
+
+def _spelled(cell: object) -> str | None:
+    """Write a cell that Arrow has no text for. Bytes that are no text are written in hex."""
+    if isinstance(cell, bytes):
+        text = cell.rstrip(b"\0").decode(errors="replace")  # A fixed width is filled with zeros.
+        is_text = text.isprintable() and "\N{REPLACEMENT CHARACTER}" not in text
+        return text if is_text else cell.hex()
+    return str(cell) if cell or isinstance(cell, UUID) else None
 
 
 def _distinct(column: pa.DictionaryArray) -> tuple[pa.Array, Array]:
@@ -103,21 +168,52 @@ def _distinct(column: pa.DictionaryArray) -> tuple[pa.Array, Array]:
 
 def _seconds_for_durations(column: pa.Array) -> pa.Array:
     """Turn durations into seconds, since two parties may store theirs in different units."""
-    if not pa.types.is_duration(column.type):
-        return column
-    return pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+    if pa.types.is_duration(column.type):
+        return pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+    if pa.types.is_interval(column.type):
+        spans = [span or (np.nan,) * 3 for span in column.to_pylist()]
+        seconds_of_each = _DAYS_A_MONTH * _SECONDS_A_DAY, _SECONDS_A_DAY, 1e-9
+        return pa.array(np.array(spans, float).reshape(-1, 3) @ seconds_of_each)
+    return column
 
 
-def _is_numeric(kind: pa.DataType) -> bool:
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
-    return any(test(kind) for test in tests)
+def _in_plain_digits(word: str) -> str:
+    """Respell a word with ASCII digits, and with any sign in front."""
+    if not word.isascii():
+        word = unicodedata.normalize("NFKC", word) if word[-1] in "\uff09\uff0d" else word
+        word = re.sub(r"\d", lambda digit: str(int(digit[0])), word).translate(_ARABIC_MARKS)
+    negative = _ACCOUNTING_NEGATIVE.fullmatch(word)
+    return f"-{negative[1] or negative[2]}" if negative else word
+
+
+def _has(text: pa.Array, character: str) -> bool:
+    return bool(pc.any(pc.match_substring(text, character)).as_py())
+
+
+def _has_comma(text: pa.Array) -> bool:
+    return _has(text, ",")
+
+
+def _readings(text: pa.Array) -> dict[str, Doubles]:
+    """Read a column's numbers under each decimal mark that it might have."""
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\N{MINUS SIGN}", "-")
+    point = _read_numbers(text, ".")
+    if not _has_comma(text):
+        if not _has(text, "."):
+            return {".": point, ",": point}
+        only_by_point = ~np.isnan(point[:_SAMPLE]) & np.isnan(_read_numbers(text[:_SAMPLE], ","))
+        if only_by_point.any():
+            return {".": point}
+    return {".": point, ",": _read_numbers(text, ",")}
 
 
 def _read_numbers(text: pa.Array, mark: str) -> Doubles:
-    if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\N{MINUS SIGN}", "-")
     plain = pc.if_else(pc.match_substring_regex(text, _PATTERNS[mark]), text, None)
-    plain = pc.replace_substring(pc.replace_substring_regex(plain, _GROUPING[mark], ""), ",", ".")
+    for grouping in _GROUPING[mark]:
+        plain = pc.replace_substring(plain, grouping, "")
+    if mark == ",":
+        plain = pc.replace_substring(plain, ",", ".")
     numbers: Doubles = plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return numbers
 
@@ -129,23 +225,34 @@ def _best_marks(readings: Mapping[str, Doubles]) -> str:
 
 
 def _settle(
-    text: pa.Array, readings: Mapping[str, Doubles], decimal: str | None, proven: set[str]
+    text: pa.Array,
+    readings: Mapping[str, Doubles],
+    decimal: str | None,
+    proven: set[str],
+    may_group_by_points: bool,
 ) -> tuple[str, str | None]:
     """Choose the mark of a column that can be read with both, and give any cell in doubt."""
     point, comma = readings["."], readings[","]
-    differing = np.flatnonzero((point != comma) & ~(np.isnan(point) & np.isnan(comma)))
-    if decimal or not len(differing):
+    differs = (point != comma) & ~(np.isnan(point) & np.isnan(comma))
+    if decimal or not differs.any():
         return decimal or ".", None
-    cell: str = text[differing[0]].as_py()
-    if proven == {"."} or ("," not in cell and not proven):
+    cell: str = text[int(differs.argmax())].as_py()
+    if "," in cell:
+        return (min(proven), None) if len(proven) == 1 else (".", cell)
+    # Whoever writes 1.200 for 1.2 also writes 950.000 for 950, so the two together are suspect.
+    has_bare_number = (~differs & (np.nan_to_num(point) != 0)).any()
+    is_suspect = has_bare_number and (comma[differs] % 10 == 0).any()
+    if proven == {"."} or not (proven or may_group_by_points or is_suspect):
         return ".", None
-    if proven == {","} and "," in cell:
-        return ",", None
     return ".", cell
 
 
-def _with_words(text: pa.Array, numbers: Doubles, doubt: str | None) -> Cells:
-    missing = pc.is_in(pc.utf8_lower(text), pa.array(MISSING))
-    coded = pc.if_else(pc.and_not(np.isnan(numbers), missing), text, None).dictionary_encode()
+def _with_words(text: pa.Array, numbers: Doubles) -> Cells:
+    is_other = np.isnan(numbers)
+    others = text.filter(is_other)
+    is_missing = pc.is_in(pc.utf8_lower(others), pa.array(MISSING))
+    coded = pc.if_else(is_missing, None, others).dictionary_encode()
     words = tuple(unicodedata.normalize("NFC", word) for word in coded.dictionary.to_pylist())
-    return Cells(numbers, coded.indices.fill_null(-1).to_numpy(), words, doubt)
+    codes = np.full(len(text), -1, np.int32)
+    codes[is_other] = coded.indices.fill_null(-1).to_numpy()
+    return Cells(numbers, codes, words)

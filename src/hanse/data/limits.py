@@ -13,6 +13,8 @@ CATEGORIES = 1_000
 FEATURES = 100_000
 VALUES = 10**9
 MAGNITUDE = 1e24
+WEIGHT = 1e9
+"""A row's weight is zero, or within this factor of one."""
 
 PACKING = 10_000
 """A table may unpack to this many times its size. Real tables stay far below that."""
@@ -26,7 +28,7 @@ EMPTY_CELLS_PER_FILLED = 10
 """A workbook may have so many empty cells among its filled ones: the larger of the two."""
 
 
-def check_size(path: Path, size: int) -> None:
+def check_size(path: object, size: int) -> None:
     if size > FILE_BYTES:
         raise InputError(f"{path} holds more than the limit of {FILE_BYTES / 2**30:g} GiB.")
 

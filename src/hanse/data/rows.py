@@ -1,28 +1,28 @@
 """This holds a party's rows in memory. Whatever is wrong with a cell is told with its line."""
 
-import re
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.core.errors import InputError, listing
-from hanse.core.words import name_key
-from hanse.data import limits
-from hanse.data.cells import Cells, as_ids, as_text, classify
-from hanse.data.sheet import Reading, Sheet
+from hanse.core.errors import Fix, Fixable, InputError, listing
+from hanse.core.words import name_key, quoted
+from hanse.data import dates, ids, limits, lookalikes
+from hanse.data.cells import Cells, as_text, classify
+from hanse.data.reading import PartyReading
+from hanse.data.sheet import LINES_A_PART, Sheet, renaming
 from hanse.data.text import spell, value_key, value_order
 
-_DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T]\d.*)?")
-_AMOUNT = re.compile(r"[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*( ?[%$€£¥]| [^\W\d]{1,6})")
+_FEWEST_NAMES = 20  # Fewer different texts than this may well be categories.
+_MOST_MARKS = 5  # More different words than this, among numbers, are not all marks of missing.
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Holds a table's cells by column, with the ids, images or texts of its rows."""
+    """Holds a table's cells by column, with the ids, images, texts or weights of its rows."""
 
     source: str
     names: Mapping[str, str]  # This has each column's spelling, by its `name_key`.
@@ -33,36 +33,43 @@ class Rows:
     images: Array | None = None  # The shape is rows x channels x height x width.
     guesses: tuple[str, ...] = ()
     texts: Array | None = None
+    weights: Doubles | None = None
+    notices: tuple[str, ...] = ()
+    reading: PartyReading = field(default_factory=PartyReading)
+    parts: Sequence[str] = ()
+    """These are the files of a folder, as `Sheet.parts` has them."""
 
     @classmethod
-    def from_sheet(cls, sheet: Sheet, reading: Reading) -> "Rows":
+    def from_sheet(cls, sheet: Sheet, reading: PartyReading) -> "Rows":
         named = [(n.strip(), c) for n, c in zip(sheet.names, sheet.cells, strict=True) if n.strip()]
+        _check_names(sheet, [name for name, _ in named], reading)
+        named = [(name, column) for name, column in named if reading.wants(name)]
         names = {name_key(name): name for name, _ in named}
-        if len(names) < len(named):
-            ((twice, _),) = Counter(name_key(name) for name, _ in named).most_common(1)
-            raise InputError(f"{sheet.source} has two columns named {names[twice]!r}.")
-        needs = dict.fromkeys(filter(None, (*reading.needs, reading.text)))
-        if lacking := [name for name in needs if name_key(name) not in names]:
-            raise InputError(
-                f"{sheet.source} has no column {listing(lacking)}. "
-                f"It has {listing(names.values(), 16)}."
-            )
-        if not len(sheet.lines):
-            raise InputError(f"{sheet.source} has no rows.")
         columns = {name_key(name): column for name, column in named}
-        ids = None
-        if reading.id and (key := name_key(reading.id)) in columns:
-            ids = as_ids(columns.pop(key))
-            del names[key]
-        texts = None
+        own_ids = texts = None
+        id_keys = list(map(name_key, reading.id_columns))
+        id_cells = [columns.pop(key) for key in id_keys if key in columns]
+        if id_keys and len(id_cells) == len(id_keys):
+            own_ids = ids.of_columns(id_cells, list(map(reading.marks, id_keys)))
         if reading.text:
-            key = name_key(reading.text)
-            texts = as_text(columns.pop(key)).to_numpy(False)
-            del names[key]
-        cells = classify(columns, reading.decimal)
-        return cls(
-            sheet.source, names, cells, sheet.lines, sheet.unit, ids, None, sheet.guesses, texts
+            texts = as_text(columns.pop(name_key(reading.text))).to_numpy(False)
+        cells = classify(columns, reading.decimal, sheet.may_group_by_points)
+        rows = cls(
+            sheet.source,
+            {key: names[key] for key in cells},
+            {key: column.without(reading.marks(key)) for key, column in cells.items()},
+            sheet.lines,
+            sheet.unit,
+            ids=own_ids,
+            guesses=sheet.guesses,
+            notices=sheet.notices,
+            texts=texts,
+            reading=reading,
+            parts=sheet.parts,
         )
+        if reading.weight and name_key(reading.weight) in cells:
+            return replace(rows.without([reading.weight]), weights=rows.numbers(reading.weight))
+        return rows
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -75,6 +82,7 @@ class Rows:
             ids=None if self.ids is None else self.ids[rows],
             images=None if self.images is None else self.images[rows],
             texts=None if self.texts is None else self.texts[rows],
+            weights=None if self.weights is None else self.weights[rows],
         )
 
     def without(self, names: Collection[str]) -> "Rows":
@@ -82,9 +90,14 @@ class Rows:
         kept = {key: name for key, name in self.names.items() if key not in gone}
         return replace(self, names=kept, cells={key: self.cells[key] for key in kept})
 
-    def fault(self, row: int, text: str) -> InputError:
+    def place(self, row: int) -> str:
+        """Name the file and the line that a row is on."""
+        part, line = divmod(int(self.lines[row]), LINES_A_PART)
+        return f"{self.parts[part] if self.parts else self.source}, {self.unit} {line}"
+
+    def fault(self, row: int, text: str, *fixes: Fix) -> InputError:
         """Make an error that names the file and the line of a row."""
-        return InputError(f"{self.source}, {self.unit} {self.lines[row]}: {text}")
+        return Fixable(f"{self.place(row)}: {text}", *fixes)
 
     def unlabelled(self, label: str, missing: Array) -> InputError:
         """Make the error for rows whose label is missing."""
@@ -94,20 +107,24 @@ class Rows:
             f"(rows with no label: {missing.sum()}).",
         )
 
+    def holds_dates(self, name: str) -> bool:
+        """Say whether the job reads a column as dates."""
+        return name_key(name) in map(name_key, self.reading.dates)
+
     def numbers(self, name: str) -> Doubles:
-        """Give a column of numbers, with NaN where one is missing."""
-        cells = self._column(name)
-        strays = np.flatnonzero(cells.codes >= 0)
-        if len(strays):
-            raise self.fault(
-                strays[0],
-                f"{listing([cells.words[cells.codes[strays[0]]]])} is not a number, and column "
-                f"{name!r} holds numbers. Correct it, or leave the cell blank if it is missing.",
-            )
+        """Give a column of numbers, with NaN where one is missing. A date is days since 1970."""
+        if self.holds_dates(name):
+            return self.days(name)
+        cells = self._column(name).with_other_spellings()
+        if (cells.codes >= 0).any():
+            raise self._stray_word(name, cells)
         if cells.doubt:
-            raise InputError(
+            mark = Fix(self.reading.key("decimal"), "," if "." in cells.doubt else ".")
+            raise Fixable(
                 f"{self.source}: {cells.doubt!r} in column {name!r} can be read with a decimal "
-                'point or a decimal comma. Set data.decimal to "." or ",".'
+                f"point or a decimal comma. If it is a whole number, set {mark}, and otherwise set "
+                "the other mark.",
+                mark,
             )
         huge = np.flatnonzero(np.abs(cells.numbers) > limits.MAGNITUDE)
         if len(huge):
@@ -117,6 +134,19 @@ class Rows:
                 f"the limit of {limits.MAGNITUDE:g}.",
             )
         return cells.numbers
+
+    def days(self, name: str) -> Doubles:
+        """Give a column of dates as days since 1970, with NaN where one is missing."""
+        codes, spellings = self.spellings(name)
+        used = np.unique(codes[codes >= 0])
+        of_codes = np.full(len(spellings) + 1, np.nan)
+        try:
+            words = [spellings[code] for code in used]
+            of_codes[used] = dates.days(words, self.reading.options.date_order)
+        except dates.NoDate as error:
+            row = int(np.argmax(codes == used[error.place]))
+            raise self._no_date(row, name, words[error.place], error) from None
+        return of_codes[codes]
 
     def categories(self, name: str) -> tuple[Integers, list[str]]:
         """Give each row's index into the sorted values, or -1 if it is missing, and the values."""
@@ -156,36 +186,111 @@ class Rows:
 
     def kind(self, name: str) -> Literal["empty", "numbers", "text"]:
         """Say what a column holds. Raise where taking it for categories would hide a mistake."""
-        cells = self._column(name)
-        codes = cells.codes[cells.codes >= 0]
+        if self.holds_dates(name):
+            return "empty" if np.isnan(self.days(name)).all() else "numbers"
+        cells = self._column(name).with_other_spellings()
+        used, counts = cells.used_words()
         numbers = cells.numbers[~np.isnan(cells.numbers)]
-        if not len(codes):
+        if not len(used):
             return "numbers" if len(numbers) else "empty"
-        way_out = "The column can also go in data.ignore, or in data.categorical as categories."
-        words = [cells.words[code] for code in np.unique(codes)]
-        if len(numbers) >= len(codes) or len(np.unique(numbers)) > len(words):
-            try:
-                self.numbers(name)
-            except InputError as stray:
-                raise InputError(f"{stray} {way_out}") from None
-        where = f"{self.source}: column {name!r}"
-        if all(map(_DATE.fullmatch, words)):
-            raise InputError(
-                f"{where} holds dates. Turn them into numbers, such as ages. {way_out}"
-            )
-        if len(words) > 2 and all(map(_AMOUNT.fullmatch, words)):
-            raise InputError(
-                f"{where} holds numbers with a unit, such as {words[0]!r}. Remove the unit. "
-                f"{way_out}"
-            )
-        if len(words) >= 20 and len(words) > 0.9 * len(codes):
-            raise InputError(
-                f"{where} has another text in almost every row, as names and ids do, so a model "
-                f"would give its values away. Name it as data.id, if it is that. {way_out}"
+        if len(numbers) >= counts.sum() or len(np.unique(numbers)) > len(used):
+            raise self._stray_word(name, cells)
+        self._refuse_lookalikes(name)
+        if len(used) >= _FEWEST_NAMES and len(used) > 0.9 * counts.sum():
+            ignore = Fix("data.ignore", [name])
+            raise Fixable(
+                f"{self.source}: column {name!r} has another text in almost every row, as names "
+                f"and ids do, so a model would give its values away. Set {ignore}, or name it as "
+                "data.id. If its values are categories, put it in data.categorical.",
+                ignore,
             )
         return "text"
+
+    def lookalike(self, name: str) -> tuple[lookalikes.Lookalike, str] | None:
+        """Say what a column's words look like, if that is not categories, and give one of them."""
+        cells = self._column(name)
+        used, counts = cells.used_words()
+        return lookalikes.judge([cells.words[code] for code in used], counts) if len(used) else None
+
+    def _refuse_lookalikes(self, name: str) -> None:
+        kind, example = self.lookalike(name) or ("codes", "")
+        where = f"{self.source}: column {name!r}"
+        way_out = "The column can also go in data.ignore, or in data.categorical as categories."
+        if kind == "dates":
+            fix = Fix("data.dates", [name])
+            raise Fixable(
+                f"{where} holds dates. Set {fix} to use them as numbers of days, or work out a "
+                f"span such as an age in {self.reading.key('query')}. {way_out}",
+                fix,
+            )
+        if kind == "amounts":
+            number = f"regexp_extract({quoted(name)}, '-?[0-9][0-9.,]*')"
+            fix = Fix(
+                self.reading.key("query"),
+                f"select * replace ({number} as {quoted(name)}) from data",
+            )
+            raise Fixable(
+                f"{where} holds numbers with a unit, such as {listing([example])}. If all have the "
+                f"same unit, remove it in the local file, with {fix}. {way_out}",
+                fix,
+            )
+        if kind == "figures":
+            fix = Fix("data.ignore", [name])
+            raise Fixable(
+                f"{where} holds digits with marks, such as {listing([example])}. Make numbers of "
+                f"them in {self.reading.key('query')}, or set {fix}. If they are categories, put "
+                "the column in data.categorical.",
+                fix,
+            )
+
+    def _stray_word(self, name: str, cells: Cells) -> InputError:
+        used, _ = cells.used_words()
+        words = [cells.words[code] for code in used]
+        row = int(np.argmax(cells.codes >= 0))
+        fix = Fix(self.reading.key("missing"), {name: words})
+        advice = f"If it marks a missing value, set {fix}. Otherwise correct it."
+        if len(words) > _MOST_MARKS or any(map(str.isdigit, "".join(words))):
+            fix = Fix("data.ignore", [name])
+            advice = f"Correct such cells, in the file or in {self.reading.key('query')}."
+        return self.fault(
+            row,
+            f"{listing([cells.words[cells.codes[row]]])} is not a number, and column {name!r} "
+            f"holds numbers. {advice} The column can also go in data.ignore, or in "
+            "data.categorical as categories.",
+            fix,
+        )
+
+    def _no_date(self, row: int, name: str, word: str, error: dates.NoDate) -> InputError:
+        cell = f"{listing([word])} in column {name!r}"
+        if isinstance(error, dates.OrderUnknown):
+            fix = Fix(self.reading.key("date_order"), "dmy")
+            advice = f'If the day comes first, set {fix}, and otherwise "mdy".'
+            return self.fault(row, f"{cell} can be read as two dates. {advice}", fix)
+        return self.fault(
+            row,
+            f"{cell} is no date with a year of four digits, in the order that the others have. "
+            f"Correct it, list it in {self.reading.key('missing')}, or read it with strptime in "
+            f"{self.reading.key('query')}.",
+        )
 
     def _column(self, name: str) -> Cells:
         if (key := name_key(name)) not in self.cells:
             raise InputError(f"{self.source} has no column {name!r}.")
         return self.cells[key]
+
+
+def _check_names(sheet: Sheet, names: Sequence[str], reading: PartyReading) -> None:
+    """Refuse a sheet that has a column twice, lacks one that is needed, or has no rows."""
+    keys = Counter(map(name_key, names))
+    if twice := [name for name in names if keys[name_key(name)] > 1]:
+        raise InputError(f"{sheet.source} has two columns named {twice[-1]!r}.")
+    needs = dict.fromkeys(filter(None, (*reading.needs, reading.text)))
+    if lacking := [name for name in needs if name_key(name) not in keys]:
+        rename = renaming(reading, lacking)
+        raise Fixable(
+            f"{sheet.source} has no column {listing(lacking)}. It has {listing(names, 16)}. "
+            f"If it has another name for the column, set {rename}.",
+            rename,
+        )
+    if not len(sheet.lines):
+        raise InputError(f"{sheet.source} has no rows.")

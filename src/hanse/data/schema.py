@@ -3,6 +3,7 @@
 A schema is stored with every model, as its preprocessing.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -17,7 +18,7 @@ from hanse.core.compact import Compact, Matrix
 from hanse.core.errors import InputError, listing
 from hanse.data import limits
 from hanse.data.rows import Rows
-from hanse.data.text import value_key
+from hanse.data.text import spelling_key, value_key
 from hanse.tasks.base import LabelSpec
 
 MISSING = -1
@@ -53,10 +54,20 @@ class Category(msgspec.Struct, frozen=True, tag_field="kind", tag="category", om
 
     def indices(self, rows: Rows) -> Integers:
         """Give each row's position in `values`, or `MISSING` or `UNSEEN`."""
-        codes, found = rows.categories(self.name)
-        positions = {value_key(value): index for index, value in enumerate(self.values)}
-        lookup = np.array([*(positions.get(value_key(value), UNSEEN) for value in found), MISSING])
-        return lookup[codes]
+        codes, found = rows.spellings(self.name)
+        return np.array([*self.look_up(found), MISSING])[codes]
+
+    def look_up(self, spellings: Sequence[str]) -> list[int]:
+        """Give each spelling's position in `values`, or `UNSEEN`.
+
+        Letter case counts only among values that differ in nothing else, as `AA` and `Aa` do.
+        """
+        keys = list(map(value_key, self.values))
+        loose = {key: at for at, key in enumerate(keys)}
+        for key, count in Counter(keys).items():
+            loose[key] = loose[key] if count == 1 else UNSEEN
+        exact = {spelling_key(value): at for at, value in enumerate(self.values)}
+        return [exact.get(one, loose.get(value_key(one), UNSEEN)) for one in spellings]
 
 
 class Image(msgspec.Struct, frozen=True):
@@ -76,6 +87,7 @@ class Examples:
 
     inputs: Matrix
     targets: Array
+    weights: Doubles | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -85,12 +97,15 @@ class Examples:
         return self.inputs[rows], self.targets[rows]
 
     def take(self, rows: Array) -> "Examples":
-        return Examples(compact.take(self.inputs, rows), self.targets[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return Examples(compact.take(self.inputs, rows), self.targets[rows], weights)
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
         inputs = compact.concatenate([part.inputs for part in parts])
-        return cls(inputs, np.concatenate([part.targets for part in parts]))
+        weights = [part.weights for part in parts if part.weights is not None]
+        targets = np.concatenate([part.targets for part in parts])
+        return cls(inputs, targets, np.concatenate(weights) if weights else None)
 
 
 class Schema(msgspec.Struct, frozen=True):
@@ -155,8 +170,9 @@ class Schema(msgspec.Struct, frozen=True):
 
     def examples(self, rows: Rows) -> Examples:
         if tasks.named(self.task).has_label:
-            return Examples(self.inputs(rows), self.targets(rows))
-        return Examples(rows.records() if rows.texts is None else rows.texts, np.zeros(len(rows)))
+            return Examples(self.inputs(rows), self.targets(rows), rows.weights)
+        inputs = rows.records() if rows.texts is None else rows.texts
+        return Examples(inputs, np.zeros(len(rows)), rows.weights)
 
     def inputs(self, rows: Rows) -> Matrix:
         """Encode the rows as inputs, which are held compactly where that saves memory."""
@@ -205,7 +221,7 @@ class Schema(msgspec.Struct, frozen=True):
             raise rows.unlabelled(self.label.name, indices == MISSING)
         unseen = np.flatnonzero(indices == UNSEEN)
         if len(unseen):
-            codes, found = rows.categories(self.label.name)
+            codes, found = rows.spellings(self.label.name)
             raise rows.fault(
                 unseen[0],
                 f"the label {listing([found[codes[unseen[0]]]])} is not among the classes "

@@ -4,39 +4,25 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hanse.core.arrays import Integers
-from hanse.core.errors import InputError, listing
+from hanse.core.errors import Fix, Fixable, InputError, listing
 from hanse.core.words import name_key
 from hanse.data import limits
+from hanse.data.reading import PartyReading, Reading
 from hanse.data.text import value_order
 
 HEAD_ROWS = 100
 """The header must be among this many rows."""
 _CHUNK_CELLS = 500_000  # No more cells than this are held as Python strings at once.
 
+LINES_A_PART = 2**32  # No file within the limit on size has this many lines.
+
 Row = Sequence[str]
-
-
-@dataclass(frozen=True)
-class Reading:
-    """Holds what the job knows about a table before it is read."""
-
-    needs: Sequence[str] = ()
-    """The table must have these columns. The header is the first row that names them."""
-    columns: Sequence[str] = ()
-    """These are the names of all columns, for a file with no header."""
-    label: str | None = None
-    id: str | None = None
-    encoding: str = "utf-8"
-    decimal: Literal[".", ","] | None = None
-    text: str | None = None
-    """This column holds running text, which is kept as it is written."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +36,16 @@ class Sheet:
     unit: str = "row"
     guesses: tuple[str, ...] = ()
     """These were taken for granted, and a slip would put predictions beside the wrong rows."""
+    notices: tuple[str, ...] = ()
+    """These say what was left out of the table."""
+    is_typed: bool = False
+    """The source declares each column's type, as a database does and a CSV file does not."""
+    untyped: Sequence[str] = ()
+    """These columns are text that may stand for numbers, even if the others are typed."""
+    may_group_by_points: bool = False
+    """The file is saved as in countries that write a thousand as 1.000."""
+    parts: Sequence[str] = ()
+    """A folder's table comes from these files. A line then counts `LINES_A_PART` for each."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +86,7 @@ def find_header(head: Sequence[Row], reading: Reading) -> Header | None:
     return None
 
 
-def no_header(source: str, heads: Iterable[Sequence[Row]], reading: Reading) -> InputError:
+def no_header(source: str, heads: Iterable[Sequence[Row]], reading: PartyReading) -> InputError:
     """Say what is lacking from the row that comes nearest."""
     rows = [row for head in heads for row in head if _width(row)]
     if not rows:
@@ -108,10 +104,18 @@ def no_header(source: str, heads: Iterable[Sequence[Row]], reading: Reading) -> 
             f"{source} has the header {listing(best, 16)}, which does not fit data.columns. "
             "That key is only for a file with no header."
         )
-    return InputError(
+    rename = renaming(reading, lacking)
+    return Fixable(
         f"{source} has no column {listing(lacking)}. Its header seems to be {listing(best, 16)}. "
-        "If the file has no header, the job needs data.columns."
+        "If the file has no header, the job needs data.columns. If it has another name for "
+        f"the column, set {rename}.",
+        rename,
     )
+
+
+def renaming(reading: PartyReading, lacking: Sequence[str]) -> Fix:
+    """Give the setting that would name the lacking columns, with their own names left open."""
+    return Fix(reading.key("rename"), {f"YOUR NAME FOR {name}": name for name in lacking})
 
 
 def check_header(source: str, header: Header, reading: Reading) -> None:

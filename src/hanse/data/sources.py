@@ -1,96 +1,232 @@
-"""All data comes in through here, whether it is a file, a data frame or arrays."""
+"""All data comes in through here, whether it is a file, a database, a data frame or arrays."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
-from hanse.core.errors import InputError
+from hanse.core.errors import InputError, listing, suggestion
 from hanse.core.words import name_key
-from hanse.data import limits, prose
-from hanse.data.formats import delimited, frames, images, parquet, workbooks
+from hanse.data import exports, limits
+from hanse.data.exports import Export, Postgres, Sqlite
+from hanse.data.formats import (
+    databases,
+    delimited,
+    frames,
+    images,
+    parquet,
+    parts,
+    prose,
+    query,
+    statistical,
+    totals,
+    workbooks,
+)
+from hanse.data.reading import PartyReading, Reading
 from hanse.data.rows import Rows
-from hanse.data.sheet import Reading, Sheet
+from hanse.data.sheet import Sheet
 
 Source = Any
-"""A source is a path, a data frame, an array of inputs, a pair (inputs, labels), or texts."""
+"""A source is a path, a database's URL, a data frame, an array of inputs, a pair (inputs, labels),
+or texts. An `Export` is any of those with a party's own settings."""
 
 _PARQUET = ".parquet", ".pq"
 _WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
 _DELIMITED = ".csv", ".tsv"
-_TABLES = (*_PARQUET, *_WORKBOOKS, *_DELIMITED)
+_TABLES = (*_PARQUET, *_WORKBOOKS, *_DELIMITED, *statistical.SUFFIXES)
+
+
+def export(source: Source) -> Export:
+    """Give any source as an export, in which a path is a `Path` and a URL is a database."""
+    given = source if isinstance(source, Export) else Export(source)
+    if isinstance(given.source, str | os.PathLike):
+        return replace(given, source=exports.located(os.fspath(given.source), Path()))
+    return given
 
 
 def read(source: Source, reading: Reading, owner: str) -> tuple[Rows, Rows | None]:
     """Give the rows, and the test rows if the source brings its own."""
-    if isinstance(source, str | os.PathLike):
-        try:
-            return _read_file(Path(source), reading)
-        except OSError as error:
-            reason = error.strerror or error
-            raise InputError(f"Cannot read {source}, the data of {owner}: {reason}.") from None
-    called = f"the data of {owner}"
-    if reading.text and isinstance(source, list):
-        lines = np.arange(1, len(source) + 1)
-        sheet = Sheet(called, [reading.text], [_cells(np.array(source, object))], lines)
-        return Rows.from_sheet(sheet, reading), None
+    given = export(source)
+    own = PartyReading.of(reading, given)
+    try:
+        if arrays := _arrays(given, f"the data of {owner}"):
+            called, train, test = arrays
+            if own.options.query:
+                raise InputError(f"{own.key('query')} needs a table, and {called} is arrays.")
+            rows = _from_arrays(called, train, own)
+            return rows, _from_arrays(f"the test set of {called}", test, own) if test else None
+        return Rows.from_sheet(_table(given, own, f"the data of {owner}"), own), None
+    except OSError as error:
+        place = error.filename or given.source
+        reason = error.strerror or error
+        raise InputError(f"Cannot read {place}, the data of {owner}: {reason}.") from None
+
+
+def is_table(source: Source) -> bool:
+    """Say whether a source surely holds a table and no images, without reading it."""
+    source = export(source).source
+    if isinstance(source, Path):
+        return _names_a_table(source.name)
+    inputs = source[0] if isinstance(source, tuple) and source else source
+    is_matrix = isinstance(inputs, np.ndarray) and inputs.ndim == 2
+    return is_matrix or _is_frame(inputs) or isinstance(inputs, Postgres | Sqlite)
+
+
+def _arrays(given: Export, called: str) -> tuple[str, images.Pair, images.Pair | None] | None:
+    """Give the source's name, inputs and labels, and any test set, unless it is a table."""
+    source = given.source
     if isinstance(source, np.ndarray):
-        return _from_arrays(called, (source, None), reading), None
+        return called, (source, None), None
     if isinstance(source, tuple) and len(source) == 2:
         inputs, labels = source
         name = getattr(labels, "name", None)
         if hasattr(inputs, "iloc") and isinstance(name, str):
             inputs = inputs.drop(columns=name, errors="ignore")  # The label must not be a feature.
-        return _from_arrays(called, (inputs, _array(called, labels)), reading), None
+        return called, (inputs, _array(called, labels)), None
+    if not isinstance(source, Path):
+        return None
+    name = source.name.lower().removesuffix(".gz")
+    if source.is_dir():
+        is_images = any(source.glob(images.IDX_FILES)) or not _parts(source)
+        return (str(source), *images.read_idx_folder(source)) if is_images else None
+    if name.endswith((".npy", ".npz")):
+        limits.check_size(source, source.stat().st_size)
+        return str(source), *images.read_numpy(source)
+    return (
+        (str(source), images.read_idx_pair(source), None)
+        if name.endswith(("ubyte", ".idx"))
+        else None
+    )
+
+
+def _table(given: Export, reading: PartyReading, called: str) -> Sheet:
+    """Read the party's table, rename its columns, and run any query."""
+    source = given.source
+    in_file = reading.of_header()
+    is_sqlite = isinstance(source, Path) and source.suffix.lower() in databases.SQLITE_SUFFIXES
+    if is_sqlite or isinstance(source, Sqlite | Postgres):
+        with databases.opened(given.path or source) as database:
+            return _as_the_job_has_it(
+                given, reading, str(source), partial(database.main_table, reading), database.table
+            )
+    if isinstance(source, Path):
+        main = partial(_read_path, source, in_file)
+        return _as_the_job_has_it(
+            given, reading, str(source), main, partial(_other_table, source, in_file)
+        )
+    if reading.text and isinstance(source, list):
+        lines = np.arange(1, len(source) + 1)
+        return Sheet(called, [reading.text], [_cells(np.array(source, object))], lines)
     if _is_frame(source):
-        return Rows.from_sheet(frames.read(called, source, reading), reading), None
+        main = partial(frames.read, called, source, reading)
+        return _as_the_job_has_it(
+            given, reading, called, main, partial(_other_table, None, in_file)
+        )
     raise InputError(
-        f"The data of {owner} must be a path, a data frame or a pair (inputs, labels), "
+        f"T{called[1:]} must be a path, a data frame or a pair (inputs, labels), "
         f"but is a {type(source).__name__}. Several parties' data goes in a dict, by name."
     )
 
 
-def is_table(source: Source) -> bool:
-    """Say whether a source surely holds a table and no images, without reading it."""
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source).lower().removesuffix(".gz").endswith(_TABLES)
-    inputs = source[0] if isinstance(source, tuple) and source else source
-    return _is_frame(inputs) or (isinstance(inputs, np.ndarray) and inputs.ndim == 2)
+def _as_the_job_has_it(
+    given: Export,
+    reading: PartyReading,
+    called: str,
+    main_table: Callable[[], Sheet],
+    other_table: Callable[[str], Sheet],
+) -> Sheet:
+    if not reading.options.query:
+        sheet = main_table()
+        _check_rename(sheet, reading)
+        return _renamed(sheet, reading)
+
+    def read_table(name: str) -> Sheet:
+        if name_key(name) == query.MAIN_TABLE:
+            return _renamed(main_table(), reading)
+        if _names_a_table(name) or name.lower().endswith(".zip"):
+            path = exports.located(name, given.folder)
+            if not isinstance(path, Path):
+                raise InputError(f"{reading.key('query')} can read only this machine's files.")
+            return _renamed(_read_path(path, reading.of_header()), reading)
+        return _renamed(other_table(name), reading)
+
+    return query.run(called, reading, read_table)
 
 
-def _read_file(path: Path, reading: Reading) -> tuple[Rows, Rows | None]:
+def _other_table(source: Path | None, reading: PartyReading, name: str) -> Sheet:
+    """Read a table that a query names beside the party's own, which a workbook's sheet can be."""
+    if source and source.suffix.lower() in _WORKBOOKS:
+        options = msgspec.structs.replace(reading.options, sheet=name)
+        return _read_path(source, replace(reading, options=options))
+    raise InputError(
+        f"{reading.key('query')} names the table {name!r}. The party's own is called "
+        f"{query.MAIN_TABLE}, and another file is named in quotes, as 'codes.csv'."
+    )
+
+
+def _renamed(sheet: Sheet, reading: PartyReading) -> Sheet:
+    rename = {name_key(old): new for old, new in (reading.options.rename or {}).items()}
+    return replace(
+        sheet,
+        names=[rename.get(name_key(name), name) for name in sheet.names],
+        untyped=[rename.get(name_key(name), name) for name in sheet.untyped],
+    )
+
+
+def _check_rename(sheet: Sheet, reading: PartyReading) -> None:
+    """Refuse a slip in `rename`. Rows to predict for may lack any column that no model takes."""
+    present = set(map(name_key, sheet.names))
+    for old, new in (reading.options.rename or {}).items():
+        is_absent = not present & {name_key(old), name_key(new)}
+        if is_absent and reading.is_for_training:
+            raise InputError(
+                f"{reading.key('rename')} names {listing([old])}, which {sheet.source} does not "
+                f"have. {suggestion(old, sheet.names)}"
+            )
+
+
+def _read_path(path: Path, reading: PartyReading) -> Sheet:
+    if path.is_dir():
+        return parts.read_folder(path, _parts(path), reading, _read_file)
+    if path.suffix.lower() == ".zip":
+        return parts.read_zip(path, reading, _names_a_table, _read_file)
+    return _read_file(path, reading)
+
+
+def _read_file(path: Path, reading: PartyReading) -> Sheet:
     limits.check_size(path, path.stat().st_size)
     name = path.name.lower().removesuffix(".gz")
     if name.endswith((".zip", ".bz2", ".xz", ".7z", ".zst")):
-        raise InputError(f"{path} is packed. Unpack it, or pack it with gzip.")
-    if path.is_dir():
-        train, test = images.read_idx_folder(path)
-    elif name.endswith((".npy", ".npz")):
-        train, test = images.read_numpy(path)
-    elif name.endswith(("ubyte", ".idx")):
-        train, test = images.read_idx_pair(path), None
-    else:
-        if name.endswith(_PARQUET):
-            sheet = parquet.read(path)
-        elif name.endswith(_WORKBOOKS):
-            sheet = workbooks.read(path, reading)
-        elif reading.text and not name.endswith(_DELIMITED):
-            sheet = prose.read(path, reading)
-        else:
-            sheet = delimited.read(path, reading)
-        return Rows.from_sheet(sheet, reading), None
-    rows = _from_arrays(str(path), train, reading)
-    return rows, _from_arrays(f"the test set of {path}", test, reading) if test else None
+        raise InputError(f"{path} is packed. Unpack it, or pack it with gzip or zip.")
+    if name.endswith(_PARQUET):
+        return parquet.read(path)
+    if path.suffix.lower() in statistical.SUFFIXES:
+        return statistical.read(path, reading)
+    if reading.text and not name.endswith(_TABLES):
+        return prose.read(path, reading)
+    reader = workbooks.read if name.endswith(_WORKBOOKS) else delimited.read
+    return totals.without_total(reader(path, reading), reading)
+
+
+def _parts(folder: Path) -> list[Path]:
+    return parts.tables_in(folder, _names_a_table)
+
+
+def _names_a_table(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(_TABLES)
 
 
 def _is_frame(source: object) -> bool:
     return hasattr(source, "__arrow_c_stream__") or hasattr(source, "iloc")
 
 
-def _from_arrays(source: str, pair: images.Pair, reading: Reading) -> Rows:
+def _from_arrays(source: str, pair: images.Pair, reading: PartyReading) -> Rows:
     """Take a matrix as a table with columns `x0`, `x1` and so on, and anything deeper as images."""
     inputs, labels = pair
     label = reading.label or "label"
@@ -115,6 +251,7 @@ def _from_arrays(source: str, pair: images.Pair, reading: Reading) -> Rows:
             raise InputError(f"{source} has {inputs.shape[1]} columns, unlike data.columns.")
         sheet = Sheet(source, names, list(map(_cells, inputs.T)), np.arange(1, len(inputs) + 1))
 
+    sheet = _renamed(sheet, reading)
     if labels is not None:
         if labels.shape not in ((len(sheet.lines),), (len(sheet.lines), 1)):
             raise InputError(

@@ -1,6 +1,7 @@
 """These rules say when two spellings are the same value, and how values are sorted."""
 
 import re
+import unicodedata
 
 from hanse.core.words import name_key
 
@@ -13,6 +14,12 @@ def value_key(value: str) -> str:
     if _NUMBER.fullmatch(key):
         return spell(float(key))
     return key.rstrip(".") or key
+
+
+def spelling_key(value: str) -> str:
+    """Give a key that tells `AA` from `Aa`. Only the spellings of a number have the same."""
+    is_number = _NUMBER.fullmatch(name_key(value))
+    return value_key(value) if is_number else unicodedata.normalize("NFC", value.strip())
 
 
 def value_order(value: str) -> tuple[bool, float, str]:

@@ -25,7 +25,7 @@ def outputs(schema: Schema, learner: Learner, weights: Weights, examples: Exampl
 def loss(schema: Schema, learner: Learner, weights: Weights, examples: Examples) -> float:
     """Give the mean loss of a row."""
     found = outputs(schema, learner, weights, examples).astype(np.float64)
-    return tasks.named(schema.task).loss(found, examples.targets)
+    return tasks.named(schema.task).loss(found, examples.targets, examples.weights)
 
 
 def loss_of_guessing(schema: Schema) -> float:
@@ -63,4 +63,4 @@ def noisy_score(schema: Schema, counts: Doubles) -> Metrics:
 def _with_outputs(
     schema: Schema, learner: Learner, weights: Weights, parts: Iterable[Examples]
 ) -> Iterator[Part]:
-    return ((outputs(schema, learner, weights, part), part.targets) for part in parts)
+    return (Part(outputs(schema, learner, weights, one), one.targets, one.weights) for one in parts)

@@ -7,18 +7,21 @@ model's AUC comes from `secure_aggregation.hidden_auc`, which opens no histogram
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
 from hanse import evaluation, tasks
-from hanse.core.arrays import Doubles, Integers
+from hanse.core.arrays import Integers
 from hanse.data.schema import Examples, Schema
 from hanse.models.learner import Learner, Weights
 from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Sum, Summand
-from hanse.tasks.base import Metrics, Tally
+from hanse.tasks.base import Metrics, Part, RowWeights, Tally
 from hanse.tasks.binary import Binary
 from hanse.tasks.classification import Classification, accuracy
+
+_WEIGHT_UNITS = 2**16  # A row of the mean weight counts as so many, to keep counts whole.
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Scorer:
     min_rows: int
     secret: int
     """This number stays the same through a run, and no other party can guess it."""
+    mean_weight: float | None = None
+    """This is the mean weight of all parties' rows, if rows have weights."""
 
     def of_round(self, learner: Learner, weights: Weights) -> Summand:
         """Give a round's tally, which for classes is the counts of wrong and right predictions.
@@ -41,13 +46,13 @@ class Scorer:
         task = tasks.named(self.schema.task)
         if not isinstance(task, Classification):
             return self._tally(learner, weights)
-        outputs, targets = self._outputs(learner, weights)
+        outputs, targets, units = self._scored(learner, weights)
         predicted = task.predicted_classes(outputs)
-        wrong = int((predicted != targets).sum())
+        wrong, whole = _wrong_and_all(predicted, targets, units)
         if len(predicted) - np.bincount(predicted).max(initial=0) < self.min_rows:
-            step = self.min_rows
-            wrong = min((wrong + self.secret % step) // step * step, len(targets))
-        return Summand(counts=np.array([wrong, len(targets) - wrong]))
+            step = self.min_rows * (_WEIGHT_UNITS if self.mean_weight else 1)
+            wrong = min((wrong + self.secret % step) // step * step, whole)
+        return self._summand([wrong, whole - wrong], [])
 
     def of_final(self, learner: Learner, weights: Weights) -> Summand:
         """Give the final model's tally.
@@ -58,56 +63,88 @@ class Scorer:
         task = tasks.named(self.schema.task)
         if not isinstance(task, Binary):
             return self._tally(learner, weights)
-        outputs, targets = self._outputs(learner, weights)
-        wrong = int((task.predicted_classes(outputs) != targets).sum())
-        histogram = task.tally([(outputs, targets)]).counts.tolist()
-        counts = np.array([wrong, len(targets) - wrong, targets.sum()])
-        return Summand(counts=counts, totals=histogram)
+        scored = self._scored(learner, weights)
+        predicted = task.predicted_classes(scored.outputs)
+        wrong, whole = _wrong_and_all(predicted, scored.targets, scored.weights)
+        histogram = task.tally([scored]).counts.astype(np.int64)
+        positives = histogram[len(histogram) // 2 :].sum()
+        return self._summand([wrong, whole - wrong, positives], histogram.tolist())
 
     def _tally(self, learner: Learner, weights: Weights) -> Summand:
-        tally = evaluation.tally(self.schema, learner, weights, self.parts)
-        return Summand(counts=tally.counts, totals=tally.totals)
+        parts = [replace(part, weights=self._units(part)) for part in self.parts]
+        tally = evaluation.tally(self.schema, learner, weights, parts)
+        return self._summand(tally.counts.tolist(), tally.totals)
 
-    def _outputs(self, learner: Learner, weights: Weights) -> tuple[Doubles, Integers]:
+    def _scored(self, learner: Learner, weights: Weights) -> Part:
         outputs = (learner.predict(weights, part.inputs) for part in self.parts)
         targets = (part.targets for part in self.parts)
-        return (
+        units = [one for one in map(self._units, self.parts) if one is not None]
+        return Part(
             np.concatenate([np.zeros((0, self.schema.outputs)), *outputs]),
             np.concatenate([np.zeros(0, np.int64), *targets]),
+            np.concatenate(units) if units else None,
         )
 
+    def _units(self, part: Examples) -> RowWeights:
+        if part.weights is None or not self.mean_weight:
+            return None
+        return np.rint(part.weights / self.mean_weight * _WEIGHT_UNITS)
 
-def blank(task_name: str, final: bool = False) -> Summand:
+    def _summand(self, counts: Sequence[float], totals: Sequence[float | Fraction]) -> Summand:
+        return _laid_out(list(map(int, counts)), totals, is_weighted=bool(self.mean_weight))
+
+
+def blank(task_name: str, is_weighted: bool, final: bool = False) -> Summand:
     """Give a summand of the size that members send."""
     task = tasks.named(task_name)
     if final and isinstance(task, Binary):
-        return Summand(counts=np.zeros(3, np.int64), totals=[0.0] * (task.cell_count + 1))
-    if task.has_classes:
-        return Summand(counts=np.zeros(2, np.int64), totals=[])
-    empty = task.tally([])
-    return Summand(counts=empty.counts, totals=empty.totals)
+        return _laid_out([0] * 3, [0.0] * (task.cell_count + 1), is_weighted)
+    empty = Tally(np.zeros(2, np.int64), []) if task.has_classes else task.tally([])
+    return _laid_out(empty.counts.tolist(), empty.totals, is_weighted)
 
 
-def of_round(schema: Schema, total: Tally) -> Metrics:
-    """Give the metrics in the sum of what `Scorer.of_round` gives."""
-    if tasks.named(schema.task).has_classes:
-        return accuracy(total)
-    return evaluation.score(schema, total)
+def of_round(schema: Schema, total: Tally) -> tuple[Metrics, int | None]:
+    """Give the metrics in the sum of what `Scorer.of_round` gives, and any number of rows.
+
+    A sum of weights does not tell that number.
+    """
+    size = len(blank(schema.task, is_weighted=False).counts)
+    tally, rows = _read(total, size)
+    has_classes = tasks.named(schema.task).has_classes
+    return accuracy(tally) if has_classes else evaluation.score(schema, tally), rows
 
 
-def of_final(schema: Schema, total: Sum) -> tuple[Metrics, int]:
-    """Give the metrics in the sum of what `Scorer.of_final` gives, and the number of rows."""
+def of_final(schema: Schema, total: Sum) -> tuple[Metrics, int | None]:
+    """Do as `of_round`, for the sum of what `Scorer.of_final` gives."""
     if not isinstance(tasks.named(schema.task), Binary):
-        tally = Tally(total.counts, total.totals)
-        return of_round(schema, tally), tally.rows
-    tally = Tally(total.counts[:2], [])
-    scores = of_round(schema, tally)
-    positives = int(total.counts[2])
-    pairs = positives * (tally.rows - positives)
-    right = hidden_auc.pairs_right(total.totals, len(total.parties))
-    if pairs and right <= pairs:  # It is far above that where a member has sent a wrong pad.
-        scores["auc"] = right / pairs
-    return scores, tally.rows
+        return of_round(schema, Tally(total.counts, total.totals))
+    tally, rows = _read(Tally(total.counts, total.totals), 3)
+    wrong, right, positives = tally.counts.tolist()
+    scores = accuracy(Tally(tally.counts[:2], []))
+    pairs = positives * (wrong + right - positives)
+    ranked = hidden_auc.pairs_right(tally.totals, len(total.parties))
+    if pairs and ranked <= pairs:  # It is far above that where a member has sent a wrong pad.
+        scores["auc"] = ranked / pairs
+    return scores, rows and wrong + right
+
+
+def _wrong_and_all(predicted: Integers, targets: Integers, units: RowWeights) -> tuple[int, int]:
+    right, wrong = np.bincount(predicted != targets, units, 2)
+    return int(wrong), int(right + wrong)
+
+
+def _laid_out(counts: list[int], totals: Sequence[float | Fraction], is_weighted: bool) -> Summand:
+    """Sums of weights can pass the 32 bits of a count, so they go first among the totals."""
+    if is_weighted:
+        return Summand(totals=[*counts, *totals])
+    return Summand(counts=np.array(counts, np.int64), totals=totals)
+
+
+def _read(total: Tally, size: int) -> tuple[Tally, int | None]:
+    """Undo `_laid_out` for a sum with that many counts, and give its rows if it tells them."""
+    if len(total.counts):
+        return total, int(total.rows)
+    return Tally(np.array(list(map(int, total.totals[:size]))), total.totals[size:]), None
 
 
 def has_histogram(task_name: str) -> bool:
@@ -117,4 +154,6 @@ def has_histogram(task_name: str) -> bool:
 
 def padded(summand: Summand, key: bytes | None) -> Summand:
     """Put a final summand's histogram in the form of `hidden_auc`. With no key, the pad is zero."""
-    return replace(summand, totals=hidden_auc.padded(list(map(int, summand.totals)), key))
+    totals = list(map(int, summand.totals))
+    first = len(totals) - Binary.cell_count
+    return replace(summand, totals=[*totals[:first], *hidden_auc.padded(totals[first:], key)])

@@ -70,7 +70,8 @@ class Contracts(Choice, frozen=True, kw_only=True, tag="contracts"):
             Property.PLAIN_TRAINING,
             Property.WHOLE_UPDATES,
         )
-        yield Part('incentives.kind = "contracts"', needs, [Property.LOSS], "remove [incentives]")
+        name = 'incentives.kind = "contracts"'
+        yield Part(name, (*needs, Property.EQUAL_ROWS), [Property.LOSS], "remove [incentives]")
         if self.free_riders:
             yield _FREE_RIDERS
 

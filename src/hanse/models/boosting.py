@@ -88,12 +88,20 @@ class Booster:
     """The label holder's arithmetic. The first `training` rows are learned, and the rest scored."""
 
     def __init__(
-        self, model: Trees, task: str, outputs: int, targets: Array, training: int, seed: int
+        self,
+        model: Trees,
+        task: str,
+        outputs: int,
+        targets: Array,
+        training: int,
+        seed: int,
+        weights: Doubles | None = None,
     ) -> None:
         self._model = model
         self._task = tasks.supervised(task)
         self._outputs = outputs
         self.targets = targets
+        self.weights = np.ones(len(targets)) if weights is None else weights
         self.training = training
         self._seed = seed
         if model.gradient_sampling:
@@ -104,15 +112,19 @@ class Booster:
 
     def start(self) -> Doubles:
         """Return the constant margins that fit the training rows best."""
-        return self._task.best_constant(self.targets[: self.training], self._outputs)
+        training = slice(self.training)
+        return self._task.best_constant(
+            self.targets[training], self._outputs, self.weights[training]
+        )
 
     def loss(self, margins: Doubles, rows: slice) -> float:
-        return self._task.loss(margins[rows], self.targets[rows])
+        return self._task.loss(margins[rows], self.targets[rows], self.weights[rows])
 
     def gradients(self, margins: Doubles, step: int) -> Iterator[Gradients]:
         """Yield the gradients for each of the step's trees, all from the current margins."""
         training = slice(self.training)
         first, second = self._task.derivatives(margins[training], self.targets[training])
+        first, second = (one * self.weights[training, None] for one in (first, second))
         for output in range(self._outputs):
             rows, weights = self._sample(first[:, output], step, output)
             exact = np.column_stack([first[rows, output], second[rows, output]]) * weights[:, None]

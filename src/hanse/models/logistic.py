@@ -11,7 +11,11 @@ _MOST_STEPS = 200
 
 
 def fit(
-    inputs: Doubles | Shifted, labels: Integers, outputs: int, l2: float
+    inputs: Doubles | Shifted,
+    labels: Integers,
+    outputs: int,
+    l2: float,
+    row_weights: Doubles | None = None,
 ) -> tuple[Doubles, Doubles]:
     """Give the weights, as inputs x outputs, and the intercepts.
 
@@ -22,6 +26,7 @@ def fit(
 
     fixed = int(outputs == 1)  # Of two classes, the first has a margin that stays at zero.
     truth = labels[:, None] == np.arange(outputs + fixed)
+    each = np.ones(len(labels)) if row_weights is None else row_weights
     last: dict[bytes, Doubles] = {}
 
     def margins(flat: Doubles) -> Doubles:
@@ -35,13 +40,13 @@ def fit(
         return last[flat.tobytes()]
 
     def by_unknowns(by_margins: Doubles, flat: Doubles) -> Doubles:
-        by_margins = by_margins[:, fixed:]
+        by_margins = by_margins[:, fixed:] * each[:, None]
         by_weights = inputs.T @ by_margins + l2 * flat.reshape(-1, outputs)[:-1]
         return np.vstack([by_weights, by_margins.sum(axis=0)]).ravel() / len(labels)
 
     def loss(flat: Doubles) -> tuple[float, Doubles]:
         logs = log_chances(flat)
-        total = l2 * np.square(flat[:-outputs]).sum() / 2 - logs[truth].sum()
+        total = l2 * np.square(flat[:-outputs]).sum() / 2 - logs[truth] @ each
         return total / len(labels), by_unknowns(np.exp(logs) - truth, flat)
 
     def hessian_times(flat: Doubles, direction: Doubles) -> Doubles:

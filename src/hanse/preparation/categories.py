@@ -9,7 +9,7 @@ A draft is a schema in which each column that is still to be agreed on has no va
 """
 
 import hmac
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -84,6 +84,8 @@ class Found:
     """These are the values that passed, with their rows."""
     withheld: int = 0
     """This many values did not pass."""
+    lone: list[str] = field(default_factory=list)
+    """Only one party has each of these classes."""
 
 
 def undecided(draft: Schema) -> list[Category]:
@@ -101,9 +103,7 @@ def own_values(draft: Schema, local_data: LocalData, by_spelling: bool = False) 
     for place, column in enumerate(undecided(draft)):
         for rows in local_data.parts if column is draft.label else [local_data.train]:
             codes, spellings = (rows.spellings if by_spelling else rows.categories)(column.name)
-            for spelling, count in zip(
-                spellings, _people(rows, codes, len(spellings)), strict=True
-            ):
+            for spelling, count in zip(spellings, people(rows, codes, len(spellings)), strict=True):
                 key = place, spelling if by_spelling else value_key(spelling)
                 before = values.get(key, Value(place, spelling, 0))
                 values[key] = before._replace(rows=before.rows + count)
@@ -155,9 +155,21 @@ def find(
         found.append(Found(withheld=values - len(rows)))
     wanted = {tag: totals[tag] for rows in passing for tag in rows}
     spellings = heavy_hitters.spell(add_up, "values", wanted)
-    for one, rows in zip(found, passing, strict=True):
+    for one, rows, tags in zip(found, passing, by_column, strict=True):
         one.values = {spellings[tag]: rows[tag] for tag in rows}
+        holders = Counter[bytes]()
+        for tag, total in tags.items():
+            holders[tag[:-_SPELLING_BYTES]] += total.holders
+        one.lone = [spellings[tag] for tag in rows if holders[tag[:-_SPELLING_BYTES]] == 1]
     return found
+
+
+def lone_classes(draft: Schema, found: Sequence[Found]) -> list[str]:
+    """Give the classes that only one party has, if those could be its own names for the rest."""
+    if undecided(draft)[-1] is not draft.label:
+        return []
+    classes = found[-1]
+    return classes.lone if 2 <= len(classes.lone) <= len(classes.values) - 2 else []
 
 
 def decided(
@@ -235,7 +247,7 @@ def _passing(
     return {} if mostly_rare else passing, len(spellings)
 
 
-def _people(rows: Rows, codes: Integers, values: int) -> list[int]:
+def people(rows: Rows, codes: Integers, values: int) -> list[int]:
     """Count the rows that have each code. The rows of one id count once."""
     if rows.ids is not None:
         people = (person or row for row, person in enumerate(rows.ids.tolist()))

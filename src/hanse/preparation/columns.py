@@ -6,30 +6,32 @@ from hanse.core.arrays import Array
 from hanse.core.words import name_key
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Image, Number, Schema, brightness
-from hanse.preparation import labels
+from hanse.preparation import inspection
 from hanse.preparation.settings import Data
 
 
-def features(data: Data, rows: Rows) -> list[Number | Category]:
-    """List the features by name. The label is not one, whoever has a copy of it."""
-    left_out = set(map(name_key, (*data.ignore, data.label or "")))
+def features(data: Data, rows: Rows, is_dealt: bool = False) -> list[Number | Category]:
+    """List the features by name, or raise with all that is wrong with any."""
     result: list[Number | Category] = []
-    for name in (rows.names[key] for key in sorted(rows.names.keys() - left_out)):
-        if declared := data.declared(name):
-            result.append(Category(name, declared))
-        elif (kind := data.kind_of(name, rows)) == "numbers":
+    for name, kind in inspection.kinds(data, rows, candidates(data, rows), is_dealt).items():
+        if kind == "numbers":
             result.append(Number(name))
         elif kind == "text":
-            values = rows.categories(name)[1]
-            result.append(Category(name, labels.within_limit(values, name, rows.source)))
+            result.append(Category(name, data.declared(name) or rows.categories(name)[1]))
     return result
 
 
-def standardised(data: Data, rows: Rows) -> Schema:
+def candidates(data: Data, rows: Rows) -> list[str]:
+    """Name the columns that may be features. Nobody's copy of the label or the weight is one."""
+    left_out = set(map(name_key, (*data.left_out, data.label or "", data.weight or "")))
+    return [rows.names[key] for key in sorted(rows.names.keys() - left_out)]
+
+
+def standardised(data: Data, rows: Rows, is_dealt: bool = False) -> Schema:
     """Give a schema with no label, whose means and deviations are those of these rows."""
     columns = [
         measured(one.name, rows.numbers(one.name)) if isinstance(one, Number) else one
-        for one in features(data, rows)
+        for one in features(data, rows, is_dealt)
     ]
     if rows.images is None:
         return Schema(data.task, columns)

@@ -14,6 +14,7 @@ import numpy as np
 
 from hanse.core.arrays import Array, Integers
 from hanse.core.errors import InputError
+from hanse.data import dates
 from hanse.data.rows import Rows
 from hanse.preparation.local_data import LocalData
 from hanse.preparation.settings import Data
@@ -46,6 +47,33 @@ def split(rows: Rows, held: Array) -> LocalData:
     """Make the marked rows the test rows."""
     test = rows.take(np.flatnonzero(held)) if held.any() else None
     return LocalData(rows.take(np.flatnonzero(~held)), test)
+
+
+def by_date(data: Data, rows: Rows) -> LocalData:
+    """Make test rows of those from `data.test_from` on."""
+    assert data.test_from
+    column, first = data.test_from.column, data.test_from.date
+    days = rows.days(column)
+    if np.isnan(days).any():
+        raise rows.fault(
+            int(np.isnan(days).argmax()),
+            f"{column!r} is missing, so data.test_from cannot place the row. Fill it in, or remove "
+            "the row.",
+        )
+    is_later = days >= dates.day_number(first)
+    if is_later.all():
+        raise InputError(f"{rows.source} has no row before data.test_from, {first}, to train on.")
+    return split(rows, is_later)
+
+
+def require_later_rows(data: Data, local_data: LocalData) -> LocalData:
+    """Refuse a split by date that has left no test rows, where nobody else has any."""
+    if data.test_from and not local_data.test:
+        raise InputError(
+            f"{local_data.train.source} has no row from data.test_from on, which is "
+            f"{data.test_from.date}."
+        )
+    return local_data
 
 
 def share_ids(data: Data, parties: Mapping[str, Rows]) -> bool:
@@ -85,8 +113,8 @@ def apart(data: Data, local_data: LocalData, test: Rows | None) -> LocalData:
     if tested.all():
         raise InputError(
             f"Every id of {local_data.train.source} is also a test id, so no row is left to train "
-            "on. Give other test rows. If the column only numbers the rows of each file, set "
-            'data.split_by = "row".'
+            "on. Give other test rows. If the column only numbers the rows of each file, or if the "
+            'same people are to be tested later in time, set data.split_by = "row".'
         )
     train = local_data.train.take(np.flatnonzero(~tested))
     return replace(local_data, train=train, left_out=local_data.left_out + int(tested.sum()))

@@ -11,7 +11,7 @@ from hanse.core.errors import InputError, listing
 from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.rows import Rows
-from hanse.data.schema import OTHER, Category, Number, Schema
+from hanse.data.schema import OTHER, UNSEEN, Category, Number, Schema
 from hanse.data.text import value_key, value_order
 from hanse.events import Positive
 from hanse.kind import Emit
@@ -56,7 +56,10 @@ def label(data: Data, name: str, found: list[str]) -> Number | Category:
     """Make the label from the declared classes and those found, with the positive class last."""
     if not tasks.named(data.task).has_classes:
         return Number(name)
-    classes = within_limit(union([data.declared(name) or [], found]), name, "all parties together")
+    declared = data.declared(name) or []
+    others = [one for one in union([found]) if value_key(one) not in map(value_key, declared)]
+    classes = sorted([*declared, *others], key=value_order)
+    within_limit(classes, name, "all parties together")
     if len(classes) < 2:
         raise InputError(f"The label {name!r} has only {listing(classes) or 'blanks'} to learn.")
     if tasks.named(data.task).has_positive_class and len(classes) > 2:
@@ -65,10 +68,10 @@ def label(data: Data, name: str, found: list[str]) -> Number | Category:
             "write the two classes in the same way, or set data.task to 'multiclass'."
         )
     if data.positive is not None:
-        positive = value_key(str(data.positive))
-        if positive not in map(value_key, classes):
+        (positive,) = Category(name, classes).look_up([str(data.positive)])
+        if positive == UNSEEN:
             raise InputError(f"data.positive must be one of the labels {listing(classes)}.")
-        classes.sort(key=lambda value: value_key(value) == positive)
+        classes.append(classes.pop(positive))
     return Category(name, classes)
 
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hanse.core.errors import InputError, suggestion
-from hanse.data import sources
+from hanse.core.settings import COORDINATOR
+from hanse.data import limits, sources
+from hanse.data.reading import Reading
 from hanse.data.rows import Rows
-from hanse.data.sheet import Reading
+from hanse.data.text import spell
 from hanse.kind import Inputs, Party
 
 
@@ -43,6 +45,8 @@ def digest(parts: Sequence[Rows]) -> str:
             hashed.update(cells.numbers.tobytes() + cells.codes.tobytes())
         if rows.images is not None:
             hashed.update(np.ascontiguousarray(rows.images).data)
+        if rows.weights is not None:
+            hashed.update(rows.weights.tobytes())
         for strings in (rows.ids, rows.texts):
             if strings is not None:
                 hashed.update(ascii(strings.tolist()).encode())
@@ -51,27 +55,50 @@ def digest(parts: Sequence[Rows]) -> str:
 
 def read(name: str, files: Party, inputs: Inputs, reading: Reading) -> LocalData:
     """Read a party's rows from what the caller passed in, or else from the party's files."""
-    source = inputs.data.get(name, inputs.path(files.data))
+    source = inputs.training_rows(name, files)
     if source is None:
         flag = ", or give --data" if inputs.party else ""
         raise InputError(
             f"parties.{name}.data must be set, in the job or in the --local file{flag}."
         )
     train, test = sources.read(source, reading, name)
-    test_source = inputs.test.get(name, inputs.path(files.test))
-    if test_source is not None:
+    if test_source := inputs.test_rows(name, files):
         test = read_test(test_source, reading, name)
-    return LocalData(train, test)
+    return LocalData(with_weight(train), test)
 
 
 def read_test(source: sources.Source, reading: Reading, owner: str) -> Rows:
     """Read test rows. Of a source that brings its own test set, only that is taken."""
     rows, test = sources.read(source, reading, owner)
-    return test or rows
+    return with_weight(test or rows)
 
 
-def check_owners(given: Collection[str | None], parties: Collection[str]) -> None:
-    """Refuse data that is passed in for no party of the job, so that none is dropped in silence."""
+def with_weight(rows: Rows) -> Rows:
+    """Check the rows' weights, if they have any, and leave out those whose weight is zero."""
+    weights = rows.weights
+    if weights is None:
+        return rows
+    is_possible = (weights == 0) | ((weights >= 1 / limits.WEIGHT) & (weights <= limits.WEIGHT))
+    if not is_possible.all():
+        row = int(is_possible.argmin())
+        raise rows.fault(
+            row,
+            f"the weight is {'missing' if np.isnan(weights[row]) else spell(weights[row])}. A "
+            f"weight is zero, or from {1 / limits.WEIGHT:g} to {limits.WEIGHT:g}.",
+        )
+    if not weights.any():
+        raise InputError(f"Every row of {rows.source} has a weight of zero.")
+    return rows if weights.all() else rows.take(np.flatnonzero(weights))
+
+
+def check_owners(inputs: Inputs, given: Collection[str | None], parties: Collection[str]) -> None:
+    """Refuse data or settings for no party of the job, so that none is dropped in silence."""
+    strangers = sorted(inputs.options.keys() - {*parties, COORDINATOR})
+    if strangers and (parties or len(inputs.options) > 1):
+        advice = suggestion(strangers[0], parties) if parties else "Keep one, for the data set."
+        raise InputError(
+            f"The local file has [parties.{strangers[0]}], which the job lacks. {advice}"
+        )
     for name in given:
         if name is None and parties:
             raise InputError("This job names its parties, so give data by name: {party: rows}.")

@@ -1,6 +1,7 @@
 """These are the keys that every kind of job has."""
 
-from collections.abc import Collection
+import datetime
+from collections.abc import Collection, Iterable
 from typing import Annotated, Literal
 
 import msgspec
@@ -10,15 +11,25 @@ from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import Choice, Settings, Share
 from hanse.core.words import name_key
 from hanse.data import limits
+from hanse.data.exports import Marks, check_encoding
+from hanse.data.reading import Reading, id_columns
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
-from hanse.data.text import value_key
+from hanse.data.text import spelling_key
 
 Value = str | int | float | bool
 Bound = Annotated[float, msgspec.Meta(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
+Names = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 
 PIXELS = "pixels"
 """In `data.ranges`, this name stands for every pixel of an image."""
+
+
+class TestFrom(Settings, frozen=True):
+    """`data.test_from` makes test rows of all from a date on, for a test out of time."""
+
+    column: str
+    date: datetime.date
 
 
 class Data(Settings, frozen=True):
@@ -27,30 +38,34 @@ class Data(Settings, frozen=True):
     task: tasks.Name = "binary"
     label: str | None = None
     positive: Value | None = None
-    id: str | None = None
+    id: str | Names | None = None
+    weight: str | None = None
+    features: Names | None = None
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     categories: dict[str, list[Value]] = {}
+    dates: tuple[str, ...] | None = None
+    missing: Marks | None = None
+    as_given: bool | tuple[str, ...] | None = None
     ranges: dict[str, tuple[Bound, Bound]] = {}
     test_fraction: Share = 0.0
+    test_from: TestFrom | None = None
     split_by: Literal["id", "row"] = "id"
     columns: tuple[str, ...] = ()
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
 
     def __post_init__(self) -> None:
-        try:
-            "a".encode(self.encoding)
-        except (LookupError, ValueError):
-            raise InputError(
-                f'data.encoding cannot be {self.encoding!r}. Try "utf-8", "cp1252" or "utf-16".'
-            ) from None
+        check_encoding(self.encoding, "data.encoding")
         if self.positive is not None and not tasks.named(self.task).has_positive_class:
             raise InputError("data.positive is for binary tasks. Remove it, or change data.task.")
-        if self.label and name_key(self.label) in map(name_key, (*self.ignore, self.id or "")):
-            raise InputError(f"data.label {self.label!r} cannot be in data.ignore or be data.id.")
+        if self.test_from and self.test_fraction:
+            raise InputError(
+                "Test rows come from data.test_from or data.test_fraction: remove one."
+            )
+        self._check_one_role_each()
         for name, values in self.categories.items():
-            distinct = {value_key(str(value)) for value in values}
+            distinct = {spelling_key(str(value)) for value in values}
             if not 1 <= len(values) == len(distinct) <= limits.CATEGORIES:
                 raise InputError(
                     f"data.categories.{name} must list 1 to {limits.CATEGORIES:,} different values."
@@ -58,6 +73,73 @@ class Data(Settings, frozen=True):
         for name, (low, high) in self.ranges.items():
             if low >= high:
                 raise InputError(f"data.ranges.{name} must be [lowest, highest], in that order.")
+
+    def _check_one_role_each(self) -> None:
+        if self.label and name_key(self.label) in map(name_key, (*self.ignore, *self.id_columns)):
+            raise InputError(f"data.label {self.label!r} cannot be in data.ignore or be data.id.")
+        roles = {
+            "label": [self.label],
+            "id": self.id_columns,
+            "weight": [self.weight],
+            "features": self.features or (),
+        }
+        role_of: dict[str, str] = {}
+        for role, names in roles.items():
+            for name in filter(None, names):
+                if earlier := role_of.get(name_key(name)):
+                    raise InputError(
+                        f"{name!r} is named in data.{earlier}, and again in data.{role}."
+                    )
+                role_of[name_key(name)] = role
+        texts = set(map(name_key, (*self.categorical, *self.categories)))
+        if both := [name for name in self.dates or () if name_key(name) in texts]:
+            raise InputError(f"{both[0]!r} cannot be in data.dates and have categories too.")
+
+    @property
+    def id_columns(self) -> tuple[str, ...]:
+        return id_columns(self.id)
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """These columns are read, and are no features. A date to split by is one if asked."""
+        dates = set(map(name_key, self.dates or ()))
+        if self.test_from and name_key(self.test_from.column) not in dates:
+            return *self.ignore, self.test_from.column
+        return self.ignore
+
+    @property
+    def holds_out(self) -> str | None:
+        """This is the key that takes test rows out of the parties' own, if one is set."""
+        if self.test_from:
+            return "data.test_from"
+        return "data.test_fraction" if self.test_fraction else None
+
+    def reading(self, needs: Iterable[str | None], label: str | None) -> Reading:
+        """Say how a table is read that must have these columns."""
+        split = [self.test_from.column] if self.test_from else []
+        return Reading(
+            needs=tuple(dict.fromkeys(filter(None, needs))),
+            columns=self.columns,
+            label=label,
+            id=self.id,
+            encoding=self.encoding,
+            decimal=self.decimal,
+            features=self.features,
+            missing=self.missing,
+            dates=(*(self.dates or ()), *split),
+            weight=self.weight,
+        )
+
+    @property
+    def beside_the_label(self) -> tuple[str | None, ...]:
+        """A table with the label needs these columns too."""
+        return self.weight, self.test_from.column if self.test_from else None
+
+    def is_as_given(self, column: str) -> bool:
+        """Say whether the job vouches for a column's odd values and differences between parties."""
+        if isinstance(self.as_given, tuple):
+            return name_key(column) in map(name_key, self.as_given)
+        return bool(self.as_given)
 
     def span(self, column: str, schema: Schema) -> tuple[float, float] | None:
         """Give the range in which the job says that a column's numbers lie."""
@@ -83,7 +165,7 @@ class Data(Settings, frozen=True):
 
         A slip in `ignore` would put into the model the very column that was to stay out.
         """
-        known = {name_key(name) for name in (*present, self.id or "")}
+        known = {name_key(name) for name in (*present, *self.id_columns, self.weight or "")}
         for setting, name in self.named_columns():
             if name_key(name) not in known:
                 advice = suggestion(name, present)
@@ -91,8 +173,13 @@ class Data(Settings, frozen=True):
 
     def named_columns(self) -> list[tuple[str, str]]:
         """List each column that a setting names, with the setting."""
-        settings = "ignore", "categorical", "categories", "ranges"
-        named = ((setting, name) for setting in settings for name in getattr(self, setting))
+        if self.features:  # No other column is read, so no other can be looked for.
+            return [("features", name) for name in self.features]
+        settings = "ignore", "categorical", "categories", "ranges", "dates", "as_given"
+        values = {setting: getattr(self, setting) for setting in settings}
+        values["missing"] = self.missing if isinstance(self.missing, dict) else None
+        lists = {setting: names for setting, names in values.items() if isinstance(names, Iterable)}
+        named = ((setting, name) for setting, names in lists.items() for name in names)
         return [pair for pair in named if pair != ("ranges", PIXELS)]
 
 

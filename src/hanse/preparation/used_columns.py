@@ -10,7 +10,8 @@ from dataclasses import replace
 from hanse.core.errors import InputError, listing
 from hanse.core.words import name_key
 from hanse.data import sources
-from hanse.data.sheet import Reading
+from hanse.data.exports import Export
+from hanse.data.reading import Reading
 from hanse.kind import Inputs, Party
 from hanse.preparation.settings import Data
 
@@ -18,9 +19,9 @@ _MOST_NAMED = 60
 _UNLESS = "A column of names, or of other rare text, is left out."
 
 
-def tables(parties: Mapping[str, Party], inputs: Inputs) -> dict[str, sources.Source]:
+def tables(parties: Mapping[str, Party], inputs: Inputs) -> dict[str, Export | None]:
     """Give each party's table, or None where none is given."""
-    return {name: inputs.data.get(name, inputs.path(files.data)) for name, files in parties.items()}
+    return {name: inputs.training_rows(name, files) for name, files in parties.items()}
 
 
 def in_common(
@@ -47,7 +48,7 @@ def of_each(data: Data, reading: Reading, given: Mapping[str, sources.Source]) -
     """Name the columns for parties that each bring columns of their own."""
     lines = []
     for party, source in given.items():
-        names = _names(reading, source, data.ignore)
+        names = _names(reading, source, data.left_out)
         used = "every column but those below" if names is None else listing(names, _MOST_NAMED)
         lines.append(f"Used at {party}: {used or 'no column'}.")
     return [*lines, *_roles(data, reading)]
@@ -70,7 +71,8 @@ def _roles(data: Data, reading: Reading) -> list[str]:
     roles = {
         "The label": [reading.label] if reading.label else [],
         "The text": [reading.text] if reading.text else [],
-        "The id, which is no feature": [data.id] if data.id else [],
+        "The id, which is no feature": data.id_columns,
+        "The rows' weight": [data.weight] if data.weight else [],
         "Ignored": data.ignore,
     }
     return [f"{role}: {listing(names, _MOST_NAMED)}." for role, names in roles.items() if names]

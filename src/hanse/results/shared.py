@@ -130,8 +130,12 @@ def _baselines(summary: Summary, key: str) -> dict[str, float]:
 
 def _aligned(summary: Summary) -> list[str]:
     ids = f"{summary['aligned_rows']:,} ids"
+    unit = "ids"
+    if "aligned_ids" in summary:
+        ids = f"{summary['aligned_rows']:,} rows of {summary['aligned_ids']:,} ids"
+        unit = "rows"
     if test_rows := summary["aligned_test_rows"]:
-        ids += f" and {test_rows:,} test ids"
+        ids += f" and {test_rows:,} test {unit}"
     return [f"{ids} are common to all."]
 
 

@@ -12,6 +12,7 @@ import msgspec
 
 from hanse.core import settings
 from hanse.core.errors import InputError
+from hanse.data.exports import ReadOptions, located
 from hanse.data.sources import Source
 from hanse.kind import Inputs, Job
 from hanse.machine import Local
@@ -91,13 +92,16 @@ def inputs(
     for name, files in own.parties.items():
         for given, path in ((data, files.data), (test, files.test)):
             if path:
-                given.setdefault(name, home / path)
+                given.setdefault(name, located(path, home))
     beside = None if isinstance(local, Mapping | None) else home.resolve()
     parties = own.parties.items()
+    options = {name: ReadOptions.merged(one) for name, one in parties}
     return Inputs(
         folder=folder,
         data=data,
         test=test,
+        options={name: one for name, one in options.items() if one != ReadOptions()},
+        local_folder=home,
         permit=Permit(own.allow_models, beside, own.device),
         showing_names=[name for name, one in parties if one.show_feature_names],
         party=party,

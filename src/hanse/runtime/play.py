@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hanse.core import storage, workers
 from hanse.core.errors import InputError
+from hanse.data.exports import ReadOptions
 from hanse.events import Ended, Started, Warned
 from hanse.kind import Emit, Inputs, Job, unheard
 from hanse.outputs import Outputs
@@ -48,8 +49,16 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> Summary:
         )
     settings = job_file.agreed(job)
     defaults = list(options.defaults)
+    read_with = {name: rows[0].reading.options for name, rows in local_roles.rows.items() if rows}
     start = Started(
-        job.kind, options.name, list(local_roles.roles), settings, local_roles.disclosure, defaults
+        job.kind,
+        options.name,
+        list(local_roles.roles),
+        settings,
+        local_roles.disclosure,
+        defaults,
+        {name: one.lasting() for name, one in read_with.items() if one.lasting() != ReadOptions()},
+        [name for name, one in read_with.items() if one.query],
     )
     recorder = Recorder(folder, start.parties[0], options.listener)
     emit = recorder.for_party(None, {})

@@ -1,10 +1,14 @@
 """Hands a run's models to the kind of job that made them."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from hanse.core import storage
 from hanse.core.errors import InputError
+from hanse.data import sources
+from hanse.data.exports import Export, ReadOptions
+from hanse.events import Warned
 from hanse.kind import Emit, Inputs, Service, StoredModel, Table
 from hanse.runtime import kinds, succession
 from hanse.runtime.backends import Backend
@@ -19,6 +23,7 @@ def predict(run: Path, inputs: Inputs, emit: Emit, backend: Backend) -> Table:
         raise InputError(f"--without is for vertical models, and this one is {name}.")
     if inputs.party in inputs.without:
         raise InputError(f"{inputs.party} cannot take part in predicting without itself.")
+    inputs = _read_as_in_training(run, inputs, emit)
     return kind.predict(models, inputs, emit, partial(backend.predict, emit))
 
 
@@ -28,7 +33,24 @@ def service(run: Path, inputs: Inputs, emit: Emit) -> Service:
     serve = kinds.named(name).serve
     if not serve:
         raise InputError(f"A {name} cannot be served. Use hanse predict.")
-    return serve(models, inputs, emit)
+    return serve(models, _read_as_in_training(run, inputs, emit), emit)
+
+
+def _read_as_in_training(run: Path, inputs: Inputs, emit: Emit) -> Inputs:
+    """Give each table its party's settings: those of the run, and over them the local file's."""
+    started = RunFolder(run).started() if run.is_dir() else None
+    parties = started.parties if started else []
+    # A table with no name is the only party's, or one like the data set that was dealt out.
+    owners = parties if len(parties) == 1 else sorted(inputs.options.keys() - set(parties))
+    data = {}
+    for name, source in inputs.data.items():
+        party = name or (owners[0] if len(owners) == 1 else None)
+        stored = started.options.get(party or "") if started else None
+        options = ReadOptions.merged(stored, inputs.options.get(party or ""))
+        if started and party in started.queried and not options.query:
+            emit(Warned(f"{party} trained through a query. To apply it here too, give --local."))
+        data[name] = sources.export(Export(source, party, options, inputs.local_folder))
+    return replace(inputs, data=data)
 
 
 def _models(run: Path) -> tuple[str, dict[str, Path]]:

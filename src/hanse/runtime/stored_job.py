@@ -23,7 +23,7 @@ _RELEASE_DEFAULTS: dict[str, Table] = {
     "transfer": {"alignment.kind": "dh"},
     "swarm": {"protection.min_parties": 2},
 }
-_AS_RELEASE_DID: Table = {"data.split_by": "row"}
+_AS_RELEASE_DID: Table = {"data.split_by": "row", "data.as_given": True}
 """New keys on which the steps that a run has made depend. Other new keys take today's defaults."""
 _ADDED_SINCE_RELEASE = (
     "protection.min_rows",

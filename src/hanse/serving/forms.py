@@ -1,6 +1,7 @@
 """The JSON of requests and answers. The same types both check a request and document it."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from math import prod
 from typing import Annotated, Any, NotRequired, TypedDict
 
@@ -10,8 +11,9 @@ import pyarrow as pa
 from msgspec import Meta
 
 from hanse.core.words import name_key
-from hanse.data import limits
+from hanse.data import dates, ids, limits
 from hanse.data.cells import Cells, classify
+from hanse.data.exports import marks_of
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number
 from hanse.data.text import spell
@@ -26,6 +28,7 @@ PIXELS = "pixels"
 _record: Any = TypedDict  # Unlike a struct, a TypedDict takes any column name.
 _Number = Annotated[float, Meta(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
 _Text = Annotated[str, Meta(max_length=1000)]
+_Date = Annotated[str, Meta(min_length=1, max_length=40, examples=["2024-01-31"])] | None
 _Id = (
     Annotated[str, Meta(max_length=MOST_ID_LENGTH, pattern=r"\S")]
     | Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -60,12 +63,16 @@ class Form:
     def __init__(self, predictor: Predictor, by_id: bool) -> None:
         """Build the types of a row. With `by_id` its id is required, since others look it up."""
         self._schema = predictor.schema
-        self._id = predictor.reading.id
+        self._reading = predictor.reading
+        self._ids = predictor.reading.id_columns
         self._decimal = predictor.reading.decimal
         self._text = predictor.reading.text
         self.positive = labels.positive(predictor.schema)
-        fields: dict[str, Any] = {self._id: _Id} if self._id else {}
+        fields: dict[str, Any] = dict.fromkeys(self._ids, _Id)
         fields |= {column.name: _field(column) for column in predictor.schema.columns}
+        dated = set(map(name_key, predictor.reading.dates))
+        self._dates = [name for name in fields if name_key(name) in dated]
+        fields |= dict.fromkeys(self._dates, _Date)
         if text := predictor.reading.text:
             fields[text] = _Text
         if predictor.schema.image:
@@ -74,7 +81,7 @@ class Form:
             description = f"Whole numbers divided by 255, as {shape}."
             bounds = Meta(min_length=size, max_length=size, description=description)
             fields[PIXELS] = Annotated[list[_Number], bounds]
-        self._optional = [self._id] if self._id and not by_id else []
+        self._optional = () if by_id else self._ids
         self.row = _record("Row", fields | dict.fromkeys(self._optional, NotRequired[_Id]))
         rows = Annotated[list[self.row], Meta(min_length=1, max_length=MOST_ROWS)]  # type: ignore[name-defined]
         self.batch = _record("Batch", {"rows": rows})
@@ -97,20 +104,23 @@ class Form:
         """
         columns = self._schema.columns
         count = len(given)
-        ids = images = None
+        own_ids = images = None
         names = {name_key(column.name): column.name for column in columns}
         cells = {
-            name_key(c.name): _cells(c, [row[c.name] for row in given], self._decimal)
+            name_key(c.name): _cells(c, [row[c.name] for row in given], self._decimal).without(
+                marks_of(c.name, self._reading.missing)
+            )
             for c in columns
         }
-        if self._id:
-            ids = np.array([str(row.get(self._id, "")).strip() for row in given], object)
+        if self._ids:
+            parts = [pa.array([str(row.get(name, "")) for row in given]) for name in self._ids]
+            own_ids = ids.of_columns(parts, [()] * len(parts))
         if self._schema.image:
             pixels = np.array([row[PIXELS] for row in given], np.float32)
             images = pixels.reshape(count, *self._schema.shape)
         texts = np.array([row[self._text] for row in given], object) if self._text else None
         lines = np.arange(1, count + 1)
-        return Rows("the request", names, cells, lines, ids=ids, images=images, texts=texts)
+        return Rows("the request", names, cells, lines, ids=own_ids, images=images, texts=texts)
 
     def _checked(self, given: _RawRow, path: str) -> Row:
         """Decode each field by itself. msgspec cannot do a whole row, since its structs refuse
@@ -130,6 +140,8 @@ class Form:
                 raise msgspec.ValidationError(
                     f"Object missing required field `{name}` - at `{path}`"
                 )
+        for name in self._dates:
+            row[name] = row[name] and _day(row[name], f"{path}.{name}")
         return row
 
     def _match_keys(self, given: _RawRow, path: str) -> _RawRow:
@@ -156,6 +168,13 @@ def answers(table: Table, parties: Sequence[str]) -> list[Row]:
         | {"parties": row["parties"].split() if "parties" in row else parties}
         for row in rows
     ]
+
+
+def _day(text: str, path: str) -> float:
+    try:
+        return dates.day_number(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        raise msgspec.ValidationError(f"Expected a date such as 2024-01-31 - at `{path}`") from None
 
 
 def _field(column: Number | Category) -> Any:

@@ -1,7 +1,7 @@
 """`simulate.attack`: what Byzantine members do, so that a defence can be tried against it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Literal
 
@@ -67,7 +67,7 @@ class LabelFlip(Attack, frozen=True, tag="label_flip"):
     def poisoned_rows(self, examples: Examples, schema: Schema) -> Examples:
         # A numeric label is standardised, so to negate it is to mirror it in its mean.
         last = max(schema.outputs, 2) - 1 if tasks.named(schema.task).has_classes else 0
-        return Examples(examples.inputs, last - examples.targets)
+        return replace(examples, targets=last - examples.targets)
 
 
 class Backdoor(Attack, frozen=True, tag="backdoor"):
@@ -80,7 +80,7 @@ class Backdoor(Attack, frozen=True, tag="backdoor"):
         inputs[::2] = marked(inputs[::2])
         targets = examples.targets.copy()
         targets[::2] = 0
-        return Examples(inputs, targets)
+        return replace(examples, inputs=inputs, targets=targets)
 
 
 class Little(Attack, frozen=True, tag="little"):

@@ -11,10 +11,11 @@ from hanse.core.arrays import Integers
 from hanse.core.errors import InputError
 from hanse.core.settings import check_party_names
 from hanse.data import sources
+from hanse.data.reading import Reading
 from hanse.data.rows import Rows
-from hanse.data.sheet import Reading
 from hanse.data.splits import ByColumn, Dirichlet, Shards, Split
 from hanse.kind import Inputs
+from hanse.preparation import hold_out, local_data
 from hanse.preparation.settings import Data
 from hanse.simulation.settings import Simulate
 
@@ -26,12 +27,16 @@ def deal(
 ) -> tuple[dict[str, Rows], Rows | None]:
     """Give each party's rows, and any test rows that come with the data set."""
     split = simulate.split
-    source = inputs.data.get(None, inputs.path(simulate.data))
+    source = inputs.export(inputs.data.get(None), simulate.data, None)
     if source is None:
         raise InputError("simulate.data must be set: it is the data set to deal out.")
     if isinstance(split, ByColumn):
         reading = replace(reading, needs=(*reading.needs, split.column))
     rows, test = sources.read(source, reading, "the simulation")
+    rows = local_data.with_weight(rows)
+    if data.test_from:
+        halves = hold_out.require_later_rows(data, hold_out.by_date(data, rows))
+        rows, test = halves.train, halves.test
 
     if simulate.parties is None:
         assert isinstance(split, ByColumn)
@@ -46,7 +51,7 @@ def deal(
             )
         features = rows
         if not isinstance(split, ByColumn):
-            features = rows.without([reading.label or "", *data.ignore])
+            features = rows.without([reading.label or "", *data.left_out])
         labels = _labels_to_skew_by(split, data, reading, rows)
         shares = split.deal(features, labels, simulate.parties, seeds.generator(seed, "deal"))
         names = numbered(simulate.parties)

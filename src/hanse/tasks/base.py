@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -20,24 +20,37 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Metrics = dict[str, float]
-Part = tuple[Array, Array]
-"""A part is a model's outputs for some rows, and the targets of those rows."""
+RowWeights = Doubles | None
+"""These are the weights of some rows, if the job gives them any."""
 
 TINY_COUNT = 1e-9
 """This stands in for a count that noise has taken below zero, so that nothing divides by zero."""
 _NOISY_ROWS = 2**40  # Noisy counts are scaled to this total, at which rounding them loses nothing.
 
 
+class Part(NamedTuple):
+    """A model's outputs for some rows, with the targets and any weights of those rows."""
+
+    outputs: Array
+    targets: Array
+    weights: RowWeights = None
+
+
 @dataclass(frozen=True)
 class Tally:
-    """The counts and totals of some rows, from which metrics follow. Each row is in one count."""
+    """The counts and totals of some rows, from which metrics follow.
 
-    counts: Integers
+    Each row is in one count, to which it adds one, or its weight.
+    """
+
+    counts: Array
     totals: Sequence[float | Fraction]
 
     @property
-    def rows(self) -> int:
-        return int(self.counts.sum())
+    def rows(self) -> float:
+        """The number of rows, or their total weight."""
+        total: float = self.counts.sum().item()
+        return total
 
     def __add__(self, other: "Tally") -> "Tally":
         totals = [a + b for a, b in zip(self.totals, other.totals, strict=True)]
@@ -93,7 +106,7 @@ class Task(ABC):
         return 1
 
     @abstractmethod
-    def loss(self, outputs: Doubles, targets: Array) -> float:
+    def loss(self, outputs: Doubles, targets: Array, weights: RowWeights = None) -> float:
         """Give the mean loss of a row."""
 
     @abstractmethod
@@ -163,11 +176,13 @@ class Supervised(Task):
         """Give each row's gradients and hessians by the outputs, for gradient boosting."""
 
     @abstractmethod
-    def best_constant(self, targets: Array, outputs: int) -> Doubles:
+    def best_constant(self, targets: Array, outputs: int, weights: RowWeights = None) -> Doubles:
         """Give the outputs with the least loss, if all rows must get the same."""
 
     @abstractmethod
-    def metrics(self, outputs: Doubles, targets: Array, unit: float = 1.0) -> Metrics:
+    def metrics(
+        self, outputs: Doubles, targets: Array, unit: float = 1.0, weights: RowWeights = None
+    ) -> Metrics:
         """Give exact metrics, for a party that holds every output and every label."""
 
 
@@ -184,7 +199,7 @@ class SelfScored(Task):
         return Tally(np.array([len(figures)]), figures.sum(axis=0).tolist())
 
     def _stacked(self, parts: Iterable[Part]) -> Doubles:
-        return np.vstack([np.zeros((0, len(self.figures))), *(figures for figures, _ in parts)])
+        return np.vstack([np.zeros((0, len(self.figures))), *(part.outputs for part in parts)])
 
 
 def shared_out(shares: Array) -> Doubles:

@@ -12,7 +12,7 @@ import scipy  # Its parts load when they are first used.
 
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.tasks import curves
-from hanse.tasks.base import LabelSpec, Metrics, Tally
+from hanse.tasks.base import LabelSpec, Metrics, RowWeights, Tally
 from hanse.tasks.classification import Classification
 
 if TYPE_CHECKING:
@@ -47,8 +47,9 @@ class Binary(Classification):
     def cells(self, outputs: Array, targets: Array) -> Integers:
         return histogram_cells(outputs, targets)
 
-    def loss(self, outputs: Doubles, targets: Array) -> float:
-        return float((np.logaddexp(0, outputs[:, 0]) - targets * outputs[:, 0]).mean())
+    def loss(self, outputs: Doubles, targets: Array, weights: RowWeights = None) -> float:
+        losses = np.logaddexp(0, outputs[:, 0]) - targets * outputs[:, 0]
+        return float(np.average(losses, weights=weights))
 
     def loss_and_gradient(self, outputs: Array, targets: Array) -> tuple[float, Array]:
         softplus = np.logaddexp(0, outputs)
@@ -65,13 +66,15 @@ class Binary(Classification):
             outputs
         ) * scipy.special.expit(-outputs)
 
-    def best_constant(self, targets: Array, outputs: int) -> Doubles:
-        return np.array([scipy.special.logit(targets.mean())])
+    def best_constant(self, targets: Array, outputs: int, weights: RowWeights = None) -> Doubles:
+        return np.array([scipy.special.logit(np.average(targets, weights=weights))])
 
-    def metrics(self, outputs: Doubles, targets: Array, unit: float = 1.0) -> Metrics:
-        metrics = super().metrics(outputs, targets)
+    def metrics(
+        self, outputs: Doubles, targets: Array, unit: float = 1.0, weights: RowWeights = None
+    ) -> Metrics:
+        metrics = super().metrics(outputs, targets, unit, weights)
         if targets.min() < targets.max():
-            false, true = curves.positive_rates(outputs, targets)
+            false, true = curves.positive_rates(outputs, targets, weights)
             metrics["auc"] = float(np.trapezoid(true, false))
             metrics["ks"] = float(np.abs(true - false).max())
         return metrics

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.tasks.base import LabelSpec, Metrics, Part, Supervised, Tally, whole_counts
+from hanse.tasks.base import LabelSpec, Metrics, Part, RowWeights, Supervised, Tally, whole_counts
 
 
 class Classification(Supervised):
@@ -42,13 +42,16 @@ class Classification(Supervised):
     def loss_of_guessing(self, label: LabelSpec) -> float:
         return log(max(2, self.outputs(label)))
 
-    def metrics(self, outputs: Doubles, targets: Array, unit: float = 1.0) -> Metrics:
-        return {"accuracy": float(np.mean(self.predicted_classes(outputs) == targets))}
+    def metrics(
+        self, outputs: Doubles, targets: Array, unit: float = 1.0, weights: RowWeights = None
+    ) -> Metrics:
+        is_right = self.predicted_classes(outputs) == targets
+        return {"accuracy": float(np.average(is_right, weights=weights))}
 
     def tally(self, parts: Iterable[Part]) -> Tally:
         counts = np.zeros(self.cell_count, np.int64)
-        for outputs, targets in parts:
-            counts += np.bincount(self.cells(outputs, targets), minlength=self.cell_count)
+        for outputs, targets, weights in parts:
+            counts = counts + np.bincount(self.cells(outputs, targets), weights, self.cell_count)
         return Tally(counts, [])
 
     def coarse_tally(self, parts: Iterable[Part]) -> Doubles:
@@ -65,4 +68,4 @@ class Classification(Supervised):
 
 def accuracy(tally: Tally) -> Metrics:
     """Score a tally of two counts: the wrong predictions, and the right ones."""
-    return {"accuracy": int(tally.counts[1]) / tally.rows} if tally.rows else {}
+    return {"accuracy": float(tally.counts[1] / tally.rows)} if tally.rows else {}

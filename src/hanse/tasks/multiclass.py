@@ -6,7 +6,7 @@ import numpy as np
 import scipy  # Its parts load when they are first used.
 
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.tasks.base import LabelSpec, Metrics, Tally
+from hanse.tasks.base import LabelSpec, Metrics, RowWeights, Tally
 from hanse.tasks.classification import Classification, accuracy
 
 if TYPE_CHECKING:
@@ -32,10 +32,9 @@ class Multiclass(Classification):
     def cells(self, outputs: Array, targets: Array) -> Integers:
         return np.asarray(self.predicted_classes(outputs) == targets, np.int64)
 
-    def loss(self, outputs: Doubles, targets: Array) -> float:
-        return -float(
-            scipy.special.log_softmax(outputs, axis=1)[np.arange(len(targets)), targets].mean()
-        )
+    def loss(self, outputs: Doubles, targets: Array, weights: RowWeights = None) -> float:
+        logs = scipy.special.log_softmax(outputs, axis=1)[np.arange(len(targets)), targets]
+        return -float(np.average(logs, weights=weights))
 
     def loss_and_gradient(self, outputs: Array, targets: Array) -> tuple[float, Array]:
         shifted = outputs - outputs.max(axis=1, keepdims=True)
@@ -55,9 +54,9 @@ class Multiclass(Classification):
         is_true = targets[:, None] == np.arange(outputs.shape[1])
         return chances - is_true, 2 * chances * (1 - chances)
 
-    def best_constant(self, targets: Array, outputs: int) -> Doubles:
-        rows = np.maximum(np.bincount(targets, minlength=outputs), _ABSENT_ROWS)
-        return np.asarray(np.log(rows / len(targets)))
+    def best_constant(self, targets: Array, outputs: int, weights: RowWeights = None) -> Doubles:
+        rows = np.bincount(targets, weights, outputs)
+        return np.asarray(np.log(np.maximum(rows / rows.sum(), _ABSENT_ROWS / len(targets))))
 
     def _score(self, tally: Tally, unit: float) -> Metrics:
         return accuracy(tally)

@@ -6,7 +6,7 @@ from math import exp, log
 import numpy as np
 
 from hanse.core.arrays import Array, Doubles
-from hanse.tasks.base import LabelSpec, Metrics, Part, SelfScored, Tally, noisy_shares
+from hanse.tasks.base import LabelSpec, Metrics, Part, RowWeights, SelfScored, Tally, noisy_shares
 
 SUGGESTIONS = "prediction", "second", "third"
 """These columns hold the likeliest words to follow a text."""
@@ -29,8 +29,8 @@ class NextWord(SelfScored):
     row_words = "Any text as it is"
     data_words = "their own text"
 
-    def loss(self, outputs: Doubles, targets: Array) -> float:
-        return log(self.score(self.tally([(outputs, targets)]))["perplexity"])
+    def loss(self, outputs: Doubles, targets: Array, weights: RowWeights = None) -> float:
+        return log(self.score(self.tally([Part(outputs, targets)]))["perplexity"])
 
     def loss_of_guessing(self, label: LabelSpec) -> float:
         return log(_MOST_TOKENS)

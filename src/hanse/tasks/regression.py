@@ -7,7 +7,16 @@ import numpy as np
 
 from hanse.core.arrays import Array, Doubles
 from hanse.core.scaling import standardise
-from hanse.tasks.base import LabelSpec, Metrics, Part, Supervised, Tally, shared_out, whole_counts
+from hanse.tasks.base import (
+    LabelSpec,
+    Metrics,
+    Part,
+    RowWeights,
+    Supervised,
+    Tally,
+    shared_out,
+    whole_counts,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,8 +44,8 @@ class Regression(Supervised):
     def targets(self, values: Array, label: LabelSpec) -> Array:
         return standardise(values, label.mean, label.deviation).astype(self.target_type)
 
-    def loss(self, outputs: Doubles, targets: Array) -> float:
-        return float(((outputs[:, 0] - targets) ** 2).mean() / 2)
+    def loss(self, outputs: Doubles, targets: Array, weights: RowWeights = None) -> float:
+        return float(np.average((outputs[:, 0] - targets) ** 2, weights=weights) / 2)
 
     def loss_of_guessing(self, label: LabelSpec) -> float:
         """Give half the variance of a standardised label."""
@@ -54,24 +63,27 @@ class Regression(Supervised):
     def derivatives(self, outputs: Doubles, targets: Array) -> tuple[Doubles, Doubles]:
         return outputs - targets[:, None], np.ones_like(outputs)
 
-    def best_constant(self, targets: Array, outputs: int) -> Doubles:
-        return np.array([targets.mean()])
+    def best_constant(self, targets: Array, outputs: int, weights: RowWeights = None) -> Doubles:
+        return np.array([np.average(targets, weights=weights)])
 
-    def metrics(self, outputs: Doubles, targets: Array, unit: float = 1.0) -> Metrics:
-        return {"rmse": unit * float(np.sqrt(np.mean((outputs[:, 0] - targets) ** 2)))}
+    def metrics(
+        self, outputs: Doubles, targets: Array, unit: float = 1.0, weights: RowWeights = None
+    ) -> Metrics:
+        return {"rmse": unit * (2 * self.loss(outputs, targets, weights)) ** 0.5}
 
     def tally(self, parts: Iterable[Part]) -> Tally:
         total = Tally(np.zeros(1, np.int64), [0.0])
-        for outputs, targets in parts:
+        for outputs, targets, weights in parts:
             errors = outputs[:, 0].astype(np.float64) - targets
-            total += Tally(np.array([len(targets)]), [float(errors @ errors)])
+            weights = np.ones(len(targets), np.int64) if weights is None else weights
+            total += Tally(weights.sum(keepdims=True), [float(errors @ (weights * errors))])
         return total
 
     def _score(self, tally: Tally, unit: float) -> Metrics:
         return {"rmse": unit * float(tally.totals[0] / tally.rows) ** 0.5}
 
     def coarse_tally(self, parts: Iterable[Part]) -> Doubles:
-        errors = np.concatenate([[], *(outputs[:, 0] - targets for outputs, targets in parts)])
+        errors = np.concatenate([[], *(outputs[:, 0] - targets for outputs, targets, _ in parts)])
         return shared_out(np.fmin(np.square(errors) / _MOST_SQUARED, 1))
 
     def noisy_score(self, counts: Doubles, unit: float = 1.0) -> Metrics:

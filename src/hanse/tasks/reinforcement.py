@@ -4,7 +4,16 @@ from collections.abc import Iterable
 from math import inf
 
 from hanse.core.arrays import Array, Doubles
-from hanse.tasks.base import LabelSpec, Metrics, Part, SelfScored, Tally, noisy_shares, shared_out
+from hanse.tasks.base import (
+    LabelSpec,
+    Metrics,
+    Part,
+    RowWeights,
+    SelfScored,
+    Tally,
+    noisy_shares,
+    shared_out,
+)
 
 _MOST_RETURN = 1000  # Under noise, an environment's return is held within this of zero.
 
@@ -21,8 +30,8 @@ class Reinforcement(SelfScored):
     row_words = "Any observation, action or reward, or any environment's physics"
     data_words = "their own environments"
 
-    def loss(self, outputs: Doubles, targets: Array) -> float:
-        return -self.score(self.tally([(outputs, targets)]))["return"]
+    def loss(self, outputs: Doubles, targets: Array, weights: RowWeights = None) -> float:
+        return -self.score(self.tally([Part(outputs, targets)]))["return"]
 
     def loss_of_guessing(self, label: LabelSpec) -> float:
         """Give infinity, since a return has no such scale."""

@@ -11,10 +11,10 @@ from msgspec import structs
 from hanse.core import storage
 from hanse.core.arrays import Array
 from hanse.core.errors import InputError
-from hanse.data import sources
+from hanse.data import ids, sources
+from hanse.data.reading import Reading
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number, Schema
-from hanse.data.sheet import Reading
 from hanse.events import Warned
 from hanse.kind import (
     MODEL_FILE,
@@ -114,7 +114,7 @@ def predict(
     needs = [text] if text else [column.name for column in schema.columns]
     reading = replace(header.reading, needs=needs)
     rows, _ = sources.read(source, reading, party or "this call")
-    for caution in (*rows.guesses, *cautions.of_images(schema, rows)):
+    for caution in cautions.of_new_rows(schema, rows):
         emit(Warned(caution))
     return apply(rows, emit)
 
@@ -136,7 +136,6 @@ def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
 def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows, Emit], Table]]:
     header, tensors = storage.read_tensors(path, Header)
     schema = header.preprocessing
-    id_column = header.reading.id
     learner = building.build(header.model, problem(schema), 0, permit)
     try:
         weights = learner.restore(tensors)
@@ -148,7 +147,7 @@ def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows,
         header = structs.replace(header, preprocessing=schema, reading=reading)
 
     def apply(rows: Rows, emit: Emit) -> Table:
-        ids = {id_column: rows.ids} if id_column and rows.ids is not None else {}
+        named = ids.as_columns(header.reading.id_columns, rows.ids)
         outputs: Array
         if rows.texts is None:
             outputs = learner.predict(weights, schema.inputs(rows))
@@ -158,7 +157,7 @@ def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows,
                 object,
             )
         remarks = answers.unseen(schema, rows)
-        return answers.table(schema, outputs, ids, remarks, header.protection, emit)
+        return answers.table(schema, outputs, named, remarks, header.protection, emit)
 
     return header, apply
 

@@ -8,7 +8,7 @@ from math import ceil, prod
 import numpy as np
 
 from hanse import tasks
-from hanse.core.arrays import Integers
+from hanse.core.arrays import Doubles, Integers
 from hanse.data.schema import Schema
 from hanse.models.catalogue import Linear, Lora, Model, Own, Policy
 from hanse.models.learner import Batch, Learner, Weights
@@ -55,18 +55,34 @@ class SgdTrainer:
         return TrainingResult(trained, len(self.batches.dataset), loss)
 
 
-def batch_indices(rows: int, size: int, steps: int, seed: int) -> Iterator[Integers]:
+def batch_indices(
+    rows: int, size: int, steps: int, seed: int, weights: Doubles | None = None
+) -> Iterator[Integers]:
     """Yield the rows of each step's batch, from shuffled epochs.
 
     An epoch is cut evenly, because a last batch of one row would unsettle a step or a BatchNorm.
     """
     random = np.random.default_rng(seed)
-    epochs = (np.array_split(random.permutation(rows), ceil(rows / size)) for _ in count())
+    orders = (_epoch(rows, weights, random) for _ in count())
+    epochs = (np.array_split(order, ceil(rows / size)) for order in orders)
     return islice((batch for epoch in epochs for batch in epoch), steps)
 
 
 def batches(dataset: Dataset, size: int, steps: int, seed: int) -> Iterator[Batch]:
-    return map(dataset.batch, batch_indices(len(dataset), size, steps, seed))
+    return map(dataset.batch, batch_indices(len(dataset), size, steps, seed, dataset.weights))
+
+
+def _epoch(rows: int, weights: Doubles | None, random: np.random.Generator) -> Integers:
+    """Shuffle the rows. With weights, each comes as often as its share, rounded at random.
+
+    That is systematic resampling. It needs no help from the learner, so any model can use it.
+    """
+    order = random.permutation(rows)
+    if weights is None:
+        return order
+    reached = weights[order].cumsum() * rows / weights.sum()
+    drawn = np.searchsorted(reached[:-1], np.arange(rows) + random.random())
+    return random.permutation(order[drawn])
 
 
 def default_learning_rate(model: Model | None, schema: Schema, optimizer: OptimizerName) -> float:

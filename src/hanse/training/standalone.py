@@ -57,6 +57,8 @@ class StandaloneTraining:
 
     def from_scratch(self, dataset: Dataset, probabilities: Doubles | None = None) -> Weights:
         """Train with scikit-learn's penalty. Rows are drawn by `probabilities`, if given."""
+        if probabilities is not None and dataset.weights is not None:
+            probabilities = probabilities * dataset.weights / (probabilities @ dataset.weights)
         rows = len(dataset) if probabilities is None else 1 / float(probabilities @ probabilities)
         config = self._config().with_weight_decay(1 / rows)
         return self._train(self.learner.initial(), dataset, config, probabilities)
@@ -113,7 +115,8 @@ def scored(schema: Schema, outputs: Array, test: Rows) -> Metrics:
     """Return the task's metrics of a model's outputs for the test rows."""
     task = tasks.supervised(schema.task)
     targets = schema.targets(test)
-    return task.metrics(outputs.astype(np.float64), targets, schema.label_spec.deviation)
+    unit = schema.label_spec.deviation
+    return task.metrics(outputs.astype(np.float64), targets, unit, test.weights)
 
 
 def _weighted_batches(

@@ -6,7 +6,7 @@ forms batches and takes steps is its own business. `sgd.SgdTrainer` is the defau
 
 from typing import NamedTuple, Protocol
 
-from hanse.core.arrays import Array, Integers
+from hanse.core.arrays import Array, Doubles, Integers
 from hanse.models.learner import Batch, Weights
 
 
@@ -25,6 +25,10 @@ class Dataset(Protocol):
     @property
     def targets(self) -> Array:
         """The targets of all rows. Training reads them only to balance the classes."""
+
+    @property
+    def weights(self) -> Doubles | None:
+        """The weights of all rows, if they have any. Rows are drawn in proportion to them."""
 
 
 class TrainingResult(NamedTuple):

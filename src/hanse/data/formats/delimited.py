@@ -4,14 +4,15 @@ import csv
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from hanse.core.errors import InputError
+from hanse.core.errors import Fix, Fixable, InputError
 from hanse.data import limits
+from hanse.data.reading import PartyReading
 from hanse.data.sheet import (
     HEAD_ROWS,
-    Reading,
     Row,
     Sheet,
     check_header,
@@ -25,25 +26,27 @@ _HEAD_CHARACTERS = 2**22  # The search for the header holds no more than this in
 
 
 @contextmanager
-def open_text(path: Path, reading: Reading) -> Iterator[io.TextIOWrapper]:
-    """Open a text file, which may be gzipped, in the job's encoding."""
+def open_text(path: Path, reading: PartyReading) -> Iterator[io.TextIOWrapper]:
+    """Open a text file, which may be gzipped, in the party's encoding."""
     encoding = "utf-8-sig" if reading.encoding.lower() in ("utf-8", "utf8") else reading.encoding
     try:
         yield io.TextIOWrapper(io.BytesIO(limits.read_bytes(path)), encoding, newline="")
     except UnicodeError:
-        raise InputError(
-            f"{path} is not {reading.encoding} text. Save it as that, "
-            'or set data.encoding, such as "cp1252" or "utf-16".'
+        fix = Fix(reading.key("encoding"), "cp1252" if encoding == "utf-8-sig" else "utf-8")
+        raise Fixable(
+            f"{path} is not {reading.encoding} text. Set the encoding that it was saved in, such "
+            f'as {fix}, or "gbk" or "utf-16".',
+            fix,
         ) from None
 
 
-def read(path: Path, reading: Reading) -> Sheet:
+def read(path: Path, reading: PartyReading) -> Sheet:
     """Read a file of delimited text."""
     with open_text(path, reading) as text:
         return _split(str(path), text, reading)
 
 
-def _split(source: str, text: io.TextIOWrapper, reading: Reading) -> Sheet:
+def _split(source: str, text: io.TextIOWrapper, reading: PartyReading) -> Sheet:
     start = io.StringIO(text.read(_HEAD_CHARACTERS), newline="")
     lines = list(islice(start, HEAD_ROWS))
     heads = {separator: _head(lines, separator) for separator in _SEPARATORS}
@@ -78,7 +81,9 @@ def _split(source: str, text: io.TextIOWrapper, reading: Reading) -> Sheet:
         except csv.Error as error:
             raise InputError(f"{source}, line {line}: {error}. Check its quotes.") from None
 
-    return from_rows(source, header, rows(), "line")
+    # Spreadsheets save with semicolons in the countries where a comma is the decimal mark.
+    sheet = from_rows(source, header, rows(), "line")
+    return replace(sheet, may_group_by_points=separator == ";")
 
 
 def _head(lines: list[str], separator: str) -> list[tuple[int, Row]]:

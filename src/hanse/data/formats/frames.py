@@ -1,6 +1,8 @@
 """Reading data frames and Arrow tables."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,18 +11,22 @@ import pyarrow as pa
 from hanse.core.errors import InputError
 from hanse.core.words import name_key
 from hanse.data import limits
-from hanse.data.sheet import Reading, Sheet
+from hanse.data.reading import PartyReading
+from hanse.data.sheet import Sheet
+from hanse.data.text import spell
 
 _INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")  # pandas calls an index with no name this.
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
-def read(source: str, frame: Any, reading: Reading) -> Sheet:
+def read(source: str, frame: Any, reading: PartyReading) -> Sheet:
     """Read a pandas data frame, or anything else that Arrow can take, such as a Polars one."""
     if not hasattr(frame, "iloc"):
         return from_arrow(source, pa.table(frame))
     if frame.ndim == 1:
         raise InputError(f"{source} is a Series. For one row, give a frame: frame.iloc[[n]].")
-    wanted = {name_key(name) for name in (*reading.needs, reading.id or "")}
+    named = *reading.needs, *reading.id_columns, *(reading.options.rename or ())
+    wanted = set(map(name_key, named))
     wanted -= {name_key(str(name)) for name in frame.columns}
     if levels := [name for name in frame.index.names if name and name_key(str(name)) in wanted]:
         frame = frame.reset_index(levels)
@@ -42,4 +48,21 @@ def from_arrow(source: str, table: pa.Table) -> Sheet:
     limits.check_shape(source, table.num_rows, table.num_columns)
     names = ["" if _INDEX.fullmatch(name) else name for name in table.column_names]
     cells = [column.combine_chunks() for column in table.columns]
-    return Sheet(source, names, cells, np.arange(1, table.num_rows + 1))
+    return Sheet(source, names, cells, np.arange(1, table.num_rows + 1), is_typed=True)
+
+
+def from_values(values: Sequence[Any]) -> pa.Array:
+    """Make a column of Python's values, which is text if they are of several types."""
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) <= 1 or kinds == {int, float}:
+        with suppress(pa.ArrowInvalid):  # A large integer has no exact float.
+            return pa.array(values)
+    return pa.array([None if value is None else as_written(value) for value in values], pa.string())
+
+
+def as_written(value: object) -> str:
+    """Write a typed cell as text that reads as the same value under either decimal mark."""
+    if not isinstance(value, float):
+        return str(value)
+    text = spell(value)
+    return f"{text}0" if _LIKE_THOUSANDS.fullmatch(text) else text

@@ -15,6 +15,8 @@ from hanse.data import limits
 Pair = tuple[Array, Array | None]
 """A pair holds inputs, and their labels if there are any."""
 
+IDX_FILES = "*images*idx*"
+
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NPZ_NAMES = [("x", "y"), ("images", "labels"), ("x_train", "y_train")]
 
@@ -45,14 +47,14 @@ def read_idx_pair(images: Path) -> Pair:
 
 def read_idx_folder(folder: Path) -> tuple[Pair, Pair | None]:
     """Read the training set, and the test set if there is one."""
-    files = sorted(folder.glob("*images*idx*"))
+    files = sorted(folder.glob(IDX_FILES))
     tests = [file for file in files if "t10k" in file.name or "test" in file.name]
     trains = [file for file in files if file not in tests]
     if len(trains) != 1 or len(tests) > 1:
         raise InputError(
-            f"{folder} is a folder, so it must hold one IDX file of training images, such as "
-            f"train-images-idx3-ubyte.gz, and at most one of test images. It has {len(trains)} "
-            f"and {len(tests)}."
+            f"{folder} is a folder, so it must hold the parts of a table, as CSV or Parquet. Or it "
+            "must hold one IDX file of training images, such as train-images-idx3-ubyte.gz, and "
+            f"at most one of test images. It has {len(trains)} and {len(tests)}."
         )
     return read_idx_pair(trains[0]), read_idx_pair(tests[0]) if tests else None
 

@@ -81,6 +81,8 @@ def _chunks(metadata: pq.FileMetaData, leaf: int) -> Iterator[pq.ColumnChunkMeta
 
 def _unpacked_bytes(cells: pa.Array) -> int:
     """Count the bytes of text that an array's dictionaries stand for."""
+    if isinstance(cells.type, pa.BaseExtensionType):
+        return _unpacked_bytes(cells.storage)
     if pa.types.is_dictionary(cells.type):
         if pa.types.is_primitive(cells.type.value_type):
             return 0

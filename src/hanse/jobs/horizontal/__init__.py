@@ -11,6 +11,7 @@ KIND = Kind(
     settings=registry.HorizontalJob,
     disclose=builder.disclose,
     columns=loading.columns_used,
+    own_tables=loading.own_tables,
     build_roles=builder.build_roles,
     predict=model_file.predict,
     serve=model_file.service,

@@ -24,6 +24,7 @@ from hanse.ledger import keeping
 from hanse.ledger.keeping import Post
 from hanse.net import wire
 from hanse.net.wire import Message
+from hanse.preparation import cautions
 from hanse.protocols.secure_aggregation.sums import Summand, Unsummable
 
 Summands = Mapping[type[Message], Callable[[Any], Summand]]
@@ -101,6 +102,8 @@ class _AnalysisMember(MemberSide):
         self._has_result = False
         self._ledger = bookkeeping.copy(member.context, member.job)
         self._context.emit(Loaded(len(member.data.train), 0))
+        for caution in cautions.of_training(member.job.data, member.statistics.schema, member.data):
+            self._context.emit(caution)
         noisy_statistics.warn(member.statistics, self._context.emit)
 
     def handlers(self) -> Handlers:

@@ -5,7 +5,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from hanse.aggregation.aggregator import Aggregator
+from hanse.aggregation.aggregator import Aggregator, Ready
 from hanse.aggregation.keys import Workload
 from hanse.core.errors import listing
 from hanse.data.rows import Rows
@@ -15,6 +15,7 @@ from hanse.jobs import enrolment
 from hanse.jobs.horizontal import text_agreement
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import agreement, joint_statistics, noisy_statistics
+from hanse.jobs.same_columns.cross_check import Confirm, CrossCheck
 from hanse.jobs.same_columns.joint_statistics import JointStatistics
 from hanse.jobs.same_columns.spending import Spending
 from hanse.kind import RoleContext
@@ -44,6 +45,7 @@ class CoordinatorContext:
             context, [test] if test else [], begun=self.aggregator.has_summed
         )
         self._sum_numbers = count(1)
+        self._lone_classes: list[str] = []
 
     def aggregate(self, request: Message, *, counts: int = 0, totals: int = 0) -> Sum:
         """Send a request to all members, and give the sum of their summands.
@@ -67,7 +69,9 @@ class CoordinatorContext:
         self._open_budget(draft)
         self._warn_outside_the_budget(draft)
 
-        schema = text_agreement.agree_on_categories(context, job, aggregator, draft, self.spending)
+        schema, self._lone_classes = text_agreement.agree_on_categories(
+            context, job, aggregator, draft, self.spending
+        )
         if job.agrees_words:
             words = text_agreement.agree_on_words(context, job, aggregator)
         schema = replace(schema, words=list(words))
@@ -76,7 +80,7 @@ class CoordinatorContext:
     def measure(
         self, schema: Schema, start: WarmStart | None = None, smallest_step: float = 1.0
     ) -> None:
-        """Set up the protection's keys, and then find the joint `statistics`."""
+        """Set up the protection's keys, find the joint `statistics`, and have them checked."""
         job, emit, aggregator = self.job, self.context.emit, self.aggregator
         workload = Workload(schema.size, job.training.rounds, smallest_step)
         job.protection.relay_keys(self.context, workload)
@@ -85,7 +89,13 @@ class CoordinatorContext:
             self.statistics = noisy_statistics.measure(aggregator, job, schema, self.spending, emit)
         else:
             min_rows = 0 if start else job.min_rows  # An earlier model keeps its own scales.
-            self.statistics = joint_statistics.measure(aggregator, schema, min_rows, emit)
+            is_weighted = bool(job.data.weight)
+            self.statistics = joint_statistics.measure(
+                aggregator, schema, min_rows, is_weighted, emit
+            )
+        if job.cross_checks:
+            aggregator.ask(CrossCheck(self.statistics, self._lone_classes), Ready)
+            aggregator.ask(Confirm(), Ready)
 
     def resume(self, statistics: JointStatistics) -> None:
         """Go on with the statistics of a checkpoint, and with the members that have come back."""

@@ -76,6 +76,8 @@ class _Statement:
             never.append("The spelling of a word that fewer members use.")
 
         measured = "row counts, means and deviations" if job.task.has_label else "row counts"
+        if job.data.weight:
+            measured += ", with the rows' weights"
         figures = "; ".join([measured, *self.algorithm.sums])
         summing = self.protection.to_coordinator
         assumes = ["Members send true figures."]
@@ -100,6 +102,9 @@ class _Statement:
                 "The agreed columns and categories, with joint means, deviations and row counts."
             )
             opening += "Describe", "Agreed", *tagging
+            if job.cross_checks:
+                agreed += " Whether two or more classes are each at one member alone, and which."
+                opening += "CrossCheck", "Confirm"
         else:
             agreed = f"The joint row counts{', and the vocabulary' if job.text else ''}."
         learns = [Fact(agreed, opening), *self.algorithm.member_learns]
@@ -135,6 +140,8 @@ class _Statement:
                 "use it. A public text.vocabulary has none of these risks."
             )
         yield from self.algorithm.limits
+        if job.data.weight:
+            yield "A row with far more weight than the rest is hidden that much less in each sum."
         members_add_noise = job.privacy and job.noise != "coordinator"
         if not (members_add_noise or job.contracts):
             exact = "The coordinator's sums are" if job.privacy else "Sums and models are"

@@ -13,11 +13,12 @@ from typing import Any
 from hanse.aggregation.aggregator import Ready
 from hanse.aggregation.summation import Summation
 from hanse.core.settings import COORDINATOR
+from hanse.data.schema import Schema
 from hanse.events import Warned
 from hanse.jobs import enrolment
 from hanse.jobs.horizontal import text_agreement
 from hanse.jobs.horizontal.settings import Horizontal
-from hanse.jobs.same_columns import agreement, joint_statistics, noisy_statistics
+from hanse.jobs.same_columns import agreement, cross_check, joint_statistics, noisy_statistics
 from hanse.jobs.same_columns.joint_statistics import JointStatistics
 from hanse.jobs.same_columns.spending import Spending
 from hanse.kind import RoleContext
@@ -111,7 +112,10 @@ def take_part(
     else:
         enrolment.returning(context, data.parts)
     if isinstance(message, agreement.Survey):
-        _measure(context, job, data, _agree(context, job, data))
+        draft = agreement.answer(coordinator, job, data)
+        _measure(context, job, data, _agree_on_values(context, job, data, draft))
+        if job.cross_checks:
+            _cross_check(context, job, data, draft.schema)
         message = coordinator.receive(greeting_type)
 
     spending = None
@@ -135,9 +139,10 @@ def _answer(coordinator: Channel, handlers: Handlers, most_bytes: int | None) ->
         coordinator.send(reply)
 
 
-def _agree(context: RoleContext, job: Horizontal, data: LocalData) -> Spending | None:
-    """Agree on columns, categories and words. Under `[privacy]`, this opens the budget."""
-    draft = agreement.answer(context.channels[COORDINATOR], job, data)
+def _agree_on_values(
+    context: RoleContext, job: Horizontal, data: LocalData, draft: agreement.Draft
+) -> Spending | None:
+    """Agree on categories and words. Under `[privacy]`, this opens the budget."""
     spending = Spending(job, context, draft.schema, data, draft.scored) if job.privacy else None
     text_agreement.offer_categories(context, job, draft.schema, data, spending)
     if job.agrees_words:
@@ -167,3 +172,17 @@ def _measure(
     else:
         measure = coordinator.receive(joint_statistics.Measure)
         contribute(joint_statistics.Responder(data, spending).summand(measure))
+
+
+def _cross_check(context: RoleContext, job: Horizontal, data: LocalData, draft: Schema) -> None:
+    """Hold the member's columns against the joint figures, and stop if they disagree."""
+    coordinator = context.channels[COORDINATOR]
+    joint = coordinator.receive(cross_check.CrossCheck)
+    counts = len(joint.statistics.counts)
+    coordinator.require(counts in (0, len(joint.statistics.schema.numeric)), "it miscounts columns")
+    found = cross_check.findings(job, data.train, draft, joint, context.emit)
+    found.sure.raise_any()
+    coordinator.send(Ready())
+    coordinator.receive(cross_check.Confirm)
+    found.unsure.raise_any()
+    coordinator.send(Ready())

@@ -17,6 +17,7 @@ from hanse.core.settings import COORDINATOR
 from hanse.core.words import words
 from hanse.crypto import stream
 from hanse.data.formats import delimited
+from hanse.data.reading import PartyReading
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.jobs.horizontal.settings import Horizontal
@@ -48,10 +49,10 @@ def agree_on_categories(
     aggregator: Aggregator,
     draft: Schema,
     spending: Spending | None,
-) -> Schema:
-    """Play the coordinator's side, and give the draft with its categories filled in."""
+) -> tuple[Schema, list[str]]:
+    """Play the coordinator's side. Give the draft with its categories, and any lone classes."""
     if not categories.undecided(draft):
-        return draft
+        return draft, []
     members = aggregator.names
     wanted = text_values.threshold(job, len(members))
     add_up = _start_reading(context, job, aggregator)
@@ -60,7 +61,7 @@ def agree_on_categories(
     schema = categories.decided(draft, found, job.data, wanted, context.emit, is_noisy)
     aggregator.tell(Spelled(), members)
     aggregator.tell(Agreed(schema), members)
-    return schema
+    return schema, [] if is_noisy else categories.lone_classes(draft, found)
 
 
 def offer_categories(
@@ -81,7 +82,7 @@ def listed_words(job: Horizontal, inputs: Inputs) -> list[str]:
     if not (job.text and path):
         return []
     try:
-        with delimited.open_text(path, job.reading()) as text:
+        with delimited.open_text(path, PartyReading(encoding=job.data.encoding)) as text:
             listed = dict.fromkeys(word for line in text for word in words(line)[:1])
     except OSError as error:
         raise InputError(f"Cannot read text.vocabulary, {path}: {error.strerror}.") from None

@@ -13,7 +13,7 @@ from typing import Annotated
 import msgspec
 
 from hanse.aggregation.aggregator import AllParties
-from hanse.core.errors import InputError, listing
+from hanse.core.errors import InputError, ProblemList, listing
 from hanse.core.settings import Count
 from hanse.core.words import name_key
 from hanse.data import limits
@@ -24,7 +24,7 @@ from hanse.kind import Emit
 from hanse.models.catalogue import Lora
 from hanse.net.channel import Channel
 from hanse.net.wire import Message
-from hanse.preparation import categories, labels
+from hanse.preparation import categories, inspection, labels
 from hanse.preparation.local_data import LocalData
 
 Names = Annotated[list[str], msgspec.Meta(max_length=limits.COLUMNS)]
@@ -52,6 +52,7 @@ class Description(Message, frozen=True):
 
     numbers: Names
     texts: Names
+    row_numbers: Names = []
 
 
 class Draft(Message, frozen=True):
@@ -93,18 +94,21 @@ def reply(request: Message, job: JointTraining, data: LocalData) -> Columns | De
     if not isinstance(request, Describe):
         shape = None if rows.images is None else rows.images.shape[1:]
         return Columns(list(rows.names.values()), shape)
-    numbers = []
-    texts = []
-    for name in request.columns:
-        kind = job.data.kind_of(name, rows)
-        if kind == "numbers":
-            numbers.append(name)
-        elif kind == "text":
-            labels.within_limit(rows.categories(name)[1], name, rows.source)
-            texts.append(name)
-    if job.label:
-        labels.check_classes(job.data, job.label, data)
-    return Description(numbers, texts)
+    is_dealt = not job.parties
+    used = rows.without(job.left_out).names.values()
+    declared = [name for name in used if job.data.declared(name)]
+    problems = ProblemList()
+    with problems.gathering():
+        kinds = inspection.kinds(job.data, rows, [*request.columns, *declared], is_dealt)
+    with problems.gathering():
+        if job.label:
+            inspection.check_label(job.data, job.label, data, is_dealt)
+    problems.raise_any()
+    numbers, texts, row_numbers = (
+        [name for name in request.columns if kinds[name] == kind]
+        for kind in ("numbers", "text", "row numbers")
+    )
+    return Description(numbers, texts, row_numbers)
 
 
 def agree(parties: AllParties, job: JointTraining, emit: Emit) -> Schema:
@@ -117,7 +121,15 @@ def agree(parties: AllParties, job: JointTraining, emit: Emit) -> Schema:
     unknown = [name for name in names if not job.data.declared(name)]
     descriptions = parties.ask(Describe(unknown), Description)
 
-    found = {name: _column(job, name, descriptions) for name in names}
+    numbering = {name for said in descriptions.values() for name in said.row_numbers}
+    if numbering := numbering.intersection(unknown):
+        emit(Warned(inspection.left_out_notice(sorted(numbering))))
+    problems = ProblemList()
+    found = {}
+    for name in (name for name in names if name not in numbering):
+        with problems.gathering():
+            found[name] = _column(job, name, descriptions)
+    problems.raise_any()
     if empty := [name for name, column in found.items() if not column]:
         emit(Warned(f"No party has a value in {listing(empty)}, so that is left out."))
     label = labels.undecided(job.data, job.label) if job.label else None
@@ -150,18 +162,23 @@ def _common_columns(job: JointTraining, offers: Mapping[str, Columns], emit: Emi
     job.data.check_named_columns(spelling.values())
 
     common = []
+    problems = ProblemList()
     for key in sorted(holders.keys() - set(map(name_key, (*job.left_out, job.label or "")))):
         lacking = sorted(offers.keys() - holders[key])
         if not lacking:
             common.append(spelling[key])
         elif len(lacking) <= len(holders[key]):
-            raise InputError(
-                f"The column {spelling[key]!r} is missing at {listing(lacking)}. Give it the same "
-                "name everywhere, add it with blank cells, or put it in data.ignore."
+            problems.append(
+                InputError(
+                    f"The column {spelling[key]!r} is missing at {listing(lacking)}. Give it that "
+                    f"name with parties.{lacking[0]}.rename, add it with blank cells, or put it in "
+                    "data.ignore."
+                )
             )
         else:
             owners = listing(sorted(holders[key]))
             emit(Warned(f"The column {spelling[key]!r} is only at {owners}, so it is left out."))
+    problems.raise_any()
     return common
 
 
@@ -176,7 +193,7 @@ def _column(
     if numeric and texts:
         raise InputError(
             f"The column {name!r} holds numbers at {listing(numeric)} but text at "
-            f"{listing(texts)}. Code it in the same way everywhere. If each number and each text "
+            f"{listing(texts)}. Recode it in one party's query. If each number and each text "
             "is a category of its own, put it in data.categorical."
         )
     if texts:

@@ -4,6 +4,7 @@ One secure sum gives the number of rows, and each numeric column's count, sum an
 Everyone learns the joint figures. The sum needs every member, so that all are of the same rows.
 """
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -29,6 +30,7 @@ from hanse.preparation.local_data import LocalData
 from hanse.protocols.secure_aggregation.sums import Summand, SumSpec
 
 _GRID = 2**80  # Its square is 2^160, which is as fine as a sum's totals go.
+_WEIGHT_GRID = 2**60  # The least weight that a row may have keeps 30 bits on this.
 
 Moments = Sequence[Fraction]
 """These are the count, the sum and the sum of squares of each numeric column in turn."""
@@ -42,6 +44,9 @@ class JointStatistics(msgspec.Struct, frozen=True):
     test_rows: int
     blurred: list[str] = []
     """These are the columns whose spread is lost in noise."""
+    counts: list[float] = []
+    """Each numeric column and a numeric label has so many values, or so much weight, if exact."""
+    mean_weight: float = 1.0
 
 
 class Measure(Message, frozen=True):
@@ -58,27 +63,41 @@ class Responder:
     spending: Spending | None
 
     def summand(self, request: Measure) -> Summand:
-        """Give the member's numbers of training and test rows, and then its moments."""
+        """Give the member's numbers of training and test rows, and then its moments.
+
+        If its rows have weights, their total follows, and then each column's number of values.
+        """
         if self.spending:
             rows = self.spending.rows, self.spending.test_rows
         else:
             rows = len(self.data.train), self.data.test_rows
-        return Summand(totals=[*rows, *moments(request.schema, self.data.train)])
+        train = self.data.train
+        totals: list[float | Fraction] = [*rows, *moments(request.schema, train)]
+        if train.weights is not None:
+            unweighted = distinct_values(request.schema, dataclasses.replace(train, weights=None))
+            totals += [Fraction(train.weights.sum()), *(int(n.sum()) for _, n in unweighted)]
+        return Summand(totals=totals)
 
 
-def measure(parties: AllParties, draft: Schema, min_rows: int, emit: Emit) -> JointStatistics:
+def measure(
+    parties: AllParties, draft: Schema, min_rows: int, is_weighted: bool, emit: Emit
+) -> JointStatistics:
     """Sum the members' moments, and give the joint statistics.
 
     A column with under `min_rows` values is left out, since its mean would give those away.
     """
     everyone = len(parties.names)
-    spec = SumSpec("the statistics", everyone, everyone, totals=2 + 3 * len(draft.numeric))
-    rows, test_rows, *joint = parties.sum_of_all(Measure(draft), spec).totals
+    size = 3 * len(draft.numeric)
+    extra = 1 + len(draft.numeric) if is_weighted else 0
+    spec = SumSpec("the statistics", everyone, everyone, totals=2 + size + extra)
+    rows, test_rows, *totals = parties.sum_of_all(Measure(draft), spec).totals
+    joint = totals[:size]
+    weight, *values = totals[size:] if is_weighted else (rows, *joint[0::3])
     if tasks.named(draft.task).has_label and rows < min_rows:
         raise InputError(
             f"The parties have fewer rows in all than protection.min_rows, which is {min_rows}."
         )
-    counts = zip(draft.numeric, joint[0::3], strict=True)
+    counts = zip(draft.numeric, values, strict=True)
     if sparse := [column.name for column, count in counts if count < min_rows]:
         emit(Warned(f"Left out, with under {min_rows} values in all: {listing(sparse)}."))
     schema = fitted(draft, joint)
@@ -88,7 +107,14 @@ def measure(parties: AllParties, draft: Schema, min_rows: int, emit: Emit) -> Jo
         raise InputError(
             f"The label {schema.label.name!r} never varies: there is nothing to learn."
         )
-    return JointStatistics(schema, int(rows), int(test_rows))
+    weights = dict(zip((one.name for one in draft.numeric), joint[0::3], strict=True))
+    return JointStatistics(
+        schema,
+        int(rows),
+        int(test_rows),
+        counts=[float(weights[column.name]) for column in schema.numeric],
+        mean_weight=float(weight / rows) if is_weighted else 1.0,
+    )
 
 
 def moments(schema: Schema, rows: Rows) -> Moments:
@@ -100,11 +126,13 @@ def moments(schema: Schema, rows: Rows) -> Moments:
     result = []
     for values, repeats in distinct_values(schema, rows):
         units = list(map(int, np.rint(values.astype(np.float64) * float(_GRID)).tolist()))
-        weighted = list(map(mul, units, repeats.tolist()))
+        one = 1 if repeats.dtype.kind == "i" else _WEIGHT_GRID
+        times = list(map(int, (repeats * one).tolist()))
+        weighted = list(map(mul, units, times))
         result += [
-            Fraction(int(repeats.sum())),
-            Fraction(sum(weighted), _GRID),
-            Fraction(sum(map(mul, units, weighted)), _GRID**2),
+            Fraction(sum(times), one),
+            Fraction(sum(weighted), _GRID * one),
+            Fraction(sum(map(mul, units, weighted)), _GRID**2 * one),
         ]
     return result
 
@@ -124,11 +152,15 @@ def fitted(schema: Schema, joint: Moments) -> Schema:
 
 
 def distinct_values(schema: Schema, rows: Rows) -> Iterator[tuple[Array, Array]]:
-    """Yield the values that occur and how often, for each of `Schema.numeric` in turn."""
+    """Yield the values that occur and how often, or their weights, for each of `Schema.numeric`."""
 
     def of_column(column: Number) -> tuple[Array, Array]:
         numbers = rows.numbers(column.name)
-        return np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+        known = ~np.isnan(numbers)
+        if rows.weights is None:
+            return np.unique(numbers[known], return_counts=True)
+        values, places = np.unique(numbers[known], return_inverse=True)
+        return values, np.bincount(places, rows.weights[known]).astype(np.float64)
 
     yield from (of_column(column) for column in schema.columns if isinstance(column, Number))
     if rows.images is not None:

@@ -7,10 +7,12 @@ import numpy as np
 from hanse.core import seeds
 from hanse.core.errors import InputError
 from hanse.core.settings import COORDINATOR
-from hanse.data import prose, sources
+from hanse.data.exports import Export
+from hanse.data.formats import prose
 from hanse.data.rows import Rows
+from hanse.data.splits import ByColumn
 from hanse.jobs.same_columns.settings import SameColumns
-from hanse.kind import Inputs
+from hanse.kind import Inputs, OwnTable
 from hanse.preparation import hold_out, local_data, used_columns
 from hanse.preparation.local_data import LocalData
 from hanse.simulation import dealing
@@ -57,9 +59,9 @@ def names(job: SameColumns, inputs: Inputs) -> list[str]:
     return sorted(dealing.numbered(count) if count else deal(job, inputs)[0])
 
 
-def training_sources(job: SameColumns, inputs: Inputs) -> dict[str, sources.Source]:
+def training_sources(job: SameColumns, inputs: Inputs) -> dict[str, Export | None]:
     """Give where each party's rows come from, or under no name the data set that is dealt out."""
-    dealt = {"": inputs.data.get(None, inputs.path(job.simulate.data))}
+    dealt = {"": inputs.export(inputs.data.get(None), job.simulate.data, None)}
     return used_columns.tables(job.parties, inputs) or dealt
 
 
@@ -69,14 +71,39 @@ def columns_used(job: SameColumns, inputs: Inputs) -> list[str]:
     return used_columns.in_common(job.data, reading, training_sources(job, inputs), job.left_out)
 
 
+def own_tables(job: SameColumns, inputs: Inputs) -> list[OwnTable]:
+    """Give the tables that this machine would read."""
+    reading = job.reading() if job.model else replace(job.reading(), label=None)
+    shared_test = shared_test_source(job, inputs)
+    if not job.parties:
+        (dealt,) = training_sources(job, inputs).values()
+        split = job.simulate.split
+        if isinstance(split, ByColumn):
+            reading = replace(reading, needs=(*reading.needs, split.column))
+        return [OwnTable("the data set", dealt, shared_test, reading, job.left_out, is_dealt=True)]
+    tables = [
+        OwnTable(
+            name,
+            inputs.training_rows(name, files),
+            inputs.test_rows(name, files),
+            reading,
+            job.left_out,
+        )
+        for name, files in job.parties.items()
+    ]
+    return [*tables, OwnTable(COORDINATOR, None, shared_test, reading, job.left_out)]
+
+
 def check_given(job: SameColumns, inputs: Inputs) -> None:
     """Refuse data or test rows that are given to a party which can have none."""
     if COORDINATOR in inputs.data:
         raise InputError("The coordinator holds no training rows. Test rows are given as its test.")
     owners = [*inputs.data, *(inputs.test.keys() - {COORDINATOR, None})]
-    local_data.check_owners(owners, job.parties)
+    local_data.check_owners(inputs, owners, job.parties)
     if inputs.test and not job.model:
         raise InputError("Test rows need a model. Add [model] to the job.")
+    if job.data.test_from and inputs.test:
+        raise InputError("Test rows come from a test file or from data.test_from: remove one.")
     if shared_test_source(job, inputs) is None:
         return
     if job.parties and job.hides_model:
@@ -85,15 +112,17 @@ def check_given(job: SameColumns, inputs: Inputs) -> None:
         raise InputError("Test rows are the coordinator's or the parties': give only one of them.")
 
 
-def shared_test_source(job: SameColumns, inputs: Inputs) -> sources.Source | None:
+def shared_test_source(job: SameColumns, inputs: Inputs) -> Export | None:
     """Give the source of the test rows that belong to no member, if there are any."""
     path = next(filter(None, job.shared_test_files.values()), None)
-    return inputs.test.get(COORDINATOR, inputs.test.get(None, inputs.path(path)))
+    given = inputs.test.get(COORDINATOR, inputs.test.get(None))
+    owner = COORDINATOR if job.parties else None
+    return inputs.export(given, path, owner, getattr(job, "coordinator", None))
 
 
 def testers(job: SameColumns, inputs: Inputs) -> list[str | None]:
     """Give the parties that are set up to hold test rows. `None` stands for all of them."""
-    if job.data.test_fraction:
+    if job.data.holds_out:
         return [None]
     return [name for name, files in job.parties.items() if files.test or name in inputs.test]
 
@@ -153,6 +182,8 @@ def _held_out(job: SameColumns, members: dict[str, LocalData]) -> dict[str, Loca
 
 def _held_out_at(job: SameColumns, name: str, own: LocalData) -> LocalData:
     """Split off one party's test rows, unless it has brought its own."""
+    if job.data.test_from:
+        own = hold_out.by_date(job.data, own.train)
     count = round(len(own.train) * job.data.test_fraction)
     if own.test or not count:
         return hold_out.apart(job.data, own, own.test)

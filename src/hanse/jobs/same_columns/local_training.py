@@ -79,7 +79,7 @@ class LocalTraining:
         sampler = partial(
             _augmented_batches,
             self.job.training.batch_size,
-            steps or self.steps(len(dataset)),
+            steps or self.steps(self.size(dataset)),
             self.job.chosen_strategy,
             config.seed,
         )
@@ -103,6 +103,17 @@ class LocalTraining:
             unit = np.float32(self.steps() * config.learning_rate / self.decay(step))
             drift = (memory.get(CONTROL, 0) - model.state[CONTROL]) / unit
         return self.job.chosen_strategy.client_optimizer(config, model.weights.parameters, drift)
+
+    def size(self, dataset: Dataset) -> int:
+        """Give a party's number of rows, in which a row of twice the mean weight counts twice."""
+        if dataset.weights is None:
+            return len(dataset)
+        return max(round(dataset.weights.sum() / self.statistics.mean_weight), 1)
+
+    @property
+    def total_size(self) -> int:
+        """All parties' sizes add up to no more than this. With weights, each may be rounded up."""
+        return self.statistics.rows + (self.party_count if self.job.data.weight else 0)
 
     def steps(self, rows: float = 0) -> int:
         """Give a round's local steps for that many rows, or by default for the mean party's."""

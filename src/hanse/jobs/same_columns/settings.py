@@ -1,6 +1,7 @@
 """The keys that horizontal jobs, swarms and votes have in common."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import ceil
 from typing import Annotated, Literal, get_args
 
@@ -11,11 +12,10 @@ from hanse.core import compatibility
 from hanse.core.compatibility import Part, Property
 from hanse.core.errors import InputError, listing
 from hanse.core.settings import Settings, check_party_names
-from hanse.data.sheet import Reading
+from hanse.data.reading import Reading
 from hanse.data.splits import ByColumn
-from hanse.kind import Job, Party
+from hanse.kind import Holder, Job, Party
 from hanse.models.catalogue import Model
-from hanse.net.settings import Contact
 from hanse.preparation.settings import Data
 from hanse.privacy.noisy_sum import Where
 from hanse.privacy.settings import PrivacyBudget
@@ -28,10 +28,8 @@ MAX_WORDS = 100_000
 """A vocabulary has at most this many words, and a member offers no more for one."""
 
 
-class Coordinator(Contact, frozen=True):
+class Coordinator(Holder, frozen=True):
     """`[coordinator]` says how to reach the coordinator, and names any test rows that it holds."""
-
-    test: str | None = None
 
 
 class Text(Settings, frozen=True):
@@ -57,6 +55,7 @@ class TrainingPrivacy(PrivacyBudget, frozen=True):
             "[privacy]",
             needs=[
                 Property.BOUNDED_SENSITIVITY,
+                Property.EQUAL_ROWS,
                 Property.READABLE_UPDATES,
                 Property.FIXED_TURNS,
                 Property.NO_SPARES,
@@ -122,6 +121,8 @@ class SameColumns(Job, frozen=True):
     def parts(self) -> Iterator[Part]:
         """Yield each setting that needs something of the others, or denies them something."""
         yield from self.simulate.parts()
+        if self.data.weight:
+            yield Part("data.weight", [Property.LABELS], [Property.EQUAL_ROWS])
         if not self.task.has_classes:
             lacks = [Property.CLASSES]
             if not self.task.has_label:
@@ -149,6 +150,11 @@ class SameColumns(Job, frozen=True):
         return len(self.parties) or self.simulate.parties
 
     @property
+    def cross_checks(self) -> bool:
+        """Whether each party holds its columns against the others'. Dealt rows cannot disagree."""
+        return len(self.parties) > 1 and self.task.has_label and self.data.as_given is not True
+
+    @property
     def task(self) -> tasks.Task:
         return tasks.named(self.data.task)
 
@@ -161,9 +167,7 @@ class SameColumns(Job, frozen=True):
     def left_out(self) -> tuple[str, ...]:
         """The columns that no party may use or tell of."""
         split = self.simulate.split
-        return (
-            (*self.data.ignore, split.column) if isinstance(split, ByColumn) else self.data.ignore
-        )
+        return (*self.data.left_out, *([split.column] if isinstance(split, ByColumn) else []))
 
     @property
     def text_settings(self) -> Text | None:
@@ -190,17 +194,17 @@ class SameColumns(Job, frozen=True):
         data = self.data
         label = self.label or data.label
         text = self.text_settings.column if self.text_settings else None
-        needs = tuple(name for name in (label, data.id, text) if name)
-        return Reading(needs, data.columns, label, data.id, data.encoding, data.decimal, text)
+        needs = label, *data.id_columns, text, *data.beside_the_label, *(data.features or ())
+        return replace(data.reading(needs, label), text=text)
 
     def _refusals_of_test_rows(self) -> Iterator[str]:
         shared = [key for key, path in self.shared_test_files.items() if path]
         chosen = list(shared)
         if any(files.test for files in self.parties.values()):
             chosen.append("a party's test")
-        if self.data.test_fraction:
-            chosen.append("data.test_fraction")
-        if shared and len(chosen) > 1:
+        if self.data.holds_out:
+            chosen.append(self.data.holds_out)
+        if (shared or self.data.test_from) and len(chosen) > 1:
             yield f"Test rows come from {chosen[0]} or from {chosen[1]}: remove one."
         if chosen and not self.model:
             yield f"Test rows need a model. Add [model], or remove {chosen[0]}."

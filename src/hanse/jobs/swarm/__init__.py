@@ -9,6 +9,7 @@ KIND = Kind(
     settings=settings.Swarm,
     disclose=builder.disclose,
     columns=loading.columns_used,
+    own_tables=loading.own_tables,
     build_roles=builder.build_roles,
     predict=model_file.predict,
     serve=model_file.service,

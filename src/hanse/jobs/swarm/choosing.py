@@ -74,4 +74,4 @@ class Chooser:
     def _loss(self, weights: Weights) -> float:
         with np.errstate(all="ignore"):
             outputs = self.learner.predict(weights, self.held_out.inputs).astype(np.float64)
-            return self.task.loss(outputs, self.held_out.targets)
+            return self.task.loss(outputs, self.held_out.targets, self.held_out.weights)

@@ -22,7 +22,7 @@ from hanse.core.errors import InputError, RunError
 from hanse.crypto import stream
 from hanse.crypto.sealing import SealingKey, seal
 from hanse.data.schema import Schema
-from hanse.jobs.same_columns import agreement, joint_statistics, noisy_statistics
+from hanse.jobs.same_columns import agreement, cross_check, joint_statistics, noisy_statistics
 from hanse.jobs.same_columns.joint_statistics import JointStatistics
 from hanse.jobs.same_columns.spending import Spending
 from hanse.jobs.swarm import ledger, values
@@ -233,12 +233,21 @@ class _Founders:
         job, emit, data = self._job, self._context.emit, self._data
         draft = agreement.agree(self, job, emit)
         spending = open_budget(draft)
-        schema = values.agree(self._context, job, self, draft, data, spending)
+        schema, lone_classes = values.agree(self._context, job, self, draft, data, spending)
         if spending and job.noised_scales:
             self._summand = noisy_statistics.Responder(job, schema, data, spending).summand
-            return noisy_statistics.measure(self, job, schema, spending, emit)
-        self._summand = joint_statistics.Responder(data, spending).summand
-        return joint_statistics.measure(self, schema, job.min_rows, emit)
+            statistics = noisy_statistics.measure(self, job, schema, spending, emit)
+        else:
+            self._summand = joint_statistics.Responder(data, spending).summand
+            is_weighted = bool(job.data.weight)
+            statistics = joint_statistics.measure(self, schema, job.min_rows, is_weighted, emit)
+        if job.cross_checks:
+            joint = cross_check.CrossCheck(statistics, lone_classes)
+            found = cross_check.findings(job, data.train, draft, joint, emit)
+            for problems in (found.sure, found.unsure):
+                problems.raise_any()
+                self.all_gather(cross_check.Confirm())
+        return statistics
 
     def all_gather(self, own: M) -> dict[str, M]:
         """Flood a signed message through the graph, and give every peer's."""

@@ -105,7 +105,7 @@ def take_part(context: RoleContext, setup: Setup) -> None:
     context.emit(Loaded(len(data.train), data.test_rows, labels.counts(schema, data.train)))
     labels.announce(schema, context.emit)
     for caution in cautions.of_training(job.data, schema, data):
-        context.emit(Warned(caution))
+        context.emit(caution)
 
     training = LocalTraining(job, context, founded.statistics, learner)
     if spending:
@@ -369,7 +369,9 @@ class _Peer:
         )
         metrics = evaluation.score(self._schema, tally)
         self._context.emit(
-            Scored(step, metrics, tally.rows, "test" if self._setup.data.test else "training")
+            Scored(
+                step, metrics, len(self._scored), "test" if self._setup.data.test else "training"
+            )
         )
         return metrics
 

@@ -8,7 +8,7 @@ peer, and both have the key.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -61,10 +61,10 @@ def agree(
     draft: Schema,
     data: LocalData,
     spending: Spending | None,
-) -> Schema:
-    """Play one peer's side, and give the draft with its categories filled in."""
+) -> tuple[Schema, list[str]]:
+    """Play one peer's side. Give the draft with its categories, and any lone classes."""
     if not categories.undecided(draft):
-        return draft
+        return draft, []
     values = text_values.own_values(draft, data, spending)
     wanted = text_values.threshold(job, len(peers.names))
     has_third = len(peers.names) >= _READERS
@@ -76,7 +76,7 @@ def agree(
         if context.identity.name == reader:
             found = text_values.find(reading.add_up, draft, wanted, len(counted), spending)
             # Counts from turns that each lack one peer would differ by that peer's own.
-            found = [Found(dict.fromkeys(one.values, 0), one.withheld) for one in found]
+            found = [replace(one, values=dict.fromkeys(one.values, 0)) for one in found]
             peers.all_gather(_Turn(found=found))
         else:
             found = reading.answer(len(categories.undecided(draft)))
@@ -87,7 +87,7 @@ def agree(
         _mark_withheld(peers, joined, values)
     schema = categories.decided(draft, joined, job.data, wanted, context.emit, noisy)
     withheld.tell(context, data, draft, schema)
-    return schema
+    return schema, [] if noisy else categories.lone_classes(draft, joined)
 
 
 @dataclass(frozen=True)
@@ -137,4 +137,6 @@ def _joined(*turns: Found) -> Found:
         for spelling, rows in turn.values.items():
             values.setdefault(value_key(spelling), (spelling, rows))
     most = max(len(turn.values) + turn.withheld for turn in turns)
-    return Found(dict(values.values()), withheld=max(most - len(values), 0))
+    shared = {value_key(one) for turn in turns for one in turn.values if one not in turn.lone}
+    lone = [spelling for key, (spelling, _) in values.items() if key not in shared]
+    return Found(dict(values.values()), max(most - len(values), 0), lone)

@@ -10,6 +10,7 @@ KIND = Kind(
     settings=settings.Transfer,
     disclose=builder.disclose,
     columns=builder.used,
+    own_tables=builder.own_tables,
     build_roles=builder.build_roles,
     predict=prediction.predict,
     serve=prediction.service,

@@ -10,7 +10,7 @@ from hanse.disclosure import Disclosure
 from hanse.jobs.transfer import disclosure, roles, tables
 from hanse.jobs.transfer.features import training as features
 from hanse.jobs.transfer.settings import MIN_ROWS, Features, Transfer
-from hanse.kind import Emit, Inputs, LocalRoles, RoleContext
+from hanse.kind import Emit, Inputs, LocalRoles, OwnTable, RoleContext
 from hanse.models import catalogue
 from hanse.models.catalogue import Cnn, Linear, Mlp
 from hanse.models.learner import MAX_PARAMETERS
@@ -60,15 +60,32 @@ def used(job: Transfer, inputs: Inputs) -> list[str]:
     return used_columns.of_each(job.data, job.reading(), given)
 
 
+def own_tables(job: Transfer, inputs: Inputs) -> list[OwnTable]:
+    """Give each party's table, with what the job expects of it."""
+    return [
+        OwnTable(
+            name,
+            inputs.training_rows(name, files),
+            inputs.test_rows(name, files),
+            job.reading(name == job.data.source),
+            job.data.left_out,
+            ids="distinct" if job.uses_common_rows else "any",
+        )
+        for name, files in job.parties.items()
+    ]
+
+
 def _already_compared(run: Path, emit: Emit) -> None:
     """Do nothing for `--compare`, since the target always compares with training alone."""
 
 
 def _check_settings(job: Transfer, inputs: Inputs) -> None:
     """Refuse what is wrong before any file is read. Both `explain` and `run` start here."""
-    local_data.check_owners([*inputs.data, *inputs.test], job.parties)
-    if job.data.test_fraction and (inputs.test or job.parties[job.target].test):
-        raise InputError("Test rows come from a test file or from data.test_fraction: remove one.")
+    local_data.check_owners(inputs, [*inputs.data, *inputs.test], job.parties)
+    if job.data.holds_out and (inputs.test or job.parties[job.target].test):
+        raise InputError(
+            f"Test rows come from a test file or from {job.data.holds_out}: remove one."
+        )
     source = job.data.source
     if source and (source in inputs.test or job.parties[source].test):
         raise tables.source_has_test(job)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hanse.core import storage
 from hanse.core.errors import InputError
-from hanse.data import sources
+from hanse.data import ids, sources
 from hanse.data.rows import Rows
 from hanse.events import Warned
 from hanse.jobs.shares import played as played_here
@@ -25,6 +25,7 @@ from hanse.kind import (
     Table,
     unheard,
 )
+from hanse.preparation import cautions
 from hanse.training import answers, model_file
 
 
@@ -52,8 +53,8 @@ def predict(
     for source in inputs.data.values():
         reading = replace(first.reading, needs=[column.name for column in first.schema.columns])
         rows, _ = sources.read(source, reading, first.party)
-        for guess in rows.guesses:
-            emit(Warned(guess))
+        for caution in cautions.of_new_rows(first.schema, rows):
+            emit(Warned(caution))
         parts[first.party] = partial(_TargetScorer(first, tensors, emit).ask, rows)
     return predict_jointly(first.model, [first.target, first.source], parts)
 
@@ -99,15 +100,14 @@ class _TargetScorer:
         share = self._share
         source = context.channels[self._share.source]
         schema = share.schema
-        name = share.reading.id
         if source.transport is not self._connection:
             source.check()
             self._product = TwoPartyProduct(context, share.target, share.protection)
             self._connection = source.transport
         margins = shares.ask(self._product, source, self._model, schema.inputs(rows))
-        ids = {name: rows.ids} if name and rows.ids is not None else {}
+        named = ids.as_columns(share.reading.id_columns, rows.ids)
         remarks = answers.unseen(schema, rows)
-        return answers.table(schema, margins, ids, remarks, share.protection.kind, self._emit)
+        return answers.table(schema, margins, named, remarks, share.protection.kind, self._emit)
 
 
 def _assist(share: Share, tensors: storage.Tensors, context: PartyContext) -> Table:

@@ -23,7 +23,7 @@ from hanse.jobs.transfer.tables import TransferTable
 from hanse.kind import RoleContext
 from hanse.models.catalogue import Linear
 from hanse.net.wire import Message
-from hanse.preparation import alignment, cautions, columns, labels, withheld
+from hanse.preparation import alignment, cautions, columns, inspection, labels, withheld
 from hanse.privacy import noise
 from hanse.privacy.account import Account, Plan
 from hanse.privacy.accountant import Release
@@ -147,7 +147,11 @@ def _compare(party: TransferParty, schema: Schema, metrics: Metrics, test: Rows)
         truth = schema.targets(test)
         other = "with one answer for all rows"
         has_classes = tasks.named(job.data.task).has_classes
-        best = np.bincount(truth).argmax() if has_classes else truth.mean()
+        best = (
+            np.bincount(truth, test.weights).argmax()
+            if has_classes
+            else np.average(truth, weights=test.weights)
+        )
         constant = np.eye(schema.outputs)[best] if schema.outputs > 1 else [best]
         alone = standalone.scored(schema, np.tile(constant, (len(test), 1)), test)
     gains = {key: metrics[key] - alone[key] for key in alone}
@@ -173,13 +177,16 @@ def _begin(
     context.emit(Loaded(len(table.rows), table.local_data.test_rows, counts))
     labels.announce(table.schema, context.emit)
     for caution in cautions.of_training(job.data, table.schema, table.local_data):
-        context.emit(Warned(caution))
+        context.emit(caution)
+    used = columns.candidates(job.data, table.rows)
+    if left_out := inspection.row_numbers(job.data, table.rows, used):
+        context.emit(Warned(inspection.left_out_notice(left_out)))
     return TransferParty(job, context, table, learners)
 
 
 def _save_ids(party: TransferParty, common: Integers) -> None:
-    column = party.job.data.id or "id"
-    alignment.save(party.context.folder / "matched_ids.csv", column, party.table.rows, common)
+    names = party.job.data.id_columns
+    alignment.save(party.context.folder / "matched_ids.csv", names, party.table.rows, common)
     party.context.emit(Aligned(len(common)))
 
 

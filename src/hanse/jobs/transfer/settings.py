@@ -8,8 +8,8 @@ import msgspec
 from hanse import tasks
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import Choice, Count, Positive, Settings, Share, check_party_names
+from hanse.data.reading import Reading
 from hanse.data.schema import Category, Number
-from hanse.data.sheet import Reading
 from hanse.jobs.engines import Alignment, Encryption, PaillierEngine
 from hanse.kind import Job, Party
 from hanse.models.catalogue import Classic, Linear, Mlp
@@ -117,6 +117,11 @@ class Transfer(Job, frozen=True, tag="transfer"):
                 yield 'By features, the label must be classes. Set method.kind = "relations".'
             if model.freeze or model.pull is not None:
                 yield "By features no model is handed over, so there is none to freeze or pull to."
+        if data.weight and (isinstance(self.method, Features) or self.privacy):
+            yield (
+                'data.weight does not go with method.kind = "features" or with [privacy], whose '
+                "noise hides a row only if it weighs as much as any other."
+            )
         if self.privacy and not tasks.named(data.task).has_classes:
             yield "[privacy] answers at random among the classes, and a numeric label has none."
 
@@ -157,12 +162,8 @@ class Transfer(Job, frozen=True, tag="transfer"):
     def reading(self, labelled: bool = False) -> Reading:
         """Say how a party's files are read. With `labelled` they must have the label."""
         data = self.data
-        needs = []
-        if self.uses_common_rows and data.id:
-            needs.append(data.id)
-        if labelled:
-            needs.append(self.label)
-        return Reading(tuple(needs), data.columns, self.label, data.id, data.encoding, data.decimal)
+        needs = [*data.id_columns] if self.uses_common_rows else []
+        return data.reading([*needs, *([self.label, data.weight] if labelled else [])], self.label)
 
 
 def may_change(key: str, before: Any, after: Any) -> bool:

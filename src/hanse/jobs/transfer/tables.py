@@ -94,6 +94,9 @@ def _labelled(job: Transfer, rows: Rows) -> Array:
 
 def _held_out(job: Transfer, rows: Rows) -> LocalData:
     """Set test rows aside before ids are matched, so that the source cannot teach their labels."""
+    if job.data.test_from:
+        halves = hold_out.require_later_rows(job.data, hold_out.by_date(job.data, rows))
+        return hold_out.apart(job.data, halves, halves.test)
     known = np.flatnonzero(_labelled(job, rows))
     count = round(len(known) * job.data.test_fraction)
     held = np.zeros(len(rows), bool)

@@ -11,6 +11,7 @@ KIND = Kind(
     settings=settings.Vertical,
     disclose=builder.disclose,
     columns=builder.used,
+    own_tables=builder.own_tables,
     build_roles=builder.build_roles,
     predict=prediction.predict,
     serve=serving.service,

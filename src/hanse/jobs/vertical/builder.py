@@ -21,7 +21,7 @@ from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.shares import Share
 from hanse.jobs.vertical.statement import encrypted
 from hanse.jobs.vertical.tables import LocalTable
-from hanse.kind import MODEL_FILE, Emit, Inputs, LocalRoles, RoleContext
+from hanse.kind import MODEL_FILE, Emit, Inputs, LocalRoles, OwnTable, RoleContext
 from hanse.preparation import alignment, local_data, used_columns
 
 
@@ -55,7 +55,7 @@ def disclose(job: Vertical, inputs: Inputs) -> Disclosure:
     here = [
         name
         for name, source in sources.items()
-        if source is not None and not (isinstance(source, Path) and not source.exists())
+        if source and not (source.path and not source.path.exists())
     ]
     return _disclose(job, {name: _read_table(job, inputs, name) for name in here})
 
@@ -66,26 +66,38 @@ def used(job: Vertical, inputs: Inputs) -> list[str]:
     return used_columns.of_each(job.data, job.reading(job.label_holder), given)
 
 
+def own_tables(job: Vertical, inputs: Inputs) -> list[OwnTable]:
+    """Give each party's table, with what the job expects of it."""
+    return [
+        OwnTable(
+            name,
+            inputs.training_rows(name, files),
+            inputs.test_rows(name, files),
+            job.reading(name),
+            (*job.data.left_out, job.data.weight or "", job.data.label or ""),
+            ids="filled" if name == job.label_holder else "distinct",
+            uses_columns=job.uses_columns,
+        )
+        for name, files in job.parties.items()
+    ]
+
+
 def _check_settings(job: Vertical, inputs: Inputs) -> None:
     """Refuse what is wrong before any file is read. Both `explain` and `run` start here."""
     job.refuse_on_shares()
-    local_data.check_owners([*inputs.data, *inputs.test], job.parties)
+    local_data.check_owners(inputs, [*inputs.data, *inputs.test], job.parties)
     names_test_files = inputs.test or any(files.test for files in job.parties.values())
-    if job.data.test_fraction and names_test_files:
-        raise InputError("Test rows come from test files or from data.test_fraction: remove one.")
-
-    # A party whose data is not named here may still name a test file on its own machine.
-    sources = used_columns.tables(job.parties, inputs)
-    has_test = {
-        name: name in inputs.test or bool(job.parties[name].test)
-        for name in job.holders
-        if inputs.plays(name) and sources[name] is not None
-    }
-    tables.check_test_files(has_test)
+    own_test_file = job.label_holder in inputs.test or job.parties[job.label_holder].test
+    if (job.data.test_fraction and names_test_files) or (job.data.test_from and own_test_file):
+        raise InputError(
+            f"Test rows come from test files or from {job.data.holds_out}: remove one."
+        )
     job.declared_label()
     if algorithm := algorithms.for_job(job):
-        lacks_test_file = bool(has_test) and not any(has_test.values())
-        algorithm.check_settings(inputs, lacks_test_file and not job.data.test_fraction)
+        # A party whose data is not named here may still name a test file on its own machine.
+        sources = used_columns.tables(job.parties, inputs)
+        knows_all = all(inputs.plays(name) and source for name, source in sources.items())
+        algorithm.check_settings(inputs, knows_all and not (names_test_files or job.data.holds_out))
 
 
 def _disclose(job: Vertical, here: Mapping[str, LocalTable]) -> Disclosure:
@@ -123,9 +135,9 @@ def _check_together(job: Vertical, files: Sequence[Rows]) -> None:
 
 def _common_rows(files: Sequence[Rows]) -> list[Integers]:
     """Match ids in the clear, which only a simulation can."""
-    row_of_id = [{key: row for row, key in enumerate(alignment.ids(rows))} for rows in files]
-    common = sorted(set(row_of_id[0]).intersection(*row_of_id[1:]))
-    return [np.array([rows[key] for key in common], np.int64) for rows in row_of_id]
+    each = [alignment.ids(rows, may_repeat=True) for rows in files]
+    common = set(each[0]).intersection(*each[1:])
+    return [alignment.by_id(own, np.flatnonzero([key in common for key in own])) for own in each]
 
 
 def _compare_pooled(
@@ -134,6 +146,8 @@ def _compare_pooled(
     """Train the same model on the joined table, with the columns that screening has left."""
     job = algorithm.job
     emit(Began("Comparing", 1))
+    if any(table.local_data.test for table in here.values()):
+        here = {name: table.for_training_and_test() for name, table in here.items()}
     # The training files of all parties are matched together, and then any test files.
     files_by_part = zip(*(table.local_data.parts for table in here.values()), strict=True)
     rows_by_party = zip(*map(_common_rows, files_by_part), strict=True)
@@ -143,4 +157,6 @@ def _compare_pooled(
         share, _ = storage.read_tensors(run / name / MODEL_FILE, Share)
         kept = [aligned.schema.columns.index(column) for column in share.schema.columns]
         joined[name] = aligned.screened(kept, share.encodings)
+    for name in job.feature_holders:
+        joined[name] = joined[name].joined_to(joined[job.label_holder])
     emit(Compared(None, algorithm.train_pooled(joined)))

@@ -125,16 +125,28 @@ def _matching(job: Vertical) -> Statement:
                 TO_LEADER,
             ),
             Fact(
-                "Who has a test file, and who has each column that the job names.", ("FileSummary",)
+                "Who has a test file, and who has each column that the job names. If too few ids "
+                "match, whether each party's are hashes, numbers or text, and their letter case.",
+                ("FileSummary",),
             ),
         ],
         feature_holder=[
             Fact(
                 f"How many ids {job.label_holder} has, and those that all have.",
-                TO_RESPONDER,
-            )
+                (*TO_RESPONDER, "MatchPlan"),
+            ),
+            *_of_joined_rows(job),
         ],
         hidden_from_label_holder=["An id that it does not have."],
-        hidden_from_feature_holder=["An id that it does not have."],
+        hidden_from_feature_holder=["An id that it does not have, or the number of an id's rows."],
         limits=["A party that adds made-up ids learns whether the other has those too.", quantum],
     )
+
+
+def _of_joined_rows(job: Vertical) -> list[Fact]:
+    if not job.uses_columns:
+        return []
+    told = f"How many rows {job.label_holder} has for those ids in all."
+    if job.on_shares:
+        told += " How far the heaviest id is above the mean in rows or weight, to a power of two."
+    return [Fact(told, ("JoinedRows",))]

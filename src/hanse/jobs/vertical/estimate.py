@@ -64,7 +64,11 @@ class Extent:
     @classmethod
     def of(cls, job: Vertical, here: Mapping[str, LocalTable]) -> Self:
         rows = min(len(table.local_data.train) for table in here.values())
-        test = min(table.local_data.test_rows or 0 for table in here.values())
+        tested = (table.local_data.test_rows for table in here.values())
+        test = min(filter(None, tested), default=0)
+        labelled = here[job.label_holder].local_data.train if job.label_holder in here else None
+        if labelled and labelled.ids is not None and len(set(labelled.ids)) < len(labelled):
+            rows = len(labelled)
         held_out = round(rows * job.data.test_fraction)
         outputs = _USUAL_CLASSES if tasks.named(job.data.task).has_output_per_class else 1
         if job.label_holder in here:

@@ -72,8 +72,9 @@ class VerticalParty:
 
     def metrics(self, margins: Doubles) -> dict[str, float]:
         """Compute the task's metrics from the margins of the scored rows."""
-        targets = self.table.targets[self.table.scored]
-        return tasks.supervised(self.job.data.task).metrics(margins, targets)
+        table = self.table
+        task = tasks.supervised(self.job.data.task)
+        return task.metrics(margins, table.targets[table.scored], 1, table.weights_of(table.scored))
 
     def computation(self) -> Computation:
         """Begin a computation on shares among all parties, or its clear twin."""
@@ -113,8 +114,8 @@ class VerticalParty:
         self.score(step, margins)
         targets = self.table.targets[self.table.scored]
         if tasks.named(self.job.data.task).has_positive_class and targets.min() < targets.max():
-            roc = curves.roc(margins, targets)
-            self.context.emit(Assessed(roc, curves.calibration(margins, targets)))
+            scored = margins, targets, self.table.weights_of(self.table.scored)
+            self.context.emit(Assessed(curves.roc(*scored), curves.calibration(*scored)))
 
     def new_share(self, steps: Sequence[Step], share_format: int, **parts: Any) -> Share:
         """Make this party's share of the model. `parts` are the algorithm's own fields."""

@@ -1,7 +1,10 @@
 """The roles of a vertical job match ids by private set intersection, screen columns, and train."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from hanse.core.arrays import Integers
@@ -18,11 +21,16 @@ from hanse.jobs.vertical.screening import protocol as screening
 from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.tables import AlignedTable, LocalTable
 from hanse.kind import RoleContext
+from hanse.net.channel import broadcast
 from hanse.net.wire import Message
-from hanse.preparation import alignment, cautions, hold_out, labels
+from hanse.preparation import alignment, cautions, columns, hold_out, inspection, labels
 from hanse.protocols.product import dense
+from hanse.protocols.shares.join import Join
 
 _ID_FILES = "matched_ids.csv", "matched_test_ids.csv"
+_ONE_TABLE_FOR_BOTH = "A party with no test file must have the test ids in its one table."
+
+_Rows = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
 
 class FileSummary(Message, frozen=True):
@@ -31,6 +39,21 @@ class FileSummary(Message, frozen=True):
     test: bool
     named: list[str]
     """These are those of its columns that the job names."""
+
+
+class MatchPlan(Message, frozen=True):
+    """The label holder says whether any party has test rows, so that test ids are matched too."""
+
+    test: bool
+
+
+class JoinedRows(Message, frozen=True):
+    """The label holder says how many rows it has for the common ids in all."""
+
+    training: _Rows
+    test: _Rows
+    heaviest: Annotated[int, msgspec.Meta(ge=1, le=2**32)]
+    """This is `AlignedTable.heaviest`."""
 
 
 def label_holder(context: RoleContext, job: Vertical, table: LocalTable) -> None:
@@ -60,25 +83,31 @@ def coordinator(context: RoleContext, job: Vertical) -> None:
 def _lead(context: RoleContext, job: Vertical, table: LocalTable) -> None:
     _report_data(context, job, table)
     holders = {name: context.channels[name] for name in job.feature_holders}
-    _check_files(
-        job, table, {name: holder.receive(FileSummary) for name, holder in holders.items()}
-    )
+    summaries = [holder.receive(FileSummary) for holder in holders.values()]
+    if job.uses_columns:
+        theirs = (name for summary in summaries for name in summary.named)
+        job.data.check_named_columns([*table.local_data.train.names.values(), *theirs])
+    has_test = bool(table.local_data.test) or any(summary.test for summary in summaries)
+    if job.data.test_fraction and has_test:
+        raise InputError("Test rows come from test files or from data.test_fraction: remove one.")
+    broadcast(holders.values(), MatchPlan(has_test))
+    table = table.for_training_and_test() if has_test else table
     for advice in sizes.before_matching(job, len(table.local_data.train)):
         context.emit(Warned(advice))
     context.emit(Began("Matching ids"))
-    train = table.local_data.train
-    test = table.local_data.test
+    method = job.alignment.kind
     fewest = sizes.MIN_ROWS if job.uses_columns else 1
-    common = [alignment.lead(holders, train, job.alignment.kind, fewest, "ids")]
-    if test:
-        common.append(alignment.lead(holders, test, job.alignment.kind, 1, "test ids"))
-    rows = _without_test_ids(context, job, table, common)
-    _save_ids(context, job, table, rows)
+    common = [alignment.lead(holders, table.local_data.train, method, fewest, "ids")]
+    if test := table.local_data.test:
+        common.append(alignment.lead(holders, test, method, 1, "test ids", _ONE_TABLE_FOR_BOTH))
+    aligned = _aligned(context, job, table, common)
     if not job.uses_columns:
+        context.emit(Aligned(aligned.training_join.ids, aligned.test_join.ids))
         return
 
-    party = VerticalParty(job, context, tables.align(job, table, rows))
-    sizes.check_rows(job, party.table.training)
+    rows = JoinedRows(aligned.training_join.rows, aligned.test_join.rows, aligned.heaviest)
+    broadcast(holders.values(), rows)
+    party = _party(context, job, aligned)
     _check_labels(job, party.table)
     if job.screening:
         party.table = screening.lead(party, job.screening)
@@ -90,20 +119,32 @@ def _lead(context: RoleContext, job: Vertical, table: LocalTable) -> None:
 def _follow(context: RoleContext, job: Vertical, table: LocalTable) -> None:
     _report_data(context, job, table)
     channel = context.channels[job.label_holder]
-    local_data = table.local_data
-    named = [
-        name for _, name in job.data.named_columns() if name_key(name) in local_data.train.names
-    ]
-    channel.send(FileSummary(bool(local_data.test), named))
+    own = table.local_data
+    named = [name for _, name in job.data.named_columns() if name_key(name) in own.train.names]
+    channel.send(FileSummary(bool(own.test), named))
+    has_test = channel.receive(MatchPlan).test
+    channel.require(has_test or not own.test, "it passes over the test file")
+    table = table.for_training_and_test() if has_test else table
     context.emit(Began("Matching ids"))
-    common = [alignment.follow(channel, part, job.alignment.kind) for part in local_data.parts]
-    rows = _without_test_ids(context, job, table, common)
-    _save_ids(context, job, table, rows)
+    common = [
+        alignment.follow(channel, part, job.alignment.kind) for part in table.local_data.parts
+    ]
+    aligned = _aligned(context, job, table, common)
     if not job.uses_columns:
+        context.emit(Aligned(aligned.training_join.ids, aligned.test_join.ids))
         return
 
-    party = VerticalParty(job, context, tables.align(job, table, rows))
-    sizes.check_rows(job, party.table.training)
+    rows = channel.receive(JoinedRows)
+    training = Join(rows.training, aligned.training_join.ids)
+    test = Join(rows.test, aligned.test_join.ids)
+    for join in (training, test):
+        is_possible = join.rows == join.ids or (join.repeats and join.ids and job.joins_rows)
+        channel.require(is_possible, "its rows do not fit the common ids")
+    party = _party(
+        context,
+        job,
+        replace(aligned, training_join=training, test_join=test, heaviest=rows.heaviest),
+    )
     if job.screening:
         party.table = screening.follow(party, job.screening)
     context.notice(party.table)
@@ -114,36 +155,46 @@ def _follow(context: RoleContext, job: Vertical, table: LocalTable) -> None:
 def _report_data(context: RoleContext, job: Vertical, table: LocalTable) -> None:
     """Report what the party has loaded, and warn of likely mistakes in it."""
     local_data = table.local_data
-    context.emit(
-        Loaded(
-            len(local_data.train),
-            local_data.test_rows,
-            labels.counts(table.schema, local_data.train),
-        )
-    )
-    labels.announce(table.schema, context.emit)
     rows = local_data.train
-    name = context.identity.name
-    mistakes = cautions.of_training(job.data, table.schema, local_data)
-    for caution in (*mistakes, *cautions.of_ranges(job.data, rows)):
-        context.emit(Warned(caution))
-    unused = set(map(name_key, (*job.data.ignore, job.data.label or "")))
-    used = (rows.names[key] for key in rows.names.keys() - unused)
-    blank = [column for column in used if job.data.kind_of(column, rows) == "empty"]
-    if blank and job.uses_columns:
-        context.emit(
-            Warned(f"{name} has no value in {listing(sorted(blank))}, so that is left out.")
-        )
+    context.emit(Loaded(len(rows), local_data.test_rows, labels.counts(table.schema, rows)))
+    labels.announce(table.schema, context.emit)
+    for caution in cautions.of_training(job.data, table.schema, local_data):
+        context.emit(caution)
+    for text in cautions.of_ranges(job.data, rows):
+        context.emit(Warned(text))
+    if not job.uses_columns:
+        return
+    used = {column.name for column in table.schema.columns}
+    unused = [name for name in columns.candidates(job.data, rows) if name not in used]
+    if numbering := inspection.row_numbers(job.data, rows, unused):
+        context.emit(Warned(inspection.left_out_notice(numbering)))
+    if blank := [name for name in unused if name not in numbering]:
+        party = context.identity.name
+        context.emit(Warned(f"{party} has no value in {listing(blank)}, so that is left out."))
 
 
-def _check_files(job: Vertical, table: LocalTable, others: Mapping[str, FileSummary]) -> None:
-    """Refuse files that do not fit together, or that lack a column which the job names."""
-    has_test = {job.label_holder: bool(table.local_data.test)}
-    has_test |= {name: summary.test for name, summary in others.items()}
-    tables.check_test_files(has_test)
-    if job.uses_columns:
-        theirs = (name for summary in others.values() for name in summary.named)
-        job.data.check_named_columns([*table.local_data.train.names.values(), *theirs])
+def _aligned(
+    context: RoleContext, job: Vertical, table: LocalTable, common: Sequence[Integers]
+) -> AlignedTable:
+    """Keep test ids out of training, list the common ids in the party's folder, and align."""
+    rows = tables.without_test_ids(job, table, common)
+    has_own_test = table.local_data.test is not table.local_data.train
+    left_out = len(common[0]) - len(rows[0])
+    if left_out and has_own_test and context.identity.name == job.label_holder:
+        context.emit(Warned(hold_out.notice("all parties", left_out)))
+    for file, part, at in zip(_ID_FILES, table.local_data.parts, rows, strict=False):
+        alignment.save(context.folder / file, job.data.id_columns, part, at)
+    return tables.align(job, table, rows)
+
+
+def _party(context: RoleContext, job: Vertical, table: AlignedTable) -> VerticalParty:
+    """Report the common rows, and refuse too few or too many."""
+    matched = table.join if job.data.test_fraction else table.training_join
+    test_rows = table.join.rows - matched.rows
+    context.emit(Aligned(matched.rows, test_rows, matched.ids if table.join.repeats else None))
+    sizes.check_rows(job, table.training_join.ids)
+    sizes.check_rows(job, table.training_join.rows)
+    return VerticalParty(job, context, table)
 
 
 def _check_labels(job: Vertical, table: AlignedTable) -> None:
@@ -154,21 +205,3 @@ def _check_labels(job: Vertical, table: AlignedTable) -> None:
         raise InputError(
             f"Every common training row has the label {listing([only])}: there is nothing to learn."
         )
-
-
-def _without_test_ids(
-    context: RoleContext, job: Vertical, table: LocalTable, common: Sequence[Integers]
-) -> Sequence[Integers]:
-    rows = tables.without_test_ids(job, table, common)
-    if left_out := len(common[0]) - len(rows[0]):
-        context.emit(Warned(hold_out.notice("all parties", left_out)))
-    return rows
-
-
-def _save_ids(
-    context: RoleContext, job: Vertical, table: LocalTable, matched: Sequence[Integers]
-) -> None:
-    """List the common ids in the party's folder."""
-    for file, rows, at in zip(_ID_FILES, table.local_data.parts, matched, strict=False):
-        alignment.save(context.folder / file, job.data.id or "id", rows, at)
-    context.emit(Aligned(*map(len, matched)))

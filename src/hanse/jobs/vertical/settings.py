@@ -1,5 +1,6 @@
 """These are the settings of a vertical job. docs/job.md describes each key."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self, cast
 
 import msgspec
@@ -15,8 +16,8 @@ from hanse.core.settings import (
     Share,
     check_party_names,
 )
+from hanse.data.reading import Reading
 from hanse.data.schema import Category, Number
-from hanse.data.sheet import Reading
 from hanse.incentives import money
 from hanse.incentives.settings import Contribution
 from hanse.jobs.engines import Alignment, Encryption, Lattice, PaillierEngine
@@ -139,8 +140,18 @@ class Vertical(Job, frozen=True, tag="vertical"):
         if self.keeper not in self.feature_holders:
             advice = suggestion(self.keeper, self.feature_holders)
             raise InputError(f"protection.keeper {self.keeper!r} is no feature holder. {advice}")
-        if data.test_fraction and not self.model:
-            raise InputError("data.test_fraction needs a [model].")
+        if data.holds_out and not self.model:
+            raise InputError(f"{data.holds_out} needs a [model].")
+        if data.weight and self.privacy:
+            raise InputError(
+                "data.weight does not go with [privacy], whose noise hides a row only if it weighs "
+                "as much as any other. Remove one."
+            )
+        if data.weight and isinstance(self.model, Linear) and not self.on_shares:
+            raise InputError(
+                f"Under {self.protocol}, a regression would have to show every party the rows' "
+                'weights. Remove data.weight, or set protection.kind = "shares".'
+            )
         if self.incentives and not self.model:
             raise InputError("[incentives] shares out a model's gain, and so needs a [model].")
         if self.coordinator and not isinstance(self.model, Linear):
@@ -224,6 +235,14 @@ class Vertical(Job, frozen=True, tag="vertical"):
         return Lattice() if isinstance(self.protection, SecretShares) else self.protection
 
     @property
+    def joins_rows(self) -> bool:
+        """Say whether the label holder may have several rows for an id.
+
+        Only on shares can the others' columns be copied to those rows without their knowing.
+        """
+        return self.on_shares or not self.model
+
+    @property
     def screens_with_noise(self) -> bool:
         return isinstance(self.protection, SecretShares)
 
@@ -300,8 +319,9 @@ class Vertical(Job, frozen=True, tag="vertical"):
         """Say how a party's files are read. Only the label holder's need the label."""
         data = self.data
         label = self.label if party == self.label_holder else None
-        needs = tuple(name for name in (data.id, label) if name)
-        return Reading(needs, (), label, data.id, data.encoding, data.decimal)
+        if label:
+            return data.reading([*data.id_columns, label, *data.beside_the_label], label)
+        return replace(data.reading(data.id_columns, None), weight=None, dates=data.dates or ())
 
 
 def may_change(key: str, before: Any, after: Any) -> bool:

@@ -4,8 +4,8 @@ import msgspec
 import numpy as np
 
 from hanse.core.arrays import Doubles
+from hanse.data.reading import Reading
 from hanse.data.schema import Schema
-from hanse.data.sheet import Reading
 from hanse.jobs.vertical.bins import Encoding
 from hanse.kind import StoredModel
 from hanse.models.trees import Tree

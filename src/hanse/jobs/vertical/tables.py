@@ -1,6 +1,8 @@
 """A party's columns are read from its files as numbers, and then put in the common order."""
 
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,13 +11,18 @@ import numpy as np
 
 from hanse.core import seeds
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.core.errors import InputError, listing
+from hanse.core.errors import InputError, ProblemList, listing
+from hanse.data import ids
 from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema
 from hanse.jobs.vertical.bins import Encoding, Feature
 from hanse.jobs.vertical.settings import Vertical
-from hanse.preparation import alignment, columns, hold_out, labels
+from hanse.preparation import alignment, columns, hold_out, inspection, labels
 from hanse.preparation.local_data import LocalData
+from hanse.protocols.shares.join import Join
+
+MOST_RELATIVE_WEIGHT = 500
+"""A row may weigh so many times the mean, which leaves a weighted loss room in a word."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +35,22 @@ class LocalTable:
     targets: Sequence[Array]
     show_names: bool = True
 
+    def for_training_and_test(self) -> Self:
+        """Let the party's one table serve for both, unless it has a test file."""
+        if self.local_data.test:
+            return self
+        local_data = replace(self.local_data, test=self.local_data.train)
+        values, targets = [*self.values] * 2, [*self.targets] * 2
+        return replace(self, local_data=local_data, values=values, targets=targets)
+
 
 @dataclass(frozen=True)
 class AlignedTable:
-    """This holds the rows that all parties have. The first `training` are for training."""
+    """This holds the rows that all parties have. The first `training` are for training.
+
+    The label holder may have several rows for an id, where a feature holder has one. The model is
+    trained on the *joined* rows, which are the label holder's.
+    """
 
     schema: Schema
     captions: list[str]
@@ -40,6 +59,12 @@ class AlignedTable:
     """The values are laid out as columns x rows."""
     targets: Array
     training: int
+    training_join: Join
+    test_join: Join
+    weights: Doubles | None = None
+    """The label holder has these, with a mean of one in training rows and in test rows."""
+    heaviest: int = 1
+    """No training row or id weighs more than this many times the mean."""
     encodings: Sequence[Encoding] = ()
     """The values have been through these encodings: one for each column, or none at all."""
 
@@ -49,12 +74,34 @@ class AlignedTable:
 
     @property
     def has_test_rows(self) -> bool:
-        return bool(self.values.shape[1] > self.training)
+        return bool(self.test_join.rows)
 
     @property
     def scored(self) -> slice:
         """Give the rows that metrics are computed on: the test rows, or without any, all rows."""
         return slice(self.training if self.has_test_rows else 0, None)
+
+    @property
+    def join(self) -> Join:
+        """Give the join of the training rows and then the test rows."""
+        return Join.chained([self.training_join, self.test_join])
+
+    @property
+    def scored_join(self) -> Join:
+        return self.test_join if self.has_test_rows else self.training_join
+
+    @property
+    def joined_training(self) -> slice:
+        """Give the training rows among the joined rows."""
+        return slice(self.training_join.rows)
+
+    @property
+    def joined_scored(self) -> slice:
+        """Do as `scored`, among the joined rows."""
+        return slice(self.training_join.rows if self.has_test_rows else 0, None)
+
+    def weights_of(self, rows: slice) -> Doubles | None:
+        return None if self.weights is None else self.weights[rows]
 
     def screened(self, kept: Sequence[int], encodings: Sequence[Encoding]) -> Self:
         """Keep only the columns `kept`, and encode them."""
@@ -67,31 +114,50 @@ class AlignedTable:
             encodings=encodings,
         )
 
+    def joined_to(self, label_holders: "AlignedTable") -> Self:
+        """Copy a feature holder's rows to the label holder's, which only a simulation can."""
+        values = self.values[:, label_holders.join.id_of_rows()]
+        return replace(self, values=values, training=label_holders.training)
+
 
 def prepare(job: Vertical, party: str, local_data: LocalData, show_names: bool) -> LocalTable:
     """Check a party's ids, type its columns and its label, and turn them into numbers."""
+    is_label_holder = party == job.label_holder
+    name = job.reading(party).label
+    if name and job.data.test_from:
+        local_data = hold_out.by_date(job.data, local_data.train)
+        hold_out.require_later_rows(job.data, local_data)
+    problems = ProblemList()
     for rows in local_data.parts:
-        alignment.ids(rows)
-    if not job.uses_columns:
-        return LocalTable(local_data, Schema(job.data.task, []), [], [])
-    features = columns.features(job.data, local_data.train)
+        with problems.gathering():
+            _check_ids(job, rows, is_label_holder)
+    features: list[Feature] = []
     label = None
-    if name := job.reading(party).label:
-        label = labels.label(job.data, name, labels.own_classes(job.data, name, local_data))
-    elif not features:
+    if job.uses_columns:
+        with problems.gathering():
+            features = columns.features(job.data, local_data.train)
+    if name:
+        with problems.gathering():
+            inspection.check_label(job.data, name, local_data)
+            label = labels.label(job.data, name, labels.own_classes(job.data, name, local_data))
+    problems.raise_any()
+    if job.uses_columns and not (label or features):
         raise InputError(f"{party} has no column to learn from, besides its ids.")
     schema = Schema(job.data.task, features, None, label)
     values = [values_of(features, rows) for rows in local_data.parts]
     targets = [_targets(schema, rows) for rows in local_data.parts if label]
-    return LocalTable(local_data, schema, values, targets, show_names or party == job.label_holder)
+    return LocalTable(local_data, schema, values, targets, show_names or is_label_holder)
 
 
-def check_test_files(has_test: Mapping[str, bool]) -> None:
-    """Refuse test files that only some of the parties have."""
-    lacking = [name for name, has in has_test.items() if not has]
-    if lacking and any(has_test.values()):
-        raise InputError(
-            f"Every party must have a test file, or none: {listing(lacking)} has none."
+def _check_ids(job: Vertical, rows: Rows, is_label_holder: bool) -> None:
+    own = alignment.ids(rows, may_repeat=is_label_holder)
+    if not job.joins_rows and len(set(own)) < len(own):
+        ((repeated, _),) = Counter(own).most_common(1)
+        raise rows.fault(
+            own.index(repeated, own.index(repeated) + 1),
+            f"the id {listing([ids.shown(repeated)])} is on an earlier row too. Under "
+            f"{job.protocol}, the others would learn how many rows each id has. Keep one row for "
+            'each id, or set protection.kind = "shares".',
         )
 
 
@@ -117,23 +183,67 @@ def without_test_ids(
 
 
 def align(job: Vertical, table: LocalTable, rows: Sequence[Integers]) -> AlignedTable:
-    """Take `rows` from each of the party's files, and put any test rows last."""
-    training = len(rows[0]) - round(len(rows[0]) * job.data.test_fraction)
-    if training < len(rows[0]):
-        order = seeds.generator(job.seed, "test").permutation(len(rows[0]))
-        test, train = np.split(order, [len(order) - training])
-        rows = [rows[0][np.concatenate([np.sort(train), np.sort(test)])]]
-    values = np.concatenate(
-        [part[:, at] for part, at in zip(table.values, rows, strict=True)], axis=1
-    )
-    targets = [part[at] for part, at in zip(table.targets, rows, strict=False)]
+    """Take `rows` from each of the party's files, and put any test rows last.
+
+    A feature holder's joins are one to one, until it is told the label holder's number of rows.
+    """
+    files = table.local_data.parts
+    taken = list(enumerate(rows))
+    if job.data.test_fraction:
+        taken = [(0, some) for some in _held_out(job, _join(files[0], rows[0]), rows[0])]
+    values = np.concatenate([table.values[file][:, at] for file, at in taken], axis=1)
+    targets = [table.targets[file][at] for file, at in taken if table.targets]
+    weights = [_relative_weights(files[file], at) for file, at in taken if len(at)]
+    joins = [_join(files[file], at) for file, at in taken]
     captions = [
         column.name if table.show_names else f"feature {number}"
         for number, column in enumerate(table.schema.columns, 1)
     ]
+    is_weighted = files[0].weights is not None
     return AlignedTable(
-        table.schema, captions, values, np.concatenate(targets or [np.zeros(0)]), training
+        table.schema,
+        captions,
+        values,
+        np.concatenate(targets or [np.zeros(0)]),
+        training=joins[0].rows,
+        training_join=joins[0],
+        test_join=joins[1] if len(joins) > 1 else Join.one_to_one(0),
+        weights=np.concatenate(weights) if is_weighted else None,
+        heaviest=_heaviest(joins[0], weights[0]) if job.on_shares else 1,
     )
+
+
+def _join(file: Rows, rows: Integers) -> Join:
+    assert file.ids is not None
+    composed = [unicodedata.normalize("NFC", one) for one in file.ids[rows].tolist()]
+    return Join.of(np.array(composed, object))
+
+
+def _held_out(job: Vertical, join: Join, rows: Integers) -> tuple[Integers, Integers]:
+    """Part the rows into training and test rows, by a draw of ids that every party can make."""
+    order = seeds.generator(job.seed, "test").permutation(join.ids)
+    is_test = np.isin(join.id_of_rows(), order[: round(join.ids * job.data.test_fraction)])
+    return rows[~is_test], rows[is_test]
+
+
+def _relative_weights(file: Rows, rows: Integers) -> Doubles:
+    if file.weights is None:
+        return np.ones(len(rows))
+    weights: Doubles = file.weights[rows] / file.weights[rows].mean()
+    if weights.max() > MOST_RELATIVE_WEIGHT:
+        raise file.fault(
+            rows[weights.argmax()],
+            f"the weight is {weights.max():,.0f} times the mean, and the limit in a vertical job "
+            f"is {MOST_RELATIVE_WEIGHT}. Cap the weights.",
+        )
+    return weights
+
+
+def _heaviest(join: Join, weights: Doubles) -> int:
+    """Give the power of two that bounds each row's weight, and each id's, over its mean."""
+    of_ids = np.bincount(join.id_of_rows(), weights)
+    most = max(weights.max(), of_ids.max() / of_ids.mean())
+    return int(2 ** np.ceil(np.log2(most) - 1e-9))
 
 
 def values_of(features: Sequence[Feature], rows: Rows) -> Doubles:

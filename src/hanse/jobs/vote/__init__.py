@@ -8,6 +8,7 @@ KIND = Kind(
     settings=settings.Vote,
     disclose=builder.disclose,
     columns=loading.columns_used,
+    own_tables=builder.own_tables,
     build_roles=builder.build_roles,
     predict=prediction.predict,
     may_change=lambda key, before, after: False,

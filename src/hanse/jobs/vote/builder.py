@@ -5,10 +5,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+from msgspec import structs
+
 from hanse.core import seeds, storage
 from hanse.core.errors import InputError
 from hanse.core.settings import COORDINATOR
 from hanse.core.words import name_key
+from hanse.data.exports import Export
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.disclosure import Disclosure
@@ -17,7 +21,7 @@ from hanse.jobs.same_columns import loading, model_checks
 from hanse.jobs.vote import disclosure, roles, voter_file
 from hanse.jobs.vote.classifiers import OwnClassifier
 from hanse.jobs.vote.settings import Vote, VoteRules
-from hanse.kind import MODEL_FILE, Emit, Inputs, LocalRoles, Party, RoleContext
+from hanse.kind import MODEL_FILE, Emit, Inputs, LocalRoles, OwnTable, RoleContext
 from hanse.models import catalogue
 from hanse.preparation import hold_out, local_data
 from hanse.preparation.local_data import LocalData
@@ -54,9 +58,14 @@ def disclose(job: Vote, inputs: Inputs) -> Disclosure:
     return disclosure.disclose(_rules_of(job, inputs))
 
 
+def own_tables(job: Vote, inputs: Inputs) -> list[OwnTable]:
+    """Give the voters' tables. A query needs no label, and is checked when it is read."""
+    return [replace(table, test=None) for table in loading.own_tables(job, inputs)]
+
+
 def _rules_of(job: Vote, inputs: Inputs) -> VoteRules:
     """Check what this machine was given, and work out who does what."""
-    local_data.check_owners([*inputs.data, *inputs.models], job.parties)
+    local_data.check_owners(inputs, [*inputs.data, *inputs.models], job.parties)
     tested = {*inputs.test, *(name for name, files in job.parties.items() if files.test)}
     if strangers := sorted(name for name in tested if name and name != job.vote.asker):
         raise InputError(f"Test rows are the asker's query, and {strangers[0]} is not vote.asker.")
@@ -76,7 +85,9 @@ def _read_own(
             owned[name] = OwnClassifier.load(name, inputs, rules.texts)
         elif files.data or name in inputs.data:
             without_tests = replace(inputs, test={})
-            read = local_data.read(name, Party(data=files.data), without_tests, rules.reading)
+            read = local_data.read(
+                name, structs.replace(files, test=None), without_tests, rules.reading
+            )
             owned[name] = read.train
         else:
             raise InputError(
@@ -94,11 +105,14 @@ def _without_query_ids(voter: roles.Voter, query: Rows | None) -> roles.Voter:
     return replace(voter, own=kept.train, left_out=kept.left_out)
 
 
-def _query_source(job: Vote, inputs: Inputs) -> object:
+def _query_source(job: Vote, inputs: Inputs) -> Export | None:
     """Give the source of the asker's query, or `None` if the run has no query."""
     asker = job.vote.asker
-    path = job.coordinator.test if asker == COORDINATOR else job.parties[asker].test
-    return inputs.test.get(asker, inputs.test.get(None, inputs.path(path or job.simulate.test)))
+    files = job.coordinator if asker == COORDINATOR else job.parties[asker]
+    given = inputs.test.get(asker, inputs.test.get(None))
+    return inputs.export(
+        given, files.test or job.simulate.test, asker if job.parties else None, files
+    )
 
 
 def _drops(job: Vote, name: str, chance: float) -> Callable[[], bool]:
@@ -118,6 +132,10 @@ def _score_each_voter(job: Vote, inputs: Inputs, query: Rows | None, run: Path, 
         assert classifier
         try:
             votes = classifier.predict(query.without(stored.rules.unsent), stored.label).votes
-            emit(Compared(name, {"accuracy": float((votes == truth).mean())}))
+            emit(
+                Compared(
+                    name, {"accuracy": float(np.average(votes == truth, weights=query.weights))}
+                )
+            )
         except InputError as error:
             emit(Warned(f"{name} has no score of its own. {error}"))

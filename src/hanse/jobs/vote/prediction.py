@@ -12,6 +12,7 @@ from hanse.core import storage
 from hanse.core.errors import InputError
 from hanse.data import sources
 from hanse.data.rows import Rows
+from hanse.events import Warned
 from hanse.jobs import shares
 from hanse.jobs.vote import polling, voter_file
 from hanse.jobs.vote.classifiers import Classifier
@@ -41,6 +42,8 @@ def predict(
         raise InputError(f"A vote takes one table of rows, from {rules.asker} alone.")
     reading = replace(rules.reading, needs=())
     asked = [sources.read(source, reading, rules.asker)[0] for source in inputs.data.values()]
+    for notice in (notice for rows in asked for notice in rows.notices):
+        emit(Warned(notice))
     parts = {}
     for name in played:
         stored, path = held[name]

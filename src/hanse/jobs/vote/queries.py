@@ -11,8 +11,8 @@ import pyarrow as pa
 from hanse.core.arrays import Doubles, Floats
 from hanse.core.settings import Count
 from hanse.data import limits, sources
+from hanse.data.reading import Reading
 from hanse.data.rows import Rows
-from hanse.data.sheet import Reading
 from hanse.net.wire import Large
 from hanse.protocols.mpc.plurality import Poll
 
@@ -40,8 +40,8 @@ class Query(Large, frozen=True):
         columns: dict[str, list[str] | None] = {}
         numbers = [np.zeros(0)]
         for key, name in rows.names.items():
-            if (rows.cells[key].codes >= 0).any():
-                codes, values = rows.categories(name)
+            if (rows.cells[key].codes >= 0).any() and not rows.holds_dates(name):
+                codes, values = rows.spellings(name)
                 columns[name] = np.array([*values, ""], object)[codes].tolist()
             else:
                 columns[name] = None

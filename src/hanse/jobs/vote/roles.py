@@ -31,7 +31,7 @@ from hanse.models.learner import Learner
 from hanse.net.channel import BrokenOff, broadcast, gather
 from hanse.net.wire import Message
 from hanse.outputs import Outputs
-from hanse.preparation import categories, columns, hold_out, labels, withheld
+from hanse.preparation import categories, cautions, columns, inspection, labels, withheld
 from hanse.preparation.local_data import LocalData
 from hanse.training.standalone import StandaloneTraining
 
@@ -95,12 +95,14 @@ class Voter:
     def _train(self, context: RoleContext, own: Rows, label: Category) -> TrainedClassifier:
         job = self.job
         rows = own.without(self.rules.unsent)
-        schema = replace(columns.standardised(job.data, rows), label=label)
+        schema = replace(columns.standardised(job.data, rows, not job.parties), label=label)
         context.emit(Loaded(len(own), 0, labels.counts(schema, own)))
         draft = Schema(job.data.task, [], None, labels.undecided(job.data, job.label))
         withheld.tell(context, LocalData(own), draft, schema)
-        if self.left_out:
-            context.emit(Warned(hold_out.notice(own.source, self.left_out)))
+        if left_out := inspection.row_numbers(job.data, rows, columns.candidates(job.data, rows)):
+            context.emit(Warned(inspection.left_out_notice(left_out)))
+        for caution in cautions.of_training(job.data, schema, LocalData(own, None, self.left_out)):
+            context.emit(caution)
         context.emit(Began("Training its own model"))
         learner = self.learners(schema)
         weights = StandaloneTraining(job, schema, learner).from_scratch(schema.examples(own))
@@ -140,7 +142,7 @@ def asker(context: RoleContext, voter: Voter, query: Rows | None) -> None:
         winners, polls = _put_to_vote(context, poller, ledger, query, greet)
         _write_answers(context, voter_file.table(voter.rules, label, query, winners))
         if truth is not None:
-            accuracy = float((winners == truth).mean())
+            accuracy = float(np.average(winners == truth, weights=query.weights))
             context.emit(Scored(polls, {"accuracy": accuracy}, len(query), "test"))
         greet(context.muster(lambda names: True))
     else:

@@ -8,8 +8,8 @@ import msgspec
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import COORDINATOR, Count, Settings
 from hanse.core.words import name_key
+from hanse.data.reading import Reading
 from hanse.data.rows import Rows
-from hanse.data.sheet import Reading
 from hanse.jobs.same_columns.settings import Coordinator, SameColumns
 from hanse.models.catalogue import Classic, Linear
 from hanse.net.settings import Contact
@@ -67,8 +67,8 @@ class Vote(SameColumns, frozen=True, tag="vote"):
     def refusals(self) -> Iterator[str]:
         if not self.task.has_classes:
             yield "A vote is among classes. Cut the label into some, for a start."
-        if self.data.test_fraction or self.simulate.slow or self.simulate.attack:
-            yield "A vote takes no data.test_fraction, simulate.slow or simulate.attack."
+        if self.data.holds_out or self.simulate.slow or self.simulate.attack:
+            yield "A vote takes no data.test_fraction or test_from, simulate.slow or attack."
         if self.model != self.model.bare():
             yield "In a vote each party trains afresh, or brings a model of its own."
         has_coordinator = self.coordinator != Coordinator() or not self.parties

@@ -1,16 +1,15 @@
 """What each party keeps of a vote: its rules and classes, and any model that it has trained."""
 
 import secrets
-from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from hanse.core import storage
 from hanse.core.arrays import Integers
 from hanse.core.errors import InputError
+from hanse.data import ids
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Schema
 from hanse.jobs.vote.classifiers import Classifier, OwnClassifier, TrainedClassifier
@@ -74,6 +73,5 @@ def load_classifier(path: Path, inputs: Inputs) -> Classifier | None:
 
 def table(rules: VoteRules, label: Category, rows: Rows, winners: Integers) -> Table:
     """Give the answers as a table, with the rows' ids if they have any."""
-    name = rules.reading.id
-    ids: Mapping[str, np.ndarray] = {name: rows.ids} if name and rows.ids is not None else {}
-    return {**ids, "prediction": LabelSpec(label.values).class_values()[winners]}
+    named = ids.as_columns(rules.reading.id_columns, rows.ids)
+    return {**named, "prediction": LabelSpec(label.values).class_values()[winners]}

@@ -9,7 +9,7 @@ Assumes. All follow these steps, and Ring-LWE is hard.
 Who learns what. Nobody learns anything but the numbers of bins and of vectors.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from hanse.protocols.product.hints import HiddenValues, Hint, HintKey, MaskedHin
 from hanse.protocols.product.histogram import LANES, Indicators
 from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.computation import Computation
+from hanse.protocols.shares.join import Join
 
 Columns = Mapping[str, Integers]
 """These are the indices of some columns of each party."""
@@ -62,6 +63,39 @@ class Histograms:
         starts = np.cumsum([0, *self._matrix.widths[columns]])
         lanes = np.ascontiguousarray(values).view(np.uint64)
         return _add(self._matrix.bins, columns, starts, lanes).view(np.int64)
+
+
+class JoinedHistograms:
+    """This sums over the first party's bins by row, and over every other party's by id."""
+
+    def __init__(
+        self, joint: Computation, matrix: Indicators, widths: Mapping[str, Integers], join: Join
+    ) -> None:
+        self._joint = joint
+        self._join = join
+
+        def of_parties(names: Sequence[str], rows: int) -> Histograms:
+            none = np.zeros(0, np.int64)
+            own = matrix if joint.me in names else Indicators(np.zeros((0, rows), np.uint8), none)
+            return Histograms(joint, own, {n: widths[n] if n in names else none for n in widths})
+
+        first, *others = joint.parties
+        self._by_row = of_parties([first] if join.repeats else joint.parties, join.rows)
+        self._by_id = of_parties(others, join.ids) if join.repeats else None
+
+    def sums(self, nodes: Shares, columns: Columns) -> Shares:
+        """Do as `Histograms.sums` for each node, given nodes x rows x 2 lanes."""
+        if not self._by_id:
+            return np.array([self._by_row.sums(values, columns) for values in nodes])
+        first = self._joint.first
+        parts = []
+        if len(columns.get(first, ())):
+            parts.append([self._by_row.sums(values, {first: columns[first]}) for values in nodes])
+        others = {party: some for party, some in columns.items() if party != first and len(some)}
+        if others:
+            of_ids = self._join.collect(self._joint, nodes.swapaxes(0, 1)).swapaxes(0, 1)
+            parts.append([self._by_id.sums(values, others) for values in of_ids])
+        return np.concatenate(parts, axis=1)
 
 
 class _Hinted:

@@ -10,6 +10,7 @@ from hanse.core.arrays import Integers, slices
 from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.computation import Computation
 from hanse.protocols.shares.functions import rounded
+from hanse.protocols.shares.join import Join
 
 INVERSE_BITS = 30
 """The entries of an inverse are whole numbers of 2^-INVERSE_BITS, so that products have 60 bits."""
@@ -58,13 +59,17 @@ class TallMatrix:
     """Each keeper's share is zero outside these columns."""
 
     @classmethod
-    def of_parties(cls, joint: Computation, own: Integers, widths: Mapping[str, int]) -> Self:
+    def of_parties(
+        cls, joint: Computation, own: Integers, widths: Mapping[str, int], join: Join
+    ) -> Self:
         """Put all parties' columns side by side, given this party's and everyone's number."""
-        blocks = [joint.input(party, own, (len(own), width)) for party, width in widths.items()]
+        blocks = [join.input(joint, party, own, width) for party, width in widths.items()]
         owners = np.repeat(list(widths), list(widths.values()))
         if joint.is_clear:
             return cls(joint, np.hstack(blocks), (np.arange(len(owners)), np.arange(0)))
         first, second = (np.flatnonzero(owners != other) for other in reversed(joint.keepers))
+        if join.repeats:  # The second keeper's columns are then no longer its alone.
+            first = np.arange(len(owners))
         return cls(joint, np.hstack(blocks), (first, second))
 
     @classmethod

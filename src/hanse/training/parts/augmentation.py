@@ -17,7 +17,8 @@ def augmented(
     random = np.random.default_rng([seed, 1])
     if strategy.balance:
         # To draw each class equally often is to give each the same weight in the loss.
-        weights = 1 / np.bincount(dataset.targets)[dataset.targets]
+        each = 1 if dataset.weights is None else dataset.weights
+        weights = each / np.bincount(dataset.targets, dataset.weights)[dataset.targets]
         cumulative = weights.cumsum() / weights.sum()
     for inputs, targets in batches:
         rows = len(targets)

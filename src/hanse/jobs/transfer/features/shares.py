@@ -16,8 +16,8 @@ from scipy.special import logit
 from hanse.core import compact, storage
 from hanse.core.arrays import Array, Doubles
 from hanse.core.compact import Matrix
+from hanse.data.reading import Reading
 from hanse.data.schema import Schema
-from hanse.data.sheet import Reading
 from hanse.jobs.engines import Encryption
 from hanse.jobs.transfer.features.network import Network
 from hanse.jobs.transfer.party import TransferParty

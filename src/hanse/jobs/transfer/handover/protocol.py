@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from hanse.core import compact
 from hanse.core.arrays import Array, Integers
 from hanse.core.compact import Matrix
-from hanse.core.errors import InputError, listing
+from hanse.core.errors import InputError, ProblemList, listing
 from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.schema import Category, Examples, Number, Schema
@@ -30,6 +30,7 @@ from hanse.jobs.transfer.settings import Instances, Relations
 from hanse.models.learner import Weights
 from hanse.net.channel import Channel
 from hanse.net.wire import Large, Message
+from hanse.preparation import disagreement
 from hanse.preparation.categories import MIN_VALUE_ROWS
 from hanse.training import model_file
 from hanse.training.standalone import Metrics, StandaloneTraining
@@ -66,7 +67,7 @@ def send_model(party: TransferParty, targets: Array, common: Integers) -> None:
     products.check_size(len(common), schema.size)
     trainer = party.trainer(schema)
     chances = None
-    examples = Examples(schema.inputs(table.rows), targets)
+    examples = Examples(schema.inputs(table.rows), targets, table.rows.weights)
     if isinstance(job.method, Instances):
         chances = instances.sampling_weights(party.context, target, job.method, examples.inputs)
     party.context.emit(Began("Training the source's model"))
@@ -153,6 +154,9 @@ def _receive_schema(party: TransferParty) -> Schema:
     source.require(alike and shared.task == schema.task, "it names other columns")
     scales = (abs(one.mean) < 1e30 and 0 <= one.deviation < 1e30 for one in shared.numeric)
     source.require(all(scales), "its scales are impossible")
+    numeric = [column for column in shared.columns if isinstance(column, Number)]
+    found = disagreement.of_units(party.job.data, party.table.rows, numeric)
+    ProblemList(finding.error for finding in found).raise_any()
     if unused := [name for key, name in ours.items() if key not in theirs]:
         lacks = f"The source lacks {listing(unused)}, or shares no common value there"
         party.context.emit(Warned(f"{lacks}. The model does without."))

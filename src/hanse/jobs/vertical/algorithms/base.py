@@ -62,8 +62,10 @@ class ScoringRequest:
     """These are the label holder's own values, as columns x rows."""
     holders: Mapping[str, Channel]
     """These feature holders take part."""
-    known_rows: Mapping[str, Integers]
-    """Each of `holders` has these rows, and answers for them in this order."""
+    id_of_row: Integers
+    """This numbers the distinct ids from zero, and gives each row's."""
+    known_ids: Mapping[str, Integers]
+    """Each of `holders` has these ids, and answers for them in this order."""
     link: ScoringLink
 
     def __len__(self) -> int:
@@ -71,11 +73,15 @@ class ScoringRequest:
 
     def positions_at(self, holder: str) -> Integers:
         """Give each row's number at a feature holder, or -1 where it has no part in the row."""
-        positions = np.full(len(self), -1)
+        positions = np.full(self.id_count, -1)
         if holder in self.holders:
-            known = self.known_rows[holder]
+            known = self.known_ids[holder]
             positions[known] = np.arange(len(known))
-        return positions
+        return positions[self.id_of_row]
+
+    @property
+    def id_count(self) -> int:
+        return int(self.id_of_row.max()) + 1
 
     def present(self, holders: Sequence[str]) -> Array:
         """Say which of these feature holders have each row, as rows x holders."""

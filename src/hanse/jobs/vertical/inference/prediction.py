@@ -17,7 +17,7 @@ from hanse.jobs.vertical.algorithms.base import ScoringLink
 from hanse.jobs.vertical.inference import scoring
 from hanse.jobs.vertical.shares import Share
 from hanse.kind import Emit, Inputs, JointPrediction, PartyContext, Table
-from hanse.preparation import alignment
+from hanse.preparation import alignment, cautions
 from hanse.protocols.psi import intersection
 
 
@@ -45,7 +45,10 @@ def predict(
     parts = {}
     for name in played:
         role = _ask if name == label_holder else _assist
-        parts[name] = partial(role, loaded[name], scoring.read(loaded[name], data[name]))
+        rows = scoring.read(loaded[name], data[name])
+        for caution in cautions.of_new_rows(loaded[name].schema, rows):
+            emit(Warned(caution))
+        parts[name] = partial(role, loaded[name], rows)
     table = predict_jointly(loaded[played[0]].model, parties, parts)
     return {key: column for key, column in table.items() if key != "parties" or inputs.without}
 
@@ -53,7 +56,7 @@ def predict(
 def _ask(share: Share, rows: Rows, context: PartyContext) -> Table:
     """Play the label holder, and give the table of answers."""
     holders = context.channels
-    ids = alignment.ids(rows)
+    ids, id_of_row = scoring.distinct(alignment.ids(rows, may_repeat=True))
     known = {}
     remarks = {}
     overlaps = intersection.lead(holders, ids, share.alignment) if holders else {}
@@ -62,7 +65,7 @@ def _ask(share: Share, rows: Rows, context: PartyContext) -> Table:
         overlap.reveal(known[name])
         remarks[f"id unknown to {name}"] = overlap.places < 0
     return scoring.ask(
-        share, rows, holders, known, ScoringLink(context.identity), context.emit, remarks
+        share, rows, id_of_row, holders, known, ScoringLink(context.identity), context.emit, remarks
     )
 
 
@@ -70,6 +73,6 @@ def _assist(share: Share, rows: Rows, context: PartyContext) -> Table:
     """Play a feature holder, which gets no answers."""
     label_holder = context.channels[share.label_holder]
     prepared = scoring.FeatureRows.of(share, rows)
-    asked = alignment.follow(label_holder, rows, share.alignment)
+    asked = intersection.respond(label_holder, alignment.ids(rows), share.alignment)
     prepared.assist(label_holder, ScoringLink(context.identity), asked)
     return {}

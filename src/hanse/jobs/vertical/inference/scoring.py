@@ -1,6 +1,6 @@
 """Both roles score rows that have been lined up, through the algorithm that wrote their shares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
@@ -11,7 +11,7 @@ import numpy as np
 
 from hanse.core import storage
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.data import sources
+from hanse.data import ids, sources
 from hanse.data.rows import Rows
 from hanse.jobs.vertical import algorithms, tables
 from hanse.jobs.vertical.algorithms.base import ScoringLink, ScoringRequest
@@ -31,13 +31,21 @@ def load(models: Mapping[str, Path]) -> dict[str, tuple[Share, Path]]:
 
 def read(share: Share, source: sources.Source) -> Rows:
     """Read a party's rows, which must have the id and every column that its share takes."""
-    needs = [share.reading.id or "", *(column.name for column in share.schema.columns)]
+    needs = [*share.reading.id_columns, *(column.name for column in share.schema.columns)]
     return sources.read(source, replace(share.reading, needs=needs), share.party)[0]
+
+
+def distinct(of_rows: Sequence[str]) -> tuple[list[str], Integers]:
+    """Give the ids of some rows, each once, and each row's place among them."""
+    places: dict[str, int] = {}
+    id_of_row = [places.setdefault(one, len(places)) for one in of_rows]
+    return list(places), np.array(id_of_row, np.int64)
 
 
 def ask(
     share: Share,
     rows: Rows,
+    id_of_row: Integers,
     holders: Mapping[str, Channel],
     known: Mapping[str, Integers],
     link: ScoringLink,
@@ -46,16 +54,20 @@ def ask(
 ) -> Table:
     """Score rows at the label holder, and give the table of answers.
 
-    `known` has the rows that each of `holders` is ready for, in that holder's order. Any other row
-    is scored without that party.
+    `known` has the ids that each of `holders` is ready for, in that holder's order. A row of any
+    other is scored without that party. `remarks` are true of ids.
     """
     algorithm = algorithms.for_share(share)
-    request = ScoringRequest(_features(share), _values(share, rows), holders, known, link)
-    remarks = answers.unseen(share.schema, rows) | dict(remarks)
+    request = ScoringRequest(
+        _features(share), _values(share, rows), holders, id_of_row, known, link
+    )
+    remarks = dict(remarks)
     for name, holder in holders.items():
-        unseen = np.zeros(len(rows), bool)
+        unseen = np.zeros(request.id_count, bool)
         (unseen[known[name]],) = receive_flags(holder, [known[name]])
         remarks[f"unseen category at {name}"] = unseen
+    of_rows = {remark: of_ids[id_of_row] for remark, of_ids in remarks.items()}
+    remarks = answers.unseen(share.schema, rows) | of_rows
 
     scores = algorithm.score_label_holder(share, request)
     margins = scores.margins
@@ -66,7 +78,7 @@ def ask(
     more["parties"] = np.array(
         [" ".join([share.party, *names[row]]) for row in scores.parties], object
     )
-    named = {share.reading.id or "id": np.asarray(rows.ids)}
+    named = ids.as_columns(share.reading.id_columns, rows.ids)
     return answers.table(share.schema, margins, named, remarks, share.protection, emit, more)
 
 

@@ -4,7 +4,6 @@ The label holder looks ids up under an oblivious function, so a feature holder l
 that it has. The label holder goes on without any holder that fails.
 """
 
-import os
 import time
 import unicodedata
 from collections import Counter
@@ -20,8 +19,8 @@ import numpy as np
 from hanse.core import storage
 from hanse.core.arrays import Array, Integers
 from hanse.core.errors import InputError, RunError
+from hanse.data import sources
 from hanse.data.rows import Rows
-from hanse.data.sources import Source
 from hanse.events import Waited, Warned
 from hanse.jobs import shares
 from hanse.jobs.vertical.algorithms.base import ScoringLink
@@ -84,14 +83,13 @@ class _Asker:
 
     def ask(self, rows: Rows, context: PartyContext) -> Table:
         """After a failure, try again without the holder that failed."""
-        ids = [unicodedata.normalize("NFC", one) for one in np.asarray(rows.ids)]
         holders = {name: channel for name, channel in context.channels.items() if channel.connected}
         while True:
             # A failure leaves the link in an unknown state, so only a success hands it on.
             link = self._link or ScoringLink(context.identity)
             self._link = None
             try:
-                table = self._score(rows, ids, holders, link)
+                table = self._score(rows, holders, link)
             except RunError as error:
                 if not holders:
                     raise
@@ -106,15 +104,15 @@ class _Asker:
                 self._link = link
                 return table
 
-    def _score(
-        self, rows: Rows, ids: list[str], holders: Mapping[str, Channel], link: ScoringLink
-    ) -> Table:
+    def _score(self, rows: Rows, holders: Mapping[str, Channel], link: ScoringLink) -> Table:
         """Find out which ids these feature holders have, and score the rows with them."""
 
         def keep(name: str, tags: Array) -> None:
             self._tags[name] = tags
             link.joint = None  # A holder sends its table again whenever it has begun anew.
 
+        composed = [unicodedata.normalize("NFC", one) for one in np.asarray(rows.ids)]
+        ids, id_of_row = scoring.distinct(composed)
         query = lookup.Query(ids if holders else [])
         broadcast(holders.values(), query.message)
         known = {}
@@ -124,7 +122,7 @@ class _Asker:
             known[name] = np.flatnonzero(found)
             remarks[f"id unknown to {name}"] = granted & ~found
             remarks[f"over the rate limit of {name}"] = ~granted
-        return scoring.ask(self._share, rows, holders, known, link, unheard, remarks)
+        return scoring.ask(self._share, rows, id_of_row, holders, known, link, unheard, remarks)
 
 
 @dataclass(frozen=True)
@@ -144,7 +142,7 @@ class _FeatureServer:
         self._share = share
         self._emit = emit
         self._counts = counts
-        self._source: Source = inputs.data[share.party]
+        self._source = sources.export(inputs.data[share.party])
         self._loaded_version = self._seen_version = self._file_version()
         self._indexed = self._read()
         self._rate = self._allowed = inputs.serving.rate
@@ -176,7 +174,9 @@ class _FeatureServer:
             try:
                 self._indexed = self._read()
                 self._emit(
-                    Waited(f"Reloaded {len(self._indexed.table.ids):,} rows of {self._source}.")
+                    Waited(
+                        f"Reloaded {len(self._indexed.table.ids):,} rows of {self._source.path}."
+                    )
                 )
             except InputError as error:
                 self._emit(Warned(f"{error} The table stays as it was."))
@@ -220,7 +220,7 @@ class _FeatureServer:
 
     def _file_version(self) -> tuple[int, ...]:
         with suppress(OSError):
-            if isinstance(self._source, str | os.PathLike):
-                status = Path(self._source).stat()
+            if self._source.path:
+                status = self._source.path.stat()
                 return status.st_mtime_ns, status.st_size, status.st_ino
         return ()

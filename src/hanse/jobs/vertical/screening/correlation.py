@@ -2,7 +2,7 @@
 
 With the label holder first, each party multiplies its own columns by those of every party after it,
 through the encrypted product. Feature holders hand on what they find. A missing value counts as
-its column's mean.
+its column's mean. Each id counts once, with the mean of its rows.
 """
 
 from collections.abc import Mapping
@@ -59,7 +59,7 @@ def follow(party: VerticalParty) -> None:
 
 def _band(party: VerticalParty, widths: Mapping[str, int]) -> Doubles:
     """Correlate this party's columns with its own, and with those of every later party."""
-    rows = party.table.training
+    rows = party.table.training_join.ids
     names = party.job.holders
     widest = max(widths.values())
     way_out = "Leave columns out, or set features.correlations = false."
@@ -87,12 +87,22 @@ def _normalised(party: VerticalParty) -> tuple[Integers, Doubles]:
     A column that hardly varies becomes zeros.
     """
     table = party.table
+    join = table.training_join
     numbers = [isinstance(feature, Number) for feature in table.features]
-    matrix = np.zeros((table.training, sum(numbers)), np.int64)
+    matrix = np.zeros((join.ids, sum(numbers)), np.int64)
     units = np.zeros(sum(numbers))
     for at, values in enumerate(table.values[numbers, : table.training]):
+        if party.is_label_holder and join.repeats:
+            values = _mean_of_each_id(values, join.id_of_rows())
         if bins.varies(values):
             centred = np.nan_to_num(values - np.nanmean(values))
             matrix[:, at] = np.rint(centred / np.abs(centred).max() * 2**dense.BITS)
             units[at] = 1 / np.linalg.norm(matrix[:, at])
     return matrix, units
+
+
+def _mean_of_each_id(values: Doubles, id_of_row: Integers) -> Doubles:
+    known = np.bincount(id_of_row, ~np.isnan(values))
+    return np.asarray(
+        np.bincount(id_of_row, np.nan_to_num(values)) / np.where(known, known, np.nan)
+    )

@@ -29,6 +29,7 @@ class CountNoise:
 
     def __init__(self, party: VerticalParty) -> None:
         self._key = None
+        self._deviation = deviation(party)
         if party.job.screens_with_noise:
             path = party.context.folder / FILE
             stored = storage.read_record(path, _NoiseKey)
@@ -39,17 +40,24 @@ class CountNoise:
 
     def for_bins(self, purpose: str, bins: int) -> Integers:
         """Give the noise for bins x (positives, rows), which is independent for the two labels."""
-        return self._draw(purpose, 2 * bins).reshape(bins, 2).cumsum(axis=1)
+        return self._draw(purpose, 2 * bins, self._deviation).reshape(bins, 2).cumsum(axis=1)
 
     def on_missing(self, counts: Integers, rows: int) -> Integers:
         """Add noise to each column's count of missing values. Whether there are any stays true."""
-        return np.where(counts, (counts + self._draw("missing", len(counts))).clip(1, rows), 0)
+        noisy = counts + self._draw("missing", len(counts), DEVIATION)
+        return np.where(counts, noisy.clip(1, rows), 0)
 
-    def _draw(self, purpose: str, count: int) -> Integers:
+    def _draw(self, purpose: str, count: int, size: float) -> Integers:
         if not self._key:
             return np.zeros(count, np.int64)
-        drawn = noise.keyed_gaussian(stream.derive(self._key, purpose), DEVIATION, count)
+        drawn = noise.keyed_gaussian(stream.derive(self._key, purpose), size, count)
         return np.rint(drawn).astype(np.int64)
+
+
+def deviation(party: VerticalParty) -> float:
+    """Give the noise in a count of rows, which is sized to hide an id with the mean of rows."""
+    join = party.table.training_join
+    return DEVIATION * join.rows / join.ids if party.job.screens_with_noise else 0.0
 
 
 def possible(counts: Integers) -> Integers:

@@ -38,6 +38,8 @@ from hanse.jobs.vertical.tables import AlignedTable
 from hanse.net.wire import Large
 from hanse.protocols.product.histogram import Indicators
 
+_WEIGHT_STEPS = 256
+
 Weight = Annotated[float, msgspec.Meta(ge=-100, le=100)]
 
 
@@ -123,7 +125,7 @@ def follow(party: VerticalParty, settings: Screening) -> AlignedTable:
             label_holder, _indicators(party.table, binnings)
         )
         sums.accept()
-        sums.answer(lambda shape: own_noise.for_bins("counts", shape[1])[None])
+        sums.answer(lambda shape: _steps(party) * own_noise.for_bins("counts", shape[1])[None])
     if settings.correlations:
         correlation.follow(party)
 
@@ -186,26 +188,37 @@ def _counts(
     holders = party.feature_holders
     widths = {name: np.array([c.bins for c in profiles[name]], np.int64) for name in holders}
     sizes.check_bins(party.job, sum(each.sum() for each in widths.values()), "features.bins")
-    rows = np.arange(table.training)
-    values = np.column_stack([table.targets[rows], np.ones_like(rows)])
-    asker = engine(party.job.encryption).asker(holders, widths, len(rows))
-    asker.share(rows, values)
-    answers = asker.ask([rows], {name: np.arange(len(each)) for name, each in widths.items()})
+    join = table.training_join
+    rows = np.arange(join.rows)
+    ids = np.arange(join.ids)
+    steps = _steps(party)
+    weights = np.ones(join.rows) if table.weights is None else table.weights[rows]
+    each = np.rint(weights * steps).astype(np.int64)
+    values = np.column_stack([table.targets[rows] * each, each])
+    assert join.first_rows is not None
+    asker = engine(party.job.encryption).asker(holders, widths, join.ids)
+    asker.share(ids, np.add.reduceat(values, join.first_rows))
+    answers = asker.ask([ids], {name: np.arange(len(some)) for name, some in widths.items()})
 
     matrix = _indicators(table, binnings)
     counts = [matrix.sums(rows, values, np.array([at])) for at in range(len(binnings))]
     for name, (sums,) in answers.items():
         # No draw of noise is over 12 deviations, and a count of rows has two draws.
-        slack = 25 * noise.DEVIATION if party.job.screens_with_noise else 0
+        slack = 25 * steps * noise.deviation(party)
         columns = np.split(sums, widths[name].cumsum())[:-1]
         totals = values.sum(axis=0)
         valid = all((abs(one.sum(axis=0) - totals) <= slack * len(one)).all() for one in columns)
         valid = valid and bool((np.diff(sums, prepend=0) >= -slack).all())
         holders[name].require(valid, "its counts do not add up")
-        large = sums[:, 1] >= min(settings.min_bin_rows, len(rows)) - slack
+        large = sums[:, 1] >= min(settings.min_bin_rows, join.ids) * each.min() - slack
         holders[name].require(large.all(), "one of its bins is too small")
         counts += map(noise.possible, columns)
-    return counts
+    return [np.rint(one / steps).astype(np.int64) for one in counts]
+
+
+def _steps(party: VerticalParty) -> int:
+    """Give the whole number that a row of the mean weight counts as."""
+    return _WEIGHT_STEPS if party.job.data.weight else 1
 
 
 def _selection(

@@ -9,7 +9,7 @@ from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import COORDINATOR
 from hanse.data.schema import Schema
 from hanse.disclosure import Disclosure
-from hanse.events import Loaded, Warned
+from hanse.events import Loaded
 from hanse.incentives.settings import HorizontalContribution
 from hanse.jobs.horizontal import text_agreement
 from hanse.jobs.horizontal.algorithm import Algorithm, AlgorithmDisclosure, Participants, Roles
@@ -129,7 +129,7 @@ class _Roles(Roles):
         context.emit(Loaded(len(data.train), data.test_rows, labels.counts(schema, data.train)))
         labels.announce(schema, context.emit)
         for caution in cautions.of_training(job.data, schema, data):
-            context.emit(Warned(caution))
+            context.emit(caution)
         noisy_statistics.warn(member.statistics, context.emit)
         self._check_private(schema)
         pipeline = self._pipeline(context, member.statistics, member.spending, greeting.grid)

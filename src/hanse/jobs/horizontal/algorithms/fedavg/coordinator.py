@@ -163,7 +163,10 @@ class RoundCoordinator:
         if not self._job.shows_rounds:
             return Summand()
         loss = Summand(totals=[0.0])
-        return loss.beside(joint_scores.blank(self._schema.task)) if with_score else loss
+        return loss.beside(self._blank_score()) if with_score else loss
+
+    def _blank_score(self, final: bool = False) -> Summand:
+        return joint_scores.blank(self._schema.task, bool(self._job.data.weight), final)
 
     def _read_tails(self, step: int, tails: Sequence[Sum], with_score: bool) -> float | None:
         """Report what the tails hold, and give the loss.
@@ -173,8 +176,8 @@ class RoundCoordinator:
         counts = np.sum([tail.counts for tail in tails], axis=0)
         totals = list(map(sum, zip(*(tail.totals for tail in tails), strict=True)))
         if with_score:
-            tally = Tally(counts, totals[1:])
-            self._report_score(step - 1, joint_scores.of_round(self._schema, tally), tally.rows)
+            scores, rows = joint_scores.of_round(self._schema, Tally(counts, totals[1:]))
+            self._report_score(step - 1, scores, rows)
         if self._spending:
             self._spending.read_gauge(step, counts)
         if not self._job.shows_rounds:
@@ -281,7 +284,7 @@ class RoundCoordinator:
             summation = self._job.sums.summation_unread_by_members(self._context)
             return summation.collect(hidden_auc.relay_key(members), spec, approve)
 
-        spec = request.spec.beside(joint_scores.blank(self._schema.task, final=True))
+        spec = request.spec.beside(self._blank_score(final=True))
         collect = collect_padded if pads_scores(self._job) else None
         total = self._aggregator.sum(replace(request, spec=spec, collect=collect))
         self._context.notice(total)
@@ -293,12 +296,14 @@ class RoundCoordinator:
 
     def _score_here(self, step: int, test: Examples) -> Scored:
         tally = evaluation.tally(self._schema, self._pipeline.learner, self._model.weights, [test])
-        return self._report_score(step, evaluation.score(self._schema, tally), tally.rows)
+        return self._report_score(step, evaluation.score(self._schema, tally), len(test))
 
     def _report_score(
-        self, step: int, scores: dict[str, float], rows: int, noise: float = 0
+        self, step: int, scores: dict[str, float], rows: int | None, noise: float = 0
     ) -> Scored:
         is_held_out = self._test or self._statistics.test_rows
+        if rows is None:
+            rows = self._statistics.test_rows or self._statistics.rows
         scored = Scored(step, scores, rows, "test" if is_held_out else "training", noise)
         self._context.emit(scored)
         return scored

@@ -91,7 +91,9 @@ class Member(MemberSide):
         self._scored = [self._examples]
         if begin.statistics.test_rows or job.contracts:
             self._scored = [schema.examples(data.test)] if data.test else []
-        self._scorer = Scorer(schema, self._scored, job.min_rows, int(data.digest(), 16))
+        mean_weight = begin.statistics.mean_weight if job.data.weight else None
+        secret = int(data.digest(), 16)
+        self._scorer = Scorer(schema, self._scored, job.min_rows, secret, mean_weight)
 
         self._ledger = bookkeeping.copy(context, job)
         self._last_turn = 0
@@ -131,7 +133,7 @@ class Member(MemberSide):
         model = request.model
         if not job.protection.encrypts_model:
             model = self._readable(model, pipeline.learner)
-        rows = self._spending.rows if self._spending else len(self._examples)
+        rows = self._spending.rows if self._spending else pipeline.training.size(self._examples)
         remembered = memory.before(folder, request.missed.get(self._name, step))
 
         with self._explaining_failure(step):

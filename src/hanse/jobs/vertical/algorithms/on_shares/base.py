@@ -88,7 +88,7 @@ class OnShares(VerticalAlgorithm[Model]):
         """
         joint = labels.loss.joint
         table = party.table
-        batch = Batch.whole(table.features, table.values[:, table.scored])
+        batch = Batch.scored(table)
         totals = scoring.opened(self.total, joint, share, batch)
         party.context.notice(Results(share, totals))
         fitted = self._blends(party, labels, share)
@@ -112,17 +112,18 @@ class OnShares(VerticalAlgorithm[Model]):
         party.context.emit(Began("Calibrating the fallback"))
         joint = labels.loss.joint
         features = party.table.features
-        rows = blends.sample(party.job.seed, party.table.training, share.outputs)
-        values = party.table.values[:, rows]
+        join = party.table.training_join
+        rows = blends.sample(party.job.seed, join.rows, share.outputs)
+        values = party.table.values[:, : party.table.training]
         local = own = np.zeros((len(rows), share.outputs))
         if party.is_label_holder:
-            local = self.local_margins(share, features, values)
-            own = self.own_part(share, values) / share.unit
+            local = self.local_margins(share, features, values[:, rows])
+            own = self.own_part(share, values[:, rows]) / share.unit
         fitted = []
         for absent in sets:
-            known = np.full(len(rows), party.name not in absent)
-            lacking = {name: np.ones_like(known) for name in absent}
-            added = self.total(joint, share, Batch(features, values, known, lacking))
+            known = np.full(values.shape[1], party.name not in absent)
+            lacking = {name: np.ones(join.rows, bool) for name in absent}
+            added = self.total(joint, share, Batch(features, values, known, join, lacking))[rows]
             added += joint.input(joint.first, as_margins(own), added.shape)
             fitted.append(blends.fit(labels, absent, rows, local, added))
         return fitted

@@ -66,7 +66,9 @@ def fit(labels: Labels, absent: list[str], rows: Integers, local: Doubles, added
     margins = np.stack([joint.input(joint.first, own, added.shape), added], axis=-1)
 
     # Each output of each row is a row of the inputs, with its two margins and its own intercept.
-    scales = Scales(labels.loss, added.size * (2 * _MOST_MARGIN**2 + 1), 2 + outputs)
+    scales = Scales(
+        labels.loss, labels.heaviest * added.size * (2 * _MOST_MARGIN**2 + 1), 2 + outputs
+    )
     pairs = rounded(joint, margins.reshape(-1, 2), MARGIN_BITS - scales.matrix_bits)
     intercepts = np.tile(np.eye(outputs, dtype=np.int64), (len(rows), 1)) << scales.matrix_bits
     inputs = TallMatrix.of_shares(joint, np.hstack([pairs, joint.constant(intercepts)]))

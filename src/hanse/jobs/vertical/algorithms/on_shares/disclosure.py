@@ -140,7 +140,7 @@ def _results(job: Vertical) -> list[Fact]:
 def _in_prediction(job: Vertical) -> list[Fact]:
     return [
         Fact(
-            "In prediction, how many ids are asked about, and which of its own.",
+            "In prediction, how many rows and ids are asked about, and which of its own ids.",
             ("BatchPlan", "Resume", "OutputCount"),
         ),
     ]

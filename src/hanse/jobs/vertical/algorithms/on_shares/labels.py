@@ -16,6 +16,7 @@ from hanse.jobs.vertical.algorithms.on_shares import losses
 from hanse.jobs.vertical.algorithms.on_shares.losses import (
     LOSS_BITS,
     MARGIN_BITS,
+    ROW_WEIGHT_BITS,
     TARGET_WIDTH,
     Loss,
     Precision,
@@ -42,6 +43,8 @@ class Labels:
 
     loss: Loss
     outputs: int
+    heaviest: int
+    """This is `AlignedTable.heaviest`."""
     mean: float = 0.0
     unit: float = 1.0
     """For a numeric label, this is the power of two that is nearest its deviation."""
@@ -55,31 +58,40 @@ class Labels:
         outputs = joint.announce(joint.first, OutputCount, own).outputs
         if outputs > 1 and not task.has_output_per_class:
             party.label_holder.require(False, "it has too many outputs")
-        shape = table.values.shape[1], outputs
+        shape = table.join.rows, outputs
         sizes.check_margins_on_shares(*shape)
+        weights = None
+        if party.job.data.weight:
+            relative = np.zeros(shape[0]) if table.weights is None else table.weights
+            whole = np.rint(relative * 2**ROW_WEIGHT_BITS).astype(np.int64)
+            weights = joint.input(joint.first, whole, shape[:1])
         if not task.has_classes:
-            return cls._numeric(party, joint)
+            return cls._numeric(party, joint, weights)
 
         is_class = None
         if party.is_label_holder:
             is_class = table.targets[:, None] == (np.arange(outputs) if outputs > 1 else 1)
         targets = joint.input(joint.first, is_class, shape)
         if task.has_output_per_class:
-            return cls(losses.Softmax(joint, targets), outputs)
-        return cls(losses.Logistic(joint, targets, sigmoid), outputs)
+            return cls(losses.Softmax(joint, targets, weights), outputs, table.heaviest)
+        return cls(losses.Logistic(joint, targets, weights, sigmoid), outputs, table.heaviest)
 
     @classmethod
-    def _numeric(cls, party: VerticalParty, joint: Computation) -> Self:
+    def _numeric(cls, party: VerticalParty, joint: Computation, weights: Shares | None) -> Self:
         table = party.table
-        shape = table.values.shape[1], 1
+        shape = table.join.rows, 1
         if not party.is_label_holder:
-            return cls(losses.Squared(joint, joint.input(joint.first, None, shape)), 1)
+            targets = joint.input(joint.first, None, shape)
+            return cls(losses.Squared(joint, targets, weights), 1, table.heaviest)
         training = table.targets[: table.training]
-        mean = float(training.mean())
-        unit = float(2 ** np.rint(np.log2(training.std())))
+        row_weights = table.weights_of(slice(table.training))
+        mean = float(np.average(training, weights=row_weights))
+        deviation = np.sqrt(np.average((training - mean) ** 2, weights=row_weights))
+        unit = float(2 ** np.rint(np.log2(deviation)))
         most = 2.0 ** (TARGET_WIDTH - MARGIN_BITS)
         own = losses.as_margins(((table.targets[:, None] - mean) / unit).clip(-most, most))
-        return cls(losses.Squared(joint, joint.input(joint.first, own, shape)), 1, mean, unit)
+        targets = joint.input(joint.first, own, shape)
+        return cls(losses.Squared(joint, targets, weights), 1, table.heaviest, mean, unit)
 
     @property
     def total_bits(self) -> int:

@@ -14,6 +14,7 @@ import gmpy2
 import numpy as np
 
 from hanse.core.arrays import Doubles, Integers
+from hanse.jobs.vertical.tables import MOST_RELATIVE_WEIGHT
 from hanse.protocols.shares import functions
 from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.computation import Computation
@@ -22,6 +23,7 @@ from hanse.protocols.shares.functions import LOG_BITS, Curve, clip, rounded
 MARGIN_BITS = 16
 GRADIENT_BITS = 20
 """Hessians and probabilities have the same unit as gradients."""
+ROW_WEIGHT_BITS = 12
 TARGET_WIDTH = MARGIN_BITS + 20
 """A numeric test label stops at this width. Only the loss reads it, which stops far sooner."""
 
@@ -47,6 +49,8 @@ class Derivatives:
     hessians: Shares
     """These are only the diagonal of each row's Hessian, and are always positive."""
     losses: Shares
+    unweighted: "Derivatives | None" = None
+    """If rows have weights, these are the derivatives before those."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class Loss(ABC):
     joint: Computation
     targets: Shares
     """For classes, these are ones and zeros that are wholly in the label holder's share."""
+    row_weights: Shares | None
 
     curvature: ClassVar[float]
     """No eigenvalue of a row's Hessian is larger."""
@@ -79,8 +84,27 @@ class Loss(ABC):
     mean_gradient_width: ClassVar[int] = GRADIENT_BITS
 
     @abstractmethod
-    def derivatives(self, margins: Shares, rows: Rows, width: int) -> Derivatives:
+    def unweighted(self, margins: Shares, rows: Rows, width: int) -> Derivatives:
         """Differentiate at the margins of those rows, which have at most that width."""
+
+    def derivatives(self, margins: Shares, rows: Rows, width: int) -> Derivatives:
+        """Do as `unweighted`, and multiply by the rows' weights if they have any."""
+        found = self.unweighted(margins, rows, width)
+        if self.row_weights is None:
+            return found
+        outputs = margins.shape[1]
+        lanes = self.weighted(
+            np.column_stack([found.gradients, found.hessians, found.losses]), rows
+        )
+        return Derivatives(lanes[:, :outputs], lanes[:, outputs:-1], lanes[:, -1], found)
+
+    def weighted(self, lanes: Shares, rows: Rows) -> Shares:
+        """Multiply the numbers of each row, which may have a width of 41, by its weight."""
+        if self.row_weights is None:
+            return lanes
+        width = ROW_WEIGHT_BITS + MOST_RELATIVE_WEIGHT.bit_length()
+        products = self.joint.multiply(self.row_weights[rows], lanes, width)
+        return rounded(self.joint, products, ROW_WEIGHT_BITS)
 
 
 @dataclass(frozen=True)
@@ -91,7 +115,7 @@ class Logistic(Loss):
 
     curvature = 1 / 4
 
-    def derivatives(self, margins: Shares, rows: Rows, width: int) -> Derivatives:
+    def unweighted(self, margins: Shares, rows: Rows, width: int) -> Derivatives:
         joint = self.joint
         curve = _logistic(self.precision)
         dropped = MARGIN_BITS - self.precision.bits
@@ -110,7 +134,7 @@ class Softmax(Loss):
     curvature = 1 / 2
     diagonal_factor = 2
 
-    def derivatives(self, margins: Shares, rows: Rows, width: int) -> Derivatives:
+    def unweighted(self, margins: Shares, rows: Rows, width: int) -> Derivatives:
         joint = self.joint
         log_chances = self._log_chances(margins, width)
         chances, hessians = np.moveaxis(_CHANCE_AND_HESSIAN.at(joint, log_chances), -1, 0)
@@ -143,7 +167,7 @@ class Squared(Loss):
     is_quadratic = True
     mean_gradient_width = GRADIENT_BITS + 3  # Residuals start near one unit, and then shrink.
 
-    def derivatives(self, margins: Shares, rows: Rows, width: int) -> Derivatives:
+    def unweighted(self, margins: Shares, rows: Rows, width: int) -> Derivatives:
         joint = self.joint
         residuals = margins - self.targets[rows]
         coarse = rounded(joint, residuals[:, 0], MARGIN_BITS - _RESIDUAL_BITS)

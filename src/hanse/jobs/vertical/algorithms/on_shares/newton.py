@@ -18,6 +18,7 @@ from hanse.jobs.vertical.algorithms.on_shares.losses import (
     GRADIENT_BITS,
     LOSS_BITS,
     MARGIN_BITS,
+    ROW_WEIGHT_BITS,
     Derivatives,
     Loss,
 )
@@ -81,7 +82,9 @@ class Scales:
 
     @property
     def row_hessian_bits(self) -> int:
-        return 0 if self.loss.is_quadratic else _ROW_HESSIAN_BITS
+        if self.loss.is_quadratic:
+            return 0 if self.loss.row_weights is None else ROW_WEIGHT_BITS
+        return _ROW_HESSIAN_BITS
 
     @property
     def matrix_bits(self) -> int:

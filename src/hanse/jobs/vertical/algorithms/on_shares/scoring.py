@@ -1,12 +1,12 @@
 """All parties score rows on shares here, and only the label holder is opened the rounded total.
 
-Every party goes through all of the label holder's rows, in an order that the label holder keeps
+Every party goes through all of the label holder's ids, in an order that the label holder keeps
 secret. So a feature holder cannot tell which rows another lacks. The second keeper turns the total
 of any row that it lacks into zero.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import msgspec
@@ -18,13 +18,17 @@ from hanse.jobs.vertical.algorithms.base import ScoringLink, ScoringRequest
 from hanse.jobs.vertical.algorithms.on_shares.losses import MARGIN_BITS
 from hanse.jobs.vertical.bins import Feature
 from hanse.jobs.vertical.shares import Share
+from hanse.jobs.vertical.tables import AlignedTable
 from hanse.net.channel import Channel
 from hanse.net.wire import Large
 from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.computation import Computation
 from hanse.protocols.shares.functions import rounded
+from hanse.protocols.shares.join import Join
 
-_ROWS_AT_ONCE = 2**16
+_IDS_AT_ONCE = 2**16
+
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
 
 @dataclass(frozen=True)
@@ -36,19 +40,19 @@ class Batch:
     """These are columns x rows, and are NaN in the rows that the party lacks."""
     known: Array
     """The party has these rows."""
+    join: Join
+    """A feature holder's rows are the join's ids."""
     lacking: Mapping[str, Array] = field(default_factory=dict)
     """The label holder knows that these rows are lacking at these parties."""
 
     @classmethod
-    def whole(cls, features: Sequence[Feature], values: Doubles) -> "Batch":
-        return cls(features, values, np.ones(values.shape[1], bool))
+    def whole(cls, features: Sequence[Feature], values: Doubles, join: Join) -> "Batch":
+        return cls(features, values, np.ones(values.shape[1], bool), join)
 
-    def __len__(self) -> int:
-        return len(self.known)
-
-    def part(self, rows: slice | Array) -> "Batch":
-        lacking = {party: lacks[rows] for party, lacks in self.lacking.items()}
-        return Batch(self.features, self.values[:, rows], self.known[rows], lacking)
+    @classmethod
+    def scored(cls, table: AlignedTable) -> "Batch":
+        """Make the batch of the rows that metrics are computed on."""
+        return cls.whole(table.features, table.values[:, table.scored], table.scored_join)
 
 
 Total = Callable[[Computation, Share, Batch], Shares]
@@ -62,9 +66,11 @@ class BatchPlan(Large, frozen=True):
     """These take part. If there are none, nothing follows."""
     begins: bool
     """A new computation is set up for these rows, and otherwise the last one goes on."""
-    rows: Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+    ids: _Count
+    rows: list[_Count]
+    """Each stretch of `_IDS_AT_ONCE` ids has so many rows in all."""
     places: Words
-    """This is where each of the feature holder's rows stands among all."""
+    """This is where each of the feature holder's ids stands among all."""
 
 
 def lead(total: Total, share: Share, request: ScoringRequest) -> Doubles:
@@ -73,22 +79,25 @@ def lead(total: Total, share: Share, request: ScoringRequest) -> Doubles:
     present = [name for name in share.feature_holders if name in request.holders]
     parties = [share.party, *present] if share.keeper in present else []
     begins = not link.joint or list(link.joint.parties) != parties
-    order = np.argsort(stream.secret_words(len(request)))
-    places = np.argsort(order).astype(np.uint32)
+    places = np.argsort(stream.secret_words(request.id_count)).astype(np.uint32)
+    place_of_row = places[request.id_of_row]
+    order = np.argsort(place_of_row, kind="stable")
+    counts = np.bincount(place_of_row // _IDS_AT_ONCE)
     for name, holder in request.holders.items():
-        holder.send(BatchPlan(parties, begins, len(request), places[request.known_rows[name]]))
+        own = places[request.known_ids[name]]
+        holder.send(BatchPlan(parties, begins, request.id_count, counts.tolist(), own))
+    totals = np.zeros((len(request), share.outputs))
     if not parties:
         link.joint = None
-        return np.zeros((len(request), share.outputs))
+        return totals
 
     joint = _computation(share, link, request.holders, parties, begins)
-    lacking = {name: request.positions_at(name) < 0 for name in share.feature_holders}
-    batch = Batch(request.features, request.values, np.ones(len(request), bool), lacking)
-    totals = [
-        opened(total, joint, share, batch.part(order[rows]))
-        for rows in slices(len(order), _ROWS_AT_ONCE)
-    ]
-    return np.concatenate(totals)[places]
+    lacks = {name: request.positions_at(name) < 0 for name in share.feature_holders}
+    for rows in np.split(order, counts.cumsum()[:-1]):
+        batch = Batch.whole(request.features, request.values[:, rows], Join.of(place_of_row[rows]))
+        lacking = {name: some[rows] for name, some in lacks.items()}
+        totals[rows] = opened(total, joint, share, replace(batch, lacking=lacking))
+    return totals
 
 
 def follow(
@@ -99,7 +108,7 @@ def follow(
     features: Sequence[Feature],
     values: Doubles,
 ) -> None:
-    """Take a feature holder's part in `lead`, with the values of the rows that it has."""
+    """Take a feature holder's part in `lead`, with the values of the ids that it has."""
     plan = label_holder.receive(BatchPlan)
     if not plan.parties:
         return
@@ -109,16 +118,21 @@ def follow(
     label_holder.require(valid, "it scores with other parties than the model's")
     goes_on = link.joint and list(link.joint.parties) == plan.parties
     label_holder.require(plan.begins or goes_on, "it goes on with what never began")
-    label_holder.require(plan.rows <= link.most_rows, "it scores too many rows at once")
-    distinct = len(np.unique(plan.places[plan.places < plan.rows]))
+    most = max(sum(plan.rows), plan.ids)
+    label_holder.require(most <= link.most_rows, "it scores too many rows at once")
+    distinct = len(np.unique(plan.places[plan.places < plan.ids]))
     label_holder.require(distinct == len(plan.places) == values.shape[1], "it scores other rows")
+    stretches = slices(plan.ids, _IDS_AT_ONCE)
+    label_holder.require(len(stretches) == len(plan.rows), "it scores other rows")
 
     joint = _computation(share, link, {share.label_holder: label_holder}, plan.parties, plan.begins)
-    for rows in slices(plan.rows, _ROWS_AT_ONCE):
-        own = (rows.start <= plan.places) & (plan.places < rows.stop)
-        places = plan.places[own] - rows.start
-        count = rows.stop - rows.start
-        batch = Batch(features, np.full((len(values), count), np.nan), np.zeros(count, bool))
+    for ids, rows in zip(stretches, plan.rows, strict=True):
+        own = (ids.start <= plan.places) & (plan.places < ids.stop)
+        places = plan.places[own] - ids.start
+        join = Join(rows, ids.stop - ids.start)
+        label_holder.require(join.rows >= join.ids, "it has ids with no row")
+        blank = np.full((len(values), join.ids), np.nan)
+        batch = Batch(features, blank, np.zeros(join.ids, bool), join)
         batch.values[:, places] = values[:, own]
         batch.known[places] = True
         opened(total, joint, share, batch)
@@ -126,7 +140,7 @@ def follow(
 
 def opened(total: Total, joint: Computation, share: Share, batch: Batch) -> Doubles:
     """Open a batch's rounded totals to the label holder, in the label's own unit."""
-    known = joint.input_bits(share.keeper, batch.known, (len(batch),))
+    known = batch.join.input_bits(joint, share.keeper, batch.known[:, None], 1)[:, 0]
     steps = rounded(joint, total(joint, share, batch), MARGIN_BITS - share.total_bits)
     return (
         np.ldexp(joint.open(joint.select(known, steps), joint.first), -share.total_bits)

@@ -103,9 +103,10 @@ class Regression(VerticalAlgorithm[Linear]):
         margins = np.tile(share.start, (len(request), 1))
         margins += terms.scores(share.terms or [], request.values, share.outputs)
         for name, holder in request.holders.items():
-            rows = request.known_rows[name]
-            scores = terms.receive_scores(holder, len(rows), share.outputs)
-            margins[rows] += scores @ share.slopes if share.slopes else scores
+            scores = terms.receive_scores(holder, len(request.known_ids[name]), share.outputs)
+            scores = scores @ share.slopes if share.slopes else scores
+            positions = request.positions_at(name)
+            margins[positions >= 0] += scores[positions[positions >= 0]]
         return fallback.completed(terms.local_margins, share, request, margins)
 
     @classmethod

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hanse import tasks
+from hanse.core.arrays import Doubles
 from hanse.jobs.vertical.algorithms.regression import terms
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
 from hanse.jobs.vertical.settings import Linear, Vertical
@@ -31,8 +32,13 @@ def fit(
     design = DesignMatrix(features, values[:, : table.training])
     labels = table.targets[: table.training]
     l2 = penalty(job, model)
+    row_weights = table.weights_of(slice(table.training))
     if task.has_classes:
-        weights, start = logistic.fit(design.inputs(), labels, table.schema.outputs, l2)
+        weights, start = logistic.fit(
+            design.inputs(), labels, table.schema.outputs, l2, row_weights
+        )
+    elif row_weights is not None:
+        weights, start = _weighted_ridge(design, labels, row_weights, l2)
     else:
         start = np.array([labels.mean()])
         inverse = ridge.pseudo_inverse(design.gram() + l2 * np.eye(design.width))
@@ -40,5 +46,17 @@ def fit(
     fitted = design.terms(weights)
     margins = start + terms.scores(fitted, values[:, table.scored], len(start))
     return LocalModel(start.tolist(), terms=fitted), task.metrics(
-        margins, table.targets[table.scored]
+        margins, table.targets[table.scored], 1, table.weights_of(table.scored)
     )
+
+
+def _weighted_ridge(
+    design: DesignMatrix, labels: Doubles, row_weights: Doubles, l2: float
+) -> tuple[Doubles, Doubles]:
+    """Give the weights and the intercept of weighted least squares."""
+    inputs = design.inputs() @ np.eye(design.width)
+    means = np.average(inputs, axis=0, weights=row_weights)
+    weighted = (inputs - means).T * row_weights
+    inverse = ridge.pseudo_inverse(weighted @ (inputs - means) + l2 * np.eye(design.width))
+    weights = inverse @ (weighted @ labels[:, None])
+    return weights, np.average(labels, weights=row_weights) - means @ weights

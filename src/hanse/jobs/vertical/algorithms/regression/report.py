@@ -41,9 +41,12 @@ def credited(party: VerticalParty, parts: Mapping[str, Doubles], start: Doubles)
     job = party.job
     each = np.array(list(parts.values()))
     targets = party.table.targets[party.table.scored]
+    weights = party.table.weights_of(party.table.scored)
 
     def utility(some: Array) -> float:
-        return -tasks.supervised(job.data.task).loss(start + each[some].sum(axis=0), targets)
+        return -tasks.supervised(job.data.task).loss(
+            start + each[some].sum(axis=0), targets, weights
+        )
 
     found = shapley.values(utility, len(each), seeds.generator(job.seed, "orders"))
     return Credited.of("loss", dict(zip(parts, found, strict=True)))

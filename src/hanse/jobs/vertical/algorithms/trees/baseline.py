@@ -32,7 +32,9 @@ def grow(
         forest += growing.boost(model, booster, margins, len(losses) + 1, usable, None)[0]
         losses.append(booster.loss(margins, scored))
         task = tasks.supervised(job.data.task)
-        history.append(task.metrics(margins[scored], booster.targets[scored]))
+        history.append(
+            task.metrics(margins[scored], booster.targets[scored], 1, booster.weights[scored])
+        )
     best = model.best_step(losses)
     rules = local[job.label_holder].columns.rules
     alone = LocalModel(booster.start().tolist(), rules, forest[: best * margins.shape[1]])
@@ -41,7 +43,13 @@ def grow(
 
 def new_booster(job: Vertical, model: Trees, table: AlignedTable) -> Booster:
     return Booster(
-        model, job.data.task, table.schema.outputs, table.targets, table.training, job.seed
+        model,
+        job.data.task,
+        table.schema.outputs,
+        table.targets,
+        table.training,
+        job.seed,
+        table.weights,
     )
 
 

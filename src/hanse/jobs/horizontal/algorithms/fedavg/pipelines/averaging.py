@@ -110,7 +110,7 @@ class AveragingPipeline(RoundPipeline):
 
     def spec(self, model: Model, step: int) -> SumSpec:
         topic = f"round {step}, narrow" if self.is_narrow else f"round {step}"
-        spec = self._codec(model, step).spec(SumSpec(topic, self.cohort, self.statistics.rows))
+        spec = self._codec(model, step).spec(SumSpec(topic, self.cohort, self.training.total_size))
         return replace(spec, totals=spec.totals + self._buffer_count)
 
     def for_members(self, model: Model) -> Model:

@@ -116,7 +116,7 @@ class CkksRound(RoundPipeline):
         if not (np.abs(change) < _LARGEST).all():
             raise Unsummable("its steps grow without bound")
         members = self.member_count
-        change *= len(turn.examples) / self.statistics.rows * members / self.job.round_size(members)
+        change *= turn.rows / self.statistics.rows * members / self.job.round_size(members)
         with self.context.channels[COORDINATOR].blamed():
             vector = self._scheme.load("Ciphertext", turn.model.sealed)
             product = self._scheme.multiply(self._public[0], self._public[1], change, vector)
@@ -157,7 +157,7 @@ class CkksRound(RoundPipeline):
         return Model(sealed=self._first_model)
 
     def spec(self, model: Model, step: int) -> SumSpec:
-        return SumSpec(f"round {step}", self.cohort, self.statistics.rows)
+        return SumSpec(f"round {step}", self.cohort, self.training.total_size)
 
     def collector(self, model: Model) -> Collect:
         return partial(self._collect, model)

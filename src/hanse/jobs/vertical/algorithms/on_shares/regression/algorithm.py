@@ -102,16 +102,16 @@ class RegressionOnShares(OnShares[Linear]):
         """Find Shapley values, by opening the mean loss of each coalition that they need."""
         joint = labels.loss.joint
         table = party.table
-        parts = np.array(
-            _parts(joint, share, Batch.whole(table.features, table.values[:, table.scored]))
-        )
+        parts = np.array(_parts(joint, share, Batch.scored(table)))
         own_start = (np.array(share.start or [0.0]) - labels.mean) / share.unit
         start = joint.input(joint.first, as_margins(own_start), parts[0].shape)
         width = MARGIN_BITS + _PART_WIDTH + len(parts).bit_length()
 
         def utility(some: Array) -> float:
             margins = start + parts[some].sum(axis=0)
-            return -labels.mean_loss(labels.loss.derivatives(margins, table.scored, width).losses)
+            return -labels.mean_loss(
+                labels.loss.derivatives(margins, table.joined_scored, width).losses
+            )
 
         found = shapley.values(
             utility, len(parts), seeds.generator(self.job.seed, "orders"), _EXACT_UP_TO
@@ -150,4 +150,4 @@ def _parts(joint: Computation, share: Share, batch: Batch) -> list[Shares]:
     exact = terms.scores(share.terms or [], batch.values, share.outputs)
     in_units = terms.rounded(exact, share.resolution) / share.unit * batch.known[:, None]
     own = as_margins(in_units.clip(-(2.0**_PART_WIDTH), 2.0**_PART_WIDTH))
-    return [joint.input(party, own, own.shape) for party in joint.parties]
+    return [batch.join.input(joint, party, own, share.outputs) for party in joint.parties]

@@ -43,6 +43,7 @@ from hanse.net.channel import ProtocolError
 from hanse.net.wire import Message
 from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.functions import rounded
+from hanse.protocols.shares.join import Join
 from hanse.protocols.shares.matrices import TallMatrix
 
 _LEAST_VARIANCE = 1e-10
@@ -92,7 +93,9 @@ class Fitting:
                 raise ProtocolError(name, "it has more inputs after whitening than before")
         blocks = sum(map(bool, self._input_counts.values()))
         weights = sum(self._input_counts.values()) * self._free_outputs
-        self._scales = Scales(labels.loss, blocks * party.table.training, weights)
+        table = party.table
+        gram_bound = blocks * table.heaviest * table.training_join.rows
+        self._scales = Scales(labels.loss, gram_bound, weights)
 
     def run(self) -> Shares:
         """Take steps until the fit settles, and give all parties' weights."""
@@ -128,7 +131,7 @@ class Fitting:
         """
         joint = self._joint
         party = self._party
-        of_rows = (party.table.training.bit_length() + 1) // 2
+        of_rows = (party.table.training_join.rows.bit_length() + 1) // 2
         shown_bits = min(of_rows - error_exponent + _WEIGHT_STEPS_BITS, WEIGHT_BITS)
         shown = rounded(joint, weights, WEIGHT_BITS - shown_bits)
         blocks = np.split(shown, np.cumsum(list(self._input_counts.values()))[:-1])
@@ -186,10 +189,10 @@ class Fitting:
         penalties = [
             joint.input(name, whole, (count,)) for name, count in self._input_counts.items()
         ]
-        training = slice(self._party.table.training)
-        objective = _Likelihood(self._labels.loss, training)
+        table = self._party.table
+        objective = _Likelihood(self._labels.loss, table.joined_training)
         return Newton(
-            self._shared_inputs(self._whitened(training)),
+            self._shared_inputs(self._whitened(slice(table.training)), table.training_join),
             self._scales,
             objective,
             np.concatenate(penalties),
@@ -198,12 +201,12 @@ class Fitting:
         )
 
     def _test_loss(self, newton: Newton, weights: Shares) -> float:
-        rows = self._party.table.scored
-        whitened = self._whitened(rows).clip(-_MOST_TEST_INPUT, _MOST_TEST_INPUT)
-        margins = newton.margins(self._shared_inputs(whitened), weights)
+        table = self._party.table
+        whitened = self._whitened(table.scored).clip(-_MOST_TEST_INPUT, _MOST_TEST_INPUT)
+        margins = newton.margins(self._shared_inputs(whitened, table.scored_join), weights)
         width = self._scales.margin_width + int(_MOST_TEST_INPUT).bit_length()
         return self._labels.mean_loss(
-            _Likelihood(self._labels.loss, rows).at(margins, width).losses
+            _Likelihood(self._labels.loss, table.joined_scored).at(margins, width).losses
         )
 
     def _whitened(self, rows: slice) -> Doubles:
@@ -211,9 +214,9 @@ class Fitting:
         whitened = self._design.inputs(self._party.table.values[:, rows]) @ self._basis
         return np.pad(whitened, ((0, 0), (self._intercepts, 0)), constant_values=1)
 
-    def _shared_inputs(self, whitened: Doubles) -> TallMatrix:
+    def _shared_inputs(self, whitened: Doubles, join: Join) -> TallMatrix:
         whole = np.rint(whitened * 2**self._scales.matrix_bits).astype(np.int64)
-        return TallMatrix.of_parties(self._joint, whole, self._input_counts)
+        return TallMatrix.of_parties(self._joint, whole, self._input_counts, join)
 
     def _whitening(self) -> Doubles:
         """Give B, for which B^T (X^T X + l2 / curvature) B is the number of rows times I."""
@@ -228,12 +231,12 @@ class Fitting:
         return {name: joint.announce(name, Width, Width(own)).inputs for name in joint.parties}
 
     def _check_size(self, widths: dict[str, int]) -> None:
-        rows = self._party.table.training
+        join = self._party.table.training_join
         if not any(widths.values()):
             raise InputError("No party has a column left to learn from.")
         way_out = "Leave columns out or group categories, since each category is an input."
-        sizes.check_width("Training has", rows, max(widths.values()), way_out)
-        sizes.check_regression_on_shares(rows, sum(widths.values()) + 1, self._free_outputs)
+        sizes.check_width("Training has", join.ids, max(widths.values()), way_out)
+        sizes.check_regression_on_shares(join.rows, sum(widths.values()) + 1, self._free_outputs)
 
 
 @dataclass
@@ -247,7 +250,7 @@ class _Likelihood:
         if self.loss.targets.shape[1] == 1:
             return self.loss.derivatives(products, self.rows, width)
         found = self.loss.derivatives(np.pad(products, ((0, 0), (1, 0))), self.rows, width)
-        return Derivatives(found.gradients[:, 1:], found.hessians[:, 1:], found.losses)
+        return _without_first_class(found)
 
     def hessians(self, derivatives: Derivatives) -> Shares:
         """Off the diagonal, the Hessian has minus the product of two classes' probabilities."""
@@ -255,9 +258,15 @@ class _Likelihood:
         if free == 1:
             return derivatives.hessians
         joint = self.loss.joint
+        derivatives = derivatives.unweighted or derivatives
         chances = derivatives.gradients + (self.loss.targets[self.rows, 1:] << GRADIENT_BITS)
         entries = []
         for at in range(free):
             products = joint.multiply(chances[:, at], chances[:, at + 1 :], GRADIENT_BITS + 1)
             entries += [derivatives.hessians[:, at, None], -rounded(joint, products, GRADIENT_BITS)]
-        return np.hstack(entries)
+        return self.loss.weighted(np.hstack(entries), self.rows)
+
+
+def _without_first_class(found: Derivatives) -> Derivatives:
+    unweighted = found.unweighted and _without_first_class(found.unweighted)
+    return Derivatives(found.gradients[:, 1:], found.hessians[:, 1:], found.losses, unweighted)

@@ -53,11 +53,14 @@ class BestSplits:
 class Gains:
     """This holds the settings of one job's trees, as whole numbers."""
 
-    def __init__(self, loss: Loss, model: Trees, rows: int) -> None:
+    def __init__(self, loss: Loss, model: Trees, rows: int, most_for_an_id: float = 1) -> None:
+        """`most_for_an_id` bounds the rows of one id, or their weight."""
         self._joint = loss.joint
         self._l2 = max(round(model.l2 * 2**GRADIENT_BITS), 1)
         self._least_side = max(round(model.min_child_weight * 2**GRADIENT_BITS), 1)
-        self._least_grouped = round(FEW_ROWS * loss.curvature * 2**GRADIENT_BITS)
+        self._least_grouped = round(
+            min(FEW_ROWS * most_for_an_id, rows) * loss.curvature * 2**GRADIENT_BITS
+        )
         rate = max(model.learning_rate, _LEAST_RATE)
         self._log_leaf_scale = round((log2(rate) + MARGIN_BITS) * 2**LOG_BITS)
         most = rows + 2 * ceil(model.l2) + ceil(model.min_child_weight)

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hanse.core.arrays import Array, Integers
-from hanse.jobs.vertical.algorithms.on_shares.losses import Loss
+from hanse.jobs.vertical.algorithms.on_shares.labels import Labels
 from hanse.jobs.vertical.algorithms.on_shares.trees import walking
 from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import (
     Candidate,
@@ -29,10 +29,11 @@ from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import (
 from hanse.jobs.vertical.algorithms.on_shares.trees.gains import NO_SPLIT, BestSplits, Gains
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns
 from hanse.jobs.vertical.shares import Rule, SharedTree
+from hanse.jobs.vertical.tables import AlignedTable
 from hanse.models.boosting import Trees
 from hanse.protocols.product.histogram import Indicators
 from hanse.protocols.shares.arithmetic import MOST_WIDTH, Shares
-from hanse.protocols.shares.histograms import Histograms
+from hanse.protocols.shares.histograms import JoinedHistograms
 
 
 @dataclass(frozen=True)
@@ -58,19 +59,29 @@ class _Level:
 class Grower:
     """This grows all of a job's trees. Making one sends the hints for the histograms."""
 
-    def __init__(self, loss: Loss, model: Trees, binned: BinnedColumns, shapes: Shapes) -> None:
-        self._joint = joint = loss.joint
+    def __init__(
+        self,
+        labels: Labels,
+        model: Trees,
+        binned: BinnedColumns,
+        shapes: Shapes,
+        table: AlignedTable,
+    ) -> None:
+        self._joint = joint = labels.loss.joint
         self._depth = model.depth
         self._binned = binned
         self._shapes = shapes
-        self._gains = Gains(loss, model, binned.matrix.bins.shape[1])
+        self._join = table.join
+        training = table.training_join
+        # A bin's sign is shown only if its hessian takes many ids, however heavy those are.
+        most_for_an_id = labels.heaviest * training.rows / training.ids
+        self._gains = Gains(labels.loss, model, training.rows, most_for_an_id)
         widths = {
             party: np.array([shape.bins for shape in some], np.int64)
             for party, some in shapes.items()
         }
-        self._histograms = Histograms(
-            joint, Indicators(binned.matrix.bins, widths[joint.me]), widths
-        )
+        matrix = Indicators(binned.matrix.bins, widths[joint.me])
+        self._histograms = JoinedHistograms(joint, matrix, widths, training)
 
     def grow(self, values: Shares, columns: Mapping[str, Integers]) -> Grown:
         """Grow a tree on these columns, from the training rows' gradients and hessians."""
@@ -80,20 +91,21 @@ class Grower:
         everyone = np.ones(self._binned.columns.values.shape[1], bool)
         in_nodes = values[None]
         totals = values.sum(axis=0)[None]
-        histograms = self._histograms.sums(values, columns)[None]
+        histograms = self._histograms.sums(in_nodes, columns)
         levels = []
         sides = []
         for depth in range(1, self._depth + 1):
             level = self._choose(histograms, totals, candidates)
             levels.append(level)
             sides.append(
-                walking.sides(joint, level.owners, level.rules, self._binned.columns, everyone)
+                walking.sides(
+                    joint, level.owners, level.rules, self._binned.columns, everyone, self._join
+                )
             )
             totals = _children(totals, level.best.left_sums)
             if depth < self._depth:
                 in_left = joint.select(sides[-1][:, :training], in_nodes)
-                sums = np.array([self._histograms.sums(one, columns) for one in in_left])
-                histograms = _children(histograms, sums)
+                histograms = _children(histograms, self._histograms.sums(in_left, columns))
             if depth + 1 < self._depth:  # The last level is not divided, and needs no rows.
                 in_nodes = _children(in_nodes, in_left)
 

@@ -69,7 +69,10 @@ class Boosting:
         """Only the label holder knows the margins before the first tree."""
         if party.is_label_holder:
             task = tasks.supervised(party.job.data.task)
-            self.start = task.best_constant(table.targets[: table.training], labels.outputs)
+            training = slice(table.training)
+            self.start = task.best_constant(
+                table.targets[training], labels.outputs, table.weights_of(training)
+            )
 
     def run(self) -> list[Step]:
         """Grow trees until the label holder has enough, and give the steps that are kept."""
@@ -78,7 +81,7 @@ class Boosting:
         steps = checkpoint.steps  # This list grows with each step that is saved.
         if kept := self._verdict(steps):
             return steps[:kept]
-        grower = Grower(self._labels.loss, self._model, self._binned, self._shapes)
+        grower = Grower(self._labels, self._model, self._binned, self._shapes, party.table)
         margins = self._margins_after(steps)
         derivatives = self._derivatives(margins)
         party.context.emit(Began("Growing trees", self._model.trees, len(steps)))
@@ -93,10 +96,10 @@ class Boosting:
             ]
             margins = margins + np.column_stack([one.outputs for one in grown])
             derivatives = self._derivatives(margins)
-            loss = self._labels.mean_loss(derivatives.losses[: party.table.training])
+            loss = self._labels.mean_loss(derivatives.losses[party.table.joined_training])
             test_loss = None
             if party.table.has_test_rows:
-                test_loss = self._labels.mean_loss(derivatives.losses[party.table.scored])
+                test_loss = self._labels.mean_loss(derivatives.losses[party.table.joined_scored])
             party.report_step(number, time.perf_counter() - started, loss, test_loss)
             checkpoint.save(
                 forest=[one.tree for one in grown],
@@ -129,7 +132,7 @@ class Boosting:
         own = ColumnShapes(shapes_of(self._binned))
         shapes = {name: joint.announce(name, ColumnShapes, own).shapes for name in joint.parties}
         bins = sum(shape.bins for some in shapes.values() for shape in some)
-        sizes.check_trees_on_shares(self._model, self._party.table.values.shape[1], bins)
+        sizes.check_trees_on_shares(self._model, self._party.table.join.rows, bins)
         return shapes
 
     def _verdict(self, steps: Sequence[Step]) -> int | None:
@@ -146,9 +149,9 @@ class Boosting:
         table = self._party.table
         labels = self._labels
         start = as_margins((self.start - labels.mean) / labels.unit)
-        margins = joint.input(joint.first, start, (table.values.shape[1], labels.outputs))
+        margins = joint.input(joint.first, start, (table.join.rows, labels.outputs))
         if steps:
-            batch = Batch.whole(table.features, table.values)
+            batch = Batch.whole(table.features, table.values, table.join)
             margins += walking.total(
                 joint, forest_of(steps), joint.parties, [], batch, labels.outputs
             )
@@ -161,8 +164,9 @@ class Boosting:
     def _sample(self, derivatives: Derivatives, step: int, output: int) -> Shares:
         """Give the training rows' gradients and hessians, with zeros where a row is not drawn."""
         party = self._party
-        rows = self._model.drawn_rows(party.job.seed, party.table.training, step, output)
-        values = np.zeros((party.table.training, 2), np.int64)
+        training = party.table.training_join.rows
+        rows = self._model.drawn_rows(party.job.seed, training, step, output)
+        values = np.zeros((training, 2), np.int64)
         values[rows, 0] = derivatives.gradients[rows, output]
         values[rows, 1] = derivatives.hessians[rows, output] * self._labels.loss.diagonal_factor
         return values

@@ -15,6 +15,7 @@ from hanse.jobs.vertical.shares import Rule, SharedTree
 from hanse.protocols.shares.arithmetic import Bits, Shares
 from hanse.protocols.shares.computation import Computation
 from hanse.protocols.shares.functions import choose
+from hanse.protocols.shares.join import Join
 
 _LEAVES_AT_ONCE = 2**22
 """So many rows times leaves are walked together, which bounds the memory."""
@@ -26,6 +27,7 @@ def sides(
     rules: Sequence[Rule | None],
     columns: LocalColumns,
     known: Array,
+    join: Join,
     parties: Sequence[str] | None = None,
 ) -> Bits:
     """Share whether each row goes left at each node, as nodes x rows.
@@ -33,14 +35,15 @@ def sides(
     Owners are places among `parties`, which are by default those of the computation. A row that
     the owner lacks goes right.
     """
-    goes_left = np.zeros((len(owners), len(known)), bool)
+    goes_left = np.zeros((len(owners), join.rows), bool)
     for place, party in enumerate(parties or joint.parties):
         nodes = np.flatnonzero(owners == place).tolist()
         if party in joint.parties and len(nodes):
             own = None
             if party == joint.me:
-                own = np.array([_goes_left(columns, rules[node]) for node in nodes]) & known
-            goes_left[nodes] = joint.input_bits(party, own, (len(nodes), len(known)))
+                own = np.array([_goes_left(columns, rules[node]) for node in nodes]).T
+                own &= known[:, None]
+            goes_left[nodes] = join.input_bits(joint, party, own, len(nodes)).T
     return goes_left
 
 
@@ -69,24 +72,24 @@ def total(
 
     Where one of the `feeders` lacks a row, that row takes the heavier side of each of its splits.
     """
-    owners = np.concatenate([tree.owners for tree in forest])
-    rules = [rule for tree in forest for rule in tree.rules]
-    leaves = np.array([tree.leaves for tree in forest], np.int64)
-    heavier_left = np.array([side for tree in forest for side in tree.heavier_left], bool)
-    parts = []
-    for rows in slices(len(batch), _LEAVES_AT_ONCE // leaves.size):
-        some = batch.part(rows)
-        columns = LocalColumns(some.features, some.values)
-        goes_left = sides(joint, owners, rules, columns, some.known, parties)
+    rows = batch.join.rows
+    columns = LocalColumns(batch.features, batch.values)
+    margins = np.zeros((rows, outputs), np.int64)
+    steps_at_once = _LEAVES_AT_ONCE // (rows * outputs * len(forest[0].leaves))
+    for some in slices(len(forest), max(steps_at_once, 1) * outputs):
+        trees = forest[some]
+        owners = np.concatenate([tree.owners for tree in trees])
+        rules = [rule for tree in trees for rule in tree.rules]
+        leaves = np.array([tree.leaves for tree in trees], np.int64)
+        heavier_left = np.array([side for tree in trees for side in tree.heavier_left], bool)
+        goes_left = sides(joint, owners, rules, columns, batch.known, batch.join, parties)
         for feeder in feeders:
             nodes = owners == parties.index(feeder)
-            lacks = joint.input_bits(joint.first, some.lacking.get(feeder, False), (len(some),))
+            lacks = joint.input_bits(joint.first, batch.lacking.get(feeder, False), (rows,))
             goes_left[nodes] ^= joint.both(heavier_left[nodes, None], lacks)
-        by_tree = leaf_values(
-            joint, leaves, goes_left.reshape(len(forest), len(owners) // len(forest), -1)
-        )
-        parts.append(by_tree.reshape(len(forest) // outputs, outputs, -1).sum(axis=0).T)
-    return np.concatenate(parts)
+        by_tree = leaf_values(joint, leaves, goes_left.reshape(len(trees), -1, rows))
+        margins += by_tree.reshape(-1, outputs, rows).sum(axis=0).T
+    return margins
 
 
 def _goes_left(columns: LocalColumns, rule: Rule | None) -> Array:

@@ -11,11 +11,12 @@ import pyarrow as pa
 from hanse.core.errors import InputError, listing
 from hanse.core.words import WORD
 from hanse.data.formats import delimited
+from hanse.data.reading import PartyReading
 from hanse.data.rows import Rows
-from hanse.data.sheet import Reading, Sheet
+from hanse.data.sheet import Sheet
 
 
-def read(path: Path, reading: Reading) -> Sheet:
+def read(path: Path, reading: PartyReading) -> Sheet:
     """Read a row for each line.
 
     If the job asks for one more column, the file is a transcript, and that column says who speaks.
@@ -23,7 +24,7 @@ def read(path: Path, reading: Reading) -> Sheet:
     assert reading.text
     with delimited.open_text(path, reading) as text:
         lines = [(number, line.strip()) for number, line in enumerate(text, 1)]
-    others = [name for name in reading.needs if name not in (reading.text, reading.id)]
+    others = [name for name in reading.needs if name not in (reading.text, *reading.id_columns)]
     if others:
         rows = list(_speeches(path, lines, others[0]))
     else:

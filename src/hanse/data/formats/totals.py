@@ -1,0 +1,68 @@
+"""Finding the row of totals that a spreadsheet has under its table. It is no person's row."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from hanse.core.arrays import Doubles
+from hanse.core.words import name_key
+from hanse.data.cells import classify
+from hanse.data.reading import PartyReading
+from hanse.data.sheet import Sheet
+
+_WORDS = {
+    *("total", "totals", "grand total", "sum", "overall", "average", "mean"),
+    *("gesamt", "summe", "gesamtergebnis", "ergebnis", "totaal", "totale", "totalt", "somme"),
+    *("total général", "total general", "suma", "summa", "razem", "celkem", "toplam", "yhteensä"),
+    *("итого", "всего", "合计", "总计", "合計", "總計", "総計", "합계", "المجموع"),
+}
+_FEWEST_SUMMED = 3
+_ROUNDING = 0.005  # A total is often shown with fewer digits than its cells.
+
+
+def without_total(sheet: Sheet, reading: PartyReading) -> Sheet:
+    """Drop the last row if it holds totals, and say so in the sheet's notices."""
+    if len(sheet.lines) < 2 or not _ends_in_total(sheet, reading):
+        return sheet
+    notice = f"{sheet.source}, {sheet.unit} {sheet.lines[-1]}: a row of totals is left out."
+    return replace(
+        sheet,
+        cells=[column[:-1] for column in sheet.cells],
+        lines=sheet.lines[:-1],
+        notices=(notice,),
+    )
+
+
+def _ends_in_total(sheet: Sheet, reading: PartyReading) -> bool:
+    """A word is not enough, since "Total" may be a name. The numbers must bear it out."""
+    last = [name_key(column[-1].as_py()).rstrip(":") for column in sheet.cells]
+    titles = [at for at, cell in enumerate(last) if cell in _WORDS]
+    if not titles:
+        if last[0] or len(sheet.lines) <= _FEWEST_SUMMED:
+            return False
+        sums = 0
+        for numbers in _filled(sheet, reading):
+            if not _is_sum(numbers) or np.count_nonzero(numbers[:-1] ** 2 > 0) < _FEWEST_SUMMED:
+                return False
+            sums += 1
+        return sums >= 2
+    column = sheet.cells[titles[0]]
+    if pc.any(pc.equal(column[:-1], column[-1])).as_py():
+        return False
+    is_id = name_key(sheet.names[titles[0]]) in map(name_key, reading.id_columns)
+    above = classify({"": column[:-1]}, reading.decimal)[""]
+    heads_numbers = not above.words and not np.isnan(above.numbers).all()
+    return is_id or heads_numbers or any(map(_is_sum, _filled(sheet, reading)))
+
+
+def _filled(sheet: Sheet, reading: PartyReading) -> Iterator[Doubles]:
+    """Yield the columns whose last cell is a number other than zero."""
+    for column in sheet.cells:
+        if classify({"": column[-1:]}, reading.decimal)[""].numbers[0] ** 2 > 0:
+            yield classify({"": column}, reading.decimal)[""].numbers
+
+
+def _is_sum(numbers: Doubles) -> bool:
+    return bool(np.isclose(numbers[-1], np.nansum(numbers[:-1]), rtol=_ROUNDING))

@@ -1,0 +1,91 @@
+"""A reading is what is known of a table before it is read: by the job, and by the party."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal, Self
+
+from hanse.core.words import name_key
+from hanse.data import exports
+from hanse.data.exports import Export, Mark, Marks, ReadOptions
+
+_KEYS_OF_THE_JOB = "encoding", "decimal", "missing"  # [data] has these too, for all parties.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Holds what the job knows about a table. It is the same at every party, and models keep it."""
+
+    needs: Sequence[str] = ()
+    """The table must have these columns. The header is the first row that names them."""
+    columns: Sequence[str] = ()
+    """These are the names of all columns, for a file with no header."""
+    label: str | None = None
+    id: str | tuple[str, ...] | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    text: str | None = None
+    """This column holds running text, which is kept as it is written."""
+    features: Sequence[str] | None = None
+    """If this is set, no other column is read, but for those that another key names."""
+    missing: Marks | None = None
+    dates: Sequence[str] = ()
+    """These columns hold dates, which are read as days since 1970."""
+    weight: str | None = None
+
+    @property
+    def id_columns(self) -> tuple[str, ...]:
+        return id_columns(self.id)
+
+    @property
+    def is_for_training(self) -> bool:
+        """Say whether the table must have the label, as rows to predict for need not."""
+        return self.label in self.needs
+
+    def wants(self, column: str) -> bool:
+        """Say whether a column is to be read at all."""
+        if self.features is None:
+            return True
+        named = (*self.features, *self.needs, *self.id_columns, self.label, self.text, self.weight)
+        return name_key(column) in map(name_key, filter(None, named))
+
+
+@dataclass(frozen=True)
+class PartyReading(Reading):
+    """Holds the job's reading, with one party's own settings laid over it."""
+
+    party: str | None = None
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    @classmethod
+    def of(cls, reading: Reading, export: Export) -> Self:
+        options = export.options
+        shared = {one.name: getattr(reading, one.name) for one in fields(Reading)}
+        shared["encoding"] = options.encoding or reading.encoding
+        shared["decimal"] = options.decimal or reading.decimal
+        return cls(**shared, party=export.party, options=options)
+
+    def key(self, name: str) -> str:
+        return own_key(self.party, name)
+
+    def marks(self, column: str) -> list[Mark]:
+        """Give the marks that mean a missing value in a column."""
+        return exports.marks_of(column, self.missing, self.options.missing)
+
+    def of_header(self) -> Self:
+        """Give the reading that finds a file's header, whose names a party may yet change."""
+        if self.options.query:
+            return replace(self, needs=())
+        renamed = set(map(name_key, (self.options.rename or {}).values()))
+        return replace(self, needs=[name for name in self.needs if name_key(name) not in renamed])
+
+
+def id_columns(id_setting: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    """Give the columns that make up an id, of which there may be none."""
+    return (id_setting,) if isinstance(id_setting, str) else tuple(id_setting or ())
+
+
+def own_key(party: str | None, name: str) -> str:
+    """Give the dotted key by which a party sets one of its `ReadOptions`."""
+    if party:
+        return f"parties.{party}.{name}"
+    return f"data.{name}" if name in _KEYS_OF_THE_JOB else f"parties.NAME.{name}"
