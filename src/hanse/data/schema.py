@@ -120,6 +120,8 @@ class Schema(msgspec.Struct, frozen=True):
     """This is the vocabulary of a language model that brings none, with the most used first."""
     start_token: bool = False
     """If set, a pretrained model's texts open with its start token, and not with its end token."""
+    duration: str | None = None
+    """This column has a count's exposure, or the time to an event."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -206,9 +208,32 @@ class Schema(msgspec.Struct, frozen=True):
 
     def targets(self, rows: Rows) -> Array:
         """Encode the label as the task's targets. Raise if one is missing or unknown."""
-        return tasks.supervised(self.task).targets(self._label_values(rows), self.label_spec)
+        task = tasks.labelled(self.task)
+        values = self.label_values(rows)
+        if task.duration_key and not task.has_classes and (values < 0).any():
+            raise rows.fault(int(values.argmin()), f"a count cannot be {values.min():g}.")
+        targets = task.targets(values, self.label_spec)
+        return np.column_stack([targets, self.durations(rows)]) if task.duration_key else targets
 
-    def _label_values(self, rows: Rows) -> Array:
+    def durations(self, rows: Rows) -> Doubles:
+        """Give each row's exposure or time, which is one if the job names no such column."""
+        if not self.duration:
+            return np.ones(len(rows))
+        values = rows.numbers(self.duration)
+        may_be_zero = tasks.named(self.task).has_classes  # An event can come on the first day.
+        is_possible = values >= 0 if may_be_zero else values > 0
+        if not is_possible.all():
+            row = int(is_possible.argmin())
+            found = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
+            least = "zero or more" if may_be_zero else "above zero"
+            raise rows.fault(
+                row,
+                f"{self.duration!r} is {found}, and must be {least}. Correct it, or remove the row "
+                f"(such rows: {(~is_possible).sum():,}).",
+            )
+        return values
+
+    def label_values(self, rows: Rows) -> Array:
         """Give the label's numbers, or its positions among the classes."""
         assert self.label
         if isinstance(self.label, Number):

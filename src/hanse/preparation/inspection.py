@@ -11,7 +11,7 @@ from hanse.core.arrays import Doubles
 from hanse.core.errors import Fix, Fixable, ProblemList, listing
 from hanse.core.words import name_key, quoted
 from hanse.data.rows import Rows
-from hanse.data.schema import MISSING, UNSEEN, Category
+from hanse.data.schema import MISSING, UNSEEN, Category, Schema
 from hanse.preparation import labels
 from hanse.preparation.local_data import LocalData
 from hanse.preparation.settings import Data
@@ -74,6 +74,8 @@ def kind(data: Data, rows: Rows, name: str, is_dealt: bool = False) -> ColumnKin
 def check_label(data: Data, name: str, local_data: LocalData, is_dealt: bool = False) -> None:
     """Refuse a label that does not fit the task, or whose numbers hold a code for missing."""
     labels.own_classes(data, name, local_data)
+    for rows in local_data.parts:
+        Schema(data.task, [], duration=data.duration).durations(rows)
     if not tasks.named(data.task).has_classes:
         numbers = local_data.train.numbers(name)
         if not (is_dealt or data.is_as_given(name)):

@@ -48,7 +48,7 @@ def counts(schema: Schema, rows: Rows) -> dict[str, int]:
     """Count the rows of each class. A numeric label has none."""
     if not isinstance(schema.label, Category):
         return {}
-    each = np.bincount(schema.targets(rows), minlength=len(schema.label.values))
+    each = np.bincount(schema.label_values(rows), minlength=len(schema.label.values))
     return dict(zip(schema.label.values, each.tolist(), strict=True))
 
 
@@ -64,7 +64,7 @@ def label(data: Data, name: str, found: list[str]) -> Number | Category:
         raise InputError(f"The label {name!r} has only {listing(classes) or 'blanks'} to learn.")
     if tasks.named(data.task).has_positive_class and len(classes) > 2:
         raise InputError(
-            f"data.task is 'binary', but the parties' labels are {listing(classes)}. Have all "
+            f"data.task is {data.task!r}, but the parties' labels are {listing(classes)}. Have all "
             "write the two classes in the same way, or set data.task to 'multiclass'."
         )
     if data.positive is not None:
@@ -158,8 +158,8 @@ def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
     if tasks.named(data.task).has_positive_class and len(classes) > 2:
         raise rows.fault(
             int(np.argmax(codes == counts.argmin())),
-            f"data.task is 'binary', but {label!r} has the values {listing(classes)}, the rarest "
-            "of them here. Correct it, or set data.task to 'multiclass' or 'regression'.",
+            f"data.task is {data.task!r}, but {label!r} has the values {listing(classes)}, the "
+            "rarest of them here. Correct it, or set data.task to 'multiclass' or 'regression'.",
         )
     fractional = (np.nan_to_num(rows.cells[name_key(label)].numbers, posinf=0, neginf=0) % 1).any()
     if len(classes) >= 20 and (fractional or len(classes) > 0.9 * len(rows)):

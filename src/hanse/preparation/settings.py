@@ -39,6 +39,8 @@ class Data(Settings, frozen=True):
     label: str | None = None
     positive: Value | None = None
     id: str | Names | None = None
+    time: str | None = None
+    exposure: str | None = None
     weight: str | None = None
     features: Names | None = None
     ignore: tuple[str, ...] = ()
@@ -63,6 +65,15 @@ class Data(Settings, frozen=True):
             raise InputError(
                 "Test rows come from data.test_from or data.test_fraction: remove one."
             )
+        wanted = getattr(tasks.named(self.task), "duration_key", None)
+        for key, task in (("time", "survival"), ("exposure", "count")):
+            if getattr(self, key) and key != wanted:
+                raise InputError(f'data.{key} is for data.task = "{task}".')
+        if wanted == "time" and not (self.time and self.label):
+            raise InputError(
+                "Survival needs data.label, the column that says whether the event happened, and "
+                "data.time, the column of the time to it or to the end of follow-up."
+            )
         self._check_one_role_each()
         for name, values in self.categories.items():
             distinct = {spelling_key(str(value)) for value in values}
@@ -80,6 +91,8 @@ class Data(Settings, frozen=True):
         roles = {
             "label": [self.label],
             "id": self.id_columns,
+            "time": [self.time],
+            "exposure": [self.exposure],
             "weight": [self.weight],
             "features": self.features or (),
         }
@@ -102,10 +115,16 @@ class Data(Settings, frozen=True):
     @property
     def left_out(self) -> tuple[str, ...]:
         """These columns are read, and are no features. A date to split by is one if asked."""
+        left_out = *self.ignore, *filter(None, [self.duration])
         dates = set(map(name_key, self.dates or ()))
         if self.test_from and name_key(self.test_from.column) not in dates:
-            return *self.ignore, self.test_from.column
-        return self.ignore
+            return *left_out, self.test_from.column
+        return left_out
+
+    @property
+    def duration(self) -> str | None:
+        """This column has the time for which each row was observed, if the task has one."""
+        return self.time or self.exposure
 
     @property
     def holds_out(self) -> str | None:
@@ -133,7 +152,7 @@ class Data(Settings, frozen=True):
     @property
     def beside_the_label(self) -> tuple[str | None, ...]:
         """A table with the label needs these columns too."""
-        return self.weight, self.test_from.column if self.test_from else None
+        return self.duration, self.weight, self.test_from.column if self.test_from else None
 
     def is_as_given(self, column: str) -> bool:
         """Say whether the job vouches for a column's odd values and differences between parties."""

@@ -13,10 +13,12 @@ Row = dict[str, str | int | float | None]
 
 METRICS = {
     "auc": "AUC",
+    "c_index": "C-index",
     "ks": "KS",
     "accuracy": "Accuracy",
     "top_3": "Top 3",
     "perplexity": "Perplexity",
+    "deviance": "Deviance",
     "rmse": "RMSE",
     "return": "Return",
 }

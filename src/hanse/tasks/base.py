@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from math import inf
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
@@ -142,18 +143,13 @@ class Task(ABC):
         """Give the columns that `hanse predict` prints."""
 
 
-class Supervised(Task):
+class Labelled(Task):
     """A task whose rows have a label, against which the model's outputs are held."""
 
     has_label = True
 
-    target_type: ClassVar[type[np.generic]]
-    linear_rate: ClassVar[float]
-    """A linear model's default rate is this, divided by a row's mean squared length."""
-    curvature: ClassVar[float]
-    """This is the second derivative of a row's loss, where its output is zero."""
-    prediction_at_zero: ClassVar[float]
-    """This is the target that an output of zero predicts."""
+    duration_key: ClassVar[str | None] = None
+    """This key of `[data]` names a column of durations, which is then the targets' second."""
 
     # These words go into disclosures.
     label_words: ClassVar[str]
@@ -162,6 +158,49 @@ class Supervised(Task):
     @abstractmethod
     def targets(self, values: Array, label: LabelSpec) -> Array:
         """Turn the label's numbers, or its positions among the classes, into targets."""
+
+    @abstractmethod
+    def metrics(
+        self, outputs: Doubles, targets: Array, unit: float = 1.0, weights: RowWeights = None
+    ) -> Metrics:
+        """Give exact metrics, for a party that holds every output and every label."""
+
+
+class Observed(Labelled):
+    """A task whose rows were each observed for some time. Only an exact linear model learns one.
+
+    Its metrics are ratios of sums over rows. It is never scored under noise.
+    """
+
+    def metrics(
+        self, outputs: Doubles, targets: Array, unit: float = 1.0, weights: RowWeights = None
+    ) -> Metrics:
+        return self.score(self.tally([Part(outputs, targets, weights)]))
+
+    def targets(self, values: Array, label: LabelSpec) -> Array:
+        return values.astype(np.float64)
+
+    def loss_of_guessing(self, label: LabelSpec) -> float:
+        """Give infinity, since the loss has no scale of its own."""
+        return inf
+
+    def coarse_tally(self, parts: Iterable[Part]) -> Doubles:
+        raise NotImplementedError(f"The task {self.name!r} is refused under [privacy].")
+
+    def noisy_score(self, counts: Doubles, unit: float = 1.0) -> Metrics:
+        raise NotImplementedError(f"The task {self.name!r} is refused under [privacy].")
+
+
+class Supervised(Labelled):
+    """A task that every kind of model can learn, by SGD or by boosting."""
+
+    target_type: ClassVar[type[np.generic]]
+    linear_rate: ClassVar[float]
+    """A linear model's default rate is this, divided by a row's mean squared length."""
+    curvature: ClassVar[float]
+    """This is the second derivative of a row's loss, where its output is zero."""
+    prediction_at_zero: ClassVar[float]
+    """This is the target that an output of zero predicts."""
 
     @abstractmethod
     def loss_and_gradient(self, outputs: Array, targets: Array) -> tuple[float, Array]:
@@ -178,12 +217,6 @@ class Supervised(Task):
     @abstractmethod
     def best_constant(self, targets: Array, outputs: int, weights: RowWeights = None) -> Doubles:
         """Give the outputs with the least loss, if all rows must get the same."""
-
-    @abstractmethod
-    def metrics(
-        self, outputs: Doubles, targets: Array, unit: float = 1.0, weights: RowWeights = None
-    ) -> Metrics:
-        """Give exact metrics, for a party that holds every output and every label."""
 
 
 class SelfScored(Task):

@@ -74,6 +74,7 @@ def answer(coordinator: Channel, job: JointTraining, data: LocalData) -> Draft:
     label = draft.schema.label
     undecided = [one for one in categories.undecided(draft.schema) if one is not label]
     _check_asked(coordinator, job, [column.name for column in undecided])
+    coordinator.require(draft.schema.duration == job.data.duration, "its time is not the job's")
     coordinator.require((label and label.name) == job.label, "its label is not the job's")
     return draft
 
@@ -136,7 +137,7 @@ def agree(parties: AllParties, job: JointTraining, emit: Emit) -> Schema:
     columns = list(filter(None, found.values()))
     if not (columns or image):
         raise InputError("The parties have no column in common to work on.")
-    draft = Schema(job.data.task, columns, image, label)
+    draft = Schema(job.data.task, columns, image, label, duration=job.data.duration)
     return draft if categories.undecided(draft) else categories.checked(draft)
 
 

@@ -213,7 +213,7 @@ class SameColumns(Job, frozen=True):
         task, model = self.data.task, self.model
         if model and task not in model.tasks and len(model.tasks) == 1:
             yield f'model.kind {model.kind!r} needs data.task = "{model.tasks[0]}".'
-        if task not in (model.tasks if model else tasks.LABELLED):
+        if task not in (model.tasks if model else (*tasks.LABELLED, *tasks.OBSERVED)):
             kinds = [kind.__struct_config__.tag for kind in get_args(Model) if task in kind.tasks]
             yield f"data.task {task!r} needs a [model] of one of the kinds {listing(kinds)}."
         if self.data.label and not self.task.has_label:
