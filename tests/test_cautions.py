@@ -29,17 +29,21 @@ def test_a_value_that_is_not_declared():
 
 
 def test_an_id_among_the_features():
-    assert "looks like an id" in warnings(changed(lambda rows: rows.assign(PatientID=rows.index)))
+    numbered = changed(lambda rows: rows.assign(PatientID=rows.index, case_index=rows.index))
+    said = warnings(numbered)
+    assert "Left out: 'PatientID', which only numbers the rows" in said
+    assert "'case_index' is a feature, but looks like an id" in said
 
 
 def test_a_test_set_that_is_the_training_set():
     assert "scores will flatter" in warnings(clinics(), test=clinics())
 
 
-def test_parties_that_spell_their_categories_differently():
+def test_parties_that_really_have_other_categories():
     data = clinics(2)
     data["b"]["ward"] = data["b"].ward.str[0]
-    assert "Left out: 'ward'. A text value needs 10 rows and two parties" in warnings(data)
+    (warning, *_) = simulate(data, CLEAR | {"data.as_given": ["ward"]})[0]["warnings"]
+    assert "Left out: 'ward'. A text value needs 10 rows and two parties" in warning
 
 
 def test_images_on_another_scale(capsys):

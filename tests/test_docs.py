@@ -30,7 +30,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 def blocks(page):
     text = (ROOT / page).read_text(encoding="utf-8")
-    return re.findall(r"([^\n]*)\n\n```(sh|toml|python)\n(.*?)```", text, re.DOTALL)
+    return re.findall(r"([^\n]*)\n\n```(sh|toml|python|text)\n(.*?)```", text, re.DOTALL)
 
 
 def follow(*pages, **replacements):
@@ -95,6 +95,11 @@ def test_the_pages_on_text_and_policies_run_as_written(monkeypatch):
 def test_the_swarm_page_runs_as_written():
     follow("docs/swarm.md")
     assert json.loads(Path("run/summary.json").read_text())["metrics"]["accuracy"] > 0.9
+
+
+def test_the_page_on_exports_runs_as_written(capsys):
+    follow("docs/exports.md")
+    assert "165 to 182" in capsys.readouterr().out
 
 
 def test_the_vote_page_runs_as_written():

@@ -146,13 +146,61 @@ def test_a_row_of_data_is_not_taken_for_a_header():
         (["1", "2", "oops", "4"], "line 5: 'oops' is not a number, and column 'a'"),
         (["1.5", "2.5", "none", "none", "none"], "'none' is not a number"),
         (["2024-01-02", "31/01/2024"], "holds dates"),
+        (["2020年04月30日", "2020年5月4日"], "holds dates"),
+        (["3 Jan 2024", "Feb 5 2024"], "holds dates"),
         (["1 kg", "2.5 kg", "3 kg"], "numbers with a unit"),
+        (["12.5万", "3万", "8万"], "numbers with a unit"),
+        (["30元", "45元", "50元"], "numbers with a unit"),
+        (["12kg", "15kg", "20kg"], "numbers with a unit"),
+        (["₹120", "₹45", "₹5"], "numbers with a unit"),
+        (["CHF 12.50", "CHF 3", "CHF 7"], "numbers with a unit"),
+        (["100 лв.", "250 лв.", "30 лв."], "numbers with a unit"),
+        (["<5", ">100", "<2"], "numbers with a unit"),
+        ([f"{100 + n}/80" for n in range(25)] * 2, "digits with marks"),
         ([f"patient {n}" for n in range(20)], "as names and ids do"),
     ],
 )
 def test_what_should_not_become_categories_is_refused(cells, message):
     with pytest.raises(InputError, match=message):
         read("Title\na,sick\n" + "".join(f"{cell},no\n" for cell in cells)).kind("a")
+
+
+@pytest.mark.parametrize(
+    "cells", [["1st", "2nd", "3rd"], ["1a", "2b", "3a"], ["36 months", "60 months"], ["T1", "T2"]]
+)
+def test_grades_and_ranks_are_categories(cells):
+    assert read("a,sick\n" + "".join(f"{cell},no\n" for cell in cells)).kind("a") == "text"
+
+
+def test_accountants_negatives_and_other_digits_are_numbers():
+    rows = read("a;sick\n(12);no\n5,5;no\n(1.234,5);no\n7-;no\n\u0661\u0662;no\n")
+    assert rows.kind("a") == "numbers"
+    assert rows.numbers("a").tolist() == [-12, 5.5, -1234.5, -7, 12]
+    with pytest.raises(InputError, match="decimal"):
+        read("a;sick\n(1,234);no\n").numbers("a")
+
+
+def test_a_point_is_not_guessed_to_be_a_decimal_mark():
+    for doubtful in ("a;sick\n1.234;no\n", "a\tsick\n1.200\tno\n950\tno\n"):
+        with pytest.raises(InputError, match=r"'1\.2..' in column 'a'"):
+            read(doubtful).numbers("a")
+        assert read(doubtful, **LABELLED, decimal=",").numbers("a")[0] >= 1200
+    assert read("a,sick\n1.234,no\n").numbers("a") == [1.234]
+    assert read("a;b;sick\n1.234;0.5;no\n", **LABELLED, decimal=",").numbers("a") == [1.234]
+
+
+@pytest.mark.parametrize(
+    ("last", "is_total"),
+    [("Total,6,60,", True), ("合计,6,,", True), (",6,60,", True), (",6,61,no", False)],
+)
+def test_a_row_of_totals_is_left_out_and_said_to_be(last, is_total):
+    rows = read(f"id,a,b,sick\np,1,10,no\nq,2,20,no\nr,3,30,yes\n{last}\n")
+    assert len(rows) == (3 if is_total else 4)
+    assert rows.notices == (("t.csv, line 5: a row of totals is left out.",) if is_total else ())
+
+
+def test_a_company_called_total_stays():
+    assert len(read("firm,a,sick\nShell,1,no\nEni,2,no\nTotal,7,yes\n")) == 3
 
 
 def test_a_decimal_mark_is_not_guessed():

@@ -140,6 +140,8 @@ def test_a_language_models_gradient_is_clipped_before_the_optimizer(name):
 
 def test_the_default_trainer_reads_a_dataset_one_batch_at_a_time(tmp_path):
     class OnDisk:
+        weights = None
+
         def __len__(self):
             return len(TARGETS)
 

@@ -42,7 +42,7 @@ def test_set_takes_toml_or_else_text_and_replaces_whole_tables():
     ("assignment", "message"),
     [
         ("training.round=3", "Unknown key 'training.round'. Did you mean 'rounds'"),
-        ("parties.a.file=x", "Unknown key 'parties.a.file'. Choose from .*'data', 'test'"),
+        ("parties.a.file=x", "Unknown key 'parties.a.file'. Choose from .*'test', .*'data'"),
         ("model.hidden=[3]", "Unknown key 'model.hidden' under kind 'linear'"),
         ("model.kind=lineer", "model.kind cannot be 'lineer'. Did you mean 'linear'"),
         ("model.kind=torch", "model.factory must be set"),

@@ -181,7 +181,7 @@ def test_steps_from_another_run_are_not_resumed_from():
     ("ignore", "test", "said"),
     [
         (["dept"], None, "which no party has"),
-        (["debt"], "bureau.csv", "'bank', 'telecom' has none"),
+        (["debt"], "bureau.csv", "Every common id is also a common test id"),
     ],
 )
 def test_what_only_all_parties_together_can_check(ignore, test, said):

@@ -26,6 +26,6 @@ def test_auc_and_ks_agree_with_the_libraries(scored):
 def test_the_curves_agree_with_scikit_learn(scored):
     margins, targets = scored
     false, true, _ = roc_curve(targets, margins[:, 0], drop_intermediate=False)
-    np.testing.assert_allclose(curves.roc(margins, targets, 201), np.c_[false, true])
+    np.testing.assert_allclose(curves.roc(margins, targets, most=201), np.c_[false, true])
     seen, said = calibration_curve(targets, expit(margins[:, 0]), n_bins=10, strategy="quantile")
     np.testing.assert_allclose(curves.calibration(margins, targets), np.c_[said, seen])

@@ -39,7 +39,7 @@ REFUSED = [
     (trees(), {"protection.keeper": "bank"}, "'bank' is no feature holder"),
     (trees(l2=1e10), {}, "can be up to 1,000,000,000"),
     (trees(early_stopping=2), FILES, "Set data.test_fraction, or give test files"),
-    (trees(), FILES | {"parties.bank.test": "test.csv"}, "test file, or none: 'bureau' has none"),
+    (linear(), LATTICE | {"data.weight": "risk"}, "show every party the rows' weights"),
     (trees(trees=200), LATTICE | {"privacy.epsilon": 0.01}, "Raise privacy.epsilon, or grow fewer"),
     (linear(batch_size=9), LATTICE, "Raise it, or remove it"),
     (linear(kind="scorecard"), classes("good", "bad"), "Set data.positive"),

@@ -21,6 +21,7 @@ DateOrder = Literal["dmy", "mdy"]
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9]+)(\+\w+)?://(.*)", re.DOTALL)
 _POSTGRES = "postgresql", "postgres"
 _CREDENTIALS = re.compile(r"\A[^:/@]*:(.*)@", re.DOTALL)
+_SLASH_IN_PASSWORD = re.compile(r"[^/:@]*:[^/@]*/[^?]*@")
 _PASSWORD_PARAMETER = re.compile(r"password=([^&]*)", re.IGNORECASE)
 
 
@@ -108,6 +109,9 @@ def located(text: str, folder: Path) -> Path | Postgres | Sqlite:
         return folder / text
     scheme, _driver, rest = url.groups()
     if scheme.lower() in _POSTGRES:
+        # The driver would take the rest of such a password for a host, and ask DNS for it.
+        if rest.partition("/")[0].count("@") > 1 or _SLASH_IN_PASSWORD.match(rest):
+            raise InputError("In a database's URL, write a password's @ as %40, and its / as %2F.")
         return Postgres(f"postgresql://{rest}")
     if scheme.lower() == "sqlite":
         return Sqlite(folder / rest.removeprefix("/"))

@@ -120,6 +120,8 @@ def of_spellings(
         if data.is_as_given(name) or not own:
             continue
         if name not in found:
+            if len(own) > _MOST_SPELLINGS // 2:  # They may be names, and are left out as those are.
+                continue
             whose = "the other parties do not all write in that way"
             yield Finding(
                 name, inspection.other_spellings(rows, name, own, whose, []), is_sure=False

@@ -10,6 +10,7 @@ from hanse.net.channel import ProtocolError
 from hanse.protocols.product.histogram import Indicators
 from hanse.protocols.shares import functions, matrices, secure
 from hanse.protocols.shares.histograms import Histograms
+from hanse.protocols.shares.join import Join
 from hanse.protocols.shares.matrices import TallMatrix
 from tests.support import Transcript
 
@@ -140,7 +141,9 @@ def test_products_with_all_parties_columns(widths, clear, monkeypatch):
     weights, values = words(2, whole.shape[1], 2), words(2, 130, 2)
 
     def program(joint):
-        matrix = TallMatrix.of_parties(joint, blocks[joint.me], widths)
+        matrix = TallMatrix.of_parties(
+            joint, blocks[joint.me], widths, Join.one_to_one(len(blocks[joint.me]))
+        )
         w, v = (
             joint.input("a", one[0], one[0].shape) + joint.input("b", one[1], one[1].shape)
             for one in (weights, values)
@@ -235,3 +238,19 @@ def test_the_twin_refuses_a_number_that_is_wider_than_was_said():
 def test_what_shares_cannot_hold_is_refused(call, said):
     with pytest.raises(ValueError, match=said):
         mpc.compute(call, TWO, clear=True)
+
+
+@pytest.mark.parametrize("counts", [[1, 1, 1], [9], [1, 1, 2], [40, 1, 1, 3], [1, 2, 7, 1, 1, 30]])
+def test_a_join_copies_each_id_to_its_rows_and_adds_them_up(counts):
+    id_of_row = np.repeat(np.arange(len(counts)), counts)
+    of_ids, of_rows = words(len(counts), 2), words(len(id_of_row), 2, bits=40)
+
+    def join(joint):
+        return Join.of(id_of_row) if joint.me == "a" else Join(len(id_of_row), len(counts))
+
+    copied = computed(lambda joint, x: join(joint).expand(joint, x), of_ids)
+    assert np.array_equal(copied, of_ids[id_of_row])
+    bits = computed(lambda joint: join(joint).input_bits(joint, "b", of_ids > 0, 2))
+    assert np.array_equal(bits, of_ids[id_of_row] > 0)
+    sums = computed(lambda joint, x: join(joint).collect(joint, x), of_rows)
+    assert np.array_equal(sums, [of_rows[id_of_row == one].sum(0) for one in range(len(counts))])

@@ -10,7 +10,7 @@ from hanse.jobs.vertical.algorithms.on_shares import losses as on_shares
 
 def derivatives(kind, margins, targets, *precision):
     def program(joint):
-        loss = kind(joint, joint.constant(targets), *precision)
+        loss = kind(joint, joint.constant(targets), None, *precision)
         return loss.derivatives(joint.constant(on_shares.as_margins(margins)), slice(None), 30)
 
     found = mpc.compute(program, ["a", "b"], clear=True)["a"]

@@ -78,7 +78,7 @@ def test_served_answers_equal_predict_and_no_id_travels(run, transcript, monkeyp
 
 def test_rows_are_scored_in_pieces(run, monkeypatch):
     expected = pd.DataFrame(hanse.predict(run, DATA))
-    monkeypatch.setattr(scoring, "_ROWS_AT_ONCE", 70)
+    monkeypatch.setattr(scoring, "_IDS_AT_ONCE", 70)
     monkeypatch.setattr(walking, "_LEAVES_AT_ONCE", 200)
     assert pd.DataFrame(hanse.predict(run, DATA)).equals(expected)
 

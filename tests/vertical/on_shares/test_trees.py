@@ -188,7 +188,7 @@ def test_a_cut_of_two_rows_in_two_million_does_not_look_like_a_great_gain(kind):
     candidates = Candidates.of({"a": [ColumnShape(2, True, False)] * 2}, {"a": np.arange(2)})
 
     def program(joint):
-        gains = Gains(kind(joint, None), Trees(), 2**21)
+        gains = Gains(kind(joint, None, None), Trees(), 2**21)
         return gains.best_splits(sums, sums[:, :2].sum(axis=1), candidates).candidates
 
     assert list(mpc.compute(program, ["a", "b"], clear=True)["a"]) == [0] * nodes

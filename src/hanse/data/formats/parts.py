@@ -24,6 +24,7 @@ from hanse.data.sheet import LINES_A_PART, Sheet
 ReadFile = Callable[[Path, PartyReading], Sheet]
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_HIDDEN = re.compile(r"(\.(?!\.$)|_|~\$)[^=]*")
 _VERSIONED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
@@ -109,7 +110,7 @@ def _read_unpacked(path: Path, called: str, reading: PartyReading, read_file: Re
 
 def _is_hidden(names: Sequence[str]) -> bool:
     """Say whether a path is one of the markers, checksums and copies that programs leave."""
-    return any(name.startswith((".", "_", "~$")) and "=" not in name for name in names)
+    return any(_HIDDEN.fullmatch(name) for name in names)
 
 
 def _natural_order(path: Path) -> list[str]:
