@@ -107,4 +107,5 @@ def test_in_a_vertical_job_a_weight_is_as_that_many_rows(table, keys):
     ours, theirs = (hanse.predict(one, data | {"bank": bank}) for one in (folder, other))
     column = "probability" if "probability" in ours else "prediction"
     known = ours["note"] == ""
-    np.testing.assert_allclose(ours[column][known], theirs[column][known], atol=0.02)
+    slack = 0.05 if "features" in table else 0.02  # A nearly pure bin is given a few other rows.
+    np.testing.assert_allclose(ours[column][known], theirs[column][known], atol=slack)
