@@ -24,6 +24,7 @@ CLEAR, LATTICE = {"protection.kind": "none"}, {"protection.kind": "lattice"}
 PAILLIER = {"protection.kind": "paillier"}
 ENGINES_TWIN = CLEAR | {"protection.twin_of": "lattice"}
 """A vertical job then takes the steps of Paillier and the lattice engine, in the clear."""
+SGD = {"kind": "linear", "solver": "sgd"}
 PAIR = {"protection.min_parties": 2}
 
 needs_shared_data = pytest.mark.skipif(
@@ -113,7 +114,8 @@ def sheet(folder, party, name):
 
 
 def job(**tables):
-    base = {"data": {"label": "sick"}, "model": {"kind": "linear"}, "training": {"rounds": 4}}
+    """A horizontal job for `clinics` that trains by SGD."""
+    base = {"data": {"label": "sick"}, "model": SGD, "training": {"rounds": 4}}
     return {k: v for k, v in {"kind": "horizontal", **base, **tables}.items() if v is not None}
 
 

@@ -103,6 +103,17 @@ class Started(Event, frozen=True, tag="started"):
             summary.pop(outdated, None)
 
 
+class Disclosed(Event, frozen=True, tag="disclosed"):
+    """The data has called for another algorithm than was planned, and this is what it shows."""
+
+    speaker_only: ClassVar[bool] = True
+
+    disclosure: Disclosure
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["disclosure"] = msgspec.to_builtins(self.disclosure)
+
+
 class Ended(Event, frozen=True, tag="ended"):
     """The run has stopped."""
 

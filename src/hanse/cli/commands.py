@@ -73,10 +73,10 @@ def demo(
         str,
         Argument(
             metavar="[NAME]",
-            help="digits, clinics, statistics, vertical, transfer, swarm, vote, contracts, "
+            help="clinics, digits, statistics, vertical, transfer, swarm, vote, contracts, "
             "cnn, next-word, cartpole, or audit.",
         ),
-    ] = "digits",
+    ] = "clinics",
     out: Annotated[
         Path | None, Option(metavar="DIR", help="A new folder. By default, hanse-demo/NAME.")
     ] = None,

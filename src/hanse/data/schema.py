@@ -170,6 +170,21 @@ class Schema(msgspec.Struct, frozen=True):
         label = next(new) if isinstance(self.label, Number) else self.label
         return msgspec.structs.replace(self, columns=columns, image=image, label=label)
 
+    def is_complete(self, rows: Rows) -> Array:
+        """Mark the rows that have a value in every column."""
+        is_complete = np.ones(len(rows), bool)
+        for column in self.columns:
+            if isinstance(column, Number):
+                is_complete &= ~np.isnan(rows.numbers(column.name))
+            else:
+                is_complete &= column.positions(rows) >= 0
+        return is_complete
+
+    @property
+    def exposure(self) -> str | None:
+        """A count's rows to predict for need this column, beside the features."""
+        return None if tasks.named(self.task).has_classes else self.duration
+
     def examples(self, rows: Rows) -> Examples:
         if tasks.named(self.task).has_label:
             return Examples(self.inputs(rows), self.targets(rows), rows.weights)

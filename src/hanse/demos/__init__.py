@@ -13,7 +13,7 @@ import numpy as np
 from hanse.core import extras, seeds
 from hanse.core.errors import InputError, suggestion
 
-DEFAULT = "digits"
+DEFAULT = "clinics"
 
 _TORCH = "torch", "torch"
 _EXAMINED = "age", "sex", "bmi", "blood_pressure"

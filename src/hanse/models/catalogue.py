@@ -1,17 +1,17 @@
 """The kinds of `[model]`, and which of them a machine can and may build."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import msgspec
 
 from hanse.core import extras
 from hanse.core.errors import InputError
 from hanse.core.settings import Choice, Count, Positive
-from hanse.tasks import LABELLED
+from hanse.tasks import LABELLED, OBSERVED
 
 Width = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Layers = Annotated[tuple[Width, ...], msgspec.Meta(max_length=100)]
@@ -51,9 +51,25 @@ class _ModelSettings(Choice, frozen=True, kw_only=True):
 
 
 class Linear(_ModelSettings, frozen=True, tag="linear"):
-    """Linear, logistic or softmax regression, which needs only NumPy."""
+    """A generalised linear model or Cox regression, which needs only NumPy."""
 
+    l2: Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None = None
+    solver: Literal["newton", "sgd"] | None = None
+    missing: Literal["mean", "drop"] | None = None
+    rows_per_coefficient: Annotated[float, msgspec.Meta(ge=0, le=1000)] | None = None
+
+    tasks = (*LABELLED, *OBSERVED)
     needs = ()
+
+    def bare(self) -> Self:
+        return type(self)()
+
+    def refusals_outside_horizontal(self, has_exact_solver: bool) -> Iterator[str]:
+        """Yield the refusals of keys that only a coordinator's exact fit has a use for."""
+        if self.missing == "drop" or self.rows_per_coefficient is not None:
+            yield 'model.missing and model.rows_per_coefficient are for kind = "horizontal".'
+        if self.solver == "newton" and not has_exact_solver:
+            yield "Peers train by SGD, with nobody to take Newton's steps. Remove model.solver."
 
     @property
     def layer_count(self) -> int:

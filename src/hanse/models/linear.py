@@ -1,6 +1,7 @@
 """Linear, logistic and softmax regression in NumPy: one model under three losses."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -21,8 +22,13 @@ class LinearLearner:
     """Its steps skip `NumpyOptimizer`. `benchmarks/optimizers.py` measures the gain."""
 
     def __init__(self, problem: Problem) -> None:
-        self._task = tasks.supervised(problem.task)
+        self._task_name = problem.task
         self._shape = problem.outputs, prod(problem.shape)
+
+    @cached_property
+    def _task(self) -> tasks.Supervised:
+        """Only SGD needs the task. A model of any other task is fitted elsewhere, and predicts."""
+        return tasks.supervised(self._task_name)
 
     def signature(self) -> str:
         return f"linear {self._shape}"

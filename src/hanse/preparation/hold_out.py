@@ -22,7 +22,7 @@ from hanse.preparation.settings import Data
 
 def draw(data: Data, rows: Rows, count: int, random: np.random.Generator) -> Array:
     """Mark `count` rows at random, and more to take the last id whole. One id always stays."""
-    return _draw_groups(_groups(_ids(data, rows)), count, random)
+    return _draw_groups(groups(_ids(data, rows)), count, random)
 
 
 def draw_each(data: Data, rows: Rows, fraction: float, seed: int) -> Array:
@@ -86,13 +86,13 @@ def split_together(
     data: Data, parties: Mapping[str, Rows], fraction: float, random: np.random.Generator
 ) -> dict[str, LocalData]:
     """Hold the same ids out at every party that one data set was dealt to."""
-    groups = _groups([key for rows in parties.values() for key in _ids(data, rows)])
-    held = _draw_groups(groups, round(fraction * len(groups)), random)
+    together = groups([key for rows in parties.values() for key in _ids(data, rows)])
+    held = _draw_groups(together, round(fraction * len(together)), random)
     ends = np.cumsum([len(rows) for rows in parties.values()])
-    places = np.split(np.arange(len(groups)), ends[:-1])
+    places = np.split(np.arange(len(together)), ends[:-1])
     for own in places:
         if held[own].all():  # Every party needs something to train on.
-            held[groups == groups[own[0]]] = False
+            held[together == together[own[0]]] = False
     pairs = zip(parties.items(), places, strict=True)
     return {name: split(rows, held[own]) for (name, rows), own in pairs}
 
@@ -142,7 +142,7 @@ def _ids(data: Data, rows: Rows) -> list[str]:
     return [unicodedata.normalize("NFC", cell) for cell in rows.ids.tolist()]
 
 
-def _groups(ids: list[str]) -> Integers:
+def groups(ids: list[str]) -> Integers:
     """Number the ids in the order that they first occur."""
     numbers: dict[str | int, int] = {}
     each = (numbers.setdefault(key or row, len(numbers)) for row, key in enumerate(ids))

@@ -146,6 +146,15 @@ def require_positive(data: Data, label: Number | Category) -> None:
         )
 
 
+def require_event(data: Data, label: Category) -> None:
+    """Refuse a survival model if it is neither set nor evident which class is the event."""
+    if data.positive is None and tuple(map(value_key, label.values)) not in _EVIDENT:
+        raise InputError(
+            f"Set data.positive to whichever of {listing(label.values)} means that the event "
+            "happened."
+        )
+
+
 def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
     """List the classes in some rows, and check that they look like classes.
 

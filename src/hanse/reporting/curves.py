@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
-from hanse.results.charts import AgainstDiagonal, Chart, Curve, Graph, Scatter
+from hanse.results.charts import AgainstDiagonal, Chart, Curve, Forest, Graph, Scatter
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -37,6 +38,11 @@ _DARK = "#2f3a45"
 # These sizes, in inches, are chosen to fit a cell of the report's grid.
 _WIDTH = 4.2
 _HEIGHT = 2.9
+_FOREST_WIDTH = 7.0
+_FOREST_LINE = 0.24
+_FOREST_MARGIN = 0.8
+_MOST_LOG_RATIO = 9  # An interval is drawn out to about ten thousand times.
+_MOST_NAME_LETTERS = 44
 # With more parties than this on a graph's circle, their names would overlap.
 _MOST_PARTIES_NAMED = 32
 
@@ -49,6 +55,9 @@ def svg(chart: Chart) -> str:
             return _figure(partial(_against_diagonal, chart))
         case Scatter():
             return _figure(partial(_scatter, chart))
+        case Forest():
+            height = _FOREST_MARGIN + _FOREST_LINE * len(chart.names)
+            return _figure(partial(_forest, chart), height, _FOREST_WIDTH)
         case Graph():
             return _figure(partial(_graph, chart), height=_WIDTH)
 
@@ -77,6 +86,25 @@ def _against_diagonal(chart: AgainstDiagonal, axes: Axes) -> None:
 def _scatter(chart: Scatter, axes: Axes) -> None:
     axes.plot(chart.xs, chart.ys, "o", color=_BLUE, markersize=4, clip_on=False)
     axes.set(xlabel=chart.x_label, ylim=(0, 1.05 * max(chart.ys) or 1))
+
+
+def _forest(chart: Forest, axes: Axes) -> None:
+    intervals = np.array(chart.intervals)
+    if chart.is_ratio:
+        intervals = np.exp(intervals.clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO))
+        axes.set_xscale("log")
+        is_narrow = intervals.max() / intervals.min() < 300
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    places = range(len(chart.names))
+    values, lows, highs = intervals.T
+    axes.axvline(1 if chart.is_ratio else 0, color=_DARK, linewidth=0.8)
+    axes.hlines(places, lows, highs, color=_BLUE, linewidth=1.4)
+    axes.plot(values, places, "s", color=_BLUE, markersize=4.5)
+    axes.set_yticks(places, [name[:_MOST_NAME_LETTERS] for name in chart.names])
+    axes.set(xlabel=chart.x_label, ylim=(len(places) - 0.4, -0.6))
+    axes.grid(False, axis="y")
 
 
 def _graph(chart: Graph, axes: Axes) -> None:
@@ -110,14 +138,14 @@ def _alignment(x: float) -> str:
     return "left" if x > 0 else "right"
 
 
-def _figure(draw: Callable[[Axes], None], height: float = _HEIGHT) -> str:
+def _figure(draw: Callable[[Axes], None], height: float = _HEIGHT, width: float = _WIDTH) -> str:
     buffer = io.StringIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         # Text stays text in the SVG, so it is the browser's fonts that draw it.
         warnings.filterwarnings(
             "ignore", r"Glyph \d+ .* missing from|Matplotlib currently does not"
         )
-        figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+        figure = Figure(figsize=(width, height), layout="constrained")
         draw(figure.subplots())
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(buffer, format="svg", metadata=no_metadata)

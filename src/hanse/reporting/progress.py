@@ -110,7 +110,7 @@ class _Display:
     def _advance(self, done: int, detail: str) -> None:
         self._done = done
         steps = self._activity.steps or 1
-        state = f"{self._done}/{steps}{detail}"
+        state = f"{done}/{steps}{detail}" if self._activity.steps else f"{done}{detail}"
         if self._task is not None:
             self._bars.update(self._task, completed=self._done, state=state)
         elif self._done % ceil(steps / _LINES_PER_ACTIVITY) == 0 or self._done == steps:

@@ -34,6 +34,18 @@ class Scatter:
 
 
 @dataclass(frozen=True)
+class Forest:
+    """A forest plot: estimates with their intervals, one under another."""
+
+    names: Sequence[str]
+    intervals: Sequence[Sequence[float]]
+    """Each is an estimate, and then the two ends of its interval."""
+    x_label: str
+    is_ratio: bool = False
+    """If so, the figures are logarithms, and are drawn as ratios."""
+
+
+@dataclass(frozen=True)
 class Graph:
     """Parties on a circle, each of which draws its own half of an edge."""
 
@@ -43,4 +55,4 @@ class Graph:
     hollow: Sequence[str] = ()
 
 
-Chart = Curve | AgainstDiagonal | Scatter | Graph
+Chart = Curve | AgainstDiagonal | Scatter | Forest | Graph

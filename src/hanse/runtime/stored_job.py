@@ -49,11 +49,14 @@ class StoredJob:
     def of(cls, started: Started) -> Self:
         """Give the job that a run recorded when it started."""
         settings = started.settings
+        # A linear model was trained by SGD for as long as it had no such key.
+        had_no_solver = settings.get("model.kind") == "linear" and "model.solver" not in settings
+        solver = {"model.solver": "sgd"} if had_no_solver and started.kind != "vertical" else {}
         if started.defaults is not None:
-            return cls(settings, {key: settings[key] for key in started.defaults})
+            return cls(settings, {key: settings[key] for key in started.defaults} | solver)
         former = _RELEASE_DEFAULTS.get(started.kind, {})
         defaults = {key: value for key, value in settings.items() if value == former.get(key)}
-        defaults |= _AS_RELEASE_DID
+        defaults |= _AS_RELEASE_DID | solver
         if started.kind == "vertical" and settings["protection.kind"] == "none":
             defaults["protection.twin_of"] = "paillier"
         return cls(settings, defaults | _release_min_parties(settings, len(started.parties) - 1))

@@ -27,6 +27,7 @@ _RawRow = dict[str, msgspec.Raw]
 PIXELS = "pixels"
 _record: Any = TypedDict  # Unlike a struct, a TypedDict takes any column name.
 _Number = Annotated[float, Meta(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
+_Exposure = Annotated[float, Meta(gt=0, le=limits.MAGNITUDE)]
 _Text = Annotated[str, Meta(max_length=1000)]
 _Date = Annotated[str, Meta(min_length=1, max_length=40, examples=["2024-01-31"])] | None
 _Id = (
@@ -70,6 +71,9 @@ class Form:
         self.positive = labels.positive(predictor.schema)
         fields: dict[str, Any] = dict.fromkeys(self._ids, _Id)
         fields |= {column.name: _field(column) for column in predictor.schema.columns}
+        exposure = predictor.schema.exposure
+        self._columns = [*predictor.schema.columns, *([Number(exposure)] if exposure else [])]
+        fields |= {exposure: _Exposure} if exposure else {}
         dated = set(map(name_key, predictor.reading.dates))
         self._dates = [name for name in fields if name_key(name) in dated]
         fields |= dict.fromkeys(self._dates, _Date)
@@ -102,7 +106,7 @@ class Form:
 
         No cell affects how another is read, since the rows may come from several requests.
         """
-        columns = self._schema.columns
+        columns = self._columns
         count = len(given)
         own_ids = images = None
         names = {name_key(column.name): column.name for column in columns}

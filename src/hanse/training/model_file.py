@@ -1,6 +1,6 @@
 """Saves a model as a PyTorch state dict with its preprocessing, and predicts from that file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, cast
@@ -31,8 +31,10 @@ from hanse.models import building, catalogue
 from hanse.models.learner import Problem, WordPredictor
 from hanse.outputs import Outputs
 from hanse.preparation import cautions
+from hanse.results.figures import Row
 from hanse.tasks.next_word import SUGGESTIONS
 from hanse.training import answers
+from hanse.training.exact import coefficients
 
 _LATER_FORMAT = 3
 """This format marks an "other" category or a start token, which earlier readers would ignore."""
@@ -77,7 +79,9 @@ def save(
     tensors: storage.Tensors,
     name: str = MODEL_FILE,
     salt: str = "",
+    table: Sequence[Row] = (),
 ) -> None:
+    """Write a model. A linear one gets its `table` of coefficients, or one from its weights."""
     assert job.model
     header = Header(
         format=_LATER_FORMAT if schema.has_other or schema.start_token else storage.FORMAT,
@@ -91,6 +95,9 @@ def save(
     )
     with Outputs(folder).writing() as staging:
         storage.write_tensors(staging / name, header, tensors)
+        if isinstance(job.model, catalogue.Linear) and name == MODEL_FILE and not schema.image:
+            table = table or coefficients.of_weights(schema, tensors)
+            storage.write(staging / coefficients.FILE, coefficients.as_csv(table))
         if isinstance(job.model, catalogue.Lora):
             from hanse.models.pytorch import adapters  # This needs an extra.
 
@@ -112,6 +119,7 @@ def predict(
     schema = header.preprocessing
     text = header.reading.text
     needs = [text] if text else [column.name for column in schema.columns]
+    needs += filter(None, [schema.exposure])
     reading = replace(header.reading, needs=needs)
     rows, _ = sources.read(source, reading, party or "this call")
     for caution in cautions.of_new_rows(schema, rows):
@@ -151,6 +159,8 @@ def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows,
         outputs: Array
         if rows.texts is None:
             outputs = learner.predict(weights, schema.inputs(rows))
+            if schema.exposure:
+                outputs = outputs + np.log(schema.durations(rows))[:, None]
         else:
             outputs = np.array(
                 cast(WordPredictor, learner).suggest(weights, rows.texts, len(SUGGESTIONS)),

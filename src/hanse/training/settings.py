@@ -11,6 +11,11 @@ from hanse.core.errors import InputError
 from hanse.core.settings import Count, Positive, Settings, Share
 from hanse.models.optimizers import OptimizerName
 
+_STEP_KEYS = (
+    *("local_epochs", "local_steps", "batch_size", "optimizer", "learning_rate"),
+    *("learning_rate_decay", "tolerance", "patience", "evaluate_every"),
+)
+
 
 class Training(Settings, frozen=True):
     rounds: Count = 50
@@ -35,6 +40,21 @@ class Training(Settings, frozen=True):
     def steps_for(self, rows: int) -> int:
         """Give the number of steps that a party with so many rows takes in a round."""
         return self.local_steps or (self.local_epochs or 1) * ceil(rows / self.batch_size)
+
+    def step_keys(self) -> list[str]:
+        """Name the keys that are set and that only tune SGD's steps."""
+        return [key for key in self._set_keys() if key.partition(".")[2] in _STEP_KEYS]
+
+    def round_keys(self) -> list[str]:
+        """Name the other keys that are set, but for `rounds`."""
+        return [
+            key for key in self._set_keys() if key not in (*self.step_keys(), "training.rounds")
+        ]
+
+    def _set_keys(self) -> list[str]:
+        default = Training()
+        keys = self.__struct_fields__
+        return [f"training.{key}" for key in keys if getattr(self, key) != getattr(default, key)]
 
     def parts(self) -> Iterator[Part]:
         """Yield the keys that do not go with every other setting."""

@@ -13,11 +13,12 @@ from hanse.core.arrays import Array, Doubles
 from hanse.core.errors import RunError
 from hanse.core.settings import Count, Positive, Settings
 from hanse.data.rows import Rows
-from hanse.data.schema import Schema
+from hanse.data.schema import Examples, Schema
 from hanse.models import catalogue
 from hanse.models.learner import Batch, Learner, Weights
 from hanse.models.optimizers import OptimizerConfig, OptimizerName
 from hanse.training import sgd, warm_start
+from hanse.training.exact import design, pooled
 from hanse.training.trainer import Dataset
 
 Metrics = dict[str, float]
@@ -55,15 +56,20 @@ class StandaloneTraining:
     schema: Schema
     learner: Learner
 
-    def from_scratch(self, dataset: Dataset, probabilities: Doubles | None = None) -> Weights:
+    def from_scratch(self, dataset: Examples, probabilities: Doubles | None = None) -> Weights:
         """Train with scikit-learn's penalty. Rows are drawn by `probabilities`, if given."""
         if probabilities is not None and dataset.weights is not None:
             probabilities = probabilities * dataset.weights / (probabilities @ dataset.weights)
         rows = len(dataset) if probabilities is None else 1 / float(probabilities @ probabilities)
-        config = self._config().with_weight_decay(1 / rows)
+        l2 = getattr(self.job.model, "l2", None)
+        l2 = 1.0 if l2 is None else l2
+        if self._is_exact:
+            penalty = l2 * len(dataset) / rows
+            return pooled.of_examples(self.schema, dataset, penalty, row_weights=probabilities)
+        config = self._config().with_weight_decay(l2 / rows)
         return self._train(self.learner.initial(), dataset, config, probabilities)
 
-    def fine_tune(self, start: Weights, dataset: Dataset) -> Weights:
+    def fine_tune(self, start: Weights, dataset: Examples) -> Weights:
         """Train from `start` with a pull toward it, and leave any frozen layers as they are."""
         frozen = warm_start.frozen(self.job.model, self.learner)
         if not len(dataset):
@@ -71,6 +77,8 @@ class StandaloneTraining:
         pull = self.job.model.pull
         if pull is None:
             pull = _PRIOR_PRECISION / len(dataset)
+        if self._is_exact:
+            return pooled.of_examples(self.schema, dataset, pull * len(dataset), centre=start)
         config = replace(self._config(), frozen=frozen)
         if pull:  # No step is pulled back further than halfway.
             config = replace(config, learning_rate=min(config.learning_rate, 0.5 / pull))
@@ -78,6 +86,15 @@ class StandaloneTraining:
 
     def metrics(self, weights: Weights, test: Rows) -> Metrics:
         return scored(self.schema, self.learner.predict(weights, self.schema.inputs(test)), test)
+
+    @property
+    def _is_exact(self) -> bool:
+        """A linear model is fitted exactly, unless it is large or the job tunes SGD."""
+        model = self.job.model
+        if not isinstance(model, catalogue.Linear) or model.solver == "sgd":
+            return False
+        is_untuned = self.job.training == StandaloneSettings()
+        return model.solver == "newton" or (is_untuned and design.fits(self.schema))
 
     def _config(self) -> OptimizerConfig:
         job = self.job

@@ -60,6 +60,11 @@ class Roles(ABC):
     start: Path | None = None
     """This is an earlier run that the algorithm begins from."""
 
+    @property
+    def greetings(self) -> tuple[type[Greeting], ...]:
+        """A member may be greeted with any of these, where the data decides on the algorithm."""
+        return (self.greeting,)
+
     @abstractmethod
     def lead(self, coordinator: CoordinatorContext) -> None:
         """Play the coordinator, from the agreement on the data to the closing of the ledger."""

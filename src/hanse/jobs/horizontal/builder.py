@@ -35,7 +35,7 @@ def build_roles(job: HorizontalJob, inputs: Inputs) -> LocalRoles:
         rows[COORDINATOR] = [data.shared_test] if data.shared_test else []
     for name, own in data.members.items():
         played[name] = partial(
-            member.take_part, job=job, data=own, greeting_type=roles.greeting, join=roles.join
+            member.take_part, job=job, data=own, greetings=roles.greetings, join=roles.join
         )
     return LocalRoles(played, rows, statement, roles.compare, roles.start)
 

@@ -46,6 +46,7 @@ class CoordinatorContext:
         )
         self._sum_numbers = count(1)
         self._lone_classes: list[str] = []
+        self._agreed: Schema | None = None
 
     def aggregate(self, request: Message, *, counts: int = 0, totals: int = 0) -> Sum:
         """Send a request to all members, and give the sum of their summands.
@@ -59,6 +60,11 @@ class CoordinatorContext:
 
     def agree(self, start: WarmStart | None = None, words: Sequence[str] = ()) -> Schema:
         """Agree on columns, categories and words. An earlier model to start from keeps its own."""
+        if not self._agreed:  # An algorithm may hand the job to another, once it knows these.
+            self._agreed = self._agree(start, words)
+        return self._agreed
+
+    def _agree(self, start: WarmStart | None, words: Sequence[str]) -> Schema:
         job, context, aggregator = self.job, self.context, self.aggregator
         self._register.enrol_all()
         context.emit(Began("Agreeing on the data"))

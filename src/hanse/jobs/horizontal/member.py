@@ -5,13 +5,14 @@ the channel and puts a summand into a sum, so a backend with no channels could c
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hanse.aggregation.aggregator import Ready
 from hanse.aggregation.summation import Summation
+from hanse.core.errors import InputError
 from hanse.core.settings import COORDINATOR
 from hanse.data.schema import Schema
 from hanse.events import Warned
@@ -100,23 +101,23 @@ def take_part(
     context: RoleContext,
     job: Horizontal,
     data: LocalData,
-    greeting_type: type[Greeting],
+    greetings: Sequence[type[Greeting]],
     join: Callable[[MemberContext, Any], MemberSide],
 ) -> None:
     """Play a member. One that comes back to a run under way is greeted at once."""
     coordinator = context.channels[COORDINATOR]
-    message = coordinator.receive_any(enrolment.Enrol, greeting_type)
+    message = coordinator.receive_any(enrolment.Enrol, *greetings)
     if isinstance(message, enrolment.Enrol):
         enrolment.answer(context, data.parts, coordinator, message)
-        message = coordinator.receive_any(agreement.Survey, greeting_type)
+        message = coordinator.receive_any(agreement.Survey, *greetings)
     else:
         enrolment.returning(context, data.parts)
     if isinstance(message, agreement.Survey):
         draft = agreement.answer(coordinator, job, data)
-        _measure(context, job, data, _agree_on_values(context, job, data, draft))
+        data = _measure(context, job, data, _agree_on_values(context, job, data, draft))
         if job.cross_checks:
             _cross_check(context, job, data, draft.schema)
-        message = coordinator.receive(greeting_type)
+        message = coordinator.receive_any(*greetings)
 
     spending = None
     if job.privacy:
@@ -154,8 +155,8 @@ def _agree_on_values(
 
 def _measure(
     context: RoleContext, job: Horizontal, data: LocalData, spending: Spending | None
-) -> None:
-    """Take the protection's keys, and add to the sums of the joint statistics."""
+) -> LocalData:
+    """Take the protection's keys, add to the joint statistics, and give the rows in those."""
     coordinator = context.channels[COORDINATOR]
     job.protection.take_keys(context, job.training.rounds)
 
@@ -171,7 +172,21 @@ def _measure(
             contribute(responder.summand(request))
     else:
         measure = coordinator.receive(joint_statistics.Measure)
+        if job.keeps_complete_cases:
+            data = _complete_cases(data, measure.schema)
         contribute(joint_statistics.Responder(data, spending).summand(measure))
+    return data
+
+
+def _complete_cases(data: LocalData, schema: Schema) -> LocalData:
+    rows = data.train
+    is_complete = schema.is_complete(rows)
+    if not is_complete.any():
+        raise InputError(
+            f"Every row of {rows.source} has a missing value. Leave out the columns that it "
+            'lacks, or remove model.missing = "drop".'
+        )
+    return replace(data, train=rows.take(is_complete))
 
 
 def _cross_check(context: RoleContext, job: Horizontal, data: LocalData, draft: Schema) -> None:

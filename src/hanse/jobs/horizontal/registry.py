@@ -11,11 +11,13 @@ from hanse.core.compatibility import Part
 from hanse.jobs.horizontal import checks
 from hanse.jobs.horizontal.algorithm import Algorithm
 from hanse.jobs.horizontal.algorithms.fedavg.algorithm import FederatedAveraging
+from hanse.jobs.horizontal.algorithms.newton.algorithm import Newton
 from hanse.jobs.horizontal.algorithms.statistics.algorithm import ColumnStatistics
 from hanse.jobs.horizontal.settings import Horizontal
 
 _LISTED = (
     "fedavg.algorithm:FederatedAveraging",
+    "newton.algorithm:Newton",
     "statistics.algorithm:ColumnStatistics",
 )
 """Each line names a module under `algorithms` and the class in it, so a new one needs no import."""
@@ -34,11 +36,15 @@ class HorizontalJob(Horizontal, frozen=True, tag="horizontal"):
     @property
     def chosen_algorithm(self) -> Algorithm:
         """By default a job trains its `[model]`, and describes its columns if it has none."""
+        if self.solver == "newton" and not self.algorithm:
+            return Newton()
         return self.algorithm or (FederatedAveraging() if self.model else ColumnStatistics())
 
     def refusals(self) -> Iterator[str]:
         yield from super().refusals()
         yield from checks.refusals(self)
+        if self.newton_needed_by and not isinstance(self.chosen_algorithm, Newton):
+            yield f"{self.newton_needed_by} needs Newton's method. Remove [algorithm]."
         yield from self.chosen_algorithm.refusals(self)
 
     def parts(self) -> Iterator[Part]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from hanse import tasks
 from hanse.aggregation.policy import SumPolicy
 from hanse.aggregation.protections import AnyProtection, Masked
 from hanse.aggregation.protections.base import SecureAggregation
@@ -12,7 +13,7 @@ from hanse.incentives import money
 from hanse.incentives.settings import Contracts, HorizontalContribution
 from hanse.jobs.same_columns.settings import Coordinator, JointTraining, Text
 from hanse.ledger.entries import NOTHING, PaymentBudget
-from hanse.models.catalogue import Lora
+from hanse.models.catalogue import Linear, Lora
 from hanse.net.settings import Contact
 from hanse.privacy.noisy_sum import Where
 from hanse.protocols.secure_aggregation import mask_graph
@@ -65,7 +66,7 @@ class Horizontal(JointTraining, frozen=True):
             plan = self.sums.plan(*self.sum_sizes(parties))
             for key, value in protection.derived_defaults(plan).items():
                 derived[f"protection.{key}"] = value
-        if self.model and not self.training.local_steps:
+        if self.model and not self.training.local_steps and self.solver != "newton":
             derived["training.local_epochs"] = self.training.local_epochs or 1
         if self.privacy:
             derived["privacy.noise"] = self.noise
@@ -139,6 +140,49 @@ class Horizontal(JointTraining, frozen=True):
         assert self.privacy
         at_each_step = self.model and self.privacy.unit == "row"
         return self.privacy.noise or ("shared" if self.protected and not at_each_step else "local")
+
+    # These choose how a linear model is fitted.
+
+    @property
+    def solver(self) -> str | None:
+        """A linear model is exact, unless the job has a setting that only SGD honours."""
+        if not isinstance(self.model, Linear):
+            return None
+        if self.newton_needed_by:
+            return "newton"
+        return self.model.solver or (
+            "sgd" if self.only_for_sgd() or self.training.step_keys() else "newton"
+        )
+
+    @property
+    def newton_needed_by(self) -> str | None:
+        """This setting rules SGD out, if there is one."""
+        if not isinstance(self.model, Linear):
+            return None
+        settings = {
+            f'data.task = "{self.data.task}"': self.data.task in tasks.OBSERVED,
+            'model.solver = "newton"': self.model.solver == "newton",
+            'model.missing = "drop"': self.model.missing == "drop",
+        }
+        return next((setting for setting, is_set in settings.items() if is_set), None)
+
+    def only_for_sgd(self) -> list[str]:
+        """Name the settings that Newton's method could not honour."""
+        protection, simulate = self.protection, self.simulate
+        tables = "privacy", "strategy", "defence", "personal", "compression", "weak", "incentives"
+        settings = {f"[{table}]": getattr(self, table) for table in tables}
+        settings |= {f"simulate.{k}": getattr(simulate, k) for k in ("dropout", "slow", "attack")}
+        settings["model.start"] = self.model and self.model.start
+        is_encrypted = protection.hides_model or protection.encrypts_model
+        settings[f'protection.kind = "{protection.kind}"'] = is_encrypted
+        return [
+            *(setting for setting, value in settings.items() if value),
+            *self.training.round_keys(),
+        ]
+
+    @property
+    def keeps_complete_cases(self) -> bool:
+        return isinstance(self.model, Linear) and self.model.missing == "drop"
 
     # These describe the rest.
 

@@ -1,7 +1,8 @@
 """What federating gained and what it cost: each party alone, and all rows in one place.
 
-Each baseline standardises by the rows that it has, uses the job's training settings, sees each of
-its rows as often as the federation did, and is scored on the rows that the federation was.
+Each baseline standardises by the rows that it has, is trained to convergence, and is scored on the
+rows that the federation was. A small linear model is fitted exactly. Any other takes the job's
+steps over each of its rows as often as the federation did, and then until its loss stops falling.
 """
 
 from collections.abc import Sequence
@@ -22,9 +23,14 @@ from hanse.jobs.same_columns.loading import JobData
 from hanse.jobs.same_columns.local_training import optimizer_config
 from hanse.jobs.same_columns.settings import JointTraining
 from hanse.kind import MODEL_FILE, Emit
-from hanse.training import model_file, sgd, warm_start
+from hanse.models.catalogue import Linear
+from hanse.models.learner import Weights
+from hanse.training import convergence, model_file, sgd, warm_start
+from hanse.training.exact import design, pooled
 from hanse.training.learner_pool import LearnerPool
 from hanse.training.warm_start import WarmStart
+
+_MOST_TIMES_AS_LONG = 3
 
 
 def compare(
@@ -49,21 +55,41 @@ def compare(
     turns = ceil(header.rounds * job.round_size(len(members)) / len(members))
     rounds = np.linspace(1, header.rounds, turns).round().astype(int).tolist()
 
+    l2 = getattr(model, "l2", None) or 0.0
+
     def mean_batch(rows: int) -> float:
         return rows / ceil(rows / training.batch_size)
 
-    def baseline(party: str | None, schema: Schema, parts: Sequence[Rows]) -> Compared:
-        """Train on some rows for as many rounds as a member took part in, and score the result."""
+    def trained(party: str | None, schema: Schema, parts: Sequence[Rows]) -> Weights:
+        """Train on some rows for as many rounds as a member took part in, and until it settles."""
         examples = Examples.joined([schema.examples(rows) for rows in parts])
         seen = sum(training.steps_for(len(rows)) * mean_batch(len(rows)) for rows in parts)
         steps = round(seen / mean_batch(len(examples)))
         first = start.weights(learner, schema) if start else learner.initial()
         weights = first
-        for step in rounds:
+        losses: list[float] = []
+        guessing = evaluation.loss_of_guessing(schema)
+        for turn in range(_MOST_TIMES_AS_LONG * turns):
+            if turn >= turns and not convergence.is_falling(losses, turns, guessing):
+                break
+            step = rounds[turn] if turn < turns else header.rounds + 1 + turn - turns
             config = replace(optimizer_config(job, schema, step, party or ""), frozen=frozen)
+            config = config.with_weight_decay(l2 / len(examples))
             config = warm_start.pulled(config, model, first.parameters)
             batches = sgd.batches(examples, training.batch_size, steps, config.seed)
-            weights, _ = learner.train(weights, batches, config)
+            weights, loss = learner.train(weights, batches, config)
+            losses.append(loss)
+        return weights
+
+    def baseline(party: str | None, schema: Schema, parts: Sequence[Rows]) -> Compared:
+        if (
+            isinstance(model, Linear)
+            and not start
+            and (design.fits(schema) or model.solver == "newton")
+        ):
+            weights = learner.restore(_exact(model, schema, parts, training.weight_decay))
+        else:
+            weights = trained(party, schema, parts)
         if not np.isfinite(weights.parameters).all():
             return Compared(party, {})
         tally = evaluation.tally(schema, learner, weights, map(schema.examples, scored))
@@ -74,6 +100,17 @@ def compare(
         schema = joint_schema if start else _own_schema(joint_schema, own.train)
         emit(baseline(party, schema, [own.train]))
     emit(baseline(None, joint_schema, all_training_rows))
+
+
+def _exact(model: Linear, schema: Schema, parts: Sequence[Rows], decay: float) -> storage.Tensors:
+    """Fit the optimum of the job's own loss, in which weight decay is a penalty for each row."""
+    if model.missing == "drop":
+        parts = [rows.take(schema.is_complete(rows)) for rows in parts]
+    l2 = (model.l2 or 0.0) + decay * sum(map(len, parts))
+    fewest = model.rows_per_coefficient
+    return pooled.of_rows(
+        schema, parts, l2, design.ROWS_PER_COEFFICIENT if fewest is None else fewest
+    )
 
 
 def _own_schema(joint: Schema, rows: Rows) -> Schema:

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from math import sqrt
+from math import frexp, sqrt
 from operator import mul
 
 import msgspec
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from hanse import tasks
 from hanse.aggregation.aggregator import AllParties
-from hanse.core.arrays import Array
+from hanse.core.arrays import Array, Doubles, slices
 from hanse.core.errors import InputError, listing
 from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema, brightness
@@ -30,6 +30,8 @@ from hanse.preparation.local_data import LocalData
 from hanse.protocols.secure_aggregation.sums import Summand, SumSpec
 
 _GRID = 2**80  # Its square is 2^160, which is as fine as a sum's totals go.
+_DIGIT_BITS = 19
+_VALUES_AT_ONCE = 2**14  # So many products of two digits add up to under 2^53.
 _WEIGHT_GRID = 2**60  # The least weight that a row may have keeps 30 bits on this.
 
 Moments = Sequence[Fraction]
@@ -123,6 +125,8 @@ def moments(schema: Schema, rows: Rows) -> Moments:
     So the joint figures depend on the pooled rows alone. Rounded at each party, their last digits
     would tell how the rows are split, and a column near 1e9 would lose a variance near 1.
     """
+    if rows.weights is None and rows.images is None:
+        return [one for column in schema.numeric for one in _unweighted(rows.numbers(column.name))]
     result = []
     for values, repeats in distinct_values(schema, rows):
         units = list(map(int, np.rint(values.astype(np.float64) * float(_GRID)).tolist()))
@@ -135,6 +139,28 @@ def moments(schema: Schema, rows: Rows) -> Moments:
             Fraction(sum(map(mul, units, weighted)), _GRID**2 * one),
         ]
     return result
+
+
+def _unweighted(numbers: Doubles) -> Moments:
+    """Do as `moments` for one column, a stretch at a time.
+
+    Each value is cut into digits of `_DIGIT_BITS`. Floats add up the products of two such digits
+    with no rounding, so only a few sums for each stretch need Python's integers.
+    """
+    known = numbers[~np.isnan(numbers)]
+    total = squares = 0
+    for stretch in slices(len(known), _VALUES_AT_ONCE):
+        left = np.rint(known[stretch] * float(_GRID))
+        digits, places = [], []
+        while largest := np.abs(left).max():
+            places.append(max(frexp(largest)[1] - _DIGIT_BITS, 0))
+            digits.append(np.rint(left * 2.0 ** -places[-1]))
+            left -= digits[-1] * 2.0 ** places[-1]
+        matrix = np.array(digits).reshape(len(places), len(left))
+        for first, digit, products in zip(places, matrix, matrix @ matrix.T, strict=True):
+            total += int(digit.sum()) << first
+            squares += sum(int(one) << first + at for one, at in zip(products, places, strict=True))
+    return [Fraction(len(known)), Fraction(total, _GRID), Fraction(squares, _GRID**2)]
 
 
 def fitted(schema: Schema, joint: Moments) -> Schema:

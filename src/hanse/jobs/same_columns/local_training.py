@@ -89,7 +89,9 @@ class LocalTraining:
         """Give the plain optimizer of a round."""
         party = self.context.identity.name
         plain = optimizer_config(self.job, self.statistics.schema, step, party, default_rate)
-        return replace(plain, frozen=self.frozen)
+        l2 = getattr(self.job.model, "l2", None) or 0.0
+        all_weight = self.statistics.rows * self.statistics.mean_weight
+        return replace(plain.with_weight_decay(l2 / all_weight), frozen=self.frozen)
 
     def optimizer_at(
         self, model: Model, step: int, memory: State, default_rate: float = 0

@@ -15,7 +15,7 @@ from hanse.core.settings import Settings, check_party_names
 from hanse.data.reading import Reading
 from hanse.data.splits import ByColumn
 from hanse.kind import Holder, Job, Party
-from hanse.models.catalogue import Model
+from hanse.models.catalogue import Linear, Model
 from hanse.preparation.settings import Data
 from hanse.privacy.noisy_sum import Where
 from hanse.privacy.settings import PrivacyBudget
@@ -216,6 +216,10 @@ class SameColumns(Job, frozen=True):
         if task not in (model.tasks if model else (*tasks.LABELLED, *tasks.OBSERVED)):
             kinds = [kind.__struct_config__.tag for kind in get_args(Model) if task in kind.tasks]
             yield f"data.task {task!r} needs a [model] of one of the kinds {listing(kinds)}."
+        if isinstance(model, Linear) and self.kind != "horizontal":
+            if task in tasks.OBSERVED:
+                yield f'data.task {task!r} is for kind = "horizontal".'
+            yield from model.refusals_outside_horizontal(has_exact_solver=self.kind == "vote")
         if self.data.label and not self.task.has_label:
             yield f"data.task {task!r} has no label. Remove data.label."
 

@@ -117,6 +117,8 @@ class Transfer(Job, frozen=True, tag="transfer"):
                 yield 'By features, the label must be classes. Set method.kind = "relations".'
             if model.freeze or model.pull is not None:
                 yield "By features no model is handed over, so there is none to freeze or pull to."
+        if isinstance(model, Linear):
+            yield from model.refusals_outside_horizontal(has_exact_solver=True)
         if data.weight and (isinstance(self.method, Features) or self.privacy):
             yield (
                 'data.weight does not go with method.kind = "features" or with [privacy], whose '

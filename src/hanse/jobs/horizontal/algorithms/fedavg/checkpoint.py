@@ -123,3 +123,7 @@ def _model(tensors: storage.Tensors) -> Model:
 
 def _path(folder: Path, step: int) -> Path:
     return folder / f"checkpoint-{step:010}.safetensors"
+
+
+def exists(folder: Path) -> bool:
+    return any(folder.glob("checkpoint-*.safetensors"))

@@ -17,7 +17,6 @@ from hanse.evaluation import joint_scores
 from hanse.events import Began, Scored, Stepped, Warned
 from hanse.jobs.horizontal.algorithms.fedavg import checkpoint
 from hanse.jobs.horizontal.algorithms.fedavg.checkpoint import Progress
-from hanse.jobs.horizontal.algorithms.fedavg.disclosure import pads_scores
 from hanse.jobs.horizontal.algorithms.fedavg.messages import (
     Begin,
     Finish,
@@ -29,13 +28,15 @@ from hanse.jobs.horizontal.algorithms.fedavg.payments.accounts import Payments
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.report import Rated, Standing
 from hanse.jobs.horizontal.algorithms.fedavg.schedules import MAX_VOID_ROUNDS, Buffered, Synchronous
+from hanse.jobs.horizontal.final_score import pads_scores
 from hanse.jobs.same_columns.spending import GAUGE, Spending
 from hanse.kind import MODEL_FILE
 from hanse.net.channel import Channel
 from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Approval, Sum, Summand, SumSpec, TooFew
 from hanse.tasks.base import Tally
-from hanse.training import model_file
+from hanse.training import convergence, model_file
+from hanse.training.exact import design
 from hanse.training.global_model import Model
 from hanse.training.parts.strategies import FedBuff
 
@@ -73,6 +74,7 @@ class RoundCoordinator:
         self._schedule = schedule(pipeline, aggregator, progress.clock, dict(progress.missed))
         self._void_rounds = 0
         self._warned_of_rounding = False
+        self._watch = convergence.Watch(self._job.training.rounds, self._job.solver is not None)
 
     def lead(self) -> None:
         training, emit = self._job.training, self._context.emit
@@ -96,7 +98,17 @@ class RoundCoordinator:
         if best_loss > _NEVER_LEARNED * evaluation.loss_of_guessing(self._schema):
             advice = divergence_advice(self._job)
             emit(Warned(f"The model's loss stayed above that of guessing. {advice}"))
+        self._warn_if_unconverged()
         self._finish()
+
+    def _warn_if_unconverged(self) -> None:
+        """Under noise a run ends with its budget, and under a tolerance where the job says."""
+        job = self._job
+        if job.privacy or job.contracts or self._progress.step < job.training.rounds:
+            return
+        if self._watch.is_moving(evaluation.loss_of_guessing(self._schema)):
+            could_be_exact = job.solver and not job.only_for_sgd() and design.fits(self._schema)
+            self._context.emit(Warned(self._watch.warning(bool(could_be_exact))))
 
     def _greet(self) -> None:
         aggregator = self._aggregator
@@ -129,6 +141,7 @@ class RoundCoordinator:
             loss = self._read_tails(step, tails, request.score)
             self._check_round(step, loss or 0.0, updates[0])
             self._model = self._pipeline.apply(self._model, step, updates)
+            self._watch.note(step, loss, self._model.weights.parameters)
             self._void_rounds = 0
             progress = self._progress.after_round(loss, self._job.training)
         self._payments.settle(step, request.model, self._model, updates)

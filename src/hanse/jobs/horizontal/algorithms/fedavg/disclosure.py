@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hanse.disclosure import Fact
 from hanse.evaluation import joint_scores
 from hanse.jobs.horizontal.algorithm import AlgorithmDisclosure, Participants
+from hanse.jobs.horizontal.final_score import pads_scores
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.models.catalogue import Lora
 from hanse.training.parts.compression import Quantise
@@ -35,11 +36,6 @@ def disclose(job: Horizontal, participants: Participants) -> AlgorithmDisclosure
         warnings=list(_warnings(job, len(participants.members))),
         greeting="Begin",
     )
-
-
-def pads_scores(job: Horizontal) -> bool:
-    """Say whether members pad their histograms of the final scores, so that only the AUC shows."""
-    return joint_scores.has_histogram(job.data.task) and job.protected and not job.privacy
 
 
 def _purpose(job: Horizontal, parties: int) -> str:

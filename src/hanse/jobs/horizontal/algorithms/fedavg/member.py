@@ -23,7 +23,6 @@ from hanse.events import Began, Misbehaved, Scored, Trained, Warned
 from hanse.incentives import money
 from hanse.jobs import bookkeeping
 from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, memory
-from hanse.jobs.horizontal.algorithms.fedavg.disclosure import pads_scores
 from hanse.jobs.horizontal.algorithms.fedavg.messages import (
     Begin,
     Finish,
@@ -35,6 +34,7 @@ from hanse.jobs.horizontal.algorithms.fedavg.payments.contracts import ContractP
 from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Earned
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound, RoundPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.report import Personalised
+from hanse.jobs.horizontal.final_score import pads_scores
 from hanse.jobs.horizontal.member import Handlers, MemberSide, SumReply
 from hanse.jobs.same_columns.faults import SimulatedFaults
 from hanse.jobs.same_columns.local_training import DIVERGENCE_ADVICE

@@ -1,0 +1,1 @@
+"""Exact generalised linear models and Cox regression, by Newton's method over secure sums."""

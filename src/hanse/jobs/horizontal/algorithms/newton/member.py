@@ -1,0 +1,150 @@
+"""A member's side of an exact fit. `protocol` describes the steps."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+from math import prod
+
+import numpy as np
+
+from hanse.aggregation.aggregator import Ready
+from hanse.core.arrays import Array, Doubles
+from hanse.data.schema import Category
+from hanse.events import Began, Loaded, Trained
+from hanse.jobs import bookkeeping
+from hanse.jobs.horizontal import final_score
+from hanse.jobs.horizontal.algorithms.newton.protocol import (
+    ATTEMPTS,
+    Concluded,
+    CountOutline,
+    Evaluate,
+    Fitted,
+    MultiplyScores,
+    Terms,
+    check_size,
+    keep,
+    settings,
+)
+from hanse.jobs.horizontal.member import Handlers, MemberContext, MemberSide, SumReply
+from hanse.ledger.keeping import Post
+from hanse.models.learner import Weights
+from hanse.models.linear import LinearLearner
+from hanse.net.wire import Message
+from hanse.preparation import cautions, labels
+from hanse.protocols.secure_aggregation import symmetric
+from hanse.protocols.secure_aggregation.sums import Summand
+from hanse.training import model_file
+from hanse.training.exact.design import Design, Outline
+from hanse.training.exact.likelihoods import Sample
+
+_GRID = 2**80  # A float that is added as it is would keep only 32 bits after the point.
+
+
+class Member(MemberSide):
+    """Answers the requests of the fit, each no more often than the job allows."""
+
+    def __init__(self, member: MemberContext) -> None:
+        self._member = member
+        self._schema = schema = member.statistics.schema
+        self._learner = LinearLearner(model_file.problem(schema))
+        self._ledger = bookkeeping.copy(member.context, member.job)
+        self._answered = Counter[type[Message]]()
+        self._next: Handlers = {CountOutline: self._count}
+        self._has_concluded = False
+        data, emit = member.data, member.context.emit
+        emit(Loaded(len(data.train), data.test_rows, labels.counts(schema, data.train)))
+        labels.announce(schema, emit)
+        for caution in cautions.of_training(member.job.data, schema, data):
+            emit(caution)
+        if data.test:
+            schema.examples(data.test)  # A fault in a test row is better found before the fit.
+
+    def handlers(self) -> Handlers:
+        return self._next
+
+    @property
+    def is_finished(self) -> bool:
+        return self._has_concluded and self._ledger.complete
+
+    def _count(self, request: CountOutline) -> SumReply:
+        member, statistics = self._member, self._member.statistics
+        _, fewest = settings(member.job)
+        own = Outline.of(
+            self._schema, member.data.train, statistics.rows, fewest, statistics.mean_weight
+        )
+        self._next = {Terms: self._take_terms}
+        return self._reply(list(map(_on_grid, own.flat())))
+
+    def _take_terms(self, message: Terms) -> Ready:
+        member, columns = self._member, self._schema.columns
+        for term in message.terms:
+            column = columns[term.column] if term.column < len(columns) else None
+            levels = range(len(column.values) + 1) if isinstance(column, Category) else [None]
+            member.coordinator.require(column and term.level in levels, "it names no such term")
+        self._design = Design(self._schema, message.terms)
+        check_size(self._design, member.statistics.rows, settings(member.job)[1])
+        self._sample: Sample = self._design.sample(member.data.train, member.statistics.mean_weight)
+        self._next = {Evaluate: self._evaluate, MultiplyScores: self._multiply, Fitted: self._take}
+        member.context.emit(Began("Fitting"))
+        return Ready()
+
+    def _evaluate(self, request: Evaluate) -> SumReply:
+        started = time.perf_counter()
+        at = self._checked(request, ATTEMPTS * self._member.job.training.rounds)
+        found = self._design.likelihood.evaluate(self._sample, at)
+        self._member.context.emit(
+            Trained(self._answered[Evaluate], None, time.perf_counter() - started)
+        )
+        figures = map(_on_grid, [found.loss, *found.gradient.tolist()])
+        return self._reply([*figures, *symmetric.packed(found.hessian, request.unit)])
+
+    def _multiply(self, request: MultiplyScores) -> SumReply:
+        at = self._checked(request, ATTEMPTS)
+        products = self._design.likelihood.score_products(self._sample, at)
+        return self._reply(symmetric.packed(products, request.unit))
+
+    def _checked(self, request: Evaluate | MultiplyScores, most_often: int) -> Doubles:
+        self._answered[type(request)] += 1
+        require = self._member.coordinator.require
+        require(self._answered[type(request)] <= most_often, "it takes more steps than the job has")
+        is_whole = _is_whole(request.coefficients, prod(self._design.shape))
+        require(is_whole, "its coefficients have another size, or are not finite")
+        return request.coefficients.reshape(self._design.shape)
+
+    def _take(self, fitted: Fitted) -> Ready:
+        member = self._member
+        is_whole = _is_whole(fitted.parameters, self._learner.sizes()[0]) and fitted.estimated.rows
+        member.coordinator.require(is_whole, "its model has another size, or is not finite")
+        self._weights = Weights(fitted.parameters, np.zeros(0))
+        keep(member.context, member.job, self._schema, self._weights, fitted.estimated)
+        self._next = {final_score.Score: self._score, Concluded: self._conclude}
+        return Ready()
+
+    def _score(self, request: final_score.Score) -> SumReply:
+        self._next = {Concluded: self._conclude}
+        return final_score.contribute(self._member, self._learner, self._weights)
+
+    def _conclude(self, message: Concluded) -> Ready:
+        self._member.context.emit(message.scored)
+        self._has_concluded = True
+        self._next = {Post: self._countersign}
+        return Ready()
+
+    def _countersign(self, post: Post) -> None:
+        self._ledger.answer(post)
+        if self._ledger.complete:
+            bookkeeping.announce(self._member.context, self._ledger)
+
+    def _reply(self, totals: Sequence[Fraction | int]) -> SumReply:
+        member = self._member
+        summation = member.job.sums.summation(member.context)
+        return SumReply(Summand(totals=totals), member.member_count, summation)
+
+
+def _on_grid(figure: float) -> Fraction:
+    return Fraction(round(figure * _GRID), _GRID)
+
+
+def _is_whole(vector: Array, size: int) -> bool:
+    return len(vector) == size and bool((np.abs(vector) < 1e30).all())

@@ -1,0 +1,210 @@
+"""An exact model's table of coefficients, as an event and as a section of the report."""
+
+from collections.abc import Iterator, Sequence
+from math import exp, floor, log10
+from typing import Any
+
+from hanse import tasks
+from hanse.core.errors import listing
+from hanse.data.schema import OTHER, Number
+from hanse.events import Event
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.models.catalogue import Linear
+from hanse.results import figures
+from hanse.results.charts import Chart, Forest
+from hanse.results.figures import Row, Summary
+from hanse.results.sections import Section, TextTable, read_template
+from hanse.training.exact import coefficients
+from hanse.training.exact.coefficients import Estimates
+
+_MOST_IN_THE_PAGE = 500
+_MOST_DRAWN = 40
+_RATIOS = {"odds_ratio": "Odds ratio", "rate_ratio": "Rate ratio", "hazard_ratio": "Hazard ratio"}
+_LEAST_P = 0.001
+
+
+class Estimated(Event, frozen=True, tag="estimated"):
+    """An exact model has been fitted, and these are the lines of `coefficients.csv`."""
+
+    rows: list[Row]
+    steps: int
+    is_robust: bool
+    """Rows are weighted or share ids, so the robust figures are the ones to read."""
+    method: list[str]
+    """These sentences say how the model was fitted, for a paper's section on methods."""
+    warnings: list[str]
+    deviations: dict[str, float]
+    """These are of the columns of numbers, which the forest plot draws by the deviation."""
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        summary["coefficients"] = self.rows
+        summary["fit"] = {
+            "robust": self.is_robust,
+            "method": self.method,
+            "deviations": self.deviations,
+        }
+
+
+def estimated(job: Horizontal, estimates: Estimates) -> Estimated:
+    rows = estimates.table()
+    outline, schema = estimates.outline, estimates.design.schema
+    is_robust = bool(job.data.weight) or outline.ids < outline.rows
+    return Estimated(
+        rows,
+        estimates.fit.steps,
+        is_robust,
+        list(_method(job, estimates, is_robust)),
+        list(_warnings(job, estimates, rows)),
+        {one.name: one.deviation for one in schema.columns if isinstance(one, Number)},
+    )
+
+
+def _method(job: Horizontal, estimates: Estimates, is_robust: bool) -> Iterator[str]:
+    assert isinstance(job.model, Linear)
+    outline, design = estimates.outline, estimates.design
+    name = tasks.labelled(job.data.task).linear_model_words
+    penalty = f"with a penalty of l2 = {job.model.l2:g}" if job.model.l2 else "with no penalty"
+    if estimates.fit.separated.any() and not job.model.l2:
+        penalty += " but on the terms that separate"
+    strata = "" if design.first_term else ", stratified by party and with Efron's rule for ties"
+    yield f"{name[0].upper()}{name[1:]} on {outline.rows:,} rows, {penalty}{strata}."
+    errors = "from the model"
+    if is_robust:
+        clusters = f", clustered by {outline.ids:,} ids" if outline.ids < outline.rows else ""
+        errors = f"robust{clusters}"
+    yield f"Intervals are Wald's at 95%, and standard errors are {errors}."
+    pairs = zip(design.schema.columns, outline.columns, strict=True)
+    gaps = [column for column, counts in pairs if counts[-1]]
+    numbers = [column.name for column in gaps if isinstance(column, Number)]
+    texts = [column.name for column in gaps if not isinstance(column, Number)]
+    if job.model.missing == "drop":
+        yield "Rows with a missing value were left out (complete cases)."
+    elif not gaps:
+        yield "No value was missing."
+    if numbers:
+        yield (
+            f"A missing number in {listing(numbers)} counts as its column's mean, which the "
+            'intervals do not allow for. For complete cases, set model.missing = "drop".'
+        )
+    if texts:
+        yield f"Missing values of {listing(texts)} are a level of their own."
+
+
+def _warnings(job: Horizontal, estimates: Estimates, rows: Sequence[Row]) -> Iterator[str]:
+    def noted(words: str) -> list[str]:
+        own = (row for row in rows if words in str(row["note"] or ""))
+        return list(dict.fromkeys(map(_term, own)))
+
+    if not estimates.fit.has_settled:
+        yield (
+            f"The fit had not converged after {job.training.rounds} rounds, so its coefficients "
+            "are not exact. Raise training.rounds."
+        )
+    if separating := noted(coefficients.SEPARATED):
+        yield (
+            f"The outcomes are separated by {listing(separating)}, so no coefficient is best for "
+            "those. They have a penalty, and their intervals and p-values mean little. Merge rare "
+            "levels, or set model.l2."
+        )
+    if collinear := noted(coefficients.COLLINEAR):
+        yield f"Left out, as earlier columns determine them: {listing(collinear)}."
+    rare = [row for row in rows if coefficients.TOO_FEW in str(row["note"] or "")]
+    if asked_for := {
+        _term(row) for row in rare if row["value"] not in (coefficients.MISSING, OTHER)
+    }:
+        yield (
+            f"Under {estimates.fewest:g} rows set {listing(sorted(asked_for))} apart, and the sums "
+            "would show those rows, so that has no coefficient. See model.rows_per_coefficient."
+        )
+
+
+def _term(row: Row) -> str:
+    return str(row["column"]) if row["value"] is None else f"{row['column']}: {row['value']}"
+
+
+def _name(row: Row) -> str:
+    return f"{_term(row)} ({row['class']})" if "class" in row else _term(row)
+
+
+def _ratio_key(summary: Summary) -> str | None:
+    return next((key for key in _RATIOS if key in summary["coefficients"][0]), None)
+
+
+def _interval(summary: Summary, row: dict[str, Any]) -> tuple[float, float, float]:
+    prefix = "robust_" if summary["fit"]["robust"] else ""
+    return row["coefficient"], row[f"{prefix}low"], row[f"{prefix}high"]
+
+
+def _table(summary: Summary, most: int = figures.MOST_COLUMNS_LISTED) -> TextTable:
+    ratio = _ratio_key(summary)
+    prefix = "robust_" if summary["fit"]["robust"] else ""
+    lines = []
+    for row in summary["coefficients"][:most]:
+        cells = [""] * (5 if ratio else 4)
+        if row["standard_error"] is not None:
+            value, low, high = _interval(summary, row)
+            chance = row[f"{prefix}p_value"]
+            cells = [f"{value:.4g}", f"{row[f'{prefix}standard_error']:.3g}"]
+            if ratio and row["column"] == coefficients.INTERCEPT:
+                cells += ["", ""]
+            elif ratio:
+                cells += [_power(value), f"{_power(low)} to {_power(high)}"]
+            else:
+                cells.append(f"{low:.4g} to {high:.4g}")
+            cells.append(f"<{_LEAST_P}" if chance < _LEAST_P else f"{chance:.3f}")
+        note = "separates" if row["note"] == coefficients.SEPARATED else row["note"]
+        lines.append([_name(row), *cells, note or ""])
+    headings = ["Term", "Coefficient", "Std. error", *([_RATIOS[ratio]] if ratio else [])]
+    headings += ["95% interval", "p", "Note"]
+    if not any(line[-1] for line in lines):
+        return TextTable(headings[:-1], [line[:-1] for line in lines])
+    return TextTable(headings, lines, ends_in_text=True)
+
+
+def _power(logarithm: float) -> str:
+    """Write a ratio, with enough digits to tell it from one."""
+    digits = 3 if not logarithm else min(max(3, 2 - floor(log10(abs(logarithm)))), 8)
+    return f"{exp(min(logarithm, 700)):#.{digits}g}".removesuffix(".")
+
+
+def _sentences(summary: Summary) -> list[str]:
+    rows = summary["coefficients"]
+    said = list(summary["fit"]["method"])
+    if "class" in rows[0]:
+        said.append(f"Each class is set against {rows[0]['reference_class']!r}.")
+    whole = f"All {len(rows):,} lines are" if len(rows) > figures.MOST_COLUMNS_LISTED else "It is"
+    return [*said, f"{whole} in {coefficients.FILE}, in each party's folder."]
+
+
+def _span(deviation: float) -> float:
+    """Give the power of ten nearest to two deviations, or one for a column of 0 and 1."""
+    return 1.0 if 0.05 <= deviation <= 0.5 else 10.0 ** round(log10(2 * deviation))
+
+
+def _charts(summary: Summary) -> dict[str, Chart]:
+    """Draw each effect over a like span of its column, or those in large units would be dots."""
+    ratio = _ratio_key(summary)
+    names, intervals = [], []
+    for row in summary["coefficients"]:
+        if row["standard_error"] is not None and row["column"] != coefficients.INTERCEPT:
+            deviation = summary["fit"]["deviations"].get(row["column"]) or 0.5
+            span = _span(deviation)
+            names.append(_name(row) if span == 1 else f"{_name(row)} (per {span:g})")
+            intervals.append([span * one for one in _interval(summary, row)])
+    title = _RATIOS[ratio] if ratio else "Coefficient"
+    drawn = Forest(names[:_MOST_DRAWN], intervals[:_MOST_DRAWN], title, is_ratio=bool(ratio))
+    first = f", for the first {_MOST_DRAWN} terms" if len(names) > _MOST_DRAWN else ""
+    return {f"{title}s with 95% intervals{first}": drawn} if names else {}
+
+
+EVENTS = (Estimated,)
+SECTIONS = (
+    Section(
+        key="fit",
+        sentences=_sentences,
+        table=_table,
+        charts=_charts,
+        template=read_template(__file__, "coefficients.html"),
+        context=lambda summary: {"whole": _table(summary, _MOST_IN_THE_PAGE)},
+    ),
+)

@@ -1,0 +1,72 @@
+"""The joint score of a finished model, for an algorithm that has every member to its end."""
+
+from dataclasses import replace
+
+from hanse import evaluation
+from hanse.evaluation import joint_scores
+from hanse.events import Scored
+from hanse.jobs.horizontal.coordinator import CoordinatorContext
+from hanse.jobs.horizontal.member import MemberContext, SumReply
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.models.learner import Learner, Weights
+from hanse.net.channel import Channel
+from hanse.net.wire import Message
+from hanse.protocols.secure_aggregation import hidden_auc
+from hanse.protocols.secure_aggregation.sums import Approval, Sum, Summand, SumSpec
+
+
+class Score(Message, frozen=True):
+    """The request for a member's part of the final model's score."""
+
+
+def pads_scores(job: Horizontal) -> bool:
+    """Say whether members pad their histograms of the final scores, so that only the AUC shows."""
+    return joint_scores.has_histogram(job.data.task) and job.protected and not job.privacy
+
+
+def collect(
+    coordinator: CoordinatorContext, learner: Learner, weights: Weights, step: int
+) -> Scored:
+    """Play the coordinator's side. If it has test rows of its own, the members score nothing."""
+    job, statistics = coordinator.job, coordinator.statistics
+    schema = statistics.schema
+    if test := coordinator.test:
+        tally = evaluation.tally(schema, learner, weights, [schema.examples(test)])
+        return Scored(step, evaluation.score(schema, tally), len(test), "test")
+
+    def collect_padded(members: dict[str, Channel], spec: SumSpec, approve: Approval) -> Sum:
+        summation = job.sums.summation(coordinator.context)
+        return summation.collect(hidden_auc.relay_key(members), spec, approve)
+
+    everyone = len(coordinator.aggregator.names)
+    blank = joint_scores.blank(job.data.task, bool(job.data.weight), final=True)
+    spec = SumSpec(f"the model of {step} steps", everyone, everyone).beside(blank)
+    padded = collect_padded if pads_scores(job) else None
+    total = coordinator.aggregator.sum_of_all(Score(), spec, padded)
+    coordinator.context.notice(total)
+    scores, _ = joint_scores.of_final(schema, total)
+    rows = statistics.test_rows or statistics.rows
+    return Scored(step, scores, rows, "test" if statistics.test_rows else "training")
+
+
+def contribute(member: MemberContext, learner: Learner, weights: Weights) -> SumReply:
+    """Play a member's side, on its test rows or, if no member has any, on its training rows."""
+    job, data, statistics = member.job, member.data, member.statistics
+    rows = data.test if statistics.test_rows else data.train
+    scorer = joint_scores.Scorer(
+        statistics.schema,
+        [statistics.schema.examples(rows)] if rows else [],
+        job.min_rows,
+        secret=0,  # Only the scores of a round are rounded by a secret.
+        mean_weight=statistics.mean_weight if job.data.weight else None,
+    )
+    summand = scorer.of_final(learner, weights)
+    summation = job.sums.summation(member.context)
+    if not joint_scores.has_histogram(job.data.task):
+        return SumReply(summand, member.member_count, summation)
+
+    def with_pad(coordinator: Channel, summand: Summand, cohort: int) -> None:
+        key = hidden_auc.take_key(coordinator, member.context.identity) if job.protected else None
+        summation.contribute(coordinator, joint_scores.padded(summand, key), cohort)
+
+    return SumReply(summand, member.member_count, replace(summation, contribute=with_pad))
