@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-FIGURES := masked_sum accuracy protections privacy rounds contracts incentives shares trees regression lattice \
+FIGURES := masked_sum accuracy protections privacy rounds contracts incentives shares trees horizontal_trees regression lattice \
 	transfer text cartpole swarm garbling serving crowd audit leaks network faults partition reading
 
 .PHONY: demo test test-slow pytest lowest lint bench figures

@@ -8,6 +8,7 @@ from typing import get_args
 
 from hanse.aggregation.protections import AnyProtection
 from hanse.core.compatibility import Property
+from hanse.jobs.horizontal.algorithms.trees.algorithm import REFUSED
 from hanse.runtime import job_file
 from hanse.simulation.attacks import AnyAttack
 from hanse.training.parts.compression import Quantise, TopK
@@ -38,6 +39,14 @@ needs `coordinator.test`, and contracts need test rows.
 
 `explain` checks all of those too. Only a run can check what depends on the rows, such as the number
 of inputs under `ckks`, or on a model of your own, such as its layers.
+
+## Trees
+
+[Boosted trees](horizontal-trees.md) run under `shares`, `masked` or `none`, and no other horizontal
+model runs under `shares`. Swarms, votes and transfer jobs have no trees.
+
+| Trees refuse | Because |
+|---|---|
 """
 KINDS = AnyProtection, AnyStrategy, AnyPersonalisation, Quantise | TopK, AnyDefence, AnyAttack
 CLEAR = {"protection.kind": "none"}
@@ -95,7 +104,8 @@ def page():
         ruling_out = [part for part in known if need in part.rules_out]
         if needing and ruling_out:
             rows.append(f"| {spelled(needing)} | {need.value} | {spelled(ruling_out)} |\n")
-    return INTRODUCTION + "".join(rows) + CLOSING
+    refused = (f"| `{name}` | {why[0].upper()}{why[1:]}. |\n" for name, why in REFUSED.items())
+    return INTRODUCTION + "".join(rows) + CLOSING + "".join(refused)
 
 
 if __name__ == "__main__":

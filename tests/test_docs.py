@@ -92,6 +92,15 @@ def test_the_pages_on_text_and_policies_run_as_written(monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_page_on_horizontal_trees_runs_as_written():
+    follow("docs/horizontal-trees.md", **{'kind = "trees"\n': 'kind = "trees"\ntrees = 2\n'})
+    summary = json.loads(Path("trees/summary.json").read_text())
+    assert summary["metrics"] == summary["comparison"]["pooled"]
+    assert summary["metrics"]["auc"] > 0.9
+    assert Path("predictions.csv").read_text().startswith("sample,prediction,probability\nS")
+
+
+@pytest.mark.slow
 def test_the_swarm_page_runs_as_written():
     follow("docs/swarm.md")
     assert json.loads(Path("run/summary.json").read_text())["metrics"]["accuracy"] > 0.9

@@ -239,6 +239,21 @@ class Scored(Event, frozen=True, tag="scored"):
         return "  ".join(f"{key} {figures.metric(key, one)}" for key, one in self.metrics.items())
 
 
+class Tested(Event, frozen=True, tag="tested"):
+    """The mean loss of the test rows has been opened after a step."""
+
+    speaker_only: ClassVar[bool] = True
+
+    step: int
+    loss: float
+
+    def add_to(self, summary: Summary, party: str | None) -> None:
+        history_entry(summary, self.step)["test_loss"] = self.loss
+
+    def progress(self) -> str:
+        return f"test loss {self.loss:.4f}"
+
+
 class Compared(Event, frozen=True, tag="compared"):
     """A baseline has been trained and evaluated."""
 
@@ -372,6 +387,7 @@ SHARED_EVENTS = (
     Trained,
     Attended,
     Scored,
+    Tested,
     Compared,
     Misbehaved,
     Spent,

@@ -43,6 +43,11 @@ class Job(Choice, frozen=True, kw_only=True):
     seed: int = 0
     network: Timing = Timing()
 
+    @classmethod
+    def with_default_kinds(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """Give a job's table with each `kind` whose default depends on another table."""
+        return table
+
     def contacts(self) -> Mapping[str, Contact]:
         """Give every party of the job. Without a `mesh`, the others talk only to the first."""
         raise NotImplementedError

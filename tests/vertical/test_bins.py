@@ -5,13 +5,14 @@ from hypothesis import strategies as st
 
 from hanse.data.schema import Category, Number
 from hanse.jobs.vertical import bins
+from hanse.models.trees import quantiles
 
 CELLS = st.lists(st.integers(0, 11).map(float) | st.just(np.nan), min_size=1, max_size=200)
 
 
 def test_bins_are_those_of_pandas():
     values = np.random.default_rng(0).normal(size=1000)
-    for starts, cut in ((bins.quantiles, pd.qcut), (bins.equal_widths, pd.cut)):
+    for starts, cut in ((quantiles, pd.qcut), (bins.equal_widths, pd.cut)):
         binning = bins.cut(Number("x"), values, starts(values, 8)[1:], 1, 8)
         np.testing.assert_array_equal(binning.of(values), cut(values, 8, labels=False))
 

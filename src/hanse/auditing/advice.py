@@ -2,6 +2,7 @@
 
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.transfer.settings import Transfer
+from hanse.models.catalogue import JointTrees
 from hanse.preparation.settings import Unprotected
 
 LIKE_ROWS = "Audit with data.test_fraction, in place of test files."
@@ -23,6 +24,8 @@ def against_rebuilding(job: Horizontal, own_message: bool) -> str:
 
 
 def against_memory(job: Horizontal) -> str:
+    if isinstance(job.model, JointTrees):
+        return "Raise protection.min_rows, or lower model.depth or model.trees."
     return f"{_noise(job)}. Fewer training.rounds, or training.weight_decay, help too."
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from hanse import tasks
 from hanse.aggregation.protections import Clear
-from hanse.auditing import horizontal, on_shares, played, transfer, vertical
+from hanse.auditing import horizontal, horizontal_trees, on_shares, played, transfer, vertical
 from hanse.auditing.findings import Case, Finding, NotApplicable
 from hanse.core import storage
 from hanse.core.errors import InputError, listing, suggestion
@@ -49,7 +49,7 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
     chosen = [name for name in known if name in names or not names]
     notes: list[str] = []
     case = auditor.Case
-    if isinstance(job, Horizontal) and {"membership", "scores"} & set(chosen):
+    if isinstance(job, Horizontal) and {"membership", "scores", "histograms"} & set(chosen):
         job, notes = played.with_test_rows(job, inputs)
     if "secret" in chosen:
         job, inputs, secrets = auditor.planted(job, inputs)
@@ -102,6 +102,8 @@ def _auditor(job: Audited, inputs: Inputs) -> ModuleType:
     """Return the module that attacks this job. Each has the `NAMES` of its attacks and a `Case`."""
     if isinstance(job, Vertical) and job.on_shares:
         return on_shares
+    if isinstance(job.model, catalogue.JointTrees):
+        return horizontal_trees
     if not (isinstance(job, Horizontal) and job.model and job.text):
         return {"horizontal": horizontal, "vertical": vertical, "transfer": transfer}[job.kind]
     catalogue.check(job.model, inputs.permit)

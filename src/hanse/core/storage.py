@@ -23,7 +23,7 @@ import safetensors.numpy
 from hanse.core.errors import InputError, RunError
 
 FORMAT = 1
-LATEST = 4
+LATEST = 5
 """This is the latest format. A record takes a later one than `FORMAT` only where a reader of the
 first would get it wrong."""
 FILE_MODE = 0o600

@@ -64,6 +64,8 @@ class Trees(Choice, frozen=True, tag="trees"):
 
     def drawn_rows(self, seed: int, rows: int, step: int, output: int) -> Integers:
         """Sample the rows that one tree learns from, by `row_fraction`."""
+        if self.row_fraction == 1:
+            return np.arange(rows)
         order = seeds.generator(seed, "rows", step, output).permutation(rows)
         return np.sort(order[: max(1, round(self.row_fraction * rows))])
 
@@ -85,7 +87,7 @@ class Trees(Choice, frozen=True, tag="trees"):
 
 
 class Booster:
-    """The label holder's arithmetic. The first `training` rows are learned, and the rest scored."""
+    """A labelled party's arithmetic. The first `training` rows are learned, the rest scored."""
 
     def __init__(
         self,
@@ -120,14 +122,20 @@ class Booster:
     def loss(self, margins: Doubles, rows: slice) -> float:
         return self._task.loss(margins[rows], self.targets[rows], self.weights[rows])
 
-    def gradients(self, margins: Doubles, step: int) -> Iterator[Gradients]:
-        """Yield the gradients for each of the step's trees, all from the current margins."""
+    def derivatives(self, margins: Doubles, step: int) -> Iterator[tuple[Integers, Doubles]]:
+        """Yield the rows that each of the step's trees learns from, with their weighted gradients
+        and hessians. All are from the current margins."""
         training = slice(self.training)
         first, second = self._task.derivatives(margins[training], self.targets[training])
         first, second = (one * self.weights[training, None] for one in (first, second))
         for output in range(self._outputs):
             rows, weights = self._sample(first[:, output], step, output)
             exact = np.column_stack([first[rows, output], second[rows, output]]) * weights[:, None]
+            yield rows, exact
+
+    def gradients(self, margins: Doubles, step: int) -> Iterator[Gradients]:
+        """Yield `derivatives` as integers, in units that suit each tree."""
+        for rows, exact in self.derivatives(margins, step):
             units = np.maximum(np.abs(exact).max(axis=0), 1e-30) / 2**GRADIENT_BITS
             values = np.rint(exact / units).astype(np.int64)
             values[:, 1] = np.maximum(values[:, 1], 1)  # Only an empty bin then has no hessian.

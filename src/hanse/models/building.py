@@ -10,6 +10,7 @@ from hanse.models import catalogue, factories, output_range
 from hanse.models.catalogue import (
     CNN_NEEDS_IMAGES,
     Cnn,
+    JointTrees,
     Linear,
     Lora,
     Lstm,
@@ -42,6 +43,8 @@ def build(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
             from hanse.models.pytorch.adapters import AdapterLearner
 
             return AdapterLearner(model, problem, seed, permit)
+        case JointTrees():
+            raise InputError("Trees have no weights to train. Choose another model.kind.")
     return _build_network(model, problem, seed, permit)
 
 

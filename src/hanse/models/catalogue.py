@@ -11,6 +11,7 @@ import msgspec
 from hanse.core import extras
 from hanse.core.errors import InputError
 from hanse.core.settings import Choice, Count, Positive
+from hanse.models.boosting import Trees
 from hanse.tasks import LABELLED, OBSERVED
 
 Width = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
@@ -168,9 +169,27 @@ class Policy(_ModelSettings, frozen=True, tag="policy"):
         return self.environment if ":" in self.environment else None
 
 
+class JointTrees(Trees, frozen=True, tag="trees"):
+    """Boosted trees over the rows of several parties. They have no warm start."""
+
+    start: ClassVar[None] = None
+    freeze: ClassVar[None] = None
+    pull: ClassVar[None] = None
+    foreign: ClassVar[None] = None
+    layer_count: ClassVar[None] = None
+    tasks: ClassVar[tuple[str, ...]] = "binary", "multiclass", "regression"
+    needs: ClassVar[tuple[tuple[str, str], ...]] = ()
+
+    def bare(self) -> Self:
+        return self
+
+    def describe(self) -> str:
+        return msgspec.json.encode({"kind": self.kind}).decode()
+
+
 Classic = Linear | Mlp | Cnn | Torch | Own
 """These are the kinds that can learn a label."""
-Model = Classic | Lstm | Lora | Policy
+Model = Classic | Lstm | Lora | Policy | JointTrees
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,18 @@ class _GrowingNode:
     total: Integers
 
 
+def quantiles(values: Doubles, most: int) -> Doubles:
+    """Give the starts of bins of equal counts. A value that would fill several fills one."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= most:
+        return distinct
+    largest = np.sort(counts)[::-1][:most]
+    shares = (len(values) - largest.cumsum() + largest) / np.arange(most, 0, -1)
+    reached = np.minimum(counts, shares.min()).cumsum()
+    starts = np.searchsorted(reached, np.arange(most) * reached[-1] / most + 1e-6)
+    return np.unique(distinct[starts])
+
+
 def grow(
     features: Features, gradients: Gradients, rows: int, settings: TreeSettings
 ) -> tuple[Tree, Doubles, list[Split]]:

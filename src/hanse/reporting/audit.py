@@ -14,6 +14,7 @@ ATTACKS = {
     "membership": "Tells whether a known row was among the training rows.",
     "inversion": "Rebuilds each class's typical input. The originals are the classes' means.",
     "scores": "Tells whether a known row was scored, from the histogram that gives the AUC.",
+    "histograms": "Tells whether a known row was trained on, from the histograms of trees' nodes.",
     "rare_values": "Looks in the model file for text values that are rare, or are one party's.",
     "words": "Reads which words were used out of the update of an embedding.",
     "word_order": "Moves those words about until their gradient is the one that was sent.",

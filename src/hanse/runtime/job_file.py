@@ -62,7 +62,8 @@ def parse(table: Table, overrides: Mapping[str, Any]) -> Job:
             if not isinstance(inner, dict):
                 raise InputError(f"Cannot set {key!r}: {part!r} is not a table.")
         inner[last] = _copy(value)  # It is copied, since a later key may reach into it.
-    job: Job = settings.parse(_copy(table), kinds.named(table.get("kind")).settings)
+    schema = kinds.named(table.get("kind")).settings
+    job: Job = settings.parse(schema.with_default_kinds(_copy(table)), schema)
     return job
 
 

@@ -33,7 +33,7 @@ from hanse.outputs import Outputs
 from hanse.preparation import cautions
 from hanse.results.figures import Row
 from hanse.tasks.next_word import SUGGESTIONS
-from hanse.training import answers
+from hanse.training import answers, forest_file
 from hanse.training.exact import coefficients
 
 _LATER_FORMAT = 3
@@ -143,6 +143,8 @@ def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
 
 def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows, Emit], Table]]:
     header, tensors = storage.read_tensors(path, Header)
+    if isinstance(header.model, catalogue.JointTrees):
+        return header, forest_file.read(path).predict
     schema = header.preprocessing
     learner = building.build(header.model, problem(schema), 0, permit)
     try:

@@ -11,9 +11,10 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import hanse
 from hanse import mpc
+from hanse.jobs.boosting.candidates import Candidates, ColumnShape
+from hanse.jobs.boosting.gains import Gains
 from hanse.jobs.vertical.algorithms.on_shares import losses
-from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import Candidates, ColumnShape
-from hanse.jobs.vertical.algorithms.on_shares.trees.gains import Gains
+from hanse.jobs.vertical.algorithms.on_shares.trees.growing import bounds_of
 from hanse.models.boosting import Trees
 from tests.pooled import joined
 from tests.support import (
@@ -188,7 +189,7 @@ def test_a_cut_of_two_rows_in_two_million_does_not_look_like_a_great_gain(kind):
     candidates = Candidates.of({"a": [ColumnShape(2, True, False)] * 2}, {"a": np.arange(2)})
 
     def program(joint):
-        gains = Gains(kind(joint, None, None), Trees(), 2**21)
+        gains = Gains(joint, Trees(), bounds_of(kind(joint, None, None), 2**21))
         return gains.best_splits(sums, sums[:, :2].sum(axis=1), candidates).candidates
 
     assert list(mpc.compute(program, ["a", "b"], clear=True)["a"]) == [0] * nodes

@@ -79,6 +79,10 @@ class Protection(Option, frozen=True):
         """Name the member that makes any key which the members share."""
         return min(members)
 
+    def second_keeper(self, members: Collection[str]) -> str | None:
+        """Name the member that keeps shares of sums with the coordinator, if one does."""
+        return None
+
     def dealer_in(self, context: RoleContext) -> str:
         return self.dealer(context.identity.all_but(COORDINATOR))
 

@@ -7,6 +7,10 @@ from hanse.results import shared
 from hanse.results.sections import Wording
 from hanse.training import model_file
 
+_WORDING = Wording(
+    step=lambda summary: "tree" if summary["settings"].get("model.kind") == "trees" else "round"
+)
+
 KIND = Kind(
     settings=registry.HorizontalJob,
     disclose=builder.disclose,
@@ -20,8 +24,9 @@ KIND = Kind(
     sections=(
         shared.POSITIVE,
         shared.PRIVACY_SPENT,
-        shared.comparison(Wording()),
-        shared.learning_curves(Wording()),
+        shared.comparison(_WORDING),
+        shared.learning_curves(_WORDING),
         *(section for algorithm in registry.ALGORITHMS for section in algorithm.sections),
     ),
+    wording=_WORDING,
 )

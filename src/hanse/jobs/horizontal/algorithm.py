@@ -46,6 +46,8 @@ class AlgorithmDisclosure:
     coordinator_never_receives: Sequence[str] = ()
     limits: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    needs_all_members: bool = False
+    """No sum goes on without a member, so none has dropouts."""
     greeting: str = Greeting.__name__
     """This names the type of message with which the coordinator opens the algorithm."""
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from hanse.aggregation.protections import OnShares
 from hanse.core.compatibility import Part, Property
 from hanse.core.errors import InputError
 from hanse.jobs.horizontal.settings import Horizontal
-from hanse.models.catalogue import Lora
+from hanse.models.catalogue import JointTrees, Lora
 from hanse.training.parts.defences import FEWEST_COMPARED
 from hanse.training.settings import Training
 
@@ -19,6 +20,8 @@ def refusals(job: Horizontal) -> Iterator[str]:
             yield "privacy.clip needs a [model]."
         if job.privacy and job.privacy.scales == "exact":
             yield "With no model, exact means would be the very result. Remove privacy.scales."
+    if isinstance(job.protection, OnShares) and not isinstance(job.model, JointTrees):
+        yield 'In a horizontal job, only trees run on shares. Set protection.kind = "masked".'
     if job.text and not job.task.reads_text:
         yield '[text] is for data.task = "next_word".'
     if job.text and job.text.vocabulary and isinstance(job.model, Lora):

@@ -85,7 +85,7 @@ class _Statement:
             learns.append(Fact(f"Summed over members: {figures}.", summing))
             learns.append(Fact("Who took part in each sum.", ("BreakOff",)))
             never.append("One member's figures on their own.")
-            stay = plan.cohort - plan.dropouts
+            stay = plan.cohort - (0 if self.algorithm.needs_all_members else plan.dropouts)
             assumes.append(f"{stay} of the {plan.cohort} members in a sum stay to its end.")
         else:
             learns.append(Fact(f"From each member, one by one: {figures}.", (*summing, "BreakOff")))
@@ -162,7 +162,7 @@ class _Statement:
         yield UNAUDITED
 
     def _differences(self, plan: SumPlan, parties: int) -> str:
-        trains = self.job.model
+        trains = self.job.model and not self.algorithm.needs_all_members
         causes = ["another run"]
         if trains and plan.dropouts:
             causes.insert(0, "a dropout")

@@ -13,12 +13,15 @@ from hanse.jobs.horizontal.algorithm import Algorithm
 from hanse.jobs.horizontal.algorithms.fedavg.algorithm import FederatedAveraging
 from hanse.jobs.horizontal.algorithms.newton.algorithm import Newton
 from hanse.jobs.horizontal.algorithms.statistics.algorithm import ColumnStatistics
+from hanse.jobs.horizontal.algorithms.trees.algorithm import BoostedTrees
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.models.catalogue import JointTrees
 
 _LISTED = (
     "fedavg.algorithm:FederatedAveraging",
     "newton.algorithm:Newton",
     "statistics.algorithm:ColumnStatistics",
+    "trees.algorithm:BoostedTrees",
 )
 """Each line names a module under `algorithms` and the class in it, so a new one needs no import."""
 
@@ -38,10 +41,14 @@ class HorizontalJob(Horizontal, frozen=True, tag="horizontal"):
         """By default a job trains its `[model]`, and describes its columns if it has none."""
         if self.solver == "newton" and not self.algorithm:
             return Newton()
+        if isinstance(self.model, JointTrees):
+            return BoostedTrees()
         return self.algorithm or (FederatedAveraging() if self.model else ColumnStatistics())
 
     def refusals(self) -> Iterator[str]:
         yield from super().refusals()
+        if self.algorithm and self.algorithm != self.chosen_algorithm:
+            yield f"algorithm.kind {self.algorithm.kind!r} cannot grow trees. Remove [algorithm]."
         yield from checks.refusals(self)
         if self.newton_needed_by and not isinstance(self.chosen_algorithm, Newton):
             yield f"{self.newton_needed_by} needs Newton's method. Remove [algorithm]."

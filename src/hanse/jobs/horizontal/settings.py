@@ -55,6 +55,18 @@ class Horizontal(JointTraining, frozen=True):
 
     # These methods answer the runtime.
 
+    @classmethod
+    def with_default_kinds(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """Trees run on shares, even if `[protection]` is there for its other keys."""
+        model, protection = table.get("model"), table.get("protection", {})
+        if (
+            isinstance(model, dict)
+            and model.get("kind") == "trees"
+            and isinstance(protection, dict)
+        ):
+            return table | {"protection": {"kind": "shares"} | protection}
+        return table
+
     def contacts(self) -> dict[str, Contact]:
         return {COORDINATOR: self.coordinator, **self.parties}
 
@@ -219,4 +231,8 @@ class Horizontal(JointTraining, frozen=True):
 def may_change(key: str, before: Any, after: Any) -> bool:
     """Say whether a resumed run may change that key from the one value to the other."""
     free = "protection.range", "protection.min_parties", "training.quorum", "training.spare_parties"
-    return key in free or (key == "training.rounds" and after > before)
+    return key in free or (key in ("training.rounds", "model.trees") and _is_raised(before, after))
+
+
+def _is_raised(before: int | None, after: int | None) -> bool:
+    return bool(before and after and after > before)

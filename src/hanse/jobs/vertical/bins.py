@@ -93,18 +93,6 @@ def varies(values: Doubles) -> bool:
     return bool(len(known) - np.unique(known, return_counts=True)[1].max(initial=0) >= FEW_ROWS)
 
 
-def quantiles(values: Doubles, most: int) -> Doubles:
-    """Give the starts of bins of equal counts. A value that would fill several fills one."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= most:
-        return distinct
-    largest = np.sort(counts)[::-1][:most]
-    shares = (len(values) - largest.cumsum() + largest) / np.arange(most, 0, -1)
-    reached = np.minimum(counts, shares.min()).cumsum()
-    starts = np.searchsorted(reached, np.arange(most) * reached[-1] / most + 1e-6)
-    return np.unique(distinct[starts])
-
-
 def equal_widths(values: Doubles, most: int) -> Doubles:
     """Give the starts of bins of equal widths."""
     if not len(values):

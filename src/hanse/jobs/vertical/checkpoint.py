@@ -9,8 +9,9 @@ import msgspec
 
 from hanse.core import storage
 from hanse.events import Warned
-from hanse.jobs.vertical.shares import Rule, SharedTree
+from hanse.jobs.vertical.shares import SharedTree
 from hanse.kind import RoleContext
+from hanse.models.forest import Rule
 from hanse.models.trees import Tree
 from hanse.net.channel import Channel, broadcast
 from hanse.net.wire import Message

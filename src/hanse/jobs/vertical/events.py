@@ -1,8 +1,6 @@
 """Every vertical algorithm may emit these events about its model."""
 
-from typing import ClassVar
-
-from hanse.events import Event, history_entry
+from hanse.events import Event
 from hanse.results.figures import Summary
 
 
@@ -14,21 +12,6 @@ class Missed(Event, frozen=True, tag="missed"):
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         summary.setdefault("without", {})[self.party] = self.metrics
-
-
-class Tested(Event, frozen=True, tag="tested"):
-    """The label holder has been opened the mean loss of the test rows after a step."""
-
-    speaker_only: ClassVar[bool] = True
-
-    step: int
-    loss: float
-
-    def add_to(self, summary: Summary, party: str | None) -> None:
-        history_entry(summary, self.step)["test_loss"] = self.loss
-
-    def progress(self) -> str:
-        return f"test loss {self.loss:.4f}"
 
 
 class Assessed(Event, frozen=True, tag="assessed"):

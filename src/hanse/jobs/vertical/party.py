@@ -12,10 +12,10 @@ from hanse import tasks
 from hanse.core.arrays import Doubles
 from hanse.core.settings import COORDINATOR
 from hanse.data import spreadsheet
-from hanse.events import Scored, Stepped, Trained
+from hanse.events import Scored, Stepped, Tested, Trained
 from hanse.jobs.engines import engine
 from hanse.jobs.vertical.checkpoint import Checkpoint, Step
-from hanse.jobs.vertical.events import Assessed, Tested
+from hanse.jobs.vertical.events import Assessed
 from hanse.jobs.vertical.settings import Twin, Vertical
 from hanse.jobs.vertical.shares import Share
 from hanse.jobs.vertical.tables import AlignedTable

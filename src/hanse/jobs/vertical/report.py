@@ -5,7 +5,7 @@ from dataclasses import replace
 from hanse.events import Event
 from hanse.jobs.vertical.algorithms import ALGORITHMS
 from hanse.jobs.vertical.algorithms.trees import report as trees
-from hanse.jobs.vertical.events import Assessed, Missed, Tested
+from hanse.jobs.vertical.events import Assessed, Missed
 from hanse.jobs.vertical.screening import report as screening
 from hanse.results import figures, shared
 from hanse.results.charts import AgainstDiagonal
@@ -42,7 +42,6 @@ _ALGORITHMS = ALGORITHMS.values()
 
 EVENTS: tuple[type[Event], ...] = (
     Missed,
-    Tested,
     Assessed,
     *dict.fromkeys(event for algorithm in _ALGORITHMS for event in algorithm.events),
     *screening.EVENTS,

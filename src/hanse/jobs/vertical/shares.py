@@ -8,6 +8,7 @@ from hanse.data.reading import Reading
 from hanse.data.schema import Schema
 from hanse.jobs.vertical.bins import Encoding
 from hanse.kind import StoredModel
+from hanse.models.forest import Rule
 from hanse.models.trees import Tree
 from hanse.protocols.psi.intersection import Method
 
@@ -19,28 +20,6 @@ SLOPES_FORMAT = 3
 """This format adds `slopes`, which a reader of the second would pass over."""
 ON_SHARES_FORMAT = 4
 """This format adds `keeper`, `unit` and `forest`, for models that are applied on secret shares."""
-
-
-class Threshold(msgspec.Struct, frozen=True, tag="threshold"):
-    """A threshold splits a column of numbers."""
-
-    column: str
-    below: float | None
-    """Smaller values go left. If this is `None`, every value does."""
-    missing_left: bool
-
-
-class Partition(msgspec.Struct, frozen=True, tag="partition"):
-    """A partition splits a column of categories."""
-
-    column: str
-    left: list[str]
-    right: list[str]
-    missing_left: bool
-    """A category that is in neither list goes the same way as a missing value."""
-
-
-Rule = Threshold | Partition
 
 
 class SharedTree(msgspec.Struct, frozen=True):

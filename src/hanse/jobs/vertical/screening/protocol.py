@@ -35,6 +35,7 @@ from hanse.jobs.vertical.screening.noise import CountNoise
 from hanse.jobs.vertical.screening.selection import Candidate, Reason
 from hanse.jobs.vertical.settings import Portion, Screening
 from hanse.jobs.vertical.tables import AlignedTable
+from hanse.models.trees import quantiles
 from hanse.net.wire import Large
 from hanse.protocols.product.histogram import Indicators
 
@@ -140,7 +141,7 @@ def follow(party: VerticalParty, settings: Screening) -> AlignedTable:
 
 def _binnings(party: VerticalParty, settings: Screening) -> list[Binning]:
     table = party.table
-    starts = bins.quantiles if settings.binning == "quantile" else bins.equal_widths
+    starts = quantiles if settings.binning == "quantile" else bins.equal_widths
     result = []
     for feature, values in zip(table.features, table.values[:, : table.training], strict=True):
         known = values[~np.isnan(values)] if isinstance(feature, Number) else values[:0]

@@ -9,9 +9,10 @@ import numpy as np
 
 from hanse.core.arrays import Array, Doubles
 from hanse.data.schema import Category, Number
-from hanse.jobs.vertical.bins import Feature, quantiles
-from hanse.jobs.vertical.shares import Partition, Rule, Threshold
+from hanse.jobs.vertical.bins import Feature
 from hanse.jobs.vertical.tables import AlignedTable
+from hanse.models.forest import Partition, Rule, Threshold
+from hanse.models.trees import quantiles
 from hanse.protocols.product.histogram import Indicators
 
 
@@ -43,13 +44,9 @@ class LocalColumns:
         feature = self.features[at]
         values = self.values[at][rows]
         if isinstance(rule, Threshold):
-            below = np.inf if rule.below is None else rule.below
-            # NaN is neither below a threshold nor at or above it.
-            return np.asarray(~(values >= below) if rule.missing_left else values < below)
+            return rule.goes_left(values)
         assert isinstance(feature, Category)
-        side = dict.fromkeys(rule.left, True) | dict.fromkeys(rule.right, False)
-        sides = [*(side.get(name, rule.missing_left) for name in feature.values), rule.missing_left]
-        return np.asarray(np.take(sides, np.nan_to_num(values, nan=-1).astype(np.intp)))
+        return rule.goes_left(values, feature.values)
 
 
 class BinnedColumns:

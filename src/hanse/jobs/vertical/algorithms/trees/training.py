@@ -29,8 +29,9 @@ from hanse.jobs.vertical.algorithms.trees import (
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, LocalColumns
 from hanse.jobs.vertical.checkpoint import Gain, ShareSaved, Step
 from hanse.jobs.vertical.party import VerticalParty
-from hanse.jobs.vertical.shares import ENCODED_FORMAT, FIRST_FORMAT, Rule
+from hanse.jobs.vertical.shares import ENCODED_FORMAT, FIRST_FORMAT
 from hanse.models.boosting import Booster, Trees
+from hanse.models.forest import Rule
 from hanse.models.trees import Tree
 from hanse.net.wire import Message
 from hanse.protocols.product.histogram import no_noise

@@ -18,19 +18,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from hanse.core.arrays import Array, Integers
+from hanse.jobs.boosting.candidates import Candidate, Candidates, Shapes
+from hanse.jobs.boosting.gains import NO_SPLIT, BestSplits, Bounds, Gains
 from hanse.jobs.vertical.algorithms.on_shares.labels import Labels
+from hanse.jobs.vertical.algorithms.on_shares.losses import GRADIENT_BITS, MARGIN_BITS, Loss
 from hanse.jobs.vertical.algorithms.on_shares.trees import walking
-from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import (
-    Candidate,
-    Candidates,
-    Shapes,
-    rule_of,
-)
-from hanse.jobs.vertical.algorithms.on_shares.trees.gains import NO_SPLIT, BestSplits, Gains
+from hanse.jobs.vertical.algorithms.on_shares.trees.shapes import rule_of
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns
-from hanse.jobs.vertical.shares import Rule, SharedTree
+from hanse.jobs.vertical.settings import FEW_ROWS
+from hanse.jobs.vertical.shares import SharedTree
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.models.boosting import Trees
+from hanse.models.forest import Rule
 from hanse.protocols.product.histogram import Indicators
 from hanse.protocols.shares.arithmetic import MOST_WIDTH, Shares
 from hanse.protocols.shares.histograms import JoinedHistograms
@@ -75,7 +74,7 @@ class Grower:
         training = table.training_join
         # A bin's sign is shown only if its hessian takes many ids, however heavy those are.
         most_for_an_id = labels.heaviest * training.rows / training.ids
-        self._gains = Gains(labels.loss, model, training.rows, most_for_an_id)
+        self._gains = Gains(joint, model, bounds_of(labels.loss, training.rows, most_for_an_id))
         widths = {
             party: np.array([shape.bins for shape in some], np.int64)
             for party, some in shapes.items()
@@ -166,13 +165,7 @@ class Grower:
 
     def _rule(self, candidate: Candidate, grouped_right: Array | None) -> Rule:
         shape = self._shapes[candidate.party][candidate.column]
-        if candidate.left is None:
-            assert grouped_right is not None
-            goes_left = ~grouped_right
-        else:
-            goes_left = np.isin(np.arange(shape.bins), candidate.left)
-            goes_left[-1] |= candidate.with_missing
-        return rule_of(self._binned, shape, candidate.column, goes_left)
+        return rule_of(self._binned, shape, candidate.column, candidate.goes_left(grouped_right))
 
     def _heavier_left(self, leaf_totals: Shares) -> list[bool]:
         """Share, for each node, the side that a row takes if the node's feeder lacks it."""
@@ -202,6 +195,12 @@ class Grower:
         return np.asarray(
             joint.select(marked, np.broadcast_to(gains[:, None], marked.shape)).sum(0)
         )
+
+
+def bounds_of(loss: Loss, rows: int, most_for_an_id: float = 1) -> Bounds:
+    """Bound the sums of so many rows. `most_for_an_id` bounds one id's rows, or their weight."""
+    least_grouped = min(FEW_ROWS * most_for_an_id, rows) * loss.curvature * 2**GRADIENT_BITS
+    return Bounds(rows, GRADIENT_BITS, loss.mean_gradient_width, MARGIN_BITS, round(least_grouped))
 
 
 def _children(parents: Shares, left: Shares) -> Shares:

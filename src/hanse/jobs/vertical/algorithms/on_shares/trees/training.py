@@ -16,14 +16,15 @@ from hanse.core.arrays import Doubles, Integers
 from hanse.core.settings import Count
 from hanse.data import limits
 from hanse.events import Began
+from hanse.jobs.boosting.candidates import ColumnShape, Shapes
+from hanse.jobs.boosting.gains import LEAF_WIDTH
 from hanse.jobs.vertical import sizes
 from hanse.jobs.vertical.algorithms.on_shares.labels import Labels
 from hanse.jobs.vertical.algorithms.on_shares.losses import Derivatives, as_margins
 from hanse.jobs.vertical.algorithms.on_shares.scoring import Batch
 from hanse.jobs.vertical.algorithms.on_shares.trees import walking
-from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import ColumnShape, Shapes, shapes_of
-from hanse.jobs.vertical.algorithms.on_shares.trees.gains import LEAF_WIDTH
 from hanse.jobs.vertical.algorithms.on_shares.trees.growing import Grower
+from hanse.jobs.vertical.algorithms.on_shares.trees.shapes import shapes_of
 from hanse.jobs.vertical.algorithms.trees import report
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns
 from hanse.jobs.vertical.checkpoint import Step

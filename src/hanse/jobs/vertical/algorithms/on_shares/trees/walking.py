@@ -11,7 +11,8 @@ import numpy as np
 from hanse.core.arrays import Array, Integers, slices
 from hanse.jobs.vertical.algorithms.on_shares.scoring import Batch
 from hanse.jobs.vertical.algorithms.trees.splits import LocalColumns
-from hanse.jobs.vertical.shares import Rule, SharedTree
+from hanse.jobs.vertical.shares import SharedTree
+from hanse.models.forest import Rule
 from hanse.protocols.shares.arithmetic import Bits, Shares
 from hanse.protocols.shares.computation import Computation
 from hanse.protocols.shares.functions import choose

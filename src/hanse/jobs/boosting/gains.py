@@ -16,16 +16,15 @@ from math import ceil, log2
 import numpy as np
 
 from hanse.core.arrays import Integers
-from hanse.jobs.vertical.algorithms.on_shares.losses import GRADIENT_BITS, MARGIN_BITS, Loss
-from hanse.jobs.vertical.algorithms.on_shares.trees.candidates import Candidates
-from hanse.jobs.vertical.settings import FEW_ROWS
+from hanse.jobs.boosting.candidates import Candidates
 from hanse.models.boosting import Trees
 from hanse.protocols.shares import functions
 from hanse.protocols.shares.arithmetic import Bits, Shares
+from hanse.protocols.shares.computation import Computation
 from hanse.protocols.shares.functions import LOG_BITS, LOG_WIDTH, POWER_WIDTH, exp2, rounded
 
 NO_SPLIT = -1
-"""This is the index of the candidate that sends every row left, which the label holder owns."""
+"""This is the index of the candidate that sends every row left, which the first party owns."""
 LEAF_WIDTH = POWER_WIDTH + 1
 """With this width, a leaf moves a margin by at most 4,096."""
 _LOG_LEAST_GAIN = 1 << LOG_BITS  # This is the logarithm of 2 units, or of 2 in a million.
@@ -33,7 +32,23 @@ _LEAST_RATE = 2.0**-100  # At this rate, as at any lower one, every leaf is zero
 _RATIO_BITS = 16  # G / T has so many fraction bits.
 
 # The sums of a bin or a side lie along an array's last axis, in this order.
-_G, _H, _EXCESS = range(3)
+_G, _H, _EXCESS, _COUNT = range(4)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """These say how large a job's sums can be, in which units, and how small a side may be."""
+
+    rows: int
+    gradient_bits: int
+    """Gradients and hessians have so many fraction bits."""
+    mean_gradient_width: int
+    leaf_bits: int
+    least_grouped: int
+    """A category needs so much count, or with no counts so much hessian, to be grouped by sign."""
+    least_count: int = 0
+    """If this is set, histograms have counts of rows too, and each side of a split needs it."""
+    count_width: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,21 +68,18 @@ class BestSplits:
 class Gains:
     """This holds the settings of one job's trees, as whole numbers."""
 
-    def __init__(self, loss: Loss, model: Trees, rows: int, most_for_an_id: float = 1) -> None:
-        """`most_for_an_id` bounds the rows of one id, or their weight."""
-        self._joint = loss.joint
-        self._l2 = max(round(model.l2 * 2**GRADIENT_BITS), 1)
-        self._least_side = max(round(model.min_child_weight * 2**GRADIENT_BITS), 1)
-        self._least_grouped = round(
-            min(FEW_ROWS * most_for_an_id, rows) * loss.curvature * 2**GRADIENT_BITS
-        )
+    def __init__(self, joint: Computation, model: Trees, bounds: Bounds) -> None:
+        self._joint = joint
+        self._bounds = bounds
+        self._l2 = max(round(model.l2 * 2**bounds.gradient_bits), 1)
+        self._least_side = max(round(model.min_child_weight * 2**bounds.gradient_bits), 1)
         rate = max(model.learning_rate, _LEAST_RATE)
-        self._log_leaf_scale = round((log2(rate) + MARGIN_BITS) * 2**LOG_BITS)
-        most = rows + 2 * ceil(model.l2) + ceil(model.min_child_weight)
-        self._width = most.bit_length() + loss.mean_gradient_width + 1
+        self._log_leaf_scale = round((log2(rate) + bounds.leaf_bits) * 2**LOG_BITS)
+        most = bounds.rows + 2 * ceil(model.l2) + ceil(model.min_child_weight)
+        self._width = most.bit_length() + bounds.mean_gradient_width + 1
 
     def best_splits(self, histograms: Shares, totals: Shares, candidates: Candidates) -> BestSplits:
-        """Find the winners, given nodes x bins x (G, H), and each node's own G and H."""
+        """Find the winners, given nodes x bins x (G, H, any count), and each node's G and H."""
         joint = self._joint
         l2 = joint.constant(self._l2)
         gradients, hessians = totals.T
@@ -80,7 +92,8 @@ class Gains:
         bin_hessians = np.column_stack([histograms[..., _H], np.full(len(totals), l2)])
         scaled = rounded(joint, joint.multiply(ratios, bin_hessians, POWER_WIDTH + 1), _RATIO_BITS)
         scaled_bins, scaled_l2 = np.hsplit(scaled, [-1])
-        bins = np.dstack([histograms, histograms[..., _G] - scaled_bins])
+        excess = histograms[..., _G] - scaled_bins
+        bins = np.dstack([histograms[..., :_EXCESS], excess, histograms[..., _EXCESS:]])
 
         grouped_left, grouped_right = self._groupings(bins, candidates)
         left = np.concatenate([_sum_runs(bins, candidates.runs), grouped_left], axis=1)
@@ -101,9 +114,19 @@ class Gains:
 
     def from_logs(self, logs: Shares) -> Shares:
         """Turn `BestSplits.logs` into gains, in a unit that all of a job's trees have."""
-        log_unit = self._joint.constant((self._width + 1 - POWER_WIDTH) << LOG_BITS)
-        first_terms, costs = exp2(self._joint, logs - log_unit).T
+        first_terms, costs = self._powers(logs).T
         return np.asarray(first_terms - costs)
+
+    def of_splits(self, children: Shares) -> Shares:
+        """Give gains in the unit of `from_logs`, given splits x (left, right) x (G, H)."""
+        gradients, hessians = np.concatenate([children, children.sum(axis=1)[:, None]], axis=1).T
+        (log_g, log_h), _ = self._logs(gradients, hessians + self._joint.constant(self._l2))
+        left, right, parent = self._powers(2 * log_g - log_h)
+        return np.asarray(left + right - parent)
+
+    def _powers(self, logs: Shares) -> Shares:
+        log_unit = self._joint.constant((self._width + 1 - POWER_WIDTH) << LOG_BITS)
+        return exp2(self._joint, logs - log_unit)
 
     def _logs(self, signed: Shares, *positive: Shares) -> tuple[Shares, Bits]:
         """Give log2(|signed| + 1) and then log2 of each positive array, and give the signs."""
@@ -113,20 +136,27 @@ class Gains:
         return functions.log2(joint, np.stack([sizes, *positive]), self._width), is_negative
 
     def _log_gains(self, left: Shares, right: Shares, scaled_l2: Shares, log_t: Shares) -> Shares:
-        """Give the logarithm of each candidate's first term, or zero if a side is too light.
+        """Give the logarithm of each candidate's first term, or zero if a side is too small.
 
         The excess is taken from the lighter side. The ratio's rounding, times the hessians of a
         heavy side, would make a cut of a few rows out of a million look like a great gain.
         """
         joint = self._joint
         right_is_lighter = joint.is_negative(right[..., _H] - left[..., _H], self._width)
-        lighter = functions.choose(joint, right_is_lighter, right[..., _H:], left[..., _H:])
+        lighter = functions.choose(
+            joint, right_is_lighter, right[..., _H:_COUNT], left[..., _H:_COUNT]
+        )
         hessians, excess = np.moveaxis(lighter, -1, 0)
         is_too_light = joint.is_negative(hessians - joint.constant(self._least_side), self._width)
+        is_allowed = joint.negated(is_too_light)
+        if least := self._bounds.least_count:
+            shortfalls = joint.constant(least - 1) - np.stack([left, right])[..., _COUNT]
+            have_enough = joint.is_negative(shortfalls, self._bounds.count_width)
+            is_allowed = joint.both(is_allowed, joint.both(*have_enough))
         l2 = joint.constant(self._l2)
         logs, _ = self._logs(excess - scaled_l2, left[..., _H] + l2, right[..., _H] + l2)
         log_excess, log_a, log_b = logs
-        return joint.select(joint.negated(is_too_light), 2 * log_excess + log_t - log_a - log_b)
+        return joint.select(is_allowed, 2 * log_excess + log_t - log_a - log_b)
 
     def _tournament(
         self,
@@ -152,8 +182,8 @@ class Gains:
     def _groupings(self, bins: Shares, candidates: Candidates) -> tuple[Shares, list[Bits]]:
         """Group each text column's bins by the sign of their excess. Give left sums, and sides.
 
-        The owner may be opened the sides, and a small bin's sign would be its few rows' labels. So
-        a bin goes left with the heavier group, unless its hessian takes `FEW_ROWS` rows or more.
+        The sides may be opened, and a small bin's sign would be its few rows' labels. So
+        a bin goes left with the heavier group, unless it reaches `Bounds.least_grouped`.
         """
         joint = self._joint
         if not candidates.groupings:
@@ -161,9 +191,10 @@ class Gains:
         lengths = np.array([len(grouping.bins) for grouping in candidates.groupings])
         starts = lengths.cumsum() - lengths
         bins = bins[:, np.concatenate([grouping.bins for grouping in candidates.groupings])]
-        shortfall = joint.constant(self._least_grouped - 1) - bins[..., _H]
+        sizes = bins[..., _COUNT if self._bounds.least_count else _H]
+        shortfall = joint.constant(self._bounds.least_grouped - 1) - sizes
         tested = np.stack([shortfall, bins[..., _EXCESS]])
-        is_large, is_below = joint.is_negative(tested, self._width)
+        is_large, is_below = joint.is_negative(tested, max(self._width, self._bounds.count_width))
         large_below = joint.both(is_large, is_below)
         groups = np.stack([large_below, is_large ^ large_below])
 

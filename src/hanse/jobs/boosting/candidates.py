@@ -1,4 +1,4 @@
-"""All parties list the same candidate splits, and only a column's owner knows what they mean.
+"""All parties list the same candidate splits, from the shapes of the columns alone.
 
 A column of numbers can be cut after any bin, with its missing values on either side. A column of
 text can send any one category left. It also has one *grouping*, which parts the categories whose
@@ -13,8 +13,6 @@ import msgspec
 import numpy as np
 
 from hanse.core.arrays import Array, Integers
-from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns, BinSplit
-from hanse.jobs.vertical.shares import Rule
 
 _FEWEST_TO_GROUP = 4  # Any grouping of fewer categories has one of them alone on a side.
 
@@ -44,6 +42,15 @@ class Candidate:
     """These of its own bins go left. It is `None` for the column's grouping."""
     with_missing: bool = False
     """The bin of missing values goes left as well."""
+
+    def goes_left(self, grouped_right: Array | None) -> Array:
+        """Say which of its column's bins go left. A grouping needs the sides that were opened."""
+        if self.left is None:
+            assert grouped_right is not None
+            return ~grouped_right
+        goes_left = np.isin(np.arange(len(self.bins)), self.left)
+        goes_left[-1] |= self.with_missing
+        return goes_left
 
 
 @dataclass(frozen=True)
@@ -76,28 +83,6 @@ class Candidates:
     @property
     def groupings(self) -> Sequence[Candidate]:
         return self.each[len(self.runs) :]
-
-
-def shapes_of(binned: BinnedColumns) -> list[ColumnShape]:
-    """Describe a party's columns, each without its bin of missing values if that is empty."""
-    matrix = binned.matrix
-    shapes = []
-    for bins, width, ordered in zip(
-        matrix.bins, matrix.widths.tolist(), binned.ordered, strict=True
-    ):
-        has_missing = bool(bins.max() == width - 1)
-        shapes.append(ColumnShape(width if has_missing else width - 1, ordered, has_missing))
-    return shapes
-
-
-def rule_of(binned: BinnedColumns, shape: ColumnShape, column: int, goes_left: Array) -> Rule:
-    """Make the rule that sends these of a column's bins left."""
-    if shape.has_missing:
-        left = np.flatnonzero(goes_left[:-1]).tolist()
-        return binned.rule(BinSplit(column, left, bool(goes_left[-1])))
-    # With no missing value to learn from, a later one goes with most of the rows.
-    most_go_left = bool(goes_left[binned.matrix.bins[column]].mean() > 0.5)
-    return binned.rule(BinSplit(column, np.flatnonzero(goes_left).tolist(), most_go_left))
 
 
 def _cuts(shape: ColumnShape) -> list[tuple[range, bool]]:

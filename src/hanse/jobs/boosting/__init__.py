@@ -1,0 +1,1 @@
+"""Choosing splits and leaves on secret shares, for horizontal and vertical trees alike."""

@@ -1,0 +1,1 @@
+"""Gradient-boosted trees over the rows of all members."""
