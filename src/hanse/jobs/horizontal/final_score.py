@@ -1,8 +1,11 @@
 """The joint score of a finished model, for an algorithm that has every member to its end."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from hanse import evaluation
+from hanse.data.rows import Rows
+from hanse.data.schema import Examples
 from hanse.evaluation import joint_scores
 from hanse.events import Scored
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
@@ -13,6 +16,9 @@ from hanse.net.channel import Channel
 from hanse.net.wire import Message
 from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Approval, Sum, Summand, SumSpec
+
+Encode = Callable[[Rows], Examples]
+"""This takes the place of `Schema.examples`, for a model that reads rows in its own way."""
 
 
 class Score(Message, frozen=True):
@@ -25,13 +31,17 @@ def pads_scores(job: Horizontal) -> bool:
 
 
 def collect(
-    coordinator: CoordinatorContext, learner: Learner, weights: Weights, step: int
+    coordinator: CoordinatorContext,
+    learner: Learner,
+    weights: Weights,
+    step: int,
+    encode: Encode | None = None,
 ) -> Scored:
     """Play the coordinator's side. If it has test rows of its own, the members score nothing."""
     job, statistics = coordinator.job, coordinator.statistics
     schema = statistics.schema
     if test := coordinator.test:
-        tally = evaluation.tally(schema, learner, weights, [schema.examples(test)])
+        tally = evaluation.tally(schema, learner, weights, [(encode or schema.examples)(test)])
         return Scored(step, evaluation.score(schema, tally), len(test), "test")
 
     def collect_padded(members: dict[str, Channel], spec: SumSpec, approve: Approval) -> Sum:
@@ -49,13 +59,15 @@ def collect(
     return Scored(step, scores, rows, "test" if statistics.test_rows else "training")
 
 
-def contribute(member: MemberContext, learner: Learner, weights: Weights) -> SumReply:
+def contribute(
+    member: MemberContext, learner: Learner, weights: Weights, encode: Encode | None = None
+) -> SumReply:
     """Play a member's side, on its test rows or, if no member has any, on its training rows."""
     job, data, statistics = member.job, member.data, member.statistics
     rows = data.test if statistics.test_rows else data.train
     scorer = joint_scores.Scorer(
         statistics.schema,
-        [statistics.schema.examples(rows)] if rows else [],
+        [(encode or statistics.schema.examples)(rows)] if rows else [],
         job.min_rows,
         secret=0,  # Only the scores of a round are rounded by a secret.
         mean_weight=statistics.mean_weight if job.data.weight else None,

@@ -17,12 +17,14 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Number, Schema
 from hanse.events import Began, Compared, Loaded, Scored, Stepped, Tested, Trained
 from hanse.jobs import bookkeeping
+from hanse.jobs.horizontal import final_score
 from hanse.jobs.horizontal.algorithm import Roles
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Outcome
 from hanse.jobs.horizontal.algorithms.trees import checkpoint, scoring
 from hanse.jobs.horizontal.algorithms.trees.boosting import Boosting, Outset, Step, forest_of
 from hanse.jobs.horizontal.algorithms.trees.own_rows import OwnRows
 from hanse.jobs.horizontal.algorithms.trees.report import Gained
+from hanse.jobs.horizontal.algorithms.trees.scoring import LEARNER, WEIGHTS
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.member import Greeting, Handlers, MemberContext, MemberSide, SumReply
 from hanse.jobs.horizontal.settings import Horizontal
@@ -83,7 +85,8 @@ class TreeRoles(Roles):
                 checkpoint.save_step(context.folder, len(steps), step)
             context.emit(Began("Scoring the final model"))
             forest, kept = _finish(job, context, boosting, outset, steps)
-            scored = scoring.collect(coordinator, forest, boosting.test, kept)
+            encode = partial(scoring.examples, statistics.schema, forest)
+            scored = final_score.collect(coordinator, LEARNER, WEIGHTS, kept, encode)
             context.emit(scored)
             aggregator.ask(Outcome(**msgspec.structs.asdict(scored)), Ready)
 
@@ -146,13 +149,13 @@ class _Member(MemberSide):
                 context.emit(Tested(len(steps), step.test_loss))
             context.emit(Trained(len(steps), step.loss, seconds))
         forest, _ = _finish(member.job, context, boosting, outset, steps)
-        scored = boosting.test if statistics.test_rows else boosting.train
+        encode = partial(scoring.examples, statistics.schema, forest)
 
-        def score(request: scoring.Score) -> SumReply:
+        def score(request: final_score.Score) -> SumReply:
             self._next = {Outcome: self._hear}
-            return scoring.contribute(member, forest, scored)
+            return final_score.contribute(member, LEARNER, WEIGHTS, encode)
 
-        self._next = {scoring.Score: score, Outcome: self._hear}
+        self._next = {final_score.Score: score, Outcome: self._hear}
 
     def _hear(self, outcome: Outcome) -> Ready:
         self._context.emit(Scored(**msgspec.structs.asdict(outcome)))
@@ -231,13 +234,14 @@ def _compare(run: Path, emit: Emit, job: Horizontal, data: JobData) -> None:
     statistics = begun.statistics
     training = {name: own.train for name, own in data.members.items()}
     tests = list(filter(None, [data.shared_test, *(own.test for own in data.members.values())]))
-    scored = OwnRows.of(statistics, tests or list(training.values()))
+    scored = tests or list(training.values())
+    test = OwnRows.of(statistics, tests)
     emit(Began("Comparing", len(training) + 1))
     for party in [*training, None]:
         train = OwnRows.of(statistics, [training[party]] if party else list(training.values()))
         boosting = Boosting(
-            SharedSums.alone(), _trees(job), statistics, job.min_rows, job.seed, "", train, scored
+            SharedSums.alone(), _trees(job), statistics, job.min_rows, job.seed, "", train, test
         )
         outset = boosting.outset()
         kept = boosting.kept([step for step, _ in boosting.steps(outset, [])])
-        emit(Compared(party, scoring.metrics(statistics, forest_of(outset, kept), scored)))
+        emit(Compared(party, scoring.metrics(statistics.schema, forest_of(outset, kept), scored)))
