@@ -16,7 +16,7 @@ if __name__ == "__main__":
         "seed": 1,
         "data": {"task": "multiclass"},
         "simulate": {"data": SHARED / "data/mnist", "parties": int(parties)},
-        "model": {"kind": "linear"},
+        "model": {"kind": "linear", "solver": "sgd"},
         "training": {"rounds": 10, "parties_per_round": 100},
         "protection": {"kind": protection},
     }

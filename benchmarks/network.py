@@ -110,7 +110,7 @@ def bare(members, rounds):
 
 def main():
     for protection in ("none", "masked"):
-        seconds = federate({"kind": "linear"}, protection, 2, 300)[0]
+        seconds = federate({"kind": "linear", "solver": "sgd"}, protection, 2, 300)[0]
         print(f"10 values, {protection}: {1000 * seconds:.1f} ms a round", flush=True)
     print("40 MB   members  rounds  seconds  bare  ratio  models at: coordinator  member")
     for protection, members, rounds in [

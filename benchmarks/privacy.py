@@ -61,7 +61,8 @@ def cnn():
 
 
 def softmax():
-    keys = {"model": {"kind": "linear"}, "simulate.parties": 10, "training": {"rounds": 20}}
+    model = {"kind": "linear", "solver": "sgd"}
+    keys = {"model": model, "simulate.parties": 10, "training": {"rounds": 20}}
     report("softmax, ten parties, no noise", "mnist", keys, accuracy, 1)
     report("softmax, ten parties, rows", "mnist", keys | {"privacy.epsilon": 3}, accuracy)
     keys |= {"simulate.parties": 100, "training.rounds": 10, "training.learning_rate": 0.05}

@@ -22,6 +22,7 @@ from hanse.crypto import stream
 from hanse.privacy import accountant, noise
 from hanse.protocols.psi import intersection
 from hanse.reporting import page
+from hanse.training import convergence
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -89,3 +90,10 @@ def _repeatable_noise(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _few_rounds(request, monkeypatch):
+    """Most tests train for a few rounds on purpose, and are spared the warning that this brings."""
+    if "converge" not in request.node.name:
+        monkeypatch.setattr(convergence.Watch, "is_moving", lambda *_: False)

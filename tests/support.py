@@ -24,7 +24,8 @@ CLEAR, LATTICE = {"protection.kind": "none"}, {"protection.kind": "lattice"}
 PAILLIER = {"protection.kind": "paillier"}
 ENGINES_TWIN = CLEAR | {"protection.twin_of": "lattice"}
 """A vertical job then takes the steps of Paillier and the lattice engine, in the clear."""
-SGD = {"kind": "linear", "solver": "sgd"}
+SGD = {"rounds": 4, "patience": 4}
+"""A linear model is trained by SGD under these keys, since Newton's method has no patience."""
 PAIR = {"protection.min_parties": 2}
 
 needs_shared_data = pytest.mark.skipif(
@@ -115,7 +116,9 @@ def sheet(folder, party, name):
 
 def job(**tables):
     """A horizontal job for `clinics` that trains by SGD."""
-    base = {"data": {"label": "sick"}, "model": SGD, "training": {"rounds": 4}}
+    base = {"data": {"label": "sick"}, "model": {"kind": "linear"}, "training": dict(SGD)}
+    if tables.get("training") and tables.get("kind", "horizontal") == "horizontal":
+        tables["training"] = {"patience": SGD["patience"]} | tables["training"]
     return {k: v for k, v in {"kind": "horizontal", **base, **tables}.items() if v is not None}
 
 

@@ -111,7 +111,7 @@ class Disclosed(Event, frozen=True, tag="disclosed"):
     disclosure: Disclosure
 
     def add_to(self, summary: Summary, party: str | None) -> None:
-        summary["disclosure"] = msgspec.to_builtins(self.disclosure)
+        summary["disclosure"] = msgspec.json.decode(msgspec.json.encode(self.disclosure))
 
 
 class Ended(Event, frozen=True, tag="ended"):

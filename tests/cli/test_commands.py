@@ -54,7 +54,8 @@ def command(capfd, monkeypatch):
 @pytest.fixture(autouse=True)
 def _job(_in_a_scratch_folder):
     Path("job").mkdir()
-    text = 'kind = "horizontal"\n[data]\nlabel = "sick"\n[model]\n[training]\nrounds = 3\n'
+    text = 'kind = "horizontal"\n[data]\nlabel = "sick"\n[model]\n'
+    text += "[training]\nrounds = 3\nlocal_epochs = 1\n"
     for name, rows in clinics().items():
         rows.to_csv(f"job/{name}.csv", index=False)
         text += f'[parties.{name}]\ndata = "{name}.csv"\n'

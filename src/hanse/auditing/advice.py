@@ -10,6 +10,8 @@ MASK = 'Set protection.kind = "masked".'
 USE_SHARES = 'Set protection.kind = "shares".'
 LARGER_CELLS = "Raise protection.min_rows."
 AGAINST_ROW_GUESS = "Give the feature holder more columns, so that a score says less of each."
+AGAINST_MARKED_ROWS = "Raise model.rows_per_coefficient."
+AGAINST_SUMS = "Use fewer columns or more rows. Or add [privacy], which trains by SGD, with noise."
 _ENCRYPT = 'Set protection.kind = "paillier" or "lattice".'
 _ROWS = 'Add [privacy] with unit = "row" and epsilon = 3'
 
@@ -26,6 +28,8 @@ def against_rebuilding(job: Horizontal, own_message: bool) -> str:
 def against_memory(job: Horizontal) -> str:
     if isinstance(job.model, JointTrees):
         return "Raise protection.min_rows, or lower model.depth or model.trees."
+    if job.solver == "newton":
+        return f"Use fewer columns, or set model.l2. {_ROWS}, to train by SGD with noise."
     return f"{_noise(job)}. Fewer training.rounds, or training.weight_decay, help too."
 
 

@@ -12,7 +12,15 @@ import msgspec
 
 from hanse import tasks
 from hanse.aggregation.protections import Clear
-from hanse.auditing import horizontal, horizontal_trees, on_shares, played, transfer, vertical
+from hanse.auditing import (
+    horizontal,
+    horizontal_exact,
+    horizontal_trees,
+    on_shares,
+    played,
+    transfer,
+    vertical,
+)
 from hanse.auditing.findings import Case, Finding, NotApplicable
 from hanse.core import storage
 from hanse.core.errors import InputError, listing, suggestion
@@ -49,7 +57,7 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
     chosen = [name for name in known if name in names or not names]
     notes: list[str] = []
     case = auditor.Case
-    if isinstance(job, Horizontal) and {"membership", "scores", "histograms"} & set(chosen):
+    if isinstance(job, Horizontal) and {"membership", "scores", "histograms", "sums"} & set(chosen):
         job, notes = played.with_test_rows(job, inputs)
     if "secret" in chosen:
         job, inputs, secrets = auditor.planted(job, inputs)
@@ -93,6 +101,10 @@ def _unprotected(job: Audited) -> Audited:
     clear: Clear | Unprotected = Unprotected()
     if isinstance(job, Horizontal):
         clear = Clear(min_rows=job.min_rows)
+        model, is_changed = job.model, job.privacy or job.protected
+        if is_changed and isinstance(model, catalogue.Linear) and job.solver == "sgd":
+            # Without its protection and noise, the job might be fitted by Newton's method.
+            job = msgspec.structs.replace(job, model=msgspec.structs.replace(model, solver="sgd"))
     elif isinstance(job, Vertical):
         clear = job.twin()
     return msgspec.structs.replace(job, protection=clear, privacy=None)
@@ -104,6 +116,8 @@ def _auditor(job: Audited, inputs: Inputs) -> ModuleType:
         return on_shares
     if isinstance(job.model, catalogue.JointTrees):
         return horizontal_trees
+    if isinstance(job, Horizontal) and job.solver == "newton":
+        return horizontal_exact
     if not (isinstance(job, Horizontal) and job.model and job.text):
         return {"horizontal": horizontal, "vertical": vertical, "transfer": transfer}[job.kind]
     catalogue.check(job.model, inputs.permit)

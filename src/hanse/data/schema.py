@@ -226,7 +226,9 @@ class Schema(msgspec.Struct, frozen=True):
         task = tasks.labelled(self.task)
         values = self.label_values(rows)
         if task.duration_key and not task.has_classes and (values < 0).any():
-            raise rows.fault(int(values.argmin()), f"a count cannot be {values.min():g}.")
+            name = self.label.name if self.label else ""
+            what = f"{name!r} is a count, so it cannot be {values.min():g}."
+            raise rows.fault(int(values.argmin()), what)
         targets = task.targets(values, self.label_spec)
         return np.column_stack([targets, self.durations(rows)]) if task.duration_key else targets
 

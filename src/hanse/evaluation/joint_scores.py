@@ -99,7 +99,8 @@ def blank(task_name: str, is_weighted: bool, final: bool = False) -> Summand:
     task = tasks.named(task_name)
     if final and isinstance(task, Binary):
         return _laid_out([0] * 3, [0.0] * (task.cell_count + 1), is_weighted)
-    empty = Tally(np.zeros(2, np.int64), []) if task.has_classes else task.tally([])
+    counts_errors = isinstance(task, Classification)
+    empty = Tally(np.zeros(2, np.int64), []) if counts_errors else task.tally([])
     return _laid_out(empty.counts.tolist(), empty.totals, is_weighted)
 
 
@@ -110,8 +111,8 @@ def of_round(schema: Schema, total: Tally) -> tuple[Metrics, int | None]:
     """
     size = len(blank(schema.task, is_weighted=False).counts)
     tally, rows = _read(total, size)
-    has_classes = tasks.named(schema.task).has_classes
-    return accuracy(tally) if has_classes else evaluation.score(schema, tally), rows
+    counts_errors = isinstance(tasks.named(schema.task), Classification)
+    return accuracy(tally) if counts_errors else evaluation.score(schema, tally), rows
 
 
 def of_final(schema: Schema, total: Sum) -> tuple[Metrics, int | None]:

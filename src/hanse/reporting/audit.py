@@ -15,6 +15,8 @@ ATTACKS = {
     "inversion": "Rebuilds each class's typical input. The originals are the classes' means.",
     "scores": "Tells whether a known row was scored, from the histogram that gives the AUC.",
     "histograms": "Tells whether a known row was trained on, from the histograms of trees' nodes.",
+    "sums": "Tells whether a known row was trained on, from an exact fit's opened sums.",
+    "marked_rows": "Reads a row that is alone in having some value out of an exact fit's Hessian.",
     "rare_values": "Looks in the model file for text values that are rare, or are one party's.",
     "words": "Reads which words were used out of the update of an embedding.",
     "word_order": "Moves those words about until their gradient is the one that was sent.",
@@ -70,6 +72,8 @@ def figures(finding: Finding) -> str:
     if "accuracy" in finding:
         what = finding.get("of", "bins" if "columns" in finding else "labels")
         return f"{finding['accuracy']:.0%} of {what} right, baseline {finding['baseline']:.0%}."
+    if "auc" not in finding:  # The verdict has the only figure.
+        return ""
     baseline = "" if finding["baseline"] == 0.5 else f", baseline {finding['baseline']:.3f}"
     said = f"AUC {_with_interval(finding, 'auc', '.3f')}{baseline}."
     if "tpr" in finding:

@@ -66,6 +66,8 @@ class _Display:
                     self._say(disclosure.cost)
                 for text in disclosure.warnings:
                     self.show(events.Warned(text))
+            case events.Disclosed(disclosure):
+                self._say(f"The data calls for another method. {disclosure.job}")
             case events.Warned():
                 self._warn(event)
             case events.Waited(text):

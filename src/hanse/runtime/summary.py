@@ -44,7 +44,8 @@ def fold(folder: RunFolder) -> Summary:
     }
     _add_events(summary, journals, speaker=started.parties[0])
     summary["settings"] = started.settings
-    summary["disclosure"] = msgspec.json.decode(msgspec.json.encode(started.disclosure))
+    planned = msgspec.json.decode(msgspec.json.encode(started.disclosure))
+    summary["disclosure"] = summary.pop("disclosure", planned)
     return summary
 
 

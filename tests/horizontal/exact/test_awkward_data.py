@@ -1,12 +1,16 @@
 """Exact models of data that has no plain optimum, or too few rows to hide behind its sums."""
 
+import re
+
 import numpy as np
 import pytest
 import statsmodels.formula.api as smf
+from sklearn.datasets import load_breast_cancer
 
+import hanse
 from hanse import InputError
 from tests.exact import FORMULA, dealt, exact, fit, pooled_terms, visits
-from tests.support import sheet, simulate
+from tests.support import CLEAR, sheet, simulate
 
 ROWS = visits(300)
 
@@ -48,6 +52,15 @@ def test_classes_that_separate_wholly_give_a_finite_model():
     assert "separated by 'age'" in " ".join(summary["warnings"])
     assert table.set_index("column")["odds_ratio"]["age"] < 2
     assert summary["metrics"]["auc"] > 0.999
+
+
+def test_many_columns_that_separate_only_together_all_get_the_penalty():
+    rows = load_breast_cancer(as_frame=True).frame[::2]
+    table = exact("binary") | {"data": {"label": "target"}}
+    summary, found = fit(dealt(rows), table, CLEAR)
+    _, penalised = fit(dealt(rows), table, CLEAR | {"model.l2": 1})
+    np.testing.assert_allclose(found["coefficient"], penalised["coefficient"], rtol=1e-6)
+    assert "separate wholly" in summary["fit"]["method"][0]
 
 
 def test_a_strong_effect_is_not_taken_for_separation():
@@ -114,3 +127,17 @@ def test_an_impossible_outcome_is_refused_by_its_column(task, cells, message):
 def test_survival_with_no_event_is_refused():
     with pytest.raises(InputError, match="'died'"):
         simulate(dealt(ROWS.assign(died=0)), None, exact("survival"))
+
+
+def test_counts_that_vary_too_much_point_to_the_robust_errors():
+    rows = ROWS.assign(calls=ROWS["calls"] * 10)
+    summary, _ = fit(dealt(rows), exact("count"))
+    assert "vary far more than Poisson" in " ".join(summary["warnings"])
+
+
+def test_a_ratio_is_shown_for_a_difference_that_its_column_can_have():
+    rows = ROWS.assign(age=ROWS["age"] / 10_000)
+    result = hanse.run(exact("binary"), data=dealt(rows), quiet=True)
+    _, in_years = fit(dealt(ROWS), exact("binary"))
+    of_a_century = in_years.set_index("column")["odds_ratio"]["age"] ** 100
+    assert re.search(rf"age, per 0.01 .* {of_a_century:.3g} ", str(result))

@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from statsmodels.api import families
 
 import hanse
+from benchmarks.exact import CASES
 from tests.exact import FORMULA, dealt, exact, fit, pooled_terms, visits
 from tests.support import ROOT, needs_shared_data, sheet, slow
 
@@ -103,9 +104,10 @@ def test_a_penalty_is_on_the_scale_of_scikit_learn(task, label):
         [(numbers - numbers.mean()) / numbers.std(ddof=0), pd.get_dummies(ROWS["ward"])], axis=1
     )
     reference = LogisticRegression(C=1 / 20, tol=1e-10).fit(inputs, ROWS[label])
-    answers = pd.DataFrame(hanse.predict(result.folder, ROWS)).filter(like="probability")
-    expected = reference.predict_proba(inputs)[:, -answers.shape[1] :]
-    np.testing.assert_allclose(answers, expected, atol=1e-5)
+    answers = pd.DataFrame(hanse.predict(result.folder, ROWS))
+    chances = reference.predict_proba(inputs)
+    expected = chances[:, 1] if task == "binary" else chances.max(axis=1)
+    np.testing.assert_allclose(answers.iloc[:, 1], expected, atol=1e-5)
 
 
 def test_a_count_is_predicted_for_its_exposure():
@@ -174,10 +176,8 @@ def test_a_column_in_vast_units_loses_no_digits():
 
 
 @needs_shared_data
-@pytest.mark.parametrize("name", [slow("hospitals"), slow("doctor_visits")])
-def test_real_data_gives_the_table_of_statsmodels(name):
-    from benchmarks.exact import CASES
-
+@pytest.mark.parametrize("name", list(map(slow, CASES)))
+def test_real_data_gives_the_pooled_table(name):
     gaps = CASES[name](ROOT.parent / "shared")
     assert gaps.rounds < 15
     assert max(gaps.coefficients, gaps.errors) < 1e-6

@@ -152,7 +152,7 @@ def _unweighted(numbers: Doubles) -> Moments:
     for stretch in slices(len(known), _VALUES_AT_ONCE):
         left = np.rint(known[stretch] * float(_GRID))
         digits, places = [], []
-        while largest := np.abs(left).max():
+        while largest := np.abs(left).max(initial=0):
             places.append(max(frexp(largest)[1] - _DIGIT_BITS, 0))
             digits.append(np.rint(left * 2.0 ** -places[-1]))
             left -= digits[-1] * 2.0 ** places[-1]

@@ -24,7 +24,7 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number, Schema
 from hanse.preparation import hold_out
 from hanse.training.exact import likelihoods
-from hanse.training.exact.likelihoods import Likelihood, Sample
+from hanse.training.exact.likelihoods import Evaluation, Likelihood, Sample
 
 MOST_COEFFICIENTS = 1000
 """A Hessian has the square of these, so by default a larger model is trained by SGD."""
@@ -206,6 +206,15 @@ class Design:
 
     def _levels(self, column: int) -> Iterator[int | None]:
         return (self.terms[at - self.first_term].level for at in self.inputs_of(column))
+
+
+@dataclass(frozen=True)
+class Opened:
+    """One step's sums, as the coordinator has read them. An audit is shown each."""
+
+    design: Design
+    coefficients: Doubles
+    evaluation: Evaluation
 
 
 def fits(schema: Schema) -> bool:

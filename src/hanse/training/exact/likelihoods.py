@@ -58,6 +58,8 @@ class Likelihood(ABC):
     has_intercept = True
     has_dispersion = False
     """The errors have a variance of their own, which is estimated from the residuals."""
+    loss_of_one_error = -np.inf
+    """A row whose true outcome is not the likeliest has at least this loss."""
 
     @abstractmethod
     def evaluate(self, sample: Sample, coefficients: Doubles) -> Evaluation: ...
@@ -140,6 +142,7 @@ class Logit(Glm):
     """Logistic regression, or with more classes softmax. The first class has a margin of zero."""
 
     ratio_name = "odds_ratio"
+    loss_of_one_error = np.log(2)
 
     def of_rows(self, margins: Doubles, targets: Array) -> tuple[Doubles, Doubles, Doubles]:
         top = np.maximum(margins.max(axis=0), 0)
@@ -179,6 +182,7 @@ class Cox(Likelihood):
 
     ratio_name = "hazard_ratio"
     has_intercept = False
+    loss_of_one_error = np.log(2)
 
     def evaluate(self, sample: Sample, coefficients: Doubles) -> Evaluation:
         sets = _RiskSets(sample, coefficients[0])

@@ -2,11 +2,12 @@
 
 An input that earlier ones determine is *aliased*, and its coefficient stays at zero. Where some
 inputs *separate* the outcomes, the likelihood has no optimum. The fit then begins again, with a
-penalty on just those coefficients.
+penalty on just those coefficients. If every row is predicted perfectly, all coefficients get it.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import inf
 
 import numpy as np
 import scipy  # Its parts load when they are first used.
@@ -41,6 +42,8 @@ class Problem:
     centre: Doubles | float = 0.0
     rows_with_dispersion: float | None = None
     """If errors have a variance of their own, the loss over these rows estimates half of it."""
+    loss_of_one_error: float = -inf
+    """A lower loss than this shows that every row is predicted rightly."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Fit:
     aliased: dict[int, list[int]]
     """Each of these coefficients is left at zero, and has those listed that determine its input."""
     separated: Array
+    """These coefficients ran away, and so have a penalty."""
+    penalises_all: bool
     steps: int
     has_settled: bool
 
@@ -78,6 +83,7 @@ class _Descent:
     most_steps: int
     steps: int = 0
     _separated: Array = field(init=False)
+    _penalises_all: bool = False
 
     def run(self) -> Fit:
         problem = self.problem
@@ -107,7 +113,12 @@ class _Descent:
                 reached = coefficients - step if decrement < self._dispersion(at) else coefficients
                 loss = at.loss - (decrement / 2 if has_settled else 0)
                 separated = self._separated & is_free
-                return Fit(reached, loss, here.hessian, aliased, separated, self.steps, has_settled)
+                ending = self._penalises_all, self.steps, has_settled
+                return Fit(reached, loss, here.hessian, aliased, separated, *ending)
+            has_penalty = problem.penalty.any() or self._penalises_all
+            if at.loss < problem.loss_of_one_error and not has_penalty:
+                self._penalises_all = True
+                return self._running_away(coefficients - problem.start, first)
             history.append((decrement, float(step @ first.hessian @ step)))
             if _creeps(history) and (running := self._running_away(step, first)).any():
                 return running
@@ -141,7 +152,8 @@ class _Descent:
         return self.problem.evaluate(coefficients)
 
     def _penalised(self, at: Evaluation, coefficients: Doubles) -> Evaluation:
-        penalty = self.problem.penalty + np.diag(SEPARATION_PENALTY * self._separated)
+        is_penalised = self._separated | (self._penalises_all & ~self.problem.is_intercept)
+        penalty = self.problem.penalty + np.diag(SEPARATION_PENALTY * is_penalised)
         distance = coefficients - self.problem.centre
         slope = penalty @ distance
         return at + Evaluation(float(distance @ slope) / 2, slope, penalty)

@@ -21,9 +21,15 @@ def problem(
     design: Design, outline: Outline, evaluate: Callable[[Doubles], Evaluation], l2: float
 ) -> newton.Problem:
     """Put together what Newton's method needs, whoever evaluates the likelihood."""
-    rows = outline.rows if design.likelihood.has_dispersion else None
-    start = design.start(outline)
-    return newton.Problem(evaluate, start, design.penalty(l2), design.is_intercept(), 0.0, rows)
+    likelihood = design.likelihood
+    return newton.Problem(
+        evaluate,
+        design.start(outline),
+        design.penalty(l2),
+        design.is_intercept(),
+        rows_with_dispersion=outline.rows if likelihood.has_dispersion else None,
+        loss_of_one_error=likelihood.loss_of_one_error,
+    )
 
 
 def of_rows(schema: Schema, parts: Sequence[Rows], l2: float, fewest: float) -> dict[str, Array]:
@@ -85,6 +91,7 @@ def of_examples(
             np.tile(is_bias, shape[0]),
             differences,
             len(examples) if likelihood.has_dispersion else None,
+            likelihood.loss_of_one_error,
         ),
         _MOST_STEPS,
     )

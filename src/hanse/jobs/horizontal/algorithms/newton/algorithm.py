@@ -69,7 +69,10 @@ class Newton(Algorithm, frozen=True, tag="newton"):
                 coordinator_learns.append(Fact("Sealed keys.", ("Offer", "SealedKeys")))
         limits = [
             "A Hessian holds the sum of each product of two columns, so it says more of the rows "
-            f"than the model does. Each coefficient needs {fewest:g} rows."
+            f"than the model does. Each coefficient needs {fewest:g} rows.",
+            "A coordinator that has a list of people with their rows, in which are all who were "
+            "trained on, can solve the sums for who those are, unless the rows far outnumber the "
+            "sums' entries.",
         ]
         if not job.newton_needed_by:
             limits.append(
@@ -88,6 +91,7 @@ class Newton(Algorithm, frozen=True, tag="newton"):
             coordinator_learns=coordinator_learns,
             limits=limits,
             warnings=warnings,
+            needs_all_members=True,
         )
 
     def roles(self, job: Horizontal, inputs: Inputs, data: JobData) -> Roles:

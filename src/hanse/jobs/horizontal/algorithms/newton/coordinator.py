@@ -19,7 +19,6 @@ from hanse.jobs.horizontal.algorithms.newton.protocol import (
     Evaluate,
     Fitted,
     MultiplyScores,
-    Opened,
     Terms,
     check_size,
     keep,
@@ -33,7 +32,7 @@ from hanse.preparation import labels
 from hanse.protocols.secure_aggregation import symmetric
 from hanse.training import model_file
 from hanse.training.exact import coefficients, newton, pooled
-from hanse.training.exact.design import Design, Outline
+from hanse.training.exact.design import Design, Opened, Outline
 from hanse.training.exact.likelihoods import Evaluation
 
 

@@ -14,7 +14,6 @@ Who learns what. The coordinator: all of those sums. A member: each step's coeff
 table.
 """
 
-from dataclasses import dataclass
 from math import prod
 from typing import Annotated
 
@@ -33,7 +32,6 @@ from hanse.models.linear import LinearLearner
 from hanse.net.wire import Large, Message
 from hanse.training import model_file
 from hanse.training.exact.design import ROWS_PER_COEFFICIENT, Design, Term
-from hanse.training.exact.likelihoods import Evaluation
 
 MOST_COEFFICIENTS = 3000
 """With more, one member's Hessian would be over 70 MB, and take many seconds to encode."""
@@ -77,15 +75,6 @@ class Concluded(Message, frozen=True):
     """The model's joint score."""
 
     scored: Scored
-
-
-@dataclass(frozen=True)
-class Opened:
-    """An audit is shown each sum that the coordinator has read."""
-
-    design: Design
-    coefficients: Doubles
-    evaluation: Evaluation
 
 
 def settings(job: Horizontal) -> tuple[float, float]:

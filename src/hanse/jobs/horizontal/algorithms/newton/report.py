@@ -1,7 +1,8 @@
 """An exact model's table of coefficients, as an event and as a section of the report."""
 
 from collections.abc import Iterator, Sequence
-from math import exp, floor, log10
+from math import exp, floor, isclose, log10
+from statistics import median
 from typing import Any
 
 from hanse import tasks
@@ -16,11 +17,13 @@ from hanse.results.figures import Row, Summary
 from hanse.results.sections import Section, TextTable, read_template
 from hanse.training.exact import coefficients
 from hanse.training.exact.coefficients import Estimates
+from hanse.training.exact.newton import SEPARATION_PENALTY
 
 _MOST_IN_THE_PAGE = 500
 _MOST_DRAWN = 40
 _RATIOS = {"odds_ratio": "Odds ratio", "rate_ratio": "Rate ratio", "hazard_ratio": "Hazard ratio"}
 _LEAST_P = 0.001
+_MOST_WIDENING = 1.3  # Robust errors that are larger by more show overdispersion.
 
 
 class Estimated(Event, frozen=True, tag="estimated"):
@@ -33,15 +36,15 @@ class Estimated(Event, frozen=True, tag="estimated"):
     method: list[str]
     """These sentences say how the model was fitted, for a paper's section on methods."""
     warnings: list[str]
-    deviations: dict[str, float]
-    """These are of the columns of numbers, which the forest plot draws by the deviation."""
+    spans: dict[str, float]
+    """For each column of numbers, this is a round difference that is usual between two rows."""
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         summary["coefficients"] = self.rows
         summary["fit"] = {
             "robust": self.is_robust,
             "method": self.method,
-            "deviations": self.deviations,
+            "spans": self.spans,
         }
 
 
@@ -55,7 +58,7 @@ def estimated(job: Horizontal, estimates: Estimates) -> Estimated:
         is_robust,
         list(_method(job, estimates, is_robust)),
         list(_warnings(job, estimates, rows)),
-        {one.name: one.deviation for one in schema.columns if isinstance(one, Number)},
+        {one.name: _span(one) for one in schema.columns if isinstance(one, Number)},
     )
 
 
@@ -64,7 +67,9 @@ def _method(job: Horizontal, estimates: Estimates, is_robust: bool) -> Iterator[
     outline, design = estimates.outline, estimates.design
     name = tasks.labelled(job.data.task).linear_model_words
     penalty = f"with a penalty of l2 = {job.model.l2:g}" if job.model.l2 else "with no penalty"
-    if estimates.fit.separated.any() and not job.model.l2:
+    if estimates.fit.penalises_all:
+        penalty = f"with a penalty of l2 = {SEPARATION_PENALTY:g} as the outcomes separate wholly"
+    elif estimates.fit.separated.any() and not job.model.l2:
         penalty += " but on the terms that separate"
     strata = "" if design.first_term else ", stratified by party and with Efron's rule for ties"
     yield f"{name[0].upper()}{name[1:]} on {outline.rows:,} rows, {penalty}{strata}."
@@ -100,7 +105,14 @@ def _warnings(job: Horizontal, estimates: Estimates, rows: Sequence[Row]) -> Ite
             f"The fit had not converged after {job.training.rounds} rounds, so its coefficients "
             "are not exact. Raise training.rounds."
         )
-    if separating := noted(coefficients.SEPARATED):
+    separating = noted(coefficients.SEPARATED)
+    if estimates.fit.penalises_all:
+        yield (
+            f"The outcomes are wholly separated by {listing(separating)}, so no coefficients are "
+            "best. All have a penalty, and their intervals and p-values mean little. Use fewer "
+            "columns, or set model.l2."
+        )
+    elif separating:
         yield (
             f"The outcomes are separated by {listing(separating)}, so no coefficient is best for "
             "those. They have a penalty, and their intervals and p-values mean little. Merge rare "
@@ -108,6 +120,11 @@ def _warnings(job: Horizontal, estimates: Estimates, rows: Sequence[Row]) -> Ite
         )
     if collinear := noted(coefficients.COLLINEAR):
         yield f"Left out, as earlier columns determine them: {listing(collinear)}."
+    if job.data.task == "count" and _is_overdispersed(rows):
+        yield (
+            "The counts vary far more than Poisson's law allows, so the model's own intervals are "
+            f"too narrow. Read the robust ones in {coefficients.FILE}."
+        )
     rare = [row for row in rows if coefficients.TOO_FEW in str(row["note"] or "")]
     if asked_for := {
         _term(row) for row in rare if row["value"] not in (coefficients.MISSING, OTHER)
@@ -118,21 +135,29 @@ def _warnings(job: Horizontal, estimates: Estimates, rows: Sequence[Row]) -> Ite
         )
 
 
+def _is_overdispersed(rows: Sequence[dict[str, Any]]) -> bool:
+    tested = [row for row in rows if row["standard_error"]]
+    widening = [row["robust_standard_error"] / row["standard_error"] for row in tested]
+    return bool(median(widening or [1]) > _MOST_WIDENING)
+
+
 def _term(row: Row) -> str:
     return str(row["column"]) if row["value"] is None else f"{row['column']}: {row['value']}"
 
 
-def _name(row: Row) -> str:
-    return f"{_term(row)} ({row['class']})" if "class" in row else _term(row)
+def _name(row: Row, span: float) -> str:
+    name = _term(row) if span == 1 else f"{_term(row)}, per {span:g}"
+    return f"{name} ({row['class']})" if "class" in row else name
 
 
 def _ratio_key(summary: Summary) -> str | None:
     return next((key for key in _RATIOS if key in summary["coefficients"][0]), None)
 
 
-def _interval(summary: Summary, row: dict[str, Any]) -> tuple[float, float, float]:
+def _interval(summary: Summary, row: dict[str, Any], span: float) -> list[float]:
+    """Give the effect of so large a difference in the row's column, and its interval's ends."""
     prefix = "robust_" if summary["fit"]["robust"] else ""
-    return row["coefficient"], row[f"{prefix}low"], row[f"{prefix}high"]
+    return [span * row[key] for key in ("coefficient", f"{prefix}low", f"{prefix}high")]
 
 
 def _table(summary: Summary, most: int = figures.MOST_COLUMNS_LISTED) -> TextTable:
@@ -141,10 +166,12 @@ def _table(summary: Summary, most: int = figures.MOST_COLUMNS_LISTED) -> TextTab
     lines = []
     for row in summary["coefficients"][:most]:
         cells = [""] * (5 if ratio else 4)
+        # One unit of a column of thousandths would have a ratio of billions.
+        span = min(summary["fit"]["spans"].get(row["column"], 1), 1) if ratio else 1
         if row["standard_error"] is not None:
-            value, low, high = _interval(summary, row)
+            value, low, high = _interval(summary, row, span)
             chance = row[f"{prefix}p_value"]
-            cells = [f"{value:.4g}", f"{row[f'{prefix}standard_error']:.3g}"]
+            cells = [f"{value:.4g}", f"{span * row[f'{prefix}standard_error']:.3g}"]
             if ratio and row["column"] == coefficients.INTERCEPT:
                 cells += ["", ""]
             elif ratio:
@@ -153,7 +180,7 @@ def _table(summary: Summary, most: int = figures.MOST_COLUMNS_LISTED) -> TextTab
                 cells.append(f"{low:.4g} to {high:.4g}")
             cells.append(f"<{_LEAST_P}" if chance < _LEAST_P else f"{chance:.3f}")
         note = "separates" if row["note"] == coefficients.SEPARATED else row["note"]
-        lines.append([_name(row), *cells, note or ""])
+        lines.append([_name(row, span), *cells, note or ""])
     headings = ["Term", "Coefficient", "Std. error", *([_RATIOS[ratio]] if ratio else [])]
     headings += ["95% interval", "p", "Note"]
     if not any(line[-1] for line in lines):
@@ -176,9 +203,12 @@ def _sentences(summary: Summary) -> list[str]:
     return [*said, f"{whole} in {coefficients.FILE}, in each party's folder."]
 
 
-def _span(deviation: float) -> float:
+def _span(column: Number) -> float:
     """Give the power of ten nearest to two deviations, or one for a column of 0 and 1."""
-    return 1.0 if 0.05 <= deviation <= 0.5 else 10.0 ** round(log10(2 * deviation))
+    is_indicator = isclose(column.deviation**2, column.mean * (1 - column.mean), rel_tol=1e-6)
+    if is_indicator or not column.deviation:
+        return 1.0
+    return 10.0 ** round(log10(2 * column.deviation))
 
 
 def _charts(summary: Summary) -> dict[str, Chart]:
@@ -187,10 +217,9 @@ def _charts(summary: Summary) -> dict[str, Chart]:
     names, intervals = [], []
     for row in summary["coefficients"]:
         if row["standard_error"] is not None and row["column"] != coefficients.INTERCEPT:
-            deviation = summary["fit"]["deviations"].get(row["column"]) or 0.5
-            span = _span(deviation)
-            names.append(_name(row) if span == 1 else f"{_name(row)} (per {span:g})")
-            intervals.append([span * one for one in _interval(summary, row)])
+            span = summary["fit"]["spans"].get(row["column"], 1)
+            names.append(_name(row, span))
+            intervals.append(_interval(summary, row, span))
     title = _RATIOS[ratio] if ratio else "Coefficient"
     drawn = Forest(names[:_MOST_DRAWN], intervals[:_MOST_DRAWN], title, is_ratio=bool(ratio))
     first = f", for the first {_MOST_DRAWN} terms" if len(names) > _MOST_DRAWN else ""
