@@ -57,8 +57,7 @@ def comparison(
     wording: Wording,
     *,
     for_one_party: bool = False,
-    terms: str = "Every model has the same settings, sees each of its rows as often, and is "
-    "scored on the same rows.",
+    terms: str = "Every model has the same settings, and is scored on the same rows.",
 ) -> Section:
     """Declare the bars that set the model against each party alone, and all data pooled.
 

@@ -139,5 +139,5 @@ def test_a_ratio_is_shown_for_a_difference_that_its_column_can_have():
     rows = ROWS.assign(age=ROWS["age"] / 10_000)
     result = hanse.run(exact("binary"), data=dealt(rows), quiet=True)
     _, in_years = fit(dealt(ROWS), exact("binary"))
-    of_a_century = in_years.set_index("column")["odds_ratio"]["age"] ** 100
-    assert re.search(rf"age, per 0.01 .* {of_a_century:.3g} ", str(result))
+    of_a_decade = in_years.set_index("column")["odds_ratio"]["age"] ** 10
+    assert re.search(rf"age, per 0.001 .* {of_a_decade:.3g} ", str(result))

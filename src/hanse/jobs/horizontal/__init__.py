@@ -25,8 +25,8 @@ KIND = Kind(
         shared.POSITIVE,
         shared.PRIVACY_SPENT,
         shared.comparison(_WORDING),
-        shared.learning_curves(_WORDING),
         *(section for algorithm in registry.ALGORITHMS for section in algorithm.sections),
+        shared.learning_curves(_WORDING),
     ),
     wording=_WORDING,
 )

@@ -199,16 +199,20 @@ def _sentences(summary: Summary) -> list[str]:
     said = list(summary["fit"]["method"])
     if "class" in rows[0]:
         said.append(f"Each class is set against {rows[0]['reference_class']!r}.")
-    whole = f"All {len(rows):,} lines are" if len(rows) > figures.MOST_COLUMNS_LISTED else "It is"
+    whole = (
+        f"All {len(rows):,} lines are"
+        if len(rows) > figures.MOST_COLUMNS_LISTED
+        else "This table is"
+    )
     return [*said, f"{whole} in {coefficients.FILE}, in each party's folder."]
 
 
 def _span(column: Number) -> float:
-    """Give the power of ten nearest to two deviations, or one for a column of 0 and 1."""
+    """Give the largest power of ten within two deviations, or one for a column of 0 and 1."""
     is_indicator = isclose(column.deviation**2, column.mean * (1 - column.mean), rel_tol=1e-6)
     if is_indicator or not column.deviation:
         return 1.0
-    return 10.0 ** round(log10(2 * column.deviation))
+    return 10.0 ** floor(log10(2 * column.deviation))
 
 
 def _charts(summary: Summary) -> dict[str, Chart]:
