@@ -7,15 +7,19 @@ which tells Hanse's files from the user's, and shows any that is damaged or lost
 """
 
 import hashlib
+import io
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hanse.core import storage
 from hanse.core.errors import InputError
+from hanse.data import spreadsheet
 from hanse.kind import EVENTS, MODEL_FILE
 
 JOURNAL = "outputs.jsonl"
@@ -66,6 +70,14 @@ class Outputs:
     def write(self, name: str, content: bytes) -> None:
         with self.writing() as staging:
             storage.write(staging / name, content)
+
+    def write_sheet(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
+        """Write a CSV file. A row need not have every column."""
+        headings = dict.fromkeys(key for row in rows for key in row)
+        columns = {key: np.array([row.get(key) for row in rows], object) for key in headings}
+        text = io.StringIO()
+        spreadsheet.write(columns, text)
+        self.write(name + _SHEET, text.getvalue().encode())
 
     def write_model(self, record: storage.Stored, tensors: storage.Tensors) -> None:
         with self.writing() as staging:

@@ -21,6 +21,7 @@ from hanse.auditing import (
     transfer,
     vertical,
 )
+from hanse.auditing.cells import case as cells
 from hanse.auditing.findings import Case, Finding, NotApplicable
 from hanse.core import storage
 from hanse.core.errors import InputError, listing, suggestion
@@ -45,8 +46,8 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
     """Try the named attacks on a job, or all if none is named, and write the report in `out`."""
     if not isinstance(job, Audited):
         raise InputError(f"There is no attack on a {job.kind} job. See hanse explain.")
-    if not job.model:
-        raise InputError("An audit attacks a model and its training, and the job has no [model].")
+    if not (job.model or cells.applies(job)):
+        raise InputError("An audit attacks a model or exact counts, and the job has no [model].")
     if not tasks.named(job.data.task).learns_from_rows:
         raise InputError("There is no attack on a policy. See hanse explain.")
     auditor = _auditor(job, inputs)
@@ -55,7 +56,7 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
         name = min(unknown)
         raise InputError(f"This job has no attack {name!r}. {suggestion(name, known)}")
     chosen = [name for name in known if name in names or not names]
-    notes: list[str] = []
+    notes = [cells.NOTE] if auditor is cells else []
     case = auditor.Case
     if isinstance(job, Horizontal) and {"membership", "scores", "histograms", "sums"} & set(chosen):
         job, notes = played.with_test_rows(job, inputs)
@@ -118,6 +119,8 @@ def _auditor(job: Audited, inputs: Inputs) -> ModuleType:
         return horizontal_trees
     if isinstance(job, Horizontal) and job.solver == "newton":
         return horizontal_exact
+    if cells.applies(job):
+        return cells
     if not (isinstance(job, Horizontal) and job.model and job.text):
         return {"horizontal": horizontal, "vertical": vertical, "transfer": transfer}[job.kind]
     catalogue.check(job.model, inputs.permit)

@@ -18,6 +18,7 @@ ATTACKS = {
     "sums": "Tells whether a known row was trained on, from an exact fit's opened sums.",
     "marked_rows": "Reads a row that is alone in having some value out of an exact fit's Hessian.",
     "rare_values": "Looks in the model file for text values that are rare, or are one party's.",
+    "small_cells": "Looks for cells of a few rows among the counts, and among their differences.",
     "words": "Reads which words were used out of the update of an embedding.",
     "word_order": "Moves those words about until their gradient is the one that was sent.",
     "secret": "Plants a random phrase in one party's text, and asks the model to finish it.",

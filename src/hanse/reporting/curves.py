@@ -14,7 +14,15 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from hanse.results.charts import AgainstDiagonal, Chart, Curve, Forest, Graph, Scatter
+from hanse.results.charts import (
+    AgainstDiagonal,
+    Chart,
+    Curve,
+    Forest,
+    Graph,
+    Scatter,
+    SurvivalCurves,
+)
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -60,6 +68,8 @@ def svg(chart: Chart) -> str:
             return _figure(partial(_forest, chart), height, _FOREST_WIDTH)
         case Graph():
             return _figure(partial(_graph, chart), height=_WIDTH)
+        case SurvivalCurves():
+            return _figure(partial(_survival, chart))
 
 
 def _curve(chart: Curve, axes: Axes) -> None:
@@ -105,6 +115,19 @@ def _forest(chart: Forest, axes: Axes) -> None:
     axes.set_yticks(places, [name[:_MOST_NAME_LETTERS] for name in chart.names])
     axes.set(xlabel=chart.x_label, ylim=(len(places) - 0.4, -0.6))
     axes.grid(False, axis="y")
+
+
+def _survival(chart: SurvivalCurves, axes: Axes) -> None:
+    """Join each group's points by lines. Steps would put an interval's events all at its end."""
+    lines = []
+    for band in chart.groups.values():
+        (line,) = axes.plot([0, *band.times], [1, *band.values], marker="o", markersize=2.5)
+        ends = [1, *band.lower], [1, *band.upper]
+        axes.fill_between([0, *band.times], *ends, color=line.get_color(), alpha=0.15, linewidth=0)
+        lines.append(line)
+    if len(lines) > 1:
+        axes.legend(lines, list(chart.groups), fontsize=8)
+    axes.set(xlabel=chart.time_name, ylabel="survival", xlim=(0, None), ylim=(0, 1.02))
 
 
 def _graph(chart: Graph, axes: Axes) -> None:

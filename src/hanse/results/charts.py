@@ -55,4 +55,22 @@ class Graph:
     hollow: Sequence[str] = ()
 
 
-Chart = Curve | AgainstDiagonal | Scatter | Forest | Graph
+@dataclass(frozen=True)
+class Band:
+    """A share that falls over time from one, with the ends of its interval at each time."""
+
+    times: Sequence[float]
+    values: Sequence[float]
+    lower: Sequence[float]
+    upper: Sequence[float]
+
+
+@dataclass(frozen=True)
+class SurvivalCurves:
+    """The survival of each group, by name."""
+
+    groups: Mapping[str, Band]
+    time_name: str
+
+
+Chart = Curve | AgainstDiagonal | Scatter | Forest | Graph | SurvivalCurves

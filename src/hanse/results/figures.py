@@ -60,6 +60,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def p_value(value: float) -> str:
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
 def amount(value: float) -> str:
     """Write an amount of money for reading. The ledger has every digit."""
     return f"{value:,.2f}" if value >= 1 or not value else f"{value:.6f}"

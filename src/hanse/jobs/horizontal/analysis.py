@@ -1,7 +1,7 @@
 """Algorithms that take some sums over all members and publish one result, such as statistics."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from hanse.aggregation.aggregator import Ready
+from hanse.aggregation.summation import Summation
 from hanse.core.compatibility import Properties, Property
 from hanse.core.errors import RunError
 from hanse.events import Event, Loaded
@@ -19,16 +20,21 @@ from hanse.jobs.horizontal.member import Greeting, Handlers, MemberContext, Memb
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import noisy_statistics
 from hanse.jobs.same_columns.loading import JobData
-from hanse.kind import Inputs
+from hanse.kind import Inputs, RoleContext
 from hanse.ledger import keeping
 from hanse.ledger.keeping import Post
 from hanse.net import wire
 from hanse.net.wire import Message
+from hanse.outputs import Outputs
 from hanse.preparation import cautions
 from hanse.protocols.secure_aggregation.sums import Summand, Unsummable
+from hanse.results.figures import Row
 
-Summands = Mapping[type[Message], Callable[[Any], Summand]]
-"""For each type of request, this gives the function from such a request to a member's summand."""
+Summands = Mapping[type[Message], Callable[[Any], Summand | None]]
+"""For each type of request, this gives the function from such a request to a member's summand.
+
+A message that only prepares a later sum has none.
+"""
 
 
 class Published(Message, frozen=True):
@@ -65,6 +71,18 @@ class Analysis(Algorithm, frozen=True):
         """
         return 1
 
+    def most_answers(self, request_type: type[Message]) -> int:
+        """Give `repeats` for one type of request, for an analysis whose types differ in that."""
+        return self.repeats
+
+    def summation(self, member: MemberContext) -> Summation:
+        """Give the sum that a member adds to. By default it is the one that `aggregate` takes."""
+        return member.job.sums.summation(member.context)
+
+    def sheets(self, result: Any) -> Mapping[str, Sequence[Row]]:
+        """Give the CSV files that every party writes of the result, by name."""
+        return {}
+
     def roles(self, job: Horizontal, inputs: Inputs, data: JobData) -> Roles:
         return _AnalysisRoles(self)
 
@@ -80,6 +98,7 @@ class _AnalysisRoles(Roles):
         coordinator.measure(coordinator.agree())
         aggregator.ask(Greeting(coordinator.statistics), Ready)
         result = self.analysis.analyse(coordinator)
+        _write_sheets(context, self.analysis, result)
         with bookkeeping.kept(context, coordinator.job) as booking:
             if coordinator.spending:
                 booking.emit(coordinator.spending.spent)
@@ -115,15 +134,17 @@ class _AnalysisMember(MemberSide):
     def is_finished(self) -> bool:
         return self._has_result and self._ledger.complete
 
-    def _add(self, request: Message) -> SumReply:
+    def _add(self, request: Message) -> SumReply | None:
         kind = type(request)
         self._answered[kind] += 1
         self._member.coordinator.require(
-            self._answered[kind] <= self._analysis.repeats,
+            self._answered[kind] <= self._analysis.most_answers(kind),
             f"it sent {kind.__name__} more often than the algorithm's repeats allow",
         )
-        summation = self._member.job.sums.summation(self._context)
         summand = self._summands[kind](request)
+        if summand is None:
+            return None
+        summation = self._analysis.summation(self._member)
         return SumReply(summand, self._member.member_count, summation, self._naming(kind))
 
     @contextmanager
@@ -138,6 +159,7 @@ class _AnalysisMember(MemberSide):
     def _record(self, published: Published) -> Ready:
         with self._member.coordinator.blamed():
             result = wire.unpack(published.result, self._analysis.result)
+        _write_sheets(self._context, self._analysis, result)
         self._context.emit(result)
         self._has_result = True
         self.most_bytes = keeping.MOST_BYTES
@@ -147,3 +169,8 @@ class _AnalysisMember(MemberSide):
         self._ledger.answer(post)
         if self._ledger.complete:
             bookkeeping.announce(self._context, self._ledger)
+
+
+def _write_sheets(context: RoleContext, analysis: Analysis, result: Event) -> None:
+    for name, rows in analysis.sheets(result).items():
+        Outputs(context.folder).write_sheet(name, rows)

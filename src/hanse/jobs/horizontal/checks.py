@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hanse.aggregation.protections import OnShares
 from hanse.core.compatibility import Part, Property
 from hanse.core.errors import InputError
+from hanse.core.words import name_key
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.models.catalogue import JointTrees, Lora
 from hanse.training.parts.defences import FEWEST_COMPARED
@@ -22,6 +23,13 @@ def refusals(job: Horizontal) -> Iterator[str]:
             yield "With no model, exact means would be the very result. Remove privacy.scales."
     if isinstance(job.protection, OnShares) and not isinstance(job.model, JointTrees):
         yield 'In a horizontal job, only trees run on shares. Set protection.kind = "masked".'
+    if job.statistics:
+        by, data = job.statistics.by, job.data
+        others = *job.left_out, *data.id_columns, *(data.dates or ()), data.time, data.weight
+        if job.model:
+            yield "[statistics] is for a job with no model. Remove it, or remove [model]."
+        if name_key(by) in (name_key(name) for name in (*others, job.label) if name):
+            yield f"statistics.by names {by!r}, which the job ignores or has another use for."
     if job.text and not job.task.reads_text:
         yield '[text] is for data.task = "next_word".'
     if job.text and job.text.vocabulary and isinstance(job.model, Lora):

@@ -13,6 +13,8 @@ from hanse.jobs.horizontal.algorithm import Algorithm
 from hanse.jobs.horizontal.algorithms.fedavg.algorithm import FederatedAveraging
 from hanse.jobs.horizontal.algorithms.newton.algorithm import Newton
 from hanse.jobs.horizontal.algorithms.statistics.algorithm import ColumnStatistics
+from hanse.jobs.horizontal.algorithms.survival_curves.algorithm import KaplanMeier
+from hanse.jobs.horizontal.algorithms.table_one.algorithm import TableOne
 from hanse.jobs.horizontal.algorithms.trees.algorithm import BoostedTrees
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.models.catalogue import JointTrees
@@ -22,6 +24,8 @@ _LISTED = (
     "newton.algorithm:Newton",
     "statistics.algorithm:ColumnStatistics",
     "trees.algorithm:BoostedTrees",
+    "table_one.algorithm:TableOne",
+    "survival_curves.algorithm:KaplanMeier",
 )
 """Each line names a module under `algorithms` and the class in it, so a new one needs no import."""
 
@@ -43,7 +47,13 @@ class HorizontalJob(Horizontal, frozen=True, tag="horizontal"):
             return Newton()
         if isinstance(self.model, JointTrees):
             return BoostedTrees()
-        return self.algorithm or (FederatedAveraging() if self.model else ColumnStatistics())
+        return self.algorithm or (FederatedAveraging() if self.model else self._description)
+
+    @property
+    def _description(self) -> Algorithm:
+        if self.draws_survival_curves:
+            return KaplanMeier()
+        return TableOne() if self.statistics else ColumnStatistics()
 
     def refusals(self) -> Iterator[str]:
         yield from super().refusals()

@@ -1,5 +1,6 @@
 """The keys of a horizontal job."""
 
+import dataclasses
 from typing import Any
 
 import msgspec
@@ -8,7 +9,9 @@ from hanse import tasks
 from hanse.aggregation.policy import SumPolicy
 from hanse.aggregation.protections import AnyProtection, Masked
 from hanse.aggregation.protections.base import SecureAggregation
-from hanse.core.settings import COORDINATOR
+from hanse.core.settings import COORDINATOR, Settings
+from hanse.core.words import name_key
+from hanse.data.reading import Reading
 from hanse.incentives import money
 from hanse.incentives.settings import Contracts, HorizontalContribution
 from hanse.jobs.same_columns.settings import Coordinator, JointTraining, Text
@@ -26,6 +29,12 @@ from hanse.training.parts.strategies import FedBuff
 _DEFAULT_GROUP = mask_graph.FEWEST  # A group is as small as a secure sum may be by default.
 
 
+class Grouping(Settings, frozen=True):
+    """`[statistics]` divides the rows of a job with no model into groups, which it compares."""
+
+    by: str
+
+
 class Horizontal(JointTraining, frozen=True):
     """The keys that every algorithm reads. `registry.HorizontalJob` adds the choice of one."""
 
@@ -36,6 +45,7 @@ class Horizontal(JointTraining, frozen=True):
     compression: Quantise | TopK | None = None
     weak: Weak | None = None
     incentives: Contracts | HorizontalContribution | None = None
+    statistics: Grouping | None = None
 
     def __post_init__(self) -> None:
         if self.task.reads_text and not self.text:
@@ -46,6 +56,22 @@ class Horizontal(JointTraining, frozen=True):
             msgspec.structs.force_setattr(self, "training", one_step)
         if self.parties:
             self.protection.dealer(self.parties)
+        if self.statistics:
+            self._read_as_groups(self.statistics.by)
+
+    def _read_as_groups(self, by: str) -> None:
+        """Have a column read, and as categories even if its groups are written as numbers."""
+
+        def including(names: tuple[str, ...]) -> tuple[str, ...]:
+            return names if name_key(by) in map(name_key, names) else (*names, by)
+
+        data = self.data
+        is_label = name_key(by) == name_key(data.label or "")
+        features = including(data.features) if data.features and not is_label else data.features
+        changed = msgspec.structs.replace(
+            data, categorical=including(data.categorical), features=features
+        )
+        msgspec.structs.force_setattr(self, "data", changed)
 
     def has_unasked_pairs(self, parties: int) -> bool:
         """Say whether a sum is planned for two members, though the job has not asked for that."""
@@ -195,6 +221,33 @@ class Horizontal(JointTraining, frozen=True):
     @property
     def keeps_complete_cases(self) -> bool:
         return isinstance(self.model, Linear) and self.model.missing == "drop"
+
+    # These say which columns the job reads.
+
+    @property
+    def draws_survival_curves(self) -> bool:
+        return bool(self.data.time and not self.model)
+
+    @property
+    def label(self) -> str | None:
+        return self.data.label if self.draws_survival_curves else super().label
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """For survival curves the time is measured like any column, to lay out their grid."""
+        measured = self.data.time if self.draws_survival_curves else None
+        return tuple(name for name in super().left_out if name != measured)
+
+    @property
+    def only_columns(self) -> tuple[str, ...] | None:
+        if not (self.data.time and self.draws_survival_curves):
+            return None
+        return (self.data.time, self.statistics.by) if self.statistics else (self.data.time,)
+
+    def reading(self) -> Reading:
+        reading = super().reading()
+        by = [self.statistics.by] if self.statistics else []
+        return dataclasses.replace(reading, needs=(*reading.needs, *by))
 
     # These describe the rest.
 

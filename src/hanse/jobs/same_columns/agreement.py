@@ -164,7 +164,8 @@ def _common_columns(job: JointTraining, offers: Mapping[str, Columns], emit: Emi
 
     common = []
     problems = ProblemList()
-    for key in sorted(holders.keys() - set(map(name_key, (*job.left_out, job.label or "")))):
+    wanted = holders.keys() & set(map(name_key, job.only_columns or holders))
+    for key in sorted(wanted - set(map(name_key, (*job.left_out, job.label or "")))):
         lacking = sorted(offers.keys() - holders[key])
         if not lacking:
             common.append(spelling[key])

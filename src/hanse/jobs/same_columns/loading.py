@@ -67,7 +67,9 @@ def training_sources(job: SameColumns, inputs: Inputs) -> dict[str, Export | Non
 
 def columns_used(job: SameColumns, inputs: Inputs) -> list[str]:
     """Give sentences that name the columns which the job uses."""
-    reading = job.reading() if job.model else replace(job.reading(), label=None)
+    reading = job.reading() if job.label else replace(job.reading(), label=None)
+    if job.only_columns:
+        reading = replace(reading, features=job.only_columns)
     return used_columns.in_common(job.data, reading, training_sources(job, inputs), job.left_out)
 
 

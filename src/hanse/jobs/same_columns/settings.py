@@ -170,6 +170,11 @@ class SameColumns(Job, frozen=True):
         return (*self.data.left_out, *([split.column] if isinstance(split, ByColumn) else []))
 
     @property
+    def only_columns(self) -> tuple[str, ...] | None:
+        """The columns that the job's result is made of, where it needs none of the others."""
+        return None
+
+    @property
     def text_settings(self) -> Text | None:
         """How to read the rows, if they are texts."""
         return None

@@ -1,17 +1,13 @@
 """Screening and every algorithm see a party through `VerticalParty`."""
 
-import io
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import numpy as np
-
 from hanse import tasks
 from hanse.core.arrays import Doubles
 from hanse.core.settings import COORDINATOR
-from hanse.data import spreadsheet
 from hanse.events import Scored, Stepped, Tested, Trained
 from hanse.jobs.engines import engine
 from hanse.jobs.vertical.checkpoint import Checkpoint, Step
@@ -146,8 +142,4 @@ class VerticalParty:
 
     def save_sheet(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
         """Write a CSV file into the party's folder. A row need not have every column."""
-        headings = dict.fromkeys(key for row in rows for key in row)
-        columns = {key: np.array([row.get(key) for row in rows], object) for key in headings}
-        text = io.StringIO()
-        spreadsheet.write(columns, text)
-        Outputs(self.context.folder).write(f"{name}.csv", text.getvalue().encode())
+        Outputs(self.context.folder).write_sheet(name, rows)

@@ -1,6 +1,7 @@
-"""Describing every column over all parties, by one more sum after the means and deviations.
+"""Describing every column over all parties, with a histogram beside its mean and deviation.
 
-That sum is of histograms, whose bins are laid out from the joint mean and deviation.
+The bins are laid out from the joint mean and deviation. Under `[privacy]` they are summed once,
+with noise. Otherwise bins of a few rows are merged before any is opened.
 """
 
 from functools import partial
@@ -9,13 +10,17 @@ from math import sqrt
 import numpy as np
 from msgspec.structs import replace
 
+from hanse.aggregation.summation import Summation
 from hanse.core.compatibility import Property
+from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.disclosure import Fact
 from hanse.jobs.horizontal.algorithm import AlgorithmDisclosure, Participants
+from hanse.jobs.horizontal.algorithms.cells.analysis import CellAnalysis, disclosure
+from hanse.jobs.horizontal.algorithms.cells.counting import CellCounter, FineHistograms
 from hanse.jobs.horizontal.algorithms.statistics import histograms, report, small_cells
 from hanse.jobs.horizontal.algorithms.statistics.column_statistics import Statistics
-from hanse.jobs.horizontal.analysis import Analysis, Summands
+from hanse.jobs.horizontal.analysis import Summands
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.member import MemberContext
 from hanse.jobs.horizontal.settings import Horizontal
@@ -26,10 +31,10 @@ from hanse.protocols.secure_aggregation.sums import Summand
 
 
 class CountBins(Message, frozen=True):
-    """The request for a member's histograms."""
+    """The request for a member's histograms, with noise."""
 
 
-class ColumnStatistics(Analysis, frozen=True, tag="statistics"):
+class ColumnStatistics(CellAnalysis, frozen=True, tag="statistics"):
     result = report.Described
     events = report.EVENTS
     sections = report.SECTIONS
@@ -38,35 +43,40 @@ class ColumnStatistics(Analysis, frozen=True, tag="statistics"):
     def analyse(self, coordinator: CoordinatorContext) -> report.Described:
         if coordinator.spending:
             return report.Described(_noisy_columns(coordinator, coordinator.spending))
-        statistics = coordinator.statistics
-        counts = coordinator.aggregate(
-            CountBins(), counts=histograms.size(statistics.schema)
-        ).counts
-        exact = histograms.described(statistics, counts)
-        min_rows = coordinator.job.min_rows
         return report.Described(
-            {name: small_cells.merged(column, min_rows) for name, column in exact.items()}
+            small_cells.merged(CellCounter(coordinator), coordinator.statistics)
         )
+
+    def histograms(self, job: Horizontal, schema: Schema, rows: Rows) -> FineHistograms:
+        bins = (histograms.bins_of(column, rows) for column in schema.columns)
+        return FineHistograms(np.zeros(len(rows), np.int64), bins)
 
     def summands(self, member: MemberContext) -> Summands:
-        return {CountBins: partial(_own_histograms, member)}
+        if member.spending:
+            return {CountBins: partial(_noisy_histograms, member, member.spending)}
+        return super().summands(member)
+
+    def summation(self, member: MemberContext) -> Summation:
+        if member.spending:
+            return member.job.sums.summation(member.context)
+        return super().summation(member)
 
     def disclose(self, job: Horizontal, participants: Participants) -> AlgorithmDisclosure:
-        cells = "" if job.privacy else f", whose cells have {job.min_rows} rows or more"
-        return AlgorithmDisclosure(
+        noisy = AlgorithmDisclosure(
             purpose="compute joint statistics",
             sums=["a histogram of every column"],
-            member_learns=[Fact(f"Joint histograms{cells}.", ("CountBins", "Published"))],
+            member_learns=[Fact("Joint histograms.", ("CountBins", "Published"))],
         )
+        if job.privacy:
+            return noisy
+        published = f"Joint histograms, whose cells have {job.min_rows} rows or more."
+        return disclosure(job, noisy.purpose, ["each column's published histogram"], published)
 
 
-def _own_histograms(member: MemberContext, request: CountBins) -> Summand:
+def _noisy_histograms(member: MemberContext, spending: Spending, request: CountBins) -> Summand:
     schema, rows = member.statistics.schema, member.data.train
-    counts = histograms.counted(schema, rows)
-    if not member.spending:
-        return Summand(counts=counts)
-    exact = counts.astype(np.float64)
-    return member.spending.figures("histograms", exact, _sensitivity(schema), len(rows))
+    exact = histograms.counted(schema, rows).astype(np.float64)
+    return spending.figures("histograms", exact, _sensitivity(schema), len(rows))
 
 
 def _noisy_columns(coordinator: CoordinatorContext, spending: Spending) -> dict[str, Statistics]:

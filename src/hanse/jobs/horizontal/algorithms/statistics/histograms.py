@@ -1,6 +1,6 @@
 """The histograms of all columns, laid end to end in one vector of counts."""
 
-from math import ceil, floor, log10
+from math import ceil, floor
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,12 +8,14 @@ from msgspec.structs import replace
 from hanse.core.arrays import Integers
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number, Schema
+from hanse.jobs.horizontal.algorithms.cells import groups
+from hanse.jobs.horizontal.algorithms.cells.analysis import round_width
 from hanse.jobs.horizontal.algorithms.statistics.column_statistics import Statistics
 from hanse.jobs.same_columns.joint_statistics import JointStatistics
 
 
 def size(schema: Schema) -> int:
-    return sum(map(_bins, schema.columns))
+    return sum(map(bin_count, schema.columns))
 
 
 def counted(schema: Schema, rows: Rows) -> Integers:
@@ -24,7 +26,7 @@ def counted(schema: Schema, rows: Rows) -> Integers:
 def described(statistics: JointStatistics, joint: Integers) -> dict[str, Statistics]:
     """Give each column's statistics, from the sum of what `counted` gives."""
     schema = statistics.schema
-    histograms = np.split(joint, np.cumsum(list(map(_bins, schema.columns))))
+    histograms = np.split(joint, np.cumsum(list(map(bin_count, schema.columns))))
     result = {}
     for column, counts in zip(schema.columns, histograms, strict=False):
         count = int(counts.sum().clip(0, statistics.rows))
@@ -33,35 +35,42 @@ def described(statistics: JointStatistics, joint: Integers) -> dict[str, Statist
             result[column.name] = replace(counted, categories=column.values)
         else:
             result[column.name] = replace(
-                counted, mean=column.mean, deviation=column.deviation, edges=_edges(column)
+                counted, mean=column.mean, deviation=column.deviation, edges=edges(column)
             )
-    for channel in schema.image.channels if schema.image else []:
-        result[channel.name] = Statistics(statistics.rows, 0, channel.mean, channel.deviation)
-    return result
+    return result | of_channels(statistics)
 
 
-def _bins(column: Number | Category) -> int:
-    return len(column.values) if isinstance(column, Category) else len(_edges(column)) + 1
+def of_channels(statistics: JointStatistics) -> dict[str, Statistics]:
+    """Give the statistics of each channel, if the rows are images."""
+    image = statistics.schema.image
+    return {
+        channel.name: Statistics(statistics.rows, 0, channel.mean, channel.deviation)
+        for channel in (image.channels if image else [])
+    }
 
 
-def _edges(column: Number) -> list[float]:
+def bin_count(column: Number | Category) -> int:
+    return len(column.values) if isinstance(column, Category) else len(edges(column)) + 1
+
+
+def edges(column: Number) -> list[float]:
     """Give round numbers that span three deviations each way. A minimum would be a row's value."""
     if not column.deviation:
         return []
-    narrowest = column.deviation / 4
-    power = floor(log10(narrowest))
-    widths = (multiple * 10.0**power for multiple in (1, 2, 5, 10))
-    width = next(width for width in widths if width >= narrowest)
+    width, decimals = round_width(column.deviation / 4)
     first = floor((column.mean - 3 * column.deviation) / width)
     last = ceil((column.mean + 3 * column.deviation) / width)
-    return [round(index * width, -power) for index in range(first, last + 1)]
+    return [round(index * width, decimals) for index in range(first, last + 1)]
+
+
+def bins_of(column: Number | Category, rows: Rows) -> Integers:
+    """Give each row's bin. A missing value is in one more, after the last."""
+    if isinstance(column, Category):
+        return groups.levels(column, rows)
+    values = rows.numbers(column.name)
+    bins = np.searchsorted(edges(column), values, side="right")
+    return np.where(np.isnan(values), bin_count(column), bins)
 
 
 def _histogram(column: Number | Category, rows: Rows) -> Integers:
-    if isinstance(column, Category):
-        indices = column.positions(rows)
-        return np.bincount(indices[indices >= 0], minlength=len(column.values))
-    values = rows.numbers(column.name)
-    edges = _edges(column)
-    bins = np.searchsorted(edges, values[~np.isnan(values)], side="right")
-    return np.bincount(bins, minlength=len(edges) + 1)
+    return np.bincount(bins_of(column, rows), minlength=bin_count(column) + 1)[:-1]

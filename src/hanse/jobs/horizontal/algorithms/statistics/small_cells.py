@@ -1,41 +1,68 @@
-"""Merging the cells of a histogram that hold too few rows to be published."""
+"""The histograms of all columns, with cells of too few rows merged before they are opened."""
 
 from msgspec.structs import replace
 
-from hanse.data.schema import OTHER
+from hanse.core.arrays import Integers
+from hanse.data.schema import OTHER, Category, Number
 from hanse.data.text import value_key
+from hanse.jobs.horizontal.algorithms.cells import coarsening
+from hanse.jobs.horizontal.algorithms.cells.coarsening import Axis, Levels
+from hanse.jobs.horizontal.algorithms.cells.counting import ONE_STRATUM, Cell, CellCounter
+from hanse.jobs.horizontal.algorithms.statistics import histograms
 from hanse.jobs.horizontal.algorithms.statistics.column_statistics import Statistics
+from hanse.jobs.same_columns.joint_statistics import JointStatistics
 
 
-def merged(column: Statistics, min_rows: int) -> Statistics:
-    """Give the column with no cell that describes fewer rows than that."""
-    if column.categories:
-        return _with_other(column, min_rows)
-    return _with_wider_bins(column, min_rows) if column.counts else column
+def merged(counter: CellCounter, statistics: JointStatistics) -> dict[str, Statistics]:
+    """Give each column's statistics. A column of text with only a few values is left out."""
+    columns = statistics.schema.columns
+    present = [
+        Cell(variable, ONE_STRATUM, ((0, histograms.bin_count(column)),))
+        for variable, column in enumerate(columns)
+    ]
+    is_sparse = counter.has_small([[cell] for cell in present])
+    axes = {}
+    tables = {}
+    for variable, column in enumerate(columns):
+        bins = histograms.bin_count(column)
+        if isinstance(column, Number):
+            axes[column.name] = Axis(variable, [ONE_STRATUM], range(1, bins), [0, bins])
+        elif not is_sparse[variable]:
+            levels = [coarsening.spans_of([level]) for level in range(bins)]
+            tables[column.name] = Levels(variable, levels, [ONE_STRATUM], _other(column))
+    coarsening.split_intervals(counter, list(axes.values()))
+    coarsening.pool_small_levels(counter, list(tables.values()))
+    counts = dict(zip(tables, coarsening.open_levels(counter, list(tables.values())), strict=True))
+
+    result = {}
+    for column in columns:
+        if isinstance(column, Number):
+            result[column.name] = _numbers(column, axes[column.name], statistics.rows)
+        elif column.name in tables:
+            table = tables[column.name]
+            result[column.name] = _categories(column, table, counts[column.name], statistics.rows)
+    return result | histograms.of_channels(statistics)
 
 
-def _with_wider_bins(column: Statistics, min_rows: int) -> Statistics:
-    """Keep an edge only if the bin that it closes, and all above it, have enough rows."""
-    edges = []
-    counts = [0]
-    above = sum(column.counts)
-    for count, edge in zip(column.counts, [*column.edges, None], strict=True):
-        counts[-1] += count
-        above -= count
-        if edge is not None and min(counts[-1], above) >= min_rows:
-            edges.append(edge)
-            counts.append(0)
-    return replace(column, edges=edges, counts=counts)
+def _other(column: Category) -> int | None:
+    keys = list(map(value_key, column.values))
+    return keys.index(OTHER) if OTHER in keys else None
 
 
-def _with_other(column: Statistics, min_rows: int) -> Statistics:
-    """Small cells go into "other". While that is small itself, the next smallest joins it."""
-    cells = dict(zip(column.categories, column.counts, strict=True))
-    other = next((name for name in cells if value_key(name) == OTHER), OTHER)
-    rest = cells.pop(other, 0)
-    for name in sorted(filter(cells.get, cells), key=cells.__getitem__):
-        if cells[name] < min_rows or 0 < rest < min_rows:
-            rest += cells.pop(name)
-    if rest >= min_rows:
-        cells[other] = rest
-    return replace(column, categories=list(cells), counts=list(cells.values()))
+def _counted(counts: Integers, rows: int) -> Statistics:
+    count = int(counts.sum())
+    return Statistics(count, rows - count, counts=counts[:, 0].tolist())
+
+
+def _numbers(column: Number, axis: Axis, rows: int) -> Statistics:
+    edges = histograms.edges(column)
+    kept = [edges[first_bin - 1] for first_bin in axis.edges[1:-1]]
+    counted = _counted(axis.table(), rows)
+    return replace(counted, mean=column.mean, deviation=column.deviation, edges=kept)
+
+
+def _categories(column: Category, table: Levels, counts: Integers, rows: int) -> Statistics:
+    names = [column.values[level] for level in table.apart]
+    if table.pool:
+        names.append(OTHER if table.catch_all is None else column.values[table.catch_all])
+    return replace(_counted(counts, rows), categories=names)

@@ -1,0 +1,1 @@
+"""The audit of a job with no model, whose coordinator counts rows in cells."""
