@@ -71,8 +71,8 @@ def test_the_sum_says_nothing_of_how_the_rows_are_split():
         ("publishes twice", "Published"),
     ],
 )
-def test_members_add_their_histograms_once_and_take_one_result(cheat, said, monkeypatch):
-    """A second sum without one member would show that member's histograms."""
+def test_members_add_their_noisy_histograms_once_and_take_one_result(cheat, said, monkeypatch):
+    """A second sum would spend the budget again."""
 
     def tell(aggregator, message, names, honest=Aggregator.tell):
         if isinstance(message, Published) and cheat == "asks twice":
@@ -88,5 +88,6 @@ def test_members_add_their_histograms_once_and_take_one_result(cheat, said, monk
 
     monkeypatch.setattr(Aggregator, "tell", tell)
     monkeypatch.setattr(Aggregator, "ask", ask)
+    noisy = job(model=None, training=None, privacy={"epsilon": 50})
     with pytest.raises(hanse.RunError, match=f"coordinator broke the protocol.*{said}"):
-        hanse.run(job(model=None, training=None), data=clinics(), quiet=True)
+        hanse.run(noisy, data=clinics(), quiet=True)

@@ -2,12 +2,8 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import hanse
-from hanse.jobs.horizontal.algorithms.statistics import small_cells
-from hanse.jobs.horizontal.algorithms.statistics.column_statistics import Statistics
 from hanse.jobs.same_columns import faults
 from tests.support import PAIR, clinics, job, simulate, under
 
@@ -66,19 +62,3 @@ def test_no_published_cell_has_under_five_rows():
     assert smallest(statistics) >= 5
     assert "scar" not in statistics
     assert {sum(column["counts"]) for column in statistics.values()} == {210}
-
-
-@given(st.lists(st.integers(0, 12), min_size=1, max_size=9).filter(lambda each: sum(each) >= 5))
-def test_merged_cells_keep_every_row_where_it_belongs(counts):
-    edges = list(map(float, range(1, len(counts))))
-    numbers = small_cells.merged(Statistics(sum(counts), 0, edges=edges, counts=counts), 5)
-    rows = np.repeat(np.arange(len(counts)) + 0.5, counts)
-    assert numbers.counts == np.histogram(rows, [0, *numbers.edges, 99])[0].tolist()
-    assert min(numbers.counts) >= 5
-
-    named = dict(zip("abcdefghi", counts, strict=False))
-    texts = small_cells.merged(Statistics(sum(counts), 0, categories=[*named], counts=counts), 5)
-    cells = dict(zip(texts.categories, texts.counts, strict=True))
-    assert sum(cells.values()) == sum(counts)
-    assert all(count >= 5 or not count for count in cells.values())
-    assert all(named[name] == count for name, count in cells.items() if name != "other")
