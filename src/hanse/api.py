@@ -258,6 +258,15 @@ def predict(
         return prediction.predict(Path(run), inputs, listener, backend)
 
 
+def export(run: Folder, *, out: Folder) -> Path:
+    """Write a run's model as ONNX, with its preprocessing, and give the file's path."""
+    extras.require("onnx", "onnx", "Exporting a model")
+    from hanse.exporting import export as exporting
+
+    exporting.export(Path(run), Path(out))
+    return Path(out)
+
+
 @contextmanager
 def serve(
     run: Folder,

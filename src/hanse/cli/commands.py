@@ -240,6 +240,15 @@ def predict(
 
 
 @app.command()
+def export(
+    folder: Run,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+) -> None:
+    """Write a run's model as ONNX, which takes raw columns and needs no Hanse."""
+    print(f"Model: {hanse.export(folder, out=out)}")
+
+
+@app.command()
 def serve(
     folder: Run,
     data: Annotated[

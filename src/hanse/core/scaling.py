@@ -4,10 +4,10 @@ import numpy as np
 
 from hanse.core.arrays import Doubles
 
-_BOUND = 1e12  # This is far beyond any training row, and keeps a model's outputs finite.
+BOUND = 1e12  # This is far beyond any training row, and keeps a model's outputs finite.
 
 
 def standardise(values: Doubles, mean: float, deviation: float) -> Doubles:
     """Give (x - mean) / deviation. A missing value becomes 0, as do all if the deviation is 0."""
     scaled = (values - mean) * (1 / deviation if deviation else 0.0)
-    return np.nan_to_num(scaled).clip(-_BOUND, _BOUND)
+    return np.nan_to_num(scaled).clip(-BOUND, BOUND)

@@ -17,7 +17,7 @@ from hanse.runtime.folder import RunFolder
 
 def predict(run: Path, inputs: Inputs, emit: Emit, backend: Backend) -> Table:
     """Apply a run's model to the rows of `inputs`, and give the columns to print."""
-    name, models = _models(run)
+    name, models = model_files(run)
     kind = kinds.named(name)
     if inputs.without and not kind.predicts_without_parties:
         raise InputError(f"--without is for vertical models, and this one is {name}.")
@@ -29,7 +29,7 @@ def predict(run: Path, inputs: Inputs, emit: Emit, backend: Backend) -> Table:
 
 def service(run: Path, inputs: Inputs, emit: Emit) -> Service:
     """Load a run's model for serving."""
-    name, models = _models(run)
+    name, models = model_files(run)
     serve = kinds.named(name).serve
     if not serve:
         raise InputError(f"A {name} cannot be served. Use hanse predict.")
@@ -53,7 +53,7 @@ def _read_as_in_training(run: Path, inputs: Inputs, emit: Emit) -> Inputs:
     return replace(inputs, data=data)
 
 
-def _models(run: Path) -> tuple[str, dict[str, Path]]:
+def model_files(run: Path) -> tuple[str, dict[str, Path]]:
     """Give the name of the kind of job, and each party's model file."""
     succession.recover(run)
     models = RunFolder(run).models()
