@@ -55,7 +55,7 @@ def assert_same(found, expected):
             assert found[name] == pytest.approx(expected[name], rel=0, abs=2e-6 * scale)
         else:
             assert found[name].tolist() == expected[name].tolist()
-    assert len(set(expected["prediction"])) > 1
+    assert len(set(expected.get("probability", expected["prediction"]))) > 1
 
 
 LINEAR, MLP = {"kind": "linear"}, {"kind": "mlp", "hidden": [16, 8]}

@@ -105,27 +105,26 @@ def _smallest_first(counter: CellCounter, tables: Sequence[Levels]) -> list[list
 
 @dataclass
 class Axis:
-    """An ordered variable, cut into intervals that have `min_rows` rows in each of some groups."""
+    """An ordered variable of some strata, cut into intervals that have `min_rows` rows each."""
 
     variable: int
-    groups: Sequence[Strata]
+    strata: Strata
     candidates: Sequence[int]
     """An interval may begin at any of these bins."""
     edges: list[int]
     """These are the first bin of each interval, and then the end of the last."""
-    counts: dict[int, Integers] = field(default_factory=dict)
-    """These are each group's rows in each interval, by the interval's first bin."""
+    counts: dict[int, int] = field(default_factory=dict)
+    """These are the rows in each interval, by its first bin."""
 
-    def cells(self, low: int, high: int) -> list[Cell]:
-        return [Cell(self.variable, strata, ((low, high),)) for strata in self.groups]
+    def cell(self, low: int, high: int) -> Cell:
+        return Cell(self.variable, self.strata, ((low, high),))
 
     def table(self) -> Integers:
-        """Give the counts as intervals x groups."""
         return np.array([self.counts[low] for low in self.edges[:-1]], np.int64)
 
 
 def split_intervals(counter: CellCounter, axes: Sequence[Axis]) -> None:
-    """Split each axis's intervals for as long as both parts have `min_rows` rows in every group.
+    """Split each axis's intervals for as long as both parts have `min_rows` rows.
 
     The coordinator is not told which part is short, and an empty part counts as short. So a refusal
     never shows that a few rows lie somewhere. The intervals to begin with must be safe to open.
@@ -137,7 +136,7 @@ def split_intervals(counter: CellCounter, axes: Sequence[Axis]) -> None:
         for axis, candidates in zip(axes, untried, strict=True)
         for cut in _next_cuts(axis, candidates, counter.min_rows)
     ]:
-        parts = [axis.cells(low, cut) + axis.cells(cut, high) for axis, low, cut, high in cuts]
+        parts = [[axis.cell(low, cut), axis.cell(cut, high)] for axis, low, cut, high in cuts]
         made = [cut for cut, short in zip(cuts, counter.has_short(parts), strict=True) if not short]
         before = [axis.counts[low] for axis, low, _, _ in made]
         _open(counter, [(axis, low, cut) for axis, low, cut, _ in made])
@@ -157,14 +156,13 @@ def _next_cuts(axis: Axis, untried: list[int], min_rows: int) -> list[tuple[Axis
     cuts = []
     for low, high in pairwise(axis.edges):
         cut = next((candidate for candidate in untried if low < candidate < high), None)
-        if cut is not None and axis.counts[low].min() >= 2 * min_rows:
+        if cut is not None and axis.counts[low] >= 2 * min_rows:
             untried.remove(cut)
             cuts.append((axis, low, cut, high))
     return cuts
 
 
 def _open(counter: CellCounter, intervals: Sequence[tuple[Axis, int, int]]) -> None:
-    cells = [cell for axis, low, high in intervals for cell in axis.cells(low, high)]
-    counts = iter(counter.open(cells))
-    for axis, low, _ in intervals:
-        axis.counts[low] = np.array([next(counts) for _ in axis.groups], np.int64)
+    counts = counter.open([axis.cell(low, high) for axis, low, high in intervals])
+    for (axis, low, _), count in zip(intervals, counts.tolist(), strict=True):
+        axis.counts[low] = count

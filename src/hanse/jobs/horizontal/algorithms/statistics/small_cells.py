@@ -26,7 +26,7 @@ def merged(counter: CellCounter, statistics: JointStatistics) -> dict[str, Stati
     for variable, column in enumerate(columns):
         bins = histograms.bin_count(column)
         if isinstance(column, Number):
-            axes[column.name] = Axis(variable, [ONE_STRATUM], range(1, bins), [0, bins])
+            axes[column.name] = Axis(variable, ONE_STRATUM, range(1, bins), [0, bins])
         elif not is_sparse[variable]:
             levels = [coarsening.spans_of([level]) for level in range(bins)]
             tables[column.name] = Levels(variable, levels, [ONE_STRATUM], _other(column))
@@ -51,7 +51,7 @@ def _other(column: Category) -> int | None:
 
 def _counted(counts: Integers, rows: int) -> Statistics:
     count = int(counts.sum())
-    return Statistics(count, rows - count, counts=counts[:, 0].tolist())
+    return Statistics(count, rows - count, counts=counts.ravel().tolist())
 
 
 def _numbers(column: Number, axis: Axis, rows: int) -> Statistics:

@@ -1,16 +1,16 @@
 """Kaplan-Meier curves, on a grid of times that opens no cell of a few rows.
 
-1. The time is cut into intervals in which every group has `min_rows` events. The log-rank test is
-   over those. Each group's intervals are then cut further, as far as its own events allow.
+1. Each group's time is cut into intervals, for as long as each has `min_rows` of its events.
 2. A group's censored rows are counted in the same intervals. Fewer than `min_rows` are not opened,
    and count as at risk until enough have come together.
+3. One more sum gives the log-rank test.
 
 A member's strata are the levels of `statistics.by`, each without the event and then with it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 from math import ceil
 
 import numpy as np
@@ -31,10 +31,14 @@ from hanse.jobs.horizontal.algorithms.cells.counting import (
     Strata,
 )
 from hanse.jobs.horizontal.algorithms.cells.groups import Group
-from hanse.jobs.horizontal.algorithms.survival_curves import estimates, report
-from hanse.jobs.horizontal.algorithms.survival_curves.estimates import LifeTable
+from hanse.jobs.horizontal.algorithms.survival_curves import log_rank, report
+from hanse.jobs.horizontal.algorithms.survival_curves.life_table import LifeTable
+from hanse.jobs.horizontal.algorithms.survival_curves.log_rank import SumHazard
+from hanse.jobs.horizontal.analysis import Summands
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
+from hanse.jobs.horizontal.member import MemberContext
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.protocols.secure_aggregation.sums import Summand
 from hanse.results.figures import Row
 
 _TIME, _FRACTION, _LEVEL = range(3)
@@ -59,12 +63,21 @@ class KaplanMeier(CellAnalysis, frozen=True, tag="kaplan_meier"):
 
     def histograms(self, job: Horizontal, schema: Schema, rows: Rows) -> FineHistograms:
         times = schema.durations(rows)
-        levels = np.zeros(len(rows), np.int64)
-        if job.statistics:
-            levels = groups.levels(groups.column(job, schema), rows)
+        strata = _strata(job, schema, rows)
         bins = np.searchsorted(_round_times(schema), times)
         has_fraction = (times % 1 > 0).astype(np.int64)
-        return FineHistograms(2 * levels + schema.label_values(rows), [bins, has_fraction, levels])
+        return FineHistograms(strata, [bins, has_fraction, strata // 2])
+
+    def summands(self, member: MemberContext) -> Summands:
+        schema, rows = member.statistics.schema, member.data.train
+
+        def hazard(request: SumHazard) -> Summand:
+            member.coordinator.require(bool(request.rates), "its hazard is empty")
+            member.coordinator.require(len(request.groups) <= groups.MOST_GROUPS, "too many groups")
+            strata = _strata(member.job, schema, rows)
+            return log_rank.own_hazard(schema.durations(rows), strata, request)
+
+        return {**super().summands(member), SumHazard: hazard}
 
     def analyse(self, coordinator: CoordinatorContext) -> report.CurvesDrawn:
         job, schema = coordinator.job, coordinator.statistics.schema
@@ -77,19 +90,14 @@ class KaplanMeier(CellAnalysis, frozen=True, tag="kaplan_meier"):
         (has_whole_times,) = counter.has_short([[Cell(_FRACTION, everyone, ((1, 2),))]])
         grid = _Grid(_round_times(schema), has_whole_times)
 
-        with_events = [_events(group) for group in found if group.counts[1]]
-        common = grid.axis(with_events, [0, grid.size])
-        coarsening.split_intervals(counter, [common])
-        own = [grid.axis([_events(group)], common.edges) for group in found]
-        coarsening.split_intervals(counter, own)
-        censored = _count_censored(counter, found, own)
-        last_ends = _last_ends(counter, found, own, grid)
-        tables = [
-            LifeTable(grid.ends(axis, last), axis.table()[:, 0], counts, has_whole_times)
-            for axis, counts, last in zip(own, censored, last_ends, strict=True)
-        ]
-        compared = [table for table, group in zip(tables, found, strict=True) if group.is_compared]
-        test = estimates.log_rank(compared, grid.ends(common)) if len(compared) > 1 else None
+        tables = _life_tables(counter, found, grid)
+        is_compared = [group.is_compared for group in found]
+        test = log_rank.test(
+            counter,
+            list(compress(tables, is_compared)),
+            [_censored(group) + _events(group) for group in compress(found, is_compared)],
+            _time(schema).mean,
+        )
         return report.CurvesDrawn(
             time=schema.duration,
             event=(schema.label.name, schema.label.values[-1]),
@@ -109,17 +117,26 @@ class KaplanMeier(CellAnalysis, frozen=True, tag="kaplan_meier"):
             f"Survival curves. In an interval, a group has no event or {job.min_rows} or more, and "
             "so for its censored rows."
         )
+        if not job.statistics:
+            return disclosure(job, "draw a survival curve", sums, published)
+        sums.append("each group's expected events, which the exact times of all its rows go into")
         alone = ["A group that only one member has shows that member's figures."]
-        return disclosure(
-            job, "draw survival curves", sums, published, alone if job.statistics else []
-        )
+        return disclosure(job, "draw survival curves", sums, published, alone, [SumHazard])
+
+
+def _strata(job: Horizontal, schema: Schema, rows: Rows) -> Integers:
+    levels = groups.levels(groups.column(job, schema), rows) if job.statistics else 0
+    return np.asarray(2 * levels + schema.label_values(rows))
+
+
+def _time(schema: Schema) -> Number:
+    key = name_key(schema.duration or "")
+    return next(column for column in schema.numeric if name_key(column.name) == key)
 
 
 def _round_times(schema: Schema) -> Doubles:
     """Give the times at which an interval may end, each of which closes a bin."""
-    names = [name_key(column.name) for column in schema.columns]
-    time = schema.columns[names.index(name_key(schema.duration or ""))]
-    assert isinstance(time, Number)
+    time = _time(schema)
     latest = time.mean + _DEVIATIONS * time.deviation or 1.0
     width, decimals = round_width(latest / _MOST_TIMES)
     return np.round(width * np.arange(1, ceil(latest / width) + 1), decimals)
@@ -142,10 +159,7 @@ class _Grid:
         is_fit = (self.times % 1 == 0) | (not self.has_whole_times)
         return list(map(int, np.flatnonzero(is_fit) + 1))
 
-    def axis(self, strata: Sequence[Strata], edges: Sequence[int]) -> Axis:
-        return Axis(_TIME, strata, self.edges, list(edges))
-
-    def ends(self, axis: Axis, last: int | None = None) -> Doubles:
+    def ends(self, axis: Axis, last: int | None) -> Doubles:
         inner = [self.times[edge - 1] for edge in axis.edges[1:-1]]
         return np.array([*inner, self.times[last - 1] if last else np.inf])
 
@@ -182,6 +196,20 @@ def _groups(counter: CellCounter, by: Category | None) -> list[Group]:
             "one curve of all rows."
         )
     return found
+
+
+def _life_tables(counter: CellCounter, found: Sequence[Group], grid: _Grid) -> list[LifeTable]:
+    """Cut each group's time by its events, or by its censored rows if it has no event."""
+    cut_by = [_events(group) if group.counts[1] else _censored(group) for group in found]
+    axes = [Axis(_TIME, strata, grid.edges, [0, grid.size]) for strata in cut_by]
+    coarsening.split_intervals(counter, axes)
+    censored = _count_censored(counter, found, axes)
+    last_ends = _last_ends(counter, found, axes, grid)
+    tables = []
+    for group, axis, leaving, last in zip(found, axes, censored, last_ends, strict=True):
+        events = axis.table() if group.counts[1] else np.zeros_like(leaving)
+        tables.append(LifeTable(grid.ends(axis, last), events, leaving, grid.has_whole_times))
+    return tables
 
 
 def _count_censored(

@@ -7,14 +7,14 @@ import numpy as np
 from msgspec.structs import asdict
 
 from hanse.events import Event
-from hanse.jobs.horizontal.algorithms.survival_curves.estimates import LogRank, Point
+from hanse.jobs.horizontal.algorithms.survival_curves.life_table import Point
+from hanse.jobs.horizontal.algorithms.survival_curves.log_rank import LogRank
 from hanse.results import figures
 from hanse.results.charts import Band, Chart, SurvivalCurves
 from hanse.results.figures import Row, Summary
 from hanse.results.sections import Section, TextTable
 
 _MOST_POINTS_LISTED = 8  # This many for each group fit a screen. The sheet has them all.
-_FEW_INTERVALS = 5  # Over fewer than this, the test can be far from that on exact times.
 
 
 class CurvesDrawn(Event, frozen=True, tag="survival_curves"):
@@ -87,19 +87,6 @@ def _median(curve: Sequence[Point]) -> str:
     return f"not reached by {curve[-1].time or curve[-1].start:,.12g}"
 
 
-def _cautions(summary: Summary) -> list[str]:
-    drawn = _read(summary)
-    test = drawn.log_rank
-    if not test or test.intervals >= _FEW_INTERVALS:
-        return drawn.cautions
-    intervals = f"{test.intervals} {figures.plural('interval', test.intervals)}"
-    rough = (
-        f"The log-rank test is rough: a group has so few events that the test is over {intervals} "
-        "of time. Cox regression uses the exact times."
-    )
-    return [*drawn.cautions, rough]
-
-
 def _charts(summary: Summary) -> dict[str, Chart]:
     drawn = _read(summary)
     bands = {}
@@ -116,5 +103,5 @@ SECTION = Section(
     table=_table,
     sentences=_sentences,
     charts=_charts,
-    cautions=_cautions,
+    cautions=lambda summary: summary["survival"]["cautions"],
 )
