@@ -111,6 +111,16 @@ def test_the_page_on_exports_runs_as_written(capsys):
     assert "165 to 182" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_the_page_on_describing_runs_as_written():
+    follow("docs/describing.md")
+    assert "\nsmoker,yes,drug," in Path("table/north/table1.csv").read_text()
+    assert (
+        json.loads(Path("curves/summary.json").read_text())["survival"]["log_rank"]["p_value"]
+        < 0.01
+    )
+
+
 def test_the_vote_page_runs_as_written():
     follow("docs/vote.md", "docs/mpc.md")
     assert Path("answers.csv").read_text() == Path("run/coordinator/predictions.csv").read_text()
@@ -139,7 +149,7 @@ def test_the_network_page_runs_as_written():
 
 @pytest.mark.slow
 def test_the_tutorial_and_the_model_page_run_as_written():
-    pages = "tutorial", "runs", "learners", "privacy", "audit", "rounds"
+    pages = "tutorial", "runs", "learners", "privacy", "audit", "onnx", "rounds"
     shorter = {'kind = "linear"\n': 'kind = "linear"\n[training]\nrounds = 15\n', "=80": "=20"}
     follow(*(f"docs/{page}.md" for page in pages), **shorter)
     assert json.loads(Path("bumps/summary.json").read_text())["metrics"]["auc"] > 0.95

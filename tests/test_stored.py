@@ -85,3 +85,12 @@ def test_stored_checksums_are_as_the_docs_say_and_are_held_to(name, file):
 
 def resumed(overrides=None):
     return hanse.run("job.toml", out="run", overrides=overrides, resume=True, quiet=True)
+
+
+@pytest.mark.parametrize("name", ["table1", "survival"])
+def test_a_stored_description_still_reports_and_verifies(name):
+    shutil.copytree(ROOT / "tests/stored/described-1" / name, "run")
+    stored = json.loads(Path("run/summary.json").read_text())
+    assert stored["ledger"]["head"] in hanse.verify("run")
+    hanse.report("run")
+    assert json.loads(Path("run/summary.json").read_text())[name] == stored[name]

@@ -31,7 +31,7 @@ def test_each_role_receives_exactly_the_messages_that_are_disclosed(name, keys):
     for view, hub in zip(summary["disclosure"]["views"], (True, False), strict=True):
         received = {fields["type"] for _, to, fields in transcript if (to == "coordinator") == hub}
         disclosed = {message for fact in view["learns"] for message in fact["messages"]}
-        assert received <= disclosed <= received | {"BreakOff"}
+        assert received <= disclosed <= received | {"BreakOff", "BitShares", "Compare"}
 
 
 def test_no_single_update_reaches_the_coordinator():

@@ -83,8 +83,17 @@ def test_on_exact_times_no_cell_is_small_and_the_curves_are_near_lifelines(dropp
     for name in ("survival", "lower", "upper"):
         assert (points[name] - points[f"true_{name}"]).abs().max() < 0.01
     if not keys:
-        expected = multivariate_logrank_test(pooled.days, pooled.arm, pooled.died).p_value
-        assert summary["survival"]["log_rank"]["p_value"] == pytest.approx(expected, abs=0.03)
+        expected = multivariate_logrank_test(pooled.days, pooled.arm, pooled.died).test_statistic
+        assert abs(summary["survival"]["log_rank"]["statistic"] ** 0.5 - expected**0.5) < 0.15
+
+
+def test_a_group_that_is_followed_for_less_long_does_not_pass_for_one_at_less_risk():
+    pooled = trial(600, arms=1).assign(arm=np.arange(600) % 10 == 0)
+    is_cut = pooled.arm & (pooled.days > 1)
+    pooled.loc[is_cut, ["days", "died"]] = 1, 0
+    summary, _ = simulate(split(pooled), CLEAR, CURVES)
+    expected = multivariate_logrank_test(pooled.days, pooled.arm, pooled.died).p_value
+    assert summary["survival"]["log_rank"]["p_value"] == pytest.approx(expected, abs=0.05)
 
 
 def test_a_group_with_no_event_has_a_flat_curve_and_one_with_a_few_joins_another():
@@ -134,4 +143,4 @@ def test_the_cancer_regions():
     points = held_against_lifelines(pooled, sheet(folder, "region_0", "survival"), by)
     assert (points.survival - points.true_survival).abs().max() < 0.03
     expected = multivariate_logrank_test(pooled.days, pooled[by], pooled.died).test_statistic
-    assert summary["survival"]["log_rank"]["statistic"] == pytest.approx(expected, rel=0.1)
+    assert summary["survival"]["log_rank"]["statistic"] == pytest.approx(expected, rel=0.02)

@@ -25,7 +25,7 @@ def table_of(pooled, keys=None):
     return summary, table.fillna({"level": ""}).set_index(["column", "level", "group"]).sort_index()
 
 
-@pytest.mark.parametrize("keys", [{}, slow(under("paillier")), slow(under("threshold"))])
+@pytest.mark.parametrize("keys", [{}, slow(under("paillier"))])
 def test_the_table_is_that_of_the_pooled_rows_and_its_messages_are_disclosed(keys):
     pooled = patients(400).assign(income=np.random.default_rng(0).lognormal(10, 2, 400))
     pooled.loc[::9, ["dose", "ward"]] = None

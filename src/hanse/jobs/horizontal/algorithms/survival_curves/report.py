@@ -74,7 +74,8 @@ def _sentences(summary: Summary) -> list[str]:
         degrees = figures.plural("degree", test.degrees_of_freedom)
         said.append(
             f"Log-rank test: chi-squared {test.statistic:.2f} with {test.degrees_of_freedom} "
-            f"{degrees} of freedom, p {figures.p_value(test.p_value)}."
+            f"{degrees} of freedom, p {figures.p_value(test.p_value)}. "
+            "It is approximate where an interval holds several times."
         )
     return said
 
