@@ -54,7 +54,7 @@ class KaplanMeier(CellAnalysis, frozen=True, tag="kaplan_meier"):
 
     result = report.CurvesDrawn
     events = (report.CurvesDrawn,)
-    sections = (report.SECTION,)
+    sections = report.SECTIONS
 
     def refusals(self, job: Horizontal) -> Iterator[str]:
         if not job.data.time:

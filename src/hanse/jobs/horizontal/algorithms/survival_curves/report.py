@@ -98,11 +98,13 @@ def _charts(summary: Summary) -> dict[str, Chart]:
     return {f"{caption}, with 95% intervals": SurvivalCurves(bands, drawn.time)}
 
 
-SECTION = Section(
-    key="survival",
-    title="Kaplan-Meier curves",
-    table=_table,
-    sentences=_sentences,
-    charts=_charts,
-    cautions=lambda summary: summary["survival"]["cautions"],
+SECTIONS = (
+    Section(
+        key="survival",
+        title="Kaplan-Meier curves",
+        sentences=_sentences,
+        charts=_charts,
+        cautions=lambda summary: summary["survival"]["cautions"],
+    ),
+    Section(key="survival", title="Survival and numbers at risk", table=_table),
 )
