@@ -159,7 +159,7 @@ def test_it_touches_neither_a_run_nor_an_earlier_audit_nor_a_strangers_files():
 @pytest.mark.parametrize(
     ("table", "attacks", "said"),
     [
-        (job(model=None, training=None), (), "has no .model."),
+        (job(model=None, training=None, privacy={"epsilon": 1}), (), "has no .model."),
         (job(), ["gradient_matching"], "No attack could be tried. A linear model"),
         (job(), ["membershp"], "Did you mean 'membership'"),
         (job(), ["label_guess"], "This job has no attack"),

@@ -15,7 +15,8 @@ def rows_of(count, seed):
     random = np.random.default_rng(seed)
     rows = patients(count, seed).assign(flat=2.5, grade=random.integers(1, 4, count))
     rows["prediction"] = 1e9 + rows.age * random.random(count)
-    rows["band"] = np.digitize(rows.age + 10 * rows.dose, [90, 110])
+    rows["band"] = np.digitize(rows.age + 10 * rows.dose + random.normal(0, 15, count), [90, 110])
+    rows["years"] = random.uniform(1, 3, count)
     rows["cost"] = 100 + rows.age * rows.dose
     rows.loc[::11, ["dose", "ward"]] = None
     rows.loc[3::13, "age"] = -999
@@ -27,7 +28,7 @@ def trained(label, task, model, **data):
     ignore = [one for one in ("sick", "band", "cost") if one != label]
     keys = {"label": label, "task": task, "ignore": ignore, "categorical": ["grade"]}
     table = job(data=keys | {"missing": [-999, "unknown"]} | data, model=model, training=None)
-    rounds = {} if model["kind"] == "trees" else {"training.rounds": 8}
+    rounds = {"training.rounds": 8} if model["kind"] == "mlp" else {}
     parties = {name: rows_of(120, seed) for seed, name in enumerate("ab")}
     return simulate(parties, CLEAR | rounds, table)[1]
 
@@ -67,6 +68,9 @@ LINEAR, MLP = {"kind": "linear"}, {"kind": "mlp", "hidden": [16, 8]}
         ("sick", "binary", LINEAR, {"positive": "no"}),
         ("band", "multiclass", LINEAR, {}),
         ("cost", "regression", LINEAR, {}),
+        ("band", "count", LINEAR, {"exposure": "years"}),
+        slow("band", "count", LINEAR, {}),
+        ("sick", "survival", LINEAR, {"time": "years"}),
         slow("band", "multiclass", MLP, {}),
         slow("cost", "regression", MLP, {}),
     ],
@@ -95,7 +99,7 @@ def test_onnx_predicts_from_images(model):
     images = np.random.default_rng(0).integers(0, 200, (90, 3, 7, 5), np.uint8)
     labels = np.arange(90) % 2
     images[labels == 1, 0] += 50
-    keys = CLEAR | {"simulate.parties": 2, "training.rounds": 10}
+    keys = CLEAR | {"simulate.parties": 2, "training.rounds": 10, "training.batch_size": 16}
     _, folder = simulate((images, labels), keys, job(data=None, model=model))
     found, _ = answers(hanse.export(folder, out="model.onnx"), {"images": images / 255})
     assert_same(found, hanse.predict(folder, images))

@@ -29,8 +29,8 @@ def add(graph: Graph, outputs: Value, schema: Schema, columns: Columns) -> None:
             graph.output("prediction", value, np.float64, "The expected value of the label.")
         case "count":
             expected = graph.apply("Exp", output)
-            if schema.duration:
-                expected = graph.apply("Mul", expected, columns.numbers(schema.duration))
+            if schema.exposure:
+                expected = graph.apply("Mul", expected, columns.numbers(schema.exposure))
             graph.output("prediction", expected, np.float64, "The expected count.")
         case "survival":
             graph.output("prediction", output, np.float64, "The logarithm of the relative hazard.")
