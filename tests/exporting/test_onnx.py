@@ -60,6 +60,7 @@ def assert_same(found, expected):
 
 
 LINEAR, MLP = {"kind": "linear"}, {"kind": "mlp", "hidden": [16, 8]}
+TREES = {"kind": "trees", "trees": 6, "depth": 4}
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,9 @@ LINEAR, MLP = {"kind": "linear"}, {"kind": "mlp", "hidden": [16, 8]}
         ("band", "count", LINEAR, {"exposure": "years"}),
         slow("band", "count", LINEAR, {}),
         ("sick", "survival", LINEAR, {"time": "years"}),
+        ("band", "multiclass", TREES, {}),
+        slow("sick", "binary", TREES, {}),
+        slow("cost", "regression", TREES, {}),
         slow("band", "multiclass", MLP, {}),
         slow("cost", "regression", MLP, {}),
     ],
@@ -78,6 +82,7 @@ LINEAR, MLP = {"kind": "linear"}, {"kind": "mlp", "hidden": [16, 8]}
 def test_onnx_predicts_from_raw_columns_as_hanse_does(label, task, model, keys):
     folder = trained(label, task, model, **keys)
     new = rows_of(200, seed=9)
+    new.loc[20:30, "prediction"] = np.nan
     new.loc[:5, "ward"] = ["EAST", "North", "moon", "unknown", "N/A", "other"]
     new["grade"] = new.grade.astype(float).where(new.index != 7, 9)
     expected = hanse.predict(folder, new)

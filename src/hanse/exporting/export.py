@@ -8,11 +8,12 @@ from google.protobuf.message import DecodeError
 
 from hanse.core import storage
 from hanse.core.errors import InputError
-from hanse.exporting import answers, networks
+from hanse.exporting import answers, networks, trees
 from hanse.exporting.columns import Columns
 from hanse.exporting.graph import PRODUCER, Graph, Value
 from hanse.models import catalogue
 from hanse.runtime import prediction
+from hanse.training import forest_file
 from hanse.training.model_file import Header
 
 _WHOLE_MODELS = "horizontal", "swarm"
@@ -38,7 +39,7 @@ def export(run: Path, out: Path) -> None:
     schema = header.preprocessing
     graph = Graph()
     columns = Columns(graph, header.reading)
-    answers.add(graph, _outputs(graph, columns, header, tensors), schema, columns)
+    answers.add(graph, _outputs(graph, columns, path, header, tensors), schema, columns)
     columns.mark_unseen()
     metadata = {"task": schema.task, "label": schema.label.name if schema.label else ""}
     if classes := schema.label_spec.classes:
@@ -50,15 +51,20 @@ def export(run: Path, out: Path) -> None:
     storage.write(out, model.SerializeToString())
 
 
-def _outputs(graph: Graph, columns: Columns, header: Header, tensors: storage.Tensors) -> Value:
+def _outputs(
+    graph: Graph, columns: Columns, path: Path, header: Header, tensors: storage.Tensors
+) -> Value:
     match header.model:
         case catalogue.Linear():
             return networks.linear(graph, columns.inputs(header.preprocessing), tensors)
         case catalogue.Mlp() | catalogue.Cnn():
             return networks.network(graph, columns.inputs(header.preprocessing), tensors)
+        case catalogue.JointTrees():
+            forest = forest_file.read(path).forest
+            return trees.margins(graph, columns, header.preprocessing, forest)
     raise InputError(
-        f"A model of the kind {header.model.kind!r} cannot be exported, as 'linear', 'mlp' and "
-        "'cnn' can. Its weights are in model.safetensors."
+        f"A model of the kind {header.model.kind!r} cannot be exported, as 'linear', 'trees', "
+        "'mlp' and 'cnn' can. Its weights are in model.safetensors."
     )
 
 
