@@ -9,7 +9,18 @@ from statsmodels.stats.oneway import anova_oneway
 import hanse
 from hanse.jobs.horizontal.algorithms.table_one import comparisons
 from tests.federation import Federation
-from tests.support import CLEAR, Transcript, clinics, job, patients, sheet, simulate, slow, under
+from tests.support import (
+    CLEAR,
+    Transcript,
+    clinics,
+    crash_at,
+    job,
+    patients,
+    sheet,
+    simulate,
+    slow,
+    under,
+)
 
 TABLE = job(model=None, training=None, data=None, statistics={"by": "sick"})
 QUARTILES = ["lower_quartile", "median", "upper_quartile"]
@@ -139,6 +150,16 @@ def test_a_few_rows_with_no_group_join_the_smallest():
 def test_what_cannot_be_tabled_is_refused(keys, said):
     with pytest.raises(hanse.InputError, match=said):
         simulate(clinics(), CLEAR | keys, TABLE)
+
+
+@pytest.mark.slow
+def test_a_run_that_is_cut_off_in_its_search_begins_again():
+    with pytest.raises(hanse.RunError, match="the power failed"):
+        simulate(clinics(), table=TABLE, out="run", tap=crash_at(8, "Compare"))
+    simulate(clinics(), table=TABLE, out="run", resume=True)
+    _, unbroken = simulate(clinics(), CLEAR, TABLE)
+    assert Path("run/b/table1.csv").read_text() == (unbroken / "b/table1.csv").read_text()
+    assert hanse.verify("run")
 
 
 @pytest.mark.slow
