@@ -7,15 +7,12 @@ which tells Hanse's files from the user's, and shows any that is damaged or lost
 """
 
 import hashlib
-import io
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from hanse.core import storage
 from hanse.core.errors import InputError
@@ -72,12 +69,7 @@ class Outputs:
             storage.write(staging / name, content)
 
     def write_sheet(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
-        """Write a CSV file. A row need not have every column."""
-        headings = dict.fromkeys(key for row in rows for key in row)
-        columns = {key: np.array([row.get(key) for row in rows], object) for key in headings}
-        text = io.StringIO()
-        spreadsheet.write(columns, text)
-        self.write(name + _SHEET, text.getvalue().encode())
+        self.write(name + _SHEET, spreadsheet.of_rows(rows))
 
     def write_model(self, record: storage.Stored, tensors: storage.Tensors) -> None:
         with self.writing() as staging:

@@ -1,10 +1,13 @@
 """Writing columns as CSV that a spreadsheet will not run as formulas."""
 
 import csv
+import io
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import TextIO
+
+import numpy as np
 
 from hanse.core.arrays import Array
 
@@ -28,3 +31,11 @@ def _cell(value: object) -> object:
     if isinstance(value, str) and _FORMULA.match(value):
         return f"'{value}"
     return value
+
+
+def of_rows(rows: Sequence[Mapping[str, object]]) -> bytes:
+    """Give the content of a CSV file. A row need not have every column."""
+    headings = dict.fromkeys(key for row in rows for key in row)
+    text = io.StringIO()
+    write({key: np.array([row.get(key) for row in rows], object) for key in headings}, text)
+    return text.getvalue().encode()

@@ -100,6 +100,7 @@ def _scatter(chart: Scatter, axes: Axes) -> None:
 
 def _forest(chart: Forest, axes: Axes) -> None:
     intervals = np.array(chart.intervals)
+    is_off_scale = chart.is_ratio & (np.abs(intervals) > _MOST_LOG_RATIO)
     if chart.is_ratio:
         intervals = np.exp(intervals.clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO))
         axes.set_xscale("log")
@@ -107,11 +108,14 @@ def _forest(chart: Forest, axes: Axes) -> None:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
-    places = range(len(chart.names))
+    places = np.arange(len(chart.names))
     values, lows, highs = intervals.T
     axes.axvline(1 if chart.is_ratio else 0, color=_DARK, linewidth=0.8)
     axes.hlines(places, lows, highs, color=_BLUE, linewidth=1.4)
-    axes.plot(values, places, "s", color=_BLUE, markersize=4.5)
+    is_shown = ~is_off_scale[:, 0]
+    axes.plot(values[is_shown], places[is_shown], "s", color=_BLUE, markersize=4.5)
+    for ends, is_cut, arrow in zip((lows, highs), is_off_scale.T[1:], "<>", strict=True):
+        axes.plot(ends[is_cut], places[is_cut], arrow, color=_BLUE, markersize=5)
     axes.set_yticks(places, [name[:_MOST_NAME_LETTERS] for name in chart.names])
     axes.set(xlabel=chart.x_label, ylim=(len(places) - 0.4, -0.6))
     axes.grid(False, axis="y")

@@ -11,7 +11,7 @@ from msgspec import structs
 from hanse.core import storage
 from hanse.core.arrays import Array
 from hanse.core.errors import InputError
-from hanse.data import ids, sources
+from hanse.data import ids, sources, spreadsheet
 from hanse.data.reading import Reading
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number, Schema
@@ -97,7 +97,7 @@ def save(
         storage.write_tensors(staging / name, header, tensors)
         if isinstance(job.model, catalogue.Linear) and name == MODEL_FILE and not schema.image:
             table = table or coefficients.of_weights(schema, tensors)
-            storage.write(staging / coefficients.FILE, coefficients.as_csv(table))
+            storage.write(staging / coefficients.FILE, spreadsheet.of_rows(table))
         if isinstance(job.model, catalogue.Lora):
             from hanse.models.pytorch import adapters  # This needs an extra.
 

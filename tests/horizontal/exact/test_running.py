@@ -1,11 +1,22 @@
 """Exact models as runs: which solver is chosen, what is sent, the network, and resuming."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import hanse
 from hanse import InputError, RunError
+from hanse.core import storage
+from hanse.data import sources
+from hanse.data.reading import Reading
+from hanse.data.schema import Number, Schema
+from hanse.jobs.same_columns import joint_statistics
+from hanse.models.linear import LinearLearner
+from hanse.training import model_file
+from hanse.training.exact import pooled
 from tests.exact import dealt, exact, fit, visits
 from tests.federation import Federation
 from tests.support import CLEAR, Transcript, crash_at, sheet, simulate, slow, under
@@ -118,3 +129,33 @@ def test_sgd_says_when_it_has_not_converged():
 
     assert "SGD had not converged after 16 rounds" in warnings(16, 0.01)
     assert "converged" not in warnings(64, 0.2)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_a_party_on_its_own_reaches_the_optimum_of_scikit_learn(task):
+    """Votes and transfer fit their linear models in this way."""
+    result = hanse.run(exact(task), data=PARTS, overrides=CLEAR, quiet=True)
+    header, _ = storage.read_tensors(result.folder / "a/model.safetensors", model_file.Header)
+    schema = header.preprocessing
+    rows, _ = sources.read(ROWS, Reading(), "a")
+    examples = schema.examples(rows)
+    weights = pooled.of_examples(schema, examples, l2=5)
+    outputs = LinearLearner(model_file.problem(schema)).predict(weights, examples.inputs)
+    inputs = examples.inputs[:].astype(float)
+    if task == "regression":
+        expected = Ridge(alpha=5).fit(inputs, examples.targets).predict(inputs)
+    else:
+        fitted = LogisticRegression(C=1 / 5, tol=1e-10).fit(inputs, examples.targets)
+        expected = fitted.decision_function(inputs)
+    np.testing.assert_allclose(outputs.ravel(), expected.ravel(), atol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e12])
+def test_moments_are_those_of_exact_arithmetic(scale):
+    numbers = (np.random.default_rng(0).normal(3, 1, 5000) * scale).round(9)
+    rows, _ = sources.read(pd.DataFrame({"x": numbers, "blank": np.nan}), Reading(), "a")
+    schema = Schema("binary", [Number("x", 0.0, 1.0), Number("blank", 0.0, 1.0)])
+    weighted = replace(rows, weights=np.ones(len(numbers)))
+    found = joint_statistics.moments(schema, rows)
+    assert found == joint_statistics.moments(schema, weighted)
+    assert float(found[2]) == pytest.approx(numbers @ numbers, rel=1e-6)

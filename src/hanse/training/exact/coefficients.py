@@ -1,6 +1,5 @@
 """The table of a linear model's coefficients, in the columns' own units."""
 
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,6 @@ import scipy  # Its parts load when they are first used.
 from hanse import tasks
 from hanse.core.arrays import Array, Doubles
 from hanse.core.errors import listing
-from hanse.data import spreadsheet
 from hanse.data.schema import Category, Number, Schema
 from hanse.preparation import labels
 from hanse.results.figures import Row
@@ -167,12 +165,6 @@ def of_weights(schema: Schema, tensors: Mapping[str, Array]) -> list[Row]:
         for name, value, coefficient in [(INTERCEPT, None, intercept), *own]:
             rows.append({"column": name, "value": value, **class_name, "coefficient": coefficient})
     return _alike(rows, ["coefficient", "standard_error", "p_value"], schema)
-
-
-def as_csv(rows: Sequence[Row]) -> bytes:
-    text = io.StringIO()
-    spreadsheet.write({key: np.array([row[key] for row in rows], object) for key in rows[0]}, text)
-    return text.getvalue().encode()
 
 
 def _own_units(design: Design) -> Doubles:

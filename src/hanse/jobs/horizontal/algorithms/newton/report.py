@@ -22,7 +22,6 @@ from hanse.training.exact.newton import SEPARATION_PENALTY
 _MOST_IN_THE_PAGE = 500
 _MOST_DRAWN = 40
 _RATIOS = {"odds_ratio": "Odds ratio", "rate_ratio": "Rate ratio", "hazard_ratio": "Hazard ratio"}
-_LEAST_P = 0.001
 _MOST_WIDENING = 1.3  # Robust errors that are larger by more show overdispersion.
 
 
@@ -170,7 +169,6 @@ def _table(summary: Summary, most: int = figures.MOST_COLUMNS_LISTED) -> TextTab
         span = min(summary["fit"]["spans"].get(row["column"], 1), 1) if ratio else 1
         if row["standard_error"] is not None:
             value, low, high = _interval(summary, row, span)
-            chance = row[f"{prefix}p_value"]
             cells = [f"{value:.4g}", f"{span * row[f'{prefix}standard_error']:.3g}"]
             if ratio and row["column"] == coefficients.INTERCEPT:
                 cells += ["", ""]
@@ -178,7 +176,7 @@ def _table(summary: Summary, most: int = figures.MOST_COLUMNS_LISTED) -> TextTab
                 cells += [_power(value), f"{_power(low)} to {_power(high)}"]
             else:
                 cells.append(f"{low:.4g} to {high:.4g}")
-            cells.append(f"<{_LEAST_P}" if chance < _LEAST_P else f"{chance:.3f}")
+            cells.append(figures.p_value(row[f"{prefix}p_value"]))
         note = "separates" if row["note"] == coefficients.SEPARATED else row["note"]
         lines.append([_name(row, span), *cells, note or ""])
     headings = ["Term", "Coefficient", "Std. error", *([_RATIOS[ratio]] if ratio else [])]
