@@ -10,7 +10,7 @@ MASK = 'Set protection.kind = "masked".'
 USE_SHARES = 'Set protection.kind = "shares".'
 LARGER_CELLS = "Raise protection.min_rows."
 AGAINST_ROW_GUESS = "Give the feature holder more columns, so that a score says less of each."
-AGAINST_MARKED_ROWS = "Raise model.rows_per_coefficient."
+AGAINST_MARKED_ROWS = "Raise protection.min_rows, or leave the rare column out."
 AGAINST_SUMS = "Use fewer columns or more rows. Or add [privacy], which trains by SGD, with noise."
 _ENCRYPT = 'Set protection.kind = "paillier" or "lattice".'
 _ROWS = 'Add [privacy] with unit = "row" and epsilon = 3'

@@ -26,7 +26,7 @@ from hanse.training.exact.likelihoods import Glm, Sample
 NAMES = "sums", "marked_rows", *horizontal.NAMES
 
 _MOST_LISTED = 100_000  # A longer list is too large to solve for here.
-_SAME = 1e-6  # A guess is a row if no standardised input differs by more.
+_SAME = 1e-3  # A guess is a row if no standardised input differs by more.
 _ROLE = "The coordinator"
 
 
@@ -60,8 +60,7 @@ class Case(horizontal.Case):
     def _shadow(self, rows: Examples) -> Weights:
         if not self._steps:
             return super()._shadow(rows)
-        l2, _ = protocol.settings(self._job)
-        return pooled.of_examples(self._public.schema, rows, l2)
+        return pooled.of_examples(self._public.schema, rows, protocol.penalty(self._job))
 
     def _sums(self) -> Iterator[Finding]:
         """Infer from the opened sums which rows are in them. Test rows stand for those not in."""
@@ -80,17 +79,17 @@ class Case(horizontal.Case):
             yield replace(finding, role=_ROLE, advice=advice.AGAINST_SUMS if finding.leak else "")
 
     def _marked_rows(self) -> Iterator[Finding]:
-        """Count the training rows that the first Hessian spells out, of those that are unique."""
+        """Count the training rows that the Hessians spell out, of those that are unique."""
         trained = self._inputs.T[: self._trained_rows]
-        if not self._steps[0].design.first_term:
-            raise NotApplicable("Cox's Hessian is of risk sets, and not of single rows.")
+        if self._job.data.task != "binary" or self._job.data.weight:
+            raise NotApplicable("It takes a logistic regression of rows with no weights.")
         found = set()
-        for guess in opened_sums.marked_rows(self._steps[0]):
+        for guess in opened_sums.marked_rows(self._steps, len(trained)):
             matches = np.flatnonzero(np.abs(trained - guess).max(axis=1) < _SAME)
             found.update(matches.tolist() if len(matches) == 1 else [])
         yield Finding(
             role=_ROLE,
-            seen="the first step's Hessian",
+            seen="each step's sums",
             leak=bool(found),
             verdict=f"Recovered {len(found):,} of {len(trained):,} rows." if found else FAILED,
             advice=advice.AGAINST_MARKED_ROWS if found else "",

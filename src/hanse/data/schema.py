@@ -225,10 +225,11 @@ class Schema(msgspec.Struct, frozen=True):
         """Encode the label as the task's targets. Raise if one is missing or unknown."""
         task = tasks.labelled(self.task)
         values = self.label_values(rows)
-        if task.duration_key and not task.has_classes and (values < 0).any():
+        is_a_count = task.duration_key and not task.has_classes
+        if is_a_count and (is_wrong := (values < 0) | (values % 1 != 0)).any():
             name = self.label.name if self.label else ""
-            what = f"{name!r} is a count, so it cannot be {values.min():g}."
-            raise rows.fault(int(values.argmin()), what)
+            what = f"{name!r} is a count, so it cannot be {values[is_wrong][0]:g}."
+            raise rows.fault(int(is_wrong.argmax()), f"{what} For a rate, set data.exposure.")
         targets = task.targets(values, self.label_spec)
         return np.column_stack([targets, self.durations(rows)]) if task.duration_key else targets
 

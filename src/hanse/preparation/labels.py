@@ -21,6 +21,7 @@ from hanse.preparation.settings import Data
 Values = TypeVar("Values", bound=Sized)
 
 _OPPOSITES = {"no": "yes", "yes": "no", "false": "true", "true": "false", "0": "1"}
+_OR_NUMBERS = " or 'regression'"
 _EVIDENT = ("no", "yes"), ("false", "true"), ("0", "1")
 """In these pairs of classes, anyone takes the second for the positive one."""
 
@@ -65,7 +66,7 @@ def label(data: Data, name: str, found: list[str]) -> Number | Category:
     if tasks.named(data.task).has_positive_class and len(classes) > 2:
         raise InputError(
             f"data.task is {data.task!r}, but the parties' labels are {listing(classes)}. Have all "
-            "write the two classes in the same way, or set data.task to 'multiclass'."
+            f"write the two classes in the same way{_or_another_task(data)}."
         )
     if data.positive is not None:
         (positive,) = Category(name, classes).look_up([str(data.positive)])
@@ -89,9 +90,8 @@ def with_rare(data: Data, name: str, common: list[str], rare: int) -> Number | C
         return category(name, common, catch_all=True)
     if len(common) + rare > 2:
         raise InputError(
-            f"data.task is 'binary', but the parties' labels are {listing(common)} and {rare} "
-            "rarer. Have all write the two classes in the same way, or set data.task to "
-            "'multiclass'."
+            f"data.task is {data.task!r}, but the parties' labels are {listing(common)} and {rare} "
+            f"rarer. Have all write the two classes in the same way{_or_another_task(data)}."
         )
     return _binary_with_one_named(data, name, common[0])
 
@@ -149,10 +149,17 @@ def require_positive(data: Data, label: Number | Category) -> None:
 def require_event(data: Data, label: Category) -> None:
     """Refuse a survival model if it is neither set nor evident which class is the event."""
     if data.positive is None and tuple(map(value_key, label.values)) not in _EVIDENT:
+        named = listing(value for value in label.values if value != label.other)
+        too_rare = " and a value too rare to name" if label.other else ""
         raise InputError(
-            f"Set data.positive to whichever of {listing(label.values)} means that the event "
-            "happened."
+            f"{label.name!r} has {named}{too_rare}. Set data.positive to the value that means "
+            "that the event happened."
         )
+
+
+def _or_another_task(data: Data, more: str = "") -> str:
+    """Suggest the tasks that take more than two values. No other task takes a time."""
+    return "" if data.time else f", or set data.task to 'multiclass'{more}"
 
 
 def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
@@ -168,7 +175,7 @@ def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
         raise rows.fault(
             int(np.argmax(codes == counts.argmin())),
             f"data.task is {data.task!r}, but {label!r} has the values {listing(classes)}, the "
-            "rarest of them here. Correct it, or set data.task to 'multiclass' or 'regression'.",
+            f"rarest of them here. Correct it{_or_another_task(data, _OR_NUMBERS)}.",
         )
     fractional = (np.nan_to_num(rows.cells[name_key(label)].numbers, posinf=0, neginf=0) % 1).any()
     if len(classes) >= 20 and (fractional or len(classes) > 0.9 * len(rows)):

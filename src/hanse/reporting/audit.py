@@ -16,7 +16,7 @@ ATTACKS = {
     "scores": "Tells whether a known row was scored, from the histogram that gives the AUC.",
     "histograms": "Tells whether a known row was trained on, from the histograms of trees' nodes.",
     "sums": "Tells whether a known row was trained on, from an exact fit's opened sums.",
-    "marked_rows": "Reads a row that is alone in having some value out of an exact fit's Hessian.",
+    "marked_rows": "Solves an exact fit's Hessians for the few rows that have some rare value.",
     "rare_values": "Looks in the model file for text values that are rare, or are one party's.",
     "small_cells": "Looks for cells of a few rows among the counts, and among their differences.",
     "words": "Reads which words were used out of the update of an embedding.",

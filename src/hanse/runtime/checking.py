@@ -128,6 +128,9 @@ class _Check:
             with self._problems.gathering():
                 if key == label:
                     found = self._label(own, name)
+                elif key == name_key(self._data.duration or ""):
+                    read_as = "time" if self._data.time else "exposure"
+                    found = replace(_of_numbers(rows, name), read_as=read_as)
                 elif self._table.uses_columns and key not in left_out:
                     found = self._feature(own, name, features)
                 elif rows.holds_dates(name):

@@ -14,9 +14,9 @@ def audited(rows, table, keys, *attacks):
     return found.summary
 
 
-@pytest.mark.parametrize(("keys", "recovered"), [({}, 0), ({"model.rows_per_coefficient": 1}, 1)])
-def test_a_row_that_a_column_marks_out_is_read_only_if_the_job_allows_the_term(keys, recovered):
-    rows = visits(120).assign(rare=np.arange(120) == 7).astype({"rare": int})
+@pytest.mark.parametrize(("keys", "recovered"), [({}, 0), ({"protection.min_rows": 1}, 3)])
+def test_rows_that_a_column_marks_out_are_read_only_if_the_job_allows_the_term(keys, recovered):
+    rows = visits(240).assign(rare=np.isin(np.arange(240), [7, 90, 200])).astype({"rare": int})
     table = exact("binary", features=["age", "income", "ward", "rare"])
     attack = audited(rows, table, keys, "marked_rows")["attacks"]["marked_rows"]
     assert (attack["recovered"], attack["leak"]) == (recovered, bool(recovered))

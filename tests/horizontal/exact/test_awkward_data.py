@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from sklearn.datasets import load_breast_cancer
@@ -85,12 +86,52 @@ def test_a_column_that_is_one_value_at_each_party_has_no_hazard_ratio():
     assert notes(folder)["beds"] == "left out: never varies within a party"
 
 
-@pytest.mark.parametrize("marked", [1, 2])
-def test_a_column_that_marks_out_a_row_or_two_stays_out_of_the_sums(marked):
-    rows = ROWS.assign(rare=(ROWS.index < marked).astype(int))
-    summary, folder = simulate(dealt(rows), None, with_column("binary", "rare"))
-    assert notes(folder)["rare"] == "left out: too few rows differ from the rest"
-    assert "Under 3 rows set 'rare' apart" in " ".join(summary["warnings"])
+@pytest.mark.parametrize(
+    ("marked", "keys", "is_kept"),
+    [(9, {}, False), (10, {}, True), (30, {"data.id": "person"}, False)],
+)
+@pytest.mark.parametrize("blanks", [0, 150])
+def test_a_column_that_marks_out_few_people_stays_out_of_the_sums(marked, keys, is_kept, blanks):
+    rare = pd.Series(ROWS.index < marked, dtype=float).mask(ROWS.index >= len(ROWS) - blanks)
+    rows = ROWS.assign(rare=rare, person=ROWS.index // 5)
+    summary, folder = simulate(dealt(rows), keys | CLEAR, with_column("binary", "rare"))
+    assert ("Under 10 people set 'rare' apart" in " ".join(summary["warnings"])) != is_kept
+    assert ("too few rows differ" in notes(folder).get("rare", "")) != is_kept
+
+
+def test_levels_that_are_nested_in_others_are_found_among_many_rows():
+    rows = visits(6000)
+    county = rows["ward"] + np.where(rows.index % 150 == 0, " hills", " plain")
+    _, table = fit(dealt(rows.assign(county=county)), with_column("binary", "county"), CLEAR)
+    assert len(table) == 3 + 5
+    assert table["standard_error"].between(1e-7, 5).all()
+
+
+def test_a_rare_and_a_common_term_that_both_separate_leave_the_rest_alone():
+    rows = visits(3000)
+    well = rows.index[rows["sick"] == 0]
+    rows = rows.assign(many=rows.index.isin(well[:900]) * 1, few=rows.index.isin(well[-10:]) * 1)
+    _, table = fit(dealt(rows), exact("binary", features=["age", "many", "few"]), CLEAR)
+    assert set(table.dropna(subset="note")["column"]) == {"many", "few"}
+
+
+def test_a_shift_between_parties_leaves_a_hazard_ratio_as_it_is():
+    shifted = {
+        name: rows.assign(age=rows["age"] + 3000 * at)
+        for at, (name, rows) in enumerate(dealt(ROWS).items())
+    }
+    tables = [
+        fit(parts, exact("survival", as_given=True), CLEAR)[1] for parts in (shifted, dealt(ROWS))
+    ]
+    np.testing.assert_allclose(tables[0]["coefficient"], tables[1]["coefficient"], rtol=1e-6)
+
+
+def test_complete_cases_say_how_many_rows_are_lost_and_to_which_level():
+    table = exact("binary", categories={"ward": ["west", "east"]})
+    summary, _ = simulate(dealt(ROWS), {"model.missing": "drop"} | CLEAR, table)
+    lost = (ROWS["ward"][:100] == "north").sum()
+    assert f"{lost} of the 100 training rows" in " ".join(summary["warnings"])
+    assert "does not list 'north'" in " ".join(summary["warnings"])
 
 
 def test_under_three_rows_a_coefficient_are_refused_until_the_job_allows_it():
@@ -112,13 +153,14 @@ def test_too_few_rounds_are_named():
     ("task", "cells", "message"),
     [
         ("count", {"calls": -1}, "'calls'"),
+        ("count", {"calls": 0.5}, "'calls' is a count"),
         ("count", {"years": 0}, "'years'"),
         ("survival", {"months": -3}, "'months'"),
         ("survival", {"months": np.nan}, "'months'"),
     ],
 )
 def test_an_impossible_outcome_is_refused_by_its_column(task, cells, message):
-    rows = ROWS.copy()
+    rows = ROWS.astype({"calls": float})
     rows.loc[5, list(cells)] = list(cells.values())
     with pytest.raises(InputError, match=message):
         simulate(dealt(rows), None, exact(task))
@@ -140,4 +182,5 @@ def test_a_ratio_is_shown_for_a_difference_that_its_column_can_have():
     result = hanse.run(exact("binary"), data=dealt(rows), quiet=True)
     _, in_years = fit(dealt(ROWS), exact("binary"))
     of_a_decade = in_years.set_index("column")["odds_ratio"]["age"] ** 10
-    assert re.search(rf"age, per 0.001 .* {of_a_decade:.3g} ", str(result))
+    page = " ".join(re.sub("<[^>]+>", " ", (result.folder / "report.html").read_text()).split())
+    assert re.search(rf"age, per 0.001 \S+ \S+ {of_a_decade:.3g} ", page)

@@ -87,9 +87,12 @@ def test_a_weight_is_as_that_many_rows():
     assert_equal(table, pooled("binary", rows.loc[rows.index.repeat(rows["times"])]))
 
 
-def test_softmax_sets_each_class_against_the_first():
-    _, table = fit(dealt(ROWS), exact("multiclass"))
-    reference = smf.mnlogit(f"grade ~ {FORMULA}", ROWS).fit(disp=False, tol=1e-13)
+@pytest.mark.parametrize("order", [[0, 1, 2], [1, 0, 2]])
+def test_softmax_sets_each_class_against_the_first_that_is_listed(order):
+    _, table = fit(dealt(ROWS), exact("multiclass", categories={"grade": order}))
+    assert set(table["reference_class"]) == {order[0]}
+    rows = ROWS.assign(grade=ROWS["grade"].map(order.index))
+    reference = smf.mnlogit(f"grade ~ {FORMULA}", rows).fit(disp=False, tol=1e-13)
     for at, (_, own) in enumerate(table.groupby("class")):
         names = pooled_terms(own)
         np.testing.assert_allclose(own["coefficient"], reference.params[at][names], rtol=1e-6)
@@ -105,9 +108,10 @@ def test_a_penalty_is_on_the_scale_of_scikit_learn(task, label):
     )
     reference = LogisticRegression(C=1 / 20, tol=1e-10).fit(inputs, ROWS[label])
     answers = pd.DataFrame(hanse.predict(result.folder, ROWS))
-    chances = reference.predict_proba(inputs)
-    expected = chances[:, 1] if task == "binary" else chances.max(axis=1)
-    np.testing.assert_allclose(answers.iloc[:, 1], expected, atol=1e-5)
+    assert answers["prediction"].astype(int).tolist() == reference.predict(inputs).tolist()
+    logits = reference.coef_[-1] - (reference.coef_[0] if task == "multiclass" else 0)
+    ages = [one for one in result.summary["coefficients"] if one["column"] == "age"]
+    assert ages[-1]["coefficient"] * ROWS["age"].std(ddof=0) == pytest.approx(logits[0], rel=1e-5)
 
 
 def test_a_count_is_predicted_for_its_exposure():

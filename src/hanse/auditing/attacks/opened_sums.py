@@ -1,12 +1,14 @@
 """Attacks the gradients and Hessians that the coordinator of an exact fit opens.
 
 A Hessian is a weighted sum of each row's products of two inputs. So it says which rows can be in
-it, and it spells out a row that is alone in having some input.
+it, and the Hessians of several steps spell out the few rows that have some rare input.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.optimize import least_squares
+from scipy.special import expit
 
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Number
@@ -16,6 +18,10 @@ from hanse.training.exact.likelihoods import Glm, Sample
 # More of either makes the attack stronger and slower.
 _MOST_EQUATIONS = 4000
 _MOST_ENTRIES = 2**24
+_MOST_UNKNOWNS = 200
+_STARTS = 12
+_SOLVED = 1e-22
+_PRECISION = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15}
 
 
 def by_leverage(first: Opened, inputs: Doubles) -> Doubles:
@@ -49,17 +55,51 @@ def by_solving(steps: Sequence[Opened], likelihood: Glm, known: Sample) -> Doubl
     return np.asarray(1 + np.linalg.lstsq(matrix, np.concatenate(sums) - if_all_were_in, 1e-11)[0])
 
 
-def marked_rows(first: Opened) -> Doubles:
-    """Give the mean inputs of the rows that have a level, or a one or a zero in some column.
+def marked_rows(steps: Sequence[Opened], rows: int) -> Iterator[Doubles]:
+    """Guess, in a logistic regression, the inputs of the rows that have a rare level or value.
 
-    In the first step each row of a GLM has the same curvature, but for its weight or exposure.
+    The level's line of each Hessian is a sum over only those rows, and so is its gradient.
     """
-    design = first.design
+    design = steps[0].design
     width = design.shape[1]
-    products = first.evaluation.hessian[:width, :width]
-    guesses = []
+    coefficients = np.array([step.coefficients for step in steps])
+    hessians = np.array([step.evaluation.hessian for step in steps])
+    gradients = np.array([step.evaluation.gradient for step in steps])
     for at, term in enumerate(design.terms, design.first_term):
         column = design.schema.columns[term.column]
-        usual = column.standardise(np.array([0.0, 1.0])) if isinstance(column, Number) else [0, 1]
-        guesses += [products[at] - value * products[0] for value in usual]
-    return np.array([one / one[0] for one in guesses if one[0]]).reshape(-1, width)
+        ends = np.array([0.0, 1.0])
+        ends = column.standardise(ends) if isinstance(column, Number) else ends
+        for usual, rare in ends, ends[::-1]:
+            lines = (hessians[:, at] - usual * hessians[:, 0]) / (rare - usual)
+            slopes = (gradients[:, at] - usual * gradients[:, 0]) / (rare - usual)
+            # In the first step, all rows have the same curvature.
+            marked = rows * lines[0, 0] / hessians[0, 0, 0]
+            unknowns = round(marked) * (width - 2)
+            is_determined = 0 < unknowns <= min(lines.size, _MOST_UNKNOWNS)
+            if is_determined and abs(marked - round(marked)) < 1e-6:
+                yield from _solved(coefficients, lines, slopes, round(marked), at)
+
+
+def _solved(coefficients: Doubles, lines: Doubles, slopes: Doubles, rows: int, at: int) -> Doubles:
+    """Search for so many rows, alike in the input `at`, that give these lines and gradients."""
+    mean = lines[0] / lines[0, 0]
+    is_unknown = ~np.isin(np.arange(len(mean)), [0, at])
+
+    def as_rows(unknowns: Doubles) -> Doubles:
+        inputs = np.tile(mean, (rows, 1))
+        inputs[:, is_unknown] += unknowns.reshape(rows, -1)
+        return inputs
+
+    def misfit(unknowns: Doubles) -> Doubles:
+        inputs = as_rows(unknowns)
+        chances = expit(coefficients @ inputs.T)
+        positives = chances.sum(axis=1) - slopes  # This must be the same in every step.
+        of_hessians = (chances * (1 - chances)) @ inputs - lines
+        return np.concatenate([of_hessians.ravel(), positives - positives[0]])
+
+    found = []
+    for start in np.random.default_rng(0).normal(size=(_STARTS, rows * is_unknown.sum())):
+        found.append(least_squares(misfit, start, method="lm", max_nfev=1500, **_PRECISION))
+        if found[-1].cost < _SOLVED:
+            break
+    return as_rows(min(found, key=lambda one: one.cost).x)

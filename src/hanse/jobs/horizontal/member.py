@@ -173,12 +173,14 @@ def _measure(
     else:
         measure = coordinator.receive(joint_statistics.Measure)
         if job.keeps_complete_cases:
-            data = _complete_cases(data, measure.schema)
+            data = _complete_cases(context, job, data, measure.schema)
         contribute(joint_statistics.Responder(data, spending).summand(measure))
     return data
 
 
-def _complete_cases(data: LocalData, schema: Schema) -> LocalData:
+def _complete_cases(
+    context: RoleContext, job: Horizontal, data: LocalData, schema: Schema
+) -> LocalData:
     rows = data.train
     is_complete = schema.is_complete(rows)
     if not is_complete.any():
@@ -186,6 +188,12 @@ def _complete_cases(data: LocalData, schema: Schema) -> LocalData:
             f"Every row of {rows.source} has a missing value. Leave out the columns that it "
             'lacks, or remove model.missing = "drop".'
         )
+    if not is_complete.all():
+        for column in filter(lambda one: job.data.declared(one.name), schema.columns):
+            for caution in cautions.of_text(job.data, rows, column.name):
+                context.emit(caution)
+        left_out = f"{(~is_complete).sum():,} of the {len(rows):,} training rows of {rows.source}"
+        context.emit(Warned(f"{left_out} have a missing value, and are left out."))
     return replace(data, train=rows.take(is_complete))
 
 

@@ -18,7 +18,7 @@ from hanse.core import storage
 from hanse.data.rows import Rows
 from hanse.data.schema import Examples, Number, Schema
 from hanse.events import Began, Compared
-from hanse.jobs.same_columns import joint_statistics
+from hanse.jobs.same_columns import joint_statistics, text_values
 from hanse.jobs.same_columns.loading import JobData
 from hanse.jobs.same_columns.local_training import optimizer_config
 from hanse.jobs.same_columns.settings import JointTraining
@@ -87,7 +87,7 @@ def compare(
             and not start
             and (design.fits(schema) or model.solver == "newton")
         ):
-            weights = learner.restore(_exact(model, schema, parts, training.weight_decay))
+            weights = learner.restore(_exact(job, model, schema, parts))
         else:
             weights = trained(party, schema, parts)
         if not np.isfinite(weights.parameters).all():
@@ -102,15 +102,14 @@ def compare(
     emit(baseline(None, joint_schema, all_training_rows))
 
 
-def _exact(model: Linear, schema: Schema, parts: Sequence[Rows], decay: float) -> storage.Tensors:
+def _exact(
+    job: JointTraining, model: Linear, schema: Schema, parts: Sequence[Rows]
+) -> storage.Tensors:
     """Fit the optimum of the job's own loss, in which weight decay is a penalty for each row."""
     if model.missing == "drop":
         parts = [rows.take(schema.is_complete(rows)) for rows in parts]
-    l2 = (model.l2 or 0.0) + decay * sum(map(len, parts))
-    fewest = model.rows_per_coefficient
-    return pooled.of_rows(
-        schema, parts, l2, design.ROWS_PER_COEFFICIENT if fewest is None else fewest
-    )
+    l2 = (model.l2 or 0.0) + job.training.weight_decay * sum(map(len, parts))
+    return pooled.of_rows(schema, parts, l2, text_values.threshold(job, len(parts)).rows)
 
 
 def _own_schema(joint: Schema, rows: Rows) -> Schema:

@@ -35,14 +35,17 @@ class Estimates:
     outline: Outline
     fit: Fit
     score_products: Doubles
-    fewest: float
+    fewest: int
+    """A term needs so many people."""
     mean_weight: float = 1.0
+    reference_class: int = 0
+    """Of several classes, the others are set against this one."""
 
     def table(self) -> list[Row]:
         """Make a row for the intercept, each column of numbers and each level, for each output."""
         design = self.design
         outputs, width = design.shape
-        to_own_units = np.kron(np.eye(outputs), _own_units(design))
+        to_own_units = np.kron(_against(self.reference_class, outputs), _own_units(design))
         values = to_own_units @ self.fit.coefficients
         if design.likelihood.has_dispersion:
             values[0] += design.schema.label_spec.mean
@@ -51,7 +54,7 @@ class Estimates:
             for one in self._covariances()
         ]
         rows = []
-        for output, class_name in enumerate(_classes(design.schema)):
+        for output, class_name in enumerate(_classes(design.schema, self.reference_class)):
             for row, at in self._lines():
                 row = {"column": row["column"], "value": row["value"], **class_name, **row}
                 if at is not None:
@@ -63,7 +66,7 @@ class Estimates:
     def _covariances(self) -> tuple[Doubles, Doubles]:
         """Give the model's own covariance, and the sandwich that is robust to its being wrong.
 
-        With clusters, the sandwich has the usual correction for small samples, as in Stata.
+        With clusters, the sandwich has the usual correction for small samples, as in statsmodels.
         """
         inverse = self.fit.inverse_curvature()
         rows, ids = self.outline.rows, self.outline.ids
@@ -118,11 +121,15 @@ class Estimates:
             ):
                 logarithm = float(row[source] or 0)
                 row[key] = float(np.exp(logarithm)) if logarithm < _MOST_LOG_RATIO else None
-        return row | ({"note": SEPARATED} if self.fit.separated[at] else {})
+        width = self.design.shape[1]
+        is_separated = self.fit.separated[at % width :: width].any()
+        return row | ({"note": SEPARATED} if is_separated else {})
 
     def _tested(self, value: float, error: float, prefix: str) -> Row:
         """Give Wald's interval and test, by Student's t for least squares."""
-        freedom = self._spare_rows if self.design.likelihood.has_dispersion else np.inf
+        is_clustered = prefix and 1 < self.outline.ids < self.outline.rows
+        freedom: float = self.outline.ids - 1 if is_clustered else self._spare_rows
+        freedom = freedom if self.design.likelihood.has_dispersion else np.inf
         reach = error * scipy.special.stdtrit(freedom, (1 + _COVERAGE) / 2)
         chance = (
             2 * scipy.special.stdtr(freedom, -abs(value) / error) if error else float(not value)
@@ -178,10 +185,17 @@ def _own_units(design: Design) -> Doubles:
     return matrix * (design.schema.label_spec.deviation if design.likelihood.has_dispersion else 1)
 
 
-def _classes(schema: Schema) -> list[Row]:
-    """Name each output's class. Of several, each is set against the first."""
+def _against(reference: int, outputs: int) -> Doubles:
+    """Give the matrix that turns differences from the first class into those from another."""
+    of_classes = np.eye(outputs + 1, outputs, -1)
+    return np.asarray(np.delete(of_classes - of_classes[reference], reference, axis=0))
+
+
+def _classes(schema: Schema, reference: int = 0) -> list[Row]:
+    """Name each output's class. Of several, each is set against the reference."""
     if isinstance(schema.label, Category) and tasks.named(schema.task).has_output_per_class:
-        first, *others = schema.label.values
+        others = list(schema.label.values)
+        first = others.pop(reference)
         return [{"class": name, "reference_class": first} for name in others]
     return [{}]
 

@@ -3,14 +3,15 @@
 A number is one term, standardised, with the mean for a missing value. A text column has a term for
 each of its levels but the first, the *reference*, and its missing values are a level of their own.
 
-The Hessian of a term that few rows have would spell those rows out. So such a level counts as the
-reference, and such a column of numbers is left out.
+The Hessian of a term that few people have would spell their rows out, since each step weights those
+rows anew and so gives more equations. Such a level counts as the reference, and such a column of
+numbers is left out.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, log, sqrt
+from math import log
 from typing import Annotated, Self
 
 import msgspec
@@ -22,7 +23,7 @@ from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data import limits
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number, Schema
-from hanse.preparation import hold_out
+from hanse.preparation import categories, hold_out
 from hanse.training.exact import likelihoods
 from hanse.training.exact.likelihoods import Evaluation, Likelihood, Sample
 
@@ -30,6 +31,7 @@ MOST_COEFFICIENTS = 1000
 """A Hessian has the square of these, so by default a larger model is trained by SGD."""
 ROWS_PER_COEFFICIENT = 3
 """This is DataSHIELD's default, below which a model's sums begin to determine the rows."""
+_NEAR_THE_MEAN = 0.9  # A value that nearly all rows have is within so many deviations of the mean.
 _ABSENT_ROWS = 0.5  # A class with no row starts from half of one, so that its logit is finite.
 
 
@@ -41,13 +43,11 @@ class Outline(msgspec.Struct, frozen=True):
     outcomes: list[float]
     """This is the weight of each class. For a count it is the total count, then the exposure."""
     columns: list[list[int]]
-    """A text column has the rows of each level. One of numbers has those that stand out in it.
+    """A text column has the people of each level. One of numbers has those who stand out in it.
     Last come the column's missing rows."""
 
     @classmethod
-    def of(
-        cls, schema: Schema, rows: Rows, all_rows: int, fewest: float, mean_weight: float
-    ) -> Self:
+    def of(cls, schema: Schema, rows: Rows, fewest: int, mean_weight: float) -> Self:
         """Count one party's rows."""
         weights = _relative_weights(rows, mean_weight)
         targets = schema.targets(rows)
@@ -62,7 +62,7 @@ class Outline(msgspec.Struct, frozen=True):
             len(rows),
             len(rows) if clusters is None else int(clusters.max()) + 1,
             outcomes,
-            [_counts(column, rows, all_rows, fewest) for column in schema.columns],
+            [_counts(column, rows, fewest) for column in schema.columns],
         )
 
     def flat(self) -> list[float]:
@@ -98,8 +98,8 @@ class Design:
     terms: Sequence[Term]
 
     @classmethod
-    def of(cls, schema: Schema, outline: Outline, fewest: float) -> Self:
-        """Choose the terms that have at least `fewest` rows."""
+    def of(cls, schema: Schema, outline: Outline, fewest: int) -> Self:
+        """Choose the terms that at least `fewest` people have."""
         terms = []
         for at, (column, counts) in enumerate(zip(schema.columns, outline.columns, strict=True)):
             if isinstance(column, Category):
@@ -225,7 +225,7 @@ def fits(schema: Schema) -> bool:
     return not schema.image and (coefficients <= MOST_COEFFICIENTS or not is_optional)
 
 
-def levels_of(column: Category, counts: Sequence[int], fewest: float) -> list[int]:
+def levels_of(column: Category, counts: Sequence[int], fewest: int) -> list[int]:
     """Give the levels that have enough rows, with the reference first. That is never "other"."""
     levels = [level for level, count in enumerate(counts) if count and count >= fewest]
     other = column.values.index(column.other) if column.other is not None else None
@@ -243,17 +243,18 @@ def _encoded(column: Number | Category, rows: Rows) -> Array:
     return np.where(positions < 0, len(column.values), positions)
 
 
-def _counts(column: Number | Category, rows: Rows, all_rows: int, fewest: float) -> list[int]:
+def _counts(column: Number | Category, rows: Rows, fewest: int) -> list[int]:
     if isinstance(column, Category):
-        counts: list[int] = np.bincount(
-            _encoded(column, rows), None, len(column.values) + 1
-        ).tolist()
-        return counts
-    # If only k of n rows differ from the rest, those others lie within this many deviations.
-    too_few = max(ceil(fewest) - 1, 0)
-    reach = 1.001 * column.deviation * sqrt(too_few / max(all_rows - too_few, 1))
+        return categories.people(rows, _encoded(column, rows), len(column.values) + 1)
     numbers = rows.numbers(column.name)
-    return [int((np.abs(numbers - column.mean) > reach).sum()), int(np.isnan(numbers).sum())]
+    is_missing = np.isnan(numbers)
+    stands_out = ~is_missing
+    # If nearly all rows everywhere have one value, that is this party's median too.
+    usual = np.median(numbers[stands_out]) if stands_out.any() else column.mean
+    if abs(usual - column.mean) <= _NEAR_THE_MEAN * column.deviation:
+        stands_out &= numbers != usual
+    (people,) = categories.people(rows, np.where(stands_out, 0, -1), 1)
+    return [min(people, fewest), int(is_missing.sum())]
 
 
 def _relative_weights(rows: Rows, mean_weight: float) -> Doubles:

@@ -186,10 +186,10 @@ class Cox(Likelihood):
 
     def evaluate(self, sample: Sample, coefficients: Doubles) -> Evaluation:
         sets = _RiskSets(sample, coefficients[0])
-        loss = sets.shares @ np.log(sets.sizes) - sets.of_events @ sets.margins
+        loss = sets.event_weights @ np.log(sets.sizes) - sets.of_events @ sets.margins
         gradient = sets.inputs @ (sets.expected - sets.of_events)
         scaled = sets.inputs * np.sqrt(sets.expected.clip(min=0))
-        means = sets.means * np.sqrt(sets.shares)
+        means = sets.means * np.sqrt(sets.event_weights)
         return Evaluation(float(loss), gradient, scaled @ scaled.T - means @ means.T)
 
     def scores(self, sample: Sample, coefficients: Doubles) -> Iterator[Doubles]:
@@ -204,13 +204,19 @@ class Cox(Likelihood):
 
 
 class _RiskSets:
-    """Holds a stratum's rows, from the latest time to the earliest, and each event's risk set."""
+    """Holds a stratum's rows, from the latest time to the earliest, and each event's risk set.
+
+    With r a row's weight times e^margin, the k-th of d tied events has a set whose `sizes` entry is
+    (r of all at risk) - k / d (r of those d), where k / d is `_gone`. `means` are its mean inputs.
+    """
 
     def __init__(self, sample: Sample, coefficients: Doubles) -> None:
         self.order = np.argsort(-sample.targets[:, 1], kind="stable")
         has_event, times = sample.targets[self.order].T
         weights = sample.weights[self.order]
-        self.inputs = sample.inputs(self.order)
+        inputs = sample.inputs(self.order)
+        # A shift changes nothing within a stratum, and keeps the margins of a distant one small.
+        self.inputs = inputs - inputs.mean(axis=1, keepdims=True)
         self.margins = (coefficients @ self.inputs).clip(-_MOST_MARGIN, _MOST_MARGIN)
         self.of_events = weights * has_event
         self._risks = weights * np.exp(self.margins)
@@ -224,11 +230,13 @@ class _RiskSets:
         ties = self.tied[self._time_of_event]
         before = (self.tied.cumsum() - self.tied)[self._time_of_event]
         self._gone = (np.arange(len(ties)) - before) / ties
-        self.shares = np.add.reduceat(self.of_events, self._starts)[self._time_of_event] / ties
+        self.event_weights = (
+            np.add.reduceat(self.of_events, self._starts)[self._time_of_event] / ties
+        )
         """Each event counts with the mean weight of those that it is tied with."""
         self.sizes = self._over_risk_sets(self._risks)
         self.means = self._over_risk_sets(self.inputs * self._risks) / self.sizes
-        self.hazards = self.shares / self.sizes
+        self.hazards = self.event_weights / self.sizes
         self.expected = self.while_at_risk(self.hazards)
         """This is the number of events that each row is expected to have had."""
 

@@ -20,14 +20,15 @@ SEPARATION_PENALTY = 1.0
 
 # The *decrement* is the squared length of a step, in standard errors of the coefficients.
 _SETTLED = 1e-13
-_ALIASED = 1e-11  # An input of which earlier ones leave a smaller share of the variance is theirs.
-_CONSTANT = 1e-13  # This much of the largest variance is what rounding leaves of none.
+_ALIASED = 1e-11  # A variance that is a smaller share of the Hessian's trace is only rounding.
+_IN_THE_MIX = 1e-4  # An input with a smaller part in an aliased one is not named.
 _ROUNDING = 1e-11  # A loss that rises by a smaller share than this has only been rounded.
 # Under separation each step goes as far as the last, and gains 1 / e as much. Near an optimum,
 # the decrement is squared in each step.
 _CREEPING = 1e-4
 _SLOW_FALL = 0.1
-_INVOLVED = 0.05  # A coefficient that makes a smaller part of such a step does not separate.
+_INVOLVED = 1e-3  # A coefficient that makes a smaller part of such a step does not separate.
+_PROMINENT = 0.25  # Where all rows separate, coefficients are named from this share of the largest.
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,13 @@ def fit(problem: Problem, most_steps: int) -> Fit:
     return _Descent(problem, most_steps).run()
 
 
+@dataclass(frozen=True)
+class _RunningAway:
+    """The marked coefficients grow without end, so the fit must begin again with a penalty."""
+
+    coefficients: Array
+
+
 @dataclass
 class _Descent:
     problem: Problem
@@ -94,11 +102,10 @@ class _Descent:
             found = self._descend(first, aliased)
             if isinstance(found, Fit):
                 return found
-            # If a penalty on some has not been enough, the rest separate the outcomes as well.
-            self._separated |= found | (self._separated.any() & ~problem.is_intercept)
+            self._separated |= found.coefficients
 
-    def _descend(self, first: Evaluation, aliased: dict[int, list[int]]) -> Fit | Array:
-        """Go down from the start. Give the fit, or else the coefficients that run away."""
+    def _descend(self, first: Evaluation, aliased: dict[int, list[int]]) -> Fit | _RunningAway:
+        """Go down from the start, until the optimum is reached or is seen not to exist."""
         problem = self.problem
         is_free = ~np.isin(np.arange(len(problem.start)), list(aliased))
         coefficients, at = problem.start, first
@@ -118,9 +125,10 @@ class _Descent:
             has_penalty = problem.penalty.any() or self._penalises_all
             if at.loss < problem.loss_of_one_error and not has_penalty:
                 self._penalises_all = True
-                return self._running_away(coefficients - problem.start, first)
+                return self._running_away(coefficients - problem.start, first, _PROMINENT)
             history.append((decrement, float(step @ first.hessian @ step)))
-            if _creeps(history) and (running := self._running_away(step, first)).any():
+            running = _creeps(history) and self._running_away(step, first, _INVOLVED)
+            if running and running.coefficients.any():
                 return running
             coefficients, at = self._line_search(coefficients, at, step)
 
@@ -137,15 +145,15 @@ class _Descent:
             step = step / 2
         return coefficients, at
 
-    def _running_away(self, step: Doubles, first: Evaluation) -> Array:
+    def _running_away(self, step: Doubles, first: Evaluation, share: float) -> _RunningAway:
         """Mark the coefficients that a step is made of, of those that have no penalty yet."""
         problem = self.problem
         sizes = np.abs(step) * np.sqrt(np.diag(first.hessian).clip(min=0))
-        is_running = sizes >= _INVOLVED * sizes.max()
+        is_running = sizes >= share * sizes.max()
         is_running &= ~self._separated & (np.diag(problem.penalty) == 0)
         slopes = is_running & ~problem.is_intercept
         # An intercept runs away alone where a class has no row at all.
-        return np.asarray(slopes if slopes.any() else is_running)
+        return _RunningAway(slopes if slopes.any() else is_running)
 
     def _evaluate(self, coefficients: Doubles) -> Evaluation:
         self.steps += 1
@@ -188,16 +196,17 @@ def _aliased(hessian: Doubles) -> dict[int, list[int]]:
     """Find the inputs that earlier ones determine, by a Cholesky factorisation that skips them."""
     variances = np.diag(hessian)
     lower = np.zeros_like(hessian)
+    least = _ALIASED * variances.sum()
     kept: list[int] = []
     aliased: dict[int, list[int]] = {}
     for at, variance in enumerate(variances):
         left = hessian[at:, at] - lower[at:, :at] @ lower[at, :at]
-        if variance <= _CONSTANT * variances.max():  # The input itself never varies.
+        if variance <= least:  # The input itself never varies.
             aliased[at] = []
-        elif left[0] <= _ALIASED * variance:
+        elif left[0] <= least:
             factor = lower[np.ix_(kept, kept)]
             mix = scipy.linalg.solve_triangular(factor.T, lower[at, kept])
-            counts = np.abs(mix) * np.sqrt(variances[kept] / variance) > np.sqrt(_ALIASED)
+            counts = np.abs(mix) * np.sqrt(variances[kept] / variance) > _IN_THE_MIX
             aliased[at] = np.array(kept)[counts].tolist()
         else:
             lower[at:, at] = left / np.sqrt(left[0])

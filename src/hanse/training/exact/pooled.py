@@ -32,12 +32,12 @@ def problem(
     )
 
 
-def of_rows(schema: Schema, parts: Sequence[Rows], l2: float, fewest: float) -> dict[str, Array]:
+def of_rows(schema: Schema, parts: Sequence[Rows], l2: float, fewest: int) -> dict[str, Array]:
     """Fit the model that these parties would fit jointly, and give its tensors."""
     rows = sum(map(len, parts))
     weights = sum(len(part) if part.weights is None else part.weights.sum() for part in parts)
     mean_weight = float(weights / rows)
-    outlines = [Outline.of(schema, part, rows, fewest, mean_weight).flat() for part in parts]
+    outlines = [Outline.of(schema, part, fewest, mean_weight).flat() for part in parts]
     outline = Outline.unflattened(schema, np.sum(outlines, axis=0))
     design = Design.of(schema, outline, fewest)
     samples = [design.sample(part, mean_weight) for part in parts]

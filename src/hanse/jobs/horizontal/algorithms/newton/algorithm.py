@@ -53,7 +53,7 @@ class Newton(Algorithm, frozen=True, tag="newton"):
 
     def disclose(self, job: Horizontal, participants: Participants) -> AlgorithmDisclosure:
         task = tasks.labelled(job.data.task)
-        _, fewest = protocol.settings(job)
+        fewest = protocol.rows_per_coefficient(job)
         sums = [
             "the rows in each level and class",
             "each step's loss, gradient and Hessian, and one sum for robust errors",
@@ -70,10 +70,15 @@ class Newton(Algorithm, frozen=True, tag="newton"):
         limits = [
             "A Hessian holds the sum of each product of two columns, so it says more of the rows "
             f"than the model does. Each coefficient needs {fewest:g} rows.",
+            "Each step gives new equations in the same rows, which can be solved for the rows of a "
+            f"rare level. So a term needs {protocol.fewest_in_a_term(job)} people. A few who stand "
+            "out only by a mix of columns are not caught.",
             "A coordinator that has a list of people with their rows, in which are all who were "
             "trained on, can solve the sums for who those are, unless the rows far outnumber the "
             "sums' entries.",
         ]
+        if job.data.time:
+            limits.append("If only one party has events, the sums are that party's own.")
         if not job.newton_needed_by:
             limits.append(
                 f"Images, or over {design.MOST_COEFFICIENTS:,} coefficients, are trained by SGD "

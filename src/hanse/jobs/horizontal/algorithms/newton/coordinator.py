@@ -8,6 +8,7 @@ import numpy as np
 from hanse.aggregation.aggregator import Ready
 from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError, RunError
+from hanse.data.schema import Category, Schema
 from hanse.events import Began, Stepped
 from hanse.jobs import bookkeeping
 from hanse.jobs.horizontal import final_score
@@ -21,11 +22,14 @@ from hanse.jobs.horizontal.algorithms.newton.protocol import (
     MultiplyScores,
     Terms,
     check_size,
+    fewest_in_a_term,
     keep,
-    settings,
+    penalty,
+    rows_per_coefficient,
 )
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.member import Greeting
+from hanse.jobs.horizontal.settings import Horizontal
 from hanse.kind import Emit
 from hanse.models.linear import LinearLearner
 from hanse.preparation import labels
@@ -63,13 +67,14 @@ class _Fitter:
         self._coordinator = coordinator
         self._emit = emit
         self._statistics = statistics = coordinator.statistics
-        self._l2, self._fewest = settings(coordinator.job)
+        self._l2 = penalty(coordinator.job)
+        self._fewest = fewest_in_a_term(coordinator.job)
         schema = statistics.schema
         total = coordinator.aggregate(CountOutline(), totals=sum(Outline.sizes(schema)))
         self._outline = Outline.unflattened(schema, list(map(float, total.totals)))
         self._design = Design.of(schema, self._outline, self._fewest)
         self._size = prod(self._design.shape)
-        check_size(self._design, self._outline.rows, self._fewest)
+        check_size(self._design, self._outline.rows, rows_per_coefficient(coordinator.job))
         # A standardised input adds about one to the trace for each row, or for each event counted.
         self._trace = self._size * max(self._outline.rows, self._outline.outcomes[0])
         self._steps = 0
@@ -87,7 +92,10 @@ class _Fitter:
         if design.likelihood.has_dispersion:
             self._trace *= max(2 * fit.loss / outline.rows, 1e-30)
         _, products = self._sum(MultiplyScores, fit.coefficients, figures=0)
-        return coefficients.Estimates(design, outline, fit, products, self._fewest, mean_weight)
+        reference = _reference_class(coordinator.job, design.schema)
+        return coefficients.Estimates(
+            design, outline, fit, products, self._fewest, mean_weight, reference
+        )
 
     def _evaluate(self, at: Doubles) -> Evaluation:
         started = time.perf_counter()
@@ -109,8 +117,17 @@ class _Fitter:
             size = figures + symmetric.size(self._size)
             totals = self._coordinator.aggregate(request(at, unit), totals=size).totals
             self._trace = max(symmetric.trace(totals[figures:], unit), unit)
+            # A perfect fit leaves scores of nearly zero, which no unit is fine enough for.
             is_next_to_zero = attempt == ATTEMPTS and self._trace < 1
             if symmetric.fits(totals[figures:]) or is_next_to_zero:
                 matrix = symmetric.unpacked(totals[figures:], self._size, unit)
                 return list(map(float, totals[:figures])), matrix
         raise RunError("The members' Hessians do not add up: one of them has sent wrong figures.")
+
+
+def _reference_class(job: Horizontal, schema: Schema) -> int:
+    """Of several classes, the reference is the first that the job lists, or the first in order."""
+    if isinstance(schema.label, Category) and job.task.has_output_per_class:
+        first = (job.data.declared(schema.label.name) or schema.label.values)[0]
+        return int(schema.label.look_up([first])[0])
+    return 0

@@ -23,8 +23,9 @@ from hanse.jobs.horizontal.algorithms.newton.protocol import (
     MultiplyScores,
     Terms,
     check_size,
+    fewest_in_a_term,
     keep,
-    settings,
+    rows_per_coefficient,
 )
 from hanse.jobs.horizontal.member import Handlers, MemberContext, MemberSide, SumReply
 from hanse.ledger.keeping import Post
@@ -69,10 +70,8 @@ class Member(MemberSide):
 
     def _count(self, request: CountOutline) -> SumReply:
         member, statistics = self._member, self._member.statistics
-        _, fewest = settings(member.job)
-        own = Outline.of(
-            self._schema, member.data.train, statistics.rows, fewest, statistics.mean_weight
-        )
+        fewest = fewest_in_a_term(member.job)
+        own = Outline.of(self._schema, member.data.train, fewest, statistics.mean_weight)
         self._next = {Terms: self._take_terms}
         return self._reply(list(map(_on_grid, own.flat())))
 
@@ -83,7 +82,7 @@ class Member(MemberSide):
             levels = range(len(column.values) + 1) if isinstance(column, Category) else [None]
             member.coordinator.require(column and term.level in levels, "it names no such term")
         self._design = Design(self._schema, message.terms)
-        check_size(self._design, member.statistics.rows, settings(member.job)[1])
+        check_size(self._design, member.statistics.rows, rows_per_coefficient(member.job))
         self._sample: Sample = self._design.sample(member.data.train, member.statistics.mean_weight)
         self._next = {Evaluate: self._evaluate, MultiplyScores: self._multiply, Fitted: self._take}
         member.context.emit(Began("Fitting"))

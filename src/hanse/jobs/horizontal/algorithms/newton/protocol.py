@@ -25,6 +25,7 @@ from hanse.data.schema import Schema
 from hanse.events import Scored, Warned
 from hanse.jobs.horizontal.algorithms.newton.report import Estimated
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.same_columns import text_values
 from hanse.kind import RoleContext
 from hanse.models.catalogue import Linear
 from hanse.models.learner import Weights
@@ -77,11 +78,20 @@ class Concluded(Message, frozen=True):
     scored: Scored
 
 
-def settings(job: Horizontal) -> tuple[float, float]:
-    """Give the job's penalty, and the rows that it asks of each coefficient."""
+def penalty(job: Horizontal) -> float:
     assert isinstance(job.model, Linear)
-    fewest = job.model.rows_per_coefficient
-    return job.model.l2 or 0.0, ROWS_PER_COEFFICIENT if fewest is None else fewest
+    return job.model.l2 or 0.0
+
+
+def rows_per_coefficient(job: Horizontal) -> float:
+    assert isinstance(job.model, Linear)
+    asked = job.model.rows_per_coefficient
+    return ROWS_PER_COEFFICIENT if asked is None else asked
+
+
+def fewest_in_a_term(job: Horizontal) -> int:
+    """A term needs as many people as a text value does before it is named."""
+    return text_values.threshold(job, len(job.parties)).rows
 
 
 def check_size(design: Design, rows: int, fewest: float) -> None:

@@ -22,6 +22,7 @@ from hanse.training.exact.newton import SEPARATION_PENALTY
 _MOST_IN_THE_PAGE = 500
 _MOST_DRAWN = 40
 _RATIOS = {"odds_ratio": "Odds ratio", "rate_ratio": "Rate ratio", "hazard_ratio": "Hazard ratio"}
+_EVENTS_A_TERM = 5  # This is the bound of Vittinghoff and McCulloch (2007).
 _MOST_WIDENING = 1.3  # Robust errors that are larger by more show overdispersion.
 
 
@@ -71,7 +72,13 @@ def _method(job: Horizontal, estimates: Estimates, is_robust: bool) -> Iterator[
     elif estimates.fit.separated.any() and not job.model.l2:
         penalty += " but on the terms that separate"
     strata = "" if design.first_term else ", stratified by party and with Efron's rule for ties"
-    yield f"{name[0].upper()}{name[1:]} on {outline.rows:,} rows, {penalty}{strata}."
+    name = f"multinomial {name}" if design.schema.outputs > 1 else name
+    events = f" with {_events(estimates):,.0f} events" if job.data.time else ""
+    yield f"{name[0].upper()}{name[1:]} on {outline.rows:,} rows{events}, {penalty}{strata}."
+    if job.data.exposure:
+        yield f"Rates are per unit of {job.data.exposure!r}."
+    if job.data.weight:
+        yield f"Rows are weighted by {job.data.weight!r}."
     errors = "from the model"
     if is_robust:
         clusters = f", clustered by {outline.ids:,} ids" if outline.ids < outline.rows else ""
@@ -124,14 +131,25 @@ def _warnings(job: Horizontal, estimates: Estimates, rows: Sequence[Row]) -> Ite
             "The counts vary far more than Poisson's law allows, so the model's own intervals are "
             f"too narrow. Read the robust ones in {coefficients.FILE}."
         )
+    terms = int(estimates.fit.is_free.sum())
+    has_penalty = isinstance(job.model, Linear) and job.model.l2
+    if job.data.time and not has_penalty and _events(estimates) < _EVENTS_A_TERM * terms:
+        yield (
+            f"{_events(estimates):,.0f} events are few for {terms} coefficients, so the intervals "
+            "are unreliable. Use fewer columns, or set model.l2."
+        )
     rare = [row for row in rows if coefficients.TOO_FEW in str(row["note"] or "")]
     if asked_for := {
         _term(row) for row in rare if row["value"] not in (coefficients.MISSING, OTHER)
     }:
         yield (
-            f"Under {estimates.fewest:g} rows set {listing(sorted(asked_for))} apart, and the sums "
-            "would show those rows, so that has no coefficient. See model.rows_per_coefficient."
+            f"Under {estimates.fewest} people set {listing(sorted(asked_for))} apart, and the sums "
+            "would show their rows, so that has no coefficient. See protection.min_rows."
         )
+
+
+def _events(estimates: Estimates) -> float:
+    return estimates.outline.outcomes[-1]
 
 
 def _is_overdispersed(rows: Sequence[dict[str, Any]]) -> bool:
@@ -173,7 +191,8 @@ def _table(summary: Summary, most: int = figures.MOST_COLUMNS_LISTED) -> TextTab
             if ratio and row["column"] == coefficients.INTERCEPT:
                 cells += ["", ""]
             elif ratio:
-                cells += [_power(value), f"{_power(low)} to {_power(high)}"]
+                middle, lower, upper = _powers(value, low, high)
+                cells += [middle, f"{lower} to {upper}"]
             else:
                 cells.append(f"{low:.4g} to {high:.4g}")
             cells.append(figures.p_value(row[f"{prefix}p_value"]))
@@ -186,10 +205,11 @@ def _table(summary: Summary, most: int = figures.MOST_COLUMNS_LISTED) -> TextTab
     return TextTable(headings, lines, ends_in_text=True)
 
 
-def _power(logarithm: float) -> str:
-    """Write a ratio, with enough digits to tell it from one."""
-    digits = 3 if not logarithm else min(max(3, 2 - floor(log10(abs(logarithm)))), 8)
-    return f"{exp(min(logarithm, 700)):#.{digits}g}".removesuffix(".")
+def _powers(*logarithms: float) -> list[str]:
+    """Write a ratio and its interval's ends, with enough digits to tell those apart."""
+    width = max(logarithms) - min(logarithms)
+    digits = min(max(3, 2 - floor(log10(width))), 8) if width else 3
+    return [f"{exp(min(one, 700)):#.{digits}g}".removesuffix(".") for one in logarithms]
 
 
 def _sentences(summary: Summary) -> list[str]:

@@ -27,7 +27,10 @@ def disclose(job: Horizontal, model: Trees, participants: Participants) -> Algor
             to_members.append("PadKey")
     coordinator_learns = [Fact(opened, ("Addend",))]
     member_learns = [
-        Fact(f"{opened} The label's totals, the losses and the metrics.", tuple(to_members))
+        Fact(
+            f"{opened} Each column's count of values, the label's totals, the losses and metrics.",
+            tuple(to_members),
+        )
     ]
     if keeper:
         shares = "one of two shares of each histogram, which alone says nothing."
@@ -38,7 +41,7 @@ def disclose(job: Horizontal, model: Trees, participants: Participants) -> Algor
         sums=list(_sums(job, keeper, participants.has_shared_test)),
         member_learns=member_learns,
         coordinator_learns=coordinator_learns,
-        coordinator_never_receives=["A histogram, or one split's gain."] if keeper else [],
+        coordinator_never_receives=["A histogram."] if keeper else [],
         limits=list(_limits(job, keeper)),
         warnings=list(_warnings(job, keeper)),
         needs_all_members=True,
