@@ -53,6 +53,21 @@ def test_a_mix_resumes_to_the_unbroken_run(keys):
     assert summary.get("reputation") == expected.get("reputation")
 
 
+def test_a_resume_between_a_rounds_groups_keeps_the_other_groups():
+    keys = {"defence.group": 2, "training.rounds": 2}
+    _, unbroken = simulate(clinics(8), keys)
+
+    def power_fails(*_):
+        journal = Path("run/coordinator/sums.jsonl")
+        if journal.exists() and "round 2, group" in journal.read_text():
+            raise OSError("the power failed")
+
+    with pytest.raises(RunError, match="the power failed"):
+        simulate(clinics(8), keys, out="run", tap=power_fails)
+    simulate(clinics(8), keys, out="run", resume=True)
+    np.testing.assert_array_equal(weights("run", "a"), weights(unbroken, "a"))
+
+
 @pytest.mark.parametrize("keys", MIXES[:2])
 @pytest.mark.slow
 def test_a_mix_gives_the_simulations_model_over_the_network(keys):

@@ -99,13 +99,14 @@ class Synchronous(Schedule):
     def _by_group(self, whole: SumRequest, step: int) -> list[SumRequest]:
         """Split a round's request into one for each group.
 
-        A group whose sum has been opened stays as it was, and its members join no other.
+        A group whose sum has been opened stays as it was, and its members join no other. The rest
+        keep their groups too, so that a resume gives the same model, unless the draw has changed.
         """
         sampler, aggregator = self.pipeline.sampler, self.aggregator
         size = sampler.cohort()
         count = sampler.job.round_size(len(sampler.members)) // size
         topics = [f"{whole.spec.topic}, group {number}" for number in range(count)]
-        groups = {
+        opened = {
             topic: aggregator.members_of_opened(topic)
             for topic in topics
             if aggregator.members_of_opened(topic)
@@ -113,12 +114,14 @@ class Synchronous(Schedule):
         drawn = whole.invite(
             aggregator.await_present(lambda names: len(names) >= FEWEST_COMPARED * size)
         )
-        free = sorted(set(drawn).difference(*groups.values()))
-        unopened = [topic for topic in topics if topic not in groups]
-        groups.update(zip(unopened, sampler.grouped(step, free), strict=False))
+        groups = dict(zip(topics, sampler.grouped(step, sorted(drawn)), strict=False))
+        if not all(set(names) <= set(groups.get(topic, ())) for topic, names in opened.items()):
+            free = sorted(set(drawn).difference(*opened.values()))
+            unopened = [topic for topic in topics if topic not in opened]
+            groups = dict(zip(unopened, sampler.grouped(step, free), strict=False))
         return [
             replace(whole, spec=replace(whole.spec, topic=topic), invite=partial(_among, names))
-            for topic, names in groups.items()
+            for topic, names in (groups | opened).items()
         ]
 
 
