@@ -1,20 +1,28 @@
 """Ids are text. An id of several columns is their cells, with a control character between them."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hanse.core.arrays import Array
-from hanse.data.cells import as_text
+from hanse.core.errors import listing
+from hanse.data.cells import MISSING, as_text
 from hanse.data.exports import Mark
 from hanse.data.text import spell, value_order
+
+if TYPE_CHECKING:
+    from hanse.data.rows import Rows
 
 SEPARATOR = "\x1f"  # This is ASCII's unit separator.
 ROUNDED = re.compile(rf"(?:\A|{SEPARATOR})(\d(?:\.\d+)?[eE]\+\d\d)(?:{SEPARATOR}|\Z)")
 """This finds an id, or a part of one, that has been through a float and lost digits."""
+_MARKS = frozenset({*MISSING, "none", "<na>", r"\n", "-", "."})
+"""Databases, data frames and statistics packages write these for a missing value, in any case."""
 
 
 def of_columns(columns: Sequence[pa.Array], marks: Sequence[Sequence[Mark]]) -> Array:
@@ -44,6 +52,19 @@ def as_columns(names: Sequence[str], ids: Array | None) -> dict[str, Array]:
 def shown(one: str) -> str:
     """Write an id for people to read."""
     return one.replace(SEPARATOR, " / ")
+
+
+def refuse_repeated_marks(rows: "Rows", ids: list[str]) -> None:
+    """Refuse an id that is on several of these rows, if any cell of it marks a missing value."""
+    for one, count in Counter(ids).items():
+        if count > 1 and not _MARKS.isdisjoint(one.lower().split(SEPARATOR)):
+            raise rows.fault(
+                ids.index(one),
+                f"the id {listing([shown(one)])} is on {count:,} rows, and looks like a mark for a "
+                "missing value. All of them would be joined to the same row of another party. "
+                f"Fill their ids in, or leave them out in {rows.reading.key('query')}. If it is a "
+                "real id, have every party's query give it another spelling.",
+            )
 
 
 def _as_ids(column: pa.Array) -> pa.Array:

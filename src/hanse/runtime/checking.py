@@ -12,6 +12,7 @@ from hanse.core.errors import InputError, ProblemList, listing, suggestion
 from hanse.core.words import name_key
 from hanse.data import dates, sources
 from hanse.data.exports import Export
+from hanse.data.ids import refuse_repeated_marks
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number, Schema
 from hanse.kind import Inputs, OwnTable
@@ -147,7 +148,8 @@ class _Check:
             for part in own.parts if self._table.ids != "any" else []:
                 with self._problems.gathering():
                     if part.ids is not None:
-                        alignment.ids(part, may_repeat=self._table.ids == "filled")
+                        found = alignment.ids(part, may_repeat=self._table.ids == "filled")
+                        refuse_repeated_marks(part, found)
             filled = [one for one in rows.ids.tolist() if one]
             described = f"{len(set(filled)):,} different, written as {alignment.IdForm.of(filled)}"
             name = ", ".join(rows.reading.id_columns)

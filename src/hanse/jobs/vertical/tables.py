@@ -77,6 +77,11 @@ class AlignedTable:
         return bool(self.test_join.rows)
 
     @property
+    def most_for_an_id(self) -> float:
+        """Give a bound on any training id's rows, or on their weight. Every party knows it."""
+        return self.heaviest * self.training_join.rows / self.training_join.ids
+
+    @property
     def scored(self) -> slice:
         """Give the rows that metrics are computed on: the test rows, or without any, all rows."""
         return slice(self.training if self.has_test_rows else 0, None)
@@ -127,6 +132,9 @@ def prepare(job: Vertical, party: str, local_data: LocalData, show_names: bool) 
     if name and job.data.test_from:
         local_data = hold_out.by_date(job.data, local_data.train)
         hold_out.require_later_rows(job.data, local_data)
+        if job.model:
+            # Matching these earlier rows would show the others which test ids have any.
+            local_data = hold_out.apart(job.data, local_data, local_data.test)
     problems = ProblemList()
     for rows in local_data.parts:
         with problems.gathering():
@@ -151,6 +159,7 @@ def prepare(job: Vertical, party: str, local_data: LocalData, show_names: bool) 
 
 def _check_ids(job: Vertical, rows: Rows, is_label_holder: bool) -> None:
     own = alignment.ids(rows, may_repeat=is_label_holder)
+    ids.refuse_repeated_marks(rows, own)
     if not job.joins_rows and len(set(own)) < len(own):
         ((repeated, _),) = Counter(own).most_common(1)
         raise rows.fault(

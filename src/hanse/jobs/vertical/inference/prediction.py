@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from hanse.core.errors import InputError, suggestion
+from hanse.data.ids import refuse_repeated_marks
 from hanse.data.rows import Rows
 from hanse.events import Warned
 from hanse.jobs import shares
@@ -56,7 +57,9 @@ def predict(
 def _ask(share: Share, rows: Rows, context: PartyContext) -> Table:
     """Play the label holder, and give the table of answers."""
     holders = context.channels
-    ids, id_of_row = scoring.distinct(alignment.ids(rows, may_repeat=True))
+    of_rows = alignment.ids(rows, may_repeat=True)
+    refuse_repeated_marks(rows, of_rows)
+    ids, id_of_row = scoring.distinct(of_rows)
     known = {}
     remarks = {}
     overlaps = intersection.lead(holders, ids, share.alignment) if holders else {}
