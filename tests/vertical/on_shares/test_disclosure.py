@@ -123,7 +123,7 @@ def test_a_feature_holder_cannot_take_the_noise_out_of_its_weights_and_a_resume_
     monkeypatch.setattr(
         noise.CountNoise,
         "for_bins",
-        lambda own, purpose, bins: for_bins(own, purpose, bins) * (purpose != "counts"),
+        lambda own, purpose, *size: for_bins(own, purpose, *size) * (purpose != "counts"),
     )
     table = trees(trees=1, depth=1) | {
         "features": {"encode": "woe", "min_bin_rows": 10, "correlations": False}

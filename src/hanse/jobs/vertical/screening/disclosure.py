@@ -24,7 +24,9 @@ def state(job: Vertical, settings: Screening, model: ModelDisclosure | None) -> 
         )
     ]
     holder = [Fact("Which of its columns are dropped, and by which test.", ("Selection",))]
-    noisy = f", with noise of about {DEVIATION:g} rows" if job.screens_with_noise else ""
+    noisy = ""
+    if job.screens_with_noise:
+        noisy = f", with noise of about {DEVIATION:g} rows, or that many times the heaviest id"
     hidden = []
     limits = []
 
@@ -45,6 +47,8 @@ def state(job: Vertical, settings: Screening, model: ModelDisclosure | None) -> 
                 "Two bins of different columns, or of different runs, can differ by a few rows. "
                 "Whoever sees the counts of both learns how many of those few are positive."
             )
+            if job.data.weight:
+                limits.append("Exact sums of weights can show the label holder a bin's rows.")
     if settings.encode:
         holder.append(
             Fact(

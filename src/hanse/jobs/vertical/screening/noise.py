@@ -14,7 +14,7 @@ from hanse.jobs.vertical.party import VerticalParty
 from hanse.privacy import noise
 
 DEVIATION = 2.0
-"""This is the noise in a count of one label. Differencing then guesses a row 60 times in 100."""
+"""A count of one label has noise of so many ids. Differencing then guesses one 60 times in 100."""
 FILE = "screening.json"
 
 
@@ -38,9 +38,14 @@ class CountNoise:
                 storage.write_record(path, stored)
             self._key = stored.key
 
-    def for_bins(self, purpose: str, bins: int) -> Integers:
-        """Give the noise for bins x (positives, rows), which is independent for the two labels."""
-        return self._draw(purpose, 2 * bins, self._deviation).reshape(bins, 2).cumsum(axis=1)
+    def for_bins(self, purpose: str, bins: int, steps: int = 1) -> Integers:
+        """Give the noise for bins x (positives, rows), which is independent for the two labels.
+
+        A row counts as `steps`. Noise in whole rows would leave a sum exact modulo that number,
+        and whoever knows the rows' weights could tell from the remainder which rows are in it.
+        """
+        drawn = self._draw(purpose, 2 * bins, steps * self._deviation)
+        return drawn.reshape(bins, 2).cumsum(axis=1)
 
     def on_missing(self, counts: Integers, rows: int) -> Integers:
         """Add noise to each column's count of missing values. Whether there are any stays true."""
@@ -55,9 +60,8 @@ class CountNoise:
 
 
 def deviation(party: VerticalParty) -> float:
-    """Give the noise in a count of rows, which is sized to hide an id with the mean of rows."""
-    join = party.table.training_join
-    return DEVIATION * join.rows / join.ids if party.job.screens_with_noise else 0.0
+    """Give the noise in a count of rows, which is sized to hide the heaviest id."""
+    return DEVIATION * party.table.most_for_an_id if party.job.screens_with_noise else 0.0
 
 
 def possible(counts: Integers) -> Integers:

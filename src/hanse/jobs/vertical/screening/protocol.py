@@ -40,6 +40,7 @@ from hanse.net.wire import Large
 from hanse.protocols.product.histogram import Indicators
 
 _WEIGHT_STEPS = 256
+_NOTABLE_NOISE = 0.05  # With so much of a bin's rows, noise moves a weight of evidence by over 0.1.
 
 Weight = Annotated[float, msgspec.Meta(ge=-100, le=100)]
 
@@ -84,6 +85,7 @@ def lead(party: VerticalParty, settings: Screening) -> AlignedTable:
     }
     candidates = [candidate for each in theirs.values() for candidate in each]
     if party.job.has_binary_label:
+        _warn_of_heavy_noise(party, settings)
         for one, counts in zip(
             candidates, _counts(party, settings, binnings, profiles), strict=True
         ):
@@ -126,7 +128,7 @@ def follow(party: VerticalParty, settings: Screening) -> AlignedTable:
             label_holder, _indicators(party.table, binnings)
         )
         sums.accept()
-        sums.answer(lambda shape: _steps(party) * own_noise.for_bins("counts", shape[1])[None])
+        sums.answer(lambda shape: own_noise.for_bins("counts", shape[1], _steps(party))[None])
     if settings.correlations:
         correlation.follow(party)
 
@@ -155,6 +157,20 @@ def _binnings(party: VerticalParty, settings: Screening) -> list[Binning]:
             )
         )
     return result
+
+
+def _warn_of_heavy_noise(party: VerticalParty, settings: Screening) -> None:
+    deviation = noise.deviation(party)
+    usual_bin = party.table.training / settings.bins
+    if deviation > max(noise.DEVIATION, _NOTABLE_NOISE * usual_bin):
+        party.context.emit(
+            Warned(
+                f"To hide the heaviest id, the counts in the other parties' bins have noise of "
+                f"{deviation:,.0f} rows, where a bin has about {usual_bin:,.0f}. Their information "
+                "values and weights of evidence are rough. Cap the weights or the rows of an id, "
+                "or lower features.bins."
+            )
+        )
 
 
 def _missing(table: AlignedTable) -> Integers:
