@@ -42,6 +42,8 @@ class ScoringLink:
     """This is the computation on shares, which is costly to begin."""
     most_rows: int = product.MAX_ROWS
     """A feature holder goes through no more of the label holder's rows than this at a time."""
+    most_repeats: int | None = None
+    """A serving feature holder has charged for so many more rows than ids in the next scoring."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,9 @@
 
 The label holder looks ids up under an oblivious function, so a feature holder learns only those
 that it has. The label holder goes on without any holder that fails.
+
+An id is looked up once however many rows have it, so that the holder cannot tell whose rows repeat.
+Each row gets a score of its own, though, so the holder's rate limit and its log count every row.
 """
 
 import time
@@ -13,7 +16,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from hanse.core import storage
@@ -29,6 +34,7 @@ from hanse.jobs.vertical.shares import Share
 from hanse.kind import Emit, Inputs, PartyContext, Predictor, Service, Table, unheard
 from hanse.machine import MOST_ROWS
 from hanse.net.channel import BrokenOff, Channel, Fault, broadcast
+from hanse.net.wire import Message
 from hanse.preparation import alignment
 from hanse.protocols.psi import lookup
 from hanse.protocols.shares import simulation
@@ -43,6 +49,14 @@ class QueryLogEntry(storage.Stored, frozen=True, kw_only=True):
     unknown: int
     """So many ids were looked up that the feature holder lacks."""
     refused: int
+    rows: int | None = None
+    """The request had so many rows for all of those ids."""
+
+
+class RepeatedRows(Message, frozen=True):
+    """Ahead of a query, the label holder says how many more rows than ids it has."""
+
+    count: Annotated[int, msgspec.Meta(ge=0, le=MOST_ROWS)]
 
 
 def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
@@ -114,6 +128,7 @@ class _Asker:
         composed = [unicodedata.normalize("NFC", one) for one in np.asarray(rows.ids)]
         ids, id_of_row = scoring.distinct(composed)
         query = lookup.Query(ids if holders else [])
+        broadcast(holders.values(), RepeatedRows(len(composed) - len(ids)))
         broadcast(holders.values(), query.message)
         known = {}
         remarks = dict[str, Array]()
@@ -159,10 +174,13 @@ class _FeatureServer:
             sent = None
             with suppress(BrokenOff):
                 while True:
+                    repeats = channel.receive(RepeatedRows).count
                     query = lookup.receive_query(channel, MOST_ROWS)
                     indexed = self._indexed
-                    rows = self._look_up(channel, query, indexed.table, indexed is not sent)
+                    is_new = indexed is not sent
+                    rows = self._look_up(channel, query, repeats, indexed.table, is_new)
                     sent = indexed
+                    link.most_repeats = repeats
                     indexed.prepared.assist(channel, link, rows)
 
     def reload(self) -> None:
@@ -182,11 +200,11 @@ class _FeatureServer:
                 self._emit(Warned(f"{error} The table stays as it was."))
 
     def _look_up(
-        self, channel: Channel, query: list[bytes], table: lookup.Table, is_new: bool
+        self, channel: Channel, query: list[bytes], repeats: int, table: lookup.Table, is_new: bool
     ) -> Integers:
         """Give the rows that are asked about. Even a query that is broken off is logged."""
         asked = len(query)
-        granted = self._grant(asked)
+        granted = self._grant(asked, repeats)
         rows = np.zeros(0, np.int64)
         try:
             table.evaluate(channel, query[:granted], is_new)
@@ -198,18 +216,22 @@ class _FeatureServer:
                 answered=[table.ids[row] for row in rows.tolist()],
                 unknown=granted - len(rows),
                 refused=asked - granted,
+                rows=asked + repeats,
             )
             self._log.append(entry)
             self._counts.update(looked_up=len(rows), unknown=entry.unknown, refused=entry.refused)
         return rows
 
-    def _grant(self, wanted: int) -> int:
-        """Take up to `wanted` ids from a token bucket that holds a second's worth, or one."""
+    def _grant(self, wanted: int, repeats: int) -> int:
+        """Grant up to `wanted` ids, from a token bucket that holds a second's rows, or one.
+
+        The repeated rows may all be of any one id, so they are paid for before the first.
+        """
         before = self._asked_at
         self._asked_at = time.monotonic()
         allowed = min(self._allowed + self._rate * (self._asked_at - before), max(self._rate, 1))
-        granted = min(wanted, int(allowed))
-        self._allowed = allowed - granted
+        granted = min(wanted, max(int(allowed) - repeats, 0))
+        self._allowed = allowed - (granted + repeats if granted else 0)
         return granted
 
     def _read(self) -> _IndexedRows:

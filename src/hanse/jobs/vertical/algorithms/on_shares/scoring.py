@@ -120,6 +120,8 @@ def follow(
     label_holder.require(plan.begins or goes_on, "it goes on with what never began")
     most = max(sum(plan.rows), plan.ids)
     label_holder.require(most <= link.most_rows, "it scores too many rows at once")
+    is_paid_for = link.most_repeats is None or sum(plan.rows) - plan.ids <= link.most_repeats
+    label_holder.require(is_paid_for, "it scores more rows than it has declared")
     distinct = len(np.unique(plan.places[plan.places < plan.ids]))
     label_holder.require(distinct == len(plan.places) == values.shape[1], "it scores other rows")
     stretches = slices(plan.ids, _IDS_AT_ONCE)
