@@ -25,6 +25,10 @@ class ColumnShape(msgspec.Struct, frozen=True, array_like=True):
     has_missing: bool
     """If so, the last bin holds the missing values."""
 
+    @property
+    def has_grouping(self) -> bool:
+        return not self.ordered and self.bins >= _FEWEST_TO_GROUP
+
 
 Shapes = Mapping[str, Sequence[ColumnShape]]
 """These are all parties' columns, with the label holder's first."""
@@ -76,7 +80,7 @@ class Candidates:
                     cuts.append(Candidate(party, column, bins, left, with_missing))
                     run = bins[left.start : left.stop]
                     runs.append((run.start, run.stop, bins[-1] if with_missing else -1))
-                if not shape.ordered and shape.bins >= _FEWEST_TO_GROUP:
+                if shape.has_grouping:
                     grouped.append(Candidate(party, column, bins, None))
         return cls([*cuts, *grouped], np.array(runs, np.int64).reshape(-1, 3))
 

@@ -10,6 +10,7 @@ and is the *cost* of splitting. Both terms are products, so their logarithms are
 candidate needs a division.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil, log2
 
@@ -33,6 +34,9 @@ _RATIO_BITS = 16  # G / T has so many fraction bits.
 
 # The sums of a bin or a side lie along an array's last axis, in this order.
 _G, _H, _EXCESS, _COUNT = range(4)
+
+Rises = Mapping[tuple[str, int], Shares]
+"""By party and column, these say how much more than `Bounds.least_grouped` each bin needs."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +72,12 @@ class BestSplits:
 class Gains:
     """This holds the settings of one job's trees, as whole numbers."""
 
-    def __init__(self, joint: Computation, model: Trees, bounds: Bounds) -> None:
+    def __init__(
+        self, joint: Computation, model: Trees, bounds: Bounds, rises: Rises | None = None
+    ) -> None:
         self._joint = joint
         self._bounds = bounds
+        self._rises = rises or {}
         self._l2 = max(round(model.l2 * 2**bounds.gradient_bits), 1)
         self._least_side = max(round(model.min_child_weight * 2**bounds.gradient_bits), 1)
         rate = max(model.learning_rate, _LEAST_RATE)
@@ -182,8 +189,8 @@ class Gains:
     def _groupings(self, bins: Shares, candidates: Candidates) -> tuple[Shares, list[Bits]]:
         """Group each text column's bins by the sign of their excess. Give left sums, and sides.
 
-        The sides may be opened, and a small bin's sign would be its few rows' labels. So
-        a bin goes left with the heavier group, unless it reaches `Bounds.least_grouped`.
+        The sides may be opened, and a small bin's sign would be its few rows' labels. So a bin goes
+        left with the heavier group, unless it reaches `Bounds.least_grouped` plus its rise.
         """
         joint = self._joint
         if not candidates.groupings:
@@ -193,6 +200,9 @@ class Gains:
         bins = bins[:, np.concatenate([grouping.bins for grouping in candidates.groupings])]
         sizes = bins[..., _COUNT if self._bounds.least_count else _H]
         shortfall = joint.constant(self._bounds.least_grouped - 1) - sizes
+        for grouping, start in zip(candidates.groupings, starts, strict=True):
+            rises = self._rises.get((grouping.party, grouping.column), 0)
+            shortfall[:, start : start + len(grouping.bins)] += rises
         tested = np.stack([shortfall, bins[..., _EXCESS]])
         is_large, is_below = joint.is_negative(tested, max(self._width, self._bounds.count_width))
         large_below = joint.both(is_large, is_below)

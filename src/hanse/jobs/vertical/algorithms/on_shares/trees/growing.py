@@ -22,10 +22,9 @@ from hanse.jobs.boosting.candidates import Candidate, Candidates, Shapes
 from hanse.jobs.boosting.gains import NO_SPLIT, BestSplits, Bounds, Gains
 from hanse.jobs.vertical.algorithms.on_shares.labels import Labels
 from hanse.jobs.vertical.algorithms.on_shares.losses import GRADIENT_BITS, MARGIN_BITS, Loss
-from hanse.jobs.vertical.algorithms.on_shares.trees import walking
+from hanse.jobs.vertical.algorithms.on_shares.trees import thresholds, walking
 from hanse.jobs.vertical.algorithms.on_shares.trees.shapes import rule_of
 from hanse.jobs.vertical.algorithms.trees.splits import BinnedColumns
-from hanse.jobs.vertical.settings import FEW_ROWS
 from hanse.jobs.vertical.shares import SharedTree
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.models.boosting import Trees
@@ -72,15 +71,14 @@ class Grower:
         self._shapes = shapes
         self._join = table.join
         training = table.training_join
-        # A bin's sign is shown only if its hessian takes many ids, however heavy those are.
-        most_for_an_id = labels.heaviest * training.rows / training.ids
-        self._gains = Gains(joint, model, bounds_of(labels.loss, training.rows, most_for_an_id))
         widths = {
             party: np.array([shape.bins for shape in some], np.int64)
             for party, some in shapes.items()
         }
         matrix = Indicators(binned.matrix.bins, widths[joint.me])
         self._histograms = JoinedHistograms(joint, matrix, widths, training)
+        rises = thresholds.rises(labels.loss, table, shapes, self._histograms)
+        self._gains = Gains(joint, model, bounds_of(labels.loss, training.rows), rises)
 
     def grow(self, values: Shares, columns: Mapping[str, Integers]) -> Grown:
         """Grow a tree on these columns, from the training rows' gradients and hessians."""
@@ -197,10 +195,10 @@ class Grower:
         )
 
 
-def bounds_of(loss: Loss, rows: int, most_for_an_id: float = 1) -> Bounds:
-    """Bound the sums of so many rows. `most_for_an_id` bounds one id's rows, or their weight."""
-    least_grouped = min(FEW_ROWS * most_for_an_id, rows) * loss.curvature * 2**GRADIENT_BITS
-    return Bounds(rows, GRADIENT_BITS, loss.mean_gradient_width, MARGIN_BITS, round(least_grouped))
+def bounds_of(loss: Loss, rows: int) -> Bounds:
+    """Bound the sums of so many rows."""
+    least_grouped = thresholds.least_grouped(loss, rows)
+    return Bounds(rows, GRADIENT_BITS, loss.mean_gradient_width, MARGIN_BITS, least_grouped)
 
 
 def _children(parents: Shares, left: Shares) -> Shares:
