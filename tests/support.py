@@ -175,9 +175,9 @@ class Transcript(list):
 
 
 def disclosed(view):
-    """Give the messages that a view lists, except those that only a PSI of many ids has."""
+    """Give the messages that a view lists, except those of only a large or a failed PSI."""
     told = {message for fact in view["learns"] for message in fact["messages"]}
-    return told - {"Basis", "Choices", "Corrections", "Pairs", "Rows"}
+    return told - {"Basis", "Choices", "Corrections", "Pairs", "Rows", "IdForm"}
 
 
 def crash_at(frame, kind=None):

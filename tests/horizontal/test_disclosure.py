@@ -34,6 +34,13 @@ def test_each_role_receives_exactly_the_messages_that_are_disclosed(name, keys):
         assert received <= disclosed <= received | {"BreakOff", "BitShares", "Compare"}
 
 
+def test_what_holding_columns_against_the_joint_figures_shows_is_disclosed():
+    table = job(parties={name: {} for name in "abc"})
+    said = " ".join(hanse.explain(table).split())
+    assert "each numeric column's count of values" in said
+    assert "whether it is surely the odd one" in said
+
+
 def test_no_single_update_reaches_the_coordinator():
     """The unprotected twin of a run shows what there is to hide, and that this test can see it."""
     keys = {"model": {"kind": "mlp", "hidden": [400]}, "training.rounds": 2}

@@ -246,6 +246,16 @@ def test_a_source_that_misleads_is_warned_of():
     )
 
 
+def test_what_the_source_sends_when_no_id_matches_is_disclosed():
+    (data, _), transcript = views(), Transcript()
+    data["lab"] = data["lab"].assign(id=data["lab"].id.str.lower())
+    with pytest.raises(InputError, match="No ids are common"):
+        simulate(data, CLEAR, job(), tap=transcript)
+    assert [to for _, to, _ in transcript.of("IdForm")] == ["shop"]
+    said = " ".join(hanse.explain(job(), data=data).split())
+    assert "whether the source's are hashes, numbers or text, and their letter case" in said
+
+
 def test_rows_that_are_held_out_are_not_matched():
     data, _ = views(labels=999)
     summary, folder = simulate(data, CLEAR | {"data.test_fraction": 0.5}, job())

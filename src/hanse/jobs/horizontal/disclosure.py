@@ -65,6 +65,12 @@ class _Statement:
             learns = [Fact(told, ("Columns", "Description", "Ready", *tagging))]
         else:
             learns = [Fact("That each member is ready.", ("Columns", "Ready"))]
+        if job.cross_checks and not job.privacy:
+            stopped = (
+                "If a member stops because its columns differ from the others', whether it is "
+                "surely the odd one. Not the column, or how it differs."
+            )
+            learns.append(Fact(stopped))
         never = [f"{job.task.row_words}."]
         if job.text and job.agrees_words:
             whose = "" if plan else " It sees which members use them."
@@ -99,7 +105,8 @@ class _Statement:
         opening: tuple[str, ...] = "Survey", "Draft", "Measure", self.algorithm.greeting
         if job.task.has_label:
             agreed = (
-                "The agreed columns and categories, with joint means, deviations and row counts."
+                "The agreed columns and categories, with joint means, deviations and row counts, "
+                "and each numeric column's count of values."
             )
             opening += "Describe", "Agreed", *tagging
             if job.cross_checks:

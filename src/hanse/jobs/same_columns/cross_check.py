@@ -1,6 +1,9 @@
 """Each party holds its own columns against the joint figures, and stops if it is the odd one.
 
-Nothing of its own leaves it for that. The others learn only that it has stopped, and not why.
+Who learns what. Each party: each numeric column's joint count of values, and the classes that only
+one party has. The coordinator, or in a swarm the peers: who has stopped, and when. A party that
+stops before `Confirm` is surely the odd one, and one that stops after it has found a difference
+that may be another's. Nobody is told the column, or any of its values.
 """
 
 from dataclasses import dataclass
@@ -21,7 +24,7 @@ from hanse.preparation.disagreement import Finding
 
 
 class CrossCheck(Message, frozen=True):
-    """The joint figures, for a member to hold its own against."""
+    """A member holds its own columns against these joint figures."""
 
     statistics: JointStatistics
     lone_classes: list[str]

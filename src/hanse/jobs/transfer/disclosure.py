@@ -89,6 +89,11 @@ def _through_rows(job: Transfer) -> _Statement:
     ) + f" Ids are matched privately (PSI), by {MATCHING[job.alignment.kind]}."
     matched = "How many ids the other has, and those that both have."
     statement.target.insert(0, Fact(matched, TO_LEADER))
+    form = (
+        "If too few ids match, whether the source's are hashes, numbers or text, and their letter "
+        "case."
+    )
+    statement.target.insert(1, Fact(form, ("IdForm",)))
     statement.source.insert(0, Fact(matched, TO_RESPONDER))
     statement.source.insert(1, Fact("How many inputs the target takes part with.", _TO_SENDER))
     assert isinstance(job.method, Features | Relations)

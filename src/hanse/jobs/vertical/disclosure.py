@@ -8,6 +8,7 @@ from hanse.jobs.vertical import algorithms
 from hanse.jobs.vertical.screening import disclosure as screening
 from hanse.jobs.vertical.settings import Vertical
 from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted
+from hanse.models.boosting import Trees
 from hanse.protocols.psi.intersection import TO_LEADER, TO_RESPONDER
 
 _SEMI_HONEST = "The others follow the protocol, with true data."
@@ -104,10 +105,15 @@ def _serving(job: Vertical, model: ModelDisclosure) -> Statement:
     return Statement(
         "serve the model",
         [Fact(f"With hanse serve, for any id: who has it, and {model.served}.")],
-        [Fact("With hanse serve, when each of its ids is asked about, and how many others are.")],
+        [
+            Fact(
+                "With hanse serve, when each of its ids is asked about, how many others are, and "
+                "how many rows each request has."
+            )
+        ],
         limits=[
             f"{SERVED} Only a feature holder's rate limit and its log keep {job.label_holder} "
-            "from asking about every id."
+            "from asking about every id, or about one in many rows. hanse predict has neither."
         ],
     )
 
@@ -127,20 +133,47 @@ def _matching(job: Vertical) -> Statement:
             Fact(
                 "Who has a test file, and who has each column that the job names. If too few ids "
                 "match, whether each party's are hashes, numbers or text, and their letter case.",
-                ("FileSummary",),
+                ("FileSummary", "IdForm"),
             ),
         ],
         feature_holder=[
             Fact(
-                f"How many ids {job.label_holder} has, and those that all have.",
+                f"How many ids {job.label_holder} has, and those that all have. {_of_tests(job)}",
                 (*TO_RESPONDER, "MatchPlan"),
             ),
             *_of_joined_rows(job),
         ],
         hidden_from_label_holder=["An id that it does not have."],
-        hidden_from_feature_holder=["An id that it does not have, or the number of an id's rows."],
-        limits=["A party that adds made-up ids learns whether the other has those too.", quantum],
+        hidden_from_feature_holder=["An id that it does not have."],
+        limits=[
+            "A party that adds made-up ids learns whether the other has those too.",
+            *_of_an_ids_rows(job),
+            quantum,
+        ],
     )
+
+
+def _of_tests(job: Vertical) -> str:
+    """State what a feature holder learns from the matching of test ids."""
+    if not job.data.test_from:
+        return "Which of those are test ids."
+    later = f"Which of those have a row from {job.data.test_from.date} on"
+    if job.model and job.data.split_by != "row":
+        return f"{later}, and how many ids have one."
+    return f"{later}, which have one before, and how many ids have each."
+
+
+def _of_an_ids_rows(job: Vertical) -> list[str]:
+    """State where the totals of rows give away the number that one id has."""
+    cases = []
+    if job.uses_columns and job.joins_rows:
+        cases.append("when the totals leave no choice, as when all ids have equally many")
+    if job.model:
+        cases.append("in a prediction for one id, or with one row for each")
+    if isinstance(job.model, Trees) and not job.on_shares:
+        cases.append("in prediction, from how often the id reaches its splits")
+    told = f"A feature holder can tell how many rows {job.label_holder} has for an id"
+    return [f"{told} {'; and '.join(cases)}."] if cases else []
 
 
 def _of_joined_rows(job: Vertical) -> list[Fact]:
