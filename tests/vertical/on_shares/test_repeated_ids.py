@@ -42,6 +42,7 @@ COUNTS = np.random.default_rng(1).geometric(0.4, PEOPLE)
 DATA, JOINED = shop(COUNTS)
 
 
+@pytest.mark.usefixtures("unrounded")
 def test_regression_on_shares_equals_the_pooled_join_in_training_prediction_and_serving():
     summary, folder = simulate(DATA, table=linear("regression"), compare=True)
     assert (summary["aligned_rows"], summary["aligned_ids"]) == (COUNTS.sum(), PEOPLE)
@@ -49,7 +50,7 @@ def test_regression_on_shares_equals_the_pooled_join_in_training_prediction_and_
     expected = LinearRegression().fit(inputs, JOINED.risk).predict(inputs)
     found = hanse.predict(folder, DATA)
     assert found["id"].tolist() == JOINED.id.tolist()
-    np.testing.assert_allclose(found["prediction"], expected, atol=0.08)
+    np.testing.assert_allclose(found["prediction"], expected, atol=0.02)
     assert summary["metrics"] == pytest.approx(summary["comparison"]["pooled"], rel=1e-3)
     with served(folder, {name: DATA[name] for name in ("bureau", "telecom")}) as client:
         same(
