@@ -10,7 +10,7 @@ import pytest
 import hanse
 from hanse import InputError
 from hanse.cli.commands import app
-from hanse.preparation.inspection import missing_codes
+from hanse.data.doubts import codes
 from tests.serving.support import asked, same, served
 from tests.support import CLEAR, ROOT, clinics, job, needs_shared_data, patients, simulate
 
@@ -56,6 +56,8 @@ REAL_DIFFERENCES = {
     "long tails": (lognormal(100, 2.5), lognormal(100, 2.5)),
     "richer": (lognormal(30_000, 0.6), lognormal(120_000, 0.6)),
     "a category of its own": (one_of("male", "female"), one_of("male", "female", "diverse")),
+    "oldest": (normal(48, 22), normal(80, 5)),
+    "ratings": (one_of("A", "B", "AA", "BB"), one_of("A", "B")),
     "one region": (one_of("north", "east"), one_of("south")),
 }
 
@@ -77,6 +79,17 @@ def test_two_odd_parties_of_five_are_found_too():
     data = with_column(*OTHER_UNITS["metres"], parties=5)
     data["d"]["x"] /= 100
     with pytest.raises(InputError, match=r"the data of [bd]: column 'x'"):
+        simulate(data, ONE_ROUND)
+
+
+@pytest.mark.parametrize("case", ["fahrenheit", "inches", "pounds", "spellings"])
+def test_two_parties_against_two(case):
+    usual, other = OTHER_UNITS[case]
+    data = {
+        name: rows.assign(weight=(usual if name in "ab" else other)(len(rows)))
+        for name, rows in clinics(4, rows=100).items()
+    }
+    with pytest.raises(InputError, match=r"column 'weight'.*query"):
         simulate(data, ONE_ROUND)
 
 
@@ -115,11 +128,19 @@ def test_under_privacy_a_party_is_warned_and_does_not_stop():
         (np.linspace(18, 90, 50), 99, False),
         (np.linspace(-2000, 9000, 50), -999, False),
         (np.linspace(1, 800, 50), -1, False),
+        (np.array([0, 49, 79] * 9), 999, False),
+        (np.arange(-12, 30), -9, False),
         (np.array([0] * 47 + [2174, 5178, 7688]), 99999, False),
     ],
 )
 def test_codes_are_found_only_beyond_doubt(others, code, is_found):
-    assert missing_codes(np.array([*others, code, code], float)) == ([code] if is_found else [])
+    assert codes.among(np.array([*others, code, code], float)) == ([code] if is_found else [])
+
+
+def test_codes_that_hide_each_other_or_fill_a_column():
+    assert codes.among(np.array([*range(25, 80), -1, -1, -9, -9], float)) == [-9, -1]
+    assert codes.among(np.full(30, -999.0)) == [-999]
+    assert codes.among(np.array([*range(9), -1, -1, -2, -2], float)) == []
 
 
 @needs_shared_data
@@ -139,7 +160,7 @@ def test_declared_values_that_differ_in_case_stay_apart_and_a_merge_is_told():
     data = with_column(*[one_of("AA", "Aa", "aa")] * 2)
     data = {name: rows.assign(sick=rows.x == "Aa") for name, rows in data.items()}
     merged, _ = simulate(data, CLEAR)
-    assert "differ only in letter case" in merged["warnings"][0]
+    assert "differ only in letter case" in " ".join(merged["warnings"])
     apart, _ = simulate(data, CLEAR | {"data.categories.x": ["AA", "Aa", "aa"]})
     assert merged["metrics"]["auc"] < 0.7 < 0.95 < apart["metrics"]["auc"]
 

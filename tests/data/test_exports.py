@@ -1,5 +1,6 @@
 """Each party's data as it really is: its settings, its sources and its query."""
 
+import re
 import socket
 import sqlite3
 import uuid
@@ -26,6 +27,8 @@ from hanse.core.errors import InputError
 from hanse.data import dates, ids, limits, sources
 from hanse.data.exports import Export, ReadOptions
 from hanse.data.reading import Reading
+from hanse.preparation import inspection
+from hanse.preparation.settings import Data
 from tests import postgres
 from tests.postgres import PASSWORD, needs_postgres
 from tests.support import contents, job, patients, weights
@@ -126,6 +129,15 @@ def test_postgres_types_and_tables(database):
     assert values(rows, "mood") == ["low", "high"]
     assert dates.written(rows.numbers("day")[0]) == "2024-03-01"
     assert len(read(database, query="select id from ward.stays where cost > 1")) == 1
+    execute(
+        database,
+        "create table ends as select * from (values (date '2024-01-01', now()), "
+        "('infinity', '-infinity')) as ends (day, moment)",
+    )
+    ends = read(database, Reading(dates=["day", "moment"]), table="ends")
+    for name, code in {"day": "9999-12-31", "moment": "0001-01-01"}.items():
+        with pytest.raises(InputError, match=f"has {code}.* in 1 of its rows"):
+            inspection.kind(Data(), ends, name)
     with pytest.raises(InputError, match=r"has no table 'stay'.*ward\.Stays"):
         read(database, table="stay")
 
@@ -143,10 +155,43 @@ def test_a_password_is_in_no_message(database, wrong):
         assert "4dor" not in str(found)
 
 
-@pytest.mark.parametrize("password", ["tr0ub@4dor", "tr0ub/4dor"])
-def test_a_password_that_would_pass_for_a_host_is_refused(password):
-    with pytest.raises(InputError, match=r"^In a database's URL, write"):
-        sources.export(f"postgresql://ana:{password}@127.0.0.1/db")
+@pytest.mark.parametrize(
+    "address",
+    [
+        "postgresql://ana:tr0ub@4dor@127.0.0.1/db",
+        "postgresql://ana:tr0ub/4dor@127.0.0.1/db",
+        "postgresql://ana:tr0ub/x?4dor@127.0.0.1/db",
+        "postgresql://127.0.0.1?password=tr0ub@4dor",
+        "postgresql://127.0.0.1/db&password=tr0ub4dor",
+        "jdbc:postgresql://127.0.0.1/db?user=ana&password=tr0ub4dor",
+        "host=127.0.0.1 user=ana password=tr0ub4dor",
+        "postgresql:/ana:tr0ub4dor@127.0.0.1/db",
+        "ana:tr0ub4dor@127.0.0.1/db",
+    ],
+)
+def test_a_misshapen_address_is_refused_without_its_password(address):
+    with pytest.raises(InputError, match="postgresql://user:password@host") as refusal:
+        sources.export(address)
+    assert not re.search("tr0ub|4dor", str(refusal.value))
+
+
+def test_an_address_in_the_wrong_place_is_not_repeated():
+    url = "postgresql://ana:tr0ub4dor@127.0.0.1/db"
+    for party in (url, {"data": [url]}):
+        with pytest.raises(InputError, match=r"^parties\.a.* an address") as refusal:
+            hanse.check(job(parties={name: {} for name in "abc"}), local={"parties": {"a": party}})
+        assert "tr0ub" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("password", ["Secretpassword=1", "Se?cret", "Se?connect_timeout=1"])
+def test_an_address_is_split_as_the_driver_splits_it(password):
+    url = f"postgresql://ana:{password}@127.0.0.1/db"
+    found = sources.export(f" {url}\n").source
+    assert str(found) == "postgresql://127.0.0.1/db"
+    assert found.with_default("connect_timeout", 5) == f"{url}?connect_timeout=5"
+    with_one = sources.export(f"{url}?sslmode=require").source
+    assert with_one.with_default("connect_timeout", 5) == f"{url}?sslmode=require&connect_timeout=5"
+    assert with_one.with_default("sslmode", "prefer") == with_one.url
 
 
 def test_sqlite_with_joins_and_cells_of_mixed_types():
@@ -328,6 +373,42 @@ def test_spss_and_sas_with_labels_and_missing_codes():
     Path("t.dta").write_text("no Stata file")
     with pytest.raises(InputError, match=r"t\.dta cannot be read"):
         read("t.dta")
+
+
+def test_labels_read_the_same_whatever_rows_a_file_has():
+    labels = {
+        "pain": {1: "none", 5: "worst", 9: "refused"},
+        "sex": {1: "male", 2: "female"},
+        "loan": {1: "granted", 2: "refused"},
+        "land": {10: "Chile", 20: "Peru", 30: "Cuba"},
+    }
+    frame = pd.DataFrame({"pain": [1.0, 5], "sex": [1.0, 3], "land": [10.0, 30]})
+    pyreadstat.write_sav(frame.assign(loan=2.0), "t.sav", variable_value_labels=labels)
+    rows = read("t.sav")
+    assert rows.numbers("pain").tolist() == [1, 5]
+    assert values(rows, "loan") == ["refused", "refused"]
+    assert (values(rows, "sex"), values(rows, "land")) == (["male", "3"], ["Chile", "Cuba"])
+
+
+@pytest.mark.parametrize(
+    "query", [None, "select pay as pay from data", "select pay * 2 pay from data"]
+)
+def test_a_code_that_is_labelled_and_not_declared_missing_is_found(query):
+    frame = pd.DataFrame({"lohn": [-8.0, *range(30, 50)]})
+    pyreadstat.write_sav(frame, "t.sav", variable_value_labels={"lohn": {-8: "refused"}})
+    options = {"rename": {"lohn": "pay"}, "query": query}
+    with pytest.raises(InputError, match="has -8 in 1 of its rows"):
+        inspection.kind(Data(), read("t.sav", **options), "pay")
+    assert inspection.kind(Data(), read("t.sav", missing=(-8,), **options), "pay") == "numbers"
+
+
+def test_marks_go_by_either_name_and_a_slip_in_one_is_refused():
+    table = "Alter,b\n999,999\n40,k.A.\n"
+    rows = read(table, rename={"Alter": "age"}, missing={"Alter": (999,), "*": ("k.A.",)})
+    assert [values(rows, name) for name in ("age", "b")] == [[None, "40"], ["999", None]]
+    for query in (None, "from data"):
+        with pytest.raises(InputError, match=r"missing names 'altr'"):
+            read(table, missing={"altr": (999,)}, query=query)
 
 
 def test_only_the_features_are_read():

@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 
 from hanse.core.errors import InputError
 from hanse.data import limits, sources
+from hanse.data.cells import classify
 from hanse.data.reading import Reading
+from hanse.preparation.local_data import digest
 
 CLEAN = "id,amount,city,sick\n007,1234.5,Köln,yes\n008,-0.25,Paris,no\n009,,Köln,no\n"
 LABELLED = {"needs": ["sick"], "label": "sick", "id": "id"}
@@ -111,6 +113,28 @@ def test_any_text_is_read_or_refused_with_a_message(text):
         assert "t.csv" in str(error)  # noqa: PT017
     else:
         assert len(rows.categories("sick")[0]) == len(rows) > 0
+
+
+@given(
+    st.lists(st.lists(st.text("10.-+e ,xinf\t", max_size=4), min_size=2, max_size=3), max_size=4)
+)
+def test_a_file_with_no_quote_reads_as_one_with_a_quote(lines):
+    """Arrow splits the one, and Python's own reader the other."""
+
+    def outcome(last):
+        try:
+            rows = read("a;sick\n" + "".join(f"{';'.join(line)}\n" for line in lines) + last)
+        except InputError as error:
+            return str(error)
+        return rows.lines.tolist(), rows.guesses, digest([rows])
+
+    assert outcome("1;no\n") == outcome('1;"no"\n')
+
+
+@given(st.text("10.-+eEinfaxd", min_size=1, max_size=5))
+def test_a_cell_is_a_number_whatever_is_beside_it(cell):
+    alone, beside_a_word = (classify({"": pa.array([cell, end])}, ".")[""] for end in ("1", "x"))
+    np.testing.assert_array_equal(alone.numbers[0], beside_a_word.numbers[0])
 
 
 @pytest.mark.parametrize(

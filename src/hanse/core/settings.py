@@ -10,6 +10,7 @@ import msgspec
 from msgspec import inspect
 
 from hanse.core.errors import InputError, listing, suggestion
+from hanse.core.words import may_hold_password
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
@@ -76,7 +77,7 @@ def _build_table(value: object, expected: inspect.Type, key: str) -> Any:
         return value
     if not isinstance(value, dict):
         example = f', such as {{ kind = "{tables[0].tag}" }}' if tables[0].tag else ""
-        raise InputError(f"{key} must be a table{example}, but is {listing([value])}.")
+        raise InputError(f"{key} must be a table{example}, but is {_shown(value)}.")
 
     prefix = f"{key}." if key else ""
     given = dict(value)
@@ -119,9 +120,14 @@ def _convert(value: object, expected: inspect.Type, hint: Any, key: str) -> obje
     try:
         return msgspec.convert(_build_table(value, expected, key), hint)
     except msgspec.ValidationError as error:
-        raise InputError(
-            f"{key} cannot be {listing([value])}. {_advice(error, expected)}"
-        ) from None
+        raise InputError(f"{key} cannot be {_shown(value)}. {_advice(error, expected)}") from None
+
+
+def _shown(value: object) -> str:
+    """Quote a refused value, unless a password may be in it."""
+    if not may_hold_password(str(value)):
+        return listing([value])
+    return "an address" if isinstance(value, str) else "a list or table with an address in it"
 
 
 def _advice(error: msgspec.ValidationError, expected: inspect.Type) -> str:

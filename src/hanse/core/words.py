@@ -6,6 +6,7 @@ import unicodedata
 # A letter includes the combining marks of accents and of South Asian scripts.
 _LETTER = r"(?:[^\W_]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff])"
 WORD = re.compile(rf"{_LETTER}+(?:['\u2019]{_LETTER}+)*")
+_CONNECTION = re.compile(r"(?i)://|(password|pwd)\s*=|(jdbc|postgres(ql)?)(\+\w+)?:|:\S*@")
 
 
 def words(text: str) -> list[str]:
@@ -19,6 +20,16 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def may_hold_password(text: str) -> bool:
+    """Say whether a text is written like a database's address, which no message may repeat."""
+    return bool(_CONNECTION.search(text))
+
+
 def quoted(name: str) -> str:
     """Write a name as SQL does, so that none of it is read as SQL."""
     return '"{}"'.format(name.replace('"', '""'))
+
+
+def literal(text: str) -> str:
+    """Write a text as SQL does."""
+    return "'{}'".format(text.replace("'", "''"))

@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from uuid import UUID
 
 import numpy as np
@@ -27,7 +29,7 @@ _SAMPLE = 1000  # So many cells can show that a point is a decimal mark, and spa
 _ACCOUNTING_NEGATIVE = re.compile(r"\(\s*([\d.,' ]+?)\s*\)|([\d.,' ]+?)\s*-")
 _ARABIC_MARKS = str.maketrans("\u066b\u066c", ". ")  # These are the decimal and thousands marks.
 _DAYS_A_MONTH = 365.25 / 12
-_SECONDS_A_DAY = 86_400
+_NANOSECONDS_A_DAY = 86_400 * 10**9
 
 
 @dataclass(frozen=True)
@@ -61,17 +63,31 @@ class Cells:
 
     def used_words(self) -> tuple[Array, Array]:
         """Give the codes of the words that occur, and the number of cells that have each."""
-        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.words))
-        return np.flatnonzero(counts), counts[counts > 0]
+        return np.flatnonzero(self._counts), self._counts[self._counts > 0]
+
+    @cached_property
+    def _counts(self) -> Array:
+        if not self.words:
+            return np.zeros(0, np.int64)
+        return np.bincount(self.codes + 1, minlength=len(self.words) + 1)[1:]
+
+    def is_mostly_numbers(self) -> bool:
+        """Say whether any words are strays among numbers, and not the column's categories."""
+        numbers = self.numbers[~np.isnan(self.numbers)]
+        if not len(numbers):
+            return False
+        used, counts = self.used_words()
+        return bool(len(numbers) >= counts.sum() or len(np.unique(numbers)) > len(used))
 
     def with_other_spellings(self) -> "Cells":
         """Read as numbers the words that are so, such as an accountant's `(12)` or `\u0661\u0662`.
 
         They are words until a number is asked for, since a column of categories may have them too.
         """
-        used, _ = self.used_words()
-        respelled = {code: _in_plain_digits(self.words[code]) for code in used.tolist()}
-        changed = [code for code, text in respelled.items() if text != self.words[code]]
+        respelled = list(map(_in_plain_digits, self.words))
+        changed = [code for code, text in enumerate(respelled) if text != self.words[code]]
+        if changed:
+            changed = np.intersect1d(changed, self.used_words()[0]).tolist()
         if not changed:
             return self
         text = pa.array([respelled[code] for code in changed])
@@ -115,7 +131,7 @@ def classify(
         if pa.types.is_dictionary(column.type)
     }
     columns = {**columns, **{name: distinct for name, (distinct, _) in indexed.items()}}
-    columns = {name: _seconds_for_durations(column) for name, column in columns.items()}
+    columns = {name: spans_as_numbers(column) for name, column in columns.items()}
     numeric = {name for name, column in columns.items() if is_numeric(column.type)}
     text = {name: as_text(column) for name, column in columns.items() if name not in numeric}
     readings = {name: _readings(column) for name, column in text.items()}
@@ -129,7 +145,7 @@ def classify(
     for name, column in columns.items():
         if name in numeric:
             numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            result[name] = Cells(numbers, np.full(len(column), -1, np.int32))
+            result[name] = Cells(numbers, np.broadcast_to(np.int32(-1), len(column)))
         elif len(best_marks[name]) == 1:
             mark = best_marks[name]
             result[name] = replace(_with_words(text[name], readings[name][mark]), decimal=mark)
@@ -166,14 +182,14 @@ def _distinct(column: pa.DictionaryArray) -> tuple[pa.Array, Array]:
     return column.dictionary.take(used.dictionary), used.indices.to_numpy()
 
 
-def _seconds_for_durations(column: pa.Array) -> pa.Array:
-    """Turn durations into seconds, since two parties may store theirs in different units."""
+def spans_as_numbers(column: pa.Array) -> pa.Array:
+    """Give a duration as seconds, whatever unit it is stored in, and an SQL interval as days."""
     if pa.types.is_duration(column.type):
         return pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
     if pa.types.is_interval(column.type):
         spans = [span or (np.nan,) * 3 for span in column.to_pylist()]
-        seconds_of_each = _DAYS_A_MONTH * _SECONDS_A_DAY, _SECONDS_A_DAY, 1e-9
-        return pa.array(np.array(spans, float).reshape(-1, 3) @ seconds_of_each)
+        months, days, nanoseconds = np.array(spans, float).reshape(-1, 3).T
+        return pa.array(months * _DAYS_A_MONTH + days + nanoseconds / _NANOSECONDS_A_DAY)
     return column
 
 
@@ -208,7 +224,22 @@ def _readings(text: pa.Array) -> dict[str, Doubles]:
     return {".": point, ",": _read_numbers(text, ",")}
 
 
+def _plain_numbers(text: pa.Array) -> Doubles | None:
+    """Read a column that has only blanks and numbers such as -1.5, which needs no pattern."""
+    with suppress(pa.ArrowInvalid):
+        text[:_SAMPLE].filter(pc.not_equal(text[:_SAMPLE], "")).cast(pa.float64())  # Fail early.
+        is_blank = pc.equal(text, "")
+        filled = pc.if_else(is_blank, None, text) if is_blank.true_count else text
+        read = filled.cast(pa.float64())
+        if pc.all(pc.is_finite(read)).as_py():  # Arrow reads the words inf and nan too.
+            numbers: Doubles = read.to_numpy(zero_copy_only=False)
+            return numbers
+    return None
+
+
 def _read_numbers(text: pa.Array, mark: str) -> Doubles:
+    if mark == "." and (plain_numbers := _plain_numbers(text)) is not None:
+        return plain_numbers
     plain = pc.if_else(pc.match_substring_regex(text, _PATTERNS[mark]), text, None)
     for grouping in _GROUPING[mark]:
         plain = pc.replace_substring(plain, grouping, "")

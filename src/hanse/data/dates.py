@@ -50,8 +50,16 @@ class OrderUnknown(NoDate):
 
 def looks_like_one(word: str) -> bool:
     """Say whether a word is written like a date, even if it cannot be read as one."""
+    return bool(_LOOSE.fullmatch(unicodedata.normalize("NFKC", word))) or has_known_form(word)
+
+
+def has_known_form(word: str) -> bool:
+    """Say whether a word is in a form that `days` reads, whether or not there is such a day."""
+    with suppress(ValueError):
+        if "-" in word and datetime.fromisoformat(word):  # Eight bare digits may be any number.
+            return True
     plain = unicodedata.normalize("NFKC", word)
-    return any(form.fullmatch(plain) for form in (_LOOSE, *_FORMS))
+    return any(form.fullmatch(plain) for form in _FORMS)
 
 
 def days(words: Sequence[str], order: DateOrder | None) -> Doubles:

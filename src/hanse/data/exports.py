@@ -1,7 +1,7 @@
 """An export is a party's data as it really is, with that party's own settings for reading it."""
 
+import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,17 +11,24 @@ import msgspec
 
 from hanse.core.errors import InputError
 from hanse.core.settings import Settings
-from hanse.core.words import name_key
+from hanse.core.words import may_hold_password, name_key
 
 Mark = str | int | float
 Marks = tuple[Mark, ...] | dict[str, tuple[Mark, ...]]
 """These marks mean a missing value: in every column, or in each of the columns that are named."""
+EVERY_COLUMN = "*"
+"""In a table of marks, this name stands for every column."""
 DateOrder = Literal["dmy", "mdy"]
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9]+)(\+\w+)?://(.*)", re.DOTALL)
 _POSTGRES = "postgresql", "postgres"
+_FORM = "postgresql://user:password@host:5432/database"
 _CREDENTIALS = re.compile(r"\A[^:/@]*:(.*)@", re.DOTALL)
-_SLASH_IN_PASSWORD = re.compile(r"[^/:@]*:[^/@]*/[^?]*@")
+# As the driver reads a URL, the user and password end at the first @ that is before any /.
+_PARTS = re.compile(r"(?P<user>[^@/]*@)?(?P<place>[^?]*)(\?(?P<parameters>.*))?", re.DOTALL)
+_HOST = r"(\[[^\]@]*\]|[^:/,@=&]*)(:\d*)?"
+_PLACE = re.compile(rf"{_HOST}(,{_HOST})*(/[^@=&]*)?")
+_PARAMETERS = re.compile(r"(\w+=[^&]*(&|\Z))*")
 _PASSWORD_PARAMETER = re.compile(r"password=([^&]*)", re.IGNORECASE)
 
 
@@ -60,9 +67,37 @@ class Postgres:
 
     url: str
 
+    def __post_init__(self) -> None:
+        """Refuse a URL in which the driver would take a piece of the password for a host."""
+        parts = self._parts
+        is_split_right = (
+            _PLACE.fullmatch(parts["place"])
+            and _PARAMETERS.fullmatch(parts["parameters"] or "")
+            and not re.search(r"(?i)[?&]password=", parts["user"] or "")
+        )
+        if not is_split_right:
+            raise InputError(
+                "In a database's URL, write a password's @ as %40, its / as %2F and its & as %26. "
+                f"The form is {_FORM}."
+            )
+
     def __repr__(self) -> str:
-        place = _PASSWORD_PARAMETER.sub("", self.url.partition("://")[2])
-        return f"postgresql://{place.rpartition('@')[2].partition('?')[0]}"
+        return f"postgresql://{self._parts['place']}"
+
+    @property
+    def _parts(self) -> re.Match[str]:
+        parts = _PARTS.fullmatch(self.url.partition("://")[2])
+        assert parts  # Each part may be empty.
+        return parts
+
+    def with_default(self, name: str, value: object) -> str:
+        """Give the URL with a parameter, unless it has that one already."""
+        parameters = self._parts["parameters"]
+        if parameters is None:
+            return f"{self.url}?{name}={value}"
+        if f"&{name}=" in f"&{parameters}":
+            return self.url
+        return f"{self.url.removesuffix('&')}{'&' if parameters else ''}{name}={value}"
 
     def hiding_password(self, message: str) -> str:
         """Blank the password out of a driver's message, which may quote any piece of it."""
@@ -94,6 +129,8 @@ class Export:
     options: ReadOptions = field(default_factory=ReadOptions)
     folder: Path = Path()
     """A query's other files are looked for here, beside the local file."""
+    is_to_predict: bool = False
+    """The rows are for a trained model, and so may lack any column that it does not take."""
 
     @property
     def path(self) -> Path | None:
@@ -104,14 +141,16 @@ class Export:
 
 def located(text: str, folder: Path) -> Path | Postgres | Sqlite:
     """Turn the text of a key `data` into a database, or into a path that starts from the folder."""
-    url = _URL.fullmatch(text)
+    url = _URL.fullmatch(text.strip())
     if not url:
+        if may_hold_password(text) and not os.path.lexists(folder / text):
+            raise InputError(
+                "A party's data names no file, and is written like a database's address. Give that "
+                f"as {_FORM}."
+            )
         return folder / text
     scheme, _driver, rest = url.groups()
     if scheme.lower() in _POSTGRES:
-        # The driver would take the rest of such a password for a host, and ask DNS for it.
-        if rest.partition("/")[0].count("@") > 1 or _SLASH_IN_PASSWORD.match(rest):
-            raise InputError("In a database's URL, write a password's @ as %40, and its / as %2F.")
         return Postgres(f"postgresql://{rest}")
     if scheme.lower() == "sqlite":
         return Sqlite(folder / rest.removeprefix("/"))
@@ -121,18 +160,18 @@ def located(text: str, folder: Path) -> Path | Postgres | Sqlite:
     )
 
 
+def by_column(marks: Marks | None) -> dict[str, tuple[Mark, ...]]:
+    """Give marks in the form of a table, whichever form they were written in."""
+    if isinstance(marks, dict):
+        return marks
+    return {EVERY_COLUMN: marks} if marks else {}
+
+
 def marks_of(column: str, *tables: Marks | None) -> list[Mark]:
     """Gather the marks that mean a missing value in a column."""
-    found: list[Mark] = []
-    for marks in filter(None, tables):
-        if isinstance(marks, dict):
-            own: Sequence[Mark] = next(
-                (some for name, some in marks.items() if name_key(name) == name_key(column)), ()
-            )
-            found += own
-        else:
-            found += marks
-    return found
+    names = EVERY_COLUMN, name_key(column)
+    entries = (entry for marks in tables for entry in by_column(marks).items())
+    return [mark for name, marks in entries if name_key(name) in names for mark in marks]
 
 
 def check_encoding(encoding: str | None, key: str) -> None:

@@ -1,14 +1,38 @@
 """A reading is what is known of a table before it is read: by the job, and by the party."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Literal, Self
 
-from hanse.core.words import name_key
+from hanse.core.errors import Fix
+from hanse.core.words import name_key, quoted
 from hanse.data import exports
 from hanse.data.exports import Export, Mark, Marks, ReadOptions
 
 _KEYS_OF_THE_JOB = "encoding", "decimal", "missing"  # [data] has these too, for all parties.
+_CLOSING_SEMICOLON = re.compile(r";\s*(--[^\n']*\s*)*\Z")
+
+FILL_IN = "FILL_IN"
+"""A suggested line has this for what only the party knows, and fails until it is replaced."""
+
+
+class Recoding(str):
+    """A suggested query, which replaces some columns in the result of the party's own query."""
+
+    replacements: Sequence[str]
+    own_query: str | None
+
+    @classmethod
+    def of(cls, replacements: Sequence[str], own_query: str | None) -> Self:
+        table = "data"
+        if own_query:
+            inner = _CLOSING_SEMICOLON.sub("", own_query).strip()
+            table = f"({inner}\n)" if "--" in inner else f"({inner})"
+        recoding = cls(f"select * replace ({', '.join(replacements)}) from {table}")
+        recoding.replacements = replacements
+        recoding.own_query = own_query
+        return recoding
 
 
 @dataclass(frozen=True)
@@ -55,6 +79,9 @@ class PartyReading(Reading):
 
     party: str | None = None
     options: ReadOptions = field(default_factory=ReadOptions)
+    is_to_predict: bool = False
+    is_before_query: bool = False
+    """The table is one that the party's query reads, and not its result."""
 
     @classmethod
     def of(cls, reading: Reading, export: Export) -> Self:
@@ -62,14 +89,32 @@ class PartyReading(Reading):
         shared = {one.name: getattr(reading, one.name) for one in fields(Reading)}
         shared["encoding"] = options.encoding or reading.encoding
         shared["decimal"] = options.decimal or reading.decimal
-        return cls(**shared, party=export.party, options=options)
+        return cls(
+            **shared, party=export.party, options=options, is_to_predict=export.is_to_predict
+        )
 
     def key(self, name: str) -> str:
         return own_key(self.party, name)
 
     def marks(self, column: str) -> list[Mark]:
-        """Give the marks that mean a missing value in a column."""
-        return exports.marks_of(column, self.missing, self.options.missing)
+        """Give the marks that mean a missing value in a column, under its old name or its new."""
+        found = exports.marks_of(column, self.missing, self.options.missing)
+        rename = {name_key(old): name_key(new) for old, new in (self.options.rename or {}).items()}
+        for old, new in rename.items():
+            if new == name_key(column) and old not in rename.values():
+                found += exports.marks_of(old, self.options.missing)
+        return found
+
+    def marking(self, column: str, marks: Sequence[Mark]) -> Fix:
+        """Give the setting that adds marks of a missing value to those that are set already."""
+        present = exports.by_column(self.options.missing if self.party else self.missing)
+        table = {name: list(some) for name, some in present.items()}
+        return Fix(self.key("missing"), table | {column: [*present.get(column, ()), *marks]})
+
+    def recoding(self, column: str, expression: str) -> Fix:
+        """Give the query that puts an expression in a column's place, after the party's own."""
+        replacement = f"{expression} as {quoted(column)}"
+        return Fix(self.key("query"), Recoding.of([replacement], self.options.query))
 
     def of_header(self) -> Self:
         """Give the reading that finds a file's header, whose names a party may yet change."""

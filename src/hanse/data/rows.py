@@ -9,15 +9,17 @@ import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.core.errors import Fix, Fixable, InputError, listing
-from hanse.core.words import name_key, quoted
-from hanse.data import dates, ids, limits, lookalikes
+from hanse.core.words import name_key
+from hanse.data import dates, ids, limits
 from hanse.data.cells import Cells, as_text, classify
-from hanse.data.reading import PartyReading
-from hanse.data.sheet import LINES_A_PART, Sheet, renaming
+from hanse.data.doubts import advice, lookalikes
+from hanse.data.reading import FILL_IN, PartyReading
+from hanse.data.sheet import LINES_A_PART, Doubt, Sheet, renaming
 from hanse.data.text import spell, value_key, value_order
 
 _FEWEST_NAMES = 20  # Fewer different texts than this may well be categories.
 _MOST_MARKS = 5  # More different words than this, among numbers, are not all marks of missing.
+_WAY_OUT = "The column can also go in data.ignore, or in data.categorical as categories."
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class Rows:
     reading: PartyReading = field(default_factory=PartyReading)
     parts: Sequence[str] = ()
     """These are the files of a folder, as `Sheet.parts` has them."""
+    labelled_codes: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """These are as `Sheet.labelled_codes` has them, by `name_key`."""
+    doubts: Sequence[Doubt] = ()
 
     @classmethod
     def from_sheet(cls, sheet: Sheet, reading: PartyReading) -> "Rows":
@@ -66,6 +71,8 @@ class Rows:
             texts=texts,
             reading=reading,
             parts=sheet.parts,
+            labelled_codes={name_key(name): some for name, some in sheet.labelled_codes.items()},
+            doubts=sheet.doubts,
         )
         if reading.weight and name_key(reading.weight) in cells:
             return replace(rows.without([reading.weight]), weights=rows.numbers(reading.weight))
@@ -116,18 +123,19 @@ class Rows:
         if self.holds_dates(name):
             return self.days(name)
         cells = self._column(name).with_other_spellings()
-        if (cells.codes >= 0).any():
+        if cells.words and (cells.codes >= 0).any():
             raise self._stray_word(name, cells)
         if cells.doubt:
-            mark = Fix(self.reading.key("decimal"), "," if "." in cells.doubt else ".")
+            mark = Fix(self.reading.key("decimal"), FILL_IN)
+            if_whole = "," if "." in cells.doubt else "."
             raise Fixable(
                 f"{self.source}: {cells.doubt!r} in column {name!r} can be read with a decimal "
-                f"point or a decimal comma. If it is a whole number, set {mark}, and otherwise set "
-                "the other mark.",
+                f"point or a decimal comma. If it is a whole number, set "
+                f"{Fix(mark.key, if_whole)}, and otherwise set the other mark.",
                 mark,
             )
-        huge = np.flatnonzero(np.abs(cells.numbers) > limits.MAGNITUDE)
-        if len(huge):
+        if _largest_size(cells.numbers) > limits.MAGNITUDE:
+            huge = np.flatnonzero(np.abs(cells.numbers) > limits.MAGNITUDE)
             raise self.fault(
                 huge[0],
                 f"{cells.numbers[huge[0]]:g} in column {name!r} is beyond "
@@ -145,13 +153,15 @@ class Rows:
             of_codes[used] = dates.days(words, self.reading.options.date_order)
         except dates.NoDate as error:
             row = int(np.argmax(codes == used[error.place]))
-            raise self._no_date(row, name, words[error.place], error) from None
+            word = words[error.place]
+            text, fixes = advice.for_no_date(self.reading, name, word, error)
+            raise self.fault(row, f"{listing([word])} in column {name!r} {text}", *fixes) from None
         return of_codes[codes]
 
     def categories(self, name: str) -> tuple[Integers, list[str]]:
         """Give each row's index into the sorted values, or -1 if it is missing, and the values."""
         codes, spellings = self.spellings(name)
-        counts = np.bincount(codes[codes >= 0], minlength=len(spellings))
+        counts = np.bincount(codes + 1, minlength=len(spellings) + 1)[1:]
         keys = {code: value_key(spellings[code]) for code in np.flatnonzero(counts)}
         usual: dict[str, str] = {}
         for code in sorted(keys, key=lambda code: (-counts[code], spellings[code])):
@@ -166,6 +176,8 @@ class Rows:
         cells = self._column(name)
         codes = cells.codes.astype(np.int64)
         is_number = ~np.isnan(cells.numbers)
+        if not is_number.any():
+            return codes, list(cells.words)
         numbers, positions = np.unique(cells.numbers[is_number], return_inverse=True)
         codes[is_number] = len(cells.words) + positions
         return codes, [*cells.words, *map(spell, numbers)]
@@ -190,18 +202,17 @@ class Rows:
             return "empty" if np.isnan(self.days(name)).all() else "numbers"
         cells = self._column(name).with_other_spellings()
         used, counts = cells.used_words()
-        numbers = cells.numbers[~np.isnan(cells.numbers)]
         if not len(used):
-            return "numbers" if len(numbers) else "empty"
-        if len(numbers) >= counts.sum() or len(np.unique(numbers)) > len(used):
+            return "empty" if np.isnan(cells.numbers).all() else "numbers"
+        if cells.is_mostly_numbers():
             raise self._stray_word(name, cells)
         self._refuse_lookalikes(name)
         if len(used) >= _FEWEST_NAMES and len(used) > 0.9 * counts.sum():
             ignore = Fix("data.ignore", [name])
             raise Fixable(
                 f"{self.source}: column {name!r} has another text in almost every row, as names "
-                f"and ids do, so a model would give its values away. Set {ignore}, or name it as "
-                "data.id. If its values are categories, put it in data.categorical.",
+                f"and ids do, so a model would give its values away. Add it to data.ignore, or "
+                "name it as data.id. If its values are categories, put it in data.categorical.",
                 ignore,
             )
         return "text"
@@ -215,31 +226,22 @@ class Rows:
     def _refuse_lookalikes(self, name: str) -> None:
         kind, example = self.lookalike(name) or ("codes", "")
         where = f"{self.source}: column {name!r}"
-        way_out = "The column can also go in data.ignore, or in data.categorical as categories."
         if kind == "dates":
-            fix = Fix("data.dates", [name])
-            raise Fixable(
-                f"{where} holds dates. Set {fix} to use them as numbers of days, or work out a "
-                f"span such as an age in {self.reading.key('query')}. {way_out}",
-                fix,
-            )
+            text, fixes = advice.for_dates(self.reading, name, example)
+            raise Fixable(f"{where} holds dates. {text} {_WAY_OUT}", *fixes)
         if kind == "amounts":
-            number = f"regexp_extract({quoted(name)}, '-?[0-9][0-9.,]*')"
-            fix = Fix(
-                self.reading.key("query"),
-                f"select * replace ({number} as {quoted(name)}) from data",
-            )
+            text, fixes = advice.for_amounts(self.reading, name, self._column(name))
             raise Fixable(
-                f"{where} holds numbers with a unit, such as {listing([example])}. If all have the "
-                f"same unit, remove it in the local file, with {fix}. {way_out}",
-                fix,
+                f"{where} holds numbers with a unit, such as {listing([example])}. "
+                f"{text} {_WAY_OUT}",
+                *fixes,
             )
         if kind == "figures":
             fix = Fix("data.ignore", [name])
             raise Fixable(
                 f"{where} holds digits with marks, such as {listing([example])}. Make numbers of "
-                f"them in {self.reading.key('query')}, or set {fix}. If they are categories, put "
-                "the column in data.categorical.",
+                f"them in {self.reading.key('query')}, or add the column to data.ignore. If they "
+                "are categories, put it in data.categorical.",
                 fix,
             )
 
@@ -247,36 +249,29 @@ class Rows:
         used, _ = cells.used_words()
         words = [cells.words[code] for code in used]
         row = int(np.argmax(cells.codes >= 0))
-        fix = Fix(self.reading.key("missing"), {name: words})
-        advice = f"If it marks a missing value, set {fix}. Otherwise correct it."
+        fixes = [self.reading.marking(name, words)]
+        way_out = f"If it marks a missing value, set {fixes[0]}. Otherwise correct it."
         if len(words) > _MOST_MARKS or any(map(str.isdigit, "".join(words))):
-            fix = Fix("data.ignore", [name])
-            advice = f"Correct such cells, in the file or in {self.reading.key('query')}."
+            fixes = [] if self.reading.is_before_query else [Fix("data.ignore", [name])]
+            way_out = f"Correct such cells, in the file or in {self.reading.key('query')}."
+        if not self.reading.is_before_query:
+            way_out += f" {_WAY_OUT}"
         return self.fault(
             row,
             f"{listing([cells.words[cells.codes[row]]])} is not a number, and column {name!r} "
-            f"holds numbers. {advice} The column can also go in data.ignore, or in "
-            "data.categorical as categories.",
-            fix,
-        )
-
-    def _no_date(self, row: int, name: str, word: str, error: dates.NoDate) -> InputError:
-        cell = f"{listing([word])} in column {name!r}"
-        if isinstance(error, dates.OrderUnknown):
-            fix = Fix(self.reading.key("date_order"), "dmy")
-            advice = f'If the day comes first, set {fix}, and otherwise "mdy".'
-            return self.fault(row, f"{cell} can be read as two dates. {advice}", fix)
-        return self.fault(
-            row,
-            f"{cell} is no date with a year of four digits, in the order that the others have. "
-            f"Correct it, list it in {self.reading.key('missing')}, or read it with strptime in "
-            f"{self.reading.key('query')}.",
+            f"holds numbers. {way_out}",
+            *fixes,
         )
 
     def _column(self, name: str) -> Cells:
         if (key := name_key(name)) not in self.cells:
             raise InputError(f"{self.source} has no column {name!r}.")
         return self.cells[key]
+
+
+def _largest_size(numbers: Doubles) -> float:
+    """Give the largest absolute value, without making a copy of the column."""
+    return float(max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)))
 
 
 def _check_names(sheet: Sheet, names: Sequence[str], reading: PartyReading) -> None:

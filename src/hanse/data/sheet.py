@@ -1,9 +1,10 @@
 """A sheet is cells under named columns. This finds them among the rows that people really save."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,13 @@ _CHUNK_CELLS = 500_000  # No more cells than this are held as Python strings at 
 LINES_A_PART = 2**32  # No file within the limit on size has this many lines.
 
 Row = Sequence[str]
+
+
+class Doubt(NamedTuple):
+    """A query has likely made these columns wrong. They are refused unless the job vouches."""
+
+    columns: Sequence[str]
+    error: InputError
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,9 @@ class Sheet:
     """The file is saved as in countries that write a thousand as 1.000."""
     parts: Sequence[str] = ()
     """A folder's table comes from these files. A line then counts `LINES_A_PART` for each."""
+    labelled_codes: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """By column, these numbers have a label such as "refused", and are not declared missing."""
+    doubts: Sequence[Doubt] = ()
 
 
 @dataclass(frozen=True)
@@ -115,7 +126,8 @@ def no_header(source: str, heads: Iterable[Sequence[Row]], reading: PartyReading
 
 def renaming(reading: PartyReading, lacking: Sequence[str]) -> Fix:
     """Give the setting that would name the lacking columns, with their own names left open."""
-    return Fix(reading.key("rename"), {f"YOUR NAME FOR {name}": name for name in lacking})
+    kept = {old: new for old, new in (reading.options.rename or {}).items() if new not in lacking}
+    return Fix(reading.key("rename"), kept | {f"YOUR NAME FOR {name}": name for name in lacking})
 
 
 def check_header(source: str, header: Header, reading: Reading) -> None:
@@ -164,15 +176,28 @@ def from_rows(source: str, header: Header, rows: Iterable[tuple[int, Row]], unit
         for parts, cells in zip(chunks, columns, strict=False):
             parts.append(pa.array(cells, pa.string()))
     whole = [pa.chunked_array(parts, pa.string()).combine_chunks() for parts in chunks]
-    for position, (name, column) in enumerate(zip(names, whole, strict=True)):
+    gaps = [line for line in empty if lines and lines[0] < line < lines[-1]]
+    return from_columns(source, header, whole, np.array(lines, np.int64), unit, gaps)
+
+
+def from_columns(
+    source: str,
+    header: Header,
+    columns: Sequence[pa.Array],
+    lines: Integers,
+    unit: str,
+    gaps: Sequence[int] = (),
+) -> Sheet:
+    """Put columns of text under their header. `gaps` are the empty rows that lay among them."""
+    for position, (name, column) in enumerate(zip(header.names, columns, strict=True)):
         if position and not name.strip() and pc.any(pc.not_equal(column, "")).as_py():
             raise InputError(f"{source}: column {position + 1} has values but no name.")
     guesses = []
     if header.guessed:
         guesses.append(f"{source} is one column short, and is taken to lack the label.")
-    if gaps := [line for line in empty if lines and lines[0] < line < lines[-1]]:
+    if gaps:
         guesses.append(f"{source}, {unit} {listing(gaps)}: an empty row gets no answer.")
-    return Sheet(source, names, whole, np.array(lines, np.int64), unit, tuple(guesses))
+    return Sheet(source, header.names, columns, lines, unit, tuple(guesses))
 
 
 def _is_header(row: Row, reading: Reading) -> bool:

@@ -23,11 +23,12 @@ from hanse.data.formats import (
     parquet,
     parts,
     prose,
-    query,
     statistical,
     totals,
     workbooks,
 )
+from hanse.data.query import running
+from hanse.data.query.outline import MAIN_TABLE
 from hanse.data.reading import PartyReading, Reading
 from hanse.data.rows import Rows
 from hanse.data.sheet import Sheet
@@ -144,10 +145,11 @@ def _as_the_job_has_it(
     if not reading.options.query:
         sheet = main_table()
         _check_rename(sheet, reading)
+        _check_missing([sheet], reading)
         return _renamed(sheet, reading)
 
     def read_table(name: str) -> Sheet:
-        if name_key(name) == query.MAIN_TABLE:
+        if name_key(name) == MAIN_TABLE:
             return _renamed(main_table(), reading)
         if _names_a_table(name) or name.lower().endswith(".zip"):
             path = exports.located(name, given.folder)
@@ -156,7 +158,9 @@ def _as_the_job_has_it(
             return _renamed(_read_path(path, reading.of_header()), reading)
         return _renamed(other_table(name), reading)
 
-    return query.run(called, reading, read_table)
+    result, tables = running.run(called, reading, read_table)
+    _check_missing([result, *tables], reading)
+    return result
 
 
 def _other_table(source: Path | None, reading: PartyReading, name: str) -> Sheet:
@@ -166,7 +170,7 @@ def _other_table(source: Path | None, reading: PartyReading, name: str) -> Sheet
         return _read_path(source, replace(reading, options=options))
     raise InputError(
         f"{reading.key('query')} names the table {name!r}. The party's own is called "
-        f"{query.MAIN_TABLE}, and another file is named in quotes, as 'codes.csv'."
+        f"{MAIN_TABLE}, and another file is named in quotes, as 'codes.csv'."
     )
 
 
@@ -176,6 +180,9 @@ def _renamed(sheet: Sheet, reading: PartyReading) -> Sheet:
         sheet,
         names=[rename.get(name_key(name), name) for name in sheet.names],
         untyped=[rename.get(name_key(name), name) for name in sheet.untyped],
+        labelled_codes={
+            rename.get(name_key(name), name): some for name, some in sheet.labelled_codes.items()
+        },
     )
 
 
@@ -188,6 +195,19 @@ def _check_rename(sheet: Sheet, reading: PartyReading) -> None:
             raise InputError(
                 f"{reading.key('rename')} names {listing([old])}, which {sheet.source} does not "
                 f"have. {suggestion(old, sheet.names)}"
+            )
+
+
+def _check_missing(sheets: list[Sheet], reading: PartyReading) -> None:
+    """Refuse a slip in the party's `missing`, which would leave its marks in as values."""
+    names = list(dict.fromkeys(name for sheet in sheets for name in sheet.names))
+    renamed = (name for pair in (reading.options.rename or {}).items() for name in pair)
+    known = set(map(name_key, (*names, *renamed, reading.label or "", exports.EVERY_COLUMN)))
+    for name in exports.by_column(reading.options.missing):
+        if name_key(name) not in known and not reading.is_to_predict:
+            raise InputError(
+                f"{reading.key('missing')} names {listing([name])}, which {sheets[0].source} does "
+                f"not have. {suggestion(name, names)}"
             )
 
 

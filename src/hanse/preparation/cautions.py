@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hanse.core.errors import Fix, listing
+from hanse.core.errors import listing
 from hanse.core.words import name_key
+from hanse.data.doubts import codes
 from hanse.data.rows import Rows
 from hanse.data.schema import UNSEEN, Category, Number, Schema, brightness
 from hanse.data.text import value_key
 from hanse.events import Warned
-from hanse.preparation import disagreement, hold_out, inspection
+from hanse.preparation import disagreement, hold_out
 from hanse.preparation.local_data import LocalData
 from hanse.preparation.settings import PIXELS, Data
 
@@ -52,9 +53,9 @@ def of_text(data: Data, rows: Rows, name: str) -> Iterator[Warned]:
         return
     if data.is_as_given(name):
         return
-    codes, spellings = rows.spellings(name)
+    indices, spellings = rows.spellings(name)
     alike = defaultdict(set)
-    for code in np.unique(codes[codes >= 0]):
+    for code in np.unique(indices[indices >= 0]):
         alike[value_key(spellings[code])].add(spellings[code])
     if merged := [sorted(some) for some in alike.values() if len(some) > 1]:
         yield Warned(
@@ -65,7 +66,7 @@ def of_text(data: Data, rows: Rows, name: str) -> Iterator[Warned]:
     if name_key(name) in map(name_key, data.categorical):
         return
     if _NULL in spellings:
-        fix = Fix(rows.reading.key("missing"), {name: [_NULL]})
+        fix = rows.reading.marking(name, [_NULL])
         yield Warned(f"{where} has {_NULL} as a category. If that means missing, set {fix}.")
     if lookalike := rows.lookalike(name):
         yield Warned(
@@ -79,18 +80,20 @@ def of_new_rows(schema: Schema, rows: Rows) -> Iterator[str]:
     """Give the cautions about rows to predict for, which may be unlike the training rows."""
     yield from rows.guesses
     yield from rows.notices
+    used = {name_key(column.name) for column in schema.columns}
+    yield from (str(one.error) for one in rows.doubts if used & set(map(name_key, one.columns)))
     yield from of_images(schema, rows)
     numeric = [column for column in schema.columns if isinstance(column, Number)]
     # Columns that were not standardised have no figures to hold the rows against.
     measured = [column for column in numeric if column != Number(column.name)]
     for column in numeric:
         numbers = rows.numbers(column.name)
-        codes = inspection.missing_codes(numbers)
+        found = codes.among(numbers, rows.labelled_codes.get(name_key(column.name), ()))
         if column in measured:
             is_far = np.abs(column.standardise(numbers)) > _FAR_DEVIATIONS
-            codes += inspection.likely_codes(numbers[is_far])
-        if codes:
-            yield f"{rows.source}: {codes[0]:g} in column {column.name!r} counts as a real value."
+            found += codes.likely(numbers[is_far])
+        if found:
+            yield f"{rows.source}: {found[0]:g} in column {column.name!r} counts as a real value."
     for finding in disagreement.of_units(Data(), rows, measured):
         yield f"{rows.source}: {finding.column!r} is on another scale than in training."
 

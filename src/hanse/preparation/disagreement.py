@@ -7,16 +7,19 @@ One odd party also makes the others' figures look odd to everyone else. So a fin
 this party is surely the odd one, and those that are get to speak first.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from math import inf, log10, sqrt
+from enum import Enum, auto
+from math import inf, sqrt
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from hanse.core.arrays import Doubles
-from hanse.core.errors import Fix, Fixable, InputError
+from hanse.core.errors import Fixable, InputError
 from hanse.core.words import quoted
+from hanse.data.reading import FILL_IN
 from hanse.data.rows import Rows
 from hanse.data.schema import UNSEEN, Category, Number, Schema
 from hanse.data.text import value_key, value_order
@@ -28,9 +31,49 @@ _FEWEST_DISTINCT = 5
 _SCALE = 9  # Units differ by a factor of ten or more, and two samples' means by a little less.
 _VAST_SCALE = 100  # This much is needed of a column that has no mean to speak of.
 _APART = 5  # Means that are so many deviations of both apart leave no overlap at all.
+_APART_SCALE = 2  # Years lie apart too, so the means must also differ by this factor.
+_ALIKE = 2  # Variations within this factor of each other may be one quantity's.
+_UNMIXED = 1.3  # Others that vary more than this, against a party, may be in two units themselves.
 _POUNDS_A_KILOGRAM = 2.2046
+_POUNDS_SLACK = 0.07  # Two sites' mean weights differ by about this share.
+_POUNDS_APART = 1.5  # Adults' weights in the two units lie at least so many deviations apart.
+_POUNDS_ALIKE = 1.25  # So small a factor needs variations that are closer than `_ALIKE`.
+_MIXED_SHARES = 0.1, 0.95  # Outside these, the smaller side stands out by the other tests.
+_MIXED_SLACK = 0.1  # The deviation that a mixture would have must be met within this share.
+_LONGEST_ABBREVIATION = 3
 _MOST_SPELLINGS = 8  # A party with more values of its own has wards or towns, and no code list.
 _COVERED = 0.9
+
+
+class Odd(Enum):
+    """Says who seems to have another unit."""
+
+    NOBODY = auto()
+    SOMEBODY = auto()
+    THIS_PARTY = auto()
+
+
+class _Measure(NamedTuple):
+    """A measure of adults in one unit, by which it is known, and how it turns into another."""
+
+    means: tuple[float, float]
+    most_deviation: float
+    factor: float
+    offset: float = 0.0
+    names: str = ""
+    """Where other quantities have such figures too, the column's name must match this."""
+
+
+_MEASURES = {
+    "degrees Celsius": _Measure((35, 39), 1.5, factor=1.8, offset=32),
+    "centimetres": _Measure((150, 190), 15, factor=1 / 2.54),
+    "kilograms": _Measure(
+        (50, 110),
+        30,
+        factor=_POUNDS_A_KILOGRAM,
+        names=r"(?i)weight|gewicht|poids|peso|\u4f53\u91cd|(?<![a-z])(wt|kg)(?![a-z])",
+    ),
+}
 
 
 class Finding(NamedTuple):
@@ -97,8 +140,9 @@ def of_units(
         if rest and counts:
             rest = rest.without(own)
         is_known = rest and rest.deviation and rest.count / own.count * len(values) >= _FEWEST_ROWS
-        if rest and is_known and (is_sure := _has_other_unit(values, own, rest)) is not None:
-            yield Finding(name, _other_unit(rows, name, own, rest, is_sure), is_sure)
+        odd = _who_is_odd(name, values, own, rest) if rest and is_known else Odd.NOBODY
+        if rest and odd is not Odd.NOBODY:
+            yield Finding(name, _other_unit(rows, name, own, rest, odd), odd is Odd.THIS_PARTY)
 
 
 def of_spellings(
@@ -130,51 +174,120 @@ def of_spellings(
         lone = lone_classes if column is draft.label else ()
         theirs = [one for one in found[name].values if one not in (*lone, found[name].other)]
         shares_none = set(Category(name, theirs).look_up(own)) == {UNSEEN}
-        if shares_none and (column is not draft.label or _could_be_the_same(own, theirs)):
+        if not shares_none and (written_out := _written_out(own, theirs)):
+            error = inspection.other_spellings(rows, name, own, "other parties have", written_out)
+            yield Finding(name, error, is_sure=True)
+        elif shares_none and (column is not draft.label or _could_be_the_same(own, theirs)):
             whose = "the other parties have"
             yield Finding(
                 name, inspection.other_spellings(rows, name, own, whose, theirs), is_sure=True
             )
 
 
-def _has_other_unit(values: Doubles, own: Spread, rest: Spread) -> bool | None:
-    """Say whether this party is surely the odd one, or give `None` if nobody seems to be."""
+def _who_is_odd(name: str, values: Doubles, own: Spread, rest: Spread) -> Odd:
+    """Hold a party's values against the spread of the others'."""
     if np.median(np.abs(values)) >= _VAST_SCALE * rest.size:
-        return True
+        return Odd.THIS_PARTY
     if own.mean * rest.mean > 0:
-        ratio = rest.mean / own.mean
-        # A change of unit keeps the variation. Rows of both units together have a larger one.
-        more_varied = rest.variation / own.variation
-        is_alike = 1 / 2 <= more_varied <= 2
-        gap = abs(rest.mean - own.mean) / (own.deviation + rest.deviation)
-        # A long tail moves a mean far by chance, and the further the larger its variation is.
-        if ratio >= _SCALE * max(rest.variation, 1) ** 2 and more_varied >= 1 / 2:
-            return more_varied <= 1.3
-        if is_alike and 1 / ratio >= _SCALE * max(own.variation, 1) ** 2:
-            return True
-        if is_alike and gap >= _APART and not 1 / 2 < ratio < 2:
-            return True
-        in_pounds = abs(max(ratio, 1 / ratio) / _POUNDS_A_KILOGRAM - 1) < 0.07
-        if in_pounds and gap >= 1.5 and 0.8 <= more_varied <= 1.25:
-            return True
+        if _is_far_smaller(own, rest):
+            # Rows of two units together vary more than those of one.
+            is_unmixed = rest.variation <= _UNMIXED * own.variation
+            return Odd.THIS_PARTY if is_unmixed else Odd.SOMEBODY
+        if _is_far_larger(own, rest) or _lies_apart(own, rest) or _differs_as_pounds(own, rest):
+            return Odd.THIS_PARTY
+    if _is_tiny(values, rest) or any(_is_mixed(name, own, rest, one) for one in _MEASURES.values()):
+        return Odd.SOMEBODY
+    return Odd.NOBODY
+
+
+def _within(factor: float, one: float, other: float) -> bool:
+    return 1 / factor <= one / other <= factor
+
+
+def _least_factor(larger: Spread) -> float:
+    """A long tail moves a mean far by chance, and the further the larger its variation is."""
+    return _SCALE * max(larger.variation, 1) ** 2
+
+
+def _gap(own: Spread, rest: Spread) -> float:
+    """Give the distance between two means, in the deviations of both together."""
+    return abs(rest.mean - own.mean) / (own.deviation + rest.deviation)
+
+
+def _is_far_smaller(own: Spread, rest: Spread) -> bool:
+    return rest.mean / own.mean >= _least_factor(rest) and own.variation <= _ALIKE * rest.variation
+
+
+def _is_far_larger(own: Spread, rest: Spread) -> bool:
+    is_alike = _within(_ALIKE, own.variation, rest.variation)
+    return is_alike and own.mean / rest.mean >= _least_factor(own)
+
+
+def _lies_apart(own: Spread, rest: Spread) -> bool:
+    """Say whether the values do not overlap at all, as inches and centimetres do not."""
+    is_alike = _within(_ALIKE, own.variation, rest.variation)
+    return is_alike and _gap(own, rest) >= _APART and not _within(_APART_SCALE, own.mean, rest.mean)
+
+
+def _differs_as_pounds(own: Spread, rest: Spread) -> bool:
+    factor = max(own.mean / rest.mean, rest.mean / own.mean)
+    return (
+        abs(factor / _POUNDS_A_KILOGRAM - 1) < _POUNDS_SLACK
+        and _gap(own, rest) >= _POUNDS_APART
+        and _within(_POUNDS_ALIKE, own.variation, rest.variation)
+    )
+
+
+def _is_tiny(values: Doubles, rest: Spread) -> bool:
     is_tiny = _VAST_SCALE * np.abs(values).max() <= rest.size
-    return False if is_tiny and np.count_nonzero(values) >= _FEWEST_ROWS else None
+    return bool(is_tiny and np.count_nonzero(values) >= _FEWEST_ROWS)
 
 
-def _other_unit(rows: Rows, name: str, own: Spread, rest: Spread, is_sure: bool) -> InputError:
-    ratio = rest.size / own.size
-    power = 10.0 ** round(log10(ratio))
-    factor = f"{power:g}" if 0.7 < ratio / power < 1.4 else "FACTOR"
-    sql = f"select * replace ({quoted(name)} * {factor} as {quoted(name)}) from data"
-    fix = Fix(rows.reading.key("query"), sql)
-    whose = "Is it in another unit here?" if is_sure else "The parties do not all have one unit."
+def _is_mixed(name: str, own: Spread, rest: Spread, measure: _Measure) -> bool:
+    """Say whether the others' figures are those of a measure that only some have in our unit.
+
+    A mean and a deviation cannot tell two units from a wide population. So this party's own values
+    must be those of a known measure, and the others' figures just what its two units would give.
+    """
+    low, high = measure.means
+    is_measure = low <= own.mean <= high and own.deviation <= measure.most_deviation
+    if not (is_measure and re.search(measure.names, name)):
+        return False
+    distance = own.mean * measure.factor + measure.offset - own.mean
+    share = (rest.mean - own.mean) / distance  # So many of their rows would be in the other unit.
+    if not _MIXED_SHARES[0] <= share <= _MIXED_SHARES[1]:
+        return False
+    within_units = own.deviation**2 * (1 - share + share * measure.factor**2)
+    between_units = share * (1 - share) * distance**2
+    return abs(rest.deviation / sqrt(within_units + between_units) - 1) <= _MIXED_SLACK
+
+
+def _other_unit(rows: Rows, name: str, own: Spread, rest: Spread, odd: Odd) -> InputError:
+    """The figures cannot tell a factor of 10 from one of 12, so the party fills it in."""
+    fix = rows.reading.recoding(name, f"{quoted(name)}::double * {FILL_IN}")
+    advice = "Is it in another unit here? Convert it"
+    if odd is Odd.SOMEBODY:
+        advice = "The parties do not all have one unit. Agree on one. If that is not yours, convert"
     return Fixable(
         f"{rows.source}: column {name!r} has a mean of {own.mean:.4g} and a deviation of "
         f"{own.deviation:.3g}, where the others have {rest.mean:.4g} and {rest.deviation:.3g}. "
-        f"{whose} Convert it in the local file, as with {fix}. If the difference is real, set "
-        f"{Fix('data.as_given', [name])}.",
+        f"{advice} in the local file, with {fix} and the factor for {FILL_IN}. If the difference "
+        f"is real, add {name!r} to data.as_given.",
         fix,
     )
+
+
+def _written_out(own: Sequence[str], agreed: Sequence[str]) -> list[str]:
+    """Give the words that a party's values abbreviate, if each has one, as `f` has `female`."""
+    short = list(map(value_key, own))
+    if not all(one.isalpha() and len(one) <= _LONGEST_ABBREVIATION for one in short):
+        return []
+    words = [one for one in agreed if value_key(one) not in short and one.isalpha()]
+    # A few capitals are a code themselves, as the ratings AA and BB are beside A and B.
+    words = [one for one in words if not one.isupper() or len(one) > _LONGEST_ABBREVIATION]
+    found = [[word for word in words if value_key(word).startswith(one)] for one in short]
+    matches = [some[0] for some in found if len(some) == 1]
+    return matches if len(set(matches)) == len(short) else []
 
 
 def _code_list(rows: Rows, name: str, common: int) -> list[str]:

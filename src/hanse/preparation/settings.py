@@ -11,7 +11,7 @@ from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import Choice, Settings, Share
 from hanse.core.words import name_key
 from hanse.data import limits
-from hanse.data.exports import Marks, check_encoding
+from hanse.data.exports import EVERY_COLUMN, Marks, check_encoding
 from hanse.data.reading import Reading, id_columns
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
@@ -199,7 +199,9 @@ class Data(Settings, frozen=True):
         values["missing"] = self.missing if isinstance(self.missing, dict) else None
         lists = {setting: names for setting, names in values.items() if isinstance(names, Iterable)}
         named = ((setting, name) for setting, names in lists.items() for name in names)
-        return [pair for pair in named if pair != ("ranges", PIXELS)]
+        return [
+            pair for pair in named if pair not in (("ranges", PIXELS), ("missing", EVERY_COLUMN))
+        ]
 
 
 class Unprotected(Choice, frozen=True, tag="none"):

@@ -1,18 +1,16 @@
 """The result of `hanse check` as text: each party's columns, its problems, and the lines to add."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
 from hanse.core.errors import Fix, Fixable, as_toml
+from hanse.data.reading import FILL_IN, Recoding
 from hanse.reporting.terminal import as_text, printable
 from hanse.runtime.checking import PartyReport
-
-_REPLACES = re.compile(r"select \* replace \((.*)\) from data")
 
 
 def text(reports: Sequence[PartyReport]) -> str:
@@ -20,9 +18,13 @@ def text(reports: Sequence[PartyReport]) -> str:
     fixes = [fix for one in problems if isinstance(one, Fixable) for fix in one.fixes]
     blocks = [block for report in reports for block in _of_party(report)]
     if fixes:
+        lines = list(_as_files(fixes, reports[0].listed))
+        is_open = any(FILL_IN in line for line in lines)
+        to_fill = f" Replace each {FILL_IN}, as its problem says." if is_open else ""
         blocks += [
-            "These lines take the first way out of each problem. Read them before you add them:",
-            *_as_files(fixes),
+            f"These lines take the first way out of each problem, and keep what their keys hold "
+            f"now.{to_fill} Read them before you add them:",
+            *lines,
         ]
     if not problems:
         blocks.append("The job can use this data. A run also holds it against the other parties'.")
@@ -45,12 +47,12 @@ def _of_party(report: PartyReport) -> Iterator[str]:
     yield from ("\n".join(map(printable, one.split("\n"))) for one in said)
 
 
-def _as_files(fixes: Iterable[Fix]) -> Iterator[str]:
+def _as_files(fixes: Iterable[Fix], listed: Mapping[str, list[str]]) -> Iterator[str]:
     """Gather settings under their tables. Lists and tables of one key are joined."""
     tables: dict[str, dict[str, Any]] = defaultdict(dict)
     for key, value in fixes:
         table, _, name = key.rpartition(".")
-        tables[table][name] = _joined(tables[table].get(name), value)
+        tables[table][name] = _joined(tables[table].get(name, listed.get(key)), value)
     for table, keys in sorted(tables.items()):
         where = "the job, which all parties must agree to" if table == "data" else "the local file"
         parts = (part if part.isascii() else as_toml(part) for part in table.split("."))
@@ -63,7 +65,6 @@ def _joined(before: Any, value: Any) -> Any:
         return list(dict.fromkeys([*before, *value]))
     if isinstance(before, dict) and isinstance(value, dict):
         return before | {key: _joined(before.get(key), item) for key, item in value.items()}
-    if isinstance(before, str) and before != value and _REPLACES.fullmatch(before):
-        both = (_REPLACES.fullmatch(query) for query in (before, value))
-        return f"select * replace ({', '.join(one[1] for one in both if one)}) from data"
+    if isinstance(before, Recoding) and isinstance(value, Recoding):
+        return Recoding.of(_joined([*before.replacements], [*value.replacements]), value.own_query)
     return value if before is None else before

@@ -43,6 +43,8 @@ class PartyReport:
     columns: list[ColumnReport] = field(default_factory=list)
     problems: ProblemList = field(default_factory=ProblemList)
     cautions: list[str] = field(default_factory=list)
+    listed: dict[str, list[str]] = field(default_factory=dict)
+    """These are the job's lists of columns by dotted key, which a suggested line must keep."""
 
 
 def check(job: Any, inputs: Inputs) -> list[PartyReport]:
@@ -89,7 +91,8 @@ class _Check:
     def __init__(self, data: Data, table: OwnTable) -> None:
         self._data = data
         self._table = table
-        self._report = PartyReport(table.party)
+        listed = {"data.ignore": list(data.ignore), "data.dates": list(data.dates or ())}
+        self._report = PartyReport(table.party, listed=listed)
         self._problems = self._report.problems
 
     def report(self) -> PartyReport:

@@ -1,5 +1,6 @@
 """Hands a run's models to the kind of job that made them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,29 @@ def service(run: Path, inputs: Inputs, emit: Emit) -> Service:
     serve = kinds.named(name).serve
     if not serve:
         raise InputError(f"A {name} cannot be served. Use hanse predict.")
-    return serve(models, _read_as_in_training(run, inputs, emit), emit)
+    served = serve(models, _read_as_in_training(run, inputs, emit), emit)
+    if served.predictor:
+        _check_requests_need_no_query(run, inputs, served.parties[1:], emit)
+    return served
+
+
+def _check_requests_need_no_query(
+    run: Path, inputs: Inputs, with_tables: Sequence[str], emit: Emit
+) -> None:
+    """A query can filter, join and group, so it cannot stand between a request and its answer."""
+    rule = (
+        "A request must have the job's own columns, units and spellings, as a query's result has."
+    )
+    for party, options in inputs.options.items():
+        if options.query and party not in with_tables:
+            raise InputError(
+                f"parties.{party}.query cannot be applied to requests. {rule} Serve with a local "
+                "file that lacks the query, or use hanse predict, which applies it."
+            )
+    started = RunFolder(run).started() if run.is_dir() else None
+    for party in started.queried if started else ():
+        if party not in with_tables:
+            emit(Warned(f"{party} trained through a query, which no request goes through. {rule}"))
 
 
 def _read_as_in_training(run: Path, inputs: Inputs, emit: Emit) -> Inputs:
@@ -49,7 +72,8 @@ def _read_as_in_training(run: Path, inputs: Inputs, emit: Emit) -> Inputs:
         options = ReadOptions.merged(stored, inputs.options.get(party or ""))
         if started and party in started.queried and not options.query:
             emit(Warned(f"{party} trained through a query. To apply it here too, give --local."))
-        data[name] = sources.export(Export(source, party, options, inputs.local_folder))
+        export = Export(source, party, options, inputs.local_folder, is_to_predict=True)
+        data[name] = sources.export(export)
     return replace(inputs, data=data)
 
 

@@ -42,9 +42,10 @@ _POSTGRES_TYPES = """
     select attname::text, atttypid::regtype::text from pg_attribute
     where attrelid = $1::text::regclass and attnum > 0 and not attisdropped order by attnum
 """
+_DATE_TYPES = "date", "timestamp without time zone", "timestamp with time zone"
 _TYPES_OF_ARROW = {
-    *("smallint", "integer", "bigint", "real", "double precision", "boolean", "bytea"),
-    *("date", "timestamp without time zone", "timestamp with time zone", "interval"),
+    *("smallint", "integer", "bigint", "real", "double precision", "boolean", "bytea", "interval"),
+    *_DATE_TYPES,
 }
 """A column of any other type is fetched as text."""
 
@@ -131,10 +132,7 @@ class _Postgres(Database):
 
     def _fetch(self, source: str, table: str) -> pa.Table:
         types = dict(self._cursor.execute(_POSTGRES_TYPES, [table]).fetchall())
-        selected = ", ".join(
-            quoted(name) if kind in _TYPES_OF_ARROW else f"{quoted(name)}::text"
-            for name, kind in types.items()
-        )
+        selected = ", ".join(_selected(quoted(name), kind) for name, kind in types.items())
         stream = self._cursor.execute(f"select {selected} from {table}").fetch_record_batch()
         fetched = pa.Table.from_batches(_within_limit(source, stream), stream.schema)
         columns = [
@@ -160,15 +158,23 @@ def opened(place: Path | Postgres) -> Iterator[Database]:
     extras.require("adbc_driver_postgresql", "postgres", "Reading PostgreSQL")
     from adbc_driver_postgresql import dbapi
 
-    url = place.url
-    if "connect_timeout=" not in url:
-        url += f"{'&' if '?' in url else '?'}connect_timeout={_CONNECT_SECONDS}"
+    url = place.with_default("connect_timeout", _CONNECT_SECONDS)
     try:
         with dbapi.connect(url, autocommit=True) as session, session.cursor() as cursor:
             yield _Postgres(str(place), cursor)
     except (dbapi.Error, pa.ArrowException) as error:
         reason = " ".join(place.hiding_password(str(error)).split())
         raise InputError(f"Cannot read {place}: {reason}") from None
+
+
+def _selected(column: str, kind: str) -> str:
+    """Give the SQL that fetches a column. Arrow has no infinite date, so that is the farthest."""
+    if kind in _DATE_TYPES:
+        return (
+            f"case {column} when 'infinity' then '9999-12-31 00:00+00' "
+            f"when '-infinity' then '0001-01-01 00:00+00' else {column} end"
+        )
+    return column if kind in _TYPES_OF_ARROW else f"{column}::text"
 
 
 def _within_limit(source: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -8,15 +8,22 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
 from hanse.core.errors import Fix, Fixable, InputError
 from hanse.data import limits
-from hanse.data.reading import PartyReading
+from hanse.data.formats import frames
+from hanse.data.reading import FILL_IN, PartyReading
 from hanse.data.sheet import (
     HEAD_ROWS,
     Row,
     Sheet,
     check_header,
     find_header,
+    from_columns,
     from_rows,
     no_header,
 )
@@ -32,10 +39,10 @@ def open_text(path: Path, reading: PartyReading) -> Iterator[io.TextIOWrapper]:
     try:
         yield io.TextIOWrapper(io.BytesIO(limits.read_bytes(path)), encoding, newline="")
     except UnicodeError:
-        fix = Fix(reading.key("encoding"), "cp1252" if encoding == "utf-8-sig" else "utf-8")
+        fix = Fix(reading.key("encoding"), FILL_IN)
         raise Fixable(
-            f"{path} is not {reading.encoding} text. Set the encoding that it was saved in, such "
-            f'as {fix}, or "gbk" or "utf-16".',
+            f"{path} is not {reading.encoding} text. Set {fix.key} to the encoding that it was "
+            'saved in, such as "cp1252", "gbk", "utf-8" or "utf-16".',
             fix,
         ) from None
 
@@ -67,23 +74,66 @@ def _split(source: str, text: io.TextIOWrapper, reading: PartyReading) -> Sheet:
     header = found[separator]
     check_header(source, header, reading)
     skipped = heads[separator][header.body - 1][0] if header.body else 0
-    text.seek(0)
-    body = csv.reader(
-        islice(text, skipped, None), delimiter=separator, skipinitialspace=True, strict=True
-    )
-
-    def rows() -> Iterator[tuple[int, Row]]:
-        line = skipped + 1
-        try:
-            for row in body:
-                yield line, row
-                line = skipped + body.line_num + 1
-        except csv.Error as error:
-            raise InputError(f"{source}, line {line}: {error}. Check its quotes.") from None
-
+    if columns := _plain_columns(_from_line(text, skipped).read(), separator, len(header.names)):
+        numbers = np.arange(len(columns[0])) + skipped + 1
+        sheet = from_columns(source, header, columns, numbers, "line")
+    else:
+        sheet = from_rows(source, header, _rows(source, text, skipped, separator), "line")
     # Spreadsheets save with semicolons in the countries where a comma is the decimal mark.
-    sheet = from_rows(source, header, rows(), "line")
     return replace(sheet, may_group_by_points=separator == ";")
+
+
+def _from_line(text: io.TextIOWrapper, skipped: int) -> io.TextIOWrapper:
+    text.seek(0)
+    for _ in range(skipped):
+        text.readline()
+    return text
+
+
+def _plain_columns(body: str, separator: str, width: int) -> list[pa.Array] | None:
+    """Split a table with Arrow, which is far faster, if each line is one full row with no quote.
+
+    Arrow tells no row's line and passes over a stray quote, so any other table is left to `_rows`.
+    """
+    if '"' in body:
+        return None
+    names = list(map(str, range(width)))
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(body.rstrip("\r\n").encode()),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+        columns = list(map(frames.in_one_piece, table.columns))
+    except pa.ArrowException:
+        return None
+    if " " in body:
+        columns = [pc.ascii_ltrim(column, " ") for column in columns]
+    return None if _has_empty_row(columns) else columns
+
+
+def _has_empty_row(columns: list[pa.Array]) -> bool:
+    empty = np.arange(len(columns[0]))
+    for column in columns:
+        empty = empty[np.asarray(pc.equal(pc.utf8_trim_whitespace(column.take(empty)), ""))]
+    return bool(len(empty))
+
+
+def _rows(
+    source: str, text: io.TextIOWrapper, skipped: int, separator: str
+) -> Iterator[tuple[int, Row]]:
+    """Give each row after the skipped lines, with the line that it starts on."""
+    body = csv.reader(
+        _from_line(text, skipped), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    line = skipped + 1
+    try:
+        for row in body:
+            yield line, row
+            line = skipped + body.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{source}, line {line}: {error}. Check its quotes.") from None
 
 
 def _head(lines: list[str], separator: str) -> list[tuple[int, Row]]:

@@ -47,13 +47,21 @@ def from_arrow(source: str, table: pa.Table) -> Sheet:
     """Make a sheet of an Arrow table, with no name on a saved index."""
     limits.check_shape(source, table.num_rows, table.num_columns)
     names = ["" if _INDEX.fullmatch(name) else name for name in table.column_names]
-    cells = [column.combine_chunks() for column in table.columns]
+    cells = list(map(in_one_piece, table.columns))
     return Sheet(source, names, cells, np.arange(1, table.num_rows + 1), is_typed=True)
+
+
+def in_one_piece(column: pa.ChunkedArray) -> pa.Array:
+    """Join a column's chunks. Arrow would copy even a single one."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def from_values(values: Sequence[Any]) -> pa.Array:
     """Make a column of Python's values, which is text if they are of several types."""
     kinds = set(map(type, values)) - {type(None)}
+    if str in kinds and len(kinds) > 1:  # A blank among numbers does not make them text.
+        values = [None if value == "" else value for value in values]
+        kinds = set(map(type, values)) - {type(None)}
     if len(kinds) <= 1 or kinds == {int, float}:
         with suppress(pa.ArrowInvalid):  # A large integer has no exact float.
             return pa.array(values)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from hanse.core.arrays import Doubles
+from hanse.core.arrays import Array, Doubles
 from hanse.core.words import name_key
 from hanse.data.cells import classify
 from hanse.data.reading import PartyReading
@@ -44,7 +44,7 @@ def _ends_in_total(sheet: Sheet, reading: PartyReading) -> bool:
             return False
         sums = 0
         for numbers in _filled(sheet, reading):
-            if not _is_sum(numbers) or np.count_nonzero(numbers[:-1] ** 2 > 0) < _FEWEST_SUMMED:
+            if not _is_sum(numbers) or _is_amount(numbers[:-1]).sum() < _FEWEST_SUMMED:
                 return False
             sums += 1
         return sums >= 2
@@ -60,8 +60,14 @@ def _ends_in_total(sheet: Sheet, reading: PartyReading) -> bool:
 def _filled(sheet: Sheet, reading: PartyReading) -> Iterator[Doubles]:
     """Yield the columns whose last cell is a number other than zero."""
     for column in sheet.cells:
-        if classify({"": column[-1:]}, reading.decimal)[""].numbers[0] ** 2 > 0:
+        if _is_amount(classify({"": column[-1:]}, reading.decimal)[""].numbers).all():
             yield classify({"": column}, reading.decimal)[""].numbers
+
+
+def _is_amount(numbers: Doubles) -> Array:
+    """Mark the cells that add to a sum, being neither zero nor missing."""
+    is_amount: Array = (numbers != 0) & ~np.isnan(numbers)
+    return is_amount
 
 
 def _is_sum(numbers: Doubles) -> bool:

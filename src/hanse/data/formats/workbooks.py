@@ -41,7 +41,7 @@ def _table(path: Path, book: CalamineWorkbook, reading: PartyReading) -> Sheet:
     heads = []
     found = {}
     for name in _sheet_names(path, book, reading):
-        sheet = book.get_sheet_by_name(name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         limits.check_shape(path, sheet.height, sheet.width)
         head = list(islice(_rows(sheet), HEAD_ROWS))
         heads.append(head)

@@ -21,7 +21,7 @@ _MANY = 20  # A column with so many values is seldom one of bands or grades.
 
 _CURRENCY = r"[A-Z]{3}\s|[A-Z]{0,2}\$|Rs\.?|kr\.?|Fr\.|[^\w\s(+-]"
 _AMOUNT = re.compile(
-    rf"[-+(]?(?P<before>{_CURRENCY})?\s*[-+(]?(?P<number>\d(?:[\d.,' ]*\d)?)"
+    rf"[-+(]?(?P<before>{_CURRENCY})?\s*[-+(]?(?P<number>[.,]?\d(?:[\d.,' ]*\d)?)"
     r"(?P<after>\s*[^\d\s][^\d]{0,11}[23]?)?"
 )
 _ORDINAL = re.compile(r"st|nd|rd|th|e|er|\.|[\u00ba\u00aa]", re.IGNORECASE)
