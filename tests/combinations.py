@@ -67,6 +67,8 @@ KEYS = [
         {"privacy": {"epsilon": 1, "unit": "party", "noise": who}}
         for who in ("shared", "coordinator")
     ),
+    {"validation.folds": "parties"},
+    {"simulate": {}, "parties": {"a": {"data": "a.csv"}, "b": {"test": "b.csv"}}} | CLEAR,
     {"defence.group": 2},
     {"model.kind": "mlp", "weak.fraction": 0.5},
     CLEAR | {"incentives": {"budget": 1, "prices": [1], "free_riders": True}},

@@ -127,7 +127,8 @@ def simulate(data, overrides=None, table=None, out=None, test=None, tap=None, **
     table, by_party = job_file.read(table or job())[0], isinstance(data, dict)
     if by_party:
         table["parties"] = {name: {} for name in data}
-    inputs = Inputs(data=data if by_party else {None: data}, test=test or {})
+    dealt = {} if data is None else {None: data}
+    inputs = Inputs(data=data if by_party else dealt, test=test or {})
     folder = Path(out or tempfile.mkdtemp(dir="."))
     settings = job_file.parse(table, overrides or {})
     return play(

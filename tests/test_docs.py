@@ -121,6 +121,17 @@ def test_the_page_on_describing_runs_as_written():
     )
 
 
+@pytest.mark.slow
+def test_the_page_on_validation_runs_as_written():
+    follow("docs/validation.md")
+    summary = json.loads(Path("checked/summary.json").read_text())
+    assert summary["cross_validation"]["metrics"]["auc"] > 0.9
+    assert 0.3 in [
+        one["probability"] for one in summary["cross_validation"]["curves"]["thresholds"]
+    ]
+    assert summary["test_only"]["village"]["metrics"]["accuracy"] > 0.7
+
+
 def test_the_vote_page_runs_as_written():
     follow("docs/vote.md", "docs/mpc.md")
     assert Path("answers.csv").read_text() == Path("run/coordinator/predictions.csv").read_text()

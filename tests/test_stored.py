@@ -21,6 +21,7 @@ from tests.support import ROOT, flip, slow
         ("horizontal-3", "a.csv", "training.rounds", 2),
         ("horizontal-4", "a.csv", "training.rounds", 2),
         slow("horizontal-trees-1", "a.csv", "model.trees", 2),
+        slow("folds-1", "a.csv", "training.rounds", 2),
         ("text-1", "a.txt", "training.rounds", 2),
         ("policy-1", "rows.csv", "training.rounds", 2),
         ("vertical-1", {"bank": "bank.csv", "bureau": "bureau.csv"}, "model.trees", 2),

@@ -97,6 +97,11 @@ class Started(Event, frozen=True, tag="started"):
     queried: list[str] = []
     """These parties' rows came through a query, which is not stored."""
 
+    @property
+    def test_only(self) -> list[str]:
+        """The parties that train on nothing, and so have no copy of the ledger."""
+        return self.settings.get("validation.test_only") or []
+
     def add_to(self, summary: Summary, party: str | None) -> None:
         summary["status"] = "running"
         for outdated in ("reason", "comparison", "missing"):
@@ -202,6 +207,12 @@ class Trained(Event, frozen=True, tag="trained"):
 
 def _fields_that_are_set(event: Event) -> dict[str, Any]:
     return {key: value for key, value in asdict(event).items() if value is not None}
+
+
+class Folded(Event, frozen=True, tag="folded"):
+    """A party has finished a fold of a cross-validation, whose own events are in its folder."""
+
+    fold: int
 
 
 class Attended(Event, frozen=True, tag="attended"):
@@ -385,6 +396,7 @@ SHARED_EVENTS = (
     Began,
     Stepped,
     Trained,
+    Folded,
     Attended,
     Scored,
     Tested,

@@ -28,6 +28,8 @@ from hanse.results.sections import Section, Wording
 
 MODEL_FILE = "model.safetensors"
 EVENTS = "events.jsonl"
+FOLD_FOLDER = "fold-{}"
+"""Within a party's folder, this holds its side of one fold of a cross-validation."""
 
 Emit = Callable[[Event], None]
 

@@ -84,6 +84,11 @@ class Outputs:
         """Give the checksum of the newest model file, whether or not it has taken its place."""
         return self.staged_model() or storage.checksum(self._folder / MODEL_FILE)
 
+    def model_path(self) -> Path:
+        """Give the path of the newest model file, whether or not it has taken its place."""
+        staged = self._staging / MODEL_FILE
+        return staged if staged.exists() else self._folder / MODEL_FILE
+
     def staged_model(self) -> str | None:
         return storage.checksum(self._staging / MODEL_FILE)
 

@@ -16,6 +16,8 @@ from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.tasks.binary import BINS, histogram_cells
 from tests.support import CLEAR, Transcript, clinics, job, patients, simulate, under
 
+NO_CURVES = {"validation.curves": False}
+
 
 def counts_sent(transcript, sender):
     """Give the counts that a member sent in the clear, in the rounds and after them."""
@@ -25,7 +27,7 @@ def counts_sent(transcript, sender):
 
 
 def test_rounds_carry_two_counts():
-    simulate(clinics(), CLEAR, tap=(transcript := Transcript()))
+    simulate(clinics(), CLEAR | NO_CURVES, tap=(transcript := Transcript()))
     assert [len(one) for one in counts_sent(transcript, "a")] == [0, 2, 2, 2, 3]
 
 
@@ -80,7 +82,7 @@ def test_a_model_that_predicts_one_class_does_not_give_away_a_members_count_of_t
     data = {name: patients(200, n).assign(sick="no") for n, name in enumerate("abcde")}
     for rows, sick in zip(data.values(), (1, 7, 13, 9, 12), strict=True):
         rows.loc[: sick - 1, "sick"] = "yes"
-    simulate(data, CLEAR, tap=(transcript := Transcript()))
+    simulate(data, CLEAR | NO_CURVES, tap=(transcript := Transcript()))
     for name, rows in data.items():
         *rounds, final = counts_sent(transcript, name)[1:]
         assert final[0] == (rows.sick == "yes").sum()

@@ -39,7 +39,7 @@ def test_the_report_has_every_part_and_loads_nothing():
     for part in ("Learning curves", "b alone", "Pooled", "bytes sent", "Who learns what"):
         assert part in page.text
     assert f"{result.metrics['auc']:.3f}" in page.text
-    assert page.tags.count("svg") == 2  # Members score accuracy and loss, and AUC only at the end.
+    assert page.tags.count("svg") == 4  # They are of accuracy, loss, ROC and calibration.
     assert all(link.startswith("#") for link in page.links)
 
     (result.folder / "report.html").unlink()

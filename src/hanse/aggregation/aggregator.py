@@ -65,6 +65,7 @@ class Aggregator:
         self.excluded: set[str] = set()
         """These members are in no new sum, and so are sent no model."""
         self.most_invited = len(self.names)
+        self._greeting: Message | None = None
 
         self._journal = Journal(context.folder / "sums.jsonl", Opened, durable=True)
         records = self._journal.read()
@@ -171,6 +172,21 @@ class Aggregator:
                 channel.check()  # A lost member says more than a void sum does.
             raise
 
+    def sum_of_same(
+        self, request: Message, spec: SumSpec, names: Sequence[str], collect: Collect
+    ) -> Sum:
+        """Take a sum over the very members of an earlier one, which are all until `greet`.
+
+        Raises `TooFew` if any has left.
+        """
+        if set(self.members_of_opened(spec.topic) or names) != set(names):
+            raise TooFew("the sum was once opened over other members")
+        if not self._greeting:
+            return self.sum_of_all(request, spec, collect)
+        self.tell(request, names)
+        whole = SumRequest(request, spec, collect=collect)
+        return self._attempt(whole, list(names), quorum=len(names), attempt=1)
+
     def sum(self, request: SumRequest) -> Sum:
         """Take a sum that may have dropouts. Raises `TooFew` if it is void."""
         return self._finish(request, self._invite(request), self._invite)
@@ -240,7 +256,7 @@ class Aggregator:
         )
 
     def _greet_again(self, names: list[str]) -> None:
-        if names:
+        if names and self._greeting:
             self.tell(self._greeting, names)
         for name in names:
             with suppress(Closed):  # One with changed data cannot go on, but the others can.

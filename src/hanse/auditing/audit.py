@@ -41,6 +41,8 @@ from hanse.runtime.play import Options, play
 Outcomes = dict[str, list[Finding] | NotApplicable]
 Audited = Horizontal | Vertical | Transfer
 
+_NEED_TEST_ROWS = {"membership", "scores", "curves", "histograms", "sums"}
+
 
 def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: Options) -> Summary:
     """Try the named attacks on a job, or all if none is named, and write the report in `out`."""
@@ -58,8 +60,12 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
     chosen = [name for name in known if name in names or not names]
     notes = [cells.NOTE] if auditor is cells else []
     case = auditor.Case
-    if isinstance(job, Horizontal) and {"membership", "scores", "histograms", "sums"} & set(chosen):
+    if isinstance(job, Horizontal) and _NEED_TEST_ROWS.intersection(chosen):
         job, notes = played.with_test_rows(job, inputs)
+    if isinstance(job, Horizontal) and job.validation_settings.folds:
+        settings = msgspec.structs.replace(job.validation_settings, folds=None, fold_rows=None)
+        job = msgspec.structs.replace(job, validation=settings)
+        notes.append("The audit played no folds. hanse explain says what their sums show.")
     if "secret" in chosen:
         job, inputs, secrets = auditor.planted(job, inputs)
         case = partial(case, secrets=secrets)

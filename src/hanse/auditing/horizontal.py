@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hanse import tasks
-from hanse.auditing import advice, ranking
+from hanse.auditing import advice, curves, ranking
 from hanse.auditing.attacks import first_layer, histogram_guess, inversion
 from hanse.auditing.attacks.knowledge import Update
 from hanse.auditing.findings import FAILED, Attack, Finding, NotApplicable
@@ -18,13 +18,23 @@ from hanse.core.arrays import Array, Floats
 from hanse.core.words import name_key
 from hanse.data.schema import Category, Schema, brightness
 from hanse.data.text import value_key
+from hanse.jobs.horizontal.settings import Horizontal
+from hanse.kind import Inputs
 from hanse.models import catalogue
 from hanse.preparation import categories
 from hanse.preparation.settings import PIXELS
 from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.tasks.binary import histogram_cells
 
-NAMES = "first_layer", "gradient_matching", "membership", "inversion", "scores", "rare_values"
+NAMES = (
+    "first_layer",
+    "gradient_matching",
+    "membership",
+    "inversion",
+    "scores",
+    "rare_values",
+    "curves",
+)
 
 _LIKENESS = 0.3
 """Inverted inputs resemble the classes' means if their correlation is above this."""
@@ -36,11 +46,20 @@ Guess = Callable[[Update], tuple[Floats, Array | None]]
 class Case(HorizontalCase):
     """Offers the attacks on a job whose rows are a table's, or images."""
 
+    def __init__(self, job: Horizontal, inputs: Inputs) -> None:
+        super().__init__(job, inputs)
+        self._curves = curves.Case(job, self._data, inputs.permit)
+
+    def see(self, party: str, source: str, thing: object) -> None:
+        super().see(party, source, thing)
+        self._curves.see(thing)
+
     def attacks(self, run: Path) -> Mapping[str, Attack]:
         self._open(run, self._pixels())
         self._truth = GroundTruth(self._public, self._parts)
         attacks = self._first_layer, self._gradient_matching, self._membership, self._inversion
-        return dict(zip(NAMES, (*attacks, self._scores, self._rare_values), strict=True))
+        of_sums = self._scores, self._rare_values, self._curves.attack(run)
+        return dict(zip(NAMES, (*attacks, *of_sums), strict=True))
 
     def _first_layer(self) -> Iterator[Finding]:
         if isinstance(self._job.model, catalogue.Own):

@@ -27,7 +27,7 @@ from hanse.jobs.horizontal.settings import Horizontal
 from hanse.kind import MODEL_FILE, Inputs, unheard
 from hanse.training import forest_file
 
-NAMES = "histograms", "membership", "scores", "rare_values"
+NAMES = "histograms", "membership", "scores", "rare_values", "curves"
 
 # These bound the attack's memory: the cells that are kept, and the known rows' places in them.
 _MOST_CELLS = 2**21
@@ -67,7 +67,7 @@ class Case(horizontal.Case):
         self._final = scoring.WEIGHTS
         self._parts = [Examples(self._forest.margins(self._known.columns), self._known.targets)]
         attacks = self._histograms, self._by_model, self._scores, self._rare_values
-        return dict(zip(NAMES, attacks, strict=True))
+        return dict(zip(NAMES, (*attacks, self._curves.attack(run)), strict=True))
 
     def _by_model(self) -> Iterator[Finding]:
         yield from islice(self._membership(), 1)  # Its second attack trains shadow networks.

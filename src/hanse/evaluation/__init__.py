@@ -3,13 +3,14 @@
 These functions run the learner, and leave the arithmetic to the schema's task.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
 import numpy as np
 
 from hanse import tasks
 from hanse.core.arrays import Array, Doubles
+from hanse.data.rows import Rows
 from hanse.data.schema import Examples, Schema
 from hanse.models.learner import Learner, SelfScoringLearner, Weights
 from hanse.tasks.base import Metrics, Part, Tally
@@ -20,6 +21,11 @@ def outputs(schema: Schema, learner: Learner, weights: Weights, examples: Exampl
     if tasks.named(schema.task).has_label:
         return learner.predict(weights, examples.inputs)
     return cast(SelfScoringLearner, learner).assess(weights, examples.inputs[:])
+
+
+def outputs_for_rows(schema: Schema, learner: Learner, weights: Weights) -> Callable[[Rows], Array]:
+    """Give the function from rows, as they were read, to their `outputs`."""
+    return lambda rows: outputs(schema, learner, weights, schema.examples(rows))
 
 
 def loss(schema: Schema, learner: Learner, weights: Weights, examples: Examples) -> float:

@@ -19,14 +19,14 @@ from msgspec.structs import replace
 from hanse.core import storage
 from hanse.core.errors import InputError
 from hanse.data.rows import Rows
-from hanse.events import Began, Booked, Spent, Stepped, Trained, read_events
+from hanse.events import Began, Booked, Folded, Spent, Stepped, Trained, read_events
 from hanse.kind import EVENTS, RoleContext
 from hanse.net.channel import Channel, Closed, gather
 from hanse.net.wire import Message
 from hanse.preparation import local_data
 
 FILE = "checkpoint.json"
-WORK = Stepped, Trained, Spent, Booked
+WORK = Stepped, Trained, Folded, Spent, Booked
 """These events show that starting afresh would lose something."""
 
 

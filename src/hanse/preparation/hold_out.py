@@ -22,7 +22,12 @@ from hanse.preparation.settings import Data
 
 def draw(data: Data, rows: Rows, count: int, random: np.random.Generator) -> Array:
     """Mark `count` rows at random, and more to take the last id whole. One id always stays."""
-    return _draw_groups(groups(_ids(data, rows)), count, random)
+    return _draw_groups(groups(ids(data, rows)), count, random)
+
+
+def persons(data: Data, rows: Rows) -> Integers:
+    """Number the rows so that those of one id have the same number."""
+    return np.arange(len(rows)) if rows.ids is None else groups(ids(data, rows))
 
 
 def draw_each(data: Data, rows: Rows, fraction: float, seed: int) -> Array:
@@ -32,7 +37,7 @@ def draw_each(data: Data, rows: Rows, fraction: float, seed: int) -> Array:
     """
     copies = Counter[bytes]()
     held = np.zeros(len(rows), bool)
-    for row, key in enumerate(_ids(data, rows)):
+    for row, key in enumerate(ids(data, rows)):
         name = key.encode()
         if not name:
             content = _content(rows, row)
@@ -78,7 +83,7 @@ def require_later_rows(data: Data, local_data: LocalData) -> LocalData:
 
 def share_ids(data: Data, parties: Mapping[str, Rows]) -> bool:
     """Say whether any id is at two of the parties."""
-    each = [set(_ids(data, rows)) - {""} for rows in parties.values()]
+    each = [set(ids(data, rows)) - {""} for rows in parties.values()]
     return len(set().union(*each)) < sum(map(len, each))
 
 
@@ -86,7 +91,7 @@ def split_together(
     data: Data, parties: Mapping[str, Rows], fraction: float, random: np.random.Generator
 ) -> dict[str, LocalData]:
     """Hold the same ids out at every party that one data set was dealt to."""
-    together = groups([key for rows in parties.values() for key in _ids(data, rows)])
+    together = groups([key for rows in parties.values() for key in ids(data, rows)])
     held = _draw_groups(together, round(fraction * len(together)), random)
     ends = np.cumsum([len(rows) for rows in parties.values()])
     places = np.split(np.arange(len(together)), ends[:-1])
@@ -99,8 +104,8 @@ def split_together(
 
 def among(data: Data, rows: Rows, test: Rows) -> Array:
     """Mark the rows whose id a test row has."""
-    tested = set(_ids(data, test)) - {""}
-    return np.array([key in tested for key in _ids(data, rows)], bool)
+    tested = set(ids(data, test)) - {""}
+    return np.array([key in tested for key in ids(data, rows)], bool)
 
 
 def apart(data: Data, local_data: LocalData, test: Rows | None) -> LocalData:
@@ -136,17 +141,18 @@ def _content(rows: Rows, row: int) -> bytes:
     return hashlib.sha256(ascii((cells, text)).encode() + pixels).digest()
 
 
-def _ids(data: Data, rows: Rows) -> list[str]:
+def ids(data: Data, rows: Rows) -> list[str]:
+    """Give each row's id, which is blank for a row that stands alone."""
     if rows.ids is None or data.split_by == "row":
         return [""] * len(rows)
     return [unicodedata.normalize("NFC", cell) for cell in rows.ids.tolist()]
 
 
-def groups(ids: list[str]) -> Integers:
+def groups(keys: list[str]) -> Integers:
     """Number the ids in the order that they first occur."""
     numbers: dict[str | int, int] = {}
-    each = (numbers.setdefault(key or row, len(numbers)) for row, key in enumerate(ids))
-    return np.fromiter(each, np.int64, len(ids))
+    each = (numbers.setdefault(key or row, len(numbers)) for row, key in enumerate(keys))
+    return np.fromiter(each, np.int64, len(keys))
 
 
 def _draw_groups(groups: Integers, count: int, random: np.random.Generator) -> Array:

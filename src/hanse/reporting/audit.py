@@ -17,6 +17,7 @@ ATTACKS = {
     "histograms": "Tells whether a known row was trained on, from the histograms of trees' nodes.",
     "sums": "Tells whether a known row was trained on, from an exact fit's opened sums.",
     "marked_rows": "Reads a row that is alone in having some value out of an exact fit's Hessian.",
+    "curves": "Tells whether a known row was scored, from the groups behind the curves.",
     "rare_values": "Looks in the model file for text values that are rare, or are one party's.",
     "small_cells": "Looks for cells of a few rows among the counts, and among their differences.",
     "words": "Reads which words were used out of the update of an embedding.",

@@ -87,8 +87,12 @@ def _curve(chart: Curve, axes: Axes) -> None:
 
 
 def _against_diagonal(chart: AgainstDiagonal, axes: Axes) -> None:
-    axes.plot([0, 1], [0, 1], color="#9aa3ad", linestyle="--", linewidth=1)
-    marker = "o" if len(chart.points) <= 10 else ""
+    values = [value for point in chart.points for value in point]
+    ends = [0, 1] if chart.is_unit_square else [min(values), max(values)]
+    axes.plot(ends, ends, color="#9aa3ad", linestyle="--", linewidth=1)
+    for (x, _), interval in zip(chart.points, chart.intervals, strict=False):
+        axes.plot([x, x], interval, color=_BLUE, linewidth=1, alpha=0.5)
+    marker = "o" if len(chart.points) < 15 else ""
     axes.plot(*zip(*chart.points, strict=True), color=_BLUE, marker=marker, markersize=4)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
 

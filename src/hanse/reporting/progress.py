@@ -79,6 +79,8 @@ class _Display:
             case events.Stepped(step, loss=loss) | events.Trained(step, loss):
                 notes = ["" if loss is None else f"loss {loss:.4f}", *self._notes.values()]
                 self._advance(step, "".join(f"  {note}" for note in notes if note))
+            case events.Folded(fold):
+                self._advance(fold, "")
             case events.Compared() if self._activity.activity == "Comparing":
                 self._advance(self._done + 1, "")
 

@@ -22,6 +22,10 @@ class AgainstDiagonal:
     points: Sequence[Sequence[float]]
     x_label: str
     y_label: str
+    intervals: Sequence[Sequence[float]] = ()
+    """The lowest and the highest height of each point, if it has an interval."""
+    is_unit_square: bool = True
+    """If not, the diagonal spans the points."""
 
 
 @dataclass(frozen=True)

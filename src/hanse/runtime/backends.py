@@ -15,7 +15,7 @@ from typing import Protocol
 from hanse.core import workers
 from hanse.core.errors import RunError
 from hanse.crypto.identity import introduce
-from hanse.events import Event, Left, Stepped, Warned
+from hanse.events import Event, Folded, Left, Stepped, Warned
 from hanse.kind import (
     Emit,
     Job,
@@ -175,7 +175,7 @@ class Networked:
 
         def emit(event: Event) -> None:
             record(event)
-            if isinstance(event, Stepped):
+            if isinstance(event, Stepped | Folded):
                 remote.advanced()
 
         def attempt() -> None:

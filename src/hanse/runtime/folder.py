@@ -13,7 +13,7 @@ from hanse.core.errors import InputError
 from hanse.core.storage import Journal
 from hanse.events import Ended, Event, Record, Started, journal
 from hanse.jobs import enrolment
-from hanse.kind import EVENTS, MODEL_FILE
+from hanse.kind import EVENTS, FOLD_FOLDER, MODEL_FILE
 from hanse.outputs import JOURNAL, Outputs
 from hanse.runtime import kinds
 
@@ -30,6 +30,7 @@ _STATE = (
     "checkpoint.safetensors",
     "contract.json",
     "exposed.jsonl",
+    "folds.json",
     "keys.safetensors",
     "ledger-length.jsonl",
     "ledger.jsonl",
@@ -104,6 +105,14 @@ class RunFolder:
         records = (record for party in parties for record in self.journal(party).read())
         return any(isinstance(record.event, enrolment.WORK) for record in records)
 
+    def with_folds(self, parties: Iterable[str]) -> list[str]:
+        """Give the paths of the parties' folders from here, each after those of its folds."""
+        places = []
+        for party in parties:
+            folds = sorted((self.path / party).glob(FOLD_FOLDER.format("[0-9]*/")))
+            places += [*(f"{party}/{fold.name}" for fold in folds), party]
+        return places
+
     def state(self, party: str) -> list[Path]:
         """Give the files that change as the party makes progress."""
         return _matching(self.path / party, _STATE)
@@ -120,7 +129,7 @@ class RunFolder:
         short can be taken up again.
         """
         found: list[Path] = []
-        for party in parties:
+        for party in self.with_folds(parties):
             folder = self.path / party
             found += Outputs(folder).files() + self.state(party) + self.drafts(party)
             found += _matching(folder, [JOURNAL, enrolment.FILE, EVENTS])

@@ -199,7 +199,10 @@ def _copies(place: Path) -> dict[str | None, Path]:
     if not (found or _summary(place).ledger):
         raise InputError(f"{place} holds no ledger. Give the folder of a run, or of one party.")
     started = RunFolder(place).started()
-    return {n: place / n / entries.FILE for n in [*(started.parties if started else ()), *found]}
+    expected = (
+        [name for name in started.parties if name not in started.test_only] if started else []
+    )
+    return {name: place / name / entries.FILE for name in [*expected, *found]}
 
 
 def _started(place: Path) -> Started | None:

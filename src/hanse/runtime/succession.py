@@ -23,6 +23,7 @@ from filelock import FileLock, Timeout
 
 from hanse.core import storage
 from hanse.core.errors import InputError
+from hanse.kind import FOLD_FOLDER
 from hanse.ledger import checking, entries
 from hanse.outputs import Outputs
 from hanse.runtime.folder import REPORT, SUMMARY, RunFolder
@@ -213,8 +214,8 @@ def _move_back(folder: RunFolder) -> None:
 
 def _delete(folder: RunFolder, parties: Sequence[str]) -> None:
     """Delete a run. Its own events go last, since they say whose folders are the run's."""
-    for party in parties:
-        Outputs(folder.path / party).discard()
+    for place in folder.with_folds(parties):
+        Outputs(folder.path / place).discard()
     events = folder.journal().path
     for path in folder.files(parties):
         if path != events:
@@ -247,6 +248,9 @@ def _prune(folder: Path) -> None:
 
 
 def _prune_parties(folder: RunFolder, parties: Sequence[str]) -> None:
+    for party in parties:
+        for fold in (folder.path / party).glob(FOLD_FOLDER.format("[0-9]*")):
+            _prune(fold)
     inner = "privacy", "model_adapter", "personal_adapter", ""
     _remove_if_empty(folder.path / party / name for party in parties for name in inner)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from hanse.core import storage
+from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError
 from hanse.data import ids
 from hanse.data.reading import Reading
@@ -37,7 +38,7 @@ class ForestFile(StoredModel, frozen=True, kw_only=True):
 
     def predict(self, rows: Rows, emit: Emit) -> Table:
         schema = self.preprocessing
-        margins = self.forest.margins(columns_of(schema, rows))
+        margins = outputs(schema, self.forest, rows)
         named = ids.as_columns(self.reading.id_columns, rows.ids)
         remarks = answers.unseen(schema, rows)
         return answers.table(schema, margins, named, remarks, self.protection, emit)
@@ -48,6 +49,11 @@ def read(path: Path) -> ForestFile:
     if not fits(stored.forest, stored.preprocessing):
         raise InputError(f"{path} does not fit the model that it names: a tree is malformed.")
     return stored
+
+
+def outputs(schema: Schema, forest: Forest, rows: Rows) -> Doubles:
+    """Give a forest's margins for rows as they were read."""
+    return forest.margins(columns_of(schema, rows))
 
 
 def columns_of(schema: Schema, rows: Rows) -> NamedColumns:

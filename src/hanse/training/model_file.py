@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -28,7 +29,7 @@ from hanse.kind import (
     unheard,
 )
 from hanse.models import building, catalogue
-from hanse.models.learner import Problem, WordPredictor
+from hanse.models.learner import Learner, Problem, Weights, WordPredictor
 from hanse.outputs import Outputs
 from hanse.preparation import cautions
 from hanse.results.figures import Row
@@ -141,16 +142,32 @@ def service(models: Mapping[str, Path], inputs: Inputs, emit: Emit) -> Service:
     return Service("", [party], predictor)
 
 
+def open_outputs(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows], Array]]:
+    """Read the file of a model with a label, and give the function from rows to its outputs."""
+    header, tensors = storage.read_tensors(path, Header)
+    schema = header.preprocessing
+    if isinstance(header.model, catalogue.JointTrees):
+        return header, partial(forest_file.outputs, schema, forest_file.read(path).forest)
+    learner, weights = _restored(path, header, tensors, permit)
+    return header, lambda rows: learner.predict(weights, schema.inputs(rows))
+
+
+def _restored(
+    path: Path, header: Header, tensors: storage.Tensors, permit: catalogue.Permit
+) -> tuple[Learner, Weights]:
+    learner = building.build(header.model, problem(header.preprocessing), 0, permit)
+    try:
+        return learner, learner.restore(tensors)
+    except ValueError as error:
+        raise InputError(f"{path} does not fit the model that it names: {error}") from None
+
+
 def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows, Emit], Table]]:
     header, tensors = storage.read_tensors(path, Header)
     if isinstance(header.model, catalogue.JointTrees):
         return header, forest_file.read(path).predict
     schema = header.preprocessing
-    learner = building.build(header.model, problem(schema), 0, permit)
-    try:
-        weights = learner.restore(tensors)
-    except ValueError as error:
-        raise InputError(f"{path} does not fit the model that it names: {error}") from None
+    learner, weights = _restored(path, header, tensors, permit)
     if isinstance(header.model, catalogue.Policy):
         schema = _policy_schema(header.model)
         reading = replace(header.reading, columns=())

@@ -1,6 +1,8 @@
 """Parties with the same columns and different rows work together, through a coordinator."""
 
 from hanse.jobs.horizontal import builder, registry, settings
+from hanse.jobs.horizontal.stages import report as stages_report
+from hanse.jobs.horizontal.validation import report as validation_report
 from hanse.jobs.same_columns import loading
 from hanse.kind import Kind
 from hanse.results import shared
@@ -20,11 +22,18 @@ KIND = Kind(
     predict=model_file.predict,
     serve=model_file.service,
     may_change=settings.may_change,
-    events=[event for algorithm in registry.ALGORITHMS for event in algorithm.events],
+    events=[
+        *validation_report.EVENTS,
+        *stages_report.EVENTS,
+        *(event for algorithm in registry.ALGORITHMS for event in algorithm.events),
+    ],
     sections=(
         shared.POSITIVE,
         shared.PRIVACY_SPENT,
         shared.comparison(_WORDING),
+        validation_report.FINAL_MODEL,
+        *stages_report.SECTIONS,
+        validation_report.OWN_ROWS,
         *(section for algorithm in registry.ALGORITHMS for section in algorithm.sections),
         shared.learning_curves(_WORDING),
     ),

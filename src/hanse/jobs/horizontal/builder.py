@@ -5,12 +5,12 @@ from functools import partial
 
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import COORDINATOR
-from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
-from hanse.jobs.horizontal import checks, disclosure, member
-from hanse.jobs.horizontal.algorithm import Participants, Roles
-from hanse.jobs.horizontal.coordinator import CoordinatorContext
+from hanse.jobs.horizontal import checks, disclosure
+from hanse.jobs.horizontal.algorithm import Participants
 from hanse.jobs.horizontal.registry import HorizontalJob
+from hanse.jobs.horizontal.stages import coordinator as stages_coordinator
+from hanse.jobs.horizontal.stages import member as stages_member
 from hanse.jobs.same_columns import loading
 from hanse.kind import Inputs, LocalRoles, RoleContext
 from hanse.models import catalogue
@@ -31,12 +31,18 @@ def build_roles(job: HorizontalJob, inputs: Inputs) -> LocalRoles:
     played: dict[str, Callable[[RoleContext], None]] = {}
     rows = {name: own.parts for name, own in data.members.items()}
     if inputs.plays(COORDINATOR):
-        played[COORDINATOR] = partial(_lead, job=job, roles=roles, test=data.shared_test)
+        played[COORDINATOR] = partial(
+            stages_coordinator.lead, job=job, roles=roles, test=data.shared_test
+        )
         rows[COORDINATOR] = [data.shared_test] if data.shared_test else []
     for name, own in data.members.items():
         played[name] = partial(
-            member.take_part, job=job, data=own, greetings=roles.greetings, join=roles.join
+            stages_member.take_part, job=job, data=own, roles=roles, permit=inputs.permit
         )
+    for name, test in loading.load_test_only(job, inputs).items():
+        stages_member.check_tester(job, test)
+        played[name] = partial(stages_member.only_test, job=job, rows=test, permit=inputs.permit)
+        rows[name] = [test]
     return LocalRoles(played, rows, statement, roles.compare, roles.start)
 
 
@@ -50,6 +56,8 @@ def _checked_disclosure(
     job: HorizontalJob, inputs: Inputs, participants: Participants
 ) -> Disclosure:
     checks.check_hidden(job, len(participants.members))
+    if job.leaves_parties_out:
+        checks.check_without_one(job, len(participants.members))
     job.chosen_algorithm.check(job, inputs, participants)
     return disclosure.disclose(job, job.chosen_algorithm, participants)
 
@@ -58,8 +66,8 @@ def _named(job: HorizontalJob, inputs: Inputs) -> Participants:
     loading.check_given(job, inputs)
     testers = loading.testers(job, inputs)
     return Participants(
-        members=sorted(job.parties),
-        testers=len(job.parties) if None in testers else len(testers),
+        members=sorted(job.trainers),
+        testers=len(job.trainers) if None in testers else len(testers),
         has_shared_test=loading.shared_test_source(job, inputs) is not None,
     )
 
@@ -67,7 +75,3 @@ def _named(job: HorizontalJob, inputs: Inputs) -> Participants:
 def _loaded(data: loading.JobData) -> Participants:
     testers = sum(1 for own in data.members.values() if own.test)
     return Participants(list(data.members), testers, bool(data.shared_test))
-
-
-def _lead(context: RoleContext, job: HorizontalJob, roles: Roles, test: Rows | None) -> None:
-    roles.lead(CoordinatorContext(context, job, test))

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from hanse.aggregation.protections import OnShares
 from hanse.core.compatibility import Part, Property
-from hanse.core.errors import InputError
+from hanse.core.errors import InputError, suggestion
 from hanse.core.words import name_key
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.horizontal.validation import forecasts
+from hanse.jobs.horizontal.validation.settings import Validation
 from hanse.models.catalogue import JointTrees, Lora
 from hanse.training.parts.defences import FEWEST_COMPARED
 from hanse.training.settings import Training
@@ -34,6 +36,37 @@ def refusals(job: Horizontal) -> Iterator[str]:
         yield '[text] is for data.task = "next_word".'
     if job.text and job.text.vocabulary and isinstance(job.model, Lora):
         yield "A pretrained model brings its own vocabulary. Remove text.vocabulary."
+    yield from _refusals_of_validation(job)
+
+
+def _refusals_of_validation(job: Horizontal) -> Iterator[str]:
+    validation = job.validation_settings
+    if job.has_stages and not job.model:
+        yield "Folds and parties that only test need a model. Add [model]."
+    for name in sorted(set(job.test_only) - job.parties.keys()):
+        yield f"validation.test_only names {name!r}. {suggestion(name, job.parties)}"
+    if job.parties and not job.trainers:
+        yield "Every party only tests, so none has rows to train on. Shorten validation.test_only."
+    if validation.fold_rows and not validation.folds:
+        yield "validation.fold_rows needs validation.folds."
+    if validation.threshold != Validation().threshold and not forecasts.is_binary(job.task):
+        yield "validation.threshold is for binary tasks. Remove it, or change data.task."
+    if validation.folds and job.privacy:
+        yield (
+            "Each fold would train on the same rows again, and spend the budget of [privacy] "
+            "anew. Remove validation.folds, and set data.test_fraction."
+        )
+    if validation.folds and isinstance(job.model, JointTrees) and job.model.early_stopping:
+        yield (
+            "Each fold would stop early by the very rows that score it. Remove validation.folds, "
+            "or model.early_stopping."
+        )
+    has_keeper = isinstance(job.protection, OnShares) and job.protection.keeper
+    if job.leaves_parties_out and (job.weak or has_keeper):
+        part = "[weak]" if job.weak else "protection.keeper"
+        yield f"{part} needs the same members in every run. Remove it, or give folds a number."
+    if validation.folds and job.incentives:
+        yield "Members would train in each fold unpaid. Remove validation.folds, or [incentives]."
 
 
 def parts(job: Horizontal) -> Iterator[Part]:
@@ -51,6 +84,14 @@ def parts(job: Horizontal) -> Iterator[Part]:
     if job.coordinator.test:
         undo = "give the members test rows in place of coordinator.test"
         yield Part("coordinator.test", [Property.READABLE_MODEL], rules_out=(), undo=undo)
+    if job.validation_settings.folds:
+        yield Part("validation.folds", [Property.LABELS], rules_out=())
+    if job.leaves_parties_out:
+        needs = [Property.READABLE_MODEL]
+        yield Part('validation.folds = "parties"', needs, (), "give validation.folds a number")
+    if job.test_only:
+        needs = [Property.LABELS, Property.READABLE_MODEL]
+        yield Part("a party that only tests", needs, (), "give that party data")
     if model := job.model:
         yield Part("[model]", [Property.LOCAL_TRAINING], rules_out=())
         if model.start:
@@ -96,6 +137,19 @@ def check_hidden(job: Horizontal, parties: int) -> None:
             "A sum would be of two members, and each could work out the other's figures from "
             "it. Give every sum three or more, or accept that with protection.min_parties = 2."
         )
+
+
+def check_without_one(job: Horizontal, parties: int) -> None:
+    """Refuse to leave each party out in turn, if the others cannot play the job."""
+    try:
+        if parties < 2:
+            raise InputError("No party would be left.")
+        job.check_size(parties - 1)
+        check_hidden(job, parties - 1)
+    except InputError as error:
+        raise InputError(
+            f'validation.folds = "parties" trains with one party fewer than {parties}. {error}'
+        ) from None
 
 
 def _too_few(job: Horizontal, parties: int) -> Iterator[str]:

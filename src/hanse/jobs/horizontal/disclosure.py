@@ -10,6 +10,8 @@ from hanse.jobs import bookkeeping
 from hanse.jobs.horizontal import privacy_disclosure
 from hanse.jobs.horizontal.algorithm import Algorithm, AlgorithmDisclosure, Participants
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.horizontal.stages import disclosure as stages_disclosure
+from hanse.jobs.horizontal.validation import disclosure as validation_disclosure
 from hanse.protocols.secure_aggregation import heavy_hitters
 from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 
@@ -24,12 +26,14 @@ def disclose(job: Horizontal, algorithm: Algorithm, participants: Participants) 
     protection = _UNPROTECTED
     if isinstance(job.protection, SecureAggregation):
         plan = job.sums.plan(min(job.sum_sizes(parties)))
-        protection = job.protection.disclose(plan, bool(job.model), job.parties)
+        protection = job.protection.disclose(plan, bool(job.model), job.trainers)
     own = algorithm.disclose(job, participants)
     whole = _Statement(job, participants, plan, protection, own).whole()
+    if job.model:
+        whole = validation_disclosure.add(whole, job, participants)
     if job.privacy:
         whole = privacy_disclosure.add(whole, job, participants)
-    return algorithm.amend(whole, job, participants)
+    return stages_disclosure.add(algorithm.amend(whole, job, participants), job)
 
 
 @dataclass(frozen=True)

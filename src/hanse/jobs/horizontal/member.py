@@ -1,6 +1,6 @@
 """What a member does for every algorithm: enrol, agree on the data, and then answer requests.
 
-An algorithm's handlers only say what to answer. `_answer` is the one place that takes a request off
+An algorithm's handlers only say what to answer. `answer` is the one place that takes a request off
 the channel and puts a summand into a sum, so a backend with no channels could call them directly.
 """
 
@@ -126,10 +126,11 @@ def take_part(
     coordinator.send(Ready())
     while not side.is_finished:
         with suppress(BrokenOff):  # The coordinator has gone on to another request.
-            _answer(coordinator, side.handlers(), side.most_bytes)
+            answer(coordinator, side.handlers(), side.most_bytes)
 
 
-def _answer(coordinator: Channel, handlers: Handlers, most_bytes: int | None) -> None:
+def answer(coordinator: Channel, handlers: Handlers, most_bytes: int | None = None) -> None:
+    """Take one request, and send what its handler gives."""
     request = coordinator.receive_any(*handlers, most=most_bytes)
     reply = handlers[type(request)](request)
     del request  # It may hold a large model, and masking needs the room.
@@ -173,12 +174,13 @@ def _measure(
     else:
         measure = coordinator.receive(joint_statistics.Measure)
         if job.keeps_complete_cases:
-            data = _complete_cases(data, measure.schema)
+            data = complete_cases(data, measure.schema)
         contribute(joint_statistics.Responder(data, spending).summand(measure))
     return data
 
 
-def _complete_cases(data: LocalData, schema: Schema) -> LocalData:
+def complete_cases(data: LocalData, schema: Schema) -> LocalData:
+    """Keep the training rows that have no missing value."""
     rows = data.train
     is_complete = schema.is_complete(rows)
     if not is_complete.any():

@@ -1,7 +1,7 @@
 """The keys of a horizontal job."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -14,6 +14,8 @@ from hanse.core.words import name_key
 from hanse.data.reading import Reading
 from hanse.incentives import money
 from hanse.incentives.settings import Contracts, HorizontalContribution
+from hanse.jobs.horizontal.validation import forecasts
+from hanse.jobs.horizontal.validation.settings import Validation
 from hanse.jobs.same_columns.settings import Coordinator, JointTraining, Text
 from hanse.ledger.entries import NOTHING, PaymentBudget
 from hanse.models.catalogue import Linear, Lora
@@ -46,6 +48,7 @@ class Horizontal(JointTraining, frozen=True):
     weak: Weak | None = None
     incentives: Contracts | HorizontalContribution | None = None
     statistics: Grouping | None = None
+    validation: Validation | None = None
 
     def __post_init__(self) -> None:
         if self.task.reads_text and not self.text:
@@ -55,7 +58,7 @@ class Horizontal(JointTraining, frozen=True):
             one_step = msgspec.structs.replace(self.training, local_steps=1)
             msgspec.structs.force_setattr(self, "training", one_step)
         if self.parties:
-            self.protection.dealer(self.parties)
+            self.protection.dealer(self.trainers)
         if self.statistics:
             self._read_as_groups(self.statistics.by)
 
@@ -110,6 +113,8 @@ class Horizontal(JointTraining, frozen=True):
             derived["privacy.noise"] = self.noise
         if self.group:
             derived["defence.group"] = self.group
+        if self.test_only:
+            derived["validation.test_only"] = self.test_only
         return derived
 
     def payment_budget(self) -> PaymentBudget:
@@ -248,6 +253,51 @@ class Horizontal(JointTraining, frozen=True):
         reading = super().reading()
         by = [self.statistics.by] if self.statistics else []
         return dataclasses.replace(reading, needs=(*reading.needs, *by))
+
+    # These describe how the model is validated.
+
+    @property
+    def validation_settings(self) -> Validation:
+        return self.validation or Validation()
+
+    @property
+    def test_only(self) -> list[str]:
+        """By default they have `test` and no `data`, in a job that gives other parties `data`."""
+        named = self.validation_settings.test_only
+        if named is not None:
+            return sorted(set(named))
+        parties = self.parties.items()
+        lacking = sorted(name for name, files in parties if files.test and not files.data)
+        return lacking if lacking and any(files.data for _, files in parties) else []
+
+    @property
+    def has_stages(self) -> bool:
+        """Whether anything is played before the algorithm, or after it."""
+        return bool(self.validation_settings.folds or self.test_only)
+
+    @property
+    def leaves_parties_out(self) -> bool:
+        return self.validation_settings.folds == "parties"
+
+    @property
+    def pools_folds(self) -> bool:
+        """Whether there are curves of each row under the fold's model that did not see it."""
+        settings = self.validation_settings
+        return bool(settings.folds and settings.curves and forecasts.has_groups(self.task))
+
+    def fold_count(self, members: int) -> int:
+        folds = self.validation_settings.folds
+        return members if folds == "parties" else folds or 0
+
+    def of_a_fold(self) -> Self:
+        """Give the job that one fold plays, which opens no curves."""
+        validation = Validation(curves=False, test_only=tuple(self.test_only))
+        return msgspec.structs.replace(self, validation=validation)
+
+    def draws_curves(self, has_shared_test: bool) -> bool:
+        """Say whether the final model gets curves. No noise would cover those of members' rows."""
+        is_wanted = self.model and self.task.has_label and self.validation_settings.curves
+        return bool(is_wanted and (has_shared_test or not self.privacy))
 
     # These describe the rest.
 

@@ -57,7 +57,7 @@ def findings(
     columns = list(compress(schema.numeric, is_compared))
     counts = list(compress(statistics.counts, is_compared))
     found: list[Finding] = [*disagreement.of_units(job.data, rows, columns, counts)]
-    common = text_values.threshold(job, len(job.parties)).rows
+    common = text_values.threshold(job, len(job.trainers)).rows
     found += disagreement.of_spellings(job.data, rows, draft, schema, joint.lone_classes, common)
     if job.privacy:
         for finding in (one for one in found if one.is_sure):

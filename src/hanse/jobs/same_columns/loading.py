@@ -44,6 +44,17 @@ def load(job: SameColumns, inputs: Inputs) -> JobData:
     return JobData(members, as_inputs(loaded.shared_test) if loaded.shared_test else None)
 
 
+def load_test_only(job: SameColumns, inputs: Inputs) -> dict[str, Rows]:
+    """Read the rows of the parties that only test and are played here."""
+    found = {}
+    for name in filter(inputs.plays, job.test_only):
+        source = inputs.test_rows(name, job.parties[name])
+        if source is None:
+            raise InputError(f"parties.{name}.test must be set, in the job or in the --local file.")
+        found[name] = local_data.read_test(source, job.reading(), name)
+    return found
+
+
 def deal(job: SameColumns, inputs: Inputs) -> tuple[dict[str, Rows], Rows | None]:
     """Deal a simulation's data set out, and give any test rows that come with it."""
     dealt, test = dealing.deal(job.simulate, job.data, job.reading(), job.seed, inputs)
@@ -54,7 +65,7 @@ def deal(job: SameColumns, inputs: Inputs) -> tuple[dict[str, Rows], Rows | None
 def names(job: SameColumns, inputs: Inputs) -> list[str]:
     """Name the members. Only a split by column needs the data for that."""
     if job.parties:
-        return sorted(job.parties)
+        return sorted(job.trainers)
     count = job.simulate.parties
     return sorted(dealing.numbered(count) if count else deal(job, inputs)[0])
 
@@ -62,7 +73,7 @@ def names(job: SameColumns, inputs: Inputs) -> list[str]:
 def training_sources(job: SameColumns, inputs: Inputs) -> dict[str, Export | None]:
     """Give where each party's rows come from, or under no name the data set that is dealt out."""
     dealt = {"": inputs.export(inputs.data.get(None), job.simulate.data, None)}
-    return used_columns.tables(job.parties, inputs) or dealt
+    return used_columns.tables(job.trainers, inputs) or dealt
 
 
 def columns_used(job: SameColumns, inputs: Inputs) -> list[str]:
@@ -104,7 +115,12 @@ def check_given(job: SameColumns, inputs: Inputs) -> None:
     local_data.check_owners(inputs, owners, job.parties)
     if inputs.test and not job.model:
         raise InputError("Test rows need a model. Add [model] to the job.")
-    if job.data.test_from and inputs.test:
+    if given := [name for name in job.test_only if inputs.training_rows(name, job.parties[name])]:
+        raise InputError(
+            f"{given[0]} only tests, and has been given data to train on. Remove that, or give "
+            "validation.test_only a list without it."
+        )
+    if job.data.test_from and inputs.test.keys() - set(job.test_only):
         raise InputError("Test rows come from a test file or from data.test_from: remove one.")
     if shared_test_source(job, inputs) is None:
         return
@@ -126,7 +142,7 @@ def testers(job: SameColumns, inputs: Inputs) -> list[str | None]:
     """Give the parties that are set up to hold test rows. `None` stands for all of them."""
     if job.data.holds_out:
         return [None]
-    return [name for name, files in job.parties.items() if files.test or name in inputs.test]
+    return [name for name, files in job.trainers.items() if files.test or name in inputs.test]
 
 
 def _read(job: SameColumns, inputs: Inputs) -> JobData:
@@ -135,7 +151,7 @@ def _read(job: SameColumns, inputs: Inputs) -> JobData:
     if job.parties:
         members = {
             name: local_data.read(name, files, inputs, job.reading())
-            for name, files in job.parties.items()
+            for name, files in job.trainers.items()
             if inputs.plays(name)
         }
     else:

@@ -147,12 +147,23 @@ class SameColumns(Job, frozen=True):
     @property
     def party_count(self) -> int | None:
         """The number of parties, unless it depends on the values of a column."""
-        return len(self.parties) or self.simulate.parties
+        return len(self.trainers) or self.simulate.parties
+
+    @property
+    def test_only(self) -> list[str]:
+        """The parties that train on nothing. They are no members, and only score the model."""
+        return []
+
+    @property
+    def trainers(self) -> dict[str, Party]:
+        """The named parties that have rows to train on."""
+        testers = self.test_only
+        return {name: files for name, files in self.parties.items() if name not in testers}
 
     @property
     def cross_checks(self) -> bool:
         """Whether each party holds its columns against the others'. Dealt rows cannot disagree."""
-        return len(self.parties) > 1 and self.task.has_label and self.data.as_given is not True
+        return len(self.trainers) > 1 and self.task.has_label and self.data.as_given is not True
 
     @property
     def task(self) -> tasks.Task:
@@ -205,7 +216,7 @@ class SameColumns(Job, frozen=True):
     def _refusals_of_test_rows(self) -> Iterator[str]:
         shared = [key for key, path in self.shared_test_files.items() if path]
         chosen = list(shared)
-        if any(files.test for files in self.parties.values()):
+        if any(files.test for files in self.trainers.values()):
             chosen.append("a party's test")
         if self.data.holds_out:
             chosen.append(self.data.holds_out)

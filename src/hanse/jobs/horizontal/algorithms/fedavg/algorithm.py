@@ -1,5 +1,6 @@
 """Federated averaging as an `Algorithm`: its checks, and how its roles begin."""
 
+import dataclasses
 from collections.abc import Iterator
 from functools import partial
 
@@ -26,6 +27,7 @@ from hanse.jobs.horizontal.algorithms.fedavg.pipelines.private import PrivatePar
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.member import MemberContext
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.horizontal.validation.member import Validator
 from hanse.jobs.same_columns import (
     comparison,
     faults,
@@ -134,7 +136,8 @@ class _Roles(Roles):
         self._check_private(schema)
         pipeline = self._pipeline(context, member.statistics, member.spending, greeting.grid)
         own_faults = self._faults.get(member.name, SimulatedFaults())
-        return Member(pipeline, member.spending, greeting, data, own_faults)
+        validator = Validator(dataclasses.replace(member, data=data))
+        return Member(pipeline, member.spending, greeting, data, own_faults, validator)
 
     def _coordinator(self, coordinator: CoordinatorContext) -> RoundCoordinator:
         """Agree and measure, or read the last checkpoint.
@@ -165,9 +168,7 @@ class _Roles(Roles):
             checkpoint.Progress(statistics=statistics),
             pipeline.initial(start),
         )
-        return RoundCoordinator(
-            pipeline, coordinator.spending, coordinator.aggregator, test, progress, model
-        )
+        return RoundCoordinator(pipeline, coordinator, test, progress, model)
 
     def _check_private(self, schema: Schema) -> None:
         """Refuse a model that noise would not protect, before any budget is spent on it."""

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from hanse import evaluation
-from hanse.aggregation.aggregator import ATTEMPTS, Aggregator, SumRequest
+from hanse.aggregation.aggregator import ATTEMPTS, SumRequest
 from hanse.core.errors import RunError, listing
 from hanse.core.settings import COORDINATOR
 from hanse.data.schema import Examples
@@ -28,7 +28,9 @@ from hanse.jobs.horizontal.algorithms.fedavg.payments.accounts import Payments
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.report import Rated, Standing
 from hanse.jobs.horizontal.algorithms.fedavg.schedules import MAX_VOID_ROUNDS, Buffered, Synchronous
+from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.final_score import pads_scores
+from hanse.jobs.horizontal.validation.coordinator import validate
 from hanse.jobs.same_columns.spending import GAUGE, Spending
 from hanse.kind import MODEL_FILE
 from hanse.net.channel import Channel
@@ -52,13 +54,14 @@ class RoundCoordinator:
     def __init__(
         self,
         pipeline: RoundPipeline,
-        spending: Spending | None,
-        aggregator: Aggregator,
+        coordinator: CoordinatorContext,
         test: Examples | None,
         progress: Progress,
         model: Model,
     ) -> None:
+        spending, aggregator = coordinator.spending, coordinator.aggregator
         self._pipeline = pipeline
+        self._coordinator = coordinator
         self._spending = spending
         self._aggregator = aggregator
         self._test = test
@@ -242,6 +245,10 @@ class RoundCoordinator:
             scored, holders = self._score_here(step, self._test), list[str]()
         else:
             scored, holders = self._score_at_members(step)
+        outputs = evaluation.outputs_for_rows(
+            self._schema, self._pipeline.learner, self._model.weights
+        )
+        validate(self._coordinator, self._schema, outputs, scored, holders)
 
         present = self._hand_out_and_close(step, awaited, holders)
         told = aggregator.confirm(Outcome(**msgspec.structs.asdict(scored)), sorted(present))

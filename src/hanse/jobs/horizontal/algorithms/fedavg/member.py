@@ -36,6 +36,7 @@ from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound, 
 from hanse.jobs.horizontal.algorithms.fedavg.report import Personalised
 from hanse.jobs.horizontal.final_score import pads_scores
 from hanse.jobs.horizontal.member import Handlers, MemberSide, SumReply
+from hanse.jobs.horizontal.validation.member import Validator
 from hanse.jobs.same_columns.faults import SimulatedFaults
 from hanse.jobs.same_columns.local_training import DIVERGENCE_ADVICE
 from hanse.jobs.same_columns.spending import Spending
@@ -68,6 +69,7 @@ class Member(MemberSide):
         begin: Begin,
         data: LocalData,
         faults: SimulatedFaults,
+        validator: Validator,
     ) -> None:
         job, context, schema = pipeline.job, pipeline.context, begin.statistics.schema
         self._job = job
@@ -75,6 +77,7 @@ class Member(MemberSide):
         self._schema = schema
         self._spending = spending
         self._faults = faults
+        self._validator = validator
         self._name = context.identity.name
         self._coordinator = context.channels[COORDINATOR]
         self._whole = pipeline
@@ -113,6 +116,7 @@ class Member(MemberSide):
             Finish: self._finish,
             Post: self._countersign,
             Outcome: self._hear_outcome,
+            **self._validator.handlers(),
             **self._pipeline.handlers(len(self._examples)),
         }
 
@@ -241,6 +245,7 @@ class Member(MemberSide):
         self._faults.report_backdoor(self._whole.training, weights, self._examples)
         if job.personal:
             self._personalise(job.personal, step, weights)
+        self._validator.take(evaluation.outputs_for_rows(self._schema, self._learner, weights))
         if not request.score:
             return None
 

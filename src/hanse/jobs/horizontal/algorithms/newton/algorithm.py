@@ -138,7 +138,7 @@ class _Roles(Roles):
 
     def _disclose_sgd(self, emit: Emit) -> None:
         job, data = self._job, self._data
-        members = sorted(job.parties or data.members)
+        members = sorted(job.trainers or data.members)
         testers = len(members) if any(own.test for own in data.members.values()) else 0
         participants = Participants(members, testers, bool(data.shared_test))
         emit(Disclosed(disclosure.disclose(job, FederatedAveraging(), participants)))

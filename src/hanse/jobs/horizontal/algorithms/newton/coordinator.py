@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from hanse import evaluation
 from hanse.aggregation.aggregator import Ready
 from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError, RunError
@@ -26,6 +27,7 @@ from hanse.jobs.horizontal.algorithms.newton.protocol import (
 )
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.member import Greeting
+from hanse.jobs.horizontal.validation.coordinator import validate
 from hanse.kind import Emit
 from hanse.models.linear import LinearLearner
 from hanse.preparation import labels
@@ -53,6 +55,8 @@ def lead(coordinator: CoordinatorContext) -> None:
         aggregator.ask(Fitted(weights.parameters, estimated), Ready)
         scored = final_score.collect(coordinator, learner, weights, estimated.steps)
         coordinator.context.emit(scored)
+        outputs = evaluation.outputs_for_rows(schema, learner, weights)
+        validate(coordinator, schema, outputs, scored, aggregator.names)
         aggregator.ask(Concluded(scored), Ready)
 
 

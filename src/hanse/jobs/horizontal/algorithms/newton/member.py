@@ -8,6 +8,7 @@ from math import prod
 
 import numpy as np
 
+from hanse import evaluation
 from hanse.aggregation.aggregator import Ready
 from hanse.core.arrays import Array, Doubles
 from hanse.data.schema import Category
@@ -27,6 +28,7 @@ from hanse.jobs.horizontal.algorithms.newton.protocol import (
     settings,
 )
 from hanse.jobs.horizontal.member import Handlers, MemberContext, MemberSide, SumReply
+from hanse.jobs.horizontal.validation.member import Validator
 from hanse.ledger.keeping import Post
 from hanse.models.learner import Weights
 from hanse.models.linear import LinearLearner
@@ -49,6 +51,7 @@ class Member(MemberSide):
         self._schema = schema = member.statistics.schema
         self._learner = LinearLearner(model_file.problem(schema))
         self._ledger = bookkeeping.copy(member.context, member.job)
+        self._validator = Validator(member)
         self._answered = Counter[type[Message]]()
         self._next: Handlers = {CountOutline: self._count}
         self._has_concluded = False
@@ -61,7 +64,7 @@ class Member(MemberSide):
             schema.examples(data.test)  # A fault in a test row is better found before the fit.
 
     def handlers(self) -> Handlers:
-        return self._next
+        return {**self._next, **self._validator.handlers()}
 
     @property
     def is_finished(self) -> bool:
@@ -118,6 +121,9 @@ class Member(MemberSide):
         member.coordinator.require(is_whole, "its model has another size, or is not finite")
         self._weights = Weights(fitted.parameters, np.zeros(0))
         keep(member.context, member.job, self._schema, self._weights, fitted.estimated)
+        self._validator.take(
+            evaluation.outputs_for_rows(self._schema, self._learner, self._weights)
+        )
         self._next = {final_score.Score: self._score, Concluded: self._conclude}
         return Ready()
 

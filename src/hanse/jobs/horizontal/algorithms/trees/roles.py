@@ -28,6 +28,8 @@ from hanse.jobs.horizontal.algorithms.trees.scoring import LEARNER, WEIGHTS
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.member import Greeting, Handlers, MemberContext, MemberSide, SumReply
 from hanse.jobs.horizontal.settings import Horizontal
+from hanse.jobs.horizontal.validation.coordinator import validate
+from hanse.jobs.horizontal.validation.member import Validator
 from hanse.jobs.same_columns.joint_statistics import JointStatistics
 from hanse.jobs.same_columns.loading import JobData
 from hanse.kind import Emit, RoleContext
@@ -88,6 +90,8 @@ class TreeRoles(Roles):
             encode = partial(scoring.examples, statistics.schema, forest)
             scored = final_score.collect(coordinator, LEARNER, WEIGHTS, kept, encode)
             context.emit(scored)
+            outputs = partial(forest_file.outputs, statistics.schema, forest)
+            validate(coordinator, statistics.schema, outputs, scored, aggregator.names)
             aggregator.ask(Outcome(**msgspec.structs.asdict(scored)), Ready)
 
     def join(self, member: MemberContext, greeting: Greeting) -> MemberSide:
@@ -117,6 +121,7 @@ class _Member(MemberSide):
         self._context = member.context
         self._ledger = bookkeeping.copy(member.context, member.job)
         self._next: Handlers = {Grow: self._grow}
+        self._validator = Validator(member)
         self._has_outcome = False
         schema, data = member.statistics.schema, member.data
         self._context.emit(
@@ -127,7 +132,7 @@ class _Member(MemberSide):
             self._context.emit(caution)
 
     def handlers(self) -> Handlers:
-        return self._next
+        return {**self._next, **self._validator.handlers()}
 
     @property
     def is_finished(self) -> bool:
@@ -149,6 +154,7 @@ class _Member(MemberSide):
                 context.emit(Tested(len(steps), step.test_loss))
             context.emit(Trained(len(steps), step.loss, seconds))
         forest, _ = _finish(member.job, context, boosting, outset, steps)
+        self._validator.take(partial(forest_file.outputs, statistics.schema, forest))
         encode = partial(scoring.examples, statistics.schema, forest)
 
         def score(request: final_score.Score) -> SumReply:

@@ -25,8 +25,7 @@ WEIGHTS = cast(Weights, None)
 
 
 def examples(schema: Schema, forest: Forest, rows: Rows) -> Examples:
-    margins = forest.margins(forest_file.columns_of(schema, rows))
-    return Examples(margins, schema.targets(rows), rows.weights)
+    return Examples(forest_file.outputs(schema, forest, rows), schema.targets(rows), rows.weights)
 
 
 def metrics(schema: Schema, forest: Forest, parts: Sequence[Rows]) -> Metrics:
