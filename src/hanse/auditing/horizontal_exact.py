@@ -47,6 +47,7 @@ class Case(horizontal.Case):
         if self._job.data.task in tasks.OBSERVED:
             self._open(run)
             others = dict.fromkeys(horizontal.NAMES, _needs_a_plain_label)
+            others["curves"] = self._curves.attack(run)
             others["rare_values"] = self._rare_values
         else:
             others = dict(super().attacks(run))
