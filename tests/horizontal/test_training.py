@@ -166,16 +166,15 @@ def test_every_party_ends_with_the_same_model():
         np.testing.assert_array_equal(weights(folder, party), weights(folder))
 
 
-def test_the_comparison_matches_runs_of_one_party_and_of_all_rows():
+def test_the_comparison_matches_exact_runs_of_one_party_and_of_all_rows():
     data, test = clinics(), {None: patients(300, seed=9)}
     comparison = simulate(data, FULL_BATCH, test=test, compare=True)[0]["comparison"]
     for rows, scores in [
         (data["a"], comparison["alone"]["a"]),
         (pd.concat(data.values()), comparison["pooled"]),
     ]:
-        assert scores == pytest.approx(
-            simulate({"a": rows}, FULL_BATCH | CLEAR, test=test)[0]["metrics"]
-        )
+        exact = {"training": {}} | CLEAR
+        assert scores == pytest.approx(simulate({"a": rows}, exact, test=test)[0]["metrics"])
     assert comparison["alone"]["a"] != comparison["pooled"]
 
 

@@ -1,6 +1,6 @@
 """What a member does for every algorithm: enrol, agree on the data, and then answer requests.
 
-An algorithm's handlers only say what to answer. `_answer` is the one place that takes a request off
+An algorithm's handlers only say what to answer. `answer` is the one place that takes a request off
 the channel and puts a summand into a sum, so a backend with no channels could call them directly.
 """
 
@@ -14,6 +14,7 @@ from hanse.aggregation.aggregator import Ready
 from hanse.aggregation.summation import Summation
 from hanse.core.errors import InputError
 from hanse.core.settings import COORDINATOR
+from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.events import Warned
 from hanse.jobs import enrolment
@@ -126,10 +127,11 @@ def take_part(
     coordinator.send(Ready())
     while not side.is_finished:
         with suppress(BrokenOff):  # The coordinator has gone on to another request.
-            _answer(coordinator, side.handlers(), side.most_bytes)
+            answer(coordinator, side.handlers(), side.most_bytes)
 
 
-def _answer(coordinator: Channel, handlers: Handlers, most_bytes: int | None) -> None:
+def answer(coordinator: Channel, handlers: Handlers, most_bytes: int | None = None) -> None:
+    """Take one request, and send what its handler gives."""
     request = coordinator.receive_any(*handlers, most=most_bytes)
     reply = handlers[type(request)](request)
     del request  # It may hold a large model, and masking needs the room.
@@ -173,14 +175,14 @@ def _measure(
     else:
         measure = coordinator.receive(joint_statistics.Measure)
         if job.keeps_complete_cases:
-            data = _complete_cases(context, job, data, measure.schema)
+            _warn_of_incomplete(context, job, data.train, measure.schema)
+            data = complete_cases(data, measure.schema)
         contribute(joint_statistics.Responder(data, spending).summand(measure))
     return data
 
 
-def _complete_cases(
-    context: RoleContext, job: Horizontal, data: LocalData, schema: Schema
-) -> LocalData:
+def complete_cases(data: LocalData, schema: Schema) -> LocalData:
+    """Keep the training rows that have no missing value."""
     rows = data.train
     is_complete = schema.is_complete(rows)
     if not is_complete.any():
@@ -188,13 +190,17 @@ def _complete_cases(
             f"Every row of {rows.source} has a missing value. Leave out the columns that it "
             'lacks, or remove model.missing = "drop".'
         )
-    if not is_complete.all():
+    return replace(data, train=rows.take(is_complete))
+
+
+def _warn_of_incomplete(context: RoleContext, job: Horizontal, rows: Rows, schema: Schema) -> None:
+    """Say how many rows complete cases leave out, and name any unlisted values that cause that."""
+    if incomplete := int((~schema.is_complete(rows)).sum()):
         for column in filter(lambda one: job.data.declared(one.name), schema.columns):
             for caution in cautions.of_text(job.data, rows, column.name):
                 context.emit(caution)
-        left_out = f"{(~is_complete).sum():,} of the {len(rows):,} training rows of {rows.source}"
+        left_out = f"{incomplete:,} of the {len(rows):,} training rows of {rows.source}"
         context.emit(Warned(f"{left_out} have a missing value, and are left out."))
-    return replace(data, train=rows.take(is_complete))
 
 
 def _cross_check(context: RoleContext, job: Horizontal, data: LocalData, draft: Schema) -> None:
