@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         statement,
         verify,
     )
+    from hanse.script.loop import party, rounds
 
 __all__ = [
     "HanseError",
@@ -44,8 +45,10 @@ __all__ = [
     "keygen",
     "menu",
     "mpc",
+    "party",
     "predict",
     "report",
+    "rounds",
     "run",
     "serve",
     "statement",
@@ -58,6 +61,8 @@ if not TYPE_CHECKING:
         """Load the rest on first use, so that `hanse --help` starts at once."""
         if name == "mpc":
             return import_module("hanse.mpc")
+        if name in ("party", "rounds"):  # A script's interpreter may have nothing but NumPy.
+            return getattr(import_module("hanse.script.loop"), name)
         if name in __all__:
             return getattr(import_module("hanse.api"), name)
         raise AttributeError(f"module 'hanse' has no attribute {name!r}")

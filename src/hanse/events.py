@@ -69,6 +69,10 @@ def read_events(path: Path, *types: type[E]) -> list[E]:
     return [record.event for record in journal(path, types).read()]
 
 
+HISTORY_KEYS = "step", "seconds", "parties", "epsilon", "virtual_time"
+"""These keys of an entry of the history are no metrics."""
+
+
 def history_entry(summary: Summary, step: int) -> dict[str, Any]:
     """Give a step's entry of the history, for `add_to` to fill in."""
     entry: dict[str, Any] = summary["history"].setdefault(step, {"step": step})
@@ -223,13 +227,16 @@ class Scored(Event, frozen=True, tag="scored"):
     step: int
     metrics: dict[str, float]
     rows: int
-    on: Literal["test", "training"]
+    on: Literal["test", "training", "reported", "joint"]
+    """The last two are a script's own figures: those of a round, and those of the joint model."""
     noise: float = 0.0
     """About how far noise moves an accuracy."""
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         if self.step:
             history_entry(summary, self.step).update(self.metrics)
+        if self.on in ("reported", "joint"):
+            summary["reported"] = sorted({*summary.get("reported", ()), *self.metrics})
         scored_on: dict[str, Any] = {"rows": self.rows, "set": self.on}
         if self.noise:
             scored_on["noise"] = self.noise

@@ -28,6 +28,7 @@ from hanse.results.sections import Section, Wording
 
 MODEL_FILE = "model.safetensors"
 EVENTS = "events.jsonl"
+SCRIPT_LOG = "script.log"
 
 Emit = Callable[[Event], None]
 
@@ -127,6 +128,8 @@ class Inputs:
     """The price that each party asks for its privacy."""
     models: Mapping[str, object] = field(default_factory=dict)
     """The model that each party brings to a vote: an object, or the name of its factory."""
+    node_configs: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    """What each party adds to a Flower app's `node_config`."""
     without: Collection[str] = ()
     """The parties to predict without."""
     serving: Serving = field(default_factory=Serving)

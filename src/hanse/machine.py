@@ -27,6 +27,7 @@ class OwnParty(ReadOptions, frozen=True):
     show_feature_names: bool = False
     privacy_price: Price | None = None
     model: Any = None
+    node_config: dict[str, bool | int | float | str] | None = None
 
 
 class Serving(Settings, frozen=True):
@@ -61,6 +62,8 @@ class Local(Settings, frozen=True):
     """The settings of one machine, which no other party sees."""
 
     allow_models: tuple[str, ...] = ()
+    allow_scripts: tuple[str, ...] = ()
+    python: str | None = None
     bind: str | None = None
     cluster: str | None = None
     device: str = "cpu"

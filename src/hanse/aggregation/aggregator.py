@@ -83,11 +83,15 @@ class Aggregator:
         self.tell(request, self.names)
         return {name: self._channels[name].receive(reply) for name in self.names}
 
+    def poll(self, request: Message, reply: type[M], names: Iterable[str]) -> dict[str, M]:
+        """Send a request to some members, and give the replies of those that answer."""
+        members = self._channels_of(names)
+        self.tell(request, members)
+        return dict(gather(members, reply))
+
     def confirm(self, message: Message, names: Iterable[str]) -> set[str]:
         """Send a message to some members, and give those that say that they have acted on it."""
-        members = self._channels_of(names)
-        self.tell(message, members)
-        return {name for name, _ in gather(members, Ready)}
+        return set(self.poll(message, Ready, names))
 
     def next_answer(self, names: Iterable[str], expected: type[M], most: int) -> Channel:
         """Wait until one of some members has answered, and give its channel."""
@@ -174,6 +178,14 @@ class Aggregator:
     def sum(self, request: SumRequest) -> Sum:
         """Take a sum that may have dropouts. Raises `TooFew` if it is void."""
         return self._finish(request, self._invite(request), self._invite)
+
+    def sum_once(self, request: SumRequest, names: list[str]) -> Sum:
+        """Try a sum that the run can do without. Raises `TooFew` if it is void, or was opened."""
+        fewest = self._policy.fewest(request.spec.cohort)
+        if self.members_of_opened(request.spec.topic) or len(names) < fewest:
+            raise TooFew("it was opened before, or too few members are left")
+        self.tell(request.message, names)
+        return self._attempt(request, names, fewest, attempt=1)
 
     def sums(self, requests: Sequence[SumRequest], on_invite: Callable[[str], object]) -> list[Sum]:
         """Take several sums, whose members all work at once.

@@ -48,6 +48,10 @@ def audit(job: Job, inputs: Inputs, out: Path, names: Collection[str], options: 
         raise InputError(f"There is no attack on a {job.kind} job. See hanse explain.")
     if not (job.model or cells.applies(job)):
         raise InputError("An audit attacks a model or exact counts, and the job has no [model].")
+    if isinstance(job.model, catalogue.OwnTraining):
+        raise InputError(
+            "An audit needs a model that Hanse can run, and no script. See hanse explain."
+        )
     if not tasks.named(job.data.task).learns_from_rows:
         raise InputError("There is no attack on a policy. See hanse explain.")
     auditor = _auditor(job, inputs)

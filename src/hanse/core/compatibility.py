@@ -36,6 +36,7 @@ class Property(Enum):
     ONE_SUM = "one sum in each round"
     SAME_WEIGHTS = "every member to hold the same weights"
 
+    EACH_STEP = "control of each local step"
     PLAIN_SGD = "steps of plain SGD"
     PLAIN_TRAINING = "one run of steps on the whole model, over the rows as they are"
     SUMMED_STEPS = "an update that is the sum of the member's steps"

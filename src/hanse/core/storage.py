@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16, which the model of a script may have.
 import msgspec
 import numpy as np
 import safetensors

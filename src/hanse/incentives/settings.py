@@ -62,6 +62,7 @@ class Contracts(Choice, frozen=True, kw_only=True, tag="contracts"):
         """A contract is for one plain gradient in each round, with the noise that it is paid
         for."""
         needs = (
+            Property.EACH_STEP,
             *_FOR_ANY_PAY,
             Property.NO_PRIVACY_BUDGET,
             Property.NO_SPARES,

@@ -35,6 +35,11 @@ def build(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
         case Own():
             own = _call_factory(model.factory, problem.shape, problem.outputs, permit.folder)
             return OwnLearner(own, problem, seed)
+        case catalogue.OwnTraining():
+            raise InputError(
+                "Only the script that trained this model knows how to apply it. Its "
+                "model.safetensors is a state dict, which your own code can load."
+            )
         case Policy():
             from hanse.models.reinforcement.policy import PolicyLearner
 

@@ -187,9 +187,40 @@ class JointTrees(Trees, frozen=True, tag="trees"):
         return msgspec.json.encode({"kind": self.kind}).decode()
 
 
+class OwnTraining(_ModelSettings, frozen=True):
+    """A model that only a user's own training code knows, which each member runs as a process."""
+
+    path_key: ClassVar[str]
+    """This key holds the path of that code."""
+
+    tasks = ("script",)
+    needs = ()
+
+    @property
+    def path(self) -> str:
+        return str(getattr(self, self.path_key))
+
+
+class Script(OwnTraining, frozen=True, tag="script"):
+    """A Python script that loops over `hanse.rounds`."""
+
+    script: Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
+
+    path_key = "script"
+
+
+class Flower(OwnTraining, frozen=True, tag="flower"):
+    """The folder of a Flower app."""
+
+    app: Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
+    run_config: dict[str, bool | int | float | str] | None = None
+
+    path_key = "app"
+
+
 Classic = Linear | Mlp | Cnn | Torch | Own
 """These are the kinds that can learn a label."""
-Model = Classic | Lstm | Lora | Policy | JointTrees
+Model = Classic | Lstm | Lora | Policy | JointTrees | Script | Flower
 
 
 @dataclass(frozen=True)
@@ -200,6 +231,9 @@ class Permit:
     factories: Collection[str] = ()
     folder: Path | None = None
     device: str = "cpu"
+    scripts: Collection[str] = ()
+    """These are the entries of `allow_scripts`."""
+    python: str | None = None
 
 
 def check(model: Model, permit: Permit) -> None:

@@ -80,7 +80,7 @@ def _metrics(summary: Summary) -> TextTable:
         [row.name, *(figures.metric(key, row.metrics.get(key)) for key in keys)]
         for row in shared.contenders(summary, outcomes.wording(summary))
     ]
-    return TextTable(["", *(figures.METRICS[key] for key in keys)], rows)
+    return TextTable(["", *map(figures.title, keys)], rows)
 
 
 def _effort(summary: Summary) -> str:

@@ -24,6 +24,7 @@ METRICS = {
 }
 """The title of each metric, with the most telling first."""
 _UNBOUNDED = *ERRORS, "return"
+_REPORTED = {"reported": "with their last updates", "joint": "of the joint model"}
 
 # These limits are chosen so that a sentence stays readable, and a table fits a screen or two.
 MOST_PARTIES_LISTED = 12
@@ -32,7 +33,13 @@ MOST_COLUMNS_LISTED = 40
 
 def metric_keys(summary: Summary) -> list[str]:
     """Give the keys of the run's metrics, with the most telling first."""
-    return [key for key in METRICS if key in summary["metrics"]]
+    known = dict.fromkeys([*METRICS, *summary.get("reported", ())])
+    return [key for key in known if key in summary["metrics"]]
+
+
+def title(key: str) -> str:
+    """Give a metric's title. One that a script has named keeps that name."""
+    return METRICS.get(key, key)
 
 
 def is_error(key: str) -> bool:
@@ -48,7 +55,8 @@ def full_bar(key: str, scores: Iterable[Mapping[str, float]]) -> float:
 def metric(key: str, value: float | None) -> str:
     if value is None:
         return "-"
-    return number(value) if key in _UNBOUNDED else f"{value:.3f}"
+    is_unbounded = key in _UNBOUNDED or key not in METRICS
+    return number(value) if is_unbounded else f"{value:.3f}"
 
 
 def change(key: str, by: float) -> str:
@@ -92,6 +100,8 @@ def positive_class(label: str, value: str) -> str:
 def scored_on(summary: Summary) -> str:
     """Say which rows the metrics are of."""
     rows = summary["scored_on"]["rows"]
+    if whose := _REPORTED.get(summary["scored_on"]["set"]):
+        return f"The scripts reported these {whose}, for {rows:,} rows in all."
     return f"Scored on {rows:,} {scored_set(summary)}."
 
 

@@ -100,6 +100,7 @@ def learning_curves(
 def _curves(summary: Summary, step_name: str) -> dict[str, Curve]:
     titles = {
         **figures.METRICS,
+        **{key: figures.title(key) for key in summary.get("reported", ())},
         "loss": "Training loss",
         "test_loss": "Test loss",
         "epsilon": "Privacy spent (epsilon)",

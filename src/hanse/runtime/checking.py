@@ -48,8 +48,15 @@ class PartyReport:
 def check(job: Any, inputs: Inputs) -> list[PartyReport]:
     """Check the data of the party that is played here, or of each whose data is at hand."""
     kind = kinds.named(job.kind)
+    tables = kind.own_tables(job, inputs)
+    if not tables:
+        report = PartyReport(inputs.party or "all parties")
+        report.cautions.append("Only the script reads the data, and a check does not start it.")
+        with report.problems.gathering():
+            kind.build_roles(job, inputs)
+        return [report]
     reports = []
-    for table in _chosen(kind.own_tables(job, inputs), inputs):
+    for table in _chosen(tables, inputs):
         report = _Check(job.data, table).report()
         if not report.problems:
             # Whatever else a run would refuse before it connects is refused here too.

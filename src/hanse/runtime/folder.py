@@ -13,7 +13,7 @@ from hanse.core.errors import InputError
 from hanse.core.storage import Journal
 from hanse.events import Ended, Event, Record, Started, journal
 from hanse.jobs import enrolment
-from hanse.kind import EVENTS, MODEL_FILE
+from hanse.kind import EVENTS, MODEL_FILE, SCRIPT_LOG
 from hanse.outputs import JOURNAL, Outputs
 from hanse.runtime import kinds
 
@@ -39,6 +39,7 @@ _STATE = (
     "run.json",
     "steps.jsonl",
     "screening.json",
+    "script.json",
     "sums.jsonl",
     "swarm.json",
 )
@@ -123,7 +124,7 @@ class RunFolder:
         for party in parties:
             folder = self.path / party
             found += Outputs(folder).files() + self.state(party) + self.drafts(party)
-            found += _matching(folder, [JOURNAL, enrolment.FILE, EVENTS])
+            found += _matching(folder, [SCRIPT_LOG, JOURNAL, enrolment.FILE, EVENTS])
         return found + _matching(self.path, [REPORT, SUMMARY, EVENTS])
 
     def check_room(self, parties: Iterable[str], force: bool) -> None:

@@ -103,12 +103,13 @@ def inputs(
         test=test,
         options={name: one for name, one in options.items() if one != ReadOptions()},
         local_folder=home,
-        permit=Permit(own.allow_models, beside, own.device),
+        permit=Permit(own.allow_models, beside, own.device, own.allow_scripts, own.python),
         showing_names=[name for name, one in parties if one.show_feature_names],
         party=party,
         bind=own.bind,
         prices={name: one.privacy_price for name, one in parties if one.privacy_price},
         models={name: one.model for name, one in parties if one.model is not None},
+        node_configs={name: one.node_config for name, one in parties if one.node_config},
         serving=own.serve.beside(home),
     )
 

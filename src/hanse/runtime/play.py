@@ -42,7 +42,7 @@ def play(job: Job, inputs: Inputs, out: Path, options: Options) -> Summary:
     local_roles = kinds.named(job.kind).build_roles(job, inputs)
     folder = RunFolder(out)
     if options.compare and not local_roles.compare:
-        raise InputError("--compare needs a job with a [model].")
+        raise InputError("--compare needs a job with a [model] that Hanse trains itself.")
     if local_roles.start and local_roles.start.resolve().is_relative_to(out.resolve()):
         raise InputError(
             f"model.start lies in {out}, which this run would replace. Use another --out."

@@ -90,6 +90,8 @@ class Little(Attack, frozen=True, tag="little"):
     members that lie further out, still make a majority.
     """
 
+    needs = (*READABLE_TRAINING, Property.EACH_STEP)
+
     def poisoned_update(self, update: Floats, view: AttackerView) -> Floats:
         supporters = max(view.members // 2 + 1 - round(self.fraction * view.members), 1)
         z = self.scale or NormalDist().inv_cdf(max(1 - supporters / view.members, 0.5))

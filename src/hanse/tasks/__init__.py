@@ -13,6 +13,7 @@ from hanse.tasks.multiclass import Multiclass
 from hanse.tasks.next_word import NextWord
 from hanse.tasks.regression import Regression
 from hanse.tasks.reinforcement import Reinforcement
+from hanse.tasks.script import Scripted
 from hanse.tasks.survival import Survival
 
 __all__ = [
@@ -30,7 +31,16 @@ __all__ = [
     "supervised",
 ]
 
-_ALL = Binary(), Multiclass(), Regression(), Count(), Survival(), NextWord(), Reinforcement()
+_ALL = (
+    Binary(),
+    Multiclass(),
+    Regression(),
+    Count(),
+    Survival(),
+    NextWord(),
+    Reinforcement(),
+    Scripted(),
+)
 _BY_NAME = {task.name: task for task in _ALL}
 
 LABELLED = tuple(task.name for task in _ALL if isinstance(task, Supervised))

@@ -37,7 +37,7 @@ class Ckks(masked.SecretSharing, frozen=True, tag="ckks"):
 
     key_holder: str | None = None
 
-    needs = (Property.LOCAL_TRAINING, Property.PLAIN_SGD)
+    needs = (Property.LOCAL_TRAINING, Property.EACH_STEP, Property.PLAIN_SGD)
     rules_out = (Property.SINGLE_UPDATES, Property.READABLE_UPDATES, Property.LOSS)
     encrypts_model = True
     most_parties = 20  # Each member keeps keys of up to 200 MB.

@@ -9,6 +9,7 @@ from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
 from hanse.jobs.horizontal import checks, disclosure, member
 from hanse.jobs.horizontal.algorithm import Participants, Roles
+from hanse.jobs.horizontal.algorithms.fedavg.scripts import roles as script_roles
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.registry import HorizontalJob
 from hanse.jobs.same_columns import loading
@@ -20,6 +21,8 @@ def build_roles(job: HorizontalJob, inputs: Inputs) -> LocalRoles:
     if job.model:
         catalogue.check(job.model, inputs.permit)
     job.protection.check_installed()
+    if job.has_script:
+        return script_roles.build(job, inputs, disclose(job, inputs))
     data = loading.load(job, inputs)
     participants = _named(job, inputs) if inputs.party else _loaded(data)
     if strangers := sorted(inputs.prices.keys() - set(participants.members)):
@@ -42,7 +45,9 @@ def build_roles(job: HorizontalJob, inputs: Inputs) -> LocalRoles:
 
 def disclose(job: HorizontalJob, inputs: Inputs) -> Disclosure:
     """A job with named parties is explained without their data, as a privacy officer has it."""
-    participants = _named(job, inputs) if job.parties else _loaded(loading.load(job, inputs))
+    participants = (
+        _named(job, inputs) if job.parties or job.has_script else _loaded(loading.load(job, inputs))
+    )
     return _checked_disclosure(job, inputs, participants)
 
 
@@ -58,7 +63,7 @@ def _named(job: HorizontalJob, inputs: Inputs) -> Participants:
     loading.check_given(job, inputs)
     testers = loading.testers(job, inputs)
     return Participants(
-        members=sorted(job.parties),
+        members=loading.names(job, inputs),
         testers=len(job.parties) if None in testers else len(testers),
         has_shared_test=loading.shared_test_source(job, inputs) is not None,
     )

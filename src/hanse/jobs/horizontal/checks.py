@@ -53,6 +53,11 @@ def parts(job: Horizontal) -> Iterator[Part]:
         yield Part("coordinator.test", [Property.READABLE_MODEL], rules_out=(), undo=undo)
     if model := job.model:
         yield Part("[model]", [Property.LOCAL_TRAINING], rules_out=())
+        if job.has_script:
+            name = f'model.kind = "{model.kind}"'
+            yield Part(
+                name, rules_out=[Property.EACH_STEP], undo="choose a model that Hanse trains"
+            )
         if model.start:
             yield Part("model.start", [Property.READABLE_UPDATES], rules_out=())
         for key in ("freeze", "pull"):

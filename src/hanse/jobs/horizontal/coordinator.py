@@ -103,6 +103,11 @@ class CoordinatorContext:
             aggregator.ask(CrossCheck(self.statistics, self._lone_classes), Ready)
             aggregator.ask(Confirm(), Ready)
 
+    def enrol(self, schema: Schema) -> None:
+        """Enrol the members in place of `agree`, for a run in which Hanse reads no data."""
+        self._register.enrol_all()
+        self._open_budget(schema)
+
     def resume(self, statistics: JointStatistics) -> None:
         """Go on with the statistics of a checkpoint, and with the members that have come back."""
         self.context.muster(lambda names: True)

@@ -106,12 +106,7 @@ def take_part(
 ) -> None:
     """Play a member. One that comes back to a run under way is greeted at once."""
     coordinator = context.channels[COORDINATOR]
-    message = coordinator.receive_any(enrolment.Enrol, *greetings)
-    if isinstance(message, enrolment.Enrol):
-        enrolment.answer(context, data.parts, coordinator, message)
-        message = coordinator.receive_any(agreement.Survey, *greetings)
-    else:
-        enrolment.returning(context, data.parts)
+    message = enrol(context, data, agreement.Survey, *greetings)
     if isinstance(message, agreement.Survey):
         draft = agreement.answer(coordinator, job, data)
         data = _measure(context, job, data, _agree_on_values(context, job, data, draft))
@@ -123,6 +118,24 @@ def take_part(
     if job.privacy:
         spending = Spending(job, context, message.statistics.schema, data, message.members_score)
     side = join(MemberContext(context, job, data, message.statistics, spending), message)
+    answer_requests(coordinator, side)
+
+
+def enrol(
+    context: RoleContext, data: LocalData, opening: type[Message], *greetings: type[Greeting]
+) -> Any:
+    """Enrol, and give the next message: the opening of a new run, or else a greeting."""
+    coordinator = context.channels[COORDINATOR]
+    message = coordinator.receive_any(enrolment.Enrol, *greetings)
+    if isinstance(message, enrolment.Enrol):
+        enrolment.answer(context, data.parts, coordinator, message)
+        return coordinator.receive_any(opening, *greetings)
+    enrolment.returning(context, data.parts)
+    return message
+
+
+def answer_requests(coordinator: Channel, side: MemberSide) -> None:
+    """Answer the greeting, and then each request until the algorithm is finished."""
     coordinator.send(Ready())
     while not side.is_finished:
         with suppress(BrokenOff):  # The coordinator has gone on to another request.

@@ -91,7 +91,7 @@ def _unprotected(job: Horizontal, participants: Participants) -> Iterator[str]:
             yield "how many rows and members have each value that data.categories does not declare"
     if job.agrees_words:
         yield "which words enough members use, and how often"
-    if not job.noised_scales:
+    if not (job.noised_scales or job.has_script):
         yield "each column's count, mean and deviation, as the job asks"
     if job.data.test_fraction and job.privacy.unit == "row" and not job.splits_each:
         yield "which rows are held out to test on"

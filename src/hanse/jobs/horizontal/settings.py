@@ -48,6 +48,9 @@ class Horizontal(JointTraining, frozen=True):
     statistics: Grouping | None = None
 
     def __post_init__(self) -> None:
+        if self.has_script:
+            data = msgspec.structs.replace(self.data, task="script")
+            msgspec.structs.force_setattr(self, "data", data)
         if self.task.reads_text and not self.text:
             msgspec.structs.force_setattr(self, "text", Text())
         super().__post_init__()
@@ -104,7 +107,8 @@ class Horizontal(JointTraining, frozen=True):
             plan = self.sums.plan(*self.sum_sizes(parties))
             for key, value in protection.derived_defaults(plan).items():
                 derived[f"protection.{key}"] = value
-        if self.model and not self.training.local_steps and self.solver != "newton":
+        takes_steps = self.model and self.solver != "newton" and not self.has_script
+        if takes_steps and not self.training.local_steps:
             derived["training.local_epochs"] = self.training.local_epochs or 1
         if self.privacy:
             derived["privacy.noise"] = self.noise

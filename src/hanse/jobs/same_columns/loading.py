@@ -67,6 +67,8 @@ def training_sources(job: SameColumns, inputs: Inputs) -> dict[str, Export | Non
 
 def columns_used(job: SameColumns, inputs: Inputs) -> list[str]:
     """Give sentences that name the columns which the job uses."""
+    if job.has_script:
+        return []
     reading = job.reading() if job.label else replace(job.reading(), label=None)
     if job.only_columns:
         reading = replace(reading, features=job.only_columns)
@@ -75,6 +77,8 @@ def columns_used(job: SameColumns, inputs: Inputs) -> list[str]:
 
 def own_tables(job: SameColumns, inputs: Inputs) -> list[OwnTable]:
     """Give the tables that this machine would read."""
+    if job.has_script:
+        return []
     reading = job.reading() if job.model else replace(job.reading(), label=None)
     shared_test = shared_test_source(job, inputs)
     if not job.parties:

@@ -121,6 +121,10 @@ class LocalTraining:
         """Give a round's local steps for that many rows, or by default for the mean party's."""
         return self.job.training.steps_for(ceil(rows or self.usual_rows))
 
+    def typical_change(self, step: int) -> float:
+        """Guess how far a parameter moves in a round, before any update has shown that."""
+        return self.optimizer(step).typical_change(self.steps(), self.learner.sizes()[0])
+
     def decay(self, step: int) -> float:
         """Give a round's learning rate, as a share of the first round's."""
         return max(self.job.training.learning_rate_decay ** (step - 1), _SMALLEST_DECAY)

@@ -15,7 +15,7 @@ from hanse.core.settings import Settings, check_party_names
 from hanse.data.reading import Reading
 from hanse.data.splits import ByColumn
 from hanse.kind import Holder, Job, Party
-from hanse.models.catalogue import Linear, Model
+from hanse.models.catalogue import Linear, Model, OwnTraining
 from hanse.preparation.settings import Data
 from hanse.privacy.noisy_sum import Where
 from hanse.privacy.settings import PrivacyBudget
@@ -64,7 +64,8 @@ class TrainingPrivacy(PrivacyBudget, frozen=True):
             rules_out=[Property.LOSS, Property.NO_PRIVACY_BUDGET],
         )
         if self.unit == "row":
-            yield Part('privacy.unit = "row"', [Property.PLAIN_SGD], (), "remove [privacy]")
+            needs = Property.EACH_STEP, Property.PLAIN_SGD
+            yield Part('privacy.unit = "row"', needs, (), "remove [privacy]")
         else:
             yield Part(
                 'privacy.unit = "party"',
@@ -155,6 +156,11 @@ class SameColumns(Job, frozen=True):
         return len(self.parties) > 1 and self.task.has_label and self.data.as_given is not True
 
     @property
+    def has_script(self) -> bool:
+        """Whether a user's own code reads the data and trains."""
+        return isinstance(self.model, OwnTraining)
+
+    @property
     def task(self) -> tasks.Task:
         return tasks.named(self.data.task)
 
@@ -216,6 +222,8 @@ class SameColumns(Job, frozen=True):
 
     def _refusals_of_task(self) -> Iterator[str]:
         task, model = self.data.task, self.model
+        if self.has_script and self.kind != "horizontal":
+            yield 'A script of your own needs a job of kind = "horizontal".'
         if model and task not in model.tasks and len(model.tasks) == 1:
             yield f'model.kind {model.kind!r} needs data.task = "{model.tasks[0]}".'
         if task not in (model.tasks if model else (*tasks.LABELLED, *tasks.OBSERVED)):
@@ -225,7 +233,7 @@ class SameColumns(Job, frozen=True):
             if task in tasks.OBSERVED:
                 yield f'data.task {task!r} is for kind = "horizontal".'
             yield from model.refusals_outside_horizontal(has_exact_solver=self.kind == "vote")
-        if self.data.label and not self.task.has_label:
+        if self.data.label and not (self.task.has_label or self.has_script):
             yield f"data.task {task!r} has no label. Remove data.label."
 
 
@@ -316,7 +324,7 @@ class JointTraining(SameColumns, frozen=True):
     @property
     def noised_scales(self) -> bool:
         """Whether the columns' means and deviations are measured with noise."""
-        return bool(self.privacy and self.privacy.scales == "noised")
+        return bool(self.privacy and self.privacy.scales == "noised" and not self.has_script)
 
     @property
     def splits_each(self) -> bool:

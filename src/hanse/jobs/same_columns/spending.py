@@ -150,6 +150,8 @@ class Spending:
     def _shares(self, draft: Schema, scored: bool) -> dict[str, float]:
         """Give the share of the budget that each release before the last takes."""
         job, privacy = self._job, self._privacy
+        if job.has_script:  # Nothing is measured or scored, so the rounds have the whole budget.
+            return {}
         measured = draft.numeric if privacy.scales == "noised" else []
         unknown = [column for column in measured if not job.data.span(column.name, draft)]
         if job.model:

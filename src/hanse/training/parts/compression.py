@@ -177,6 +177,21 @@ class RandomKCodec(Codec):
 
 
 @dataclass(frozen=True)
+class RangeFinder(Codec):
+    """This sends whole updates, and finds the reach for `PackedQuantiser` in the next round."""
+
+    def spec(self, spec: SumSpec) -> SumSpec:
+        return replace(super().spec(spec), totals=1)
+
+    def encode(self, update: Floats, rows: int, memory: State, seed: int) -> Summand:
+        deviation = _root_mean_square(update.astype(np.float64)) * rows / self.shape.usual_rows
+        return Summand(rows, update, totals=[Fraction(deviation**4)])
+
+    def carry_over(self, totals: Sequence[Sum], state: State) -> None:
+        PackedQuantiser(self.shape).carry_over(totals, state)
+
+
+@dataclass(frozen=True)
 class PackedQuantiser(Codec):
     """This packs several values into a word, as digits that have room for all members' sum.
 
@@ -191,7 +206,7 @@ class PackedQuantiser(Codec):
     def encode(self, update: Floats, rows: int, memory: State, seed: int) -> Summand:
         size = self.shape.size
         weighted = update.astype(np.float64) * rows / self.shape.usual_rows
-        deviation = float(np.sqrt(np.square(weighted).mean()))
+        deviation = _root_mean_square(weighted)
         excess = max(deviation / self.shape.reach, 1)
         rotated = scipy.fft.dct(weighted * self._signs(), norm="ortho") / excess
         levels = _rounded(rotated / self._step, np.random.default_rng(seed).random(size))
@@ -231,6 +246,10 @@ class PackedQuantiser(Codec):
 
     def _signs(self) -> Array:
         return np.random.default_rng(self.shape.seed).choice([-1, 1], self.shape.size)
+
+
+def _root_mean_square(values: Array) -> float:
+    return float(np.sqrt(np.square(values).mean()))
 
 
 def _rounded(values: Array, dither: Array) -> Integers:

@@ -21,7 +21,7 @@ class Personalisation(Option, frozen=True):
     epochs: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 2
 
     table = "personal"
-    needs: ClassVar[Properties] = (*READABLE_TRAINING, Property.SAME_WEIGHTS)
+    needs: ClassVar[Properties] = (*READABLE_TRAINING, Property.EACH_STEP, Property.SAME_WEIGHTS)
 
     def train(self, joint: Weights, trainer: SgdTrainer, memory: State) -> TrainingResult:
         """Train for one round. The result's difference from the joint weights is what is sent."""

@@ -49,7 +49,12 @@ class Weak(Settings, frozen=True):
     def parts(self) -> Iterator[Part]:
         yield Part(
             "[weak]",
-            needs=[*READABLE_TRAINING, Property.READABLE_MODEL, Property.SYNCHRONOUS],
+            needs=[
+                *READABLE_TRAINING,
+                Property.EACH_STEP,
+                Property.READABLE_MODEL,
+                Property.SYNCHRONOUS,
+            ],
             rules_out=[Property.SAME_WEIGHTS, Property.ONE_SUM, Property.FIXED_TURNS],
         )
 

@@ -57,6 +57,7 @@ class FedProx(Strategy, frozen=True, tag="fedprox"):
 
     mu: Positive = 0.01
 
+    needs = (*READABLE_TRAINING, Property.EACH_STEP)
     rules_out = ()
 
     def client_optimizer(
@@ -75,6 +76,7 @@ class Scaffold(Strategy, frozen=True, tag="scaffold"):
 
     needs = (
         *READABLE_TRAINING,
+        Property.EACH_STEP,
         Property.PLAIN_SGD,
         Property.SUMMED_STEPS,
         Property.UNROUNDED_UPDATES,

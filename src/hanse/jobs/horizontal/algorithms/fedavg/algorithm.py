@@ -23,6 +23,7 @@ from hanse.jobs.horizontal.algorithms.fedavg.pipelines import ckks
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.averaging import AveragingPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.private import PrivatePartyPipeline
+from hanse.jobs.horizontal.algorithms.fedavg.scripts import rules as script_rules
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.member import MemberContext
 from hanse.jobs.horizontal.settings import Horizontal
@@ -63,6 +64,9 @@ class FederatedAveraging(Algorithm, frozen=True, tag="fedavg"):
         if not model:
             yield 'Federated averaging needs a model. Add [model] with kind = "linear".'
             return
+        if job.has_script:
+            yield from script_rules.refusals(job)
+            return
         if job.weak and not (isinstance(model, Cnn) or (isinstance(model, Mlp) and model.hidden)):
             yield "[weak] cuts hidden layers, so it needs model.kind 'mlp' or 'cnn'."
         if job.protection.encrypts_model:
@@ -70,6 +74,8 @@ class FederatedAveraging(Algorithm, frozen=True, tag="fedavg"):
 
     def check(self, job: Horizontal, inputs: Inputs, participants: Participants) -> None:
         assert job.model
+        if job.has_script:
+            return
         model_checks.check_before_reading(job, inputs)
         if job.model.layer_count:
             _check_personal_layers(job, job.model.layer_count)
@@ -90,6 +96,8 @@ class FederatedAveraging(Algorithm, frozen=True, tag="fedavg"):
         return disclosure.disclose(job, participants)
 
     def amend(self, whole: Disclosure, job: Horizontal, participants: Participants) -> Disclosure:
+        if job.has_script:
+            return script_rules.amend(whole, job)
         return (
             payments_disclosure.add(whole, job, participants.members) if job.incentives else whole
         )

@@ -32,6 +32,7 @@ from hanse.jobs.horizontal.final_score import pads_scores
 from hanse.jobs.same_columns.spending import GAUGE, Spending
 from hanse.kind import MODEL_FILE
 from hanse.net.channel import Channel
+from hanse.net.wire import Message
 from hanse.protocols.secure_aggregation import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Approval, Sum, Summand, SumSpec, TooFew
 from hanse.tasks.base import Tally
@@ -242,9 +243,13 @@ class RoundCoordinator:
             scored, holders = self._score_here(step, self._test), list[str]()
         else:
             scored, holders = self._score_at_members(step)
+        self._conclude(step, awaited, holders, Outcome(**msgspec.structs.asdict(scored)))
 
+    def _conclude(self, step: int, awaited: set[str], holders: list[str], outcome: Message) -> None:
+        """Close the ledger, send the run's last message, and warn of any member that missed it."""
+        aggregator, context = self._aggregator, self._context
         present = self._hand_out_and_close(step, awaited, holders)
-        told = aggregator.confirm(Outcome(**msgspec.structs.asdict(scored)), sorted(present))
+        told = aggregator.confirm(outcome, sorted(present))
         told.update(holders)
         if missed := [name for name in aggregator.names if name not in told | aggregator.excluded]:
             owner = min(told - aggregator.excluded) if self._model.sealed else COORDINATOR

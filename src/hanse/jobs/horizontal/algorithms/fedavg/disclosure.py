@@ -48,7 +48,8 @@ def _purpose(job: Horizontal, parties: int) -> str:
 
 def _sums(job: Horizontal, has_shared_test: bool) -> Iterator[str]:
     """Yield what the members add up, for the coordinator to read."""
-    score = None if has_shared_test else job.task.score_words
+    is_unscored = has_shared_test or (job.has_script and not job.shows_rounds)
+    score = None if is_unscored else job.task.score_words
     is_encrypted = job.protection.hides_model or job.protection.encrypts_model
     each_round = [] if is_encrypted else ["update"]
     if job.shows_rounds:

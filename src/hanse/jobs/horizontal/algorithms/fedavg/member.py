@@ -291,6 +291,9 @@ class Member(MemberSide):
 
     def _hear_outcome(self, outcome: Outcome) -> Ready:
         self._context.emit(Scored(**msgspec.structs.asdict(outcome)))
+        return self._leave()
+
+    def _leave(self) -> Ready:
         bookkeeping.announce(self._context, self._ledger)
         self._is_finished = True
         return Ready()

@@ -66,4 +66,6 @@ class Outcome(Message, frozen=True):
 
 
 def divergence_advice(job: Horizontal) -> str:
+    if job.has_script and not job.simulate.attack:
+        return "Lower the script's learning rate."
     return "That is simulate.attack at work." if job.simulate.attack else DIVERGENCE_ADVICE

@@ -64,7 +64,7 @@ class AveragingPipeline(RoundPipeline):
         size = self.learner.sizes()[0]
         if not job.compression:
             return compression.Codec(compression.RoundShape(size, self.cohort, training.usual_rows))
-        first_reach = training.optimizer(step).typical_change(training.steps(), size)
+        first_reach = training.typical_change(step)
         shape = compression.RoundShape(
             size,
             self.cohort,
