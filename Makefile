@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 unexport PYTHONDONTWRITEBYTECODE
 
 FIGURES := masked_sum accuracy protections privacy rounds contracts incentives shares trees horizontal_trees regression lattice \
-	transfer text cartpole swarm garbling serving crowd audit leaks network faults partition reading exact describing
+	transfer text cartpole swarm garbling serving crowd audit leaks network faults partition own_script reading exact describing
 
 .PHONY: demo test test-slow pytest lowest lint bench figures
 
@@ -49,6 +49,12 @@ figures: .venv/dev
 	$(PIP) torch uv
 	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --constraint constraints.txt --editable '.[all,dev]'
 	touch $@ .venv/base
+
+# Flower pins another cryptography than Hanse needs, so it has an environment of its own.
+.peers/flower/ready: benchmarks/peers/flower.txt | .venv/dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .peers/flower
+	$(BIN)/uv pip install --quiet --system-certs --python .peers/flower/bin/python --requirement $<
+	touch $@
 
 # Each package that pyproject.toml gives a lower bound is held at it. All others are the latest.
 .lowest/dev: pyproject.toml

@@ -55,6 +55,8 @@ KEYS = [
     {"data.task": "regression"},
     {"data.task": "next_word", "model.kind": "lstm"},
     {"data.task": "reinforcement", "model": {"kind": "policy", "environment": "CartPole-v1"}},
+    {"model": {"kind": "script", "script": "train.py"}},
+    {"model": {"kind": "flower", "app": "app"}},
     {"model.start": "earlier", "model.freeze": 1, "model.pull": 1},
     {"coordinator.test": "test.csv"},
     {"training": {"parties_per_round": 9, "spare_parties": 1, "quorum": 9, "tolerance": 0.1}},

@@ -32,6 +32,10 @@ needs_shared_data = pytest.mark.skipif(
     not (ROOT.parent / "shared/data").is_dir(),
     reason="the public data sets are not in a folder 'shared' beside the checkout",
 )
+FLOWER_PYTHON = ROOT / ".peers/flower/bin/python"
+needs_flower = pytest.mark.skipif(
+    not FLOWER_PYTHON.exists(), reason="Flower has no environment: make .peers/flower/ready"
+)
 
 
 def slow(*values):

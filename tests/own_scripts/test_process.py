@@ -93,7 +93,7 @@ def test_an_apps_hash_covers_each_of_its_python_files():
         ({"parties.a.encoding": "gbk"}, "takes only data and test"),
         ({"parties.a.data": "lost.npy"}, "no such file"),
         ({"model.script": "lost.py"}, "must be a file"),
-        ({"kind": "swarm"}, 'kind = "horizontal"'),
+        ({"kind": "swarm"}, "cannot be 'script'"),
     ],
 )
 def test_what_a_script_cannot_honour_is_refused_before_it_starts(keys, reason):

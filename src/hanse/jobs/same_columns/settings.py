@@ -222,8 +222,6 @@ class SameColumns(Job, frozen=True):
 
     def _refusals_of_task(self) -> Iterator[str]:
         task, model = self.data.task, self.model
-        if self.has_script and self.kind != "horizontal":
-            yield 'A script of your own needs a job of kind = "horizontal".'
         if model and task not in model.tasks and len(model.tasks) == 1:
             yield f'model.kind {model.kind!r} needs data.task = "{model.tasks[0]}".'
         if task not in (model.tasks if model else (*tasks.LABELLED, *tasks.OBSERVED)):

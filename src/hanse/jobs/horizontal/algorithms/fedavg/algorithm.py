@@ -97,7 +97,7 @@ class FederatedAveraging(Algorithm, frozen=True, tag="fedavg"):
 
     def amend(self, whole: Disclosure, job: Horizontal, participants: Participants) -> Disclosure:
         if job.has_script:
-            return script_rules.amend(whole, job)
+            return script_rules.amend(whole, job, len(participants.members))
         return (
             payments_disclosure.add(whole, job, participants.members) if job.incentives else whole
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from hanse.aggregation.protections.base import SecureAggregation
 from hanse.core.settings import Settings
 from hanse.data.splits import Iid
 from hanse.disclosure import SERVED, Disclosure, Fact
@@ -38,6 +39,11 @@ def refusals(job: Horizontal) -> Iterator[str]:
             "A script loads its own first weights, and freezes its own layers. Remove model.start, "
             "model.freeze and model.pull."
         )
+    if job.privacy and job.privacy.unit == "row":
+        yield (
+            "Privacy for each row needs control of each local step, which a script keeps. Set "
+            'privacy.unit = "party", or give Hanse the module with model.kind = "torch".'
+        )
     if job.coordinator.test:
         yield "The coordinator runs no script, so it cannot score. Remove coordinator.test."
     simulate = job.simulate
@@ -56,21 +62,29 @@ def _set_keys(table: Settings) -> list[str]:
     return [key for key, value in msgspec.structs.asdict(table).items() if value != defaults[key]]
 
 
-def amend(whole: Disclosure, job: Horizontal) -> Disclosure:
+def amend(whole: Disclosure, job: Horizontal, parties: int) -> Disclosure:
     """Put what `opening` and `metrics` show in place of the agreement on columns."""
     assert isinstance(job.model, OwnTraining)
     coordinator, member = whole.views
     summed = "Summed over members" if job.protected else "From each member"
     told = "The name, type and shape of each of the model's tensors, and hashes of frozen ones."
+    first = f"{summed}: the scripts' first weights, with their variances and largest values."
+    sums_up: tuple[str, ...] = ()
+    sums_down: tuple[str, ...] = ()
+    if isinstance(job.protection, SecureAggregation):
+        own = job.protection.disclose(job.sums.plan(parties), True, job.parties)
+        sums_up, sums_down = own.unread_to_coordinator, own.unread_to_members
     to_coordinator = [
         Fact(told, ("Layout", "Ready")),
-        Fact(f"{summed}: the scripts' first weights, with their variances and largest values."),
+        Fact(first, sums_up),
     ]
     counted = () if job.privacy else ("CountRows",)
     opening = "ListTensors", "MeasureWeights", "AddWeights", *counted, "Begin"
     rows = "" if job.privacy else ", and the joint count of rows"
     to_members = [
-        Fact(f"About how large the first weights are{rows}.", (*opening, "LastMetrics")),
+        Fact(
+            f"About how large the first weights are{rows}.", (*opening, *sums_down, "LastMetrics")
+        ),
     ]
     if not job.hides_model:
         to_coordinator.append(Fact("Frozen tensors, which all hold alike.", ("FixedTensor",)))
