@@ -94,3 +94,14 @@ def test_a_stored_description_still_reports_and_verifies(name):
     assert stored["ledger"]["head"] in hanse.verify("run")
     hanse.report("run")
     assert json.loads(Path("run/summary.json").read_text())[name] == stored[name]
+
+
+def test_a_stored_run_of_a_script_still_verifies_and_resumes():
+    shutil.copytree(ROOT / "tests/stored/script-1", ".", dirs_exist_ok=True)
+    stored = json.loads(Path("run/summary.json").read_text())
+    assert stored["ledger"]["head"] in hanse.verify("run", job="job.toml")
+    longer = {"training.rounds": 3}
+    further = hanse.run("job.toml", out="run", overrides=longer, local="local.toml", resume=True)
+    assert further.history[:2] == stored["history"]
+    assert further.history[2]["gap"] == pytest.approx(stored["history"][1]["gap"] / 2)
+    hanse.verify("run")

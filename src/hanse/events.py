@@ -243,7 +243,8 @@ class Scored(Event, frozen=True, tag="scored"):
         summary.update(metrics=self.metrics, scored_on=scored_on, steps=self.step)
 
     def progress(self) -> str:
-        return "  ".join(f"{key} {figures.metric(key, one)}" for key, one in self.metrics.items())
+        shown = (key for key in self.metrics if key != "loss")  # A step shows its own loss.
+        return "  ".join(f"{key} {figures.metric(key, self.metrics[key])}" for key in shown)
 
 
 class Tested(Event, frozen=True, tag="tested"):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -66,6 +67,11 @@ def test_an_apps_state_outlasts_a_resume_and_its_own_strategy_is_warned_of():
     result = support.run(support.alone(model=MODEL), local=LOCAL, resume=True)
     np.testing.assert_allclose(weights("run"), by_flower("with_client_fn", "a"), atol=1e-5, rtol=0)
     assert "FedMedian combines updates in its own way" in result.summary["warnings"][0]
+    private = "import DifferentialPrivacyServerSideFixedClipping as Private, FedAvg"
+    text = module.read_text().replace("import FedMedian as FedAvg", private)
+    module.write_text(re.sub(r"=(FedAvg\(.*?\))", r"=Private(\1, 1, 1, 1)", text))
+    with pytest.raises(hanse.RunError, match="would add no noise here"):
+        support.run(support.alone(model=MODEL), out="private", local=LOCAL)
 
 
 def test_an_app_needs_an_interpreter_that_exists():

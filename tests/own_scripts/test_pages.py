@@ -17,9 +17,11 @@ from tests.own_scripts import test_flower
 from tests.support import FLOWER_PYTHON, ROOT, needs_flower, tensors
 from tests.test_docs import blocks, follow
 
-ONE_PARTY = ' --set parties={north={data="north.%s"}} --set protection.kind=none'.replace(
-    '"', '\\"'
-)
+
+def at_one_party(out, files):
+    """Give the replacement that leaves a command with one party, and so with one slow start."""
+    flags = f"--set 'parties={{north={{{files}}}}}' --set protection.kind=none"
+    return {f"--out {out}": f"--out {out} {flags}"}
 
 
 def saved(page, name):
@@ -83,8 +85,8 @@ def test_with_plain_sgd_the_script_gives_the_built_in_trainers_model():
 
 @pytest.mark.slow
 def test_the_segmentation_page_runs():
-    one = ' --set parties={west={data=\\"west_train.npz\\",test=\\"west_test.npz\\"}}'
-    follow("docs/segmentation.md", segmented=f"segmented{one} --set protection.kind=none")
+    files = 'data="west_train.npz", test="west_test.npz"'
+    follow("docs/segmentation.md", **at_one_party("segmented", files))
     summary = json.loads(Path("segmented/summary.json").read_text())
     assert summary["history"][0]["dice"] < 0.6 < 0.8 < summary["metrics"]["dice"]
     assert tensors("segmented")["down.1.num_batches_tracked"] == 8 * 6
@@ -99,8 +101,9 @@ def test_the_page_on_lightning_and_the_hugging_face_trainer_runs(monkeypatch):
     changes = {
         "sentence-transformers/all-MiniLM-L6-v2": "tiny",
         "2e-4": "2e-2",
-        "--out lit": "--out lit" + ONE_PARTY % "csv",
-        "--out tuned": "--out tuned --set training.rounds=8" + ONE_PARTY % "tsv",
+        "rounds = 3": "rounds = 8",
+        **at_one_party("lit", 'data="north.csv"'),
+        **at_one_party("tuned", 'data="north.tsv"'),
     }
     follow("docs/trainers.md", **changes)
 
@@ -145,6 +148,6 @@ def test_the_flower_page_runs():
     (app / ".venv").symlink_to(FLOWER_PYTHON.parents[1])
     task = (app / "task.py").read_text()
     (app / "task.py").write_text(task.replace('context.node_config["data"]', '"../c.npy"'))
-    follow("docs/flower.md")
+    follow("docs/flower.md", **{"parties = 3 }": "parties = 2 }\nprotection.min_parties = 2"})
     history = json.loads(Path("run/summary.json").read_text())["history"]
     assert history[0]["test_loss"] > 1.5 * history[-1]["test_loss"]

@@ -24,7 +24,9 @@ def text(reports: Sequence[PartyReport]) -> str:
             "These lines take the first way out of each problem. Read them before you add them:",
             *_as_files(fixes),
         ]
-    if not problems:
+    if not (problems or any(report.sources for report in reports)):
+        blocks.append("Nothing here keeps the job from starting.")
+    elif not problems:
         blocks.append("The job can use this data. A run also holds it against the other parties'.")
     return "\n\n".join(blocks)
 

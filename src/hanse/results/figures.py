@@ -101,7 +101,7 @@ def scored_on(summary: Summary) -> str:
     """Say which rows the metrics are of."""
     rows = summary["scored_on"]["rows"]
     if whose := _REPORTED.get(summary["scored_on"]["set"]):
-        return f"The scripts reported these {whose}, for {rows:,} rows in all."
+        return f"The scripts reported these {whose}, weighted by {rows:,} rows in all."
     return f"Scored on {rows:,} {scored_set(summary)}."
 
 

@@ -29,6 +29,7 @@ from hanse.script.link import FLOWER_VARIABLE, Metrics
 from hanse.script.session import Session, Turn
 
 _RUN_ID = 1
+_FEWEST_NODES = 100  # A strategy waits for the nodes that it is set to, which the job may lack.
 
 
 class _Nodes:
@@ -38,8 +39,7 @@ class _Nodes:
         self._count = count
 
     def get_node_ids(self) -> list[int]:
-        # A strategy waits for as many nodes as it is set to, which may be more than the job has.
-        return list(range(1, max(self._count, 10_000) + 1))
+        return list(range(1, max(self._count, _FEWEST_NODES) + 1))
 
     def num_available(self) -> int:
         return self._count
@@ -98,6 +98,11 @@ class _App(ABC):
 
     def _compare_strategy(self, plain: type, method: str) -> None:
         own = type(self._strategy)
+        if own.__name__.startswith(("DifferentialPrivacy", "DPFedAvg")):
+            raise InputError(
+                f"The app's {own.__name__} would add no noise here. Take it out of the ServerApp, "
+                'and give the job [privacy] with unit = "party".'
+            )
         if getattr(own, method) is not getattr(plain, method):
             self.warnings.append(
                 f"The app's {own.__name__} combines updates in its own way, which is not used. "

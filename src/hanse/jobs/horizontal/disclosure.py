@@ -145,7 +145,7 @@ class _Statement:
         members_add_noise = job.privacy and job.noise != "coordinator"
         if not (members_add_noise or job.contracts):
             exact = "The coordinator's sums are" if job.privacy else "Sums and models are"
-            audit = " hanse audit shows which." if job.model else ""
+            audit = " hanse audit shows which." if job.model and not job.has_script else ""
             yield f"{exact} exact, with no noise, and can give away facts about rows.{audit}"
         yield from self.protection.limits
         if self.plan:

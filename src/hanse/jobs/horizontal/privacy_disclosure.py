@@ -89,6 +89,8 @@ def _unprotected(job: Horizontal, participants: Participants) -> Iterator[str]:
         yield "column names, and which columns a member fills"
         if job.privacy.unit == "party":
             yield "how many rows and members have each value that data.categories does not declare"
+    if job.has_script:
+        yield "the model's tensors and the first weights, which must not depend on any party's data"
     if job.agrees_words:
         yield "which words enough members use, and how often"
     if not (job.noised_scales or job.has_script):

@@ -95,13 +95,8 @@ def amend(whole: Disclosure, job: Horizontal, parties: int) -> Disclosure:
 
     limits = [
         "Hanse protects what it sends itself. A script is code that can read all that its user "
-        "can, and send it anywhere. Its rows and metrics are taken on trust."
+        "can, and send it anywhere. Its first weights, rows and metrics are taken on trust."
     ]
-    if job.privacy:
-        limits.append(
-            "No noise covers the scripts' first weights, or their tensors' names and shapes, so "
-            "those must not depend on any party's data. Reported metrics stay with each party."
-        )
     return replace(
         whole,
         views=[

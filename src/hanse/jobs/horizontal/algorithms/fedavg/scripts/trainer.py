@@ -66,6 +66,8 @@ class ScriptTrainer:
     def rehearse(self, weights: Weights) -> int:
         """Train the first round ahead of time, and give its rows. The result is kept for it."""
         trained = self.train(weights, 1, b"", should_score=False)
+        if trained.rows < 1:
+            raise InputError("The app says that it has trained on no example. Give it some data.")
         self._rehearsed = weights, trained
         return trained.rows
 
