@@ -4,6 +4,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,17 +16,18 @@ import hanse
 from hanse.core import storage
 from hanse.jobs.horizontal.algorithms.fedavg.scripts.trainer import ScriptTrainer
 from hanse.models.learner import Weights
+from hanse.net.channel import BrokenOff
 from hanse.script.link import SOCKET_VARIABLE, Link
 from hanse.script.session import Session
 from hanse.script.tensors import ModelTensors
 
 
 @contextmanager
-def trainer_of(model, train, monkeypatch):
+def trainer_of(model, train, monkeypatch, wait=id):
     ours, theirs = socket.socketpair()
     monkeypatch.setenv(SOCKET_VARIABLE, str(theirs.detach()))
     process = SimpleNamespace(
-        link=Link(ours), explaining_end=nullcontext, await_answer=id, expect=id
+        link=Link(ours), explaining_end=nullcontext, await_answer=wait, expect=id
     )
     with ThreadPoolExecutor(1) as pool, ours:
         pool.submit(lambda: [train() for _ in Session(model, 8).turns()])
@@ -72,6 +74,17 @@ def test_rounding_to_bfloat16_is_not_taken_for_an_update(monkeypatch):
     with trainer_of(model, lambda: model["weight"][0].add_(0.5), monkeypatch) as trainer:
         joint = Weights(np.full(2, 1.001, np.float32), np.zeros(0))
         assert trainer.train(joint, 1, b"", False).update.parameters.tolist() == [0.5, 0]
+
+
+def test_an_update_that_comes_too_late_is_not_taken_for_the_next_rounds(monkeypatch):
+    model = {"weight": np.zeros(1)}
+    steps = iter([1, 10])
+    wait = Mock(side_effect=[None, BrokenOff("It went on without us."), None, None])
+    with trainer_of(model, lambda: model["weight"].fill(next(steps)), monkeypatch, wait) as trainer:
+        joint = Weights(np.zeros(1, np.float32), np.zeros(0))
+        with pytest.raises(BrokenOff):
+            trainer.train(joint, 1, b"", False)
+        assert trainer.train(joint, 2, b"", False).update.parameters.tolist() == [10]
 
 
 def test_a_layer_that_is_unfrozen_in_mid_run_is_refused():

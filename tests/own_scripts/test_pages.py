@@ -57,7 +57,7 @@ def test_the_plain_script_and_the_federated_one_differ_in_two_lines(capsys):
 def test_with_plain_sgd_the_script_gives_the_built_in_trainers_model():
     """Both start from one seed and take whole batches, of columns that are already standardised."""
     write_digits()
-    parts = {name: np.loadtxt(f"{name}.csv", delimiter=",") for name in ("north", "south", "west")}
+    parts = {name: np.loadtxt(f"{name}.csv", delimiter=",") for name in ("north", "west")}
     random = np.random.default_rng(0)
     for part in parts.values():
         part[:, :-1] += random.normal(0, 0.1, part[:, :-1].shape)
@@ -67,6 +67,10 @@ def test_with_plain_sgd_the_script_gives_the_built_in_trainers_model():
         np.savetxt(f"{name}.csv", part, delimiter=",")
     seeded = f"torch.manual_seed({seeds.derive(0, 'model')})\nmodel = nn"
     changes = {"np.savetxt": "id(name) or print", "size=32": "size=1000", "model = nn": seeded}
+    changes |= {
+        'south.data = "south.csv"': "",
+        "[parties]": "protection.min_parties = 2\n[parties]",
+    }
     follow("docs/scripts.md", **changes)
     assert float(Path("run/north/script.log").read_text().split()[-1]) > 0.7
 
@@ -75,6 +79,7 @@ def test_with_plain_sgd_the_script_gives_the_built_in_trainers_model():
         "kind": "horizontal",
         "data": {"task": "multiclass", "columns": [*names, "label"]},
         "model": {"kind": "mlp", "hidden": [32]},
+        "protection": {"min_parties": 2},
         "training": {"rounds": 20, "batch_size": 1000, "learning_rate": 0.2},
     }
     hanse.run(built_in, data={name: f"{name}.csv" for name in parts}, out="own", quiet=True)

@@ -5,11 +5,13 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import hanse
+from hanse.jobs.horizontal.algorithms.fedavg.scripts import process
 from tests.federation import as_toml, until
 from tests.own_scripts import support
 from tests.own_scripts.support import ALLOWED, alone, job, run, write_script
@@ -19,7 +21,8 @@ WITH_A_CHILD = """\
 child = os.fork()
 if not child:
     time.sleep(600)
-open("pids", "w").write(f"{os.getpid()} {child}")
+open("draft", "w").write(f"{os.getpid()} {child}")
+os.rename("draft", "pids")
 """
 
 
@@ -105,17 +108,19 @@ def test_what_a_script_cannot_honour_is_refused_before_it_starts(keys, reason):
 @pytest.mark.parametrize(
     ("within", "said"),
     [
-        ("time.sleep(600)", r"hung in round 1: it gave no answer in 1.5 s"),
+        ("time.sleep(600)", r"hung in round 1: it gave no answer in 60 s"),
         ("os.kill(os.getpid(), 9)", "was killed in round 1, by signal 9"),
         slow("if round == 1: break", "stopped in round 2"),
-        slow("model['w'] = np.zeros(5)", "(?s)crashed in round 1.*'w' has changed its shape"),
+        slow("model['w'] = np.zeros(5)", "crashed in round 1.*'w' has changed its shape"),
     ],
 )
-def test_a_failure_is_named_and_leaves_nothing_running(within, said):
+def test_a_failure_is_named_and_leaves_nothing_running(within, said, monkeypatch):
+    if "sleep" in within:  # The clock jumps once the script has got that far.
+        clock = SimpleNamespace(monotonic=lambda: 61 if Path("pids").exists() else 0)
+        monkeypatch.setattr(process, "time", clock)
     write_script(within=f"if not round:\n{support.indent(WITH_A_CHILD, '    ')}{within}")
-    deadline = 1.5 if "sleep" in within else 60
-    with pytest.raises(hanse.RunError, match=said.replace("(?s)", "(?s)train.py at a ")):
-        run(alone(network={"deadline": deadline}))
+    with pytest.raises(hanse.RunError, match=f"(?s)train.py at a {said}"):
+        run(alone(network={"deadline": 60}))
     assert all_have_ended()
 
 
@@ -125,11 +130,11 @@ def test_a_script_ends_when_hanse_is_killed():
     Path("job.toml").write_text("".join(f"{k} = {as_toml(v)}\n" for k, v in alone().items()))
     Path("local.toml").write_text('allow_scripts = ["train.py"]')
     command = [sys.executable, "-m", "hanse", "run", "job.toml", "--local", "local.toml"]
-    with subprocess.Popen(command) as process:
+    with subprocess.Popen(command) as hanse_run:
         try:
-            until(lambda: Path("pids").exists() and Path("pids").read_text())
+            until(Path("pids").exists)
         finally:
-            process.kill()
+            hanse_run.kill()
     assert all_have_ended()
 
 

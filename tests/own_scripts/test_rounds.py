@@ -143,7 +143,7 @@ ATTACK = {"attack": {"kind": "sign_flip", "scale": 10, "fraction": 0.3}}
 @pytest.mark.parametrize(
     "tables",
     [
-        {"compression": {"kind": "quantise"}},
+        slow({"compression": {"kind": "quantise"}}),
         slow({"compression": {"kind": "topk", "fraction": 0.5}} | CLEAR),
         slow({"defence": {"kind": "median"}, "simulate": ATTACK} | CLEAR),
         slow({"strategy": {"kind": "fedbuff", "buffer": 2}} | CLEAR),
