@@ -26,7 +26,9 @@ def text(reports: Sequence[PartyReport]) -> str:
             f"now.{to_fill} Read them before you add them:",
             *lines,
         ]
-    if not problems:
+    if not (problems or any(report.sources for report in reports)):
+        blocks.append("Nothing here keeps the job from starting.")
+    elif not problems:
         blocks.append("The job can use this data. A run also holds it against the other parties'.")
     return "\n\n".join(blocks)
 

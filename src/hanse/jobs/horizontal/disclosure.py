@@ -29,7 +29,7 @@ def disclose(job: Horizontal, algorithm: Algorithm, participants: Participants) 
         protection = job.protection.disclose(plan, bool(job.model), job.trainers)
     own = algorithm.disclose(job, participants)
     whole = _Statement(job, participants, plan, protection, own).whole()
-    if job.model:
+    if job.model and not job.has_script:
         whole = validation_disclosure.add(whole, job, participants)
     if job.privacy:
         whole = privacy_disclosure.add(whole, job, participants)
@@ -156,7 +156,7 @@ class _Statement:
         members_add_noise = job.privacy and job.noise != "coordinator"
         if not (members_add_noise or job.contracts):
             exact = "The coordinator's sums are" if job.privacy else "Sums and models are"
-            audit = " hanse audit shows which." if job.model else ""
+            audit = " hanse audit shows which." if job.model and not job.has_script else ""
             yield f"{exact} exact, with no noise, and can give away facts about rows.{audit}"
         yield from self.protection.limits
         if self.plan:

@@ -69,7 +69,7 @@ class Member(MemberSide):
         begin: Begin,
         data: LocalData,
         faults: SimulatedFaults,
-        validator: Validator,
+        validator: Validator | None,
     ) -> None:
         job, context, schema = pipeline.job, pipeline.context, begin.statistics.schema
         self._job = job
@@ -116,7 +116,7 @@ class Member(MemberSide):
             Finish: self._finish,
             Post: self._countersign,
             Outcome: self._hear_outcome,
-            **self._validator.handlers(),
+            **(self._validator.handlers() if self._validator else {}),
             **self._pipeline.handlers(len(self._examples)),
         }
 
@@ -245,7 +245,8 @@ class Member(MemberSide):
         self._faults.report_backdoor(self._whole.training, weights, self._examples)
         if job.personal:
             self._personalise(job.personal, step, weights)
-        self._validator.take(evaluation.outputs_for_rows(self._schema, self._learner, weights))
+        if self._validator:  # A script scores its own model.
+            self._validator.take(evaluation.outputs_for_rows(self._schema, self._learner, weights))
         if not request.score:
             return None
 
@@ -296,6 +297,9 @@ class Member(MemberSide):
 
     def _hear_outcome(self, outcome: Outcome) -> Ready:
         self._context.emit(Scored(**msgspec.structs.asdict(outcome)))
+        return self._leave()
+
+    def _leave(self) -> Ready:
         bookkeeping.announce(self._context, self._ledger)
         self._is_finished = True
         return Ready()
