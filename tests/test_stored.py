@@ -59,7 +59,7 @@ def test_a_stored_run_still_predicts_reports_and_resumes(name, rows, key, steps)
 
 
 @pytest.mark.as_shipped
-@pytest.mark.parametrize("name", ["swarm-1", "transfer-1", "vertical-3", "vote-1"])
+@pytest.mark.parametrize("name", ["survival-1", "swarm-1", "transfer-1", "vertical-3", "vote-1"])
 def test_a_stored_run_still_predicts_and_verifies(name):
     shutil.copytree(ROOT / "tests/stored" / name, ".", dirs_exist_ok=True)
     answers = hanse.predict("run", "rows.csv", without=["bureau"] * (name == "vertical-3"))
