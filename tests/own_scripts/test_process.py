@@ -58,16 +58,19 @@ def test_a_script_runs_only_if_it_is_allowed_and_has_any_hash_that_is_pinned():
     assert not Path("started").exists()
 
 
-def test_an_apps_hash_covers_each_of_its_python_files():
-    Path("app/code").mkdir(parents=True)
+@pytest.mark.parametrize("code", ["task.py", "__pycache__/task.cpython-311.pyc", "task.so"])
+def test_an_apps_hash_covers_all_that_it_can_import(code):
+    Path("app/code/__pycache__").mkdir(parents=True)
     Path("app/pyproject.toml").touch()
     table = job(model={"kind": "flower", "app": "app"})
     (pin,) = re.findall(r"app@sha256:\w+", hanse.check(table).problems[0])
     local = {"allow_scripts": [pin], "python": sys.executable}
     Path("app/model.pt").touch()
     assert not hanse.check(table, local=local).problems
-    Path("app/code/task.py").touch()
+    Path("app/code", code).touch()
     assert "pins" in hanse.check(table, local=local).problems[0]
+    Path("app/more").symlink_to(Path("app/code").resolve())
+    assert "a link to a folder" in hanse.check(table, local=local).problems[0]
 
 
 @pytest.mark.parametrize(

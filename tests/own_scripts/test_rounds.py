@@ -60,7 +60,7 @@ def test_a_masked_run_is_pooled_descent_with_its_metrics_and_its_ledger():
     assert "bias" in str(result)
     assert "size_b_" in Path("run/report.html").read_text()
     assert Path("run/a/script.log").read_text().count("loss") == 3
-    assert "3 rounds" in str(result)
+    assert "3 rounds" in " ".join(str(result).split())
     hanse.verify("run")
     with pytest.raises(hanse.InputError, match="state dict"):
         hanse.predict("run", np.zeros((1, 4)))

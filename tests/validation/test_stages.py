@@ -84,6 +84,16 @@ def test_an_id_is_in_one_fold_and_no_fold_has_one_or_two_ids_of_a_value(held_out
     assert singled_out()
 
 
+def test_no_fold_has_only_one_or_two_of_the_rows_that_have_an_amount(held_out):
+    """The smallest amounts are below the mean, where the zeros would seem to hide them."""
+    data = {name: rows.assign(debt=0.0) for name, rows in clinics(rows=120).items()}
+    data["a"].loc[[3, 50], "debt"] = 0.01
+    data["b"].loc[[1, 20, 90], "debt"] = 70.0
+    simulate(data, CLEAR | THREE | {"validation.curves": False})
+    has_debt = pd.concat(data.values())["debt"].to_numpy() > 0
+    assert sorted((has_debt & held_out(data, fold)).sum() for fold in (1, 2, 3)) == [0, 0, 5]
+
+
 def test_folds_that_are_too_small_are_refused_before_any_is_summed():
     transcript = Transcript()
     with pytest.raises(InputError, match=r"folds would have \d+ rows.*it needs 20"):

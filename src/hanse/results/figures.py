@@ -108,5 +108,6 @@ def scored_on(summary: Summary) -> str:
 def scored_set(summary: Summary) -> str:
     """Name the set of rows that was scored, with the reason if it is not the test set."""
     if summary["scored_on"]["set"] == "training":
-        return "training rows, as the job has no test rows"
+        whose = "those who train have" if "test_only" in summary else "the job has"
+        return f"training rows, as {whose} no test rows"
     return "test rows"

@@ -144,3 +144,11 @@ def test_the_cancer_regions():
     assert (points.survival - points.true_survival).abs().max() < 0.03
     expected = multivariate_logrank_test(pooled.days, pooled[by], pooled.died).test_statistic
     assert summary["survival"]["log_rank"]["statistic"] == pytest.approx(expected, rel=0.02)
+
+
+def test_rows_that_are_followed_to_the_end_are_at_risk_to_the_end():
+    pooled = trial(3000, dropping=1e-9)
+    _, folder = simulate(split(pooled), CLEAR, CURVES)
+    points = held_against_lifelines(pooled, sheet(folder, "a", "survival"))
+    assert points.time.max() == 6
+    np.testing.assert_allclose(points.survival, points.true_survival, atol=1e-9)

@@ -173,3 +173,18 @@ def test_the_table_is_the_same_over_the_network_and_names_stay_text():
     assert "\n'=<b>," in written
     assert "=&lt;b&gt;, mean (SD)" in Path("simulated/report.html").read_text()
     assert "=<b>, median [IQR]" in str(simulated)
+
+
+def test_missing_values_that_join_a_category_are_not_tested_as_if_they_were_it():
+    pooled = patients(600).assign(smoker=np.where(np.arange(600) % 5, "no", "yes"))
+    for outcome, missing in ("no", 2), ("yes", 100):
+        pooled.loc[pooled.index[pooled.sick == outcome][:missing], "smoker"] = None
+    _, table = table_of(pooled)
+    assert "yes or (missing)" in table.loc["smoker"].index
+    assert table.loc["smoker", "p_value"].isna().all()
+    assert table.loc["ward", "p_value"].notna().any()
+
+
+def test_the_table_has_the_order_of_the_jobs_features():
+    _, folder = simulate(split(patients(300)), CLEAR | {"data.features": ["Ward", "age"]}, TABLE)
+    assert list(sheet(folder, "a", "table1")["column"].unique())[-2:] == ["ward", "age"]

@@ -28,7 +28,9 @@ from hanse.preparation.local_data import LocalData
 
 TOO_FEW = range(1, 3)
 """So many ids with one trait are singled out. DataSHIELD refuses the same cells of a table."""
-_NUMERIC_TRAITS = 3  # A number is missing, at most the mean, or above it.
+_NUMERIC_TRAITS = 5
+"""A number is missing, at most the mean, or above it. It is also zero or it is not, since
+a Hessian has a line for the few rows that have an amount at all."""
 
 Rare = dict[int, Count]
 """The ids with the trait at each of these places in `trait_columns` are in the first few folds."""
@@ -48,7 +50,7 @@ def trait_columns(schema: Schema) -> list[Number | Category]:
 
 
 def traits(schema: Schema, rows: Rows) -> Iterator[Integers]:
-    """Yield, for each column, the trait that each row has."""
+    """Yield, for each way in which a column divides the rows, the trait that each row has."""
     first = 0
     for column in _columns(schema):
         if isinstance(column, Category):
@@ -56,6 +58,7 @@ def traits(schema: Schema, rows: Rows) -> Iterator[Integers]:
         else:
             numbers = rows.numbers(column.name)
             yield first + np.where(np.isnan(numbers), 0, 1 + (numbers > column.mean))
+            yield first + 3 + (np.nan_to_num(numbers) != 0)
         first += _trait_count(column)
 
 

@@ -152,7 +152,10 @@ SECTIONS = (
         template=validation.TEMPLATE,
         context=lambda summary: {
             "tables": [],
-            "notes": ["Intervals are of 95%. Such a party has exact curves in its own report."],
+            "notes": [
+                "Intervals are of 95%. The curves rest on a few groups of rows, so the area under "
+                "one is less than its AUC. Under join, such a party's own report has exact curves."
+            ],
         },
     ),
 )

@@ -39,7 +39,7 @@ def summed(job: Horizontal, whose: str) -> Fact:
     )
     if forecasts.has_groups(job.task):
         bands = (
-            "Which bands of scores were too small for a group"
+            "Which runs of bands of scores have too few ids for a group, or too few of an outcome"
             if job.protected
             else "Each band's counts"
         )

@@ -222,7 +222,7 @@ def _sentences(summary: Summary) -> list[str]:
         if len(rows) > figures.MOST_COLUMNS_LISTED
         else "This table is"
     )
-    return [*said, f"{whole} in {coefficients.FILE}, in each party's folder."]
+    return [*said, f"{whole} in {coefficients.FILE}, in each member's folder."]
 
 
 def _span(column: Number) -> float:

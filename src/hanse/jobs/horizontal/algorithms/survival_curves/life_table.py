@@ -43,8 +43,12 @@ class LifeTable:
 
     @property
     def exposed(self) -> Doubles:
-        """The rows at risk, less the censored rows that an event is expected to come after."""
-        return np.asarray(self.at_risk - self.censored * self._missed)
+        """The rows at risk, less the censored rows that an event is expected to come after.
+
+        If the last interval has an end, follow-up stops there, so its censored rows miss nothing.
+        """
+        stays = (self.ends == self.ends[-1]) & (self.ends < np.inf)
+        return np.asarray(self.at_risk - self.censored * self._missed * ~stays)
 
     @property
     def _missed(self) -> Doubles:

@@ -68,8 +68,9 @@ def _sentences(summary: Summary) -> list[str]:
         f"An event is a row whose {label!r} is {value!r}. Times are grouped, so that an interval "
         f"has {drawn.min_rows} events or more, and the numbers at risk are right to within that."
     ]
-    medians = [f"{name} {_median(curve)}" for name, curve in drawn.curves]
-    said.append(f"Median survival: {'; '.join(medians)}.")
+    for name, curve in drawn.curves:
+        whose = f" for {drawn.by} = {name}" if drawn.by else ""
+        said.append(f"Median survival{whose} is {_median(curve)}.")
     if test := drawn.log_rank:
         degrees = figures.plural("degree", test.degrees_of_freedom)
         said.append(

@@ -6,6 +6,7 @@ A member's strata are the levels of that column, and its variables are the agree
 from collections.abc import Iterator, Mapping, Sequence
 
 from hanse.core.errors import InputError
+from hanse.core.words import name_key
 from hanse.data.rows import Rows
 from hanse.data.schema import OTHER, Category, Number, Schema
 from hanse.jobs.horizontal.algorithm import AlgorithmDisclosure, Participants
@@ -83,11 +84,12 @@ class TableOne(CellAnalysis, frozen=True, tag="table1"):
             categorical.append(_as_categories(variable, grids.pop(variable), strata))
         described = categories.describe(counter, categorical, found)
         described += numbers.describe(counter, grids, found)
-        order = [column.name for column in columns]
+        names = *(coordinator.job.data.features or ()), *(column.name for column in columns)
+        order = list(map(name_key, names))
         return report.TableMade(
             by=by.name,
             groups=[(group.name, group.rows) for group in found],
-            columns=sorted(described, key=lambda column: order.index(column.name)),
+            columns=sorted(described, key=lambda column: order.index(name_key(column.name))),
             min_rows=counter.min_rows,
             cautions=groups.caution(found, counter.min_rows),
         )

@@ -54,9 +54,12 @@ def _is_all_pooled(column: Categorical, counts: Integers) -> bool:
 
 def _by_group(column: Categorical, counts: Integers, compared: Sequence[Group]) -> Described:
     is_tested = [group.is_compared for group in compared]
+    lines = _lines(column, np.column_stack([counts.sum(axis=1), counts]))
+    missing = len(column.level_names) - 1
+    if any(missing in row and len(row) > 1 for row in column.table.merged):
+        return Described(column.name, lines, pools_missing=True)
     comparison = comparisons.of_categories(counts[_has_value(column)][:, is_tested])
-    with_totals = np.column_stack([counts.sum(axis=1), counts])
-    return Described(column.name, _lines(column, with_totals), comparison)
+    return Described(column.name, lines, comparison)
 
 
 def _has_value(column: Categorical) -> list[bool]:

@@ -102,6 +102,9 @@ def _sentences(summary: Summary) -> list[str]:
     ]
     if withheld := [column.name for column in table.columns if column.withheld]:
         said.append(f"Not compared, for that reason: {figures.first_few(withheld)}.")
+    if pooled := [column.name for column in table.columns if column.pools_missing]:
+        why = "as a few missing values had to join a category"
+        said.append(f"Not compared, {why}: {figures.first_few(pooled)}.")
     return said
 
 

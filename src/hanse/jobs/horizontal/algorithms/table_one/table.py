@@ -34,6 +34,8 @@ class Described(msgspec.Struct, frozen=True, omit_defaults=True):
     comparison: Comparison = Comparison()
     withheld: bool = False
     """Its figures by group would describe a few rows, and so are absent."""
+    pools_missing: bool = False
+    """A line has both a category and missing values, so a test would also be of who is missing."""
 
 
 def share(count: int, whole: int) -> Figures:

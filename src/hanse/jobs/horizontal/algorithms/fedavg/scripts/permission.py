@@ -10,6 +10,7 @@ from hanse.models.catalogue import Flower, OwnTraining
 PIN = "@sha256:"
 """In an entry of `allow_scripts`, this comes between the path and its hash."""
 _PROJECT = "pyproject.toml"
+_IMPORTABLE = ".py", ".pyc", ".so"  # Python runs cached bytecode in place of the source.
 
 
 def allowed_path(model: OwnTraining, inputs: Inputs) -> Path:
@@ -45,12 +46,19 @@ def allowed_path(model: OwnTraining, inputs: Inputs) -> Path:
 
 
 def digest(path: Path) -> str:
-    """Hash a script, or an app's `pyproject.toml` and Python files with their names."""
+    """Hash a script, or an app's `pyproject.toml` and all that it can import, with their names."""
     if path.is_file():
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-    names = (one.relative_to(path) for one in path.rglob("*.py") if one.is_file())
-    # No import reaches into a hidden folder, where a virtual environment often lies.
-    code = [name.as_posix() for name in names if not any(p.startswith(".") for p in name.parts)]
-    listing = "".join(f"{digest(path / name)}  {name}\n" for name in sorted([_PROJECT, *code]))
+    code = [_PROJECT]
+    for found in path.rglob("*"):
+        name = found.relative_to(path)
+        # No import reaches into a hidden folder, where a virtual environment often lies.
+        if any(part.startswith(".") for part in name.parts):
+            continue
+        if found.is_symlink() and found.is_dir():
+            raise InputError(f"{found} is a link to a folder, whose code no hash would cover.")
+        if found.suffix in _IMPORTABLE and found.is_file():
+            code.append(name.as_posix())
+    listing = "".join(f"{digest(path / name)}  {name}\n" for name in sorted(code))
     return hashlib.sha256(listing.encode()).hexdigest()

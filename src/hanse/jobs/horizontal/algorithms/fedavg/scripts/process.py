@@ -1,4 +1,4 @@
-"""A script's process: how it is started, waited for, and ended with all that it has started."""
+"""A script's process: how it is started, waited for, and ended with its whole process group."""
 
 import os
 import select

@@ -87,6 +87,7 @@ class PartyScript:
             node_config = inputs.node_configs.get(self.name, {})
             configs = {"run_config": model.run_config or {}, "node_config": node_config}
             variables[link.FLOWER_VARIABLE] = json.dumps(configs)
+            variables["PYTHONDONTWRITEBYTECODE"] = "1"  # New bytecode would change the app's hash.
             arguments = ["-m", "hanse.script.flower", str(path)]
             folder = path
         title = f"{path.name} at {self.name}"
