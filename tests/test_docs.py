@@ -22,6 +22,7 @@ from hanse.cli.commands import app
 from hanse.machine import Local
 from hanse.runtime import job_file
 from hanse.runtime.kinds import KINDS
+from tests import pictures
 from tests.federation import free_address
 from tests.support import ROOT
 
@@ -98,6 +99,21 @@ def test_the_page_on_horizontal_trees_runs_as_written():
     assert summary["metrics"] == summary["comparison"]["pooled"]
     assert summary["metrics"]["auc"] > 0.9
     assert Path("predictions.csv").read_text().startswith("sample,prediction,probability\nS")
+
+
+@pytest.mark.slow
+def test_the_pages_on_images_and_pretrained_models_run_as_written():
+    follow("docs/images.md")
+    assert json.loads(Path("photos-run/summary.json").read_text())["metrics"]["accuracy"] > 0.85
+    assert Path("sevens.csv").read_text().startswith("file,prediction\n")
+    pictures.save_image_base("microsoft/resnet-50")  # A folder of that name comes before the hub.
+    pictures.save_text_base("sentence-transformers/all-MiniLM-L6-v2")
+    pictures.reviews(200).rename(columns={"label": "category"}).to_csv("queries.csv")
+    follow(
+        "docs/pretrained.md", **{"image_size = 64": "image_size = 8", "rounds = 5": "rounds = 1"}
+    )
+    assert len(Path("images.csv").read_text().splitlines()) == 1 + 1797
+    assert set(Path("texts.csv").read_text().split()) <= {"prediction", "like", "dislike"}
 
 
 @pytest.mark.slow

@@ -131,6 +131,8 @@ def _auditor(job: Audited, inputs: Inputs) -> ModuleType:
         return horizontal_exact
     if cells.applies(job):
         return cells
+    if isinstance(job.model, catalogue.Pretrained):
+        raise InputError("No attack here is made for model.kind 'pretrained'. See hanse explain.")
     if not (isinstance(job, Horizontal) and job.model and job.text):
         return {"horizontal": horizontal, "vertical": vertical, "transfer": transfer}[job.kind]
     catalogue.check(job.model, inputs.permit)

@@ -206,7 +206,8 @@ class Case(HorizontalCase):
     def _pixels(self) -> tuple[float, float]:
         """Return the range of the images' format, which is taken to be common knowledge."""
         images = (member.train.images for member in self._data.members.values())
-        ends = [brightness(np.array([one.min(), one.max()])) for one in images if one is not None]
+        arrays = (one for one in images if isinstance(one, np.ndarray))  # Files span 0 to 1.
+        ends = [brightness(np.array([one.min(), one.max()])) for one in arrays]
         return self._job.data.ranges.get(PIXELS) or (
             float(np.min(ends, initial=0)),
             float(np.max(ends, initial=1)),

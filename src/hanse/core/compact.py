@@ -1,20 +1,22 @@
-"""Sparse storage for one-hot encoded tables with many categories.
+"""Matrices of inputs that are too large to hold whole: one-hot tables, and images on a disk.
 
 A million rows with 1,000 categories are 20 MB as text, and 4 GB as one-hot indicators. A model
 needs the indicators of only one batch at a time, so they are made dense on demand.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from hanse.core.arrays import Array, Floats
+from hanse.core.arrays import Array, Floats, Integers
 
 DENSE_VALUES = 2**22
 """A matrix of up to this many values (16 MB) is kept dense, which is quicker."""
+_DEFERRED_VALUES = 2**18  # Rows are made one by one, so a larger batch of them would gain nothing.
 # A cell takes twice the room in compact form, so that pays from a few inputs for each column.
 _MIN_INPUTS_PER_COLUMN = 4
 
@@ -56,12 +58,33 @@ class Compact:
         )
 
 
-Matrix = Array | Compact
-"""A model's inputs for many rows. Either kind gives an array for a slice or a list of rows."""
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """A matrix whose rows are made only when they are asked for, and are not kept."""
+
+    read: Callable[[Integers], Floats]
+    """This makes the rows of those numbers. It is picklable."""
+    rows: Integers
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: slice | Array) -> Floats:
+        return self.read(self.rows[rows])
+
+    def take(self, rows: Array) -> Self:
+        """Select rows, without making them."""
+        return replace(self, rows=self.rows[rows])
+
+
+Matrix = Array | Compact | Deferred
+"""A model's inputs for many rows. Each kind gives an array for a slice or a list of rows."""
 
 
 def take(inputs: Matrix, rows: Array) -> Matrix:
-    """Select rows, without making a compact matrix dense."""
+    """Select rows, without making a compact or deferred matrix dense."""
+    if isinstance(inputs, Deferred):
+        return inputs.take(rows)
     if isinstance(inputs, Compact):
         return Compact(inputs.places[rows], inputs.values[rows], inputs.width)
     return inputs[rows]
@@ -69,6 +92,8 @@ def take(inputs: Matrix, rows: Array) -> Matrix:
 
 def concatenate(parts: Sequence[Matrix]) -> Matrix:
     """Stack matrices of one schema. If any is compact, the small dense ones become compact too."""
+    if any(isinstance(part, Deferred) for part in parts):
+        return Deferred(partial(_read_stacked, parts), np.arange(sum(map(len, parts))))
     template = next((part for part in parts if isinstance(part, Compact)), None)
     if not template:
         return np.concatenate([part[:] for part in parts])
@@ -79,8 +104,20 @@ def concatenate(parts: Sequence[Matrix]) -> Matrix:
 
 def batches(inputs: Matrix) -> Iterator[Array]:
     """Yield the rows as dense batches of a bounded size. No rows give one empty batch."""
-    size = max(DENSE_VALUES // max(prod(inputs[:0].shape[1:]), 1), 1)
+    most = _DEFERRED_VALUES if isinstance(inputs, Deferred) else DENSE_VALUES
+    size = max(most // max(prod(inputs[:0].shape[1:]), 1), 1)
     return (inputs[at : at + size] for at in range(0, max(len(inputs), 1), size))
+
+
+def _read_stacked(parts: Sequence[Matrix], rows: Integers) -> Floats:
+    """Make some rows of the matrix that has those parts under each other."""
+    stacked = np.empty((len(rows), *parts[0][:0].shape[1:]), np.float32)
+    first = 0
+    for part in parts:
+        is_here = (first <= rows) & (rows < first + len(part))
+        stacked[is_here] = part[rows[is_here] - first]
+        first += len(part)
+    return stacked
 
 
 def _like(template: Compact, part: Matrix) -> Compact:
@@ -88,5 +125,6 @@ def _like(template: Compact, part: Matrix) -> Compact:
     if isinstance(part, Compact):
         return part
     columns = template.places.shape[1]
+    part = part[:]
     places = np.argsort(part == 0, axis=1, kind="stable")[:, :columns].astype(template.places.dtype)
     return Compact(places, np.take_along_axis(part, places, axis=1), template.width)

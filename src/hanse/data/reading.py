@@ -35,6 +35,9 @@ class Recoding(str):
         return recoding
 
 
+IMAGE_SIZE = 32  # That is CIFAR's, at which the default `cnn` has two million parameters.
+
+
 @dataclass(frozen=True)
 class Reading:
     """Holds what the job knows about a table. It is the same at every party, and models keep it."""
@@ -55,6 +58,12 @@ class Reading:
     dates: Sequence[str] = ()
     """These columns hold dates, which are read as days since 1970."""
     weight: str | None = None
+    image: str | None = None
+    """This column holds the paths of image files."""
+    finds_images: bool = False
+    """The model takes no columns, so a table with no text is searched for such a column."""
+    image_shape: tuple[int, int, int] = 3, IMAGE_SIZE, IMAGE_SIZE
+    """Image files are scaled to so many channels, rows and columns."""
 
     @property
     def id_columns(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from hanse.core.words import name_key
 from hanse.data import dates, ids, limits
 from hanse.data.cells import Cells, as_text, classify
 from hanse.data.doubts import advice, lookalikes
+from hanse.data.images.files import ImageFiles
 from hanse.data.reading import FILL_IN, PartyReading
 from hanse.data.sheet import LINES_A_PART, Doubt, Sheet, renaming
 from hanse.data.text import spell, value_key, value_order
@@ -32,7 +33,7 @@ class Rows:
     lines: Integers
     unit: str = "row"
     ids: Array | None = None
-    images: Array | None = None  # The shape is rows x channels x height x width.
+    images: Array | ImageFiles | None = None  # The shape is rows x channels x height x width.
     guesses: tuple[str, ...] = ()
     texts: Array | None = None
     weights: Doubles | None = None
@@ -82,12 +83,15 @@ class Rows:
         return len(self.lines)
 
     def take(self, rows: Array) -> "Rows":
+        images = self.images
+        if images is not None:
+            images = images.take(rows) if isinstance(images, ImageFiles) else images[rows]
         return replace(
             self,
             cells={key: cells.take(rows) for key, cells in self.cells.items()},
             lines=self.lines[rows],
             ids=None if self.ids is None else self.ids[rows],
-            images=None if self.images is None else self.images[rows],
+            images=images,
             texts=None if self.texts is None else self.texts[rows],
             weights=None if self.weights is None else self.weights[rows],
         )

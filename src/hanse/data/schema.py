@@ -6,6 +6,7 @@ A schema is stored with every model, as its preprocessing.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 import msgspec
@@ -14,9 +15,10 @@ import numpy as np
 from hanse import tasks
 from hanse.core import compact, scaling
 from hanse.core.arrays import Array, Doubles, Floats, Integers
-from hanse.core.compact import Compact, Matrix
+from hanse.core.compact import Compact, Deferred, Matrix
 from hanse.core.errors import InputError, listing
 from hanse.data import limits
+from hanse.data.images.files import ImageFiles
 from hanse.data.rows import Rows
 from hanse.data.text import spelling_key, value_key
 from hanse.tasks.base import LabelSpec
@@ -70,12 +72,18 @@ class Category(msgspec.Struct, frozen=True, tag_field="kind", tag="category", om
         return [exact.get(one, loose.get(value_key(one), UNSEEN)) for one in spellings]
 
 
-class Image(msgspec.Struct, frozen=True):
+class Image(msgspec.Struct, frozen=True, omit_defaults=True):
     """Each channel is standardised like a column. Whole numbers are first divided by 255."""
 
     height: int
     width: int
     channels: list[Number]
+    is_measured: bool = True
+    """A pretrained model has scales of its own. Its channels keep mean 0 and deviation 1."""
+
+    @property
+    def measured_channels(self) -> list[Number]:
+        return self.channels if self.is_measured else []
 
 
 @dataclass(frozen=True)
@@ -122,11 +130,13 @@ class Schema(msgspec.Struct, frozen=True):
     """If set, a pretrained model's texts open with its start token, and not with its end token."""
     duration: str | None = None
     """This column has a count's exposure, or the time to an event."""
+    takes_text: bool = False
+    """If set, the label is learned from each row's running text, which is the model's input."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Give the shape of one row's inputs."""
-        if not tasks.named(self.task).has_label:
+        if self.takes_text or not tasks.named(self.task).has_label:
             return (1,)
         if self.image:
             return len(self.image.channels), self.image.height, self.image.width
@@ -157,7 +167,8 @@ class Schema(msgspec.Struct, frozen=True):
     @property
     def numeric(self) -> list[Number]:
         """List all that is standardised: the numeric columns, the channels and a numeric label."""
-        everything = *self.columns, *(self.image.channels if self.image else ()), self.label
+        channels = self.image.measured_channels if self.image else []
+        everything = *self.columns, *channels, self.label
         return [column for column in everything if isinstance(column, Number)]
 
     def with_numeric(self, numbers: Iterable[Number]) -> "Schema":
@@ -165,7 +176,7 @@ class Schema(msgspec.Struct, frozen=True):
         new = iter(numbers)
         image = self.image
         columns = [next(new) if isinstance(c, Number) else c for c in self.columns]
-        if image:
+        if image and image.is_measured:
             image = Image(image.height, image.width, [next(new) for _ in image.channels])
         label = next(new) if isinstance(self.label, Number) else self.label
         return msgspec.structs.replace(self, columns=columns, image=image, label=label)
@@ -195,6 +206,10 @@ class Schema(msgspec.Struct, frozen=True):
         """Encode the rows as inputs, which are held compactly where that saves memory."""
         if self.image:
             return self._pixels(rows, self.image)
+        if self.takes_text:
+            if rows.texts is None:
+                raise InputError(f"{rows.source} holds images, but the model takes text.")
+            return rows.texts
         limits.check_values(rows.source, len(rows) * self.size)
         shape = len(rows), len(self.columns)
         if compact.pays(*shape, self.size):
@@ -272,18 +287,31 @@ class Schema(msgspec.Struct, frozen=True):
             )
         return indices
 
-    def _pixels(self, rows: Rows, image: Image) -> Floats:
+    def _pixels(self, rows: Rows, image: Image) -> Matrix:
         if rows.images is None or rows.images.shape[1:] != self.shape:
             found = "a table" if rows.images is None else f"images of {rows.images.shape[1:]}"
             raise InputError(
                 f"{rows.source} holds {found}, but the model takes images of {self.shape}, "
                 "one for each row."
             )
-        pixels = brightness(rows.images)
-        for index, channel in enumerate(image.channels):
-            pixels[:, index] -= channel.mean
-            pixels[:, index] /= channel.deviation or np.inf
-        return pixels
+        if isinstance(rows.images, ImageFiles):
+            return Deferred(partial(_standardised, image, rows.images), np.arange(len(rows)))
+        return _standardised(image, rows.images, slice(None))
+
+
+def _standardised(image: Image, images: Matrix, rows: slice | Integers) -> Floats:
+    pixels = brightness(images[rows])
+    for index, channel in enumerate(image.channels):
+        pixels[:, index] -= channel.mean
+        pixels[:, index] /= channel.deviation or np.inf
+    return pixels
+
+
+def distinct_brightnesses(images: Array | ImageFiles) -> Iterator[tuple[Array, Array]]:
+    """Yield, for each channel, the brightnesses that occur and how often."""
+    if isinstance(images, ImageFiles):
+        return images.distinct_values()
+    return (np.unique(brightness(plane), return_counts=True) for plane in images.swapaxes(0, 1))
 
 
 def brightness(images: Array) -> Floats:

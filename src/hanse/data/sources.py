@@ -1,7 +1,9 @@
 """All data comes in through here, whether it is a file, a database, a data frame or arrays."""
 
 import os
+import posixpath
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,6 +29,8 @@ from hanse.data.formats import (
     totals,
     workbooks,
 )
+from hanse.data.images import folders, stores
+from hanse.data.images import tables as image_tables
 from hanse.data.query import running
 from hanse.data.query.outline import MAIN_TABLE
 from hanse.data.reading import PartyReading, Reading
@@ -56,13 +60,18 @@ def read(source: Source, reading: Reading, owner: str) -> tuple[Rows, Rows | Non
     given = export(source)
     own = PartyReading.of(reading, given)
     try:
+        if image_files := _image_files(given, own):
+            return image_files
         if arrays := _arrays(given, f"the data of {owner}"):
             called, train, test = arrays
             if own.options.query:
                 raise InputError(f"{own.key('query')} needs a table, and {called} is arrays.")
             rows = _from_arrays(called, train, own)
             return rows, _from_arrays(f"the test set of {called}", test, own) if test else None
-        return Rows.from_sheet(_table(given, own, f"the data of {owner}"), own), None
+        sheet = _table(given, own, f"the data of {owner}")
+        if column := image_tables.column_of_paths(sheet, own):
+            return image_tables.rows(sheet, column, own, *_beside_the_table(given)), None
+        return Rows.from_sheet(sheet, own), None
     except OSError as error:
         place = error.filename or given.source
         reason = error.strerror or error
@@ -77,6 +86,42 @@ def is_table(source: Source) -> bool:
     inputs = source[0] if isinstance(source, tuple) and source else source
     is_matrix = isinstance(inputs, np.ndarray) and inputs.ndim == 2
     return is_matrix or _is_frame(inputs) or isinstance(inputs, Postgres | Sqlite)
+
+
+def _image_files(given: Export, reading: PartyReading) -> tuple[Rows, Rows | None] | None:
+    """Read the source if it is one image, or a folder or an archive with images and no table.
+
+    Its files are listed as a table, so a query and `data.id` work on it as on any other.
+    """
+    source = given.source
+    if not isinstance(source, Path) or any(source.glob(images.IDX_FILES)):
+        return None
+    store = stores.at(source)
+    if store:
+        names = list(store.names())
+    else:
+        store, names = stores.Folder(source.absolute().parent), [source.name]
+    if not any(map(folders.is_image, names)) or any(map(_names_a_table, names)):
+        return None
+    column = reading.image or folders.FILE
+    no_other = partial(_other_table, None, reading)
+    found = []
+    for listed in folders.sheets(str(source), names, reading):
+        sheet = _as_the_job_has_it(given, reading, listed.source, partial(copy, listed), no_other)
+        found.append(image_tables.rows(sheet, column, reading, store))
+    return found[0], found[1] if len(found) > 1 else None
+
+
+def _beside_the_table(given: Export) -> tuple[stores.Store, str]:
+    """Give the store, and the folder in it, from which the paths in a table start."""
+    path = given.path
+    if not path:
+        return stores.Folder(given.folder.absolute()), ""
+    store = stores.at(path) or stores.Folder(path.absolute().parent)
+    if isinstance(store, stores.Archive):
+        table = next(filter(_names_a_table, store.names()), "")
+        return store, posixpath.dirname(table) or "."
+    return store, ""
 
 
 def _arrays(given: Export, called: str) -> tuple[str, images.Pair, images.Pair | None] | None:
@@ -255,6 +300,8 @@ def _from_arrays(source: str, pair: images.Pair, reading: PartyReading) -> Rows:
         inputs = _array(source, inputs)
     if _is_frame(inputs):
         sheet = frames.read(source, inputs, reading)
+    elif reading.text and inputs.ndim == 1 and inputs.dtype.kind in "OU":
+        sheet = Sheet(source, [reading.text], [_cells(inputs)], np.arange(1, len(inputs) + 1))
     elif inputs.ndim < 2:
         raise InputError(
             f"{source} must have a row for each example, but has shape {inputs.shape}."
@@ -262,6 +309,8 @@ def _from_arrays(source: str, pair: images.Pair, reading: PartyReading) -> Rows:
     elif inputs.ndim > 2:
         sheet = Sheet(source, [], [], np.arange(1, len(inputs) + 1))
         pictures = images.channels_first(source, inputs)
+        if reading.finds_images:
+            reading = replace(reading, text=None)
     else:
         limits.check_shape(source, *inputs.shape)
         names = list(reading.columns) or [f"x{index}" for index in range(inputs.shape[1])]

@@ -115,7 +115,7 @@ Split = Iid | Shards | Dirichlet | Quantity | Features | ByColumn
 def _points(rows: Rows) -> Array:
     """Give the rows as centred points: their pixels, or their standardised numbers."""
     if rows.images is not None:
-        pixels = brightness(rows.images).reshape(len(rows), -1)
+        pixels = brightness(rows.images[:]).reshape(len(rows), -1)
         pixels -= pixels.mean(axis=0)
         return pixels
     points = np.zeros((len(rows), len(rows.cells)))

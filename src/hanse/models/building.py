@@ -19,6 +19,7 @@ from hanse.models.catalogue import (
     Own,
     Permit,
     Policy,
+    Pretrained,
     Torch,
 )
 from hanse.models.gradients import OwnLearner
@@ -50,6 +51,10 @@ def build(model: Model, problem: Problem, seed: int, permit: Permit) -> Learner:
             return AdapterLearner(model, problem, seed, permit)
         case JointTrees():
             raise InputError("Trees have no weights to train. Choose another model.kind.")
+        case Pretrained():
+            from hanse.models.pytorch.pretrained import PretrainedLearner
+
+            return PretrainedLearner(model, problem, seed, permit)
     return _build_network(model, problem, seed, permit)
 
 

@@ -17,7 +17,10 @@ from hanse.tasks import LABELLED, OBSERVED
 Width = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Layers = Annotated[tuple[Width, ...], msgspec.Meta(max_length=100)]
 
-CNN_NEEDS_IMAGES = "model.kind 'cnn' needs images. For a table, choose 'mlp' or 'linear'."
+CNN_NEEDS_IMAGES = (
+    "model.kind 'cnn' needs images. For a table, choose 'mlp' or 'linear'. If it lists image "
+    "files, name the column of their paths as data.image."
+)
 
 
 class _ModelSettings(Choice, frozen=True, kw_only=True):
@@ -135,20 +138,50 @@ class Own(_FactorySettings, frozen=True, tag="learner"):
     needs = ()
 
 
-class Lora(_ModelSettings, frozen=True, tag="lora"):
-    """Low-rank adapters on a pretrained language model."""
+class OnBase(_ModelSettings, frozen=True):
+    """A model that builds on a pretrained one, with the keys of its low-rank adapters."""
 
     base: Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
     rank: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 8
     alpha: Positive = 16.0
     targets: tuple[str, ...] = ()
 
-    tasks = ("next_word",)
-    needs = ("torch", "lora"), ("transformers", "lora"), ("peft", "lora")
-
     @property
     def foreign(self) -> str:
         return self.base
+
+
+class Lora(OnBase, frozen=True, tag="lora"):
+    """Low-rank adapters on a pretrained language model."""
+
+    tasks = ("next_word",)
+    needs = ("torch", "lora"), ("transformers", "lora"), ("peft", "lora")
+
+
+class Pretrained(OnBase, frozen=True, tag="pretrained"):
+    """A pretrained model of images or text under a new linear head, fine-tuned to learn a label."""
+
+    alpha: Positive = 64.0
+    """With less, the head's gradient dwarfs the adapters', and SGD hardly moves them."""
+    tune: Literal["lora", "full"] = "lora"
+    last_blocks: Annotated[int, msgspec.Meta(ge=0, le=10_000)] | None = None
+    tokens: Annotated[int, msgspec.Meta(ge=4, le=100_000)] = 256
+
+    needs = ("torch", "pretrained"), ("transformers", "pretrained"), ("peft", "pretrained")
+    image_size: ClassVar[int] = 224  # Most models are pretrained at ImageNet's customary size.
+
+    def __post_init__(self) -> None:
+        if self.freeze:
+            raise InputError(
+                "A pretrained model is frozen by blocks. In place of model.freeze, set "
+                "model.last_blocks to the number of blocks to tune, or to 0 for only the head."
+            )
+        if self.targets and not self.has_adapters:
+            raise InputError("model.targets names layers for LoRA, which is not in use. Remove it.")
+
+    @property
+    def has_adapters(self) -> bool:
+        return self.tune == "lora" and self.last_blocks != 0
 
 
 class Policy(_ModelSettings, frozen=True, tag="policy"):
@@ -220,7 +253,7 @@ class Flower(OwnTraining, frozen=True, tag="flower"):
 
 Classic = Linear | Mlp | Cnn | Torch | Own
 """These are the kinds that can learn a label."""
-Model = Classic | Lstm | Lora | Policy | JointTrees | Script | Flower
+Model = Classic | Lstm | Lora | Pretrained | Policy | JointTrees | Script | Flower
 
 
 @dataclass(frozen=True)
@@ -239,7 +272,7 @@ class Permit:
 def check(model: Model, permit: Permit) -> None:
     """Refuse, without importing anything, a model that cannot or may not be built here."""
     if model.foreign and model.foreign not in permit.factories:
-        what = "comes from elsewhere" if isinstance(model, Lora) else "is code"
+        what = "comes from elsewhere" if isinstance(model, OnBase) else "is code"
         raise InputError(
             f"The model {model.foreign!r} {what}, and this machine has not allowed it. If you "
             f'trust it, put allow_models = ["{model.foreign}"] in a file, and give that as --local.'

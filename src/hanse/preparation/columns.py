@@ -29,13 +29,13 @@ def candidates(data: Data, rows: Rows) -> list[str]:
 
 def standardised(data: Data, rows: Rows, is_dealt: bool = False) -> Schema:
     """Give a schema with no label, whose means and deviations are those of these rows."""
-    columns = [
-        measured(one.name, rows.numbers(one.name)) if isinstance(one, Number) else one
-        for one in features(data, rows, is_dealt)
-    ]
     if rows.images is None:
+        columns = [
+            measured(one.name, rows.numbers(one.name)) if isinstance(one, Number) else one
+            for one in features(data, rows, is_dealt)
+        ]
         return Schema(data.task, columns)
-    planes = enumerate(rows.images.swapaxes(0, 1))
+    planes = enumerate(rows.images[:].swapaxes(0, 1))
     channels = [measured(f"channel {index}", brightness(plane)) for index, plane in planes]
     return Schema(data.task, [], Image(rows.images.shape[2], rows.images.shape[3], channels))
 

@@ -137,7 +137,7 @@ def _content(rows: Rows, row: int) -> bytes:
         for _, one in sorted(rows.cells.items())
     ]
     text = None if rows.texts is None else rows.texts[row]
-    pixels = b"" if rows.images is None else rows.images[row].tobytes()
+    pixels = b"" if rows.images is None else rows.images[row : row + 1].tobytes()
     return hashlib.sha256(ascii((cells, text)).encode() + pixels).digest()
 
 

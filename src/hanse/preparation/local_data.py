@@ -9,6 +9,7 @@ import numpy as np
 from hanse.core.errors import InputError, suggestion
 from hanse.core.settings import COORDINATOR
 from hanse.data import limits, sources
+from hanse.data.images.files import ImageFiles
 from hanse.data.reading import Reading
 from hanse.data.rows import Rows
 from hanse.data.text import spell
@@ -43,7 +44,9 @@ def digest(parts: Sequence[Rows]) -> str:
         for key, cells in sorted(rows.cells.items()):
             hashed.update(ascii((key, cells.words)).encode())
             hashed.update(cells.numbers.tobytes() + cells.codes.tobytes())
-        if rows.images is not None:
+        if isinstance(rows.images, ImageFiles):
+            hashed.update(rows.images.checksums.tobytes())
+        elif rows.images is not None:
             hashed.update(np.ascontiguousarray(rows.images).data)
         if rows.weights is not None:
             hashed.update(rows.weights.tobytes())

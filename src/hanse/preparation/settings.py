@@ -12,7 +12,7 @@ from hanse.core.settings import Choice, Settings, Share
 from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.exports import EVERY_COLUMN, Marks, check_encoding
-from hanse.data.reading import Reading, id_columns
+from hanse.data.reading import IMAGE_SIZE, Reading, id_columns
 from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.data.text import spelling_key
@@ -53,6 +53,8 @@ class Data(Settings, frozen=True):
     test_fraction: Share = 0.0
     test_from: TestFrom | None = None
     split_by: Literal["id", "row"] = "id"
+    image: str | None = None
+    image_size: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
     columns: tuple[str, ...] = ()
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
@@ -74,6 +76,8 @@ class Data(Settings, frozen=True):
                 "Survival needs data.label, the column that says whether the event happened, and "
                 "data.time, the column of the time to it or to the end of follow-up."
             )
+        if self.image and self.features:
+            raise InputError("A model of images takes no columns. Remove data.features.")
         self._check_one_role_each()
         for name, values in self.categories.items():
             distinct = {spelling_key(str(value)) for value in values}
@@ -136,6 +140,7 @@ class Data(Settings, frozen=True):
     def reading(self, needs: Iterable[str | None], label: str | None) -> Reading:
         """Say how a table is read that must have these columns."""
         split = [self.test_from.column] if self.test_from else []
+        side = self.image_size or IMAGE_SIZE
         return Reading(
             needs=tuple(dict.fromkeys(filter(None, needs))),
             columns=self.columns,
@@ -147,6 +152,8 @@ class Data(Settings, frozen=True):
             missing=self.missing,
             dates=(*(self.dates or ()), *split),
             weight=self.weight,
+            image=self.image,
+            image_shape=(3, side, side),
         )
 
     @property

@@ -28,6 +28,9 @@ def in_common(
     data: Data, reading: Reading, given: Mapping[str, sources.Source], left_out: Collection[str]
 ) -> list[str]:
     """Name the columns for parties with the same columns, of which those that all have are used."""
+    if reading.image or reading.finds_images:
+        used = "its image" if reading.image else "its image or its text"
+        return [f"Used: of each row, only {used}.", *_roles(data, replace(reading, text=None))]
     found = [_names(reading, source, left_out) for source in given.values()]
     at_hand = [names for names in found if names is not None]
     if not at_hand:

@@ -133,6 +133,8 @@ class _Check:
         features: list[Number | Category] = []
         label = name_key(self._table.reading.label or "")
         left_out = set(map(name_key, self._table.left_out))
+        learns_from_content = label and (rows.images is not None or rows.texts is not None)
+        uses_columns = self._table.uses_columns and not learns_from_content
         for key, name in rows.names.items():
             before = len(self._problems)
             found = ColumnReport(name, "left out")
@@ -142,7 +144,7 @@ class _Check:
                 elif key == name_key(self._data.duration or ""):
                     read_as = "time" if self._data.time else "exposure"
                     found = replace(_of_numbers(rows, name), read_as=read_as)
-                elif self._table.uses_columns and key not in left_out:
+                elif uses_columns and key not in left_out:
                     found = self._feature(own, name, features)
                 elif rows.holds_dates(name):
                     found = replace(_of_numbers(rows, name), read_as="date to split by")

@@ -14,6 +14,7 @@ from hanse.core.words import name_key
 from hanse.data import dates, ids, limits
 from hanse.data.cells import Cells, classify
 from hanse.data.exports import marks_of
+from hanse.data.images import decoding
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number
 from hanse.data.text import spell
@@ -25,10 +26,15 @@ Row = dict[str, Any]
 _RawRow = dict[str, msgspec.Raw]
 
 PIXELS = "pixels"
+IMAGE = "image"
+MOST_PIXELS = 50_000_000
+"""The image files of one request may have so many pixels in all, since they are packed tightly."""
 _record: Any = TypedDict  # Unlike a struct, a TypedDict takes any column name.
 _Number = Annotated[float, Meta(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
 _Exposure = Annotated[float, Meta(gt=0, le=limits.MAGNITUDE)]
 _Text = Annotated[str, Meta(max_length=1000)]
+_Document = Annotated[str, Meta(max_length=100_000)]
+_File = Annotated[bytes, Meta(description="A PNG or JPEG file of any size, in place of pixels.")]
 _Date = Annotated[str, Meta(min_length=1, max_length=40, examples=["2024-01-31"])] | None
 _Id = (
     Annotated[str, Meta(max_length=MOST_ID_LENGTH, pattern=r"\S")]
@@ -78,15 +84,20 @@ class Form:
         self._dates = [name for name in fields if name_key(name) in dated]
         fields |= dict.fromkeys(self._dates, _Date)
         if text := predictor.reading.text:
-            fields[text] = _Text
+            fields[text] = _Document if predictor.schema.takes_text else _Text
         if predictor.schema.image:
             shape = predictor.schema.shape
             size = prod(shape)
             description = f"Whole numbers divided by 255, as {shape}."
             bounds = Meta(min_length=size, max_length=size, description=description)
             fields[PIXELS] = Annotated[list[_Number], bounds]
-        self._optional = () if by_id else self._ids
-        self.row = _record("Row", fields | dict.fromkeys(self._optional, NotRequired[_Id]))
+        self._optional = [] if by_id else [*self._ids]
+        self._takes_files = bool(predictor.schema.image) and predictor.reading.finds_images
+        if self._takes_files:
+            fields[IMAGE] = _File
+            self._optional += IMAGE, PIXELS
+        optional = {name: NotRequired[fields[name]] for name in self._optional}
+        self.row = _record("Row", fields | optional)
         rows = Annotated[list[self.row], Meta(min_length=1, max_length=MOST_ROWS)]  # type: ignore[name-defined]
         self.batch = _record("Batch", {"rows": rows})
         self._names = {name_key(name): name for name in fields}
@@ -94,12 +105,12 @@ class Form:
 
     def read_row(self, body: bytearray) -> list[Row]:
         """Return the one row of a request, or raise `msgspec.DecodeError`."""
-        return [self._checked(msgspec.json.decode(body, type=_RawRow), "$")]
+        return self._read({"$": msgspec.json.decode(body, type=_RawRow)})
 
     def read_batch(self, body: bytearray) -> list[Row]:
         """Return the rows of a request, or raise `msgspec.DecodeError`."""
         rows = msgspec.json.decode(body, type=_RawBatch).rows
-        return [self._checked(row, f"$.rows[{at}]") for at, row in enumerate(rows)]
+        return self._read({f"$.rows[{at}]": row for at, row in enumerate(rows)})
 
     def rows(self, given: Sequence[Row]) -> Rows:
         """Convert checked rows to the `Rows` that a model takes.
@@ -125,6 +136,13 @@ class Form:
         texts = np.array([row[self._text] for row in given], object) if self._text else None
         lines = np.arange(1, count + 1)
         return Rows("the request", names, cells, lines, ids=own_ids, images=images, texts=texts)
+
+    def _read(self, given: dict[str, _RawRow]) -> list[Row]:
+        """Check the rows of one request, which come by their paths in it."""
+        rows = {path: self._checked(row, path) for path, row in given.items()}
+        if self._takes_files:
+            _decode_files(rows, self._reading.image_shape)
+        return list(rows.values())
 
     def _checked(self, given: _RawRow, path: str) -> Row:
         """Decode each field by itself. msgspec cannot do a whole row, since its structs refuse
@@ -172,6 +190,27 @@ def answers(table: Table, parties: Sequence[str]) -> list[Row]:
         | {"parties": row["parties"].split() if "parties" in row else parties}
         for row in rows
     ]
+
+
+def _decode_files(rows: dict[str, Row], shape: decoding.Shape) -> None:
+    """Give pixels to each row that came with a file. A request names no path, so none is read."""
+    pixels = 0
+    for path, row in rows.items():
+        if (IMAGE in row) == (PIXELS in row):
+            raise msgspec.ValidationError(f"Expected either `{IMAGE}` or `{PIXELS}` - at `{path}`")
+        if PIXELS in row:
+            continue
+        content = row.pop(IMAGE)
+        try:
+            # A value that is kept costs about as much as ten pixels that are only decoded.
+            pixels += max(decoding.pixel_count(content), 10 * prod(shape))
+            if pixels > MOST_PIXELS:
+                raise decoding.Undecodable(
+                    f"takes the request beyond {MOST_PIXELS:,} pixels. Send fewer or smaller images"
+                )
+            row[PIXELS] = decoding.decode(content, shape).ravel()
+        except decoding.Undecodable as fault:
+            raise msgspec.ValidationError(f"The file {fault} - at `{path}.{IMAGE}`") from None
 
 
 def _day(text: str, path: str) -> float:

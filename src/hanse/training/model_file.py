@@ -13,9 +13,11 @@ from hanse.core import storage
 from hanse.core.arrays import Array
 from hanse.core.errors import InputError
 from hanse.data import ids, sources, spreadsheet
+from hanse.data.images import folders
+from hanse.data.images.files import ImageFiles
 from hanse.data.reading import Reading
 from hanse.data.rows import Rows
-from hanse.data.schema import Category, Number, Schema
+from hanse.data.schema import Category, Image, Number, Schema
 from hanse.events import Warned
 from hanse.kind import (
     MODEL_FILE,
@@ -173,10 +175,15 @@ def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows,
         reading = replace(header.reading, columns=())
         header = structs.replace(header, preprocessing=schema, reading=reading)
 
+    if schema.image:
+        header = structs.replace(header, reading=_reading_of_images(header.reading, schema.image))
+
     def apply(rows: Rows, emit: Emit) -> Table:
         named = ids.as_columns(header.reading.id_columns, rows.ids)
+        if isinstance(rows.images, ImageFiles):
+            named = {header.reading.image or folders.FILE: rows.images.names, **named}
         outputs: Array
-        if rows.texts is None:
+        if rows.texts is None or schema.takes_text:
             outputs = learner.predict(weights, schema.inputs(rows))
             if schema.exposure:
                 outputs = outputs + np.log(schema.durations(rows))[:, None]
@@ -189,6 +196,12 @@ def _open(path: Path, permit: catalogue.Permit) -> tuple[Header, Callable[[Rows,
         return answers.table(schema, outputs, named, remarks, header.protection, emit)
 
     return header, apply
+
+
+def _reading_of_images(reading: Reading, image: Image) -> Reading:
+    """Let a model of grey or colour images take files, even if it was trained on arrays."""
+    shape = len(image.channels), image.height, image.width
+    return replace(reading, text=None, finds_images=shape[0] in (1, 3), image_shape=shape)
 
 
 def _policy_schema(model: catalogue.Policy) -> Schema:

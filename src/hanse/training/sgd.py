@@ -10,7 +10,7 @@ import numpy as np
 from hanse import tasks
 from hanse.core.arrays import Doubles, Integers
 from hanse.data.schema import Schema
-from hanse.models.catalogue import Linear, Lora, Model, Own, Policy
+from hanse.models.catalogue import Linear, Lora, Model, Own, Policy, Pretrained
 from hanse.models.learner import Batch, Learner, Weights
 from hanse.models.optimizers import OptimizerConfig, OptimizerName
 from hanse.training.trainer import Dataset, TrainingResult
@@ -22,6 +22,8 @@ _ADAM_RATE = 0.001
 """This is the default of Kingma and Ba (2015), and of PyTorch."""
 _ADAM_RATE_OF_LINEAR = 0.01
 """Adam moves a weight by about its rate in a step, and these models need weights of about 1."""
+_ADAM_RATE_OF_PRETRAINED = 0.0001
+"""Pretrained weights are small, and larger steps on them would undo what they have learned."""
 
 BatchSampler = Callable[[Dataset], Iterable[Batch]]
 """A function that draws a dataset's batches. It is picklable, and always draws the same ones."""
@@ -91,6 +93,8 @@ def default_learning_rate(model: Model | None, schema: Schema, optimizer: Optimi
         return _sgd_rate(model, schema)
     if optimizer == "momentum":
         return _sgd_rate(model, schema) / _MOMENTUM_DIVISOR
+    if isinstance(model, Pretrained) and model.last_blocks != 0:
+        return _ADAM_RATE_OF_PRETRAINED
     return _ADAM_RATE_OF_LINEAR if isinstance(model, Linear | Own | Policy) else _ADAM_RATE
 
 
@@ -102,6 +106,8 @@ def _sgd_rate(model: Model | None, schema: Schema) -> float:
     """
     if isinstance(model, Lora):
         return 0.5
+    if isinstance(model, Pretrained):
+        return 0.2
     if not isinstance(model, Linear):
         return tasks.named(schema.task).learning_rate
     length = 1 + (prod(schema.shape) if schema.image else len(schema.columns))

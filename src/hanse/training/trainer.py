@@ -13,8 +13,8 @@ from hanse.models.learner import Batch, Weights
 class Dataset(Protocol):
     """A party's training rows, which are read one batch at a time and need not be in memory.
 
-    `data.schema.Examples` is the one that is in memory. To be trained on a cluster, a dataset must
-    be picklable.
+    `data.schema.Examples` is the usual one. To be trained on a cluster, a dataset must be
+    picklable.
     """
 
     def __len__(self) -> int: ...

@@ -52,9 +52,10 @@ def read_idx_folder(folder: Path) -> tuple[Pair, Pair | None]:
     trains = [file for file in files if file not in tests]
     if len(trains) != 1 or len(tests) > 1:
         raise InputError(
-            f"{folder} is a folder, so it must hold the parts of a table, as CSV or Parquet. Or it "
-            "must hold one IDX file of training images, such as train-images-idx3-ubyte.gz, and "
-            f"at most one of test images. It has {len(trains)} and {len(tests)}."
+            f"{folder} is a folder, so it must hold the parts of a table, as CSV or Parquet, or "
+            "PNG or JPEG files. Or it must hold one IDX file of training images, such as "
+            "train-images-idx3-ubyte.gz, and at most one of test images. "
+            f"It has {len(trains)} and {len(tests)}."
         )
     return read_idx_pair(trains[0]), read_idx_pair(tests[0]) if tests else None
 

@@ -9,7 +9,8 @@ from hanse.core.words import name_key
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.horizontal.validation import forecasts
 from hanse.jobs.horizontal.validation.settings import Validation
-from hanse.models.catalogue import JointTrees, Lora
+from hanse.jobs.same_columns.settings import Text
+from hanse.models.catalogue import JointTrees, Lora, Pretrained
 from hanse.training.parts.defences import FEWEST_COMPARED
 from hanse.training.settings import Training
 
@@ -32,8 +33,13 @@ def refusals(job: Horizontal) -> Iterator[str]:
             yield "[statistics] is for a job with no model. Remove it, or remove [model]."
         if name_key(by) in (name_key(name) for name in (*others, job.label) if name):
             yield f"statistics.by names {by!r}, which the job ignores or has another use for."
-    if job.text and not job.task.reads_text:
-        yield '[text] is for data.task = "next_word".'
+    if job.text and isinstance(job.model, Pretrained):
+        if job.text != Text(column=job.text.column):
+            yield "Of [text], a pretrained model takes only text.column. See model.tokens."
+        if job.data.image:
+            yield "A model takes an image or a text. Remove data.image, or [text]."
+    elif job.text and not job.task.reads_text:
+        yield '[text] is for data.task = "next_word", or for model.kind = "pretrained".'
     if job.text and job.text.vocabulary and isinstance(job.model, Lora):
         yield "A pretrained model brings its own vocabulary. Remove text.vocabulary."
     yield from _refusals_of_validation(job)

@@ -18,7 +18,7 @@ from hanse.jobs.horizontal.validation import forecasts
 from hanse.jobs.horizontal.validation.settings import Validation
 from hanse.jobs.same_columns.settings import Coordinator, JointTraining, Text
 from hanse.ledger.entries import NOTHING, PaymentBudget
-from hanse.models.catalogue import Linear, Lora
+from hanse.models.catalogue import Linear, OnBase
 from hanse.net.settings import Contact
 from hanse.privacy.noisy_sum import Where
 from hanse.protocols.secure_aggregation import mask_graph
@@ -323,7 +323,7 @@ class Horizontal(JointTraining, frozen=True):
     @property
     def agrees_words(self) -> bool:
         """Whether the members must find a vocabulary among themselves."""
-        model_has_one = isinstance(self.model, Lora) or (self.model and self.model.start)
+        model_has_one = isinstance(self.model, OnBase) or (self.model and self.model.start)
         return bool(self.text and not self.text.vocabulary and not model_has_one)
 
     @property

@@ -21,7 +21,7 @@ from hanse.data.schema import Category, Image, Number, Schema
 from hanse.events import Warned
 from hanse.jobs.same_columns.settings import JointTraining
 from hanse.kind import Emit
-from hanse.models.catalogue import Lora
+from hanse.models.catalogue import Lora, Pretrained
 from hanse.net.channel import Channel
 from hanse.net.wire import Message
 from hanse.preparation import categories, inspection, labels
@@ -117,8 +117,10 @@ def agree(parties: AllParties, job: JointTraining, emit: Emit) -> Schema:
     offers = parties.ask(Survey(), Columns)
     if not job.task.has_label:  # No column goes into the model, so none is named.
         return Schema(job.data.task, [], start_token=isinstance(job.model, Lora))
-    image = _common_image(offers)
-    names = _common_columns(job, offers, emit)
+    is_pretrained = isinstance(job.model, Pretrained)
+    image = _common_image(offers, is_measured=not is_pretrained)
+    takes_text = is_pretrained and not image
+    names = [] if takes_text or (image and job.label) else _common_columns(job, offers, emit)
     unknown = [name for name in names if not job.data.declared(name)]
     descriptions = parties.ask(Describe(unknown), Description)
 
@@ -135,13 +137,15 @@ def agree(parties: AllParties, job: JointTraining, emit: Emit) -> Schema:
         emit(Warned(f"No party has a value in {listing(empty)}, so that is left out."))
     label = labels.undecided(job.data, job.label) if job.label else None
     columns = list(filter(None, found.values()))
-    if not (columns or image):
+    if not (columns or image or takes_text):
         raise InputError("The parties have no column in common to work on.")
-    draft = Schema(job.data.task, columns, image, label, duration=job.data.duration)
+    draft = Schema(
+        job.data.task, columns, image, label, duration=job.data.duration, takes_text=takes_text
+    )
     return draft if categories.undecided(draft) else categories.checked(draft)
 
 
-def _common_image(offers: Mapping[str, Columns]) -> Image | None:
+def _common_image(offers: Mapping[str, Columns], is_measured: bool) -> Image | None:
     shapes = {offer.image: party for party, offer in offers.items()}
     if len(shapes) > 1:
         kinds = (f"{party} has {shape or 'a table'}" for shape, party in shapes.items())
@@ -149,7 +153,8 @@ def _common_image(offers: Mapping[str, Columns]) -> Image | None:
     shape = next(iter(shapes))
     if shape is None:
         return None
-    return Image(shape[1], shape[2], [Number(f"channel {index}") for index in range(shape[0])])
+    channels = [Number(f"channel {index}") for index in range(shape[0])]
+    return Image(shape[1], shape[2], channels, is_measured)
 
 
 def _common_columns(job: JointTraining, offers: Mapping[str, Columns], emit: Emit) -> list[str]:

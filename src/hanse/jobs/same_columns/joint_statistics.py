@@ -20,7 +20,7 @@ from hanse.aggregation.aggregator import AllParties
 from hanse.core.arrays import Array, Doubles, slices
 from hanse.core.errors import InputError, listing
 from hanse.data.rows import Rows
-from hanse.data.schema import Number, Schema, brightness
+from hanse.data.schema import Number, Schema, distinct_brightnesses
 from hanse.events import Warned
 from hanse.jobs.same_columns.spending import Spending
 from hanse.kind import Emit
@@ -189,8 +189,7 @@ def distinct_values(schema: Schema, rows: Rows) -> Iterator[tuple[Array, Array]]
         return values, np.bincount(places, rows.weights[known]).astype(np.float64)
 
     yield from (of_column(column) for column in schema.columns if isinstance(column, Number))
-    if rows.images is not None:
-        for channel in rows.images.swapaxes(0, 1):
-            yield np.unique(brightness(channel), return_counts=True)
+    if rows.images is not None and schema.image and schema.image.is_measured:
+        yield from distinct_brightnesses(rows.images)
     if isinstance(schema.label, Number):
         yield of_column(schema.label)

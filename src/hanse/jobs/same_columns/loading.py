@@ -7,6 +7,7 @@ import numpy as np
 from hanse.core import seeds
 from hanse.core.errors import InputError
 from hanse.core.settings import COORDINATOR
+from hanse.core.words import name_key
 from hanse.data.exports import Export
 from hanse.data.formats import prose
 from hanse.data.rows import Rows
@@ -30,10 +31,10 @@ class JobData:
 def load(job: SameColumns, inputs: Inputs) -> JobData:
     """Read or deal the rows of the parties that are played here, and hold test rows out."""
     loaded = _read(job, inputs)
-    if job.task.has_label:
-        return loaded
 
     def as_inputs(rows: Rows) -> Rows:
+        if job.task.has_label:
+            return _without_unused_columns(job, rows)
         text = job.text_settings
         return prose.cut(rows, text.length) if text else rows.without(job.left_out)
 
@@ -173,6 +174,14 @@ def _read(job: SameColumns, inputs: Inputs) -> JobData:
     if not job.model:
         return JobData({name: LocalData(own.train) for name, own in members.items()}, None)
     return JobData(_held_out(job, members), None)
+
+
+def _without_unused_columns(job: SameColumns, rows: Rows) -> Rows:
+    """Drop the columns beside an image or a text, so that no request can name or measure them."""
+    if not job.label or (rows.images is None and rows.texts is None):
+        return rows
+    needed = name_key(job.label), name_key(job.data.duration or "")
+    return rows.without(rows.names.keys() - needed)
 
 
 def _with_shared_test(job: SameColumns, members: dict[str, LocalData], test: Rows) -> JobData:

@@ -11,6 +11,7 @@ from hanse.jobs.same_columns.settings import JointTraining, SameColumns
 from hanse.kind import Inputs
 from hanse.models import catalogue
 from hanse.preparation import labels
+from hanse.simulation.attacks import Backdoor
 from hanse.training import warm_start
 
 
@@ -20,14 +21,17 @@ def check_before_reading(job: SameColumns, inputs: Inputs) -> None:
         return
     if job.label:
         labels.undecided(job.data, job.label)  # This refuses an impossible list of classes.
-    if any(map(sources.is_table, loading.training_sources(job, inputs).values())):
+    may_list_images = job.data.image or isinstance(job.model, catalogue.Pretrained)
+    if not may_list_images and any(
+        map(sources.is_table, loading.training_sources(job, inputs).values())
+    ):
         check_takes_tables(job)
     if job.model.freeze and job.model.layer_count:
         warm_start.frozen_layers(job.model, job.model.layer_count)
 
 
 def check_takes_tables(job: SameColumns) -> None:
-    """Refuse the settings that are only for images."""
+    """Refuse the settings that are only for images, or that text cannot take."""
     strategy = job.strategy if isinstance(job, JointTraining) else None
     if strategy and (strategy.shift or strategy.flip):
         raise InputError(
@@ -35,3 +39,8 @@ def check_takes_tables(job: SameColumns) -> None:
         )
     if isinstance(job.model, catalogue.Cnn):
         raise InputError(catalogue.CNN_NEEDS_IMAGES)
+    if isinstance(job.model, catalogue.Pretrained):
+        if strategy and strategy.mixup:
+            raise InputError("Texts cannot be blended. Remove strategy.mixup.")
+        if isinstance(job.simulate.attack, Backdoor):
+            raise InputError("A backdoor cannot mark a text. Choose another simulate.attack.")

@@ -15,7 +15,7 @@ from hanse.core.settings import Settings, check_party_names
 from hanse.data.reading import Reading
 from hanse.data.splits import ByColumn
 from hanse.kind import Holder, Job, Party
-from hanse.models.catalogue import Linear, Model, OwnTraining
+from hanse.models.catalogue import Linear, Model, OwnTraining, Pretrained
 from hanse.preparation.settings import Data
 from hanse.privacy.noisy_sum import Where
 from hanse.privacy.settings import PrivacyBudget
@@ -215,9 +215,22 @@ class SameColumns(Job, frozen=True):
         """Say how every party reads its data."""
         data = self.data
         label = self.label or data.label
+        if isinstance(self.model, Pretrained):
+            return self._reading_for(self.model)
         text = self.text_settings.column if self.text_settings else None
         needs = label, *data.id_columns, text, *data.beside_the_label, *(data.features or ())
         return replace(data.reading(needs, label), text=text)
+
+    def _reading_for(self, model: Pretrained) -> Reading:
+        """Only the data tells whether a pretrained model is to take images or text."""
+        data = self.data
+        side = data.image_size or model.image_size
+        return replace(
+            data.reading([self.label, *data.id_columns, *data.beside_the_label], self.label),
+            text=None if data.image else (self.text_settings or Text()).column,
+            finds_images=True,
+            image_shape=(3, side, side),
+        )
 
     def _refusals_of_test_rows(self) -> Iterator[str]:
         shared = [key for key, path in self.shared_test_files.items() if path]
@@ -242,6 +255,10 @@ class SameColumns(Job, frozen=True):
             if task in tasks.OBSERVED:
                 yield f'data.task {task!r} is for kind = "horizontal".'
             yield from model.refusals_outside_horizontal(has_exact_solver=self.kind == "vote")
+        if isinstance(model, Pretrained) and self.data.features:
+            yield "A pretrained model takes an image or a text. Remove data.features."
+        if self.data.image and not self.task.has_label:
+            yield f"data.task {task!r} takes no images. Remove data.image."
         if self.data.label and not (self.task.has_label or self.has_script):
             yield f"data.task {task!r} has no label. Remove data.label."
 

@@ -126,6 +126,8 @@ class Vertical(Job, frozen=True, tag="vertical"):
             raise InputError(f"A vertical job needs 2 to {MAX_PARTIES} [parties].")
         if not data.id:
             raise InputError("data.id must be set: it names the column that rows are matched by.")
+        if data.image:
+            raise InputError("A vertical job learns from columns, not images. Remove data.image.")
         if data.columns:
             raise InputError(
                 "data.columns cannot serve parties whose columns differ. Give each file a header."

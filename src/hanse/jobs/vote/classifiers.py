@@ -103,7 +103,8 @@ class OwnClassifier:
     def _inputs(self, rows: Rows) -> Any:
         """Return a data frame if the model names its columns as scikit-learn's do, or an array."""
         if rows.images is not None:
-            return rows.images[:, 0] if rows.images.shape[1] == 1 else rows.images
+            images = rows.images[:]
+            return images[:, 0] if images.shape[1] == 1 else images
         names = list(getattr(self.model, "feature_names_in_", ()))
         columns = {name: self._cells(rows, name) for name in names or rows.names.values()}
         if names:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from hanse.core.arrays import Doubles, Floats
+from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.settings import Count
 from hanse.data import limits, sources
 from hanse.data.reading import Reading
@@ -46,7 +46,7 @@ class Query(Large, frozen=True):
             else:
                 columns[name] = None
                 numbers.append(rows.numbers(name))
-        images = rows.images
+        images = _images(rows)
         if images is None:
             return cls(poll, len(rows), columns, np.hstack(numbers), np.zeros(0, "f4"), None, False)
         shape = images.shape[1:]
@@ -71,7 +71,11 @@ class Query(Large, frozen=True):
         return rows
 
 
+def _images(rows: Rows) -> Array | None:
+    return None if rows.images is None else rows.images[:]
+
+
 def digest(rows: Rows) -> str:
     """Hash a batch's content, by which answers that were kept are found again."""
-    content = {name: rows.categories(name) for name in rows.names.values()}, rows.images
+    content = {name: rows.categories(name) for name in rows.names.values()}, _images(rows)
     return sha256(msgspec.msgpack.encode(content, enc_hook=np.ndarray.tobytes)).hexdigest()

@@ -3,15 +3,10 @@
 Hu et al., "LoRA: Low-Rank Adaptation of Large Language Models" (2021), through peft.
 """
 
-import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 import msgspec
 import peft
@@ -25,6 +20,7 @@ from hanse.core.arrays import Array
 from hanse.core.errors import InputError
 from hanse.models.catalogue import Lora, Permit
 from hanse.models.learner import Problem, Weights
+from hanse.models.pytorch.bases import Base
 from hanse.models.pytorch.language import TextLearner
 
 # These bound the search for a next word. Of the `_RANKED` likeliest tokens, `_TRIED` that begin a
@@ -38,19 +34,15 @@ class AdapterLearner(TextLearner):
     """A pretrained model with its own tokenizer. Only the adapters are trained, sent and saved."""
 
     def __init__(self, model: Lora, problem: Problem, seed: int, permit: Permit) -> None:
-        beside = (permit.folder or Path()) / model.base
-        source = str(beside) if beside.is_dir() else model.base
-        with _loading(model):
-            self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
-                source, trust_remote_code=False
-            )
+        base = Base(model.base, permit)
+        self._tokenizer = base.tokenizer()
         if self._tokenizer.eos_token_id is None:
             raise InputError(f"The tokenizer of {model.base!r} has no token for the end of a text.")
         self._end = self._tokenizer.eos_token_id
         self._special_ids = self._tokenizer.all_special_ids
         own_start = self._tokenizer.bos_token_id if problem.start_token else None
         self._start = self._end if own_start is None else own_start
-        super().__init__(partial(_adapted, model, source), seed, permit.device)
+        super().__init__(partial(_adapted, model, base), seed, permit.device)
 
     def encode(self, text: str) -> list[int]:
         ids = self._tokenizer(text, add_special_tokens=False, split_special_tokens=True)
@@ -125,27 +117,11 @@ def _settings(model: Lora) -> dict[str, Any]:
     }
 
 
-def _adapted(model: Lora, source: str) -> nn.Module:
-    """Weights come only from safetensors files, and none of the base's own code is run."""
-    with _loading(model):
-        base = transformers.AutoModelForCausalLM.from_pretrained(
-            source, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
-        )
+def _adapted(model: Lora, base: Base) -> nn.Module:
+    network, _ = base.network(transformers.AutoModelForCausalLM)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects this itself.
-            return peft.get_peft_model(base, peft.LoraConfig(**_settings(model)))
+            return peft.get_peft_model(network, peft.LoraConfig(**_settings(model)))
     except ValueError as error:
         raise InputError(f"Set model.targets to layers of {model.base!r}: {error}") from None
-
-
-@contextmanager
-def _loading(model: Lora) -> Iterator[None]:
-    transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot load model.base {model.base!r}, as a folder beside the --local file or as "
-            f"a name on the hub: {str(error).strip().splitlines()[0]}"
-        ) from None

@@ -12,7 +12,7 @@ from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
 from hanse.core.words import words
-from hanse.models.learner import CLIP_MARGIN, Batch, Weights
+from hanse.models.learner import Batch, Weights
 from hanse.models.pytorch import row_gradients
 from hanse.models.pytorch.modules import ModuleLearner
 
@@ -42,13 +42,8 @@ class TextLearner(ModuleLearner):
     def clipped(self, weights: Weights, batch: Batch, clip: float) -> Floats:
         self._set_weights(weights)
         self._module.train()
-        total = torch.zeros(self.sizes()[0], device=self._device)
-        for text in batch[0]:
-            gradient = self.gradient([self.encode(text)])
-            norm = gradient.norm()
-            if norm.isfinite():
-                total += gradient * (clip / max(norm.item() * CLIP_MARGIN, clip))
-        return total.numpy(force=True)
+        losses = (self._loss([self.encode(text)]) for text in batch[0])
+        return row_gradients.clipped_one_by_one(losses, self._parameters, clip)
 
     def gradient(self, rows: Sequence[list[int]]) -> Tensor:
         """Return the gradient at the module's current weights, as one vector."""

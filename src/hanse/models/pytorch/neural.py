@@ -19,6 +19,7 @@ from hanse.models.pytorch.modules import ModuleLearner
 from hanse.models.pytorch.optimizers import TorchOptimizer
 
 _PREDICTION_BATCH = 512  # This many rows at once bound the memory that activations take.
+_PREDICTION_VALUES = 2**19  # Large images come in smaller batches, of so many values.
 
 
 def mlp(problem: Problem, hidden: Sequence[int]) -> nn.Module:
@@ -69,9 +70,11 @@ class TorchLearner(ModuleLearner):
         self._set_weights(weights)
         self._module.eval()
         with torch.no_grad():
-            starts = range(0, len(inputs), _PREDICTION_BATCH)
-            outputs = [self._forward(inputs[at : at + _PREDICTION_BATCH]) for at in starts]
-        return torch.cat(outputs).float().numpy(force=True)
+            size = min(_PREDICTION_BATCH, max(_PREDICTION_VALUES // prod(self._problem.shape), 1))
+            outputs = np.empty((len(inputs), self._problem.outputs), np.float32)
+            for at in range(0, len(inputs), size):
+                outputs[at : at + size] = self._forward(inputs[at : at + size]).numpy(force=True)
+        return outputs
 
     def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
         return self._logits(self._module(inputs.to(self._dtype)), len(inputs))

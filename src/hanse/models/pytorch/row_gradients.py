@@ -1,6 +1,6 @@
 """Per-sample gradients of a PyTorch module, for DP-SGD, and checks that a module has them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn import functional
 
+from hanse.core.arrays import Floats
 from hanse.core.errors import InputError
 from hanse.models.learner import CLIP_MARGIN
 
@@ -104,6 +105,20 @@ class RowGradients:
     def _row_loss(self, parameters: Gradients, row: Tensor, target: Tensor) -> Tensor:
         buffers = {name: buffer.clone() for name, buffer in self._module.named_buffers()}
         return self._loss(functional_call(self._module, (parameters, buffers), row[None]), target)
+
+
+def clipped_one_by_one(
+    losses: Iterable[Tensor], parameters: Sequence[Tensor], clip: float
+) -> Floats:
+    """Sum the gradients of some rows' losses, each clipped to that norm, for any kind of input."""
+    total = parameters[0].new_zeros(sum(map(torch.numel, parameters)))
+    for loss in losses:
+        parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        gradient = torch.cat([part.ravel() for part in parts])
+        norm = gradient.norm()
+        if norm.isfinite():
+            total += gradient * (clip / max(norm.item() * CLIP_MARGIN, clip))
+    return total.numpy(force=True)
 
 
 def _is_plain(module: nn.Module) -> bool:

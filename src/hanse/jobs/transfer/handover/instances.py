@@ -112,7 +112,7 @@ class _MomentFeatures:
             plain = inputs.as_sparse().astype(np.float64)
             plain.data = plain.data.clip(-3, 3)
         else:
-            plain = inputs.reshape(len(inputs), -1).astype(np.float64).clip(-3, 3)
+            plain = inputs[:].reshape(len(inputs), -1).astype(np.float64).clip(-3, 3)
         self._plain = plain
         self._squares = plain * plain
         self.width = 2 * plain.shape[1]

@@ -7,7 +7,7 @@ from hanse.evaluation import joint_scores
 from hanse.jobs.horizontal.algorithm import AlgorithmDisclosure, Participants
 from hanse.jobs.horizontal.final_score import pads_scores
 from hanse.jobs.horizontal.settings import Horizontal
-from hanse.models.catalogue import Lora
+from hanse.models.catalogue import OnBase
 from hanse.training.parts.compression import Quantise
 
 _FEW_ROWS = 100  # Gradient inversion attacks are known to rebuild batches of about this size.
@@ -64,7 +64,7 @@ def _sums(job: Horizontal, has_shared_test: bool) -> Iterator[str]:
 
 
 def _limits(job: Horizontal) -> Iterator[str]:
-    if job.text and not job.privacy:
+    if job.task.reads_text and not job.privacy:
         yield "A language model can learn a phrase by heart, and repeat it to whoever has it."
     if job.group:
         yield (
@@ -98,7 +98,7 @@ def _warnings(job: Horizontal, parties: int) -> Iterator[str]:
                 "after it may rebuild them. Add [privacy], or raise training.local_steps."
             )
     if job.model and job.model.foreign:
-        is_pretrained = isinstance(job.model, Lora)
+        is_pretrained = isinstance(job.model, OnBase)
         what = (
             "loads its own copy of the model" if is_pretrained else "runs its own copy of the code"
         )

@@ -1,0 +1,1 @@
+"""Images as PNG and JPEG files, which stay on the disk and are read as they are needed."""
