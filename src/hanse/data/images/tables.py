@@ -41,7 +41,10 @@ def column_of_paths(sheet: Sheet, reading: PartyReading) -> str | None:
 
 def rows(sheet: Sheet, column: str, reading: PartyReading, store: Store, within: str = "") -> Rows:
     """Give a table's rows, with the images whose paths start from a folder within the store."""
-    table = Rows.from_sheet(sheet, replace(reading, needs=(*reading.needs, column), text=None))
+    table = Rows.from_sheet(
+        _without_paths(sheet, column, reading),
+        replace(reading, needs=(*reading.needs, column), text=None),
+    )
     paths = as_text(sheet.cells[list(map(name_key, sheet.names)).index(name_key(column))])
     if (blank := pc.index(paths, "").as_py()) >= 0:
         raise table.fault(blank, f"{column!r} names no image. Fill it in, or remove the row.")
@@ -51,3 +54,13 @@ def rows(sheet: Sheet, column: str, reading: PartyReading, store: Store, within:
         paths = pa.array(joined, pa.string())
     images = ImageFiles.checked(store, paths, reading.image_shape)
     return replace(table.without([column]), images=images)
+
+
+def _without_paths(sheet: Sheet, column: str, reading: PartyReading) -> Sheet:
+    """Blank the paths unless they are ids, since to read them as cells takes much memory."""
+    blanked = {name_key(column)} - set(map(name_key, reading.id_columns))
+    cells = [
+        pa.nulls(len(own), pa.int8()) if name_key(name) in blanked else own
+        for name, own in zip(sheet.names, sheet.cells, strict=True)
+    ]
+    return replace(sheet, cells=cells)

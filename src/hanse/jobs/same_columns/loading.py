@@ -52,7 +52,8 @@ def load_test_only(job: SameColumns, inputs: Inputs) -> dict[str, Rows]:
         source = inputs.test_rows(name, job.parties[name])
         if source is None:
             raise InputError(f"parties.{name}.test must be set, in the job or in the --local file.")
-        found[name] = local_data.read_test(source, job.reading(), name)
+        rows = local_data.read_test(source, job.reading(), name)
+        found[name] = _without_unused_columns(job, rows)
     return found
 
 
