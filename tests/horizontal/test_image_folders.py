@@ -93,7 +93,7 @@ def test_a_run_is_not_resumed_on_other_images():
         {"strategy": {"flip": True, "shift": 1}, "data.test_fraction": 0.2},
         slow({"privacy.epsilon": 8, "data.categories.label": COLOURS}),
         slow({"model": {"kind": "linear"}, "simulate.split.kind": "features"}),
-        slow({"validation.folds": 2}),
+        slow({"validation.folds": 2, "validation.fold_rows": 10}),
         slow({"kind": "swarm", "data.categories.label": COLOURS}),
     ],
 )
