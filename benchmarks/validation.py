@@ -13,8 +13,8 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import SHARED
-from hanse.auditing import curves
 from hanse.auditing.attacks import histogram_guess, tracing
+from hanse.auditing.horizontal import curves
 from hanse.data import sources
 from hanse.data.schema import Number
 from hanse.jobs.horizontal.validation import forecasts

@@ -92,9 +92,13 @@ def test_no_file_of_a_job_with_more_to_keep_is_left(data, table, keys):
     assert left_by_the_old_run() == {}
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "tests/stored").iterdir()))
-def test_no_file_of_a_stored_run_is_left(name):
-    shutil.copytree(ROOT / "tests/stored" / name / "run", "run")
+@pytest.mark.parametrize(
+    "summary",
+    sorted((ROOT / "tests/stored").glob("*/*/summary.json")),
+    ids=lambda path: "-".join(path.parts[-3:-1]),
+)
+def test_no_file_of_a_stored_run_is_left(summary):
+    shutil.copytree(summary.parent, "run")
     assert left_by_the_old_run() == {}
 
 

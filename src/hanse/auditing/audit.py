@@ -12,17 +12,10 @@ import msgspec
 
 from hanse import tasks
 from hanse.aggregation.protections import Clear
-from hanse.auditing import (
-    horizontal,
-    horizontal_exact,
-    horizontal_trees,
-    on_shares,
-    played,
-    transfer,
-    vertical,
-)
+from hanse.auditing import on_shares, transfer, vertical
 from hanse.auditing.cells import case as cells
 from hanse.auditing.findings import Case, Finding, NotApplicable
+from hanse.auditing.horizontal import exact, played, tables, trees
 from hanse.core import storage
 from hanse.core.errors import InputError, listing, suggestion
 from hanse.events import Began, Event, Started, Warned
@@ -126,17 +119,17 @@ def _auditor(job: Audited, inputs: Inputs) -> ModuleType:
     if isinstance(job, Vertical) and job.on_shares:
         return on_shares
     if isinstance(job.model, catalogue.JointTrees):
-        return horizontal_trees
+        return trees
     if isinstance(job, Horizontal) and job.solver == "newton":
-        return horizontal_exact
+        return exact
     if cells.applies(job):
         return cells
     if isinstance(job.model, catalogue.Pretrained):
         raise InputError("No attack here is made for model.kind 'pretrained'. See hanse explain.")
     if not (isinstance(job, Horizontal) and job.model and job.text):
-        return {"horizontal": horizontal, "vertical": vertical, "transfer": transfer}[job.kind]
+        return {"horizontal": tables, "vertical": vertical, "transfer": transfer}[job.kind]
     catalogue.check(job.model, inputs.permit)
-    from hanse.auditing import text  # This imports torch, which is optional.
+    from hanse.auditing.horizontal import text  # This imports torch, which is optional.
 
     return text
 

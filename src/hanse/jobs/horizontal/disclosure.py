@@ -12,6 +12,7 @@ from hanse.jobs.horizontal.algorithm import Algorithm, AlgorithmDisclosure, Part
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.horizontal.stages import disclosure as stages_disclosure
 from hanse.jobs.horizontal.validation import disclosure as validation_disclosure
+from hanse.models.catalogue import Pretrained
 from hanse.protocols.secure_aggregation import heavy_hitters
 from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 
@@ -156,7 +157,8 @@ class _Statement:
         members_add_noise = job.privacy and job.noise != "coordinator"
         if not (members_add_noise or job.contracts):
             exact = "The coordinator's sums are" if job.privacy else "Sums and models are"
-            audit = " hanse audit shows which." if job.model and not job.has_script else ""
+            has_audit = job.model and not (job.has_script or isinstance(job.model, Pretrained))
+            audit = " hanse audit shows which." if has_audit else ""
             yield f"{exact} exact, with no noise, and can give away facts about rows.{audit}"
         yield from self.protection.limits
         if self.plan:

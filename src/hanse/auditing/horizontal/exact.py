@@ -8,10 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from hanse import tasks
-from hanse.auditing import advice, horizontal
+from hanse.auditing import advice
 from hanse.auditing.attacks import opened_sums
 from hanse.auditing.findings import FAILED, Attack, Finding, NotApplicable
-from hanse.auditing.played import MIN_ASKED
+from hanse.auditing.horizontal import tables
+from hanse.auditing.horizontal.played import MIN_ASKED
 from hanse.core.arrays import Doubles
 from hanse.data.rows import Rows
 from hanse.data.schema import Examples
@@ -23,14 +24,14 @@ from hanse.training.exact import pooled
 from hanse.training.exact.design import Opened
 from hanse.training.exact.likelihoods import Glm, Sample
 
-NAMES = "sums", "marked_rows", *horizontal.NAMES
+NAMES = "sums", "marked_rows", *tables.NAMES
 
 _MOST_LISTED = 100_000  # A longer list is too large to solve for here.
 _SAME = 1e-3  # A guess is a row if no standardised input differs by more.
 _ROLE = "The coordinator"
 
 
-class Case(horizontal.Case):
+class Case(tables.Case):
     """A job that proves too large for Newton's method is attacked as any that trains by SGD."""
 
     def __init__(self, job: Horizontal, inputs: Inputs) -> None:
@@ -46,7 +47,7 @@ class Case(horizontal.Case):
     def attacks(self, run: Path) -> Mapping[str, Attack]:
         if self._job.data.task in tasks.OBSERVED:
             self._open(run)
-            others = dict.fromkeys(horizontal.NAMES, _needs_a_plain_label)
+            others = dict.fromkeys(tables.NAMES, _needs_a_plain_label)
             others["curves"] = self._curves.attack(run)
             others["rare_values"] = self._rare_values
         else:

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from hanse import tasks
-from hanse.auditing import advice, curves, ranking
+from hanse.auditing import advice, ranking
 from hanse.auditing.attacks import first_layer, histogram_guess, inversion
 from hanse.auditing.attacks.knowledge import Update
 from hanse.auditing.findings import FAILED, Attack, Finding, NotApplicable
-from hanse.auditing.played import ANYONE, MIN_ASKED, OWN_MESSAGE, TRIES, HorizontalCase
-from hanse.auditing.reconstruction import EXHIBITS, Reconstruction
+from hanse.auditing.horizontal import curves
+from hanse.auditing.horizontal.played import ANYONE, MIN_ASKED, OWN_MESSAGE, TRIES, HorizontalCase
+from hanse.auditing.horizontal.reconstruction import EXHIBITS, Reconstruction
 from hanse.auditing.truth import GroundTruth
 from hanse.core.arrays import Array, Floats
 from hanse.core.words import name_key

@@ -9,7 +9,7 @@ import numpy as np
 from hanse.auditing import ranking
 from hanse.auditing.attacks import tracing
 from hanse.auditing.findings import FAILED, Attack, Finding, NotApplicable
-from hanse.auditing.played import MIN_ASKED
+from hanse.auditing.horizontal.played import MIN_ASKED
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Schema
 from hanse.jobs.horizontal.settings import Horizontal

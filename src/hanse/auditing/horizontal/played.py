@@ -10,10 +10,11 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from hanse.auditing import advice, horizontal_views, ranking
+from hanse.auditing import advice, ranking
 from hanse.auditing.attacks import membership
 from hanse.auditing.attacks.knowledge import PublicKnowledge, Update
 from hanse.auditing.findings import FAILED, Finding, NotApplicable
+from hanse.auditing.horizontal import views
 from hanse.core import seeds, storage
 from hanse.core.arrays import Array, Doubles, Integers
 from hanse.data.schema import Examples
@@ -68,7 +69,7 @@ class HorizontalCase:
         self._permit = inputs.permit
         self._data = loading.load(job, inputs)
         sizes = {name: len(member.train) for name, member in self._data.members.items()}
-        self._views = horizontal_views.Views(job, sizes)
+        self._views = views.Views(job, sizes)
         self._offsets = dict(zip(sizes, accumulate([0, *sizes.values()]), strict=False))
         self._training_rows = sum(sizes.values())
 
@@ -104,13 +105,13 @@ class HorizontalCase:
                 "It takes updates of the whole model. Audit the job without [weak]."
             )
         usual = ceil(self._training_rows / len(self._offsets))
-        views = self._views
+        collected = self._views
         for role, seen, kept in (
-            ("The coordinator", OWN_MESSAGE, views.messages),
-            ("The coordinator", _SUM, views.sums),
-            ("A member", "the model's change over a round, less its own part", views.changes),
+            ("The coordinator", OWN_MESSAGE, collected.messages),
+            ("The coordinator", _SUM, collected.sums),
+            ("A member", "the model's change over a round, less its own part", collected.changes),
         ):
-            updates = (horizontal_views.update(self._job, self._public, one, usual) for one in kept)
+            updates = (views.update(self._job, self._public, one, usual) for one in kept)
             yield role, seen, updates
 
     def _against_rebuilding(self, seen: str) -> str:

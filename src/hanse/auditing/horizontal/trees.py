@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from scipy import sparse
 
 from hanse import tasks
-from hanse.auditing import advice, horizontal
+from hanse.auditing import advice
 from hanse.auditing.attacks import node_histograms
 from hanse.auditing.attacks.knowledge import PublicKnowledge
 from hanse.auditing.attacks.node_histograms import Observed
 from hanse.auditing.findings import Attack, Finding, NotApplicable
-from hanse.auditing.played import MIN_ASKED
+from hanse.auditing.horizontal import tables
+from hanse.auditing.horizontal.played import MIN_ASKED
 from hanse.core.arrays import Doubles
 from hanse.core.settings import COORDINATOR
 from hanse.data.schema import Examples
@@ -35,7 +36,7 @@ _MOST_ENTRIES = 2**24
 _LIST = "a list of rows that has all training rows"
 
 
-class Case(horizontal.Case):
+class Case(tables.Case):
     """The rows' inputs are the model's outputs here, which is all that the shared attacks need."""
 
     def __init__(self, job: Horizontal, inputs: Inputs) -> None:

@@ -16,8 +16,8 @@ from hanse.auditing.attacks import secret, sentences
 from hanse.auditing.attacks.knowledge import Update
 from hanse.auditing.attacks.secret import Secret
 from hanse.auditing.findings import FAILED, Attack, Exhibit, Finding, NotApplicable
-from hanse.auditing.played import ANYONE, OWN_MESSAGE, TRIES, HorizontalCase
-from hanse.auditing.reconstruction import EXHIBITS
+from hanse.auditing.horizontal.played import ANYONE, OWN_MESSAGE, TRIES, HorizontalCase
+from hanse.auditing.horizontal.reconstruction import EXHIBITS
 from hanse.core import seeds
 from hanse.core.settings import COORDINATOR
 from hanse.core.words import words
