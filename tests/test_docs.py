@@ -177,7 +177,7 @@ def test_the_network_page_runs_as_written():
 @pytest.mark.slow
 def test_the_tutorial_and_the_model_page_run_as_written():
     pages = "tutorial", "runs", "learners", "privacy", "audit", "onnx", "rounds"
-    shorter = {'kind = "linear"\n': 'kind = "linear"\n[training]\nrounds = 15\n', "=80": "=20"}
+    shorter = {"would overfit\n": "would overfit\n[training]\nrounds = 15\n", "=80": "=20"}
     follow(*(f"docs/{page}.md" for page in pages), **shorter)
     assert json.loads(Path("bumps/summary.json").read_text())["metrics"]["auc"] > 0.95
     for name in ("predictions.csv", "own.csv"):

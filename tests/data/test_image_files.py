@@ -56,6 +56,15 @@ def test_a_folder_a_zip_and_tables_give_the_images_that_were_saved():
         assert (labels(rows), list(rows.names)) == (list(classes), ["label"])
 
 
+def test_a_zip_from_a_mac_keeps_its_accents():
+    """Its names are UTF-8 with no flag that says so, and an accent is a letter of its own."""
+    class_folders("photos", 6)
+    Path("photos/red").rename("photos/rXXXd")
+    archive = Path(zipped("photos.zip", "photos"))
+    archive.write_bytes(archive.read_bytes().replace(b"rXXXd", "re\u0301d".encode()))
+    assert "r\u00e9d" in labels(read(archive)[0])
+
+
 def test_a_photograph_is_turned_upright_by_its_exif():
     upright = np.zeros((64, 32, 3), np.uint8)
     upright[:32] = 255

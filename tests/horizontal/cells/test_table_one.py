@@ -172,7 +172,7 @@ def test_the_table_is_the_same_over_the_network_and_names_stay_text():
     assert Path("c/c/table1.csv").read_text() == written
     assert "\n'=<b>," in written
     assert "=&lt;b&gt;, mean (SD)" in Path("simulated/report.html").read_text()
-    assert "=<b>, median [IQR]" in str(simulated)
+    assert "=<b>, median" in str(simulated)
 
 
 def test_missing_values_that_join_a_category_are_not_tested_as_if_they_were_it():

@@ -32,7 +32,11 @@ def read(path: Path, reading: PartyReading) -> Sheet:
     numbers, texts, speakers = zip(*rows, strict=True) if rows else ((), (), ())
     cells = [pa.array(column, pa.string()) for column in (texts, speakers)]
     names = [reading.text, *others[:1]]
-    return Sheet(str(path), names, cells[: len(names)], np.array(numbers, np.int64), "line")
+    sheet = Sheet(str(path), names, cells[: len(names)], np.array(numbers, np.int64), "line")
+    if not (reading.is_for_training or others) and numbers and numbers[-1] > len(numbers):
+        shifted = f"{path} has blank lines, which get no answer, so later answers move up."
+        return replace(sheet, notices=(shifted,))
+    return sheet
 
 
 def _speeches(

@@ -1,6 +1,7 @@
 """Where image files lie: in a folder, or in a zip archive, which is never unpacked."""
 
 import os
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -40,12 +41,11 @@ class Archive:
 
     def names(self) -> Iterator[str]:
         """Yield the path of each file in the archive, but for hidden ones."""
-        files = (entry.filename for entry in self._zip.infolist() if not entry.is_dir())
-        return (name for name in files if not any(map(_is_hidden, name.split("/"))))
+        return (name for name in self._entries if not any(map(_is_hidden, name.split("/"))))
 
     def read(self, name: str) -> bytes:
         try:
-            entry = self._zip.getinfo(name)
+            entry = self._entries[unicodedata.normalize("NFC", name)]
             _check_size(entry.file_size)
             with self._zip.open(entry) as file:
                 return file.read(entry.file_size)
@@ -59,9 +59,17 @@ class Archive:
             ) from None
 
     @cached_property
+    def _entries(self) -> dict[str, zipfile.ZipInfo]:
+        """A Mac writes an accent as a letter of its own, where a table of paths would not."""
+        files = (entry for entry in self._zip.infolist() if not entry.is_dir())
+        return {unicodedata.normalize("NFC", entry.filename): entry for entry in files}
+
+    @cached_property
     def _zip(self) -> zipfile.ZipFile:
         try:
-            return zipfile.ZipFile(self.path)
+            return zipfile.ZipFile(self.path, metadata_encoding="utf-8")
+        except UnicodeDecodeError:
+            raise InputError(f"{self.path} has names that are not UTF-8. Unpack it.") from None
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
             raise InputError(f"{self.path} is not a readable zip archive: {error}") from None
 

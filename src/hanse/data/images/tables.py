@@ -18,7 +18,10 @@ from hanse.data.sheet import Sheet
 
 
 def column_of_paths(sheet: Sheet, reading: PartyReading) -> str | None:
-    """Name the column that holds the paths of images, if the table is one of images."""
+    """Name the column that holds the paths of images, if the table is one of images.
+
+    A pretrained model takes text or images, so a table with the job's text column is one of text.
+    """
     if reading.image or not reading.finds_images:
         return reading.image
     if name_key(reading.text or "") in map(name_key, filter(None, sheet.names)):

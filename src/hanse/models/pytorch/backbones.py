@@ -26,6 +26,9 @@ _POOLER = "pooler."
 _LENGTH_RATIO = 1.5  # Texts are run together if their lengths are within this factor.
 
 
+_SPELLINGS = "the", "THE", "th\u00e9"
+
+
 class Backbone(nn.Module):
     """A base, of which only the parts that the job tunes have gradients."""
 
@@ -100,6 +103,9 @@ class TextBackbone(Backbone):
         if len(vocabulary) <= len(self._tokenizer.all_special_ids):
             raise InputError(f"model.base {base.name!r} has no tokenizer. Save one in its folder.")
         self._digest.update(ascii(sorted(vocabulary.items())).encode())
+        # With the same vocabulary, tokenizers still differ in whether they fold case and accents.
+        plain, *others = self._tokenizer(list(_SPELLINGS)).input_ids
+        self._digest.update(bytes(at for at, ids in enumerate(others) if ids == plain))
         positions = getattr(self.network.config, "max_position_embeddings", model.tokens)
         self._most_tokens = min(model.tokens, positions, self._tokenizer.model_max_length)
         self._padding = self._tokenizer.pad_token_id or 0
