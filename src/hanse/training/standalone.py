@@ -55,14 +55,17 @@ class StandaloneTraining:
     job: StandaloneJob
     schema: Schema
     learner: Learner
+    exact_l2: float = 1.0
+    """An exact fit has this penalty unless the job sets one. SGD has scikit-learn's default."""
 
     def from_scratch(self, dataset: Examples, probabilities: Doubles | None = None) -> Weights:
-        """Train with scikit-learn's penalty. Rows are drawn by `probabilities`, if given."""
+        """Train with a penalty. Rows are drawn by `probabilities`, if given."""
         if probabilities is not None and dataset.weights is not None:
             probabilities = probabilities * dataset.weights / (probabilities @ dataset.weights)
         rows = len(dataset) if probabilities is None else 1 / float(probabilities @ probabilities)
         l2 = getattr(self.job.model, "l2", None)
-        l2 = 1.0 if l2 is None else l2
+        if l2 is None:
+            l2 = self.exact_l2 if self._is_exact else 1.0
         if self._is_exact:
             penalty = l2 * len(dataset) / rows
             return pooled.of_examples(self.schema, dataset, penalty, row_weights=probabilities)

@@ -45,7 +45,9 @@ class TransferParty:
     def trainer(self, schema: Schema, model: Model | None = None) -> StandaloneTraining:
         """Prepare training at this party alone, of the job's model or of another."""
         job = replace(self.job, model=model) if model else self.job
-        return StandaloneTraining(job, schema, self.learners(job.model, schema))
+        # A model that is to carry over to other rows, or has few of its own, needs a firm penalty.
+        learner = self.learners(job.model, schema)
+        return StandaloneTraining(job, schema, learner, exact_l2=schema.size)
 
     def dense_inputs(self) -> Array:
         """Give the inputs of all its rows as one matrix, for a method that needs them so."""
