@@ -53,7 +53,7 @@ class JoinedRows(Message, frozen=True):
     training: _Rows
     test: _Rows
     heaviest: Annotated[int, msgspec.Meta(ge=1, le=2**32)]
-    """This is `AlignedTable.heaviest`."""
+    """No training row or id weighs more than this many times the mean."""
 
 
 def label_holder(context: RoleContext, job: Vertical, table: LocalTable) -> None:

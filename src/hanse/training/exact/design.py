@@ -48,7 +48,7 @@ class Outline(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, schema: Schema, rows: Rows, fewest: int, mean_weight: float) -> Self:
-        """Count one party's rows."""
+        """Make the outline of one party's rows, which the parties then add up."""
         weights = _relative_weights(rows, mean_weight)
         targets = schema.targets(rows)
         outcomes = [0.0, 0.0]

@@ -51,7 +51,7 @@ class Evaluation:
 
 
 class Likelihood(ABC):
-    """One family of models."""
+    """A family of models, such as logistic regression, gives the loss of rows and its slopes."""
 
     ratio_name: str | None = None
     """This is what the exponential of a coefficient is called, if it has a meaning."""
@@ -129,7 +129,7 @@ class Glm(Likelihood):
 
 
 class Gaussian(Glm):
-    """Least squares."""
+    """Errors are normal with one variance, so the fit is that of least squares."""
 
     has_dispersion = True
 

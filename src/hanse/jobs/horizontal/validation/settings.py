@@ -1,4 +1,4 @@
-"""The keys of `[validation]`."""
+"""The keys of `[validation]`, and the limits on its groups and folds."""
 
 from typing import Annotated, Literal
 

@@ -79,7 +79,7 @@ class Answered:
 
 
 class CellCounter:
-    """The coordinator's side."""
+    """The coordinator asks whether cells are small, and opens the counts of those it chooses."""
 
     def __init__(self, coordinator: CoordinatorContext) -> None:
         self.min_rows = coordinator.job.min_rows
@@ -174,7 +174,7 @@ class FineHistograms:
 
 
 class CellResponder:
-    """A member's side."""
+    """A member answers each of `CellCounter`'s questions with its part of a sum."""
 
     def __init__(self, member: MemberContext, histograms: FineHistograms) -> None:
         self._member = member

@@ -71,7 +71,6 @@ class _Fitter:
         self._coordinator = coordinator
         self._emit = emit
         self._statistics = statistics = coordinator.statistics
-        self._l2 = penalty(coordinator.job)
         self._fewest = fewest_in_a_term(coordinator.job)
         schema = statistics.schema
         total = coordinator.aggregate(CountOutline(), totals=sum(Outline.sizes(schema)))
@@ -91,7 +90,9 @@ class _Fitter:
             raise InputError("No training row has the event, so there is nothing to learn.")
         coordinator.aggregator.ask(Terms(list(design.terms)), Ready)
         self._emit(Began("Fitting"))
-        problem = pooled.problem(design, outline, self._evaluate, self._l2 / mean_weight)
+        problem = pooled.problem(
+            design, outline, self._evaluate, penalty(coordinator.job) / mean_weight
+        )
         fit = newton.fit(problem, most_steps)
         if design.likelihood.has_dispersion:
             self._trace *= max(2 * fit.loss / outline.rows, 1e-30)

@@ -73,7 +73,7 @@ class Fitted(Large, frozen=True):
 
 
 class Concluded(Message, frozen=True):
-    """The model's joint score."""
+    """The coordinator ends the fit by telling the members the finished model's joint score."""
 
     scored: Scored
 

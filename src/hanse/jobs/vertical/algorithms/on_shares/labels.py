@@ -44,7 +44,7 @@ class Labels:
     loss: Loss
     outputs: int
     heaviest: int
-    """This is `AlignedTable.heaviest`."""
+    """No training row or id weighs more than this many times the mean."""
     mean: float = 0.0
     unit: float = 1.0
     """For a numeric label, this is the power of two that is nearest its deviation."""

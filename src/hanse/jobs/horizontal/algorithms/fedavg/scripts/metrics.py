@@ -100,7 +100,7 @@ def _history_key(subject: Subject, name: str) -> str:
 
 @dataclass(frozen=True)
 class JointMetrics:
-    """The coordinator's side."""
+    """The coordinator averages the metrics that the members' scripts have reported."""
 
     job: Horizontal
     context: RoleContext

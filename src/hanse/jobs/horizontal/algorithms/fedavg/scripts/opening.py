@@ -72,7 +72,7 @@ class Opened:
 
 
 def lead(coordinator: CoordinatorContext) -> Opened:
-    """Play the coordinator's side."""
+    """As the coordinator, agree on the model's tensors, and find its first weights and the rows."""
     job, aggregator = coordinator.job, coordinator.aggregator
     everyone = len(aggregator.names)
     collect = job.sums.summation_unread_by_members(coordinator.context).collect
