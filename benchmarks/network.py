@@ -38,7 +38,7 @@ def party(job, name):
     """Gives how far the process grew beyond its libraries."""
     import torch
 
-    import hanse.api
+    import hanse.api.joining
     import hanse.reporting.curves
 
     torch.set_num_threads(1)

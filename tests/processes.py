@@ -13,7 +13,8 @@ from multiprocessing.connection import wait
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        *("hanse.api", "hanse.cli.commands", "tests.faults", "jinja2", "scipy.sparse"),
+        *(f"hanse.api.{name}" for name in ("joining", "monitoring", "records", "running")),
+        *("hanse.cli.commands", "tests.faults", "jinja2", "scipy.sparse"),
         *("scipy.special", "hanse.net.rpc", "pytest"),
         *(f"hanse.jobs.{kind}" for kind in ("horizontal", "vertical", "transfer", "swarm", "vote")),
     ]

@@ -16,7 +16,8 @@ from hanse.attestation.settings import Devices, Snp
 from hanse.net import certificates, handshake, packets, rpc, wire
 from hanse.net.certificates import Certificate
 from hanse.net.link import Link
-from hanse.runtime import endpoint, job_file
+from hanse.runtime import job_file
+from hanse.runtime.networked import endpoint
 from tests.attestation.hardware import DEBUG, MEASUREMENT, USUAL_POLICY, Chip, needs_swtpm
 from tests.federation import Federation, free_address, until
 from tests.serving.support import asked, served

@@ -8,12 +8,7 @@ from typing import Any, NamedTuple
 from hanse.core.errors import InputError
 from hanse.data.sources import Source
 from hanse.kind import Inputs, Job
-from hanse.runtime import (
-    endpoint,
-    job_file,
-    stored_job,
-    succession,
-)
+from hanse.runtime import job_file, stored_job, succession
 from hanse.runtime.folder import RunFolder
 from hanse.runtime.job_file import Document
 from hanse.runtime.sweeps import grid
@@ -131,10 +126,3 @@ def _own_rows(party: str, rows: Source) -> Mapping[str | None, Source]:
 
 def has_work(out: Folder | None) -> bool:
     return out is not None and RunFolder(Path(out)).has_work()
-
-
-def party_endpoint(job: Job, inputs: Inputs, key: Folder) -> endpoint.Endpoint:
-    assert inputs.party is not None
-    return endpoint.for_party(
-        job, inputs.folder, inputs.party, Path(key), inputs.bind, inputs.devices
-    )

@@ -19,7 +19,7 @@ from hanse.runtime import (
     job_file,
     prediction,
 )
-from hanse.runtime.backends import Backend, Networked, Simulated
+from hanse.runtime.backends import Backend, Simulated
 from hanse.runtime.job_file import Document
 
 if TYPE_CHECKING:
@@ -108,6 +108,10 @@ def inputs_and_backend(
     If the model `serves`, requests bring the leader's rows, whatever data set the job gives it.
     """
     if job is not None and party and key:
+        # Without a job there is no network, whose code is slow to import.
+        from hanse.api.joining import party_endpoint
+        from hanse.runtime.networked.backend import Networked
+
         table, folder = job_file.read(job)
         # Every point of a sweep has the same network, and nothing else of the job counts here.
         settings = arguments.first_job(table, arguments.sweep_of(table, overrides)).predicting()
@@ -120,7 +124,7 @@ def inputs_and_backend(
         if not (own_rows or takes_requests):
             own_rows = datasets.to_predict(settings, inputs)
         inputs = replace(inputs, data=own_rows, without=without)
-        return inputs, Networked(arguments.party_endpoint(settings, inputs, key), without)
+        return inputs, Networked(party_endpoint(settings, inputs, key), without)
     if job is not None or party or key or overrides:
         raise InputError("To predict over the network, give --job, the party with --as, and --key.")
     inputs = job_file.inputs(Path(), local, {}, {})

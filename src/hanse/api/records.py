@@ -10,9 +10,7 @@ from hanse.core.arrays import Array
 from hanse.core.errors import InputError
 from hanse.reporting import page
 from hanse.runtime import (
-    accusations,
     job_file,
-    ledgers,
     succession,
     summary,
 )
@@ -21,6 +19,7 @@ from hanse.runtime.job_file import Document
 from hanse.runtime.sweeps import comparison
 from hanse.runtime.sweeps.folder import SweepFolder
 from hanse.runtime.sweeps.grid import Grid, Point
+from hanse.runtime.verification import accusations, ledgers
 
 
 def report(run: Folder) -> Path:

@@ -9,12 +9,9 @@ from hanse.data.sources import Source
 from hanse.jobs.horizontal.algorithms.fedavg.payments import planning
 from hanse.reporting import check as check_text
 from hanse.reporting import page, terminal
-from hanse.runtime import (
-    checking,
-    endpoint,
-    kinds,
-)
+from hanse.runtime import checking, kinds
 from hanse.runtime.job_file import Document
+from hanse.runtime.networked import endpoint
 from hanse.runtime.sweeps import reviewing
 
 

@@ -25,8 +25,8 @@ from hanse.net.position import GoBack, Position
 from hanse.preparation import local_data
 from hanse.results.figures import Summary
 from hanse.runtime import job_file, stored_job, succession
-from hanse.runtime.backends import Networked
 from hanse.runtime.folder import RunFolder
+from hanse.runtime.networked.backend import Networked
 from hanse.runtime.play import Options, check_flags, play
 from hanse.runtime.sweeps import comparison, keys, statement
 from hanse.runtime.sweeps.folder import SweepFolder, SweepRecord

@@ -13,7 +13,8 @@ from typing import Any
 
 import msgspec
 
-from hanse import api, events
+from hanse import events
+from hanse.api import joining, monitoring, predicting
 from hanse.api.arguments import NamedJob
 from hanse.core import storage
 from hanse.core.documents import Table, copied, override
@@ -22,7 +23,8 @@ from hanse.data import spreadsheet
 from hanse.net.channel import Absent, Lost
 from hanse.net.link import Stopped
 from hanse.net.settings import UNIX, key_of
-from hanse.runtime import endpoint, job_file
+from hanse.runtime import job_file
+from hanse.runtime.networked import endpoint
 from hanse.runtime.sweeps.folder import SweepFolder
 from hanse.site.approval import Refused, reviewing
 from hanse.site.approval.review import Withdrawn
@@ -73,7 +75,7 @@ def play(task: messages.Play, advanced: Callable[[Progress], None]) -> None:
                 _predict(model, joint, task.asks.reasons, out)
         else:
             job = NamedJob(job, re.sub(r"[^\w-]", "_", task.name) or "job")
-            run = api.join(
+            run = joining.join(
                 job, party=party, key=task.key, out=out, local=local, resume=out.exists()
             )
             if run.summary["status"] == "failed":
@@ -141,11 +143,11 @@ def _trained(folder: Path, job: Table) -> Path:
 def _monitor(model: Path, joint: dict[str, Any], out: Path) -> None:
     if out.exists():  # An earlier attempt at this very job was cut short.
         shutil.rmtree(out)
-    print(api.monitor(model, out=out, **joint))
+    print(monitoring.monitor(model, out=out, **joint))
 
 
 def _predict(model: Path, joint: dict[str, Any], reasons: int, out: Path) -> None:
-    columns = api.predict(model, reasons=reasons, **joint)
+    columns = predicting.predict(model, reasons=reasons, **joint)
     if columns:
         text = io.StringIO()
         spreadsheet.write(columns, text)

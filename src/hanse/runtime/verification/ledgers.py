@@ -14,8 +14,9 @@ from hanse.events import Started
 from hanse.kind import MODEL_FILE, Job, Table
 from hanse.ledger import anchor, checking, entries, statement
 from hanse.ledger.checking import Checked, ExpectedTerms
-from hanse.runtime import endpoint, job_file, succession
+from hanse.runtime import job_file, succession
 from hanse.runtime.folder import SUMMARY, RunFolder
+from hanse.runtime.networked import endpoint
 from hanse.runtime.stored_job import StoredJob
 
 # This many faults are listed, so that the message fits a screen. The rest are counted.

@@ -1,0 +1,1 @@
+"""The networked backend, which plays one party whose peers are on other machines."""
