@@ -15,7 +15,7 @@ _CONTEXT.set_forkserver_preload(
     [
         *(f"hanse.api.{name}" for name in ("joining", "monitoring", "records", "running")),
         *("hanse.cli.commands", "tests.faults", "jinja2", "scipy.sparse"),
-        *("scipy.special", "hanse.net.rpc", "pytest"),
+        *("scipy.special", "hanse.net.remote.rpc", "pytest"),
         *(f"hanse.jobs.{kind}" for kind in ("horizontal", "vertical", "transfer", "swarm", "vote")),
     ]
 )

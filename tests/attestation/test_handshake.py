@@ -13,9 +13,10 @@ import hanse
 from hanse.attestation import binding
 from hanse.attestation.evidence import Refused
 from hanse.attestation.settings import Devices, Snp
-from hanse.net import certificates, handshake, packets, rpc, wire
+from hanse.net import certificates, wire
 from hanse.net.certificates import Certificate
-from hanse.net.link import Link
+from hanse.net.remote import handshake, packets, rpc
+from hanse.net.remote.link import Link
 from hanse.runtime import job_file
 from hanse.runtime.networked import endpoint
 from tests.attestation.hardware import DEBUG, MEASUREMENT, USUAL_POLICY, Chip, needs_swtpm

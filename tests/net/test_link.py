@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from hanse.core.arrays import Words
 from hanse.core.errors import RunError
-from hanse.net import packets, wire
+from hanse.net import wire
 from hanse.net.channel import Absent, BrokenOff, Channel, Expectation, Lost, ProtocolError, gather
-from hanse.net.link import Link, LinkContext
-from hanse.net.packets import CHUNK_BYTES
+from hanse.net.remote import packets
+from hanse.net.remote.link import Link, LinkContext
+from hanse.net.remote.packets import CHUNK_BYTES
 from hanse.net.settings import Timing
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 import hanse
-from hanse.net import certificates, proxy, rpc
+from hanse.net import certificates
 from hanse.net.certificates import Certificate
+from hanse.net.remote import proxy, rpc
 from tests.federation import Federation, free_address, until
 from tests.support import clinics, job
 
@@ -139,7 +140,7 @@ def test_a_refused_certificate_is_told_from_those(monkeypatch, mock, proxied):
 @pytest.mark.slow
 def test_a_run_waits_until_its_proxy_is_mended(monkeypatch, mock, status):
     monkeypatch.setenv("HTTPS_PROXY", f"http://{mock.address}")
-    monkeypatch.setattr("hanse.net.connections._REFUSALS", 2)
+    monkeypatch.setattr("hanse.net.remote.connections._REFUSALS", 2)
     mock.status, run = status, Federation(job(), clinics(2))
     futures = [run.join(name) for name in run.names]
     until(lambda: any("the proxy" in event["text"] for event in run.events("a", "waited")))

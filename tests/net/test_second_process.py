@@ -8,8 +8,8 @@ import pytest
 
 import hanse
 from hanse.jobs.same_columns import local_training
-from hanse.net.connections import ConnectionManager
-from hanse.net.link import Link
+from hanse.net.remote.admissions import Admissions
+from hanse.net.remote.link import Link
 from tests.federation import Federation, free_address, until
 from tests.serving.support import asked, served
 from tests.support import CLEAR, clinics, job, lenders, simulate, trees, under, weights
@@ -28,7 +28,7 @@ FEDERATIONS = {
 @pytest.fixture
 def pause(monkeypatch):
     """Holds every party at its first message, until it is set."""
-    put, admit, over, boards = Link.put, ConnectionManager._admit, threading.Event(), set()
+    put, admit, over, boards = Link.put, Admissions.admit, threading.Event(), set()
 
     def noted(board, link, hello):
         admit(board, link, hello)
@@ -36,7 +36,7 @@ def pause(monkeypatch):
             boards.add(board)
 
     monkeypatch.setattr(Link, "put", lambda link, frame: (over.wait(60), put(link, frame)))
-    monkeypatch.setattr(ConnectionManager, "_admit", noted)
+    monkeypatch.setattr(Admissions, "admit", noted)
     over.until_linked = lambda run: until(lambda: len(boards) == len(run.names))
     yield over
     over.set()
@@ -124,7 +124,7 @@ def test_a_party_that_died_without_a_word_gets_back_in(monkeypatch):
 
 
 def test_the_elder_gets_its_place_back_from_one_that_slipped_in(monkeypatch):
-    run, admit, admitted = Federation(job(), clinics(2)), ConnectionManager._admit, []
+    run, admit, admitted = Federation(job(), clinics(2)), Admissions.admit, []
     slipped_in = threading.Event()
 
     def cut_off_until_then(board, link, hello):
@@ -136,7 +136,7 @@ def test_the_elder_gets_its_place_back_from_one_that_slipped_in(monkeypatch):
                 slipped_in.wait(60)
             slipped_in.set()
 
-    monkeypatch.setattr(ConnectionManager, "_admit", cut_off_until_then)
+    monkeypatch.setattr(Admissions, "admit", cut_off_until_then)
     coordinator, first = run.join("coordinator"), run.join("a")
     until(lambda: admitted and admitted[0][1].ended)
     second = run.join("a", out="second")

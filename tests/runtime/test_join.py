@@ -11,8 +11,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import hanse
-from hanse.net import certificates, packets, rpc
+from hanse.net import certificates
 from hanse.net.certificates import Certificate
+from hanse.net.remote import packets, rpc
 from tests.federation import Federation, shared_job, until
 from tests.support import (
     CLEAR,

@@ -14,7 +14,7 @@ import hanse
 from hanse.aggregation.aggregator import Aggregator
 from hanse.jobs.same_columns import local_training
 from hanse.net import wire
-from hanse.net.link import Link
+from hanse.net.remote.link import Link
 from hanse.preparation import alignment
 from tests import faults
 from tests.federation import Federation, until

@@ -6,7 +6,7 @@ import pytest
 
 import hanse
 from hanse import InputError, RunError
-from hanse.net.position import BETWEEN_POINTS, GoBack, Position, Skip
+from hanse.net.remote.position import BETWEEN_POINTS, GoBack, Position, Skip
 from tests.federation import Federation, until
 from tests.kinds import TINY
 from tests.support import clinics, job, weights

@@ -17,7 +17,7 @@ from hanse.kind import (
     Table,
 )
 from hanse.net.channel import Lost
-from hanse.net.remote import Remote
+from hanse.net.remote.playing import Remote
 from hanse.runtime.backends import Run, Simulated, StartThread
 from hanse.runtime.networked.endpoint import Endpoint
 

@@ -17,11 +17,12 @@ from hanse.core.errors import InputError, listing, suggestion
 from hanse.crypto.identity import Identity
 from hanse.events import Waited, Warned
 from hanse.kind import Emit, Job
-from hanse.net import certificates, handshake
+from hanse.net import certificates
 from hanse.net.certificates import Certificate
-from hanse.net.connections import LocalParty, Peer
-from hanse.net.position import Position
-from hanse.net.remote import Remote
+from hanse.net.remote import handshake
+from hanse.net.remote.party import LocalParty, Peer
+from hanse.net.remote.playing import Remote
+from hanse.net.remote.position import Position
 from hanse.net.settings import check_can_be_dialled, key_of
 from hanse.runtime import job_file
 

@@ -19,9 +19,9 @@ from hanse.core.errors import HanseError, InputError
 from hanse.events import Waited, Warned
 from hanse.kind import Emit, Inputs, Job, LocalRoles, RoleContext
 from hanse.net.channel import Absent
-from hanse.net.connections import AlreadyRunning, Refused
-from hanse.net.link import Stopped
-from hanse.net.position import GoBack, Position
+from hanse.net.remote.admissions import AlreadyRunning, Refused
+from hanse.net.remote.link import Stopped
+from hanse.net.remote.position import GoBack, Position
 from hanse.preparation import local_data
 from hanse.results.figures import Summary
 from hanse.runtime import job_file, stored_job, succession

@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from hanse.core.settings import COORDINATOR
-from hanse.net import proxy
 from hanse.net.certificates import HOST_NAME, Certificate, key_pem
+from hanse.net.remote import proxy
 from hanse.site.members import Members
 from hanse.site.relay.messages import RELEASE, Purpose, Release
 from hanse.site.relay.streams import SILENCE_SECONDS, Broken, Stream

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from hanse.core.settings import PartyName
-from hanse.net.packets import PROTOCOL
+from hanse.net.remote.packets import PROTOCOL
 from hanse.site.submission import MOST_PARTIES, JobId, Signed
 from hanse.site.views import PartState, Progress, Status
 

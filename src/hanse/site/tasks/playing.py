@@ -21,7 +21,7 @@ from hanse.core.documents import Table, copied, override
 from hanse.core.errors import HanseError, RunError, as_toml
 from hanse.data import spreadsheet
 from hanse.net.channel import Absent, Lost
-from hanse.net.link import Stopped
+from hanse.net.remote.link import Stopped
 from hanse.net.settings import UNIX, key_of
 from hanse.runtime import job_file
 from hanse.runtime.networked import endpoint

@@ -14,9 +14,10 @@ import grpc
 from cryptography import x509
 
 from hanse.core.errors import InputError
-from hanse.net import certificates, packets
+from hanse.net import certificates
 from hanse.net.certificates import Certificate, Key
-from hanse.net.proxy import Proxy, explain
+from hanse.net.remote import packets
+from hanse.net.remote.proxy import Proxy, explain
 from hanse.net.settings import UNIX
 
 _SERVICE, _METHOD = "hanse.Party", "Link"

@@ -3,12 +3,9 @@
 A small frame is sent at once, unless the peer is far behind in reading. A large one is only
 offered, with its kind and size, and is sent when the other side's role asks for just such a
 message. So nothing unwanted is ever fetched, and the connection is always being read, which lets
-heartbeats through. Chunks collect in a temporary file, so all peers can upload at once while only
-the message being handled is in memory. A party in an enclave keeps them in memory instead, since
-its disk is its host's.
+heartbeats through.
 """
 
-import mmap
 import tempfile
 import time
 from collections import deque
@@ -16,16 +13,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Condition, RLock
-from typing import IO
 
 import msgspec
 
 from hanse.core import storage
 from hanse.core.errors import RunError
 from hanse.core.settings import COORDINATOR
-from hanse.net import packets, wire
+from hanse.net import wire
 from hanse.net.channel import BrokenOff, Closed, Expectation, Lost, ProtocolError
-from hanse.net.packets import CHUNK_BYTES, Farewell, Packet
+from hanse.net.remote import packets
+from hanse.net.remote.large_frames import Download, Upload
+from hanse.net.remote.packets import CHUNK_BYTES, Farewell, Packet
 from hanse.net.settings import Timing
 from hanse.net.wire import Frame, Raw
 
@@ -74,28 +72,6 @@ class LinkContext:
         self.max_bytes = self.timing.max_message_mb * 10**6
 
 
-class _Upload:
-    """Holds a large outgoing frame, until the peer has fetched all its chunks."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.offer: packets.Offer | None = packets.Offer(frame.kind, len(frame))
-        self.fetched = False
-        self.chunks = deque(
-            memoryview(part)[start : start + CHUNK_BYTES]
-            for part in frame.parts
-            for start in range(0, len(part), CHUNK_BYTES)
-        )
-
-
-@dataclass
-class _Download:
-    """Holds a large incoming frame. It has a file once we have asked for its chunks."""
-
-    offer: packets.Offer
-    file: IO[bytes] | mmap.mmap | None = None
-    received: int = 0
-
-
 class Link:
     """Joins a role to one connection.
 
@@ -115,8 +91,8 @@ class Link:
         self._context = context
         self._work = Condition(context.lock)  # It is notified when `speak` has something to do.
         self._signals: deque[Packet] = deque()  # These overtake the outbox.
-        self._outbox: deque[Packet | _Upload] = deque()
-        self._inbox: deque[bytes | _Download] = deque()
+        self._outbox: deque[Packet | Upload] = deque()
+        self._inbox: deque[bytes | Download] = deque()
         self._unread_bytes = 0
         self._unreported_bytes = 0  # The role has read these, and the peer has not been told.
         self._unconfirmed_bytes = 0  # We have sent these, and have not heard that they are read.
@@ -141,13 +117,13 @@ class Link:
         small = len(frame) <= CHUNK_BYTES
         with self._work:
             self._raise_if_dismissed()
-            self.queue(packets.Whole(frame.whole) if small else _Upload(frame))
+            self.queue(packets.Whole(frame.whole) if small else Upload(frame))
 
     def ready(self, wanted: Expectation) -> bool:
         if self.ended or self._dismissed or self._context.alarm:
             return True
         head = self._inbox[0] if self._inbox else None
-        if isinstance(head, _Download) and not head.file:
+        if isinstance(head, Download) and not head.file:
             self._fetch(head, wanted)
         return bool(self.ended) or self._has_frame()
 
@@ -159,12 +135,7 @@ class Link:
             if isinstance(head, bytes):
                 self._count_as_read(len(head) + _FRAME_OVERHEAD)
                 return head
-        assert head.file
-        if isinstance(head.file, mmap.mmap):
-            return head.file
-        with head.file as file:
-            file.flush()
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return head.contents()
 
     def check(self) -> None:
         with self._work:
@@ -182,7 +153,7 @@ class Link:
 
     # The connection calls these methods.
 
-    def queue(self, item: Packet | _Upload) -> None:
+    def queue(self, item: Packet | Upload) -> None:
         """Send an item after all that is in the outbox."""
         with self._work:
             if not self.ended:
@@ -205,8 +176,7 @@ class Link:
             return not self.ended
 
     def speak(self) -> Iterator[bytes]:
-        """Yield the packets to send. gRPC asks for each only as the network takes the one
-        before."""
+        """Yield the packets to send. gRPC asks for each only once the one before has gone."""
         while True:
             with self._work:
                 pause = self._context.timing.silence / BEATS
@@ -244,7 +214,7 @@ class Link:
             if self.needed and not self._context.alarm:
                 self._context.alarm = error
             self._outbox.clear()
-            if any(isinstance(item, _Download) for item in self._inbox):
+            if any(isinstance(item, Download) for item in self._inbox):
                 self._discard_pending()
             self._work.notify()
             self.news.notify_all()
@@ -271,7 +241,7 @@ class Link:
             if self._unconfirmed_bytes >= MAX_UNREAD:
                 return None
             self._unconfirmed_bytes += len(head.frame) + _FRAME_OVERHEAD
-        if not isinstance(head, _Upload):
+        if not isinstance(head, Upload):
             self._outbox.popleft()
             return head
         if not head.fetched:
@@ -285,7 +255,7 @@ class Link:
     def _act_on(self, packet: Packet) -> None:
         """Update the link for a packet, or raise `ProtocolError` if it is not allowed now."""
         last = self._inbox[-1] if self._inbox else None
-        download = last if isinstance(last, _Download) and last.received < last.offer.size else None
+        download = last if isinstance(last, Download) and not last.is_complete else None
         upload = self._outbox[0] if self._outbox else None
         match packet:
             case packets.Beat():
@@ -321,8 +291,8 @@ class Link:
                 self._unconfirmed_bytes -= size
                 self._work.notify()
             case packets.Offer() if not download:
-                self._inbox.append(_Download(packet))
-            case packets.Fetch() if isinstance(upload, _Upload) and not upload.offer:
+                self._inbox.append(Download(packet))
+            case packets.Fetch() if isinstance(upload, Upload) and not upload.offer:
                 upload.fetched = True
                 self._work.notify()
             case packets.Chunk(content) if download and download.file:
@@ -330,35 +300,23 @@ class Link:
                 if download.received > download.offer.size:
                     raise ProtocolError(self.peer, "it sent more than it offered")
                 download.file.write(content)
-                if download.received < download.offer.size:
+                if not download.is_complete:
                     return
             case _:
                 raise ProtocolError(self.peer, "it sent out of turn")
         self.news.notify_all()
 
-    def _fetch(self, download: _Download, wanted: Expectation) -> None:
+    def _fetch(self, download: Download, wanted: Expectation) -> None:
         """Ask for an offered frame if the role wants it, and otherwise end the link."""
-        kind, size = download.offer.kind, download.offer.size
-        if kind not in wanted.kinds:
-            fault = f"its message is {kind}, and not {' or '.join(wanted.kinds)}"
-        elif size > self._context.max_bytes:
-            fault = f"its message of {size:,} bytes is over network.max_message_mb"
-        elif wanted.max_bytes and size > wanted.max_bytes:
-            fault = f"its message of {size:,} bytes is too large"
+        if objection := download.objection(wanted, self._context.max_bytes):
+            self.end(ProtocolError(self.peer, objection))
         else:
-            download.file = self._room_for(size)
+            download.make_room(self._context.spool, self._context.in_enclave)
             self.signal(packets.Fetch())
-            return
-        self.end(ProtocolError(self.peer, fault))
-
-    def _room_for(self, size: int) -> IO[bytes] | mmap.mmap:
-        if self._context.in_enclave:
-            return mmap.mmap(-1, size)  # No file lies behind this memory.
-        return tempfile.TemporaryFile(dir=self._context.spool)
 
     def _has_frame(self) -> bool:
         head = self._inbox[0] if self._inbox else None
-        return head.received == head.offer.size if isinstance(head, _Download) else head is not None
+        return head.is_complete if isinstance(head, Download) else head is not None
 
     def _raise_if_dismissed(self) -> None:
         if self._dismissed:
@@ -367,7 +325,7 @@ class Link:
 
     def _discard_pending(self) -> None:
         for item in self._inbox:
-            if isinstance(item, _Download) and item.file:
+            if isinstance(item, Download) and item.file:
                 item.file.close()
         self._inbox.clear()
         self._outbox.clear()

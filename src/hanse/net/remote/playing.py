@@ -15,12 +15,14 @@ from typing import TypeVar
 
 from hanse.attestation.settings import Attestation, Snp
 from hanse.core.errors import HanseError, InputError, RunError
-from hanse.net import packets
 from hanse.net.channel import Absent, BrokenOff, Channel, Fault, Lost, ProtocolError
-from hanse.net.connections import AlreadyRunning, ConnectionManager, LocalParty
-from hanse.net.link import Link, LinkContext, Stopped
-from hanse.net.packets import MAX_NAMED, Farewell, Hello
-from hanse.net.position import Detour, Position, Skip
+from hanse.net.remote import packets
+from hanse.net.remote.admissions import AlreadyRunning
+from hanse.net.remote.connections import ConnectionManager
+from hanse.net.remote.link import Link, LinkContext, Stopped
+from hanse.net.remote.packets import MAX_NAMED, Farewell, Hello
+from hanse.net.remote.party import LocalParty
+from hanse.net.remote.position import Detour, Position, Skip
 from hanse.net.settings import UNIX, Timing
 
 T = TypeVar("T")
@@ -71,7 +73,7 @@ class Remote:
         """
         me = self._party.name
         farewell = None
-        self._connections = ConnectionManager(self._party, self._hello, self._context)
+        connections = self._connect()
         try:
             result = self._until_done(role, returning)
             farewell = Farewell("finished", me)
@@ -79,7 +81,7 @@ class Remote:
         except AlreadyRunning:
             raise  # A farewell would stop the run, which belongs to the other process.
         except Exception as error:
-            if isinstance(detour := self._connections.refusal, Detour):
+            if isinstance(detour := self._admissions.refusal, Detour):
                 # Peers that are waiting for us follow when we go back, and so get no farewell.
                 farewell = Farewell("failure", detour.party) if isinstance(detour, Skip) else None
                 raise detour from None
@@ -89,7 +91,7 @@ class Remote:
             raise RunError(f"{me} failed: {type(error).__name__}: {error}") from error
         finally:
             # With no farewell, as on Ctrl-C, the peers take us for lost, and we may come back.
-            self._connections.close(farewell)
+            connections.close(farewell)
 
     @contextmanager
     def standing(self) -> Iterator[None]:
@@ -97,20 +99,20 @@ class Remote:
 
         Its peers may outlive it, and so get no farewell when it leaves.
         """
-        self._connections = ConnectionManager(self._party, self._hello, self._context)
+        connections = self._connect()
         try:
             yield
         finally:
-            self._connections.close(None)
+            connections.close(None)
 
     @property
     def refusal(self) -> HanseError | None:
         """Return the reason why this party can never join, if there is one."""
-        return self._connections.refusal
+        return self._admissions.refusal
 
     def attested(self) -> dict[str, Attestation]:
         """Return what each peer that has been admitted so far has had to prove."""
-        admitted = self._connections.latest
+        admitted = self._admissions.latest
         return {
             name: peer.attestation
             for name, peer in self._party.peers.items()
@@ -129,6 +131,12 @@ class Remote:
         """Note that the run has made progress, which resets the count of setbacks."""
         self._setbacks = 0
 
+    def _connect(self) -> ConnectionManager:
+        """Start to listen and to dial. The caller must close what this returns."""
+        connections = ConnectionManager(self._party, self._hello, self._context)
+        self._admissions = connections.admissions
+        return connections
+
     def _until_done(self, role: Callable[[], T], returning: bool) -> T:
         needed = 1 if self._party.equal else len(self._links)
         # Equals go on without each other, so one that returns need not wait long to find them.
@@ -136,7 +144,7 @@ class Remote:
         while True:
             seconds = getattr(self._timing, key)
             self._muster(lambda connected: len(connected) >= needed, seconds)
-            if refusal := self._connections.refusal:
+            if refusal := self._admissions.refusal:
                 under_way = key == "rejoin" and isinstance(refusal, InputError)
                 raise RunError(str(refusal)) if under_way else refusal
             self._set_needed(True)
@@ -180,16 +188,16 @@ class Remote:
 
     def _muster(self, enough: Callable[[set[str]], bool], seconds: float) -> list[str]:
         """Wait for enough peers, move their channels to any new links, and return who has one."""
-        connections = self._connections
+        admissions = self._admissions
         news = self._context.news
         started = time.monotonic()
 
         def connected() -> set[str]:
-            return {peer for peer, (link, _) in connections.latest.items() if not link.ended}
+            return {peer for peer, (link, _) in admissions.latest.items() if not link.ended}
 
         with news:
             said: list[str] = []
-            while not (enough(connected()) or connections.refusal):
+            while not (enough(connected()) or admissions.refusal):
                 waited = time.monotonic() - started
                 if waited >= seconds:
                     break
@@ -198,13 +206,13 @@ class Remote:
                     self._announce(absent)
                     said = absent
                 news.wait((seconds if said else min(seconds, _ANNOUNCE_AFTER_SECONDS)) - waited)
-            if isinstance(connections.refusal, AlreadyRunning):
-                raise connections.refusal
+            if isinstance(admissions.refusal, AlreadyRunning):
+                raise admissions.refusal
             new = sorted(
-                peer for peer in connected() if connections.latest[peer][0] is not self._links[peer]
+                peer for peer in connected() if admissions.latest[peer][0] is not self._links[peer]
             )
             for peer in new:
-                link, hello = connections.latest[peer]
+                link, hello = admissions.latest[peer]
                 self.channels[peer].transport = self._links[peer] = link
                 if not self._party.leads:
                     self.run = hello.run
@@ -220,7 +228,7 @@ class Remote:
     def _announce(self, absent: list[str]) -> None:
         self._say(f"Waiting for {self._describe(absent)}.")
         if self._party.leads and not self._party.equal:
-            for link, _ in self._connections.latest.values():
+            for link, _ in self._admissions.latest.values():
                 link.signal(packets.Waiting(absent[:MAX_NAMED]))
 
     def _told_to_wait(self, parties: list[str]) -> None:
@@ -231,7 +239,7 @@ class Remote:
 
         def name(peer: str) -> str:
             address = self._party.peers[peer].address
-            trouble = self._connections.trouble.get(peer) or self._connections.unreached.get(peer)
+            trouble = self._admissions.trouble.get(peer) or self._admissions.unreached.get(peer)
             where = f"{peer} at {address}" if address and not address.startswith(UNIX) else peer
             return f"{where} ({trouble})" if trouble else where
 

@@ -14,7 +14,7 @@ from hanse.attestation.binding import Nonce
 from hanse.core.errors import listing
 from hanse.core.settings import PartyName
 from hanse.net import wire
-from hanse.net.position import Position
+from hanse.net.remote.position import Position
 
 PROTOCOL = 4
 """This is the version of the network protocol. Peers must have the same."""

@@ -22,9 +22,10 @@ from hanse.attestation.binding import Binding, Proof
 from hanse.attestation.evidence import Refused
 from hanse.attestation.settings import Attestation, Devices
 from hanse.core.errors import InputError
-from hanse.net import packets, wire
+from hanse.net import wire
 from hanse.net.certificates import Certificate
-from hanse.net.packets import Challenge
+from hanse.net.remote import packets
+from hanse.net.remote.packets import Challenge
 
 T = TypeVar("T")
 
