@@ -14,7 +14,7 @@ from hanse.core.arrays import Array, Doubles, Integers
 from hanse.core.errors import Fix, Fixable, InputError, listing
 from hanse.core.words import name_key
 from hanse.data import dates, limits, on_demand
-from hanse.data.cells import Cells, as_text, classify
+from hanse.data.cells import Cells, as_text, classify, with_other_spellings
 from hanse.data.doubts import advice, lookalikes
 from hanse.data.ids import Ids
 from hanse.data.images.files import ImageFiles
@@ -135,7 +135,7 @@ class Rows:
         """Give a column of numbers, with NaN where one is missing. A date is days since 1970."""
         if self.holds_dates(name):
             return self.days(name)
-        cells = self._column(name).with_other_spellings()
+        cells = with_other_spellings(self._column(name))
         if cells.words and (cells.codes >= 0).any():
             raise self._stray_word(name, cells)
         if cells.doubt:
@@ -213,7 +213,7 @@ class Rows:
         """Say what a column holds. Raise where taking it for categories would hide a mistake."""
         if self.holds_dates(name):
             return "empty" if np.isnan(self.days(name)).all() else "numbers"
-        cells = self._column(name).with_other_spellings()
+        cells = with_other_spellings(self._column(name))
         used, counts = cells.used_words()
         if not len(used):
             return "empty" if np.isnan(cells.numbers).all() else "numbers"

@@ -9,7 +9,7 @@ from hanse.core.arrays import Array, Integers
 from hanse.core.errors import InputError
 from hanse.core.settings import Choice, Count, Positive
 from hanse.data.rows import Rows
-from hanse.data.schema import brightness
+from hanse.data.schema.image_inputs import brightness
 
 Random = np.random.Generator
 

@@ -10,7 +10,8 @@ from hanse.core.errors import listing
 from hanse.core.words import name_key
 from hanse.data.doubts import codes
 from hanse.data.rows import Rows
-from hanse.data.schema import UNSEEN, Category, Number, Schema, brightness
+from hanse.data.schema import UNSEEN, Category, Number, Schema
+from hanse.data.schema.image_inputs import brightness
 from hanse.data.text import value_key
 from hanse.events import Warned
 from hanse.preparation import disagreement, hold_out

@@ -6,7 +6,8 @@ from hanse.core.arrays import Array
 from hanse.core.words import name_key
 from hanse.data import limits
 from hanse.data.rows import Rows
-from hanse.data.schema import Category, Image, Number, Schema, brightness
+from hanse.data.schema import Category, Image, Number, Schema
+from hanse.data.schema.image_inputs import brightness
 from hanse.preparation import inspection
 from hanse.preparation.settings import Data
 

@@ -25,7 +25,8 @@ from hanse.auditing.horizontal.reconstruction import EXHIBITS, Reconstruction
 from hanse.auditing.truth import GroundTruth
 from hanse.core.arrays import Array, Floats
 from hanse.core.words import name_key
-from hanse.data.schema import Category, Schema, brightness
+from hanse.data.schema import Category, Schema
+from hanse.data.schema.image_inputs import brightness
 from hanse.data.text import value_key
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.kind import Inputs

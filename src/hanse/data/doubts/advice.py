@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from hanse.core.errors import Fix, listing
 from hanse.core.words import literal, quoted
 from hanse.data import dates
-from hanse.data.cells import Cells, classify
+from hanse.data.cells import Cells, classify, with_other_spellings
 from hanse.data.reading import FILL_IN, PartyReading
 from hanse.data.text import spell, value_order
 
@@ -53,7 +53,8 @@ def for_amounts(reading: PartyReading, name: str, cells: Cells) -> Advice:
     for pattern, kept in steps:  # Arrow and DuckDB have the same engine for these patterns.
         bare = pc.replace_substring_regex(bare, pattern, kept, max_replacements=1)
         expression = f"regexp_replace({expression}, {literal(pattern)}, {literal(kept)})"
-    is_unread = np.isnan(classify({"": bare}, reading.decimal)[""].with_other_spellings().numbers)
+    read = with_other_spellings(classify({"": bare}, reading.decimal)[""])
+    is_unread = np.isnan(read.numbers)
     if is_unread.any():
         odd = words[int(is_unread.argmax())]
         return Advice(f"{listing([odd])} is no number without its unit either. {by_hand}")

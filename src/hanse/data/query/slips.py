@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from hanse.core.errors import InputError, listing
 from hanse.core.words import literal, name_key, quoted
-from hanse.data.cells import as_text, is_numeric
+from hanse.data.cells import as_text, is_numeric, with_other_spellings
 from hanse.data.doubts import refusals
 from hanse.data.query.outline import Outline, Use, columns_in
 from hanse.data.query.tables import Table, is_date, is_text
@@ -29,7 +29,7 @@ def refuse_stray_words(table: Table, outline: Outline, use: Use) -> None:
         key = name_key(name)
         is_needed = use in outline.uses_of(key) and not outline.is_redefined(key)
         if table.rows and is_needed and is_text(table.columns[name].type):
-            cells = table.rows.cells[key].with_other_spellings()
+            cells = with_other_spellings(table.rows.cells[key])
             if use is Use.ARITHMETIC or cells.is_mostly_numbers():
                 table.rows.numbers(name)
 

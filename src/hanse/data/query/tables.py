@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hanse.core.words import name_key
-from hanse.data.cells import as_text, is_numeric, spans_as_numbers
+from hanse.data.cells import as_text, is_numeric, spans_as_numbers, with_other_spellings
 from hanse.data.query.outline import Outline, Use
 from hanse.data.reading import PartyReading
 from hanse.data.rows import Rows
@@ -93,7 +93,7 @@ def _of_its_own_type(
     rows: Rows, name: str, text: pa.Array, uses: set[Use], sheet: Sheet
 ) -> pa.Array:
     """Give a column of text as numbers or dates, if all of its cells are."""
-    cells = rows.cells[name_key(name)].with_other_spellings()
+    cells = with_other_spellings(rows.cells[name_key(name)])
     if (cells.codes >= 0).any():
         kind, _ = rows.lookalike(name) or (None, "")
         return _as_dates(rows.days(name)) if kind == "dates" else text

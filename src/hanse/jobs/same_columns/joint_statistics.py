@@ -20,7 +20,8 @@ from hanse.aggregation.aggregator import AllParties
 from hanse.core.arrays import Array, Doubles, slices
 from hanse.core.errors import InputError, listing
 from hanse.data.rows import Rows
-from hanse.data.schema import Number, Schema, distinct_brightnesses
+from hanse.data.schema import Number, Schema
+from hanse.data.schema.image_inputs import distinct_brightnesses
 from hanse.events import Warned
 from hanse.jobs.same_columns.spending import Spending
 from hanse.kind import Emit
