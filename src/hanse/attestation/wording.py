@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from hanse.attestation import snp
 from hanse.attestation.settings import Attestation, Snp
 
-SIMULATED = "This is a simulation: nothing was attested, and nothing ran in an enclave."
-
 
 def requirement(party: str, required: Attestation) -> str:
     """Say what a party must prove."""

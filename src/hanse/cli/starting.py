@@ -2,16 +2,27 @@
 
 import atexit
 import gc
+import os
 import sys
+from importlib import import_module
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # At Python's 700, the imports cause hundreds of them.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # At Python's 700, a kind's imports cause hundreds of them.
+# An idle thread of OpenBLAS spins for two to this power of cycles, and then sleeps. At the default
+# of 28, each core spends about a tenth of a second on that as soon as NumPy is imported.
+_BLAS_SPIN_EXPONENT = "20"
 
 
 def quickly() -> None:
-    """Call this before the library is imported. It changes the process, so only commands do."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)  # Otherwise Python ends by going through every module's objects.
+    """Import what plays a job. This changes the whole process, so only commands call it."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", _BLAS_SPIN_EXPONENT)
+    # Modules' objects last as long as the process, so the collector need never go through them.
+    gc.disable()
     _keep_arrow_from_pandas()
+    import_module("hanse.api.running")
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.enable()
+    atexit.register(gc.freeze)  # Otherwise Python ends by going through all that is left.
 
 
 def _keep_arrow_from_pandas() -> None:

@@ -11,12 +11,12 @@ from markupsafe import Markup
 from rich.filesize import decimal
 
 from hanse.core import storage
-from hanse.jobs.horizontal.algorithms.fedavg.payments.report import charts_by_price
 from hanse.reporting import audit, curves, menu, outcome, side_by_side
 from hanse.results import figures
 from hanse.results.charts import Chart
 from hanse.results.figures import Summary
 from hanse.results.sections import Section
+from hanse.results.shared import charts_by_price
 from hanse.runtime.sweeps.comparison import Comparison
 
 # These limits are chosen to keep a page small. `summary.json` has every figure.

@@ -1,12 +1,12 @@
 """The sections that several kinds of job list, which show the events that they share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from statistics import median
 
 from hanse.results import figures
-from hanse.results.charts import Chart, Curve
+from hanse.results.charts import Chart, Curve, Scatter
 from hanse.results.figures import Summary
 from hanse.results.sections import Section, Wording, read_template
 
@@ -158,6 +158,19 @@ def _contribution(summary: Summary) -> list[str]:
         return ["The model has gained nothing to share out."]
     shares = [f"{name} {credit['share']:.1%}" for name, credit in found["parties"].items()]
     return [f"Shares of the gain: {figures.first_few(shares)}."]
+
+
+def charts_by_price(groups: Sequence[Mapping[str, float]]) -> dict[str, Scatter]:
+    """Plot the terms of the groups' contracts against their prices, if there are several."""
+    if len(groups) < 2:
+        return {}
+    titles = {"rho": "Rho, a round", "pay": "Pay, a round", "utility": "Utility, a round"}
+    prices = [group["theta"] for group in groups]
+    return {
+        title: Scatter(prices, [group[key] for group in groups], "The group's price for privacy")
+        for key, title in titles.items()
+        if key in groups[0]
+    }
 
 
 def owed(summary: Summary) -> str:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from hanse.attestation.wording import SIMULATED
 from hanse.core import workers
 from hanse.core.errors import RunError
 from hanse.crypto.identity import introduce
@@ -40,6 +39,7 @@ StartThread = Callable[[Callable[[], None]], object]
 
 # With a cluster, this many parties may run at once, so that their work goes to it together.
 _TURNS_WITH_A_CLUSTER = 128
+_NOT_ATTESTED = "This is a simulation: nothing was attested, and nothing ran in an enclave."
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Simulated:
     def play(self, run: Run) -> None:
         run.begin()
         if run.job.relies_on_attestation():
-            run.recorder.for_party(None, {})(Warned(SIMULATED))
+            run.recorder.for_party(None, {})(Warned(_NOT_ATTESTED))
         roles = run.local_roles.roles
         identities = introduce(roles, job_file.fingerprint(job_file.agreed(run.job)))
 

@@ -14,7 +14,7 @@ from hanse.core.words import name_key
 from hanse.data import dates, ids, limits
 from hanse.data.cells import Cells, classify
 from hanse.data.exports import marks_of
-from hanse.data.images import decoding
+from hanse.data.images import Shape, Undecodable, decoding
 from hanse.data.rows import Rows
 from hanse.data.schema import Category, Number
 from hanse.data.text import spell
@@ -193,7 +193,7 @@ def answers(table: Table, parties: Sequence[str]) -> list[Row]:
     ]
 
 
-def _decode_files(rows: dict[str, Row], shape: decoding.Shape) -> None:
+def _decode_files(rows: dict[str, Row], shape: Shape) -> None:
     """Give pixels to each row that came with a file. A request names no path, so none is read."""
     pixels = 0
     for path, row in rows.items():
@@ -206,11 +206,11 @@ def _decode_files(rows: dict[str, Row], shape: decoding.Shape) -> None:
             # A value that is kept costs about as much as ten pixels that are only decoded.
             pixels += max(decoding.pixel_count(content), 10 * prod(shape))
             if pixels > MOST_PIXELS:
-                raise decoding.Undecodable(
+                raise Undecodable(
                     f"takes the request beyond {MOST_PIXELS:,} pixels. Send fewer or smaller images"
                 )
             row[PIXELS] = decoding.decode(content, shape).ravel()
-        except decoding.Undecodable as fault:
+        except Undecodable as fault:
             raise msgspec.ValidationError(f"The file {fault} - at `{path}.{IMAGE}`") from None
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from hanse.auditing.findings import Finding
 from hanse.core.errors import InputError
-from hanse.jobs.horizontal.algorithms.fedavg import cheats
+from hanse.jobs.horizontal.algorithms.fedavg.checks import cheat_refusals
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.kind import Inputs, Job
 from hanse.net.channel import ProtocolError
@@ -38,7 +38,7 @@ def _variants(job: Horizontal) -> Iterator[Horizontal]:
         return
     training = replace(job.training, rounds=min(job.training.rounds, _ROUNDS))
     for cheat in get_args(Cheat):
-        if any(cheats.refusals(job, cheat)):
+        if any(cheat_refusals(job, cheat)):
             continue
         simulate = replace(job.simulate, coordinator=cheat, dropout=0.0)
         try:

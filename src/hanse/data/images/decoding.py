@@ -10,21 +10,12 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from hanse.core.arrays import Floats
+from hanse.data.images import LEVELS, Shape, Undecodable
 
-Shape = tuple[int, int, int]
-"""These are an image's numbers of channels, rows and columns."""
-
-SUFFIXES = ".png", ".jpg", ".jpeg"
-LEVELS = 2**16 - 1
-"""Every brightness is a whole number divided by this. Those of 8 bits are too, as 255 * 257."""
 MOST_PIXELS = 80_000_000  # This is just under the size at which Pillow warns of a bomb.
 
 _FORMATS = "PNG", "JPEG"  # Pillow's other decoders are never shown a file.
 _DRAFT_MARGIN = 2  # A large JPEG is decoded at a fraction of its size, but twice what is needed.
-
-
-class Undecodable(Exception):
-    """A file is no usable image. The message completes a sentence that starts with its name."""
 
 
 def pixel_count(content: bytes) -> int:

@@ -12,8 +12,7 @@ from hanse.core import compact
 from hanse.core.arrays import Array, Floats, Integers
 from hanse.core.compact import Deferred
 from hanse.core.errors import InputError, ProblemList
-from hanse.data.images import decoding
-from hanse.data.images.decoding import LEVELS, Shape, Undecodable
+from hanse.data.images import LEVELS, Shape, Undecodable
 from hanse.data.images.stores import Store
 
 _CHECKSUM = np.dtype("V16")
@@ -40,7 +39,7 @@ class _Reader:
                     f"{self.store.path / name} {fault}, though it was sound when it was first "
                     "read. Put it back as it was, and then resume."
                 ) from None
-            pixels[at] = decoding.decode(content, self.shape)
+            pixels[at] = _decode(content, self.shape)
         return pixels
 
 
@@ -60,7 +59,7 @@ class ImageFiles(Deferred):
         for row, cell in enumerate(names):
             try:
                 content = store.read(cell.as_py())
-                decoding.decode(content, shape)
+                _decode(content, shape)
                 checksums[row] = _checksum(content)
             except Undecodable as fault:
                 broken.append(f"{store.path / cell.as_py()} {fault}. Replace it, or remove it.")
@@ -91,6 +90,12 @@ class ImageFiles(Deferred):
         for own in counts:
             levels = np.flatnonzero(own)
             yield levels.astype(np.float32) / np.float32(LEVELS), own[levels]
+
+
+def _decode(content: bytes, shape: Shape) -> Floats:
+    from hanse.data.images import decoding  # Tables are read without Pillow.
+
+    return decoding.decode(content, shape)
 
 
 def _checksum(content: bytes) -> bytes:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hanse.core.errors import InputError, listing
-from hanse.data.images.decoding import SUFFIXES
+from hanse.data.images import SUFFIXES
 from hanse.data.reading import Reading
 from hanse.data.sheet import Sheet
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hanse.core.errors import InputError
 from hanse.data import limits
-from hanse.data.images.decoding import Undecodable
+from hanse.data.images import Undecodable
 
 _OF_THE_SYSTEM = "__MACOSX", "Thumbs.db", "desktop.ini", "lost+found"
 

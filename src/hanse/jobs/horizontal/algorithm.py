@@ -103,5 +103,9 @@ class Algorithm(Option, frozen=True):
         return whole
 
     def roles(self, job: Horizontal, inputs: Inputs, data: JobData) -> Roles:
-        """Make the roles ready. Whatever this machine lacks for them is refused here."""
+        """Make the roles ready. Whatever this machine lacks for them is refused here.
+
+        Every job loads every algorithm's class, to parse its keys. So roles that are much code have
+        a module of their own, which this method imports.
+        """
         raise NotImplementedError

@@ -11,7 +11,6 @@ from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
 from hanse.jobs.horizontal import checks, disclosure
 from hanse.jobs.horizontal.algorithm import Participants
-from hanse.jobs.horizontal.algorithms.fedavg.scripts import roles as script_roles
 from hanse.jobs.horizontal.registry import HorizontalJob
 from hanse.jobs.horizontal.stages import coordinator as stages_coordinator
 from hanse.jobs.horizontal.stages import member as stages_member
@@ -27,6 +26,8 @@ def build_roles(job: HorizontalJob, inputs: Inputs) -> LocalRoles:
         catalogue.check(job.model, inputs.permit)
     job.protection.check_installed()
     if job.has_script:
+        from hanse.jobs.horizontal.algorithms.fedavg.scripts import roles as script_roles
+
         scripts = script_roles.build(job, inputs, disclose(job, inputs))
         return replace(scripts, not_inline=job.not_inline)
     data = loading.load(job, inputs)

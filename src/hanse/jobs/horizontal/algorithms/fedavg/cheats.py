@@ -6,7 +6,7 @@
 - `split_story` tells members different stories of who dropped out, to unmask one update.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import cycle
@@ -15,7 +15,6 @@ import msgspec
 import numpy as np
 
 from hanse.aggregation.aggregator import SumRequest
-from hanse.aggregation.protections import Masked
 from hanse.aggregation.protections.base import SecureAggregation
 from hanse.aggregation.summation import SumContext
 from hanse.core import seeds
@@ -23,7 +22,6 @@ from hanse.core.arrays import Array, Floats, Integers
 from hanse.events import Warned
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Train
 from hanse.jobs.horizontal.algorithms.fedavg.schedules import Synchronous
-from hanse.jobs.horizontal.settings import Horizontal
 from hanse.net.channel import Channel
 from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 from hanse.protocols.secure_aggregation.masked_sum import Collector
@@ -36,30 +34,10 @@ from hanse.protocols.secure_aggregation.sums import (
     TooFew,
 )
 from hanse.protocols.secure_aggregation.verification import tags
-from hanse.simulation.settings import Cheat
 from hanse.training.global_model import Model
-from hanse.training.parts.strategies import FedBuff
 
 _ROUND = 2  # A cheat waits for a round whose model has come from a sum, if the job has one.
 _CRAFTING = 0.1  # A crafted model has each weight moved by about this much.
-
-
-def refusals(job: Horizontal, cheat: Cheat | None) -> Iterator[str]:
-    """Yield what keeps a cheat from being played in the job."""
-    if not cheat:
-        return
-    protection = job.protection
-    steals = cheat in ("split_story", "repeat_round")
-    needs = {
-        'protection.kind = "masked"': cheat == "split_story" and not isinstance(protection, Masked),
-        "a protection, without which it has each update anyway": steals and not job.protected,
-        "a protection under which it reads the sums": protection.encrypts_model
-        or (protection.hides_model and cheat != "repeat_round"),
-        "rounds that begin and end together, unlike FedBuff's": isinstance(job.strategy, FedBuff),
-    }
-    for need, is_unmet in needs.items():
-        if is_unmet:
-            yield f'simulate.coordinator = "{cheat}" needs {need}. Remove it, or change the job.'
 
 
 @dataclass(frozen=True)

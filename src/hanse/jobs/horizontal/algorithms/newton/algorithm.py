@@ -1,6 +1,7 @@
 """Newton's method as an `Algorithm`: when it applies, what it shows, and how its roles begin."""
 
 from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import Any
 
 from hanse import tasks
@@ -19,12 +20,13 @@ from hanse.jobs.horizontal.algorithms.newton.member import Member
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.member import Greeting, MemberContext, MemberSide
 from hanse.jobs.horizontal.settings import Horizontal
-from hanse.jobs.same_columns import model_checks
+from hanse.jobs.same_columns import comparison, model_checks
 from hanse.jobs.same_columns.loading import JobData
 from hanse.kind import Emit, Inputs
 from hanse.models.catalogue import Linear
 from hanse.preparation import labels
 from hanse.training.exact import design
+from hanse.training.learner_pool import LearnerPool
 
 
 class Newton(Algorithm, frozen=True, tag="newton"):
@@ -110,9 +112,14 @@ class _Roles(Roles):
 
     def __init__(self, job: Horizontal, inputs: Inputs, data: JobData) -> None:
         self._job = job
+        self._inputs = inputs
         self._data = data
-        self._by_sgd = FederatedAveraging().roles(job, inputs, data)
-        self.compare = self._by_sgd.compare
+        learners = LearnerPool(job.seed, inputs.permit)
+        self.compare = partial(comparison.compare, job=job, data=data, learners=learners)
+
+    @cached_property
+    def _by_sgd(self) -> Roles:
+        return FederatedAveraging().roles(self._job, self._inputs, self._data)
 
     @property
     def greetings(self) -> tuple[type[Greeting], ...]:

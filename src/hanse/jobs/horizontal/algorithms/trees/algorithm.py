@@ -7,7 +7,7 @@ from hanse.aggregation.protections import Clear, Masked
 from hanse.core.compatibility import Property
 from hanse.core.errors import InputError
 from hanse.jobs.horizontal.algorithm import Algorithm, AlgorithmDisclosure, Participants, Roles
-from hanse.jobs.horizontal.algorithms.trees import disclosure, report, roles
+from hanse.jobs.horizontal.algorithms.trees import NEEDS_TEST_ROWS, disclosure, report
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns import model_checks
 from hanse.jobs.same_columns.loading import JobData
@@ -66,14 +66,16 @@ class BoostedTrees(Algorithm, frozen=True, tag="trees"):
         # A party's local file may give it test rows, which only its own machine knows of.
         may_have_test_rows = participants.has_shared_test or participants.testers or job.parties
         if job.model.early_stopping and not may_have_test_rows:
-            raise InputError(roles.NEEDS_TEST_ROWS)
+            raise InputError(NEEDS_TEST_ROWS)
 
     def disclose(self, job: Horizontal, participants: Participants) -> AlgorithmDisclosure:
         assert isinstance(job.model, JointTrees)
         return disclosure.disclose(job, job.model, participants)
 
     def roles(self, job: Horizontal, inputs: Inputs, data: JobData) -> Roles:
-        return roles.TreeRoles(job, data)
+        from hanse.jobs.horizontal.algorithms.trees.roles import TreeRoles
+
+        return TreeRoles(job, data)
 
 
 def _is_set(job: Horizontal, name: str) -> bool:

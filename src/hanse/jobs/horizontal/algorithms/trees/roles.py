@@ -22,7 +22,7 @@ from hanse.jobs.boosting.classes import check_classes
 from hanse.jobs.horizontal import final_score
 from hanse.jobs.horizontal.algorithm import Roles
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Outcome
-from hanse.jobs.horizontal.algorithms.trees import checkpoint, scoring
+from hanse.jobs.horizontal.algorithms.trees import NEEDS_TEST_ROWS, checkpoint, scoring
 from hanse.jobs.horizontal.algorithms.trees.boosting import Boosting, Outset, Step, forest_of
 from hanse.jobs.horizontal.algorithms.trees.own_rows import OwnRows
 from hanse.jobs.horizontal.algorithms.trees.report import Gained
@@ -45,9 +45,6 @@ from hanse.protocols.secure_aggregation.verification import requests
 from hanse.protocols.shares.summed import SharedSums
 from hanse.training import forest_file
 
-NEEDS_TEST_ROWS = (
-    "model.early_stopping needs test rows. Set data.test_fraction, or give test files."
-)
 NEEDS_A_TABLE = "model.kind 'trees' needs a table. For images, choose 'cnn'."
 
 

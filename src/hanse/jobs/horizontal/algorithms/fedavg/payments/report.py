@@ -1,13 +1,11 @@
 """The events and report sections of a job that pays its members."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from hanse.events import Event
 from hanse.incentives.menu import Contract
 from hanse.results import figures, shared
-from hanse.results.charts import Scatter
 from hanse.results.figures import Summary
 from hanse.results.sections import Section, read_template
 
@@ -51,19 +49,6 @@ class Barred(Event, frozen=True, tag="barred"):
         summary.setdefault("free_riders", {})[self.party] = {"step": self.step, "sends": self.sends}
 
 
-def charts_by_price(groups: Sequence[Mapping[str, float]]) -> dict[str, Scatter]:
-    """Plot the terms of the groups' contracts against their prices, if there are several."""
-    if len(groups) < 2:
-        return {}
-    titles = {"rho": "Rho, a round", "pay": "Pay, a round", "utility": "Utility, a round"}
-    prices = [group["theta"] for group in groups]
-    return {
-        title: Scatter(prices, [group[key] for group in groups], "The group's price for privacy")
-        for key, title in titles.items()
-        if key in groups[0]
-    }
-
-
 def _owed(summary: Summary) -> list[str]:
     said = shared.owed(summary)
     riders = list(summary.get("free_riders", ()))
@@ -84,7 +69,7 @@ EVENTS = (Offered, Earned, Barred)
 SECTIONS = (
     Section(
         key="contracts",
-        charts=lambda summary: charts_by_price(summary["contracts"]),
+        charts=lambda summary: shared.charts_by_price(summary["contracts"]),
         template=read_template(__file__, "contracts.html"),
     ),
     shared.CONTRIBUTION,

@@ -15,7 +15,7 @@ of every round: the others trust it not to, and not to pool its key with the coo
 Who learns what. Everyone learns the final model.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,7 +24,7 @@ import numpy as np
 from hanse import tasks
 from hanse.aggregation.aggregator import Aggregator
 from hanse.aggregation.keys import Keys, Workload
-from hanse.aggregation.protections.ckks import MOST_ROUNDS, survives_rounding
+from hanse.aggregation.protections.ckks import survives_rounding
 from hanse.aggregation.summation import Collect, Conceal, Summation
 from hanse.core import storage
 from hanse.core.arrays import Doubles
@@ -35,7 +35,6 @@ from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound, 
 from hanse.jobs.horizontal.member import Handlers
 from hanse.jobs.horizontal.settings import Horizontal
 from hanse.jobs.same_columns.local_training import optimizer_config
-from hanse.models.catalogue import Linear
 from hanse.models.learner import Weights
 from hanse.net.channel import Channel, gather
 from hanse.net.wire import Large, Message
@@ -75,20 +74,6 @@ class _Answer(storage.Stored, frozen=True, kw_only=True):
     """The key holder's record of the one vector that it has decrypted."""
 
     values: list[float]
-
-
-def refusals(job: Horizontal) -> Iterator[str]:
-    """Yield what keeps a job's model from being trained while it is encrypted."""
-    if not isinstance(job.model, Linear) or job.task.has_output_per_class:
-        yield (
-            "Under ckks a round must be an affine map, which takes a linear model and a binary or "
-            'numeric label. For any other, set protection.kind = "paillier".'
-        )
-    if job.training.rounds > MOST_ROUNDS:
-        yield (
-            f"Under ckks each round uses up some of the modulus, and the limit is {MOST_ROUNDS}. "
-            "Lower training.rounds, and raise training.local_epochs."
-        )
 
 
 def step_share(job: Horizontal, schema: Schema, parties: int, steps: int) -> float:
