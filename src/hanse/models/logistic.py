@@ -1,4 +1,8 @@
-"""Logistic and softmax regression by maximum likelihood, on columns that are all in one place."""
+"""Logistic and softmax regression by maximum likelihood, on columns that are all in one place.
+
+Unlike `training.exact`, this never forms the Hessian. So it takes the thousands of sparse and
+redundant inputs that the baseline of a vertical job may have.
+"""
 
 import numpy as np
 from scipy.special import log_softmax

@@ -31,7 +31,13 @@ def as_text(content: RenderableType, width: int | None = None) -> str:
     text = io.StringIO()
     width = width or min(shutil.get_terminal_size((100, 24)).columns, _MOST_WIDTH)
     Console(
-        file=text, width=width, color_system=None, markup=False, emoji=False, force_jupyter=False
+        file=text,
+        width=width,
+        color_system=None,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        force_jupyter=False,
     ).print(content)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).strip("\n")
 

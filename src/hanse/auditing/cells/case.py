@@ -12,8 +12,8 @@ from hanse.auditing.findings import FAILED, Attack, Finding
 from hanse.data.schema import Schema
 from hanse.jobs.horizontal.algorithms.cells.analysis import CellAnalysis
 from hanse.jobs.horizontal.algorithms.cells.counting import Answered, Cell, CountCells, TestCells
+from hanse.jobs.horizontal.job import HorizontalJob
 from hanse.jobs.horizontal.member import Greeting
-from hanse.jobs.horizontal.registry import HorizontalJob
 from hanse.jobs.same_columns import loading
 from hanse.kind import Inputs, Job
 from hanse.protocols.secure_aggregation import hidden_counts

@@ -1,6 +1,7 @@
 """Parties with the same columns and different rows work together, through a coordinator."""
 
-from hanse.jobs.horizontal import builder, registry, settings
+from hanse.jobs.horizontal import builder, registry
+from hanse.jobs.horizontal.job import HorizontalJob, may_change
 from hanse.jobs.horizontal.stages import report as stages_report
 from hanse.jobs.same_columns import loading
 from hanse.jobs.validation import report as validation_report
@@ -14,7 +15,7 @@ _WORDING = Wording(
 )
 
 KIND = Kind(
-    settings=registry.HorizontalJob,
+    settings=HorizontalJob,
     disclose=builder.disclose,
     columns=loading.columns_used,
     own_tables=loading.own_tables,
@@ -22,7 +23,7 @@ KIND = Kind(
     predict=model_file.predict,
     serve=model_file.service,
     gives_reasons=True,
-    may_change=settings.may_change,
+    may_change=may_change,
     events=[
         *validation_report.EVENTS,
         *stages_report.EVENTS,

@@ -11,7 +11,7 @@ from hanse.data.rows import Rows
 from hanse.disclosure import Disclosure
 from hanse.jobs.horizontal import checks, disclosure
 from hanse.jobs.horizontal.algorithm import Participants
-from hanse.jobs.horizontal.registry import HorizontalJob
+from hanse.jobs.horizontal.job import HorizontalJob
 from hanse.jobs.horizontal.stages import coordinator as stages_coordinator
 from hanse.jobs.horizontal.stages import member as stages_member
 from hanse.jobs.same_columns import loading

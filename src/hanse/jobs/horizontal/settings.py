@@ -1,7 +1,7 @@
-"""The keys of a horizontal job."""
+"""The keys of a horizontal job, and what follows from them for its algorithm."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 
@@ -9,20 +9,16 @@ from hanse import tasks
 from hanse.aggregation.policy import SumPolicy
 from hanse.aggregation.protections import AnyProtection, Masked
 from hanse.aggregation.protections.base import SecureAggregation
-from hanse.core.settings import COORDINATOR, Settings
+from hanse.core.settings import Settings
 from hanse.core.words import name_key
 from hanse.data.reading import Reading, ReadingInPieces
-from hanse.incentives import money
 from hanse.incentives.settings import Contracts, HorizontalContribution
 from hanse.jobs.horizontal.validation.settings import JointValidation
 from hanse.jobs.same_columns.settings import Coordinator, JointTraining, Text
 from hanse.jobs.validation import forecasts
-from hanse.ledger.entries import NOTHING, PaymentBudget
 from hanse.models.catalogue import JointTrees, Linear, OnBase
-from hanse.net.settings import Contact
 from hanse.privacy.noisy_sum import Where
 from hanse.protocols.secure_aggregation import mask_graph
-from hanse.simulation.settings import MAX_PARTIES
 from hanse.training.parts.compression import Quantise, TopK
 from hanse.training.parts.defences import FEWEST_COMPARED
 from hanse.training.parts.personal import AnyPersonalisation
@@ -39,7 +35,7 @@ class Grouping(Settings, frozen=True):
 
 
 class Horizontal(JointTraining, frozen=True):
-    """The keys that every algorithm reads. `registry.HorizontalJob` adds the choice of one."""
+    """The keys that every algorithm reads. `job.HorizontalJob` adds the choice of one."""
 
     text: Text | None = None
     coordinator: Coordinator = Coordinator()
@@ -85,84 +81,6 @@ class Horizontal(JointTraining, frozen=True):
         if not isinstance(self.protection, SecureAggregation) or self.protection.min_parties:
             return False
         return not self.group and min(self.sum_sizes(parties)) < mask_graph.FEWEST
-
-    # These methods answer the runtime.
-
-    @classmethod
-    def with_default_kinds(cls, table: dict[str, Any]) -> dict[str, Any]:
-        """Trees run on shares, even if `[protection]` is there for its other keys."""
-        model, protection = table.get("model"), table.get("protection", {})
-        if (
-            isinstance(model, dict)
-            and model.get("kind") == "trees"
-            and isinstance(protection, dict)
-        ):
-            return table | {"protection": {"kind": "shares"} | protection}
-        return table
-
-    def contacts(self) -> dict[str, Contact]:
-        return {COORDINATOR: self.coordinator, **self.parties}
-
-    def relies_on_attestation(self) -> bool:
-        return self.protection.needs_enclave or super().relies_on_attestation()
-
-    def derived_defaults(self) -> dict[str, Any]:
-        derived: dict[str, Any] = {}
-        protection, parties = self.protection, self.party_count
-        has_one_plan = parties and not self.weak and not self.has_unasked_pairs(parties)
-        if parties and has_one_plan and isinstance(protection, SecureAggregation):
-            plan = self.sums.plan(*self.sum_sizes(parties))
-            for key, value in protection.derived_defaults(plan).items():
-                derived[f"protection.{key}"] = value
-        takes_steps = self.model and self.solver != "newton" and not self.has_script
-        if takes_steps and not self.training.local_steps:
-            derived["training.local_epochs"] = self.training.local_epochs or 1
-        if self.privacy:
-            derived["privacy.noise"] = self.noise
-        if self.group:
-            derived["defence.group"] = self.group
-        if self.test_only:
-            derived["validation.test_only"] = self.test_only
-        return derived
-
-    def payment_budget(self) -> PaymentBudget:
-        given = self.incentives and self.incentives.budget
-        budget = money.exact(given) if given else NOTHING
-        return PaymentBudget(
-            step_budget=budget if self.contracts else NOTHING,
-            run_budget=NOTHING if self.contracts else budget,
-            forfeits=self.detects_free_riders,
-        )
-
-    @property
-    def not_inline(self) -> str:
-        """This says why the inline backend cannot play the job, and is empty if it can."""
-        protection = self.protection
-        reasons = {
-            "trees are grown on shares": isinstance(self.model, JointTrees),
-            f'protection.kind is "{protection.kind}"': not protection.plays_inline,
-            "each member runs a script": self.has_script,
-            "members sign for their pay under [incentives]": self.incentives,
-            "it has folds, or parties that only test": self.has_stages,
-            "nobody would catch a simulate.coordinator": self.simulate.coordinator,
-            "it relies on attestation": self.relies_on_attestation(),
-        }
-        return next((reason for reason, holds in reasons.items() if holds), "")
-
-    def not_a_crowd(self, parties: int) -> str:
-        has_rounds = self.can_have_rounds and self.solver != "newton"
-        reasons = {
-            self.not_inline: self.not_inline,
-            "its parties are named": self.parties,
-            'simulate.backend is "threads"': self.simulate.backend == "threads",
-            "it trains no model of a label in rounds": not (has_rounds and self.task.has_label),
-            "each member has a budget under [privacy]": self.privacy,
-            "each member has a model under [personal]": self.personal,
-            "it has [weak] members": self.weak,
-            "it has simulate.attack": self.simulate.attack,
-            "a round has more than that": self.round_size(parties) > MAX_PARTIES,
-        }
-        return next((reason for reason, holds in reasons.items() if holds), "")
 
     # These describe the job's sums.
 
@@ -408,13 +326,3 @@ class Horizontal(JointTraining, frozen=True):
     @property
     def shared_test_files(self) -> dict[str, str | None]:
         return {"coordinator.test": self.coordinator.test, **super().shared_test_files}
-
-
-def may_change(key: str, before: Any, after: Any) -> bool:
-    """Say whether a resumed run may change that key from the one value to the other."""
-    free = "protection.range", "protection.min_parties", "training.quorum", "training.spare_parties"
-    return key in free or (key in ("training.rounds", "model.trees") and _is_raised(before, after))
-
-
-def _is_raised(before: int | None, after: int | None) -> bool:
-    return bool(before and after and after > before)
