@@ -3,9 +3,10 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ from hanse.api.arguments import Folder
 from hanse.api.result import Result
 from hanse.core import workers
 from hanse.kind import Emit, Inputs
+from hanse.machine import Local
 from hanse.reporting import page, progress, tracking
 from hanse.results.figures import Summary
 from hanse.runtime import job_file
@@ -30,16 +32,14 @@ def carry_out(
     options: Options,
 ) -> Result:
     """Do a run or an audit in its folder, with progress, trackers and workers set up for it."""
-    result = _blank_result(out, local)
-    own, home = job_file.machine(local)
     with (
-        progress.shown(quiet) as shown,
-        tracking.passed_on(own.track, home, options.name, shown) as listener,
-        workers.on(own.cluster),
+        _set_up(out, local, quiet) as setup,
+        setup.tracked(options.name) as listener,
+        workers.on(setup.machine.cluster),
     ):
         options = replace(options, listener=listener)
-        result.summary = work(Path(out or result.folder), options=options)
-    return result
+        setup.result.summary = work(setup.folder, options=options)
+    return setup.result
 
 
 def carry_out_sweep(
@@ -53,21 +53,43 @@ def carry_out_sweep(
     """Do a sweep in its folder. A tracker takes each point for a run of its own."""
     from hanse.runtime.sweeps.playing import play_sweep  # It brings in the networked backend.
 
+    with _set_up(out, local, quiet) as setup, workers.on(setup.machine.cluster):
+        listen = partial(setup.tracked, options.name)
+        options = replace(options, listener=setup.progress)
+        setup.result.summary = play_sweep(
+            grid, inputs, setup.folder, options, listen, page.write_comparison
+        )
+    return setup.result
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """Holds where a run's output goes: its folder, the terminal and the local file's trackers."""
+
+    result: Result
+    folder: Path
+    progress: Emit
+    machine: Local
+    home: Path
+    """The paths in `machine` start from this folder."""
+
+    def tracked(self, name: str, point: str | None = None) -> AbstractContextManager[Emit]:
+        """Pass the events of a run, or of one point of a sweep, on to the trackers."""
+        track = self.machine.track
+        if point is not None:
+            name = f"{name}/{point}"
+            board = track.tensorboard and str(Path(track.tensorboard, point))
+            track = msgspec.structs.replace(track, tensorboard=board)
+        return tracking.passed_on(track, self.home, name, self.progress)
+
+
+@contextmanager
+def _set_up(out: Folder | None, local: Document | None, quiet: bool) -> Iterator[_Setup]:
+    """Choose the folder, and keep the progress display going."""
     result = _blank_result(out, local)
     own, home = job_file.machine(local)
-    with progress.shown(quiet) as shown, workers.on(own.cluster):
-
-        def listen(point: str) -> AbstractContextManager[Emit]:
-            board = own.track.tensorboard and str(Path(own.track.tensorboard, point))
-            track = msgspec.structs.replace(own.track, tensorboard=board)
-            return tracking.passed_on(track, home, f"{options.name}/{point}", shown)
-
-        folder = Path(out or result.folder)
-        shown_options = replace(options, listener=shown)
-        result.summary = play_sweep(
-            grid, inputs, folder, shown_options, listen, page.write_comparison
-        )
-    return result
+    with progress.shown(quiet) as shown:
+        yield _Setup(result, Path(out or result.folder), shown, own, home)
 
 
 def _blank_result(out: Folder | None, local: Document | None) -> Result:

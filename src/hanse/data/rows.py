@@ -1,4 +1,4 @@
-"""This holds a party's rows. Whatever is wrong with a cell is told with its line.
+"""A party's rows, by column. An error about a cell names the file and the line that it is on.
 
 The columns of a large table that is read in pieces wait in a spill, and are fetched one at a time.
 """
@@ -59,7 +59,8 @@ class Rows:
         named = [(name, fetch) for name, fetch in named if reading.wants(name)]
         names = {name_key(name): name for name, _ in named}
         columns = {name_key(name): fetch for name, fetch in named}
-        own_ids = texts = None
+        own_ids = None
+        texts = None
         id_keys = list(map(name_key, reading.id_columns))
         id_cells = [columns.pop(key) for key in id_keys if key in columns]
         if id_keys and len(id_cells) == len(id_keys):
@@ -109,6 +110,10 @@ class Rows:
         gone = set(map(name_key, names))
         kept = {key: name for key, name in self.names.items() if key not in gone}
         return replace(self, names=kept, cells=on_demand.only(self.cells, kept))
+
+    def relative_weights(self, mean_weight: float) -> Doubles:
+        """Give each row's weight over the mean. Rows that have no weights each count as one."""
+        return np.ones(len(self)) if self.weights is None else self.weights / mean_weight
 
     def place(self, row: int) -> str:
         """Name the file and the line that a row is on."""

@@ -26,10 +26,10 @@ Run = Mapping[str, Any]
 def tables(found: Summary, is_narrow: bool = False) -> dict[str, TextTable]:
     """Give the results by their titles. The settings have their own table, unless they are few."""
     keys = found["differing"]
-    is_few = len(keys) <= (0 if is_narrow else _MOST_KEYS_BESIDE_METRICS)
-    made = {} if is_few else {"Settings that differ": _settings(found)}
-    made["Results"] = _results(found, keys if is_few else [])
-    return made
+    most_keys = 0 if is_narrow else _MOST_KEYS_BESIDE_METRICS
+    if len(keys) <= most_keys:
+        return {"Results": _results(found, keys)}
+    return {"Settings that differ": _settings(found), "Results": _results(found, [])}
 
 
 def _settings(found: Summary) -> TextTable:
@@ -72,11 +72,7 @@ def _metric_keys(runs: Sequence[Run]) -> list[str]:
 def _with_interval(key: str, scores: Run | None) -> str:
     if not scores or key not in scores["metrics"]:
         return "-"
-    value = figures.metric(key, scores["metrics"][key])
-    if interval := scores["intervals"].get(key):
-        low, high = (figures.metric(key, end) for end in interval)
-        return f"{value} ({low} to {high})"
-    return value
+    return figures.with_interval(key, scores["metrics"][key], scores["intervals"].get(key))
 
 
 def _value(value: object) -> str:
@@ -94,17 +90,21 @@ def sheet(found: Summary) -> list[Row]:
 
 
 def _cells(run: Run) -> Iterator[tuple[str, str | int | float | None]]:
-    yield from (("run", run["name"]), ("status", run["status"]))
+    yield "run", run["name"]
+    yield "status", run["status"]
     for key, value in run["settings"].items():
         is_plain = isinstance(value, str | int | float | None) and not isinstance(value, bool)
         yield key, value if is_plain else as_toml(value)
     for prefix, scores in (("", run), ("folds_", run[_FOLDS])):
-        for key, value in scores["metrics"].items() if scores else ():
+        if not scores:
+            continue
+        for key, value in scores["metrics"].items():
             yield prefix + key, value
             ends = scores["intervals"].get(key, ())
             yield from zip((f"{prefix}{key}_low", f"{prefix}{key}_high"), ends, strict=False)
     scored = run["scored_on"] or {}
-    yield from (("scored_on", scored.get("set")), ("scored_rows", scored.get("rows")))
+    yield "scored_on", scored.get("set")
+    yield "scored_rows", scored.get("rows")
     for key in ("protection", "epsilon", "delta", "steps", "bytes_sent", "seconds"):
         yield key, run[key]
     if "simulated" in run:
@@ -119,9 +119,8 @@ def warnings(found: Summary) -> list[str]:
         if run["status"] == "failed":
             by_reason.setdefault(run["reason"], []).append(run["name"])
     said += [f"{figures.first_few(names)} failed. {why}" for why, names in by_reason.items()]
-    if any(run["protection"] == "none" for run in found["runs"]):
-        names = [run["name"] for run in found["runs"] if run["protection"] == "none"]
-        said.append(f"{figures.first_few(names)} had NO PROTECTION.")
+    if unprotected := [run["name"] for run in found["runs"] if run["protection"] == "none"]:
+        said.append(f"{figures.first_few(unprotected)} had NO PROTECTION.")
     if inline := [run for run in found["runs"] if "simulated" in run]:
         names = [run["name"] for run in inline]
         said.append(f"SIMULATED: {figures.first_few(names)}. {inline[0]['simulated']}")
@@ -138,8 +137,10 @@ def sentences(found: Summary) -> list[str]:
     said = [" ".join(notes)] if notes else []
     if scored:
         noisiest = max(scored, key=lambda run: run["scored_on"].get("noise", 0))
-        said += filter(None, [effect_of_noise(noisiest, f"the metrics of {noisiest['name']}")])
-    said += _of_best(found["best"]) if found["best"] else []
+        if effect := effect_of_noise(noisiest, f"the metrics of {noisiest['name']}"):
+            said.append(effect)
+    if found["best"]:
+        said += _of_best(found["best"])
     if not scored and any(run["status"] == "finished" for run in runs):
         said.append("These runs have no model, or do not tell this party how it scores.")
     if found["epsilon"] and len(runs) > 1:
@@ -153,8 +154,7 @@ def sentences(found: Summary) -> list[str]:
 
 def _of_best(best: Mapping[str, Any]) -> list[str]:
     title = figures.title(best["metric"])
-    how = "over the folds" if best["on"] == _FOLDS else "on the test rows"
-    said = f"{best['run']} has the best {title} {how}."
+    said = f"{best['run']} has the best {title} {_ranked_on(best)}."
     if close := best["close"]:
         verb = "lies" if len(close) == 1 else "lie"
         said += f" That may be chance: {figures.first_few(close)} {verb} within its interval."
@@ -163,6 +163,10 @@ def _of_best(best: Mapping[str, Any]) -> list[str]:
         "rows that played no part in the choice."
     )
     return [said, flattered]
+
+
+def _ranked_on(best: Mapping[str, Any]) -> str:
+    return "over the folds" if best["on"] == _FOLDS else "on the test rows"
 
 
 def _of_rows(scored: Sequence[Run], has_best: bool) -> str:
@@ -212,10 +216,9 @@ def intervals(found: Summary) -> dict[str, Chart]:
         if run["status"] == "finished" and scores and key in scores["metrics"]:
             value = scores["metrics"][key]
             estimates[run["name"]] = [value, *scores["intervals"].get(key, [value, value])]
-    where = "over the folds" if best["on"] == _FOLDS else "on the test rows"
     title = figures.title(key)
     chart = Forest(list(estimates), list(estimates.values()), title, line=None)
-    return {f"{title} {where}": chart}
+    return {f"{title} {_ranked_on(best)}": chart}
 
 
 def curves(comparison: Comparison) -> dict[str, Chart]:
@@ -231,7 +234,9 @@ def curves(comparison: Comparison) -> dict[str, Chart]:
             charts[title] = Overlay(lines, coloured, "Step")
     rocs = {entry.name: _roc(entry.summary) for entry in entries}
     if any(rocs.values()):
-        charts["ROC curve"] = Overlay(rocs, coloured, "1 - specificity", "Sensitivity", True)
+        charts["ROC curve"] = Overlay(
+            rocs, coloured, "1 - specificity", "Sensitivity", is_unit_square=True
+        )
     return charts
 
 

@@ -1,6 +1,6 @@
 """How figures are named and written, so that the terminal and the report agree."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
 from typing import Any
 
@@ -73,6 +73,14 @@ def metric(key: str, value: float | None) -> str:
         return "-"
     is_unbounded = key in _UNBOUNDED or key not in METRICS
     return number(value) if is_unbounded else f"{value:.3f}"
+
+
+def with_interval(key: str, value: float, interval: Sequence[float] | None) -> str:
+    """Write a metric, with its interval if it has one."""
+    if not interval:
+        return metric(key, value)
+    low, high = interval
+    return f"{metric(key, value)} ({metric(key, low)} to {metric(key, high)})"
 
 
 def change(key: str, by: float) -> str:

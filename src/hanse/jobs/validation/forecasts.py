@@ -113,7 +113,7 @@ def forecast(
     data: Data, schema: Schema, rows: Rows, outputs: Array, mean_weight: float = 1.0
 ) -> Forecasts:
     """Put a model's outputs for some rows beside their labels. A row's mean weight becomes one."""
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights / mean_weight
+    weights = rows.relative_weights(mean_weight)
     part = Part(outputs, schema.targets(rows), weights)
     return of_part(tasks.named(schema.task), schema.label_spec, part, hold_out.persons(data, rows))
 

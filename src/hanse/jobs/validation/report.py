@@ -46,18 +46,10 @@ class ScoredOwn(Event, frozen=True, tag="scored_own"):
         summary["parties"][party]["own_score"] = msgspec.structs.asdict(self)
 
 
-def with_interval(key: str, value: float, interval: list[float] | None) -> str:
-    """Write a metric, with its interval if it has one."""
-    if not interval:
-        return figures.metric(key, value)
-    low, high = (figures.metric(key, end) for end in interval)
-    return f"{figures.metric(key, value)} ({low} to {high})"
-
-
 def listed(metrics: Found, intervals: Found) -> str:
     """Write some metrics in a row, each with any interval."""
     return ", ".join(
-        f"{title} {with_interval(key, metrics[key], intervals.get(key))}"
+        f"{title} {figures.with_interval(key, metrics[key], intervals.get(key))}"
         for key, title in figures.METRICS.items()
         if key in metrics
     )
@@ -69,7 +61,9 @@ def _is_binary(summary: Summary) -> bool:
 
 def _rates(threshold: Found) -> list[str]:
     keys = "sensitivity", "specificity"
-    return [with_interval(key, threshold[key], threshold[f"{key}_interval"]) for key in keys]
+    return [
+        figures.with_interval(key, threshold[key], threshold[f"{key}_interval"]) for key in keys
+    ]
 
 
 def at_threshold(summary: Summary, found: Found) -> list[str]:

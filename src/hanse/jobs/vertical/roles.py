@@ -123,7 +123,7 @@ def _lead(context: RoleContext, job: Vertical, table: LocalTable) -> None:
 
 def _train_label_holder(party: VerticalParty) -> None:
     job = party.job
-    _check_labels(job, party.table)
+    _check_labels(party.table)
     left_join.check_overlaps(party)
     party.table = wide_columns.encoded(job, party.table)
     if party.table.target_encodings:
@@ -244,7 +244,7 @@ def _party(context: RoleContext, job: Vertical, table: AlignedTable) -> Vertical
     return VerticalParty(job, context, table)
 
 
-def _check_labels(job: Vertical, table: AlignedTable) -> None:
+def _check_labels(table: AlignedTable) -> None:
     seen = np.unique(table.targets[: table.training])
     if len(seen) == 1:
         label = table.schema.label

@@ -50,7 +50,7 @@ class Outline(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, schema: Schema, rows: Rows, fewest: int, mean_weight: float) -> Self:
         """Make the outline of one party's rows, which the parties then add up."""
-        weights = _relative_weights(rows, mean_weight)
+        weights = rows.relative_weights(mean_weight)
         targets = schema.targets(rows)
         outcomes = [0.0, 0.0]
         if isinstance(schema.label, Category):
@@ -138,7 +138,7 @@ class Design:
         """Prepare a party's rows, with weights that are relative to the mean."""
         schema = self.schema
         width = self.shape[1]
-        weights = _relative_weights(rows, mean_weight)
+        weights = rows.relative_weights(mean_weight)
         targets = schema.targets(rows)
         if self.likelihood.has_dispersion:  # The task's own targets have only 32 bits.
             label = schema.label_spec
@@ -275,10 +275,6 @@ def _counts(column: Number | Category, rows: Rows, fewest: int) -> list[int]:
         stands_out &= numbers != usual
     (people,) = categories.people(rows, np.where(stands_out, 0, -1), 1)
     return [min(people, fewest), int(is_missing.sum())]
-
-
-def _relative_weights(rows: Rows, mean_weight: float) -> Doubles:
-    return np.ones(len(rows)) if rows.weights is None else rows.weights / mean_weight
 
 
 def _clusters(rows: Rows) -> Integers | None:

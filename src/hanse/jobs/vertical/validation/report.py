@@ -49,7 +49,7 @@ def metric(key: str) -> Cell:
     def cell(row: Found) -> str:
         if row.get(f"{key}_low") is None:
             return figures.metric(key, row.get(key))
-        return shared.with_interval(key, row[key], [row[f"{key}_low"], row[f"{key}_high"]])
+        return figures.with_interval(key, row[key], [row[f"{key}_low"], row[f"{key}_high"]])
 
     return cell
 

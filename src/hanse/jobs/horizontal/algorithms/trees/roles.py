@@ -4,6 +4,7 @@ Every sum is over all members, so none can be had by difference. If a connection
 back to the coordinator's last whole step, with fresh masks and shares.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -78,11 +79,7 @@ class TreeRoles(Roles):
 
         with bookkeeping.kept(context, job) as booking:
             steps = list(request.steps)
-            context.emit(Began("Growing trees", boosting.model.trees, len(steps)))
-            for step, seconds in boosting.steps(outset, request.steps):
-                steps.append(step)
-                if step.test_loss is not None:
-                    context.emit(Tested(len(steps), step.test_loss))
+            for step, seconds in _grow_trees(context, boosting, outset, steps):
                 booking.emit(Stepped(len(steps), seconds, len(aggregator.names), step.loss))
                 checkpoint.save_step(context.folder, len(steps), step)
             context.emit(Began("Scoring the final model"))
@@ -143,11 +140,7 @@ class _Member(MemberSide):
         )
         outset = request.outset or boosting.outset()
         steps = list(request.steps)
-        context.emit(Began("Growing trees", boosting.model.trees, len(steps)))
-        for step, seconds in boosting.steps(outset, request.steps):
-            steps.append(step)
-            if step.test_loss is not None:
-                context.emit(Tested(len(steps), step.test_loss))
+        for step, seconds in _grow_trees(context, boosting, outset, steps):
             context.emit(Trained(len(steps), step.loss, seconds))
         forest, _ = _finish(member.job, context, boosting, outset, steps)
         self._validator.take(partial(forest_file.outputs, statistics.schema, forest))
@@ -165,6 +158,18 @@ class _Member(MemberSide):
         self._next = {Post: partial(bookkeeping.countersign, self._context, self._ledger)}
         self.most_bytes = keeping.MOST_BYTES
         return Ready()
+
+
+def _grow_trees(
+    context: RoleContext, boosting: Boosting, outset: Outset, steps: list[Step]
+) -> Iterator[tuple[Step, float]]:
+    """Go on from `steps`. Append each new step to those, and yield it with its seconds."""
+    context.emit(Began("Growing trees", boosting.model.trees, len(steps)))
+    for step, seconds in boosting.steps(outset, list(steps)):
+        steps.append(step)
+        if step.test_loss is not None:
+            context.emit(Tested(len(steps), step.test_loss))
+        yield step, seconds
 
 
 def _trees(job: Horizontal) -> JointTrees:

@@ -44,7 +44,7 @@ def of_trees(job: Vertical, model: Trees) -> ModelDisclosure:
             Fact(splits, _OPENED),
             *weighing,
             *_of_blends(job),
-            *_in_prediction(job),
+            *_in_prediction(),
         ],
         hidden_from_label_holder=[hidden, "Another party's values or splits."],
         hidden_from_feature_holder=[hidden, "A label or a score in the clear."],
@@ -110,7 +110,7 @@ def of_regression(job: Vertical, model: Linear) -> ModelDisclosure:
             Fact(steps + unit, ("Width", "LabelUnit", "ErrorSize", *_OPENED)),
             *own,
             *_of_blends(job),
-            *_in_prediction(job),
+            *_in_prediction(),
         ],
         hidden_from_label_holder=[hidden, "Another party's values (but see the limits)."],
         hidden_from_feature_holder=[hidden, "A label or a score in the clear."],
@@ -172,7 +172,7 @@ def _of_blends(job: Vertical) -> list[Fact]:
     return [Fact(steps)] if job.feeders else []
 
 
-def _in_prediction(job: Vertical) -> list[Fact]:
+def _in_prediction() -> list[Fact]:
     return [
         Fact(
             "In prediction, how many rows and ids are asked about, and which of its own ids.",
