@@ -14,7 +14,7 @@ from hanse.core.arrays import Array, Integers, slices
 from hanse.core.errors import listing
 from hanse.data.cells import MISSING, as_text
 from hanse.data.exports import Mark
-from hanse.data.text import spell, value_order
+from hanse.data.text import is_number, spell
 
 if TYPE_CHECKING:
     from hanse.data.rows import Rows
@@ -193,5 +193,5 @@ def _as_ids(column: pa.Array) -> pa.Array:
 
 def _without(ids: pa.Array, marks: Sequence[Mark]) -> pa.Array:
     """Make blank ids null. A mark that is a number is passed over, since 999 can be an id."""
-    words = [str(mark).strip() for mark in marks if value_order(str(mark))[0]]
+    words = [str(mark).strip() for mark in marks if not is_number(str(mark))]
     return pc.if_else(pc.is_in(ids, pa.array(["", *words])), None, ids)

@@ -30,7 +30,7 @@ Row = Sequence[str]
 
 
 class Doubt(NamedTuple):
-    """A query has likely made these columns wrong. They are refused unless the job vouches."""
+    """A query has likely made these columns wrong. They are refused unless in `data.as_given`."""
 
     columns: Sequence[str]
     error: InputError
@@ -47,7 +47,7 @@ class Sheet:
     lines: Integers
     unit: str = "row"
     guesses: tuple[str, ...] = ()
-    """These were taken for granted, and a slip would put predictions beside the wrong rows."""
+    """These say what the reader assumed. A wrong guess puts predictions beside the wrong rows."""
     notices: tuple[str, ...] = ()
     """These say what was left out of the table."""
     is_typed: bool = False
@@ -57,7 +57,7 @@ class Sheet:
     may_group_by_points: bool = False
     """The file is saved as in countries that write a thousand as 1.000."""
     parts: Sequence[str] = ()
-    """A folder's table comes from these files. A line then counts `LINES_A_PART` for each."""
+    """A folder's table comes from these files. Line L of file P is `P * LINES_A_PART + L`."""
     labelled_codes: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """By column, these numbers have a label such as "refused", and are not declared missing."""
     doubts: Sequence[Doubt] = ()
@@ -91,14 +91,15 @@ def find_header(head: Sequence[Row], reading: Reading) -> Header | None:
     """Find the header among the first rows. A title or a note above it fills fewer cells."""
     needs = {name_key(name) for name in reading.needs}
     widths = [_width(row) for row in head]
-    usual = Counter(filter(None, widths[len(widths) // 2 :])).most_common(1)
+    later_widths = Counter(filter(None, widths[len(widths) // 2 :]))
+    usual_width = max(later_widths, key=later_widths.__getitem__, default=None)
 
     headers = [
         index for index, row in enumerate(head) if widths[index] and _is_header(row, reading)
     ]
     if naming := [index for index in headers if needs <= set(map(name_key, head[index]))]:
         # A data frame's index is saved as a first column with no name.
-        full = (i for i in naming if usual and _filled(head[i][1:]) + 1 >= usual[0][0])
+        full = (i for i in naming if usual_width and _filled(head[i][1:]) + 1 >= usual_width)
         index = next(full, naming[0])
         return Header(head[index][: widths[index]], index + 1)
 
@@ -239,9 +240,9 @@ def _joined(pieces: Sequence[Callable[[], pa.Array]]) -> pa.Array:
 
 
 def _is_header(row: Row, reading: Reading) -> bool:
-    """Tell whether a row may be the header.
+    """Say whether a row may be the header. Any row may, unless `data.columns` is set.
 
-    Where none is expected, one cell that equals a name may be just a value.
+    With that key, the row must have two of its names, since one alone may be just a value.
     """
     listed = set(map(name_key, reading.columns))
     return len(listed.intersection(map(name_key, row))) >= min(2, len(listed))

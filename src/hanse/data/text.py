@@ -18,14 +18,20 @@ def value_key(value: str) -> str:
 
 def spelling_key(value: str) -> str:
     """Give a key that tells `AA` from `Aa`. Only the spellings of a number have the same."""
-    is_number = _NUMBER.fullmatch(name_key(value))
-    return value_key(value) if is_number else unicodedata.normalize("NFC", value.strip())
+    if _NUMBER.fullmatch(name_key(value)):
+        return value_key(value)
+    return unicodedata.normalize("NFC", value.strip())
 
 
 def value_order(value: str) -> tuple[bool, float, str]:
     """Give a sort key that puts numbers first, by size, and then words."""
     key = value_key(value)
     return (False, float(key), key) if _NUMBER.fullmatch(key) else (True, 0.0, key)
+
+
+def is_number(value: str) -> bool:
+    """Say whether a value is sorted as a number, and not as a word."""
+    return bool(_NUMBER.fullmatch(value_key(value)))
 
 
 def spell(number: float) -> str:

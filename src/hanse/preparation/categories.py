@@ -69,7 +69,7 @@ class Threshold:
         return total.amount
 
     def is_mostly_rare(self, passing_rows: int, all_rows: int, is_class: bool) -> bool:
-        """Tell whether so many rows fail that the column may hold names, and nothing is spelled."""
+        """Say whether most rows have a rare value. They may be names, so no value is shown."""
         return 2 * passing_rows < all_rows
 
     def __str__(self) -> str:
@@ -138,7 +138,7 @@ def tagged(values: Iterable[Value], key: bytes) -> dict[bytes, Item]:
 def find(
     add_up: AddUp, draft: Schema, threshold: Threshold, members: int, spare_cells: int = 0
 ) -> list[Found]:
-    """Run the reader's side, and give what it has found of each `undecided` column."""
+    """Count and spell out the values of each `undecided` column, as the party that reads sums."""
     columns = undecided(draft)
     cells = max(_CELLS_A_COLUMN, members // _MEMBERS_A_CELL)
     totals = heavy_hitters.count(add_up, "values", cells * len(columns) + spare_cells)
@@ -165,7 +165,7 @@ def find(
 
 
 def lone_classes(draft: Schema, found: Sequence[Found]) -> list[str]:
-    """Give the classes that only one party has, if those could be its own names for the rest."""
+    """Give the classes that only one party has, if they could be its spellings of the others."""
     if undecided(draft)[-1] is not draft.label:
         return []
     classes = found[-1]
@@ -244,7 +244,9 @@ def _passing(
         if threshold.passes(total, is_class):
             passing[max(variants, key=lambda tag: tags[tag].amount)] = rows
     mostly_rare = threshold.is_mostly_rare(sum(passing.values()), all_rows, is_class)
-    return {} if mostly_rare else passing, len(spellings)
+    if mostly_rare:
+        return {}, len(spellings)
+    return passing, len(spellings)
 
 
 def people(rows: Rows, codes: Integers, values: int) -> list[int]:

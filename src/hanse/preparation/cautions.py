@@ -41,7 +41,7 @@ def of_training(data: Data, schema: Schema, local_data: LocalData) -> Iterator[W
 
 
 def of_text(data: Data, rows: Rows, name: str) -> Iterator[Warned]:
-    """Give the cautions about a column of categories. Rare values are only in `private`."""
+    """Give the cautions about a column of categories. Rare values go only in `Warned.private`."""
     where = f"{rows.source}: column {name!r}"
     if declared := data.declared(name):
         strays = Category(name, declared).indices(rows) == UNSEEN
@@ -105,7 +105,8 @@ def _of_rows(schema: Schema, local_data: LocalData) -> Iterator[str]:
     yield from of_images(schema, rows)
     if local_data.left_out:
         yield hold_out.notice(rows.source, local_data.left_out)
-    test = local_data.test  # Rows with ids are kept apart by those.
+    test = local_data.test
+    # Rows with ids need no such check, since test ids are left out of training.
     is_alike = test and test.ids is None and len(test) == len(rows)
     if test and is_alike and LocalData(test).digest() == LocalData(rows).digest():
         yield f"The test rows of {rows.source} are its training rows, so scores will flatter."

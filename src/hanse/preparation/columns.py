@@ -1,4 +1,4 @@
-"""These describe one party's own columns, where it need agree on them with nobody."""
+"""Describes one party's own columns, in jobs where it need not agree on them with others."""
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def features(
 
 
 def candidates(data: Data, rows: Rows) -> list[str]:
-    """Name the columns that may be features. Nobody's copy of the label or the weight is one."""
+    """Name the columns that may be features. The label and the weight never are, at any party."""
     left_out = set(map(name_key, (*data.left_out, data.label or "", data.weight or "")))
     return [rows.names[key] for key in sorted(rows.names.keys() - left_out)]
 
@@ -49,5 +49,6 @@ def measured(name: str, values: Array) -> Number:
     """Give a column with the mean and deviation of these values."""
     known = values[~np.isnan(values)]
     if not len(known) or known.min() == known.max():
-        return Number(name, float(known[:1].sum()), 0.0)
+        constant = float(known[:1].sum())  # This is zero if no value is known.
+        return Number(name, constant, 0.0)
     return Number(name, float(known.mean(dtype=np.float64)), float(known.std(dtype=np.float64)))

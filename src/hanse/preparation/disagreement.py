@@ -1,4 +1,4 @@
-"""A party holds its own columns against the others' figures, on its own machine.
+"""A party compares its own columns with the others' figures, on its own machine.
 
 Real parties differ, and a federation exists because they do. So only what is far beyond doubt
 counts: values on another scale altogether, or spellings that nobody else has.
@@ -22,7 +22,7 @@ from hanse.core.words import quoted
 from hanse.data.reading import FILL_IN
 from hanse.data.rows import Rows
 from hanse.data.schema import UNSEEN, Category, Number, Schema
-from hanse.data.text import value_key, value_order
+from hanse.data.text import is_number, value_key
 from hanse.preparation import categories, inspection
 from hanse.preparation.settings import Data
 
@@ -42,7 +42,7 @@ _MIXED_SHARES = 0.1, 0.95  # Outside these, the smaller side stands out by the o
 _MIXED_SLACK = 0.1  # The deviation that a mixture would have must be met within this share.
 _LONGEST_ABBREVIATION = 3
 _MOST_SPELLINGS = 8  # A party with more values of its own has wards or towns, and no code list.
-_COVERED = 0.9
+_COVERED = 0.9  # The common values of a code list cover at least this share of the rows.
 
 
 class Odd(Enum):
@@ -54,7 +54,7 @@ class Odd(Enum):
 
 
 class _Measure(NamedTuple):
-    """A measure of adults in one unit, by which it is known, and how it turns into another."""
+    """A body measure of adults in a metric unit: its usual figures, and how to convert it."""
 
     means: tuple[float, float]
     most_deviation: float
@@ -122,9 +122,9 @@ class Spread:
 def of_units(
     data: Data, rows: Rows, columns: Sequence[Number], counts: Sequence[float] | None = None
 ) -> Iterator[Finding]:
-    """Find columns on another scale than the figures in `columns`.
+    """Find columns on another scale than the means and deviations in `columns`.
 
-    With `counts`, those are of so many values, among which are these rows' own.
+    `counts` is given if those figures include these rows, and says how many values each is of.
     """
     for at, column in enumerate(columns):
         name = column.name
@@ -185,7 +185,7 @@ def of_spellings(
 
 
 def _who_is_odd(name: str, values: Doubles, own: Spread, rest: Spread) -> Odd:
-    """Hold a party's values against the spread of the others'."""
+    """Compare a party's values with the spread of the others', and say who has another unit."""
     if np.median(np.abs(values)) >= _VAST_SCALE * rest.size:
         return Odd.THIS_PARTY
     if own.mean * rest.mean > 0:
@@ -205,7 +205,7 @@ def _within(factor: float, one: float, other: float) -> bool:
 
 
 def _least_factor(larger: Spread) -> float:
-    """A long tail moves a mean far by chance, and the further the larger its variation is."""
+    """Give the ratio of means that shows another unit. A long tail needs a larger one."""
     return _SCALE * max(larger.variation, 1) ** 2
 
 
@@ -239,12 +239,13 @@ def _differs_as_pounds(own: Spread, rest: Spread) -> bool:
 
 
 def _is_tiny(values: Doubles, rest: Spread) -> bool:
+    """Say whether even the largest of many values is vastly below the others' usual size."""
     is_tiny = _VAST_SCALE * np.abs(values).max() <= rest.size
     return bool(is_tiny and np.count_nonzero(values) >= _FEWEST_ROWS)
 
 
 def _is_mixed(name: str, own: Spread, rest: Spread, measure: _Measure) -> bool:
-    """Say whether the others' figures are those of a measure that only some have in our unit.
+    """Say whether the others' figures look like a mixture of this party's unit and another.
 
     A mean and a deviation cannot tell two units from a wide population. So this party's own values
     must be those of a known measure, and the others' figures just what its two units would give.
@@ -263,7 +264,7 @@ def _is_mixed(name: str, own: Spread, rest: Spread, measure: _Measure) -> bool:
 
 
 def _other_unit(rows: Rows, name: str, own: Spread, rest: Spread, odd: Odd) -> InputError:
-    """The figures cannot tell a factor of 10 from one of 12, so the party fills it in."""
+    """Make the error for another unit. Means cannot tell 10 from 12, so the factor is left open."""
     fix = rows.reading.recoding(name, f"{quoted(name)}::double * {FILL_IN}")
     advice = "Is it in another unit here? Convert it"
     if odd is Odd.SOMEBODY:
@@ -304,5 +305,5 @@ def _could_be_the_same(own: Sequence[str], theirs: Sequence[str]) -> bool:
 
     A party that has only the digits 8 and 9, beside others with 0 to 7, has classes of its own.
     """
-    are_numbers = not any(value_order(value_key(one))[0] for one in (*own, *theirs))
+    are_numbers = all(is_number(value_key(one)) for one in (*own, *theirs))
     return len(own) == len(theirs) if are_numbers else len(own) <= len(theirs)

@@ -1,4 +1,4 @@
-"""Keep test rows apart from training rows. No id is in both, or a model is scored on its memory.
+"""Keeps test rows apart from training rows. An id in both would flatter the model's scores.
 
 Ids are compared as text, with accents composed. A row with a blank id, or none, stands alone, and
 so does every row where `data.split_by` is "row".
@@ -24,7 +24,7 @@ _CELLS_AT_ONCE = 2**25  # That is 400 MB.
 
 
 def draw(data: Data, rows: Rows, count: int, random: np.random.Generator) -> Array:
-    """Mark `count` rows at random, and more to take the last id whole. One id always stays."""
+    """Mark at least `count` rows at random, a whole id at a time. One id always stays unmarked."""
     return _draw_groups(persons(data, rows), count, random)
 
 
@@ -81,7 +81,7 @@ def by_date(data: Data, rows: Rows) -> LocalData:
 
 
 def require_later_rows(data: Data, local_data: LocalData) -> LocalData:
-    """Refuse a split by date that has left no test rows, where nobody else has any."""
+    """Refuse a split by date that has left no test rows, in a table that must give them all."""
     if data.test_from and not local_data.test:
         raise InputError(
             f"{local_data.train.source} has no row from data.test_from on, which is "

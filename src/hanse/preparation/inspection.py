@@ -55,11 +55,11 @@ def kind(
     most_categories: int = limits.CATEGORIES,
 ) -> ColumnKind:
     """Say what one column holds, or raise with what is wrong with it."""
-    doubts = not (is_dealt or data.is_as_given(name))
-    if doubts:
+    looks_for_slips = not (is_dealt or data.is_as_given(name))
+    if looks_for_slips:
         _check_query(rows, name)
     if declared := data.declared(name):
-        if doubts:
+        if looks_for_slips:
             _check_declared(rows, Category(name, declared))
         return "text"
     found = data.kind_of(name, rows)
@@ -69,7 +69,7 @@ def kind(
         return found
     if not rows.holds_dates(name) and row_numbers(data, rows, [name]):
         return "row numbers"
-    if doubts:
+    if looks_for_slips:
         _check_codes(rows, name)
     else:
         rows.numbers(name)  # This refuses a decimal mark that is in doubt, and a huge number.
@@ -78,15 +78,15 @@ def kind(
 
 def check_label(data: Data, name: str, local_data: LocalData, is_dealt: bool = False) -> None:
     """Refuse a label that does not fit the task, or whose numbers hold a code for missing."""
-    doubts = not (is_dealt or data.is_as_given(name))
-    if doubts:
+    looks_for_slips = not (is_dealt or data.is_as_given(name))
+    if looks_for_slips:
         _check_query(local_data.train, name)
     labels.own_classes(data, name, local_data)
     for rows in local_data.parts:
         Schema(data.task, [], duration=data.duration).durations(rows)
     if not tasks.named(data.task).has_classes:
         local_data.train.numbers(name)
-        if doubts:
+        if looks_for_slips:
             _check_codes(local_data.train, name)
     if data.duration and not (is_dealt or data.is_as_given(data.duration)):
         _check_query(local_data.train, data.duration)
@@ -132,7 +132,7 @@ def may_number_rows(name: str) -> bool:
 
 
 def _numbers_the_rows(name: str, numbers: Doubles) -> bool:
-    """A model would learn the order of the file from such a column, or learn each row by heart."""
+    """Say whether a column is a row number or an id, from which a model would only memorise."""
     if _SAVED_INDEX.fullmatch(name_key(name)):
         return bool((numbers % 1 == 0).all())
     is_likely = _LIKE_AN_ID.fullmatch(name) and len(numbers) >= _FEWEST_NUMBERED

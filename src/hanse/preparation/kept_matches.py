@@ -38,7 +38,7 @@ class HasMatch(Message, frozen=True):
 
 
 class _Kept(storage.Stored, frozen=True, kw_only=True):
-    """This goes with the positions of the party's rows that all have."""
+    """This record is stored with the positions of the party's matched rows."""
 
     name: str
     digest: str
@@ -54,7 +54,7 @@ def lead(
 ) -> Integers:
     """Give the leader's matched rows, calling `match` only if it must.
 
-    `part` is 0 for training rows, and 1 for test rows. A left join has the next two.
+    `part` is 0 for training rows, and 1 for test rows. A left join uses 2 and 3.
     """
     if not context.shared_folder:
         return match()

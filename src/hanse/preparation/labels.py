@@ -21,6 +21,7 @@ from hanse.preparation.settings import Data
 Values = TypeVar("Values", bound=Sized)
 
 _OPPOSITES = {"no": "yes", "yes": "no", "false": "true", "true": "false", "0": "1"}
+_MANY_CLASSES = 20  # A label with fewer values is taken for classes, whatever they look like.
 _OR_NUMBERS = " or 'regression'"
 _EVIDENT = ("no", "yes"), ("false", "true"), ("0", "1")
 """In these pairs of classes, anyone takes the second for the positive one."""
@@ -113,11 +114,16 @@ def _binary_with_one_named(data: Data, name: str, common: str) -> Number | Categ
     if data.positive is not None and not is_positive:
         return label(data, name, [common, str(data.positive)])
     if opposite := _OPPOSITES.get(key):
-        rare = opposite.upper() if common.isupper() else opposite
-        rare = opposite.title() if common.istitle() else rare
+        rare = _in_the_case_of(common, opposite)
         return replace(label(data, name, [common, rare]), other=rare)
     other = f"not {common}"
     return Category(name, [other, common] if is_positive else [common, other], other)
+
+
+def _in_the_case_of(example: str, word: str) -> str:
+    if example.istitle():
+        return word.title()
+    return word.upper() if example.isupper() else word
 
 
 def positive(schema: Schema) -> Positive | None:
@@ -181,8 +187,10 @@ def _classes_in(data: Data, label: str, rows: Rows) -> list[str]:
             f"data.task is {data.task!r}, but {label!r} has the values {listing(classes)}, the "
             f"rarest of them here. Correct it{_or_another_task(data, _OR_NUMBERS)}.",
         )
-    fractional = (np.nan_to_num(rows.cells[name_key(label)].numbers, posinf=0, neginf=0) % 1).any()
-    if len(classes) >= 20 and (fractional or len(classes) > 0.9 * len(rows)):
+    numbers = np.nan_to_num(rows.cells[name_key(label)].numbers, posinf=0, neginf=0)
+    has_fractions = (numbers % 1).any()
+    is_mostly_distinct = len(classes) > 0.9 * len(rows)
+    if len(classes) >= _MANY_CLASSES and (has_fractions or is_mostly_distinct):
         raise InputError(
             f"{rows.source}: the label {label!r} does not look like classes. Set data.task to "
             "'regression', or list the classes in data.categories."

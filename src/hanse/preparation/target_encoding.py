@@ -34,7 +34,7 @@ class TargetEncoding(msgspec.Struct, frozen=True, dict=True):
     """Each category has a mean. The last is the prior, for missing and unseen values."""
 
     def of(self, positions: Doubles) -> Doubles:
-        return self._table[_cells(positions)]
+        return self._table[_as_indices(positions)]
 
     @cached_property
     def _table(self) -> Doubles:
@@ -54,15 +54,15 @@ def fit(
     column: Category, name: str, positions: Doubles, labels: TrainingLabels
 ) -> tuple[TargetEncoding, Doubles]:
     """Give the encoding for later rows, and the training rows' own values, out of fold."""
-    cells = _cells(positions)
+    categories = _as_indices(positions)
     count = len(column.values)
-    means = _means(count, cells, labels.values, labels.weights)
-    out_of_fold = np.empty(len(cells))
+    means = _means(count, categories, labels.values, labels.weights)
+    out_of_fold = np.empty(len(categories))
     for fold in np.unique(labels.folds):
         own = labels.folds == fold
-        others = _means(count, cells[~own], labels.values[~own], labels.weights[~own])
+        others = _means(count, categories[~own], labels.values[~own], labels.weights[~own])
         # A prior that differed by fold would be lower where the fold's own labels are higher.
-        out_of_fold[own] = means[-1] + (others[cells[own]] - others[-1])
+        out_of_fold[own] = means[-1] + (others[categories[own]] - others[-1])
     return TargetEncoding(column.name, name, means.tolist()), out_of_fold
 
 
@@ -89,29 +89,29 @@ def applied(
     return np.array(each)
 
 
-def smoothing(cells: Integers, labels: Doubles, weights: Doubles) -> float:
+def smoothing(categories: Integers, labels: Doubles, weights: Doubles) -> float:
     """Give the weight of the prior, in rows, by the Buhlmann-Straub estimates of two variances.
 
     It is infinite where the categories differ no more than chance would make them.
     """
-    _, cells = np.unique(cells, return_inverse=True)
-    sizes = np.bincount(cells, weights)
-    if not 1 < len(sizes) < len(cells):
+    _, categories = np.unique(categories, return_inverse=True)
+    sizes = np.bincount(categories, weights)
+    if not 1 < len(sizes) < len(categories):
         return np.inf
-    means = np.bincount(cells, weights * labels) / sizes
-    within = weights @ (labels - means[cells]) ** 2 / (len(cells) - len(sizes))
+    means = np.bincount(categories, weights * labels) / sizes
+    within = weights @ (labels - means[categories]) ** 2 / (len(categories) - len(sizes))
     spread = sizes @ (means - np.average(means, weights=sizes)) ** 2
     between = (spread - (len(sizes) - 1) * within) / (sizes.sum() - sizes @ sizes / sizes.sum())
     return float(within / between) if between > 0 else np.inf
 
 
-def _means(count: int, cells: Integers, labels: Doubles, weights: Doubles) -> Doubles:
+def _means(count: int, categories: Integers, labels: Doubles, weights: Doubles) -> Doubles:
     """Give the smoothed mean of each of so many categories, and then the prior."""
     prior = np.average(labels, weights=weights)
-    is_known = cells >= 0
-    cells, labels, weights = cells[is_known], labels[is_known], weights[is_known]
-    excess = np.bincount(cells, weights * (labels - prior), count + 1)
-    sizes = np.bincount(cells, weights, count + 1) + smoothing(cells, labels, weights)
+    is_known = categories >= 0
+    categories, labels, weights = categories[is_known], labels[is_known], weights[is_known]
+    excess = np.bincount(categories, weights * (labels - prior), count + 1)
+    sizes = np.bincount(categories, weights, count + 1) + smoothing(categories, labels, weights)
     return np.asarray(prior + excess / np.where(sizes > 0, sizes, 1))
 
 
@@ -119,5 +119,6 @@ def _of(column: Number | Category, encodings: Sequence[TargetEncoding]) -> list[
     return [encoding for encoding in encodings if encoding.column == column.name]
 
 
-def _cells(positions: Doubles) -> Integers:
+def _as_indices(positions: Doubles) -> Integers:
+    """Give each row's category as a whole number, which is -1 if it is missing or unseen."""
     return np.nan_to_num(positions, nan=-1).astype(np.int64)

@@ -87,9 +87,11 @@ def _overlay(chart: Overlay) -> Plot:
         _diagonal(plot, 0, 1)
     colours = dict(zip(chart.coloured, _SERIES, strict=False))
     for name in sorted(chart.lines, key=lambda name: name in colours):
-        points, colour = chart.lines[name], colours.get(name, "#dde1e5")
+        points = chart.lines[name]
+        colour = colours.get(name, "#dde1e5")
         plot.line(points, colour)
-        plot.dots(points if len(points) == 1 else [], colour)
+        if len(points) == 1:
+            plot.dots(points, colour)
     return plot
 
 

@@ -33,7 +33,7 @@ _LETTER_WIDTH = 0.6  # This share of the font's size is enough for the mean lett
 
 @dataclass(frozen=True)
 class Axis:
-    """Maps values to shares of an axis, and says where its ticks are."""
+    """Maps values to fractions of an axis's length, and says where its ticks are."""
 
     low: float
     high: float
@@ -75,13 +75,16 @@ class Axis:
         rough = (self.high - self.low) / _MOST_STEPS
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
-        step = max(step, 1) if self.scale == "whole" else step
-        first, last = math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9)
+        if self.scale == "whole":
+            step = max(step, 1)
+        first = math.ceil(self.low / step - 1e-9)
+        last = math.floor(self.high / step + 1e-9)
         decimals = max(-math.floor(math.log10(step) + 1e-9), 0)
         form = ".6g" if step >= 1e6 or step < 1e-5 else f",.{decimals}f"
         return [(at * step, format(at * step, form)) for at in range(first, last + 1)]
 
     def _round_ratios(self) -> list[float]:
+        """Give the ticks of a logarithmic axis, at the finest steps that leave room for labels."""
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
         choices = (1, 2, 5), (1, 3), (1,)
         # Labels as long as 0.005 would run together at the finest steps.

@@ -1,6 +1,6 @@
-"""The ways out for a column of amounts or dates that cannot be read as it is.
+"""Advice on a column of amounts or dates that cannot be read as it is.
 
-A line is offered only if it is right for every cell. What only the party knows is left to fill in.
+A setting is offered only if it suits every cell. What only the party knows is left to fill in.
 """
 
 import re
@@ -17,7 +17,7 @@ from hanse.core.words import literal, quoted
 from hanse.data import dates
 from hanse.data.cells import Cells, classify, with_other_spellings
 from hanse.data.reading import FILL_IN, PartyReading
-from hanse.data.text import spell, value_order
+from hanse.data.text import is_number, spell
 
 _AROUND_A_NUMBER = re.compile(
     r"[-+(]?(?P<before>(?:Rs|kr|Fr)\.|[^\d.,(+-]*).*?(?P<after>(?:[^\d\s.,'()+-]\D*[23]?)?)"
@@ -81,8 +81,7 @@ def for_no_date(reading: PartyReading, name: str, word: str, error: dates.NoDate
         order = Fix(reading.key("date_order"), FILL_IN)
         text = f'Set {order.key} to "dmy" if the day comes first, and otherwise to "mdy".'
         return Advice(f"can be read as two dates. {text}", [order])
-    is_word, _, _ = value_order(word)
-    if not is_word:
+    if is_number(word):
         line = _recoded(reading, name, f"{FILL_IN} + to_seconds({quoted(name)} * {_SECONDS_A_DAY})")
         return Advice(
             f"is a number, and no date. If the column counts days, convert it with {line.text}. "

@@ -39,9 +39,9 @@ _LAST_REAL_DAY = dates.day_number(date(9000, 1, 1))
 
 
 def among(numbers: Doubles, labelled: Sequence[float] = ()) -> list[float]:
-    """Find the values that are beyond doubt no measurements.
+    """Find the values in a column that are surely codes for a missing value.
 
-    The file itself calls those in `labelled` something like "refused".
+    `labelled` are those to which the file itself gives a label such as "refused".
     """
     if not labelled and not _may_have_codes(numbers):
         return []
@@ -76,7 +76,8 @@ def is_no_real_day(days: Doubles) -> Array:
 
 def _may_have_codes(numbers: Doubles) -> bool:
     """Rule most columns out without sorting them. A code is the lowest value or the highest."""
-    low, high = np.fmin.reduce(numbers, initial=np.nan), np.fmax.reduce(numbers, initial=np.nan)
+    low = np.fmin.reduce(numbers, initial=np.nan)
+    high = np.fmax.reduce(numbers, initial=np.nan)
     if low < 0 and low in _CODES:
         return True
     if high not in _CODES:

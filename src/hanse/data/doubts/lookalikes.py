@@ -11,7 +11,8 @@ from hanse.core.arrays import Array
 from hanse.data import dates
 
 Lookalike = Literal["dates", "amounts", "figures", "codes"]
-"""Figures are many, and start with a digit, as times of day do. Codes may well be categories."""
+"""Both "figures" and "codes" are mostly digits. Figures, such as times of day, have many values and
+start with no letter. Any others are codes, which may well be categories."""
 
 _MOSTLY = 0.8  # A few cells may say "unknown", and the column is still of this kind.
 _JUDGED_WORDS = 500  # The commonest words stand for the column.
@@ -34,6 +35,7 @@ def judge(words: Sequence[str], counts: Array) -> tuple[Lookalike, str] | None:
     shares = counts[commonest] / counts[commonest].sum()
 
     def if_most(test: Callable[[str], object]) -> list[str]:
+        """Give the words that pass a test if most cells have one of them, and otherwise none."""
         passes = [bool(test(word)) for word in judged]
         passing = [word for word, passed in zip(judged, passes, strict=True) if passed]
         return passing if shares[passes].sum() >= _MOSTLY else []
@@ -60,7 +62,9 @@ def _are_quantities(words: Sequence[str]) -> bool:
     numbers = {amount["number"] for amount in amounts}
     are_grades = all(re.fullmatch(r"\d+[A-Za-z+]{1,2}", word) for word in words)
     has_one_unit = len({amount["after"] for amount in amounts}) == 1
-    return len(numbers) > (_MOST_GRADES if are_grades and not has_one_unit else _FEWEST_AMOUNTS - 1)
+    if are_grades and not has_one_unit:
+        return len(numbers) > _MOST_GRADES
+    return len(numbers) >= _FEWEST_AMOUNTS
 
 
 def _is_mostly_digits(word: str) -> bool:

@@ -42,7 +42,7 @@ def in_dates(rows: Rows, name: str) -> Coded | None:
 
 
 def error(rows: Rows, name: str, coded: Coded, if_real: str) -> Fixable:
-    """Make the error for a column's codes. `if_real` says what to do if they are none."""
+    """Make the error for a column's codes. `if_real` says what to do if they are real values."""
     fix = rows.reading.marking(name, coded.marks)
     return Fixable(
         f"{rows.source}: column {name!r} has {' and '.join(map(str, coded.marks))} in "

@@ -19,6 +19,8 @@ from hanse.core.errors import InputError
 from hanse.data import limits
 
 _REFERENCE = re.compile(r"([A-Z]{1,3})(\d+)")
+_BINARY_PART = re.compile(r"(?i)xl/(sharedstrings|\w*sheets/(?!binaryindex)[^/]*)\.bin")
+_XML_PART = re.compile(r"(?i)(.*/)?(\w*sheets/[^/]*|sharedstrings|sheet\d*)\.xml")
 
 # These record types of the binary format are from [MS-XLSB] section 2.3.
 _ROW = 0
@@ -94,13 +96,11 @@ def _measure(path: Path) -> _Workbook:
         shared_first = sorted(archive.namelist(), key=lambda n: "sharedstrings" not in n.lower())
         for name in shared_first:
             with archive.open(name) as part:
-                if re.fullmatch(
-                    r"(?i)xl/(sharedstrings|\w*sheets/(?!binaryindex)[^/]*)\.bin", name
-                ):
+                if _BINARY_PART.fullmatch(name):
                     _measure_binary(part, book)
                 elif name == "content.xml":
                     _OpenDocument(book).measure(part)
-                elif re.fullmatch(r"(?i)(.*/)?(\w*sheets/[^/]*|sharedstrings|sheet\d*)\.xml", name):
+                elif _XML_PART.fullmatch(name):
                     _OfficeXml(book).measure(part)
     return book
 

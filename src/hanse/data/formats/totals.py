@@ -43,18 +43,11 @@ def _above_last(sheet: Sheet, column: int) -> pa.Array:
 
 
 def _ends_in_total(sheet: Sheet, reading: PartyReading) -> bool:
-    """A word is not enough, since "Total" may be a name. The numbers must bear it out."""
+    """Say whether the last row holds totals. A title is no proof, as "Total" may be a name."""
     last = [name_key(column[-1].as_py()).rstrip(":") for column in sheet.cells]
     titles = [at for at, cell in enumerate(last) if cell in _WORDS]
     if not titles:
-        if last[0] or len(sheet.lines) <= _FEWEST_SUMMED:
-            return False
-        sums = 0
-        for numbers in _filled(sheet, reading):
-            if not _is_sum(numbers) or _is_amount(numbers[:-1]).sum() < _FEWEST_SUMMED:
-                return False
-            sums += 1
-        return sums >= 2
+        return not last[0] and _ends_in_untitled_sums(sheet, reading)
     column = sheet.cells[titles[0]]
     if pc.any(pc.equal(column[:-1], column[-1])).as_py():
         return False
@@ -62,6 +55,18 @@ def _ends_in_total(sheet: Sheet, reading: PartyReading) -> bool:
     above = classify({"": column[:-1]}, reading.decimal)[""]
     heads_numbers = not above.words and not np.isnan(above.numbers).all()
     return is_id or heads_numbers or any(map(_is_sum, _filled(sheet, reading)))
+
+
+def _ends_in_untitled_sums(sheet: Sheet, reading: PartyReading) -> bool:
+    """Say whether the last row has at least two numbers, and each is the sum of its column."""
+    if len(sheet.lines) <= _FEWEST_SUMMED:
+        return False
+    sums = 0
+    for numbers in _filled(sheet, reading):
+        if not _is_sum(numbers) or _is_amount(numbers[:-1]).sum() < _FEWEST_SUMMED:
+            return False
+        sums += 1
+    return sums >= 2
 
 
 def _filled(sheet: Sheet, reading: PartyReading) -> Iterator[Doubles]:

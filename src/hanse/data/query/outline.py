@@ -43,7 +43,7 @@ class Use(Enum):
     """It goes into a function of text."""
     ARITHMETIC = auto()
     RANKED = auto()
-    """It is compared by size, which text is otherwise than numbers are."""
+    """It is compared by size, and text has another order than numbers."""
     MATCHED = auto()
     """It is tested for being equal to something, as in a join."""
     OTHER = auto()
@@ -189,7 +189,7 @@ def _bare(node: Node) -> str | None:
 
 
 def _carried(node: Node) -> set[str]:
-    """Give the columns of which an expression takes one cell as it is."""
+    """Give the columns whose cells an expression passes on unchanged, as `min` does."""
     is_cast = node["class"] == "CAST"
     if _CHOOSING.fullmatch(_operation(node)) and (not is_cast or _is_cast_to_text(node)):
         return {column for one in _operands(node) for column in _carried(one)}
@@ -197,6 +197,7 @@ def _carried(node: Node) -> set[str]:
 
 
 def _reached(starts: Iterable[str], links: Collection[tuple[str, str]]) -> set[str]:
+    """Give the starts, and all names that a chain of links leads to from them."""
     found = set(starts)
     while new := {end for start, end in links if start in found} - found:
         found |= new

@@ -31,7 +31,7 @@ def refuse_stray_words(table: Table, outline: Outline, use: Use) -> None:
         if table.rows and is_needed and is_text(table.columns[name].type):
             cells = with_other_spellings(table.rows.cells[key])
             if use is Use.ARITHMETIC or cells.is_mostly_numbers():
-                table.rows.numbers(name)
+                table.rows.numbers(name)  # This raises the error that names the word.
 
 
 def refuse_misspelt_values(table: Table, outline: Outline, key: str) -> None:
@@ -79,12 +79,14 @@ def hidden_codes(result: pa.Table, table: Table, outline: Outline, rerun: Rerun)
     A query may deal with a code itself, by naming it or by a filter. So it is run again without
     the code, and only what then changes is doubted.
     """
-    for name in table.computed if table.rows else ():
+    if not table.rows:
+        return
+    for name in table.computed:
         if outline.uses_of(name_key(name)) <= {Use.PASSED, Use.MATCHED}:
             continue
         column = table.columns[name]
         coded = _codes(table, name)
-        if not (table.rows and coded) or _are_named(coded, outline):
+        if not coded or _are_named(coded, outline):
             continue
         other = rerun({name: pc.if_else(coded.is_code, _in_place_of_codes(column), column)})
         if other is None or len(other) != len(result):
@@ -116,7 +118,10 @@ def _are_named(coded: refusals.Coded, outline: Outline) -> bool:
 
 
 def _in_place_of_codes(column: pa.Array) -> pa.Array | None:
-    """A filter may rightly take 9999-12-31 for "later", so such a date is moved and not removed."""
+    """Give what replaces the codes in the second run: a null, or for dates a slightly earlier day.
+
+    A filter may rightly take 9999-12-31 for "later", so such a date is moved and not removed.
+    """
     if not is_date(column.type):
         return None
     moments = column.cast(pa.timestamp("us"), safe=False)

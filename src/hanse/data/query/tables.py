@@ -77,7 +77,7 @@ def _known_to_sql(column: pa.Array) -> pa.Array:
 
 
 def _with_nulls(rows: Rows, name: str, column: pa.Array, is_id: bool) -> pa.Array:
-    """Make the missing cells null. An id is so only if it is blank, since 999 and NA can be ids."""
+    """Make the missing cells null. An id is missing only if blank, since 999 and NA can be ids."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if not (is_numeric(column.type) or is_text(column.type) or is_date(column.type)):
@@ -99,10 +99,8 @@ def _of_its_own_type(
         return _as_dates(rows.days(name)) if kind == "dates" else text
     if Use.ARITHMETIC not in uses:
         is_declared_text = sheet.is_typed and name not in sheet.untyped
-        is_code = pc.any(
-            pc.match_substring_regex(text, r"^0\d")
-        ).as_py()  # Its zeros would be lost.
-        if is_code or (is_declared_text and Use.RANKED not in uses):
+        has_leading_zero = pc.any(pc.match_substring_regex(text, r"^0\d")).as_py()
+        if has_leading_zero or (is_declared_text and Use.RANKED not in uses):
             return text
     with suppress(pa.ArrowInvalid):
         return text.cast(pa.int64())

@@ -26,13 +26,13 @@ _FEW = msgspec.Meta(max_length=MOST_GROUPS)
 
 
 class Group(msgspec.Struct, frozen=True):
-    """Rows with like scores, with the mean of what was predicted and of what happened."""
+    """A calibration group: rows with similar scores, and their mean prediction and outcome."""
 
     rows: int
     predicted: float
     observed: float
     interval: Interval | None
-    """This is the interval of `observed`, where that is a share."""
+    """This is the 95% interval of `observed`, if the label has classes."""
 
 
 class Threshold(msgspec.Struct, frozen=True):
@@ -54,18 +54,18 @@ class Assessment(msgspec.Struct, frozen=True, omit_defaults=True):
     thresholds: Annotated[list[Threshold], _FEW]
     roc: Annotated[curves.Points, msgspec.Meta(max_length=1000)]
     withheld: bool = False
-    """It has no groups since it is of a point of a sweep, however many its rows are."""
+    """The groups are left out because the run is a point of a sweep, and not for lack of rows."""
 
 
 class Figures(ABC):
-    """Where the figures of the three steps come from: one party's rows, or sums over members."""
+    """Answers the three steps that `figures` describes, from one party's rows or by secure sums."""
 
     @abstractmethod
     def overall(self, with_scores: bool) -> tuple[Overall, Ratio]: ...
 
     @abstractmethod
     def are_small(self, edges: list[float], small: Sequence[range]) -> list[bool]:
-        """Say whether each of `OwnFigures.run_counts` is among its small values."""
+        """Say whether each count of `OwnFigures.run_counts` lies in its range in `small`."""
 
     @abstractmethod
     def groups(self, edges: list[float]) -> list[GroupTotals]: ...
@@ -99,7 +99,9 @@ class Assessor:
     def in_groups(
         self, source: Figures, rows: int, metrics: Metrics, in_sweep: bool = False
     ) -> Assessment:
-        """Assess up to so many rows in a few large groups, so that it may be published.
+        """Assess a model in a few large groups, so that the result may be published.
+
+        `rows` is an upper bound on the number of rows.
 
         The groups of two points of a sweep could differ by one row, so those get only intervals.
         """
@@ -107,8 +109,10 @@ class Assessor:
             overall, ratio = source.overall(with_scores=False)
             found = self._assessment(overall, intervals_of(overall, ratio, metrics), [], [])
             return msgspec.structs.replace(found, withheld=True)
-        group_rows, has_groups = self.settings.group_rows, forecasts.has_groups(self.task)
-        # Two bands of a binary model are parted by its threshold.
+        group_rows = self.settings.group_rows
+        has_groups = forecasts.has_groups(self.task)
+        # A binary model's first two bands are parted by its threshold, so only a third needs the
+        # spread of the scores.
         fewest = group_rows if self._threshold is None else 3 * group_rows
         overall, ratio = source.overall(with_scores=has_groups and rows >= fewest)
         edges: list[float] = []
@@ -119,7 +123,8 @@ class Assessor:
 
     def exactly(self, held: OwnFigures, metrics: Metrics) -> Assessment:
         """Give the assessment that the holder of the rows keeps to itself, with an exact ROC."""
-        own, overall = held.own, held.overall()
+        own = held.own
+        overall = held.overall()
         count = int(np.clip(len(own) // FEWEST_ROWS, 2, MOST_GROUPS))
         edges = self._with_threshold(np.quantile(own.scores, np.arange(1, count) / count).tolist())
         totals = held.groups(edges) if forecasts.has_groups(self.task) else []
@@ -153,7 +158,7 @@ class Assessor:
         return sorted({*edges} - {nearest} | {threshold})
 
     def _joined(self, edges: list[float], source: Figures) -> list[float]:
-        """Give the edges that part the most groups of which none is too small.
+        """Join neighbouring bands until no group is too small, and give the edges that remain.
 
         The threshold stays an edge if both of its sides are large enough.
         """

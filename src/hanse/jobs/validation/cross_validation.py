@@ -23,7 +23,10 @@ Metrics = Annotated[dict[str, float], msgspec.Meta(max_length=len(figures.METRIC
 
 
 def of_fold(context: RoleContext, fold: int, listener: Emit = unheard) -> RoleContext:
-    """Give the context of a fold. Its events stay in its folder, and its signatures in its run."""
+    """Give the context of a fold, with its own folder and events.
+
+    It has its own run id too, so that nothing signed in one fold is valid in another.
+    """
     folder = context.folder / FOLD_FOLDER.format(fold)
     storage.make_folder(folder)
     events = journal(folder / EVENTS, [Event])
@@ -52,7 +55,7 @@ class CrossValidated(Event, frozen=True, tag="cross_validated"):
 
     folds: list[FoldScore]
     curves: Assessment | None
-    """These are of every row, under the model that was trained without it."""
+    """These are out of fold: each row is scored by the model that was trained without it."""
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         means, ranges = {}, {}
@@ -99,11 +102,8 @@ def _folds_context(summary: Summary) -> dict[str, object]:
     if found["curves"]:
         tables += validation.thresholds(found["curves"])
         notes.append(validation.how_drawn(found["curves"]))
-    if (
-        "protection.keeper" in summary["settings"]
-        and summary["kind"] == "vertical"
-        and "auc" in keys
-    ):
+    is_on_shares = summary["kind"] == "vertical" and "protection.keeper" in summary["settings"]
+    if is_on_shares and "auc" in keys:
         notes.append("On shares a fold's figures come from 24 bands, and tend to be a little low.")
     return {"tables": tables, "notes": notes}
 

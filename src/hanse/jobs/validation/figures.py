@@ -28,9 +28,10 @@ _STEP = 2**-12
 
 
 class Overall(NamedTuple):
-    """The totals of step 1, which a `Ratio` follows.
+    """The totals of step 1. In a secure sum, those of a `Ratio` come after them.
 
-    Each of the `squares` is summed over ids, of an id's total weight.
+    `squares` is the sum, over ids, of the square of each id's total weight. `positive_squares` and
+    `negative_squares` are the same for the rows of one class.
     """
 
     persons: float
@@ -60,14 +61,14 @@ def runs(bands: int) -> list[tuple[int, int]]:
 
 
 def small_values(task: tasks.Task, min_rows: int) -> list[range]:
-    """Give the counts that are too small for a group: of its ids, and those of each outcome."""
+    """Give the counts that are too small: for all ids of a group, and then for each outcome's."""
     of_outcomes = [range(min_rows)] * 2 if task.has_classes else []
     return [range(max(FEWEST_ROWS, min_rows)), *of_outcomes]
 
 
 @dataclass(frozen=True)
 class OwnFigures:
-    """One party's answers, before any is hidden."""
+    """Works out one party's answers to the three steps, in the clear."""
 
     task: tasks.Task
     own: Forecasts
@@ -97,16 +98,21 @@ class OwnFigures:
 
     def run_counts(self, edges: list[float]) -> list[int]:
         """Count the ids in each of the `runs`, as `small_values` orders the counts."""
-        places, bands, observed = self._places(edges), len(edges) + 1, self.own.observed
+        places = self._places(edges)
+        bands = len(edges) + 1
+        observed = self.own.observed
         marks = [np.ones(len(places), bool)]
         if self.task.has_classes:
             marks += [observed == 0, observed == 1]
         counts = [self._by_bands(places, bands, among) for among in marks]
-        in_runs = (np.arange(2**bands) & (2**end - 2**first) > 0 for first, end in runs(bands))
+        # An id is in a run if its set of bands has any of the run's bits.
+        band_sets = np.arange(2**bands)
+        in_runs = (band_sets & (2**end - 2**first) > 0 for first, end in runs(bands))
         return [int(one[is_in].sum()) for is_in in in_runs for one in counts]
 
     def groups(self, edges: list[float]) -> list[GroupTotals]:
-        own, places = self.own, self._places(edges)
+        own = self.own
+        places = self._places(edges)
         predicted = own.unit * _rounded(own.predicted / own.unit)
         totals = []
         for group in range(len(edges) + 1):
@@ -124,6 +130,7 @@ class OwnFigures:
         return np.bincount(sets, minlength=2**bands)
 
     def _places(self, edges: list[float]) -> Integers:
+        """Give the band that each row's score falls in."""
         return np.searchsorted(edges, self.own.scores)
 
 

@@ -26,7 +26,7 @@ Outputs = Callable[[Rows], Array]
 """This gives a model's outputs for some rows, which is all that validation needs of a model."""
 
 FARTHEST = 12.0
-"""Scores are held to this for their mean and deviation, so that those follow the bulk of rows."""
+"""Scores are clipped to this size for their mean and deviation, so that outliers move neither."""
 _JACKKNIFE_GROUPS = 40  # With so many, the variance of a C-index is known to about a fifth.
 _JACKKNIFE_IDS = 2000  # This bounds its time.
 
@@ -34,7 +34,8 @@ _JACKKNIFE_IDS = 2000  # This bounds its time.
 class Ratio(NamedTuple):
     """A metric that is a ratio of two totals, with the sums that give its variance.
 
-    Those are over units, such as ids, of the products of what each unit adds to the two totals.
+    Each independent unit, such as an id, adds something to `top` and something to `bottom`. The
+    other fields sum the squares and the product of those two, over the units.
     """
 
     top: float = 0.0
@@ -78,7 +79,7 @@ class Forecasts:
 
     @classmethod
     def joined(cls, parts: Sequence["Forecasts"]) -> "Forecasts":
-        """Put together the forecasts for rows that have no id in common, but for their `ratio`."""
+        """Put together forecasts for rows that have no id in common. The result has no `ratio`."""
         firsts = accumulate(map(len, parts), initial=0)
         persons = [part.persons + first for part, first in zip(parts, firsts, strict=False)]
         return cls(
@@ -147,7 +148,8 @@ def of_part(task: tasks.Task, label: LabelSpec, part: Part, persons: Integers) -
 
 def metrics(schema: Schema, rows: Rows, outputs: Array) -> Metrics:
     """Give the exact metrics of a model's outputs, for the party that holds the rows."""
-    task, unit = tasks.named(schema.task), schema.label_spec.deviation
+    task = tasks.named(schema.task)
+    unit = schema.label_spec.deviation
     if not isinstance(task, Labelled):
         return task.score(task.tally([Part(outputs, np.zeros(len(rows)))]), unit)
     found = task.metrics(outputs.astype(np.float64), schema.targets(rows), unit, rows.weights)
@@ -156,16 +158,17 @@ def metrics(schema: Schema, rows: Rows, outputs: Array) -> Metrics:
 
 
 def _mean(losses: Doubles, weights: Doubles, persons: Integers) -> Ratio:
-    tops, bottoms = (
-        np.bincount(persons, one).astype(np.float64) for one in (weights * losses, weights)
-    )
+    """Give the weighted mean loss, with each id as one unit."""
+    tops = np.bincount(persons, weights * losses).astype(np.float64)
+    bottoms = np.bincount(persons, weights).astype(np.float64)
     return Ratio.of(tops.sum(), bottoms.sum(), tops, bottoms)
 
 
 def _concordance(task: Survival, whole: Part, persons: Integers) -> Ratio:
-    """Give the C-index, whose units are the groups of a jackknife: each adds the pairs it is in.
+    """Give the C-index, with its variance by a jackknife over groups of ids.
 
-    Of many rows it takes a sample, whose variance is as many times too large as it is too small.
+    Of many ids, only every `stride`-th is used. That makes the variance `stride` times too large,
+    which `scale` undoes.
     """
     stride = ceil((persons.max() + 1) / _JACKKNIFE_IDS)
     kept = persons % stride == 0

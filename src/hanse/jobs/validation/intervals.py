@@ -42,6 +42,7 @@ def of_auc(auc: float, positives: float, negatives: float) -> Interval:
         return (auc - true) ** 2 <= _Z**2 * true * (1 - true) * spread / (positives * negatives)
 
     def end(outside: float) -> float:
+        """Find one end of the interval, by bisection."""
         inside = auc
         while abs(outside - inside) > 1e-9:
             middle = (inside + outside) / 2
@@ -52,7 +53,7 @@ def of_auc(auc: float, positives: float, negatives: float) -> Interval:
 
 
 def of_gap(share: float, rows: float, other: float, other_rows: float) -> Interval:
-    """Give the interval of one share less another, from the two that `of_share` gives."""
+    """Give the interval of a difference of two proportions, from the Wilson interval of each."""
     low, high = of_share(share, rows)
     other_low, other_high = of_share(other, other_rows)
     gap = share - other

@@ -101,10 +101,11 @@ def charts(summary: Summary, found: Found) -> dict[str, Chart]:
 def calibration(
     points: Sequence[Sequence[float]], labels: tuple[str, str], bars: Sequence[Sequence[float]]
 ) -> AgainstDiagonal:
-    """Give a calibration plot. Shares have `bars`, and those of a rare class logarithmic axes."""
+    """Give a calibration plot. Probabilities have `bars`, and small ones get logarithmic axes."""
     predicted = [x for x, _ in points]
     is_rare = bool(bars) and min(predicted) > 0 and median(predicted) < _RARE
-    return AgainstDiagonal(points, *labels, bars, bool(bars) and not is_rare, is_rare)
+    is_unit_square = bool(bars) and not is_rare
+    return AgainstDiagonal(points, *labels, bars, is_unit_square, is_logarithmic=is_rare)
 
 
 def thresholds(found: Found) -> list[TextTable]:

@@ -51,17 +51,17 @@ class Estimates:
         values = to_own_units @ self.fit.coefficients
         if design.likelihood.has_dispersion:
             values[0] += design.schema.label_spec.mean
-        errors = [
+        errors, robust_errors = (
             np.sqrt(((to_own_units @ one) * to_own_units).sum(axis=1).clip(min=0))
             for one in self._covariances()
-        ]
+        )
         rows = []
         for output, class_name in enumerate(_classes(design.schema, self.reference_class)):
             for row, at in self._lines():
                 row = {"column": row["column"], "value": row["value"], **class_name, **row}
                 if at is not None:
                     at += output * width
-                    row |= self._figures(at, values[at], errors[0][at], errors[1][at])
+                    row |= self._figures(at, values[at], errors[at], robust_errors[at])
                 rows.append(row)
         return _alike(rows, self._headings(), design.schema)
 
@@ -74,13 +74,14 @@ class Estimates:
         rows, ids = self.outline.rows, self.outline.ids
         robust = inverse @ self.score_products @ inverse
         if 1 < ids < rows:
-            robust *= ids / (ids - 1) * (rows - 1) / self._spare_rows
+            robust *= ids / (ids - 1) * (rows - 1) / self._residual_freedom
         if self.design.likelihood.has_dispersion:
-            return inverse * 2 * max(self.fit.loss, 0) / self._spare_rows, robust
+            return inverse * 2 * max(self.fit.loss, 0) / self._residual_freedom, robust
         return inverse / self.mean_weight, robust
 
     @property
-    def _spare_rows(self) -> int:
+    def _residual_freedom(self) -> int:
+        """The residual degrees of freedom are the rows less the coefficients that were fitted."""
         return max(self.outline.rows - int(self.fit.is_free.sum()), 1)
 
     def _lines(self) -> Iterator[tuple[Row, int | None]]:
@@ -89,7 +90,8 @@ class Estimates:
         if design.first_term:
             yield {"column": INTERCEPT, "value": None}, 0
         for at, column in enumerate(design.schema.columns):
-            counts, inputs = self.outline.columns[at], design.inputs_of(at)
+            counts = self.outline.columns[at]
+            inputs = design.inputs_of(at)
             if isinstance(column, Number):
                 why = f"{TOO_FEW} differ from the rest" if column.deviation else "never varies"
                 note = None if inputs else f"left out: {why}"
@@ -116,22 +118,22 @@ class Estimates:
         row |= self._tested(value, robust_error, "robust_")
         ratio = self.design.likelihood.ratio_name
         if ratio and self._column_of(at) != INTERCEPT:
-            for key, source in (
-                (ratio, "coefficient"),
-                ("ratio_low", "low"),
-                ("ratio_high", "high"),
-            ):
+            sources = {ratio: "coefficient", "ratio_low": "low", "ratio_high": "high"}
+            for key, source in sources.items():
                 logarithm = float(row[source] or 0)
                 row[key] = float(np.exp(logarithm)) if logarithm < _MOST_LOG_RATIO else None
         width = self.design.shape[1]
         is_separated = self.fit.separated[at % width :: width].any()
-        return row | ({"note": SEPARATED} if is_separated else {})
+        if is_separated:
+            row["note"] = SEPARATED
+        return row
 
     def _tested(self, value: float, error: float, prefix: str) -> Row:
         """Give Wald's interval and test, by Student's t for least squares."""
         is_clustered = prefix and 1 < self.outline.ids < self.outline.rows
-        freedom: float = self.outline.ids - 1 if is_clustered else self._spare_rows
-        statistic = abs(value) / error if error else np.inf if value else 0.0
+        freedom: float = self.outline.ids - 1 if is_clustered else self._residual_freedom
+        without_error = np.inf if value else 0.0
+        statistic = abs(value) / error if error else without_error
         if self.design.likelihood.has_dispersion:
             reach = error * scipy.special.stdtrit(freedom, (1 + _COVERAGE) / 2)
             chance = 2 * scipy.special.stdtr(freedom, -statistic)

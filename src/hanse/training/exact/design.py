@@ -42,10 +42,10 @@ class Outline(msgspec.Struct, frozen=True):
     rows: int
     ids: int
     outcomes: list[float]
-    """This is the weight of each class. For a count it is the total count, then the exposure."""
+    """This is each class's total weight, or for a count model the total count and exposure."""
     columns: list[list[int]]
-    """For text, these count the people at each level. For numbers, those off the usual value.
-    The last count is of the column's missing values."""
+    """A column of text has the number of people at each level. One of numbers has the number who
+    differ from its usual value. The last count of each is of its missing values."""
 
     @classmethod
     def of(cls, schema: Schema, rows: Rows, fewest: int, mean_weight: float) -> Self:
@@ -78,6 +78,7 @@ class Outline(msgspec.Struct, frozen=True):
 
     @staticmethod
     def sizes(schema: Schema) -> list[int]:
+        """Give the lengths of the parts of `flat`: rows and ids, the outcomes, and each column."""
         columns = schema.label, *schema.columns
         label, *others = (len(one.values) if isinstance(one, Category) else 1 for one in columns)
         return [2, max(label, 2), *(size + 1 for size in others)]
@@ -88,7 +89,7 @@ class Term(msgspec.Struct, frozen=True, array_like=True):
 
     column: Annotated[int, msgspec.Meta(ge=0, lt=limits.COLUMNS)]
     level: Annotated[int, msgspec.Meta(ge=0, le=limits.CATEGORIES + 1)] | None = None
-    """This is a place among the column's values, of which the one past the last is missing."""
+    """This is an index into the column's values. The index after the last means a missing value."""
 
 
 @dataclass(frozen=True)
@@ -152,9 +153,10 @@ class Design:
             for at in sorted({term.column for term in self.terms})
         }
         count = len(rows)
+        intercept = [None] if self.likelihood.has_intercept else []  # Its input stays at one.
 
         def inputs(some: slice, which: slice = slice(None)) -> Doubles:
-            terms = [*[None] * self.first_term, *self.terms][which]
+            terms = [*intercept, *self.terms][which]
             written = np.ones((len(terms), len(range(count)[some])))
             fetch = lru_cache(maxsize=1)(lambda at: columns[at][some])
             for row, term in zip(written, terms, strict=True):
@@ -180,7 +182,8 @@ class Design:
     def penalty(self, l2: float) -> Doubles:
         """Give the penalty of scikit-learn, which has a weight for every level and every class.
 
-        The least sum of K squares, whose differences from the first are d, is d^T (I - 1 / K) d.
+        We fit only the differences d from the first of K weights. The least sum of squares of
+        weights with those differences is d^T (I - 1 / K) d.
         """
         of_inputs = np.zeros((self.shape[1],) * 2)
         for at, column in enumerate(self.schema.columns):
@@ -230,7 +233,7 @@ class Design:
 
 @dataclass(frozen=True)
 class Opened:
-    """One step's sums, as the coordinator has read them. An audit is shown each."""
+    """Holds one step's sums, as the coordinator has read them, for an audit to attack."""
 
     design: Design
     coefficients: Doubles
@@ -241,8 +244,8 @@ def fits(schema: Schema) -> bool:
     """Say whether the schema's linear model is one to fit exactly by default."""
     texts = sum(isinstance(column, Category) for column in schema.columns)
     coefficients = (schema.size - texts + 1) * max(schema.outputs - 1, 1)
-    is_optional = schema.task in tasks.LABELLED
-    return not schema.image and (coefficients <= MOST_COEFFICIENTS or not is_optional)
+    has_sgd = schema.task in tasks.LABELLED
+    return not schema.image and (coefficients <= MOST_COEFFICIENTS or not has_sgd)
 
 
 def levels_of(column: Category, counts: Sequence[int], fewest: int) -> list[int]:
@@ -253,6 +256,7 @@ def levels_of(column: Category, counts: Sequence[int], fewest: int) -> list[int]
 
 
 def centring(differences: int) -> Doubles:
+    """Give the matrix I - 1 / K of `Design.penalty`, where K is one more than `differences`."""
     return np.asarray(np.eye(differences) - 1 / (differences + 1))
 
 
@@ -264,6 +268,7 @@ def _encoded(column: Number | Category, rows: Rows) -> Array:
 
 
 def _counts(column: Number | Category, rows: Rows, fewest: int) -> list[int]:
+    """Give one column's entry of `Outline.columns`."""
     if isinstance(column, Category):
         return categories.people(rows, _encoded(column, rows), len(column.values) + 1)
     numbers = rows.numbers(column.name)

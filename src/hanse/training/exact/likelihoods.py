@@ -40,7 +40,7 @@ class Sample:
     may_use_disk: bool = False
 
     def stretches(self, length: int | None = None) -> list[slice]:
-        """Cut the rows, or as many of anything else, into stretches."""
+        """Cut the rows, or else `length` items, into stretches that fit the processor's cache."""
         size = max(_ENTRIES_AT_ONCE // max(self.width, 1), _FEWEST_ROWS_AT_ONCE)
         return slices(len(self.weights) if length is None else length, size)
 
@@ -93,9 +93,11 @@ class Likelihood(ABC):
                 done += len(own)
                 scores = np.add.reduceat(scores, np.flatnonzero(np.diff(own, prepend=-1)), axis=1)
                 scores[:, 0] += unfinished
-                goes_on = done < len(clusters) and clusters[done] == own[-1]
-                unfinished = scores[:, -1] if goes_on else np.zeros_like(unfinished)
-                scores = scores[:, :-1] if goes_on else scores
+                if done < len(clusters) and clusters[done] == own[-1]:
+                    unfinished = scores[:, -1]  # The last cluster goes on in the next stretch.
+                    scores = scores[:, :-1]
+                else:
+                    unfinished = np.zeros_like(unfinished)
             total += scores @ scores.T
         return total
 
@@ -118,7 +120,8 @@ class Glm(Likelihood):
         blocks = np.zeros((outputs, outputs, width, width))
         down, across = np.triu_indices(outputs)
         for rows in sample.stretches():
-            inputs, weights = sample.inputs(rows), sample.weights[rows]
+            inputs = sample.inputs(rows)
+            weights = sample.weights[rows]
             losses, slopes, curvatures = self.of_rows(coefficients @ inputs, sample.targets[rows])
             loss += float(losses @ weights)
             gradient += (slopes * weights) @ inputs.T
@@ -302,6 +305,7 @@ class _RiskSets:
         return np.asarray(self._risks * (up_to[..., self.time_of_row] - left))
 
     def _over_risk_sets(self, of_rows: Doubles) -> Doubles:
+        """Add up figures of the rows over each event's risk set, by Efron's rule."""
         at_risk = np.add.reduceat(of_rows, self._starts, axis=-1).cumsum(axis=-1)
         failing = np.add.reduceat(of_rows * self._is_event, self._starts, axis=-1)
         times = self._time_of_event

@@ -21,14 +21,15 @@ SEPARATION_PENALTY = 1.0
 # The *decrement* is the squared length of a step, in standard errors of the coefficients.
 _SETTLED = 1e-13
 _ALIASED = 1e-11  # A variance that is a smaller share of the Hessian's trace is only rounding.
-_IN_THE_MIX = 1e-4  # An input with a smaller part in an aliased one is not named.
+_IN_THE_MIX = 1e-4  # An input that makes a smaller part of an aliased one goes unmentioned.
 _ROUNDING = 1e-11  # A loss that rises by a smaller share than this has only been rounded.
-# Under separation each step goes as far as the last, and gains 1 / e as much. Near an optimum,
-# the decrement is squared in each step.
+# These two tell separation from convergence. Under separation each step goes as far as the last,
+# and the decrement falls only by a factor of e. Near an optimum, it is squared in each step.
 _CREEPING = 1e-4
 _SLOW_FALL = 0.1
-_INVOLVED = 1e-3  # A coefficient that makes a smaller part of such a step does not separate.
-_PROMINENT = 0.25  # Where all rows separate, coefficients are named from this share of the largest.
+# A coefficient counts as separating if its part of a step is at least such a share of the largest.
+_INVOLVED = 1e-3
+_PROMINENT = 0.25  # This takes the place of `_INVOLVED` where every row is predicted perfectly.
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Problem:
     is_intercept: Array
     centre: Doubles | float = 0.0
     rows_with_dispersion: float | None = None
-    """If errors have a variance of their own, the loss over these rows estimates half of it."""
+    """This is the number of rows, if the errors' variance is estimated, as 2 * loss / rows."""
     loss_of_one_error: float = -inf
     """A lower loss than this shows that every row is predicted rightly."""
 
@@ -87,6 +88,8 @@ class _RunningAway:
 
 @dataclass
 class _Descent:
+    """Holds the state of one fit, which begins again whenever it finds separation."""
+
     problem: Problem
     most_steps: int
     steps: int = 0
@@ -108,8 +111,9 @@ class _Descent:
         """Go down from the start, until the optimum is reached or is seen not to exist."""
         problem = self.problem
         is_free = ~np.isin(np.arange(len(problem.start)), list(aliased))
-        coefficients, at = problem.start, first
-        history: list[tuple[float, float]] = []
+        coefficients = problem.start
+        at = first
+        history: list[tuple[float, float]] = []  # Each step has a decrement and a squared length.
         while True:
             here = self._penalised(at, coefficients)
             step = _solved(here.hessian, here.gradient, is_free)
@@ -117,19 +121,26 @@ class _Descent:
             has_settled = decrement <= _SETTLED * self._dispersion(at)
             if has_settled or self.steps >= self.most_steps:
                 # A last step needs no evaluation, where it is known to be short.
-                reached = coefficients - step if decrement < self._dispersion(at) else coefficients
-                loss = at.loss - (decrement / 2 if has_settled else 0)
-                separated = self._separated & is_free
-                ending = self._penalises_all, self.steps, has_settled
-                return Fit(reached, loss, here.hessian, aliased, separated, *ending)
+                is_short = decrement < self._dispersion(at)
+                return Fit(
+                    coefficients=coefficients - step if is_short else coefficients,
+                    loss=at.loss - decrement / 2 if has_settled else at.loss,
+                    curvature=here.hessian,
+                    aliased=aliased,
+                    separated=self._separated & is_free,
+                    penalises_all=self._penalises_all,
+                    steps=self.steps,
+                    has_settled=has_settled,
+                )
             has_penalty = problem.penalty.any() or self._penalises_all
             if at.loss < problem.loss_of_one_error and not has_penalty:
                 self._penalises_all = True
                 return self._running_away(coefficients - problem.start, first, _PROMINENT)
             history.append((decrement, float(step @ first.hessian @ step)))
-            running = _creeps(history) and self._running_away(step, first, _INVOLVED)
-            if running and running.coefficients.any():
-                return running
+            if _creeps(history):
+                running = self._running_away(step, first, _INVOLVED)
+                if running.coefficients.any():
+                    return running
             coefficients, at = self._line_search(coefficients, at, step)
 
     def _line_search(
@@ -146,7 +157,7 @@ class _Descent:
         return coefficients, at
 
     def _running_away(self, step: Doubles, first: Evaluation, share: float) -> _RunningAway:
-        """Mark the coefficients that a step is made of, of those that have no penalty yet."""
+        """Mark the unpenalised coefficients that a step moves by `share` of its largest move."""
         problem = self.problem
         sizes = np.abs(step) * np.sqrt(np.diag(first.hessian).clip(min=0))
         is_running = sizes >= share * sizes.max()
@@ -188,7 +199,9 @@ def _solved(hessian: Doubles, right: Doubles, is_free: Array) -> Doubles:
     # Where rows are fitted perfectly, rounding can leave the Hessian just short of full rank.
     scaled[np.diag_indices(len(scaled))] += len(scaled) * np.finfo(float).eps
     solution = np.zeros_like(right)
-    solution[is_free] = (np.linalg.solve(scaled, (right[is_free].T / scales).T).T / scales).T
+    # The transposes scale the rows, whether `right` is a vector or a matrix.
+    scaled_right = (right[is_free].T / scales).T
+    solution[is_free] = (np.linalg.solve(scaled, scaled_right).T / scales).T
     return solution
 
 
@@ -206,8 +219,8 @@ def _aliased(hessian: Doubles) -> dict[int, list[int]]:
         elif left[0] <= least:
             factor = lower[np.ix_(kept, kept)]
             mix = scipy.linalg.solve_triangular(factor.T, lower[at, kept])
-            counts = np.abs(mix) * np.sqrt(variances[kept] / variance) > _IN_THE_MIX
-            aliased[at] = np.array(kept)[counts].tolist()
+            is_involved = np.abs(mix) * np.sqrt(variances[kept] / variance) > _IN_THE_MIX
+            aliased[at] = np.array(kept)[is_involved].tolist()
         else:
             lower[at:, at] = left / np.sqrt(left[0])
             kept.append(at)

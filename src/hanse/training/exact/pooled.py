@@ -59,9 +59,9 @@ def of_examples(
     centre: Weights | None = None,
     row_weights: Doubles | None = None,
 ) -> Weights:
-    """Fit a weight for each of the schema's inputs, with `l2` on their distance from zero.
+    """Fit a linear model of the schema's inputs, with a ridge penalty of `l2`.
 
-    With a `centre`, it is their distance from that, and the bias's too.
+    The penalty draws the weights to zero. With a `centre`, it draws them and the bias to that.
     """
     likelihood = likelihoods.of_task(schema.task)
     classes = schema.outputs
