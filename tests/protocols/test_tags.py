@@ -84,7 +84,7 @@ def test_a_receipt_passes_for_no_other_sum(change, taken_for):
         read(msgspec.structs.replace(receipt, **change), **taken_for)
 
 
-@pytest.mark.parametrize("size", [1, 1023, 1025, 16_000])
+@pytest.mark.parametrize("size", [1, 2, 1023, 1025, 70_000])
 @pytest.mark.parametrize("kind", [np.int32, np.uint32])
 def test_a_remainder_is_that_of_long_division(size, kind):
     prime, limits = 2**128 - 159, np.iinfo(kind)
@@ -94,6 +94,12 @@ def test_a_remainder_is_that_of_long_division(size, kind):
         for word in reversed(words.tolist()):
             expected = (expected * 2**32 + word) % prime
         assert tags.remainder(words, prime) == expected
+
+
+def test_a_remainder_is_exact_with_the_widest_rows_of_the_largest_words():
+    prime, size = 2**128 - 159, 4_200_000
+    words = np.full(size, 2**32 - 1, np.uint32)
+    assert tags.remainder(words, prime) == pow(2, 32 * size, prime) - 1
 
 
 @given(st.sets(st.integers(0, 5), min_size=1), st.integers(0, 5))

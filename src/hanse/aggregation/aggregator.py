@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hanse.aggregation.policy import SumPolicy
 from hanse.aggregation.summation import Collect
@@ -31,6 +31,14 @@ class Ready(Message, frozen=True):
     """A member's answer to the greeting, and to the coordinator's last message."""
 
 
+class Sequel(NamedTuple):
+    """A shorter form of a request, for members that come straight from adding to a certain sum."""
+
+    after: str
+    """This is the topic of that sum."""
+    message: Message
+
+
 @dataclass(frozen=True)
 class SumRequest:
     """A request for one secure sum: what members are sent, and whom to invite."""
@@ -43,6 +51,7 @@ class SumRequest:
     """This takes the place of the protection's usual sum."""
     model_digest: Callable[[], str] | None = None
     """This hashes the model that is sent with the request. The hash is bound into the masks."""
+    sequel: Sequel | None = None
 
 
 class AllParties(Protocol):
@@ -66,6 +75,8 @@ class Aggregator:
         """These members are in no new sum, and so are sent no model."""
         self.most_invited = len(self.names)
         self._greeting: Message | None = None
+        self._just_added: dict[str, str] = {}
+        """Each of these members has added to the sum with this topic, and heard nothing since."""
 
         self._journal = Journal(context.folder / "sums.jsonl", Opened, durable=True)
         records = self._journal.read()
@@ -77,7 +88,10 @@ class Aggregator:
     # These methods exchange plain messages.
 
     def tell(self, message: Message, names: Iterable[str]) -> None:
-        broadcast(self._channels_of(names).values(), message)
+        members = self._channels_of(names)
+        for name in members:
+            self._just_added.pop(name, None)
+        broadcast(members.values(), message)
 
     def ask(self, request: Message, reply: type[M]) -> dict[str, M]:
         """Send a request to all members, each of which must reply."""
@@ -256,7 +270,11 @@ class Aggregator:
         required = self.members_of_opened(request.spec.topic)
         present = self._await_quorum(request.spec.topic, required, self._quorum(request.spec))
         invited = required or request.invite(present - self.excluded)
-        self.tell(request.message, invited)
+        rest = invited
+        if sequel := request.sequel:
+            rest = [name for name in invited if self._just_added.get(name) != sequel.after]
+            self.tell(sequel.message, [name for name in invited if name not in rest])
+        self.tell(request.message, rest)
         return invited
 
     def _quorum(self, spec: SumSpec) -> int:
@@ -325,7 +343,9 @@ class Aggregator:
                 self._opened[topic] = delivered
 
         collect = request.collect or self._policy.summation(self._context).collect
-        return collect(self._channels_of(invited), self.spec_of(request, attempt), approve)
+        total = collect(self._channels_of(invited), self.spec_of(request, attempt), approve)
+        self._just_added |= dict.fromkeys(total.parties, topic)
+        return total
 
     def _channels_of(self, names: Iterable[str]) -> dict[str, Channel]:
         return {name: self._channels[name] for name in names}

@@ -1,6 +1,7 @@
 """The global model, which one round of training hands to the next."""
 
 import hashlib
+from functools import cached_property
 from typing import Annotated
 
 import msgspec
@@ -12,7 +13,7 @@ from hanse.net.wire import Large
 from hanse.training.parts import State
 
 
-class Model(Large, frozen=True):
+class Model(Large, frozen=True, dict=True):
     """The weights, with all else that a later round depends on.
 
     Every random choice follows from the seed, the round and the party, so a coordinator need keep
@@ -31,6 +32,11 @@ class Model(Large, frozen=True):
 
     def digest(self) -> str:
         """Give the hash by which masks and the ledger name this model."""
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        """A model's arrays never change, so it is hashed only once."""
         digest = hashlib.sha256()
         in_order = msgspec.structs.replace(self, state=dict(sorted(self.state.items())))
         for part in wire.encode(in_order).parts:

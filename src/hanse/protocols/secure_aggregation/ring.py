@@ -13,11 +13,18 @@ from fractions import Fraction
 
 import numpy as np
 
-from hanse.core.arrays import Words, blocks
+from hanse.core.arrays import Floats, Words, blocks
 from hanse.core.errors import RunError
 from hanse.crypto.stream import BLOCK_BYTES, Stream
 from hanse.protocols.secure_aggregation import sums
-from hanse.protocols.secure_aggregation.sums import OutOfRange, Sum, Summand, SumSpec, Unsummable
+from hanse.protocols.secure_aggregation.sums import (
+    OutOfRange,
+    SectionSum,
+    Sum,
+    Summand,
+    SumSpec,
+    Unsummable,
+)
 
 SLOT_BYTES = 48
 """The width of one total in the wide integer, which is 384 bits."""
@@ -114,18 +121,27 @@ class FixedPoint:
 
     def decode(self, element: Element, spec: SumSpec, parties: list[str]) -> Sum:
         """Decode an unmasked sum. This uses the element up, as the mean overwrites its words."""
-        weight, *totals = unpack(element.wide_to_bytes(), len(parties))
+        vector, counts = np.split(element.words, [spec.vector])
+        total = SectionSum(vector, counts, element.wide_to_bytes(), tag=b"")
+        return self.read(total, spec.topic, parties, mean=vector.view(np.float32))
+
+    def read(
+        self, total: SectionSum, topic: str, parties: list[str], mean: Floats | None = None
+    ) -> Sum:
+        """Decode the parts of an unmasked sum. Its mean goes into a new array, or the given one."""
+        weight, *totals = unpack(total.totals, len(parties))
         if weight.denominator != 1 or not len(parties) <= weight <= self.capacity:
             raise RunError(
-                f"The sum for {spec.topic} has an impossible weight: "
+                f"The sum for {topic} has an impossible weight: "
                 "a party sent a wrong value or a wrong share."
             )
         step = 1 / (int(weight) * self.scale)
-        words = element.words[: spec.vector]
-        signed, mean = words.view(np.int32), words.view(np.float32)
-        for block in blocks(spec.vector):
+        signed = total.vector.view(np.int32)
+        if mean is None:
+            mean = np.empty(len(signed), np.float32)
+        for block in blocks(len(signed)):
             mean[block] = signed[block] * step
-        counts = element.words[spec.vector :].astype(np.int64)
+        counts = total.counts.astype(np.int64)
         return Sum(parties, int(weight), mean, counts, totals, len(parties) * step / 2)
 
 

@@ -28,6 +28,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import accumulate
+from math import isqrt
 
 import gmpy2
 import msgspec
@@ -52,8 +53,8 @@ _PRIME_BITS = 128
 _CHAINED_FROM = 50  # A smaller cohort's pads take no time. Stored receipts depend on this number.
 _PRIME_BYTES = _PRIME_BITS // 8
 _MULTIPLE_BITS = 56  # A total has room for 199 bits, of which a sum over all parties takes 14.
-_ROW_WORDS = 1024
-_ROWS_AT_ONCE = 15  # So many rows of floats stay in the cache.
+_MOST_ROW_WORDS = 4096  # So many products of a word and a byte add up to under 2^52.
+_BLOCK_WORDS = 2**16  # So many floats stay in the cache.
 
 
 def attach(element: Element, vector: int, session: Session, config: SumConfig) -> None:
@@ -156,10 +157,7 @@ class Reader:
         part = self.section(0)
         if not (part and part.totals):
             raise ValueError("it has withheld the sum")
-        words = np.concatenate([part.vector, part.counts])
-        element = Element(words, int.from_bytes(part.totals), len(part.totals))
-        spec = SumSpec(self.name, self.receipt.cohort, self.receipt.capacity, len(part.vector))
-        return self._encoding.decode(element, spec, self.parties)
+        return self._encoding.read(part, self.name, self.parties)
 
     @property
     def _encoding(self) -> FixedPoint:
@@ -223,23 +221,29 @@ def remainder(words: Array, prime: int) -> int:
     """Read 32-bit words as the digits of one integer, lowest first, and give that modulo the prime.
 
     Each row of words is multiplied by its places' values, a byte of those at a time. Such a product
-    has at most 50 bits, so floating point is exact, and several times quicker than a long division.
+    has at most 52 bits, so floating point is exact, and several times quicker than a long division.
     """
     if not len(words):
         return 0
-    width = min(len(words), _ROW_WORDS)
+    width = min(2 * isqrt(len(words)), _MOST_ROW_WORDS)
     *places, next_row = accumulate(range(width), lambda one, _: (one << 32) % prime, initial=1)
     packed = b"".join(place.to_bytes(_PRIME_BYTES, "little") for place in places)
     factors = np.frombuffer(packed, np.uint8).reshape(width, _PRIME_BYTES).astype(np.float64)
 
+    room = np.empty(_BLOCK_WORDS // width * width)
     products = []
-    for start in range(0, len(words), width * _ROWS_AT_ONCE):
-        block = words[start : start + width * _ROWS_AT_ONCE]
-        rows = np.zeros((-(-len(block) // width), width))
-        rows.reshape(-1)[: len(block)] = block
-        products.append(rows @ factors)
-    byte_values = np.array([256**at for at in range(_PRIME_BYTES)], object)
-    row_values = np.concatenate(products).astype(np.int64).astype(object) @ byte_values
+    for start in range(0, len(words), len(room)):
+        block = words[start : start + len(room)]
+        rows = room[: len(block) + -len(block) % width]
+        rows[: len(block)] = block
+        rows[len(block) :] = 0
+        products.append(rows.reshape(-1, width) @ factors)
+
+    # Long integers are slow, so each two bytes' products are joined while they fit in a word.
+    by_byte = np.concatenate(products).astype(np.int64)
+    by_pair = by_byte[:, ::2] + (by_byte[:, 1::2] << 8)
+    pair_values = np.array([256**at for at in range(0, _PRIME_BYTES, 2)], object)
+    row_values = by_pair.astype(object) @ pair_values
     return int(reduce(lambda higher, row: (higher * next_row + row) % prime, row_values[::-1], 0))
 
 

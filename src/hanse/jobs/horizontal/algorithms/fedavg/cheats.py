@@ -79,6 +79,13 @@ class Cheating(Synchronous):
         self._has_cheated = True
         return totals
 
+    def requests(self, request: Train, tail: Summand) -> list[SumRequest]:
+        """A crafted model goes with a crafted earlier one, which no member has kept."""
+        requests = super().requests(request, tail)
+        if self.pipeline.job.simulate.coordinator != "craft_model":
+            return requests
+        return [replace(one, sequel=None) for one in requests]
+
     def _altered(self, total: Sum, counts: int) -> Sum:
         """Change a sum, and its receipt to match. Only the tag is beyond the coordinator."""
         signs = np.where(self._random.permutation(len(total.mean)) % 2, 1, -1)

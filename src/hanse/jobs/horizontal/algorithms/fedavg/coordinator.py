@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from statistics import median
 
 import msgspec
@@ -26,6 +25,8 @@ from hanse.jobs.horizontal.algorithms.fedavg.messages import (
     Proof,
     Train,
     divergence_advice,
+    model_name,
+    round_name,
 )
 from hanse.jobs.horizontal.algorithms.fedavg.payments.accounts import Payments
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline
@@ -127,7 +128,8 @@ class RoundCoordinator:
             scored=not self._test,
             grid=self._pipeline.grid,
         )
-        aggregator.greet(begin, resumed=aggregator.has_begun("round 1") or self._progress.step > 0)
+        resumed = aggregator.has_begun(round_name(1)) or self._progress.step > 0
+        aggregator.greet(begin, resumed)
 
     # These methods make up a round.
 
@@ -321,12 +323,12 @@ class RoundCoordinator:
         return self._report_score(step, scores, rows), total.parties
 
     def _final_topic(self) -> str:
-        return proofs.model_name(self._progress.changed)
+        return model_name(self._progress.changed)
 
     def _final_model(self, score: bool) -> Finish:
         progress = self._progress
         finish = Finish(progress.step, self._model, score, progress.changed, self._proof)
-        return proofs.for_members(self._pipeline, finish, cache(self._model.digest))
+        return proofs.for_members(self._pipeline, finish)
 
     def _score_here(self, step: int, test: Examples) -> Scored:
         tally = evaluation.tally(self._schema, self._pipeline.learner, self._model.weights, [test])

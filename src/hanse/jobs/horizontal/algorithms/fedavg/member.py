@@ -28,6 +28,8 @@ from hanse.jobs.horizontal.algorithms.fedavg.messages import (
     Outcome,
     Train,
     divergence_advice,
+    model_name,
+    round_name,
 )
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contracts import ContractPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Earned
@@ -166,7 +168,7 @@ class Member(MemberSide):
         tagged = Section.whole(len(summand.counts), len(summand.totals))
         sections = [tagged] if job.verifies_rounds else []
         expected = Expected(
-            proofs.round_name(step),
+            round_name(step),
             self._journal,
             sections=sections,
             basis=request.basis,
@@ -218,7 +220,7 @@ class Member(MemberSide):
 
     def _sealing_context(self, step: int) -> bytes:
         """Bind a sealed model to its round, except in a run from before there were tags."""
-        return proofs.round_name(step).encode() if self._checker.key else b""
+        return round_name(step).encode() if self._checker.key else b""
 
     def _readable(self, model: Model, learner: Learner, basis: int) -> Model:
         """Decrypt a model if it is sealed, and check that it fits the learner."""
@@ -285,7 +287,7 @@ class Member(MemberSide):
         job, step = self._job, request.step
         model = self._verified(request)
         weights = self._readable(model, self._learner, request.basis).weights
-        expected = Expected(proofs.model_name(request.basis), self._journal, lineage=self._lineage)
+        expected = Expected(model_name(request.basis), self._journal, lineage=self._lineage)
         requests.bind(self._coordinator, "model", model)
         if not self._context.is_inline:
             salt = self._cipher.salt() if self._cipher else ""

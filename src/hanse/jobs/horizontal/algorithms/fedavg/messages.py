@@ -42,6 +42,7 @@ class Proof(msgspec.Struct, frozen=True):
     """What a model follows from, as `proofs` describes: the one before, and a round's sum."""
 
     previous: Model
+    """This is left empty for a member that has kept it from its last round."""
     receipt: Receipt
     digest: str = ""
     signature: bytes = b""
@@ -83,6 +84,15 @@ class Outcome(Message, frozen=True):
     rows: Count
     on: Literal["test", "training"]
     noise: Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+def round_name(step: int) -> str:
+    """Give the name of a round's sum, by which journals and tags know it."""
+    return f"round {step}"
+
+
+def model_name(basis: int) -> str:
+    return f"the model after round {basis}"
 
 
 def divergence_advice(job: Horizontal) -> str:

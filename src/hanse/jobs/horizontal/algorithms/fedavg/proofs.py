@@ -5,21 +5,28 @@ the two. The member checks the receipt by its tag, and takes the server's step i
 
 The tag was made under the hash of that earlier model, by members who had checked it in the same
 way. So one receipt vouches for the whole run, even to a member that has sat every round out.
+In a small job a member keeps the model that it trains on, and is next sent only the receipt.
 
 Who learns what. A member: two models in a row, with the server optimiser's state, and the round's
 sum of updates and of rows. The loss and the scores, which follow the update, have no tag.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
+from hanse.aggregation.aggregator import Sequel
 from hanse.core.arrays import Array
 from hanse.core.settings import COORDINATOR
-from hanse.jobs.horizontal.algorithms.fedavg.messages import Finish, Proof, Train
+from hanse.jobs.horizontal.algorithms.fedavg.messages import (
+    Finish,
+    Proof,
+    Train,
+    model_name,
+    round_name,
+)
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline
 from hanse.jobs.horizontal.verification.setup import Checker, vouch
 from hanse.protocols.secure_aggregation.verification.evidence import Result
@@ -30,32 +37,37 @@ R = TypeVar("R", Train, Finish)
 
 _ROUNDING = 1e-5
 """Two machines' values may differ by this share of a vector's largest."""
+_MOST_KEEPING = 32
+"""With more members, none keeps a model between rounds, since a simulation would hold them all."""
 
 
-def round_name(step: int) -> str:
-    return f"round {step}"
-
-
-def model_name(basis: int) -> str:
-    return f"the model after round {basis}"
-
-
-def for_members(pipeline: RoundPipeline, request: R, digest: Callable[[], str]) -> R:
+def for_members(pipeline: RoundPipeline, request: R) -> R:
     """Sign a request's proof, and leave its model out if members are sure to get the same bits."""
     if not request.proof:
         return request
-    signature = vouch(pipeline.context, Result(model_name(request.basis), digest()))
-    proof = replace(request.proof, digest=digest(), signature=signature)
+    digest = request.model.digest()
+    signature = vouch(pipeline.context, Result(model_name(request.basis), digest))
+    proof = replace(request.proof, digest=digest, signature=signature)
     return replace(request, proof=proof, model=Model() if pipeline.is_exact else request.model)
 
 
-@dataclass(frozen=True)
+def sequel(pipeline: RoundPipeline, request: Train) -> Sequel | None:
+    """Give a request without its earlier model, for the members that have just trained on that."""
+    if not request.proof or pipeline.member_count > _MOST_KEEPING:
+        return None
+    proof = replace(request.proof, previous=Model())
+    return Sequel(round_name(request.basis), replace(request, proof=proof))
+
+
+@dataclass
 class ModelChecker:
     """Checks, at a member, that each model follows from the rounds before it."""
 
     pipeline: RoundPipeline
     journal: StoryJournal
     checker: Checker
+    _kept: Model | None = None
+    """This is the model that the member was last sent."""
 
     def check_order(self, request: Train | Finish) -> None:
         """Refuse a model that has gone into another round which this member helped to open.
@@ -87,6 +99,12 @@ class ModelChecker:
 
     def proven(self, request: Train | Finish) -> Model:
         """Give the model that a request stands for, or accuse the coordinator."""
+        model = self._checked(request)
+        if self.pipeline.member_count <= _MOST_KEEPING:
+            self._kept = model
+        return model
+
+    def _checked(self, request: Train | Finish) -> Model:
         proof, basis = request.proof, request.basis
         if not proof:
             if not basis:
@@ -102,12 +120,15 @@ class ModelChecker:
 
     def _stepped(self, request: Train | Finish, proof: Proof) -> Model:
         basis = request.basis
-        reader = self.checker.reader(proof.receipt, round_name(basis), proof.previous.digest())
+        previous = proof.previous if len(proof.previous.weights.parameters) else self._kept
+        if not previous:
+            raise ValueError(f"it has left out the model before round {basis}")
+        reader = self.checker.reader(proof.receipt, round_name(basis), previous.digest())
         try:
             total = reader.update()
         except ValueError as error:
             raise ValueError(f"{error}, so it has altered that sum or the model before") from None
-        own = self.pipeline.apply(proof.previous, basis, [total])
+        own = self.pipeline.apply(previous, basis, [total])
         if isinstance(request, Finish):
             own = own.without_state()
         model = own if self.pipeline.is_exact else request.model

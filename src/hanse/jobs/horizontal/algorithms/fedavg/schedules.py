@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import cache, partial
+from functools import partial
 from itertools import zip_longest
 from math import sqrt
 
@@ -12,7 +12,7 @@ from hanse.aggregation.aggregator import Aggregator, SumRequest
 from hanse.core import seeds
 from hanse.core.arrays import Doubles
 from hanse.jobs.horizontal.algorithms.fedavg import proofs
-from hanse.jobs.horizontal.algorithms.fedavg.messages import Train
+from hanse.jobs.horizontal.algorithms.fedavg.messages import Train, round_name
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline
 from hanse.net.channel import BrokenOff, Lost
 from hanse.protocols.secure_aggregation import clear_sum, ring
@@ -55,10 +55,10 @@ class Synchronous(Schedule):
     def sums(self, request: Train, tail: Summand) -> list[Sum]:
         job, step = self.pipeline.job, request.step
         has_begun = self.aggregator.has_begun
-        later = (f"round {step + ahead + 1}" for ahead in range(MAX_VOID_ROUNDS))
+        later = (round_name(step + ahead + 1) for ahead in range(MAX_VOID_ROUNDS))
         # A later round was opened from this same model, so this one was void before a resume. It
         # must stay void, or the same summands would be summed again over other members.
-        if not has_begun(f"round {step}") and any(map(has_begun, later)):
+        if not has_begun(round_name(step)) and any(map(has_begun, later)):
             raise TooFew("it was void before the resume")
         requests = self.requests(request, tail)
         totals = self.aggregator.sums(requests, lambda name: self.missed.setdefault(name, step))
@@ -87,9 +87,8 @@ class Synchronous(Schedule):
                 spec = spec.tagged([Section.whole(spec.counts, spec.totals)])
             spec = self.aggregator.fitted_to(spec.beside(tail), most)
             sent = pipeline.for_members(model)
-            digest = cache(sent.digest)
             message = Train(step, sent, request.score, missed, request.basis, request.proof)
-            message = proofs.for_members(pipeline, message, digest)
+            message = proofs.for_members(pipeline, message)
             invite = partial(
                 self.pipeline.sampler.select,
                 step,
@@ -98,7 +97,8 @@ class Synchronous(Schedule):
                 most=most,
             )
             collect = pipeline.collector(model)
-            requests.append(SumRequest(message, spec, invite, collect, digest))
+            sequel = proofs.sequel(pipeline, message)
+            requests.append(SumRequest(message, spec, invite, collect, sent.digest, sequel))
         return self._by_group(requests[0], step) if job.group else requests
 
     def _by_group(self, whole: SumRequest, step: int) -> list[SumRequest]:

@@ -26,6 +26,7 @@ from hanse.events import Spent, Warned
 from hanse.incentives import menu
 from hanse.incentives.menu import Contract
 from hanse.incentives.settings import Contracts
+from hanse.jobs.horizontal.algorithms.fedavg.messages import round_name
 from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Offered
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.averaging import AveragingPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound
@@ -78,7 +79,7 @@ class ContractPipeline(AveragingPipeline):
 
     def spec(self, model: Model, step: int) -> SumSpec:
         capacity = self.cohort * self._weight(self.menu[0])
-        return SumSpec(f"round {step}", self.cohort, capacity, self.learner.sizes()[0])
+        return SumSpec(round_name(step), self.cohort, capacity, self.learner.sizes()[0])
 
     @cached_property
     def _supposed_prices(self) -> dict[str, float]:

@@ -14,6 +14,7 @@ from hanse.aggregation.aggregator import Aggregator
 from hanse.core import seeds
 from hanse.core.arrays import Doubles, Floats, Integers
 from hanse.events import Warned
+from hanse.jobs.horizontal.algorithms.fedavg.messages import round_name
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound, RoundPipeline
 from hanse.jobs.same_columns.local_training import ANCHOR, Update, round_seed
 from hanse.models.learner import Learner, Weights
@@ -115,7 +116,7 @@ class AveragingPipeline(RoundPipeline):
         return Model(weights, state={ANCHOR: weights.parameters} if self.job.model.pull else {})
 
     def spec(self, model: Model, step: int) -> SumSpec:
-        topic = f"round {step}, narrow" if self.is_narrow else f"round {step}"
+        topic = f"{round_name(step)}, narrow" if self.is_narrow else round_name(step)
         spec = self._codec(model, step).spec(SumSpec(topic, self.cohort, self.training.total_size))
         return replace(spec, totals=spec.totals + self._buffer_count)
 

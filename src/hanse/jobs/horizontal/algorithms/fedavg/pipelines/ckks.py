@@ -31,6 +31,7 @@ from hanse.core.arrays import Doubles
 from hanse.core.errors import InputError, RunError
 from hanse.core.settings import COORDINATOR
 from hanse.data.schema import Schema
+from hanse.jobs.horizontal.algorithms.fedavg.messages import round_name
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound, RoundPipeline
 from hanse.jobs.horizontal.member import Handlers
 from hanse.jobs.horizontal.settings import Horizontal
@@ -167,7 +168,7 @@ class CkksRound(RoundPipeline):
         return Model(sealed=self._first_model)
 
     def spec(self, model: Model, step: int) -> SumSpec:
-        return SumSpec(f"round {step}", self.cohort, self.training.total_size)
+        return SumSpec(round_name(step), self.cohort, self.training.total_size)
 
     def collector(self, model: Model) -> Collect:
         return partial(self._collect, model)

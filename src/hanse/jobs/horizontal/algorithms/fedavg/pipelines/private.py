@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from hanse.core.arrays import Integers
 from hanse.core.errors import InputError
+from hanse.jobs.horizontal.algorithms.fedavg.messages import round_name
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.averaging import AveragingPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound
 from hanse.jobs.same_columns.spending import Spending
@@ -48,7 +49,7 @@ class PrivatePartyPipeline(AveragingPipeline):
         return replace(super().initial(start), clip=self.job.fixed_clip or clipping.FIRST_CLIP)
 
     def spec(self, model: Model, step: int) -> SumSpec:
-        return SumSpec(f"round {step}", self.cohort, self.cohort, counts=self._length)
+        return SumSpec(round_name(step), self.cohort, self.cohort, counts=self._length)
 
     def _encoded(self, update: Weights, turn: MemberRound) -> Summand:
         def add_noise(release: Release) -> Integers:
