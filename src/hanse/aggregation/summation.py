@@ -31,6 +31,8 @@ class Summation:
 
     contribute: Contribute
     collect: Collect
+    binds_request: bool = True
+    """The sum opens only if all its members were asked the same, so each must hash the request."""
 
 
 @dataclass(frozen=True)

@@ -75,19 +75,22 @@ class LinearLearner:
         bias = parameters[:, None, size:]
         total_losses = np.zeros(len(turns))
         rows = 0
+        change = np.empty(weight.shape, np.float32)
         with np.errstate(all="ignore"):  # The caller sees any divergence in the result.
             for inputs, targets in stacks.batches(turns):
-                outputs = inputs @ weight.astype(np.float32).mT + bias
+                batch_rows = len(inputs[0])
+                room = np.empty((len(turns), batch_rows, self._shape[0]), np.float32)
+                outputs = stacks.products(inputs, weight.astype(np.float32).mT, room) + bias
                 losses, slopes = stacks.losses_and_slopes(self._task, outputs, targets)
-                slopes *= config.learning_rate / inputs.shape[1]
+                slopes *= config.learning_rate / batch_rows
                 if config.weight_decay:
                     parameters *= 1 - config.learning_rate * config.weight_decay
                 if offsets is not None:
                     parameters -= config.learning_rate * offsets
-                weight -= slopes.astype(np.float32).mT @ inputs
+                weight -= stacks.products(slopes.astype(np.float32).mT, inputs, change)
                 bias -= slopes.sum(axis=1, keepdims=True)
                 total_losses += losses
-                rows += inputs.shape[1]
+                rows += batch_rows
             trained = (Weights(one.astype(np.float32), np.zeros(0)) for one in parameters)
             return list(zip(trained, (total_losses / rows).tolist(), strict=True))
 

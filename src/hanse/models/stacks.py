@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from hanse.core.arrays import Array, Doubles
+from hanse.core.arrays import Array, Doubles, Floats
 from hanse.models.learner import Batch, Weights
 from hanse.models.optimizers import OptimizerConfig
 from hanse.tasks import Supervised
@@ -38,12 +38,18 @@ def likeness(config: OptimizerConfig) -> Hashable:
     return config.learning_rate, config.weight_decay, config.offset is None, frozen
 
 
-def batches(turns: Sequence[Turn]) -> Iterator[Batch]:
-    """Yield each step's inputs as parties x rows x values, and all of their targets in a row."""
+def batches(turns: Sequence[Turn]) -> Iterator[tuple[list[Floats], Array]]:
+    """Yield each step's inputs as rows x values for each party, and all their targets in a row."""
     for step in zip(*(turn.batches for turn in turns), strict=True):
-        inputs, targets = zip(*step, strict=True)
-        stacked = np.concatenate(inputs, dtype=np.float32)
-        yield stacked.reshape(len(turns), len(targets[0]), -1), np.concatenate(targets)
+        inputs = [np.ascontiguousarray(one, np.float32).reshape(len(one), -1) for one, _ in step]
+        yield inputs, np.concatenate([targets for _, targets in step])
+
+
+def products(lefts: Iterable[Floats], rights: Iterable[Floats], room: Floats) -> Floats:
+    """Multiply each party's two matrices into its part of the room, with no copy to stack them."""
+    for left, right, product in zip(lefts, rights, room, strict=True):
+        np.matmul(left, right, out=product)
+    return room
 
 
 def offsets(turns: Sequence[Turn]) -> Array | None:

@@ -30,6 +30,11 @@ class Model(Large, frozen=True, dict=True):
     def without_state(self) -> "Model":
         return Model(self.weights, self.clip, self.sealed)
 
+    @cached_property
+    def is_finite(self) -> bool:
+        vectors = [self.weights.parameters, self.weights.buffers, *self.state.values()]
+        return all(np.isfinite(vector).all() for vector in vectors)
+
     def digest(self) -> str:
         """Give the hash by which masks and the ledger name this model."""
         return self._digest

@@ -18,6 +18,6 @@ class Clear(Protection, frozen=True, tag="none"):
     def summation(self, context: SumContext) -> Summation:
         if context.is_inline:
             collect = partial(pooled.collect_in_clear, apart=context.keeps_parts)
-            return Summation(pooled.contribute_in_clear, collect)
+            return Summation(pooled.contribute_in_clear, collect, binds_request=False)
         collect = partial(clear_sum.collect, apart=context.keeps_parts)
-        return Summation(clear_sum.contribute, collect)
+        return Summation(clear_sum.contribute, collect, binds_request=False)

@@ -167,7 +167,7 @@ def answer(coordinator: Channel, handlers: Handlers, most_bytes: int | None = No
     """Take one request, and send what its handler gives."""
     request = coordinator.receive_any(*handlers, most=most_bytes)
     reply = handlers[type(request)](request)
-    if isinstance(reply, SumReply):
+    if isinstance(reply, SumReply) and reply.summation.binds_request:
         requests.bind(coordinator, "request", reply.request or request)
     del request  # It may hold a large model, and masking needs the room.
     if isinstance(reply, SumReply):

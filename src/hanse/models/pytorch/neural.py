@@ -155,7 +155,8 @@ class MlpLearner(TorchLearner):
         offset = None if offsets is None else self._tensor(offsets.astype(np.float32))
         total_losses = np.zeros(len(turns))
         rows = 0
-        for inputs, targets in stacks.batches(turns):
+        for each, targets in stacks.batches(turns):
+            inputs = np.array(each)
             total_losses += self._stacked_step(layers, is_trained, inputs, targets, config)
             if offset is not None:
                 parameters.sub_(offset, alpha=config.learning_rate)

@@ -13,7 +13,6 @@ import numpy as np
 
 from hanse import evaluation
 from hanse.aggregation.aggregator import Ready
-from hanse.core.arrays import Array
 from hanse.core.errors import InputError, RunError
 from hanse.core.settings import COORDINATOR
 from hanse.evaluation import joint_scores
@@ -360,5 +359,4 @@ def _fits(model: Model, learner: Learner) -> bool:
         return False
     if any(len(vector) != (1 if key == REACH else sizes[0]) for key, vector in model.state.items()):
         return False
-    vectors: list[Array] = [parameters, buffers, *model.state.values()]
-    return all(np.isfinite(vector).all() for vector in vectors)
+    return model.is_finite
