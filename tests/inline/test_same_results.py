@@ -82,6 +82,7 @@ def test_every_figure_is_as_on_threads(mix):
 def small_crowds(monkeypatch):
     """Have a handful of members played as a crowd, and made anew for each round."""
     monkeypatch.setattr("hanse.runtime.inline.crowd._MOST_KEPT", 0)
+    monkeypatch.setattr("hanse.jobs.horizontal.algorithms.fedavg.proofs._MOST_KEEPING", 0)
     return lambda: monkeypatch.setattr(settings, "MOST_HELD_APART", 1)
 
 

@@ -67,7 +67,7 @@ class ModelChecker:
     journal: StoryJournal
     checker: Checker
     _kept: Model | None = None
-    """This is the model that the member was last sent."""
+    """This is the model that the member has last trained on."""
 
     def check_order(self, request: Train | Finish) -> None:
         """Refuse a model that has gone into another round which this member helped to open.
@@ -100,7 +100,7 @@ class ModelChecker:
     def proven(self, request: Train | Finish) -> Model:
         """Give the model that a request stands for, or accuse the coordinator."""
         model = self._checked(request)
-        if self.pipeline.member_count <= _MOST_KEEPING:
+        if isinstance(request, Train) and self.pipeline.member_count <= _MOST_KEEPING:
             self._kept = model
         return model
 
@@ -121,6 +121,7 @@ class ModelChecker:
     def _stepped(self, request: Train | Finish, proof: Proof) -> Model:
         basis = request.basis
         previous = proof.previous if len(proof.previous.weights.parameters) else self._kept
+        self._kept = None  # A large model needs the room.
         if not previous:
             raise ValueError(f"it has left out the model before round {basis}")
         reader = self.checker.reader(proof.receipt, round_name(basis), previous.digest())
