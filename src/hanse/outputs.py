@@ -162,7 +162,8 @@ class Outputs:
     def _listed(self) -> dict[str, list[str]]:
         """Give the hashes that each file has had, by name. No name leads out of the folder."""
         listed = defaultdict(list)
-        for one in self._journal.read() if self._journal.path.exists() else self._of_release():
+        written = self._journal.read() if self._journal.path.exists() else self._of_release()
+        for one in written:
             if one.name in _MODELS or one.name.removesuffix(_SHEET).isidentifier():
                 listed[one.name].append(one.sha256)
         return listed

@@ -60,7 +60,8 @@ class ProblemList(list[InputError]):
         try:
             yield
         except InputError as error:
-            for one in error.each if isinstance(error, Problems) else [error]:
+            errors = error.each if isinstance(error, Problems) else [error]
+            for one in errors:
                 if str(one) not in map(str, self):
                     self.append(one)
 

@@ -33,7 +33,7 @@ _PASSWORD_PARAMETER = re.compile(r"password=([^&]*)", re.IGNORECASE)
 
 
 class ReadOptions(Settings, frozen=True, omit_defaults=True):
-    """The keys of `[parties.NAME]` that say how to read that party's data. None is agreed on."""
+    """The keys of `[parties.NAME]` that say how to read its data. No other party need agree."""
 
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None

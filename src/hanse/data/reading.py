@@ -14,7 +14,7 @@ _KEYS_OF_THE_JOB = "encoding", "decimal", "missing"  # [data] has these too, for
 _CLOSING_SEMICOLON = re.compile(r";\s*(--[^\n']*\s*)*\Z")
 
 FILL_IN = "FILL_IN"
-"""A suggested line has this for what only the party knows, and fails until it is replaced."""
+"""A suggested setting has this where only the party knows the value. It fails until replaced."""
 
 
 class Recoding(str):
@@ -104,7 +104,7 @@ class PartyReading(Reading):
     is_before_query: bool = False
     """The table is one that the party's query reads, and not its result."""
     in_pieces: bool = False
-    """The job's is a `ReadingInPieces`, and the party has no query, which needs whole tables."""
+    """The job reads in pieces, and the party has no query. A query needs whole tables."""
 
     @classmethod
     def of(cls, reading: Reading, export: Export) -> Self:

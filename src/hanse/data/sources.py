@@ -104,7 +104,8 @@ def _image_files(given: Export, reading: PartyReading) -> tuple[Rows, Rows | Non
     if store:
         names = list(store.names())
     else:
-        store, names = stores.Folder(source.absolute().parent), [source.name]
+        store = stores.Folder(source.absolute().parent)
+        names = [source.name]
     if not any(map(folders.is_image, names)):
         return None
     if tables := sorted(filter(_names_a_table, names)):
@@ -152,11 +153,9 @@ def _arrays(given: Export, called: str) -> tuple[str, images.Pair, images.Pair |
     if name.endswith((".npy", ".npz")):
         limits.check_size(source, source.stat().st_size)
         return str(source), *images.read_numpy(source)
-    return (
-        (str(source), images.read_idx_pair(source), None)
-        if name.endswith(("ubyte", ".idx"))
-        else None
-    )
+    if name.endswith(("ubyte", ".idx")):
+        return str(source), images.read_idx_pair(source), None
+    return None
 
 
 def _table(given: Export, reading: PartyReading, called: str) -> Sheet:
@@ -195,6 +194,7 @@ def _as_the_job_has_it(
     main_table: Callable[[], Sheet],
     other_table: Callable[[str], Sheet],
 ) -> Sheet:
+    """Give a table with the party's `rename` applied, or else the result of its query."""
     if not reading.options.query:
         sheet = main_table()
         _check_rename(sheet, reading)

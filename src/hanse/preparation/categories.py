@@ -101,7 +101,8 @@ def own_values(draft: Schema, local_data: LocalData, by_spelling: bool = False) 
     """
     values: dict[tuple[int, str], Value] = {}
     for place, column in enumerate(undecided(draft)):
-        for rows in local_data.parts if column is draft.label else [local_data.train]:
+        parts = local_data.parts if column is draft.label else [local_data.train]
+        for rows in parts:
             codes, spellings = (rows.spellings if by_spelling else rows.categories)(column.name)
             for spelling, count in zip(spellings, people(rows, codes, len(spellings)), strict=True):
                 key = place, spelling if by_spelling else value_key(spelling)

@@ -86,9 +86,10 @@ class Axis:
     def _round_ratios(self) -> list[float]:
         """Give the ticks of a logarithmic axis, at the finest steps that leave room for labels."""
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
-        choices = (1, 2, 5), (1, 3), (1,)
-        # Labels as long as 0.005 would run together at the finest steps.
-        for factors in choices[1:] if self.low < 0.01 else choices:
+        choices = [(1, 2, 5), (1, 3), (1,)]
+        if self.low < 0.01:  # Labels as long as 0.005 would run together at the finest steps.
+            del choices[0]
+        for factors in choices:
             each = (factor * 10.0**power for power in powers for factor in factors)
             values = [value for value in each if self.low <= value <= self.high]
             if len(values) <= _MOST_STEPS + 1:

@@ -108,7 +108,9 @@ class Case(tables.Case):
 
     def _observations(self) -> Iterator[Observed]:
         """Work out what the known rows would add to each histogram, from the trees before it."""
-        known, forest, binning = self._known, self._forest, self._binning
+        known = self._known
+        forest = self._forest
+        binning = self._binning
         bins = binning.bins(known.columns)
         derivatives = self._derivatives()
         entries = 0

@@ -56,6 +56,10 @@ class Cells:
         codes = np.where(np.isin(self.codes, marked), -1, self.codes) if marked else self.codes
         return replace(self, numbers=np.where(is_marked, np.nan, self.numbers), codes=codes)
 
+    def is_missing(self) -> Array:
+        """Mark the cells that are neither a number nor a word."""
+        return np.asarray(np.isnan(self.numbers) & (self.codes < 0))
+
     def used_words(self) -> tuple[Array, Array]:
         """Give the codes of the words that occur, and the number of cells that have each."""
         return np.flatnonzero(self._counts), self._counts[self._counts > 0]

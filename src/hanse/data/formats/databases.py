@@ -144,7 +144,7 @@ class _Postgres(Database):
 
 @contextmanager
 def opened(place: Path | Postgres) -> Iterator[Database]:
-    """Open a database. Whatever goes wrong in it is told without its password."""
+    """Open a database. No error message shows its password."""
     if isinstance(place, Path):
         place.stat()  # SQLite would only say that it cannot open the file.
         try:
@@ -168,7 +168,7 @@ def opened(place: Path | Postgres) -> Iterator[Database]:
 
 
 def _selected(column: str, kind: str) -> str:
-    """Give the SQL that fetches a column. Arrow has no infinite date, so that is the farthest."""
+    """Give the SQL that fetches a column. An infinite date becomes one in the year 1 or 9999."""
     if kind in _DATE_TYPES:
         return (
             f"case {column} when 'infinity' then '9999-12-31 00:00+00' "

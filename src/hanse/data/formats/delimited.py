@@ -63,7 +63,7 @@ def read(source: str, file: IO[bytes], reading: PartyReading, spill: Spill) -> S
 
 
 def _seekable(source: str, file: IO[bytes]) -> IO[bytes]:
-    """A pipe can be read only once, so it is held whole."""
+    """Give a file that can be read twice. A pipe cannot, so it is read into memory."""
     if file.seekable():
         return file
     content = file.read(limits.FILE_BYTES + 1)
@@ -104,7 +104,7 @@ def _split(source: str, text: io.TextIOWrapper, reading: PartyReading, spill: Sp
 def _split_body(
     source: str, text: io.TextIOWrapper, line: int, separator: str, width: int, body: Body
 ) -> None:
-    """Add the rest of the text to the body. It starts on that line."""
+    """Add the rest of the text to the body. `line` is the number of its first line."""
 
     def rest_of_line() -> str:
         rest = text.readline(_LINE_CHARACTERS)

@@ -92,7 +92,10 @@ def _names_every_answer(labels: Mapping[Any, str], is_text: bool) -> bool:
 
 
 def _no_answers(labels: Mapping[Any, str]) -> Sequence[float]:
-    """Give the codes that stand for no answer. A scale from -3 to 3 has both of those labelled."""
+    """Give the codes that stand for no answer, by their labels or by being negative.
+
+    A negative code is an answer if its opposite has a label too, as on a scale from -3 to 3.
+    """
     return [
         code
         for code, label in labels.items()

@@ -181,6 +181,6 @@ def _aliases(outline: Outline) -> set[str]:
 
 
 def _may_group_by_points(table: Table) -> bool:
-    """The result may lack the column that has shown a comma to be the decimal mark."""
+    """Say whether 1.000 may be a thousand. The query may drop the column that shows it."""
     cells = table.rows.cells.values() if table.rows else ()
     return table.sheet.may_group_by_points or any(one.decimal == "," for one in cells)

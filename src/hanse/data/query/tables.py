@@ -82,8 +82,7 @@ def _with_nulls(rows: Rows, name: str, column: pa.Array, is_id: bool) -> pa.Arra
         column = column.dictionary_decode()
     if not (is_numeric(column.type) or is_text(column.type) or is_date(column.type)):
         return column
-    cells = rows.cells[name_key(name)]
-    is_missing = np.isnan(cells.numbers) & (cells.codes < 0)
+    is_missing = rows.cells[name_key(name)].is_missing()
     if is_id:
         is_missing &= pc.utf8_length(as_text(column)).to_numpy() == 0
     return pc.if_else(is_missing, None, as_text(column) if is_text(column.type) else column)

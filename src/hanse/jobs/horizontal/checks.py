@@ -190,8 +190,9 @@ def _too_few(job: Horizontal, parties: int) -> Iterator[str]:
 
 def _check_sums(job: Horizontal, parties: int) -> None:
     try:
-        for size in job.sum_sizes(parties) if job.protected else ():
-            job.sums.plan(size)
+        if job.protected:
+            for size in job.sum_sizes(parties):
+                job.sums.plan(size)
     except ValueError as error:
         raise InputError(f"protection.{error}") from None
     members = job.round_size(parties)

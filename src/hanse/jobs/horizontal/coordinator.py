@@ -78,7 +78,9 @@ class CoordinatorContext:
         return self._agreed
 
     def _agree(self, start: WarmStart | None, words: Sequence[str]) -> Schema:
-        job, context, aggregator = self.job, self.context, self.aggregator
+        job = self.job
+        context = self.context
+        aggregator = self.aggregator
         self._register.enrol_all()
         context.emit(Began("Agreeing on the data"))
         draft = agreement.agree(aggregator, job, context.emit)
@@ -101,7 +103,9 @@ class CoordinatorContext:
         self, schema: Schema, start: WarmStart | None = None, smallest_step: float = 1.0
     ) -> None:
         """Set up the protection's keys, find the joint `statistics`, and have them checked."""
-        job, emit, aggregator = self.job, self.context.emit, self.aggregator
+        job = self.job
+        emit = self.context.emit
+        aggregator = self.aggregator
         workload = Workload(schema.size, job.training.rounds, smallest_step)
         job.protection.relay_keys(self.context, workload)
         if self.spending and job.noised_scales:

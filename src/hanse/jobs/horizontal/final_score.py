@@ -83,7 +83,9 @@ def contribute(
     member: MemberContext, learner: Learner, weights: Weights, encode: Encode | None = None
 ) -> SumReply:
     """Play a member's side, on its test rows or, if no member has any, on its training rows."""
-    job, data, statistics = member.job, member.data, member.statistics
+    job = member.job
+    data = member.data
+    statistics = member.statistics
     rows = data.test if statistics.test_rows else data.train
     scorer = joint_scores.Scorer(
         statistics.schema,

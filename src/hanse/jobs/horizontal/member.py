@@ -70,7 +70,9 @@ class MemberContext:
 
     def announce_rows(self) -> None:
         """Tell the member's owner what it will train on, and of anything doubtful in that."""
-        data, schema, emit = self.data, self.statistics.schema, self.context.emit
+        data = self.data
+        schema = self.statistics.schema
+        emit = self.context.emit
         emit(Loaded(len(data.train), data.test_rows, labels.counts(schema, data.train)))
         labels.announce(schema, emit)
         for caution in cautions.of_training(self.job.data, schema, data):

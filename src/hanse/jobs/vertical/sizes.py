@@ -115,7 +115,9 @@ def check_overlaps(
     table: AlignedTable, widths: Mapping[str, int], groups: Sequence[Sequence[str]]
 ) -> None:
     """Do as `check_width` after a left join, where a product is over the ids that a group has."""
-    for group in groups if table.absent else ():
+    if not table.absent:
+        return
+    for group in groups:
         if ids := table.training_ids_at(group):
             widest = max(widths[name] for name in group)
             way_out = "Leave columns or a party out."

@@ -30,9 +30,10 @@ from hanse.protocols.shares.arithmetic import Shares
 _RING = WORDS.ring
 _POLYNOMIALS_AT_ONCE = 64
 """Step 1 sends about so many in one message, and step 2 transforms about so many together."""
-# These are the rough costs in time and traffic of one ciphertext that is sent, of transforming one
-# of the right matrix's blocks, and of one product of polynomials.
-_SENDING, _TRANSFORMING, _MULTIPLYING = 50, 4, 1
+# These are rough relative costs, in time and traffic.
+_SENDING = 50  # This is for one ciphertext.
+_TRANSFORMING = 4  # This is for one of the right matrix's blocks.
+_MULTIPLYING = 1  # This is for one product of polynomials.
 
 
 class ProductKey(Message, frozen=True):

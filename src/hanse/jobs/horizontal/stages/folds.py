@@ -87,8 +87,9 @@ class OwnFolds:
         places = range(len(trait_columns(self.schema)))
         of_traits = np.array([rare.get(trait, self.count) for trait in places])
         of_persons = np.full(len(self.rows), self.count)
-        for of_column in traits(self.schema, self.rows) if rare else ():
-            np.minimum.at(of_persons, self.persons, of_traits[of_column])
+        if rare:
+            for of_column in traits(self.schema, self.rows):
+                np.minimum.at(of_persons, self.persons, of_traits[of_column])
         return np.asarray(self._drawn % of_persons[self.persons])
 
     def trait_counts(self, rare: Rare) -> Array:

@@ -96,7 +96,9 @@ class _Member:
         member.take_part(context, self.job, LocalData(self.data.train), [Greeting], join)
 
     def _play_fold(self, request: PlayFold) -> None:
-        job, fold, members = self.job, request.fold, list(self._members)
+        job = self.job
+        fold = request.fold
+        members = list(self._members)
         coordinator, count = self.context.channels[COORDINATOR], job.fold_count(len(members))
         coordinator.require(fold <= count, "it asked for a fold that the job lacks")
         enrolment.returning(self.context, self.data.parts)
@@ -128,7 +130,9 @@ class _Member:
 
     def _pool(self, request: PoolFolds) -> None:
         """Make ready to answer for each row's forecast by the fold that did not train on it."""
-        job, plan, name = self.job, request.plan, self.context.identity.name
+        job = self.job
+        plan = request.plan
+        name = self.context.identity.name
         requests.begin(self.context.channels[COORDINATOR], request)
         held = {self._members.index(name) + 1: self.data.train}
         if not job.leaves_parties_out:

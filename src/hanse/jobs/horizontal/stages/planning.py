@@ -146,7 +146,9 @@ def join(member: MemberContext, greeting: Greeting, warn: Emit) -> MemberSide:
 
 
 def _check_own(member: MemberContext, warn: Emit) -> None:
-    job, rows, schema = member.job, member.data.train, member.statistics.schema
+    job = member.job
+    rows = member.data.train
+    schema = member.statistics.schema
     persons = hold_out.persons(job.data, rows)
     needed = fewest_ids(job, schema)
     if persons.max() + 1 < needed:

@@ -37,7 +37,9 @@ def validate(
     `scorers` are the members in the sum of those scores. If the coordinator holds the test rows,
     it asks nobody, and only then calls `outputs`.
     """
-    job, context, aggregator = coordinator.job, coordinator.context, coordinator.aggregator
+    job = coordinator.job
+    context = coordinator.context
+    aggregator = coordinator.aggregator
     test = coordinator.test
     if not job.draws_curves(has_shared_test=bool(test)):
         return

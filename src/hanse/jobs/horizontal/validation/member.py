@@ -43,7 +43,9 @@ class Validator:
     def take(self, outputs: Outputs, scorers: Scorers = lambda: None) -> None:
         """Score the final model on this member's rows, and make ready to add to its curves."""
         member = self._member
-        job, data, statistics = member.job, member.data, member.statistics
+        job = member.job
+        data = member.data
+        statistics = member.statistics
         if not job.task.learns_from_rows:
             return
         rows = data.test or data.train

@@ -1,4 +1,4 @@
-"""The label holder sets its training, validation and test rows side by side here."""
+"""Makes the label holder's tables that compare its training, validation and test rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,13 +20,13 @@ from hanse.results.figures import Row
 
 PartName = Literal["training", "validation", "test"]
 Known = Mapping[PartName, Doubles | Banded]
-"""The label holder knows this of the scores of each part of the rows."""
+"""For each part of the rows, the label holder knows every margin or only the totals of bands."""
 Tables = dict[str, list[Row]]
 
 
 @dataclass(frozen=True)
 class Part:
-    """This is a run of a party's rows, with their join."""
+    """A party's training, validation or test rows, with the join of those rows to their ids."""
 
     name: PartName
     rows: slice
@@ -48,7 +48,7 @@ def parts(table: AlignedTable) -> list[Part]:
 
 
 def by_part(table: AlignedTable, margins: Doubles) -> Known:
-    """Part the margins of the table's last rows. A part that they do not cover is left out."""
+    """Split the margins of the table's last rows by part. A part they do not cover is left out."""
     total = table.join.rows
     first = total - len(margins)
     ends = {part.name: part.rows.indices(total) for part in parts(table)}
@@ -61,7 +61,7 @@ def by_part(table: AlignedTable, margins: Doubles) -> Known:
 
 @dataclass(frozen=True)
 class Ruler:
-    """Bands are cut at quantiles of the scored rows, whose margins the label holder has."""
+    """Finds the edges of bands, at quantiles of the scored rows' margins."""
 
     task: tasks.Task
     margins: Doubles
@@ -79,7 +79,8 @@ class Ruler:
 
 def levels(job: Vertical, table: AlignedTable) -> list[float]:
     """Give the quantiles of the bands, which follow from numbers that every party knows."""
-    fewest = min(part.join.ids for part in parts(table)[:-1] or parts(table))
+    banded = parts(table)[:-1] or parts(table)  # The last part's own scores are known.
+    fewest = min(part.join.ids for part in banded)
     return bands.levels(fewest, job.validation_settings.group_rows)
 
 
@@ -100,7 +101,7 @@ def sample(job: Vertical, table: AlignedTable, part: Part, known: Doubles | Band
 def tables(
     job: Vertical, table: AlignedTable, known: Known, points: Points | None
 ) -> tuple[Tables, ScoreReference]:
-    """Give the tables of the validation, and the reference that later rows are held against."""
+    """Give the tables of the validation, and the reference that later rows are compared with."""
     samples = [
         sample(job, table, one, known[one.name]) for one in parts(table) if one.name in known
     ]

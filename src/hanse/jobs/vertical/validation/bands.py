@@ -58,7 +58,7 @@ def totals(edges: list[float], scores: Doubles, values: Doubles) -> Doubles:
 
 
 def starts(task: tasks.Task, weights: Doubles) -> Integers:
-    """Join bands of these weights into about ten of like weight, and give the first of each."""
+    """Join bands into about ten groups of similar weight, and give the first band of each."""
     if task.has_output_per_class:
         return np.arange(len(weights))
     reached = weights.cumsum()[:-1] / weights.sum()

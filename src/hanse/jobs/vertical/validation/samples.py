@@ -59,7 +59,7 @@ class Sample:
 
     @cached_property
     def forecasts(self) -> Forecasts:
-        """Of hidden scores, only what follows from the labels means anything."""
+        """Hidden scores are taken for zero here, so then only the labels and weights are real."""
         margins = self.margins if self.is_exact else np.zeros((len(self), 1))
         part = Part(margins, self.targets, self.weights)
         return forecasts.of_part(self.task, LabelSpec(), part, self.persons)
@@ -69,7 +69,7 @@ class Sample:
         return OwnFigures(self.task, self.forecasts).overall()
 
     def effective_rows(self, weight: float) -> float:
-        """Give the independent rows that a part of this weight is worth."""
+        """Give Kish's effective number of rows, for a part of the sample that has this weight."""
         return float(weight * self.overall.weight / self.overall.squares)
 
     def take(self, rows: Array) -> Self:
@@ -111,7 +111,10 @@ class Sample:
         return found
 
     def _interval_of_ks(self) -> Interval:
-        """Hold the best cut-off fixed. If it is hidden, take both classes to err alike there."""
+        """Give the interval of KS, as a difference of two rates at the best cut-off.
+
+        If that cut-off is hidden, both classes are taken to have the same error rate there.
+        """
         ks = self.metrics["ks"]
         false, true = (1 - ks) / 2, (1 + ks) / 2
         if self.is_exact:

@@ -51,7 +51,8 @@ def with_validation_rows(job: Vertical, table: AlignedTable) -> AlignedTable:
             f"the {ids:,} common training ids. Training and validation both need some."
         )
     order = seeds.generator(job.seed, "validation").permutation(ids)
-    held, kept = np.sort(order[:count]), np.sort(order[count:])
+    held = np.sort(order[:count])
+    kept = np.sort(order[count:])
     if table.has_test_rows:
         return _regrouped(job, table, Cut(kept, held, np.arange(ids, table.join.ids)))
     return replace(_regrouped(job, table, Cut(kept, held[:0], held)), held_out="validation")
@@ -70,7 +71,7 @@ def for_folds(job: Vertical, table: AlignedTable, count: int) -> Iterator[Aligne
         )
     held = table.test_join if table.held_out == "validation" else table.validation_join
     stops_early = getattr(job.model, "early_stopping", None)
-    validation = np.arange(ids, ids + held.ids if stops_early else ids)
+    validation = ids + np.arange(held.ids if stops_early else 0)
     fold_of_id = seeds.generator(job.seed, "folds").permutation(ids) % count
     cuts = (
         Cut(np.flatnonzero(fold_of_id != fold), validation, np.flatnonzero(fold_of_id == fold))

@@ -89,7 +89,9 @@ class _Fitter:
         self._receipt: Receipt | None = None
 
     def estimates(self) -> coefficients.Estimates:
-        coordinator, design, outline = self._coordinator, self._design, self._outline
+        coordinator = self._coordinator
+        design = self._design
+        outline = self._outline
         most_steps = coordinator.job.training.rounds
         mean_weight = self._statistics.mean_weight
         if not design.first_term and not outline.outcomes[-1]:

@@ -141,7 +141,9 @@ class Member(MemberSide):
 
     def _verify(self, fitted: Fitted) -> None:
         """Hold the model to the coefficients of the last sum, and those to its gradient."""
-        member, design, shown = self._member, self._design, fitted.optimum
+        member = self._member
+        design = self._design
+        shown = fitted.optimum
         if not shown:
             has_run_out = self._answered[Evaluate] >= member.job.training.rounds
             member.coordinator.require(has_run_out, "it has stopped short of the optimum")

@@ -81,7 +81,9 @@ def _noisy_histograms(member: MemberContext, spending: Spending, request: CountB
 
 def _noisy_columns(coordinator: CoordinatorContext, spending: Spending) -> dict[str, Statistics]:
     """Counts stay as the noise leaves them, below zero too, so that sums of them are unbiased."""
-    statistics, aggregator, job = coordinator.statistics, coordinator.aggregator, coordinator.job
+    statistics = coordinator.statistics
+    aggregator = coordinator.aggregator
+    job = coordinator.job
     assert job.privacy
     size = histograms.size(statistics.schema)
     counts, noise = noisy_statistics.noisy_sum(

@@ -64,7 +64,9 @@ class TreeRoles(Roles):
         self.compare = partial(_compare, job=job, data=data)
 
     def lead(self, coordinator: CoordinatorContext) -> None:
-        job, context, aggregator = self._job, coordinator.context, coordinator.aggregator
+        job = self._job
+        context = coordinator.context
+        aggregator = coordinator.aggregator
         request = self._prepare(coordinator)
         statistics = coordinator.statistics
         labels.announce(statistics.schema, context.emit)

@@ -145,7 +145,9 @@ class OnShares(VerticalAlgorithm[Model]):
         settings = party.job.validation_settings
         levels = assessing.levels(party.job, party.table)
         known: dict[PartName, Doubles | Banded] = {}
-        for part in parts if settings.curves else ():
+        if not settings.curves:
+            return known
+        for part in parts:
             if settings.open_scores:
                 batch = Batch.whole(
                     party.table.features, party.table.values[:, part.rows], part.join
@@ -274,7 +276,9 @@ class OnShares(VerticalAlgorithm[Model]):
         if not plan.reasons:
             return
         lanes = Lanes.agreed(joint, share, link.reason_detail)
-        for batch in plan.batches if cls._ranks_on_shares(lanes) else ():
+        if not cls._ranks_on_shares(lanes):
+            return
+        for batch in plan.batches:
             shared = cls.contributions(joint, share, batch, lanes)
             harms = ranking.harms(joint, share, batch, lanes, shared, None, None)
             ranking.greatest(joint, harms, plan.reasons)
