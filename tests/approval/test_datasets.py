@@ -1,5 +1,6 @@
 """A job may name a data set that the local file registers, in place of a path."""
 
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,27 @@ def test_a_party_checks_its_own_data_set_and_all_can_explain_without_any():
         table, party="b", local={"datasets": {"hearts": {"data": "x"}}}
     ).problems
     assert "no such data set. Did you mean 'hearts'?" in problem
+
+
+@pytest.mark.parametrize("name", ["heart", "Herz 2024.1"])
+def test_a_check_suggests_lines_for_the_data_set_and_they_mend_it(name):
+    rows = patients(77).astype({"age": object})
+    rows.loc[5, "age"] = "unbekannt"
+    rows.to_csv("heart.csv", index=False)
+    table = submitted({"parties.b.dataset": name}, members=NAMES)
+
+    def suggested(local):
+        said = str(hanse.check(table, party="b", local=local))
+        return tomllib.loads(said.partition("# In the local file")[2])
+
+    registered = {"data": "heart.csv"}
+    lines = suggested({"datasets": {name: registered}})
+    assert lines == {"datasets": {name: {"missing": {"age": ["unbekannt"]}}}}
+    mended = {"datasets": {name: registered | lines["datasets"][name]}}
+    assert not hanse.check(table, party="b", local=mended).problems
+    # The party's own key would override the data set's, so that is the one to change.
+    overridden = {"datasets": {name: registered}, "parties": {"b": {"missing": ["?"]}}}
+    assert list(suggested(overridden)) == ["parties"]
 
 
 def test_simulated_parties_never_share_one_data_set_in_silence():

@@ -1,5 +1,6 @@
 """Hanse's errors: bad input, or a run that fails. Their messages are written for users."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -87,6 +88,11 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     if close := get_close_matches(wrong.lower(), choices, n=1, cutoff=0.7):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from {listing(choices, most=16)}."
+
+
+def as_key(name: str) -> str:
+    """Write a name as one part of a dotted key, in quotes if TOML needs those."""
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else as_toml(name)
 
 
 def as_toml(value: object) -> str:

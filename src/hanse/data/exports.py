@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -138,6 +139,8 @@ class Export:
     """A query's other files are looked for here, beside the local file."""
     is_to_predict: bool = False
     """The rows are for a trained model, and so may lack any column that it does not take."""
+    keys: Mapping[str, str] = field(default_factory=dict)
+    """These are the dotted keys of any settings whose place is not under `[parties.NAME]`."""
 
     @property
     def path(self) -> Path | None:

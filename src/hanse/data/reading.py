@@ -1,7 +1,7 @@
 """A reading is what is known of a table before it is read: by the job, and by the party."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
@@ -100,6 +100,7 @@ class PartyReading(Reading):
 
     party: str | None = None
     options: ReadOptions = field(default_factory=ReadOptions)
+    keys: Mapping[str, str] = field(default_factory=dict)
     is_to_predict: bool = False
     is_before_query: bool = False
     """The table is one that the party's query reads, and not its result."""
@@ -119,12 +120,13 @@ class PartyReading(Reading):
             **shared,
             party=export.party,
             options=options,
+            keys=export.keys,
             is_to_predict=export.is_to_predict,
             in_pieces=in_pieces and not options.query,
         )
 
     def key(self, name: str) -> str:
-        return own_key(self.party, name)
+        return self.keys.get(name) or own_key(self.party, name)
 
     def marks(self, column: str) -> list[Mark]:
         """Give the marks that mean a missing value in a column, under its old name or its new."""

@@ -26,6 +26,8 @@ class Inputs:
     test: Mapping[str | None, Source] = field(default_factory=dict)
     options: Mapping[str, ReadOptions] = field(default_factory=dict)
     """How each party's data is read, where the local file says so."""
+    option_keys: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The dotted keys of those settings, for each party whose rows are a registered data set."""
     local_folder: Path = Path()
     permit: Permit = field(default_factory=Permit)
     showing_names: Collection[str] = ()
@@ -82,7 +84,8 @@ class Inputs:
         if party is None and len(self.options) == 1:
             (party,) = self.options
         options = ReadOptions.merged(files, self.options.get(party or ""))
-        return sources.export(Export(source, party, options, self.local_folder))
+        keys = self.option_keys.get(party or "", {})
+        return sources.export(Export(source, party, options, self.local_folder, keys=keys))
 
 
 @dataclass(frozen=True)

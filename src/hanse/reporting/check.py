@@ -7,7 +7,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from hanse.core.errors import Fix, Fixable, as_toml
+from hanse.core.errors import Fix, Fixable, as_key, as_toml
 from hanse.data.reading import FILL_IN, Recoding
 from hanse.reporting.terminal import as_text, printable
 from hanse.runtime.checking import PartyReport
@@ -57,7 +57,8 @@ def _as_files(fixes: Iterable[Fix], listed: Mapping[str, list[str]]) -> Iterator
         tables[table][name] = _joined(tables[table].get(name, listed.get(key)), value)
     for table, keys in sorted(tables.items()):
         where = "the job, which all parties must agree to" if table == "data" else "the local file"
-        parts = (part if part.isascii() else as_toml(part) for part in table.split("."))
+        # A data set's name has its quotes already.
+        parts = [table] if table.startswith("datasets.") else map(as_key, table.split("."))
         lines = (f"{name} = {as_toml(value)}" for name, value in keys.items())
         yield "\n".join([f"# In {where}", f"[{'.'.join(parts)}]", *lines])
 

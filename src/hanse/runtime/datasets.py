@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hanse.core.errors import listing, suggestion
+from hanse.core.errors import as_key, listing, suggestion
 from hanse.core.settings import COORDINATOR
 from hanse.data.exports import Absent, ReadOptions, located
 from hanse.data.sources import Source
@@ -25,6 +25,7 @@ def bound(job: Job, inputs: Inputs, registered: Mapping[str, RegisteredData]) ->
     data = dict(inputs.data)
     test = dict(inputs.test)
     options = dict(inputs.options)
+    option_keys = {}
     wanted = {
         party: name
         for party, name in job.datasets().items()
@@ -43,9 +44,10 @@ def bound(job: Job, inputs: Inputs, registered: Mapping[str, RegisteredData]) ->
         rows[party] = located(path, inputs.local_folder) if path else lacking
         if trains and found.test and job.tests_at(party):
             test.setdefault(party, located(found.test, inputs.local_folder))
+        option_keys[party] = _option_keys(name, options.get(party))
         if (own := ReadOptions.merged(found, options.get(party))) != ReadOptions():
             options[party] = own
-    return replace(inputs, data=data, test=test, options=options)
+    return replace(inputs, data=data, test=test, options=options, option_keys=option_keys)
 
 
 def to_predict(job: Job, inputs: Inputs) -> dict[str | None, Source]:
@@ -54,6 +56,13 @@ def to_predict(job: Job, inputs: Inputs) -> dict[str | None, Source]:
     if not (party and party in job.datasets() and job.brings_rows_to_predict(party)):
         return {}
     return {party: (inputs.data if job.trains_at(party) else inputs.test)[party]}
+
+
+def _option_keys(dataset: str, of_party: ReadOptions | None) -> dict[str, str]:
+    """Give the data set's key for each way of reading that the party's own table leaves to it."""
+    names = ReadOptions.__struct_fields__
+    unset = (name for name in names if getattr(of_party, name, None) is None)
+    return {name: f"datasets.{as_key(dataset)}.{name}" for name in unset}
 
 
 def _why_absent(

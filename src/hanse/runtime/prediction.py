@@ -98,7 +98,8 @@ def _read_as_in_training(run: Path, inputs: Inputs, emit: Emit) -> Inputs:
         options = ReadOptions.merged(stored, inputs.options.get(party or ""))
         if started and party in started.queried and not options.query:
             emit(Warned(f"{party} trained through a query. To apply it here too, give --local."))
-        export = Export(source, party, options, inputs.local_folder, is_to_predict=True)
+        keys = inputs.option_keys.get(party or "", {})
+        export = Export(source, party, options, inputs.local_folder, is_to_predict=True, keys=keys)
         data[name] = sources.export(export)
     return replace(inputs, data=data)
 

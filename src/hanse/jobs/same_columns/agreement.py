@@ -194,10 +194,12 @@ def _common_columns(job: JointTraining, offers: Mapping[str, Columns], emit: Emi
         if not lacking:
             common.append(spelling[key])
         elif len(lacking) <= len(holders[key]):
+            dataset = job.datasets().get(lacking[0])
+            table = f"datasets.{dataset}" if dataset else f"parties.{lacking[0]}"
             problems.append(
                 InputError(
                     f"The column {spelling[key]!r} is missing at {listing(lacking)}. Give it that "
-                    f"name with parties.{lacking[0]}.rename, add it with blank cells, or put it in "
+                    f"name with {table}.rename, add it with blank cells, or put it in "
                     "data.ignore."
                 )
             )
