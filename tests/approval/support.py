@@ -38,7 +38,7 @@ class OneSite:
         """Write the local file, and open the approvals anew, as a restart does."""
         tables = {"datasets": {"heart": {"data": "heart.csv"}}, "policy": policy} | (local or {})
         self.local.write_text("".join(f"{key} = {as_toml(one)}\n" for key, one in tables.items()))
-        self.approvals = Approvals(self.folder, job_file.machine(self.local)[0])
+        self.approvals = Approvals(self.folder, *job_file.machine(self.local))
 
     def request(self, keys=None, submitter="b", model=None, **job):
         id = f"job-{next(self._ids)}"

@@ -141,7 +141,7 @@ from hanse.machine import Local, Policy
 from hanse.site.approval import Approvals, Review
 
 review = msgspec.json.decode(pathlib.Path("review.json").read_bytes(), type=Review)
-approvals = Approvals(pathlib.Path("site"), Local(policy=Policy(approve="auto")))
+approvals = Approvals(pathlib.Path("site"), Local(policy=Policy(approve="auto")), pathlib.Path())
 for number in itertools.count():
     one = replace(review, request=replace(review.request, id=str(number)))
     approvals.consider(one)

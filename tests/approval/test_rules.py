@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from hanse import InputError
-from hanse.site.approval import Refused, Review
+from hanse.site.approval import Refused, Review, reviewing
 from hanse.site.tasks import playing
 from tests.approval.support import OneSite
 from tests.kinds import TINY
@@ -181,15 +181,40 @@ def test_the_coordinator_decides_with_no_data():
     site.admit()
 
 
-def test_a_fault_in_the_data_shows_in_no_verdict():
+def test_a_fault_in_the_data_makes_a_job_wait_and_tells_other_sites_nothing_of_it():
     rows = patients(200)
     rows["age"] = [*rows["age"][:-1], "Jane Roe"]
     site = OneSite(rows=rows, approve="auto")
     verdict = site.consider()
     assert "Jane Roe" in site.last.problems[0]
-    site.consider({"data.ignore": ["age"]})
-    assert not site.last.problems
-    assert verdict == site.approvals.verdict("job-2")
+    assert (verdict.status, verdict.told) == ("waiting", "")
+    assert "could not use this site's data" in verdict.reasons[0]
+    patients(200).to_csv("heart.csv", index=False)
+    mended = reviewing.review(site.last.request, site.local)
+    assert site.approvals.consider(mended).status == "approved"
+
+
+def test_no_range_covers_a_job_that_could_not_use_the_data():
+    site = OneSite()
+    site.consider()
+    site.approve(**{"model.l2": (0, 10)})
+    assert site.consider({"model.l2": 2}).status == "approved"
+    review = msgspec.structs.replace(site.review({"model.l2": 3}), problems=["A row is bad."])
+    assert site.approvals.consider(review).status == "waiting"
+
+
+@pytest.mark.parametrize(
+    ("party", "keys"),
+    [
+        ("coordinator", {"coordinator.dataset": "heart"}),
+        ("a", {"validation.test_only": ["a"]}),
+        ("a", {"kind": "vote", "vote.asker": "a"}),
+        ("a", {"model": None}),
+    ],
+)
+def test_sound_data_has_no_problem_in_any_role(party, keys):
+    review = OneSite(party).review(keys)
+    assert (review.refusal, review.problems) == (None, [])
 
 
 def test_an_approval_holds_for_no_other_job_and_outlasts_a_restart():

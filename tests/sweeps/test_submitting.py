@@ -37,7 +37,7 @@ def test_rules_judge_every_point_and_an_approval_covers_no_other_grid():
     policy = AUTO | {"models": ["linear"]}
     table = {"datasets": {"rows": {"data": "rows.csv"}}, "policy": policy}
     local = write_toml(Path("local.toml"), table)
-    approvals = Approvals(Path(), read_local(local))
+    approvals = Approvals(Path(), *read_local(local))
 
     def request(id, *models):
         job = horizontal(NAMES, sweep={"model": list(models)})

@@ -159,7 +159,7 @@ class Answerer:
 
     def _approvals(self) -> Approvals:
         """Give the site's decisions under its policy as that is now."""
-        return Approvals(self._home.folder.path, read_local(self._home.local_file))
+        return Approvals(self._home.folder.path, *read_local(self._home.local_file))
 
     def _apply_rules_again(self, approvals: Approvals) -> None:
         """Let an approval of ranges cover the jobs that are waiting already."""

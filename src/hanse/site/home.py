@@ -38,5 +38,7 @@ class Home:
         return self.members.name
 
 
-def read_local(path: Path | None) -> Local:
-    return settings.parse(documents.read(path or {})[0], Local)
+def read_local(path: Path | None) -> tuple[Local, Path]:
+    """Give a local file's settings, and the folder that its paths start from."""
+    table, folder = documents.read(path or {})
+    return settings.parse(table, Local), folder

@@ -105,13 +105,14 @@ async def _live(
     listener: Callable[[LogEntry], None],
     started: Future[Callable[[], object]],
 ) -> None:
-    local = read_local(local_file)
+    local, local_folder = read_local(local_file)
     read_federation(name, federation, key)  # Wrong files are refused before a folder is made.
     supervisor = _Supervisor()
     launcher = Launcher()
     with ExitStack() as stack:
         stack.enter_context(_claimed(folder))
-        approvals = Approvals(folder.path, local)  # A folder that has records must have these.
+        # A folder that has records must have these.
+        approvals = Approvals(folder.path, local, local_folder)
         folder.records.touch(0o600)
         records = stack.enter_context(closing(Records(folder.records, listener)))
         if (owner := records.claim(name)) != name:

@@ -11,6 +11,7 @@ from hanse.core.documents import SWEEP
 from hanse.core.errors import as_toml
 from hanse.core.words import printable
 from hanse.site.approval import Budget, Case
+from hanse.site.approval.budgets import sharing
 from hanse.site.folder import SiteFolder
 from hanse.site.views import JobView, LogEntry, MemberView
 
@@ -49,7 +50,10 @@ def budgets(found: Sequence[Budget]) -> str:
         for one in found
     ]
     headings = "Data set", "Budget", "Spent", "Reserved", "Jobs with noise", "Jobs without"
-    return _table(headings, rows) if rows else "This site has no data set."
+    if not rows:
+        return "This site has no data set."
+    notes = [printable(sharing(one)) for one in found if one.shared_with]
+    return "\n".join([_table(headings, rows), *([""] if notes else []), *notes])
 
 
 def entry(one: LogEntry) -> str:

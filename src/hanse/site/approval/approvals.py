@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from hanse.core.errors import InputError, listing
 from hanse.machine import Local
 from hanse.site.approval import budgets, changes, rules
-from hanse.site.approval.budgets import Budget
+from hanse.site.approval.budgets import Accounts, Budget
 from hanse.site.approval.changes import Change
 from hanse.site.approval.review import Cost, Ranges, Refused, Review, Verdict, Withdrawn
 from hanse.site.approval.rules import Precedent
@@ -21,6 +21,7 @@ from hanse.site.approval.store import CHARGED, RESERVED, WITHDRAWN, Store
 RULES = "the site's rules"
 """A verdict has this in place of a person's name."""
 _ALWAYS_ASKS = 'policy.approve is "ask", so every job needs a person.'
+_HAS_PROBLEMS = "The job could not use this site's data as it is, and would fail at its start."
 _NEEDS_NEW_APPROVAL = "The job or its data is not what this site approved. Submit it again."
 
 
@@ -37,11 +38,15 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Approvals:
-    """Decides on reviews under a local file's `[policy]`. Any thread or process may open one."""
+    """Decides on reviews under a local file's `[policy]`. Any thread or process may open one.
 
-    def __init__(self, folder: Path, local: Local) -> None:
+    `folder` is the site's, and the local file's paths start from `local_folder`.
+    """
+
+    def __init__(self, folder: Path, local: Local, local_folder: Path) -> None:
         rules.check_local(local)
         self._local = local
+        self._local_folder = local_folder
         self._store = Store(folder)
 
     def consider(self, review: Review) -> Verdict:
@@ -51,7 +56,7 @@ class Approvals:
             if known and known.status != "waiting":
                 return known
             verdict = self._refusal(database, review) or self._by_rules(database, review)
-            _record(database, review, verdict)
+            self._record(database, review, verdict)
         return verdict
 
     def approve(
@@ -77,7 +82,7 @@ class Approvals:
                 )
             covered = rules.checked_ranges(ranges or {}, review)
             verdict = self._refusal(database, review) or Verdict(status="approved", by=by)
-            _record(database, review, verdict)
+            self._record(database, review, verdict)
             if verdict.status == "approved":
                 stored = encode(covered) if covered else None
                 database.execute("UPDATE cases SET ranges = ? WHERE id = ?", (stored, id))
@@ -89,7 +94,7 @@ class Approvals:
         """Record that a person rejects a waiting job. Other sites are told the `reason`."""
         verdict = Verdict(status="rejected", by=by, reasons=[reason] if reason else [], told=reason)
         with self._store.transaction() as database:
-            _record(database, _waiting(database, id), verdict)
+            self._record(database, _waiting(database, id), verdict)
         return verdict
 
     def end_ranges(self, id: str) -> None:
@@ -106,6 +111,7 @@ class Approvals:
             )
             if freed.rowcount:
                 database.execute("DELETE FROM precedents WHERE id = ?", (id,))
+                database.execute("DELETE FROM origins WHERE id = ?", (id,))
 
     def start(self, current: Review) -> None:
         """Charge an approved job, given a review that was made just now, or raise `Refused`.
@@ -127,6 +133,7 @@ class Approvals:
             if added := _columns(current) - _columns(approved):
                 advice = f"It would now use {listing(sorted(added))}, which nobody has reviewed."
                 raise Refused(_NEEDS_NEW_APPROVAL, advice)
+            self._accounts(database, current).keep_origins()
             if stage == CHARGED:
                 return
             if refusal := self._refusal(database, current):
@@ -172,10 +179,7 @@ class Approvals:
     def budgets(self) -> list[Budget]:
         """Give the budget of each data set that is registered, or that a job has used."""
         with self._store.transaction() as database:
-            query = "SELECT DISTINCT dataset FROM cases WHERE started = ?"
-            used = database.execute(query, (CHARGED,))
-            names = {*self._local.datasets, *(name for (name,) in used if name)}
-            return [self._budget(database, name) for name in sorted(names)]
+            return self._accounts(database).all()
 
     def _refusal(self, database: Connection, review: Review) -> Verdict | None:
         """Give the verdict on a job that no person may approve."""
@@ -198,12 +202,14 @@ class Approvals:
             if not (trained and rules.is_job_of(review, trained)):
                 yield f"This site has no model of these settings from job {request.model}.", None
             datasets.append(trained.dataset if trained else None)
+        accounts = self._accounts(database, review)
         for dataset in filter(None, datasets):
-            yield from budgets.refusals(self._budget(database, dataset, without=request.id), review)
+            yield from budgets.refusals(accounts.budget(dataset), review)
 
     def _by_rules(self, database: Connection, review: Review) -> Verdict:
         policy = self._local.policy
-        reasons = [*self._of_closeness(database, review), *_of_new_code(database, review)]
+        reasons = [_HAS_PROBLEMS] if review.problems else []
+        reasons += [*self._of_closeness(database, review), *_of_new_code(database, review)]
         covering = _covering(database, review)
         if not covering:
             reasons += [*rules.of_settings(review, policy), *rules.of_data(review, policy)]
@@ -215,7 +221,7 @@ class Approvals:
 
     def _of_closeness(self, database: Connection, review: Review) -> list[str]:
         """Under a budget, noise bounds what any two jobs show together."""
-        if review.dataset and budgets.limit_of(review.dataset, self._local):
+        if review.dataset and self._accounts(database, review).budget(review.dataset).limit:
             return []
         rows = database.execute(
             "SELECT precedent, max(rowid) AS last FROM precedents WHERE id != ? "
@@ -234,22 +240,25 @@ class Approvals:
         if concerns:
             raise Refused(_NEEDS_NEW_APPROVAL, concerns[0])
 
-    def _budget(self, database: Connection, dataset: str, without: str = "") -> Budget:
-        rows = database.execute(
-            "SELECT epsilon, delta, started FROM cases "
-            "WHERE dataset = ? AND id != ? AND approval IS NOT NULL AND started != ?",
-            (dataset, without, WITHDRAWN),
-        ).fetchall()
-        noisy = [(Cost(*cost), stage) for *cost, stage in rows if cost[0] is not None]
-        spent = [cost for cost, stage in noisy if stage == CHARGED]
-        return Budget(
-            dataset=dataset,
-            limit=budgets.limit_of(dataset, self._local),
-            spent=budgets.total(spent),
-            reserved=budgets.total(cost for cost, stage in noisy if stage == RESERVED),
-            jobs=len(spent),
-            jobs_without_noise=sum(stage == CHARGED for *_, stage in rows) - len(spent),
+    def _accounts(self, database: Connection, review: Review | None = None) -> Accounts:
+        return Accounts(database, self._local, self._local_folder, review)
+
+    def _record(self, database: Connection, review: Review, verdict: Verdict) -> None:
+        id = review.request.id
+        database.execute(
+            "INSERT INTO cases (id, review, verdict) VALUES (?, ?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET review = excluded.review, verdict = excluded.verdict",
+            (id, encode(review), encode(verdict)),
         )
+        if verdict.status == "approved":
+            cost = budgets.cost_of(review)
+            database.execute(
+                "UPDATE cases SET approval = (SELECT coalesce(max(approval), 0) + 1 FROM cases), "
+                "dataset = ?, epsilon = ?, delta = ? WHERE id = ?",
+                (review.dataset, cost and cost.epsilon, cost and cost.delta, id),
+            )
+            _add_precedents(database, review)
+            self._accounts(database, review).keep_origins()
 
 
 def _columns(review: Review) -> set[str]:
@@ -274,23 +283,6 @@ def _waiting(database: Connection, id: str) -> Review:
     if row[2] == WITHDRAWN:
         raise InputError(f"Job {id} has ended.")
     return decode(row[0], type=Review)
-
-
-def _record(database: Connection, review: Review, verdict: Verdict) -> None:
-    id = review.request.id
-    database.execute(
-        "INSERT INTO cases (id, review, verdict) VALUES (?, ?, ?) "
-        "ON CONFLICT (id) DO UPDATE SET review = excluded.review, verdict = excluded.verdict",
-        (id, encode(review), encode(verdict)),
-    )
-    if verdict.status == "approved":
-        cost = budgets.cost_of(review)
-        database.execute(
-            "UPDATE cases SET approval = (SELECT coalesce(max(approval), 0) + 1 FROM cases), "
-            "dataset = ?, epsilon = ?, delta = ? WHERE id = ?",
-            (review.dataset, cost and cost.epsilon, cost and cost.delta, id),
-        )
-        _add_precedents(database, review)
 
 
 def _add_precedents(database: Connection, review: Review) -> None:

@@ -5,13 +5,20 @@ epsilon are chosen in the light of earlier results (Rogers et al., "Privacy Odom
 2016), which the tighter theorem of advanced composition does not.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
+from pathlib import Path
+from sqlite3 import Connection
 
 import msgspec
 
+from hanse.core.errors import listing
 from hanse.machine import Local
+from hanse.site.approval import origins, sketches
+from hanse.site.approval.origins import Origin
 from hanse.site.approval.review import Cost, Review
+from hanse.site.approval.rules import Precedent
+from hanse.site.approval.store import CHARGED, RESERVED, WITHDRAWN
 
 NOTHING = Cost(0.0, 0.0)
 
@@ -29,6 +36,8 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True):
     """So many jobs with noise have started."""
     jobs_without_noise: int
     """So many jobs have started that no epsilon bounds."""
+    shared_with: list[str] = []
+    """These other names, in use or not, have rows of the same origin. Their jobs count here too."""
 
     def allows(self, cost: Cost) -> bool:
         """Say whether a further job of that cost stays within the limit."""
@@ -38,11 +47,84 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True):
         return after.epsilon <= self.limit.epsilon and after.delta <= self.limit.delta
 
 
-def limit_of(dataset: str, local: Local) -> Cost | None:
-    """Give the most that may be spent of a data set, if the local file sets that."""
-    registered = local.datasets.get(dataset)
-    epsilon = (registered and registered.epsilon) or local.policy.epsilon
-    return Cost(epsilon, local.policy.delta) if epsilon else None
+class Accounts:
+    """Works out the budgets within one transaction, as they would be with a job's origins known.
+
+    The local file's paths start from `folder`.
+    """
+
+    def __init__(
+        self, database: Connection, local: Local, folder: Path, review: Review | None = None
+    ) -> None:
+        self._database = database
+        self._local = local
+        self._id = review.request.id if review else ""
+        present = {*origins.registered(local, folder), *(self._by_rows(review) if review else ())}
+        self._of_job = [one for one in present if review and one.dataset == review.dataset]
+        stored = database.execute("SELECT DISTINCT dataset, place, part FROM origins")
+        self._origins = present | {Origin(*row) for row in stored}
+
+    def budget(self, dataset: str) -> Budget:
+        """Give a data set's budget, less what the job itself has taken of it."""
+        names = origins.linked(dataset, self._origins)
+        rows = self._database.execute(
+            "SELECT dataset, epsilon, delta, started FROM cases "
+            "WHERE id != ? AND approval IS NOT NULL AND started != ?",
+            (self._id, WITHDRAWN),
+        )
+        jobs = [job for name, *job in rows if name in names]
+        noisy = [(Cost(*cost), stage) for *cost, stage in jobs if cost[0] is not None]
+        spent = [cost for cost, stage in noisy if stage == CHARGED]
+        return Budget(
+            dataset=dataset,
+            limit=self._limit(names),
+            spent=total(spent),
+            reserved=total(cost for cost, stage in noisy if stage == RESERVED),
+            jobs=len(spent),
+            jobs_without_noise=sum(stage == CHARGED for *_, stage in jobs) - len(spent),
+            shared_with=sorted(names - {dataset}),
+        )
+
+    def all(self) -> list[Budget]:
+        """Give the budget of each registered data set, and of any other rows that a job used."""
+        found = [self.budget(name) for name in sorted(self._local.datasets)]
+        query = "SELECT DISTINCT dataset FROM cases WHERE started = ? AND dataset != '' ORDER BY 1"
+        for (name,) in self._database.execute(query, (CHARGED,)).fetchall():
+            if not any(name in (one.dataset, *one.shared_with) for one in found):
+                found.append(self.budget(name))
+        return found
+
+    def keep_origins(self) -> None:
+        """Store where the job's rows come from, so that its cost outlasts the data set's name."""
+        self._database.executemany(
+            "INSERT OR IGNORE INTO origins VALUES (?, ?, ?, ?)",
+            [(self._id, *one) for one in self._of_job],
+        )
+
+    def _limit(self, names: set[str]) -> Cost | None:
+        """Give the lowest limit that the local file sets for any of some names."""
+        policy = self._local.policy
+        own = [one.epsilon for name, one in self._local.datasets.items() if name in names]
+        limits = [epsilon or policy.epsilon for epsilon in own or [None]]
+        lowest = min(filter(None, limits), default=None)
+        return Cost(lowest, policy.delta) if lowest else None
+
+    def _by_rows(self, review: Review) -> Iterator[Origin]:
+        """Link a job's data set to each other name under which a job has had nearly its rows."""
+        own = {sketch for one in review.points if one.usage for sketch in one.usage.sketches}
+        if not (review.dataset and own):
+            return
+        for name, theirs in self._sketches_beside(review.dataset).items():
+            if any(sketches.are_alike(one, other) for one in own for other in theirs):
+                yield origins.through(review.dataset, name)
+
+    def _sketches_beside(self, dataset: str) -> Mapping[str, set[bytes]]:
+        found: dict[str, set[bytes]] = {}
+        for (stored,) in self._database.execute("SELECT precedent FROM precedents GROUP BY digest"):
+            precedent = msgspec.json.decode(stored, type=Precedent)
+            if precedent.dataset and precedent.dataset != dataset:
+                found.setdefault(precedent.dataset, set()).update(precedent.sketches)
+        return found
 
 
 def cost_of(review: Review) -> Cost | None:
@@ -57,9 +139,10 @@ def refusals(budget: Budget, review: Review) -> Iterator[tuple[str, str | None]]
         return
     cost = cost_of(review)
     named = f"The data set {budget.dataset!r} has a privacy budget"
+    shared = sharing(budget)
     if cost is None:
         why = next(point.uncovered for point in review.points if not point.cost)
-        yield f"{named}, so noise must cover its rows. {why}", None
+        yield f"{named}, so noise must cover its rows. {why}", shared or None
     elif cost != NOTHING and not budget.allows(cost):
         taken = total([budget.spent, budget.reserved])
         advice = (
@@ -67,7 +150,17 @@ def refusals(budget: Budget, review: Review) -> Iterator[tuple[str, str | None]]
             f"{taken.epsilon:g} of {budget.limit.epsilon:g}, and {taken.delta:g} of "
             f"{budget.limit.delta:g}."
         )
-        yield f"{named}, and too little of it is left for this job.", advice
+        yield f"{named}, and too little of it is left for this job.", f"{advice} {shared}".strip()
+
+
+def sharing(budget: Budget) -> str:
+    """Say which other names draw on a budget, if any do. Other sites are not told that."""
+    if not budget.shared_with:
+        return ""
+    return (
+        f"{budget.dataset!r} has rows from the same source as {listing(budget.shared_with)}, so "
+        "they share one budget."
+    )
 
 
 def total(costs: Iterable[Cost]) -> Cost:

@@ -26,7 +26,7 @@ def review(request: Request, local: Path | None) -> Review:
     """Find out all that the site's rules and its people need to know of a request.
 
     What is wrong with the job itself is a `refusal`. What is wrong with the site's data is among
-    the `problems`, which have no say in the verdict, so that no status tells others of them.
+    the `problems`. Those make the job wait for a person, and no other site is told what they are.
     """
     try:
         return _explained(_Reviewer(request, local))
@@ -46,7 +46,7 @@ def admit(request: Request, local: Path | None, folder: Path) -> None:
     reviewer = _Reviewer(request, local)
     current = reviewer.review()
     reviewer.problems.raise_any()
-    Approvals(folder, reviewer.local).start(current)
+    Approvals(folder, reviewer.local, reviewer.local_folder).start(current)
 
 
 class _Reviewer:
@@ -54,11 +54,12 @@ class _Reviewer:
 
     def __init__(self, request: Request, local: Path | None) -> None:
         self.request = request
-        self.local, home = job_file.machine(local)
+        self.local, self.local_folder = job_file.machine(local)
         self.problems = ProblemList()
         self.points, self.grid = _points(request)
         self.inputs = [
-            job_file.inputs(home, local, {}, {}, request.party, job) for job, _ in self.points
+            job_file.inputs(self.local_folder, local, {}, {}, request.party, job)
+            for job, _ in self.points
         ]
         self.dataset = self._dataset()
 

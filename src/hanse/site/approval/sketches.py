@@ -15,3 +15,10 @@ def distance(one: bytes, other: bytes) -> int:
     if one == other:
         return 0
     return sum(a != b for a, b in zip(_LAYOUT.unpack(one), _LAYOUT.unpack(other), strict=True))
+
+
+def are_alike(one: bytes, other: bytes) -> bool:
+    """Say whether two sets have nearly the same rows: over half of the filled buckets are equal."""
+    first, second = _LAYOUT.unpack(one), _LAYOUT.unpack(other)
+    filled = BUCKETS - min(first.count(0), second.count(0))
+    return 2 * sum(a == b != 0 for a, b in zip(first, second, strict=True)) > filled

@@ -15,7 +15,7 @@ from hanse.site.folder import SiteFolder
 FILE = "approvals.sqlite"
 WITHDRAWN, RESERVED, CHARGED = -1, 0, 1
 """The column `started` says whether a case's cost is given back, yet to be spent, or spent."""
-_FORMAT = 1
+_FORMAT = 2
 _BUSY_SECONDS = 60
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -35,6 +35,13 @@ CREATE TABLE IF NOT EXISTS precedents (
     digest BLOB NOT NULL,  -- This is equal for jobs of the same rows and members.
     precedent BLOB NOT NULL,
     PRIMARY KEY (digest, id)
+);
+CREATE TABLE IF NOT EXISTS origins (  -- Format 1 lacks this table, and differs in nothing else.
+    id TEXT NOT NULL,
+    dataset TEXT NOT NULL,
+    place TEXT NOT NULL,
+    part TEXT NOT NULL,
+    PRIMARY KEY (id, dataset, place, part)
 );
 CREATE TABLE IF NOT EXISTS approved_code (digest TEXT PRIMARY KEY);
 PRAGMA user_version = {_FORMAT};
@@ -59,7 +66,7 @@ class Store:
             (found,) = database.execute("PRAGMA user_version").fetchone()
             if found > _FORMAT:
                 raise RunError(f"{self._path} was written by a later version of Hanse.")
-            if not found:
+            if found < _FORMAT:
                 database.executescript(_SCHEMA)
 
     @contextmanager

@@ -40,4 +40,4 @@ def consider(task: messages.Review) -> Verdict:
     review = reviewing.review(request, local)
     if not review.refusal and parties_of(request.job, bool(request.model)) != task.parties:
         review = replace(review, refusal="The submission lists other parties than its job has.")
-    return Approvals(Path(task.folder), job_file.machine(local)[0]).consider(review)
+    return Approvals(Path(task.folder), *job_file.machine(local)).consider(review)
