@@ -4,9 +4,10 @@ import json
 import re
 import shlex
 import shutil
+import sqlite3
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -16,9 +17,11 @@ import hanse
 from hanse.cli.commands import app
 from hanse.site.console import pages
 from hanse.site.console.guard import Guard
+from hanse.site.tasks.playing import _Steps
 from tests.federation import free_address, until
+from tests.kinds import TINY
 from tests.sites import Sites, horizontal, patients, write_toml
-from tests.support import ROOT
+from tests.support import ROOT, simulate
 from tests.test_docs import blocks, obey
 
 NAMES = ["north", "east", "south"]
@@ -68,12 +71,45 @@ def test_jobs_are_submitted_listed_shown_and_rejected(command):
         command("jobs", *site, "reject", id, "--reason", "Too early.")
         with pytest.raises(hanse.RunError, match=r"Rejected by north\. Too early\."):
             command("jobs", "wait", id, *site)
-        with pytest.raises(hanse.InputError, match="knows no job 'abc'"):
-            command("jobs", "approve", "abc", *site)
+        with pytest.raises(hanse.InputError, match="knows no job 'abcxyz'"):
+            command("jobs", "approve", "abcxyz", *site)
     with pytest.raises(hanse.InputError, match="No site is running in north/site"):
         command("submit", job, *site)
     with pytest.raises(hanse.InputError, match="No site is running in nowhere"):
         command("jobs", "--site", "nowhere")
+
+
+def test_the_start_of_an_id_stands_for_the_one_job_that_has_it(command):
+    with Sites(".", DATA).start("coordinator", "north") as sites:
+        site, north = ("--site", "north/site"), sites["north"]
+        id = north.submit(STATISTICS)
+        assert f"Job {id}," in command("jobs", "show", id[:2].upper(), *site)
+        with pytest.raises(hanse.InputError, match=f"Job {id} has not finished"):
+            north.submit(STATISTICS, predict_with=id[:2])
+        assert command("jobs", "approve", id[:2], *site) == f"Approved {id}.\n"
+        assert command("jobs", "cancel", id[:2], *site) == f"Cancelled {id}.\n"
+        assert north.wait(id[:2]).status == "cancelled"
+    assert {entry.job for entry in north.log(id[:2])} == {id}
+    twin = f"{id[:-1]}{int(id[-1], 16) ^ 1:x}"
+    with closing(sqlite3.connect(north.folder.records)) as database, database:
+        database.execute("INSERT INTO jobs (id) VALUES (?)", [twin])
+    with pytest.raises(hanse.InputError, match=f"could be '{id}'.*'{twin}'"):
+        north.full_id(id[:-1])
+    for start in "", "%", id[1:]:
+        with pytest.raises(hanse.InputError, match="knows no job"):
+            north.full_id(start)
+
+
+def test_a_status_says_when_the_number_of_steps_is_only_a_cap():
+    def status(table):
+        said = []
+        simulate(tiny.data, table, tiny.table, listener=_Steps(said.append).watch)
+        return str(said[0])
+
+    tiny = TINY["vertical"]
+    clear = {"protection.kind": "none", "protection.twin_of": "lattice"}
+    assert status(clear | {"model": {"kind": "linear"}}) == "step 1 of at most 50"
+    assert status(clear | {"model": {"kind": "trees", "trees": 2}}) == "step 1 of 2"
 
 
 def test_data_that_does_not_suit_a_job_is_mended_and_checked_again_before_approval(command):

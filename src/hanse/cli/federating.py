@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 SiteFolder = Annotated[
     Path | None, Option("--site", metavar="DIR", help="The folder of your own site.")
 ]
-Id = Annotated[str, Argument(metavar="ID", help="The job's id.")]
+Id = Annotated[str, Argument(metavar="ID", help="The job's id, or the start of it.")]
 Member = Annotated[str, Argument(metavar="NAME", help="The member's name.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -164,7 +164,8 @@ def approve(
     ] = None,
 ) -> None:
     """Let a job use this site's data."""
-    _site(context, folder).approve(id, ranges=dict(map(_range, ranges or [])))
+    own, id = _job(context, folder, id)
+    own.approve(id, ranges=dict(map(_range, ranges or [])))
     print(f"Approved {id}.")
 
 
@@ -176,28 +177,31 @@ def reject(
     reason: Annotated[str, Option(metavar="TEXT", help="The job's other sites see this.")] = "",
 ) -> None:
     """Refuse to take part in a job, which ends it at every site."""
-    _site(context, folder).reject(id, reason)
+    own, id = _job(context, folder, id)
+    own.reject(id, reason)
     print(f"Rejected {id}.")
 
 
 @jobs.command()
 def cancel(context: typer.Context, id: Id, folder: SiteFolder = None) -> None:
     """End a job at every site, whether it waits or runs."""
-    _site(context, folder).cancel(id)
+    own, id = _job(context, folder, id)
+    own.cancel(id)
     print(f"Cancelled {id}.")
 
 
 @jobs.command()
 def end_ranges(context: typer.Context, id: Id, folder: SiteFolder = None) -> None:
     """Let the ranges that a job was approved with cover no further jobs."""
-    _site(context, folder).end_ranges(id)
+    own, id = _job(context, folder, id)
+    own.end_ranges(id)
     print(f"The approval of {id} covers no further jobs.")
 
 
 @jobs.command()
 def wait(context: typer.Context, id: Id, folder: SiteFolder = None) -> None:
     """Follow a job, and exit with 0 only if it finishes."""
-    _follow(_site(context, folder), id)
+    _follow(*_job(context, folder, id))
 
 
 @jobs.command()
@@ -265,6 +269,12 @@ def _site(context: typer.Context, folder: Path | None) -> "hanse.Site":
     if not given:
         raise hanse.InputError("Give --site, with the folder of your own site.")
     return hanse.Site(given)
+
+
+def _job(context: typer.Context, folder: Path | None, start: str) -> tuple["hanse.Site", str]:
+    """Give the site, and the whole id of the job that a command is about."""
+    own = _site(context, folder)
+    return own, own.full_id(start)
 
 
 def _serve_console(own: "hanse.Site", port: int) -> None:

@@ -17,6 +17,8 @@ class Began(Event, frozen=True, tag="began"):
     activity: str
     steps: int | None = None
     done: int = 0
+    may_end_sooner: bool = False
+    """Whether `steps` is only a cap, as for a fit that ends once it has converged."""
 
 
 class Stepped(Event, frozen=True, tag="stepped"):

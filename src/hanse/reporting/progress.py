@@ -116,7 +116,8 @@ class _Display:
     def _advance(self, done: int, detail: str) -> None:
         self._done = done
         steps = self._activity.steps or 1
-        state = f"{done}/{steps}{detail}" if self._activity.steps else f"{done}{detail}"
+        total = f" of at most {steps}" if self._activity.may_end_sooner else f"/{steps}"
+        state = f"{done}{total}{detail}" if self._activity.steps else f"{done}{detail}"
         if self._task is not None:
             self._bars.update(self._task, completed=self._done, state=state)
         elif self._done % ceil(steps / _LINES_PER_ACTIVITY) == 0 or self._done == steps:

@@ -6,6 +6,7 @@ enter. So it can be used from any thread or process of that user, and from no we
 
 import getpass
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ import msgspec
 
 from hanse.core import documents
 from hanse.core.documents import Document
-from hanse.core.errors import InputError, RunError
+from hanse.core.errors import InputError, RunError, listing
 from hanse.site import requests
 from hanse.site.approval import Budget
 from hanse.site.folder import CONTROL, SiteFolder
@@ -38,6 +39,7 @@ class Site:
     """Lists, approves and follows the jobs of the site whose folder this is.
 
     Where a method takes `by`, that names the person for the log, and is by default the user.
+    Where it takes a job's id, the start of that will do if no other job's starts so.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -59,9 +61,20 @@ class Site:
                 jobs = records.jobs.all()
                 return [state.view(signed, name, self.folder, lacking) for _, signed, state in jobs]
 
+    def full_id(self, start: str) -> str:
+        """Give the id of the one job whose id starts so."""
+        is_possible = re.fullmatch("[0-9a-fA-F]+", start)
+        with self._records() as records:
+            found = records.jobs.ids_starting(start.lower()) if is_possible else []
+        if not found:
+            raise InputError(f"This site knows no job {listing([start])}. hanse jobs lists them.")
+        if len(found) > 1:
+            raise InputError(f"{start!r} could be {listing(found)}. Give more of the job's id.")
+        return found[0]
+
     def job(self, id: str) -> JobView:
         """Give one job."""
-        return self._ask(requests.ListJobs(id), list[JobView])[0]
+        return self._ask(requests.ListJobs(self.full_id(id)), list[JobView])[0]
 
     def members(self) -> list[MemberView]:
         """Give the coordinator and the members, with any newcomers."""
@@ -74,7 +87,7 @@ class Site:
     def log(self, id: str | None = None) -> list[LogEntry]:
         """Give all that the site has done, or all that it has done about one job, in order."""
         with self._records() as records:
-            return records.log(id)
+            return records.log(id and self.full_id(id))
 
     def submit(
         self,
@@ -105,13 +118,15 @@ class Site:
         documents.amend(table, overrides or {}, sweep)
         name = "job" if isinstance(job, Mapping) else Path(job).stem
         name = name.encode(errors="replace").decode()
-        return self._ask(requests.Submit(name, table, predict_with, asks, by or user()), str)
+        model = self.full_id(predict_with) if predict_with else None
+        return self._ask(requests.Submit(name, table, model, asks, by or user()), str)
 
     def follow(self, id: str) -> Iterator[JobView]:
         """Give a job each time that its status or its need for approval changes, until it ends.
 
         This goes on through a restart of the site.
         """
+        id = self.full_id(id)
         standing = "", False
         while True:
             try:
@@ -150,27 +165,28 @@ class Site:
             covered = msgspec.convert(ranges or {}, dict[str, list[float]])
         except msgspec.ValidationError:
             raise InputError("A range is a lowest and a highest number, as [0.1, 1].") from None
-        self._ask(requests.Decide(id, True, by or user(), "", fingerprint, covered), type(None))
+        decision = requests.Decide(self.full_id(id), True, by or user(), "", fingerprint, covered)
+        self._ask(decision, type(None))
 
     def check(self, id: str) -> JobView:
         """Review a job that waits for a person again, after its data or the local file has changed.
 
         The site's rules may then decide it. This gives the job with its new review.
         """
-        self._ask(requests.Check(id), type(None))
+        self._ask(requests.Check(self.full_id(id)), type(None))
         return self.job(id)
 
     def end_ranges(self, id: str, *, by: str | None = None) -> None:
         """Let the ranges that a job was approved with cover no further jobs."""
-        self._ask(requests.EndRanges(id, by or user()), type(None))
+        self._ask(requests.EndRanges(self.full_id(id), by or user()), type(None))
 
     def reject(self, id: str, reason: str = "", *, by: str | None = None) -> None:
         """Refuse a job. The job's other sites are shown the `reason`."""
-        self._ask(requests.Decide(id, False, by or user(), reason), type(None))
+        self._ask(requests.Decide(self.full_id(id), False, by or user(), reason), type(None))
 
     def cancel(self, id: str, *, by: str | None = None) -> None:
         """End a job at every site, whether it waits or runs."""
-        self._ask(requests.Cancel(id, by or user()), type(None))
+        self._ask(requests.Cancel(self.full_id(id), by or user()), type(None))
 
     def accept(self, name: str, fingerprint: str, *, by: str | None = None) -> None:
         """Accept a newcomer's or a renewed certificate, which must have this fingerprint."""

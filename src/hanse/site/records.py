@@ -126,6 +126,10 @@ class JobTable(Generic[S]):
     def get(self, id: str) -> tuple[Signed, S] | None:
         return next((job[1:] for job in self._select("id = ?", id)), None)
 
+    def ids_starting(self, start: str) -> list[str]:
+        query = f"SELECT id FROM {self._name} WHERE instr(id, ?) = 1 ORDER BY rowid"
+        return [id for (id,) in self._database.execute(query, [start])]
+
     def all(self, only_open: bool = False) -> Iterator[tuple[str, Signed, S]]:
         """Give the jobs with their ids, the oldest first."""
         return self._select("is_open >= ?", only_open)

@@ -30,9 +30,13 @@ class Progress(Struct, frozen=True):
     steps: int | None = None
     point: tuple[int, int] | None = None
     """In a sweep, the number of the point that the steps are of, and how many points there are."""
+    may_end_sooner: bool = False
+    """Whether `steps` is only a cap."""
 
     def __str__(self) -> str:
-        step = f"step {self.step} of {self.steps}" if self.steps else f"step {self.step}"
+        step = f"step {self.step}"
+        if self.steps:
+            step += f" of at most {self.steps}" if self.may_end_sooner else f" of {self.steps}"
         return f"point {self.point[0]} of {self.point[1]}, {step}" if self.point else step
 
 

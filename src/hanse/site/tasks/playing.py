@@ -160,7 +160,7 @@ class _Steps:
 
     def __init__(self, advanced: Callable[[Progress], None]) -> None:
         self._advanced = advanced
-        self._steps: int | None = None
+        self._activity = events.Began("")
         self._point: tuple[int, int] | None = None
         self._reported_at = -_REPORT_SECONDS
 
@@ -169,10 +169,13 @@ class _Steps:
 
     def watch(self, event: events.Event) -> None:
         match event:
-            case events.Began(steps=steps):
-                self._steps = steps
+            case events.Began():
+                self._activity = event
             case events.Stepped(step) | events.Trained(step):
                 now = time.monotonic()
-                if step == self._steps or now - self._reported_at >= _REPORT_SECONDS:
+                steps = self._activity.steps
+                if step == steps or now - self._reported_at >= _REPORT_SECONDS:
                     self._reported_at = now
-                    self._advanced(Progress(step, self._steps, self._point))
+                    self._advanced(
+                        Progress(step, steps, self._point, self._activity.may_end_sooner)
+                    )

@@ -90,7 +90,8 @@ class RoundCoordinator:
         self._greet()
         affordable = self._spending.account.plan.steps if self._spending else training.rounds
         self._payments.admit()
-        emit(Began("Training", training.rounds, self._progress.step))
+        may_converge = training.tolerance > 0
+        emit(Began("Training", training.rounds, self._progress.step, may_converge))
         with checkpoint.writer(self._context.folder) as save:
             while not self._progress.is_done(training) and self._progress.step < affordable:
                 self._progress = self._round()

@@ -123,7 +123,9 @@ class Member(MemberSide):
                 model = 2 * model + 4 * parameters + ring.SLOT_BYTES * buffers
             self.most_bytes = model + _NAME_BYTES * pipeline.member_count + keeping.MOST_BYTES
 
-        context.emit(Began("Training", job.training.rounds))
+        context.emit(
+            Began("Training", job.training.rounds, may_end_sooner=job.training.tolerance > 0)
+        )
         if faults.attack:
             context.emit(Misbehaved(faults.attack.kind))
 

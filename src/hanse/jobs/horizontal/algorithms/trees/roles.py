@@ -166,7 +166,8 @@ def _grow_trees(
     context: RoleContext, boosting: Boosting, outset: Outset, steps: list[Step]
 ) -> Iterator[tuple[Step, float]]:
     """Go on from `steps`. Append each new step to those, and yield it with its seconds."""
-    context.emit(Began("Growing trees", boosting.model.trees, len(steps)))
+    may_stop = bool(boosting.model.early_stopping)
+    context.emit(Began("Growing trees", boosting.model.trees, len(steps), may_stop))
     for step, seconds in boosting.steps(outset, list(steps)):
         steps.append(step)
         if step.test_loss is not None:

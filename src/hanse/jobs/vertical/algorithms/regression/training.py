@@ -117,7 +117,7 @@ def lead(party: VerticalParty, model: Linear) -> None:
     def calibrate() -> _Calibration:
         return _calibrate(party, design.terms(state.weights), targets)
 
-    party.context.emit(Began("Fitting", model.epochs, epoch))
+    party.context.emit(Began("Fitting", model.epochs, epoch, may_end_sooner=True))
     while epoch < model.epochs and not settled():
         epoch += 1
         started = time.perf_counter()
@@ -175,7 +175,7 @@ def follow(party: VerticalParty, model: Linear) -> None:
     state = _restore(checkpoint, design, shape)
     epoch = len(checkpoint.steps)
 
-    context.emit(Began("Fitting", model.epochs, epoch))
+    context.emit(Began("Fitting", model.epochs, epoch, may_end_sooner=True))
     scored_for_good = False
     while True:
         asked = label_holder.receive_any(Epoch, ScoreRequest, Calibrated)

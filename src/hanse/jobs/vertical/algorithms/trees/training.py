@@ -84,7 +84,8 @@ def lead(party: VerticalParty, model: Trees) -> None:
         budgets = noise.BudgetTracker(party, job.privacy, joint_levels(model, outputs))
     remote = _remote_features(party, layouts, steps, budgets)
 
-    context.emit(Began("Growing trees", model.trees, len(steps)))
+    may_stop = bool(model.early_stopping)
+    context.emit(Began("Growing trees", model.trees, len(steps), may_stop))
     while not model.done([step.test_loss for step in steps]):
         number = len(steps) + 1
         started = time.perf_counter()
@@ -172,7 +173,8 @@ def follow(party: VerticalParty, model: Trees) -> None:
     if job.privacy:
         add_noise = noise.HistogramNoise(party, job.privacy, len(columns.features))
     sums = engine(job.encryption).answerer(label_holder, binned.matrix)
-    context.emit(Began("Growing trees", model.trees, len(steps)))
+    may_stop = bool(model.early_stopping)
+    context.emit(Began("Growing trees", model.trees, len(steps), may_stop))
     while True:
         request = label_holder.receive_any(Boost, KeepSteps)
         if not isinstance(request, Boost):

@@ -176,7 +176,7 @@ class Fitting:
         table = party.table
         steps = self.checkpoint.steps  # This list grows with each step that is saved.
         newton = self._newton
-        party.context.emit(Began("Fitting", self._model.epochs, len(steps)))
+        party.context.emit(Began("Fitting", self._model.epochs, len(steps), may_end_sooner=True))
         point = newton.at(weights)
         is_final = False
         while not is_final and len(steps) < self._model.epochs:

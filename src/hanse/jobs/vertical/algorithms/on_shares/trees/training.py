@@ -85,7 +85,8 @@ class Boosting:
         grower = Grower(self.labels, self._model, self._binned, self._shapes, self._weighted_table)
         margins = self._margins_after(steps)
         derivatives = self._derivatives(margins)
-        party.context.emit(Began("Growing trees", self._model.trees, len(steps)))
+        may_stop = bool(self._model.early_stopping)
+        party.context.emit(Began("Growing trees", self._model.trees, len(steps), may_stop))
         while not kept:
             number = len(steps) + 1
             started = time.perf_counter()
