@@ -1,6 +1,7 @@
 """Jobs under `[privacy]`. Noise has no seed, so each bound is some six deviations wide."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 import hanse
 from hanse import InputError, RunError, evaluation
 from hanse.jobs.same_columns import faults, spending
+from hanse.site.console import curves
 from tests.support import (
     CLEAR,
     Transcript,
@@ -177,8 +179,15 @@ def test_a_range_in_another_unit_and_metrics_that_mean_nothing_are_told_of():
     result = hanse.run(job(), data=EVEN, overrides=keys, quiet=True)
     assert "100% of 'age' lies outside" in str(result.summary["warnings"])
     assert "'ward', which holds categories" in str(result.summary["warnings"])
-    assert "Noise DROWNS these metrics" in str(result)
-    assert "Noise DROWNS the metrics of" in str(hanse.compare(result.folder))
+    assert re.search(r"Federated +lost in noise +lost in noise", str(result))
+    assert "swamps Accuracy and AUC" in " ".join(str(result).split())
+    assert "<dt>AUC</dt><dd>lost in noise" in (result.folder / "report.html").read_text()
+    assert "auc" not in result.summary["history"][-1]
+    compared = hanse.compare(result.folder)
+    assert ("lost in noise" in str(compared), compared.rows[0]["auc"]) == (True, None)
+    for party in "coordinator", "a":
+        shown = {curve.title: curve.last for curve in curves.of_run(result.folder, party)}
+        assert shown["AUC"] == "lost in noise"
     with pytest.raises(InputError, match="hides where the values of every column lie"):
         simulate(EVEN, {"privacy.epsilon": 0.01, "data.ignore": ["ward", "dose"]})
 
@@ -192,6 +201,18 @@ def test_the_stated_noise_is_about_how_far_an_auc_moves_when_a_class_is_rare_too
     moved = np.std([evaluation.noisy_score(schema, one)["auc"] for one in drawn])
     stated = np.median([evaluation.noise_margin(schema, one, 8, 3000) for one in drawn])
     assert moved * 0.8 < stated < moved * 1.8
+
+
+def test_noise_can_swamp_the_auc_of_a_rare_class_and_leave_the_accuracy():
+    schema = SimpleNamespace(task="binary", label_spec=SimpleNamespace(deviation=1.0))
+    counts = np.zeros((2, 16))
+    counts[:, 6:8] = np.array([[0.6, 0.4], [0.4, 0.6]]) * [[2970], [30]]
+    drawn = counts.ravel() + np.random.default_rng(0).normal(0, 8, (300, 32))
+    scores = [evaluation.noisy_score(schema, one) for one in drawn]
+    moved = {key: np.std([one[key] for one in scores if key in one]) for key in scores[0]}
+    assert moved["accuracy"] < 0.02 < 0.2 < moved["auc"]
+    assert {tuple(evaluation.swamped(schema, one, 8, 3000)) for one in drawn} == {("auc",)}
+    assert evaluation.swamped(schema, counts.ravel(), 0.1, 3000) == []
 
 
 def test_a_member_cannot_start_afresh_once_the_others_have_sent_their_noise():

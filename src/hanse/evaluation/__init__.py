@@ -16,6 +16,10 @@ from hanse.models.learner import Learner, SelfScoringLearner, Weights
 from hanse.tasks.base import Metrics, Part, Tally, noisy_shares
 from hanse.tasks.binary import Binary
 
+SWAMPING_MARGIN = 0.15
+"""With this margin an AUC is off by 0.25 about one time in twenty, which is half of the way from
+guessing to being right."""
+
 
 def outputs(schema: Schema, learner: Learner, weights: Weights, examples: Examples) -> Array:
     """Give what the task scores: the model's outputs or, with no label, the learner's figures."""
@@ -77,6 +81,14 @@ def noise_margin(schema: Schema, counts: Doubles, deviation: float, units: int) 
     if isinstance(tasks.named(schema.task), Binary):
         share = 2 * noisy_shares(counts.reshape(2, -1).sum(axis=1)).min()
     return float(min(deviation * len(counts) ** 0.5 / (units * share), 1))
+
+
+def swamped(schema: Schema, counts: Doubles, deviation: float, units: int) -> list[str]:
+    """Name the metrics of such counts that are more the noise's doing than the model's."""
+    of_all_rows = deviation * len(counts) ** 0.5 / units
+    margins = {"auc": noise_margin(schema, counts, deviation, units)}
+    metrics = noisy_score(schema, counts)
+    return [key for key in metrics if margins.get(key, of_all_rows) >= SWAMPING_MARGIN]
 
 
 def _with_outputs(

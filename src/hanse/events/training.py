@@ -71,19 +71,27 @@ class Scored(Event, frozen=True, tag="scored"):
     """The last two are a script's own figures: those of a round, and those of the joint model."""
     noise: float = 0.0
     """About how far noise moves the least sure of the metrics, such as an AUC of a rare class."""
+    swamped: list[str] = []
+    """These metrics are mostly noise, and so are never shown as numbers."""
+
+    @property
+    def measured(self) -> dict[str, float]:
+        return {key: value for key, value in self.metrics.items() if key not in self.swamped}
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         if self.step:
-            history_entry(summary, self.step).update(self.metrics)
+            history_entry(summary, self.step).update(self.measured)
         if self.on in ("reported", "joint"):
             summary["reported"] = sorted({*summary.get("reported", ()), *self.metrics})
         scored_on: dict[str, Any] = {"rows": self.rows, "set": self.on}
         if self.noise:
             scored_on["noise"] = self.noise
+        if self.swamped:
+            scored_on["swamped"] = self.swamped
         summary.update(metrics=self.metrics, scored_on=scored_on, steps=self.step)
 
     def progress(self) -> str:
-        shown = (key for key in self.metrics if key != "loss")  # A step shows its own loss.
+        shown = (key for key in self.measured if key != "loss")  # A step shows its own loss.
         return "  ".join(f"{key} {figures.metric(key, self.metrics[key])}" for key in shown)
 
 

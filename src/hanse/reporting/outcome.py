@@ -1,13 +1,12 @@
 """What both the page and the terminal show of a run: its kind's sections, and reasons for doubt."""
 
+from hanse.results import figures
 from hanse.results.figures import Summary
 from hanse.results.sections import Section, Wording
 from hanse.runtime import kinds
 
 # Noise that moves an accuracy by less than this does not show in two decimals.
 _VISIBLE_NOISE = 0.005
-# Noise of this size spans most of the way from guessing to being right.
-_DROWNING_NOISE = 0.3
 
 
 def sections(summary: Summary) -> list[Section]:
@@ -30,8 +29,9 @@ def cautions(summary: Summary) -> list[str]:
 def effect_of_noise(summary: Summary, metrics: str) -> str | None:
     """Say how far noise moves a run's metrics, if that shows. `metrics` is what to call them."""
     noise = (summary.get("scored_on") or {}).get("noise", 0)
-    if noise >= _DROWNING_NOISE:
-        return f"Noise DROWNS {metrics}."
+    if swamped := figures.swamped(summary):
+        titles = " and ".join(map(figures.title, swamped))
+        return f"Of {metrics}, the noise that protects privacy swamps {titles}."
     return f"Noise moves {metrics} by about {noise:.2f}." if noise >= _VISIBLE_NOISE else None
 
 

@@ -72,6 +72,8 @@ def _metric_keys(runs: Sequence[Run]) -> list[str]:
 def _with_interval(key: str, scores: Run | None) -> str:
     if not scores or key not in scores["metrics"]:
         return "-"
+    if key in figures.swamped(scores):
+        return figures.SWAMPED
     return figures.with_interval(key, scores["metrics"][key], scores["intervals"].get(key))
 
 
@@ -99,7 +101,7 @@ def _cells(run: Run) -> Iterator[tuple[str, str | int | float | None]]:
         if not scores:
             continue
         for key, value in scores["metrics"].items():
-            yield prefix + key, value
+            yield prefix + key, None if key in figures.swamped(scores) else value
             ends = scores["intervals"].get(key, ())
             yield from zip((f"{prefix}{key}_low", f"{prefix}{key}_high"), ends, strict=False)
     scored = run["scored_on"] or {}
@@ -214,6 +216,8 @@ def intervals(found: Summary) -> dict[str, Chart]:
     for run in found["runs"]:
         scores = run[_FOLDS] if best["on"] == _FOLDS else run
         if run["status"] == "finished" and scores and key in scores["metrics"]:
+            if key in figures.swamped(scores):
+                continue
             value = scores["metrics"][key]
             estimates[run["name"]] = [value, *scores["intervals"].get(key, [value, value])]
     title = figures.title(key)

@@ -108,7 +108,7 @@ def side_by_side(found: Summary) -> str:
 def _metrics(summary: Summary) -> TextTable:
     keys = figures.metric_keys(summary)
     rows = [
-        [row.name, *(figures.metric(key, row.metrics.get(key)) for key in keys)]
+        [row.name, *map(row.written, keys)]
         for row in shared.contenders(summary, outcomes.wording(summary))
     ]
     return TextTable(["", *map(figures.title, keys)], rows)

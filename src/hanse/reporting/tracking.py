@@ -49,8 +49,8 @@ def passed_on(settings: Tracking, home: Path, name: str, listener: Emit) -> Iter
 def _figures(event: events.Event) -> tuple[int, Mapping[str, float]] | None:
     """Give the step and the figures of an event that has any."""
     match event:
-        case events.Scored(step, metrics):
-            return step, metrics
+        case events.Scored(step):
+            return step, event.measured
         case events.Spent(epsilon, step=step):
             return step, {"epsilon": epsilon}
         case events.Stepped(step) | events.Trained(step):

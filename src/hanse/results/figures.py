@@ -24,6 +24,8 @@ METRICS = {
     "return": "Return",
 }
 """The title of each metric, with the most telling first."""
+SWAMPED = "lost in noise"
+"""This stands in place of a metric that is mostly noise."""
 _UNBOUNDED = *ERRORS, "return"
 _REPORTED = {"reported": "with their last updates", "joint": "of the joint model"}
 
@@ -81,6 +83,11 @@ def with_interval(key: str, value: float, interval: Sequence[float] | None) -> s
         return metric(key, value)
     low, high = interval
     return f"{metric(key, value)} ({metric(key, low)} to {metric(key, high)})"
+
+
+def swamped(run: Mapping[str, Any]) -> list[str]:
+    """Give the keys of a run's metrics that are mostly noise."""
+    return list((run.get("scored_on") or {}).get("swamped", ()))
 
 
 def change(key: str, by: float) -> str:

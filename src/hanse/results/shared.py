@@ -19,11 +19,20 @@ class Contender:
     group: str
     """The class of its bars on the page: federated, alone or pooled."""
     metrics: dict[str, float]
+    swamped: Sequence[str] = ()
+    """These metrics are mostly noise, and are not among the others."""
+
+    def written(self, key: str) -> str:
+        if key in self.swamped:
+            return figures.SWAMPED
+        return figures.metric(key, self.metrics.get(key))
 
 
 def contenders(summary: Summary, wording: Wording) -> list[Contender]:
     """Give the run's own model, and then each baseline."""
-    rows = [Contender(wording.model(summary), "federated", summary["metrics"])]
+    swamped = figures.swamped(summary)
+    measured = {key: value for key, value in summary["metrics"].items() if key not in swamped}
+    rows = [Contender(wording.model(summary), "federated", measured, swamped)]
     baselines = summary.get("comparison")
     if not baselines:
         return rows

@@ -168,8 +168,9 @@ def _best(runs: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
     """Find the best of comparable runs, by cross-validation if all have it, and else by test rows.
 
     Training rows favour whichever model has learnt them by heart, so they choose nothing.
+    Nor does a score that is mostly noise.
     """
-    runs = [run for run in runs if run["metrics"]]
+    runs = [run for run in runs if run["metrics"] and not figures.swamped(run)]
     if len(runs) < 2:
         return None
     on = _CROSS_VALIDATED if all(run[_CROSS_VALIDATED] for run in runs) else "test"

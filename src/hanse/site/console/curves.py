@@ -4,6 +4,7 @@ The reports' charts need Matplotlib and the runtime, which would triple a site's
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil, floor, isfinite, log10
@@ -30,6 +31,7 @@ class _Event(msgspec.Struct):
     loss: float | None = None
     epsilon: float | None = None
     metrics: dict[str, float | None] = {}
+    swamped: list[str] = []
 
 
 class _Record(msgspec.Struct):
@@ -38,7 +40,10 @@ class _Record(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Curve:
-    """One figure against the steps, with every position in the picture's own units."""
+    """One figure against the steps, with every position in the picture's own units.
+
+    A metric that is mostly noise has no points.
+    """
 
     title: str
     last: str
@@ -55,26 +60,37 @@ def latest_run(folder: Path, party: str) -> Path | None:
 
 def of_run(folder: Path, party: str) -> list[Curve]:
     """Give the curves so far of a party's run."""
-    series = _series((folder / party / "events.jsonl").read_bytes().splitlines())
-    return [_laid_out(title, values) for title, values in series.items()][:_MOST_CURVES]
+    events = list(_events((folder / party / "events.jsonl").read_bytes().splitlines()))
+    scores = [event for event in events if event.type == "scored"]
+    lost = map(figures.title, scores[-1].swamped if scores else ())
+    curves = [Curve(title, figures.SWAMPED, [], [], []) for title in lost]
+    curves += [_laid_out(title, values) for title, values in _series(events).items()]
+    return curves[:_MOST_CURVES]
 
 
-def _series(lines: list[bytes]) -> dict[str, dict[int, float]]:
-    """Give each figure by step. A step that a resume repeated counts once."""
-    series: dict[str, dict[int, float]] = defaultdict(dict)
+def _events(lines: list[bytes]) -> Iterator[_Event]:
     decoder = msgspec.json.Decoder(_Record)
     for line in lines:
         with suppress(msgspec.DecodeError):  # It is of another event, or is still being written.
-            event = decoder.decode(line).event
-            for title, value in _figures(event).items():
-                if event.step and value is not None and isfinite(value):
-                    series[title][event.step] = value
+            yield decoder.decode(line).event
+
+
+def _series(events: list[_Event]) -> dict[str, dict[int, float]]:
+    """Give each figure by step. A step that a resume repeated counts once."""
+    series: dict[str, dict[int, float]] = defaultdict(dict)
+    for event in events:
+        for title, value in _figures(event).items():
+            if event.step and value is not None and isfinite(value):
+                series[title][event.step] = value
     return series
 
 
 def _figures(event: _Event) -> dict[str, float | None]:
     if event.type == "scored":
-        return {figures.title(key): one for key, one in event.metrics.items() if key != "loss"}
+        left_out = {"loss", *event.swamped}
+        return {
+            figures.title(key): one for key, one in event.metrics.items() if key not in left_out
+        }
     if event.type == "spent":
         return {"Epsilon spent": event.epsilon}
     return {_TITLES[event.type]: event.loss} if event.type in _TITLES else {}

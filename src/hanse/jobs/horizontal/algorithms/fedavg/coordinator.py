@@ -311,7 +311,8 @@ class RoundCoordinator:
         units = rows if self._job.privacy.unit == "row" else len(total.parties)
         margin = evaluation.noise_margin(self._schema, counts, noise, units)
         scores = evaluation.noisy_score(self._schema, counts)
-        return self._report_score(step, scores, rows, margin), total.parties
+        swamped = evaluation.swamped(self._schema, counts, noise, units)
+        return self._report_score(step, scores, rows, margin, swamped), total.parties
 
     def _score_exactly(self, step: int, request: SumRequest) -> tuple[Scored, list[str]]:
         spec = request.spec.beside(self._blank_score(final=True))
@@ -336,11 +337,18 @@ class RoundCoordinator:
         return self._report_score(step, evaluation.score(self._schema, tally), len(test))
 
     def _report_score(
-        self, step: int, scores: dict[str, float], rows: int | None, noise: float = 0
+        self,
+        step: int,
+        scores: dict[str, float],
+        rows: int | None,
+        noise: float = 0,
+        swamped: Sequence[str] = (),
     ) -> Scored:
         is_held_out = self._test or self._statistics.test_rows
         if rows is None:
             rows = self._statistics.test_rows or self._statistics.rows
-        scored = Scored(step, scores, rows, "test" if is_held_out else "training", noise)
+        scored = Scored(
+            step, scores, rows, "test" if is_held_out else "training", noise, [*swamped]
+        )
         self._context.emit(scored)
         return scored

@@ -76,14 +76,18 @@ class Finish(Large, frozen=True):
     proof: Proof | None = None
 
 
+_Metric = Literal["accuracy", "auc", "rmse", "top_3", "perplexity", "return"]
+
+
 class Outcome(Message, frozen=True):
     """The final model's joint score, which is the last message of a run."""
 
     step: Count
-    metrics: dict[Literal["accuracy", "auc", "rmse", "top_3", "perplexity", "return"], float]
+    metrics: dict[_Metric, float]
     rows: Count
     on: Literal["test", "training"]
     noise: Annotated[float, msgspec.Meta(ge=0, le=1)]
+    swamped: list[_Metric]
 
 
 def round_name(step: int) -> str:
