@@ -45,6 +45,23 @@ class Block:
         inputs = integers * self.units
         return inputs.T @ inputs
 
+    def without_negatives(self, weights: Doubles) -> Doubles:
+        """Drop the most negative of one output's weights and fit the rest again, until none is.
+
+        Where the gradient is zero, the Hessian times the weights is the inputs' product with all
+        that other blocks leave unexplained. So this needs no label, and no other block.
+        """
+        products = self.hessian @ weights[:, 0]
+        kept = np.arange(len(weights))
+        fitted, inverse = weights[:, 0], self.inverse
+        while (fitted < 0).any():
+            kept = np.delete(kept, (fitted / np.sqrt(inverse.diagonal())).argmin())
+            inverse = pseudo_inverse(self.hessian[np.ix_(kept, kept)])
+            fitted = inverse @ products[kept]
+        found = np.zeros_like(weights)
+        found[kept, 0] = fitted
+        return found
+
     def longest_row(self) -> float:
         """Give the greatest length of a row of `integers`."""
         if not isinstance(self.integers, Shifted):

@@ -25,7 +25,11 @@ _RELEASE_DEFAULTS: dict[str, Table] = {
 }
 _AS_RELEASE_DID: Table = {"data.split_by": "row", "data.as_given": True}
 """New keys on which the steps that a run has made depend. Other new keys take today's defaults."""
-_SCORECARD_AS_RELEASE_DID: Table = {"model.whole_points": False, "model.monotone": False}
+_SCORECARD_AS_RELEASE_DID: Table = {
+    "model.whole_points": False,
+    "model.monotone": False,
+    "model.drop_wrong_signs": False,
+}
 _ADDED_SINCE_RELEASE = (
     "protection.min_rows",
     "method.rows_per_input",

@@ -178,9 +178,10 @@ def test_the_page_gives_merged_categories_one_line_with_their_joint_rate():
     assert f">{ROWS.late[trade.isin(['clown', 'mime'])].mean():.1%}<" in line[1]
 
 
-def test_the_fallback_of_a_card_has_no_wrong_sign():
+@pytest.mark.parametrize("keys", [CLEAR, ENGINES_TWIN])
+def test_the_fallback_of_a_card_has_no_wrong_sign(keys):
     data = {"bank": ROWS[["id", "late", "debt", "echo"]], "bureau": ROWS[["id", "income"]]}
-    _, folder = simulate(data, CLEAR, job())
+    _, folder = simulate(data, keys, job())
     along_echo = pd.DataFrame({"id": range(9), "debt": 0.0, "echo": np.linspace(-2, 2, 9)})
     risk = hanse.predict(folder, {"bank": along_echo}, without=["bureau"])["probability"]
     assert (np.diff(risk) >= 0).all()
@@ -381,10 +382,24 @@ def test_a_selection_resumes_to_the_same_card():
             pd.testing.assert_frame_equal(of_all("run", name), of_all(unbroken, name))
 
 
-def test_under_encryption_a_wrong_sign_is_named():
-    summary, folder = simulate(DATA, ENGINES_TWIN, job())
-    assert any("'echo' has the wrong sign" in warning for warning in summary["warnings"])
-    assert of_all(folder, "coefficients").standard_error.isna().all()
+@pytest.mark.parametrize("owner", ["bureau", "bank"])
+def test_under_encryption_a_wrong_sign_is_dropped_and_its_owner_fits_its_other_terms_again(owner):
+    data = DATA
+    if owner == "bank":
+        data = {"bank": ROWS[["id", "late", "debt", "echo"]], "bureau": DATA["bank"].iloc[:, :4]}
+    summary, folder = simulate(data, ENGINES_TWIN, job())
+    card, table = of_all(folder, "scorecard"), of_all(folder, "coefficients").set_index("column")
+    assert not any("wrong sign" in warning for warning in summary["warnings"])
+    assert table.note["echo"] == "dropped: wrong sign"
+    assert "echo" not in set(card.column)
+    np.testing.assert_array_equal(hanse.predict(folder, data)["points"], by_hand(card, ROWS))
+    kept = table[table.note.isna()].coefficient[1:]
+    assert (kept > 0).all()
+    inputs = weights_of_evidence(folder)[kept.index]
+    fit = sm.OLS(ROWS.late.astype(float), sm.add_constant(inputs)).fit()
+    scaled = kept * fit.params["income"] / kept["income"]
+    assert (abs(scaled - fit.params[1:]) < 0.5 * fit.bse[1:]).all()
+    assert table.standard_error.isna().all()
     assert evidence.is_monotone(intervals(of_all(folder, "scorecard"), "age").points)
 
 

@@ -86,12 +86,11 @@ def _check_parts(job: VerticalKeys) -> None:
     _check_evidence(job)
     if isinstance(job.model, Trees):
         _check_trees(job, job.model)
-    for key in ("stepwise", "drop_wrong_signs"):
-        if getattr(job.model, key, None) and not job.on_shares:
-            raise InputError(
-                f"Under {job.protocol}, a fit has no Hessian to choose terms by. Remove "
-                f'model.{key}, or set protection.kind = "shares".'
-            )
+    if getattr(job.model, "stepwise", None) and not job.on_shares:
+        raise InputError(
+            f"Under {job.protocol}, a fit has no p-values to choose terms by. Remove "
+            'model.stepwise, or set protection.kind = "shares".'
+        )
     if job.privacy and (job.screening or not job.model):
         raise InputError(
             "[privacy] is for trees and linear models. Screening and scorecards show exact "

@@ -105,7 +105,7 @@ class Scorecard(Linear, frozen=True, tag="scorecard"):
     """Points are whole numbers unless this is false."""
     monotone: bool | dict[str, Trend] | None = None
     drop_wrong_signs: bool | None = None
-    """On shares, a term that runs against its weights of evidence goes, unless this is false."""
+    """A term that runs against its weights of evidence goes, unless this is false."""
     stepwise: Stepwise | None = None
 
     def __post_init__(self) -> None:

@@ -6,9 +6,9 @@ import numpy as np
 
 from hanse import tasks
 from hanse.core.arrays import Doubles, Integers
-from hanse.jobs.vertical.algorithms.regression import terms
+from hanse.jobs.vertical.algorithms.regression import points, terms
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
-from hanse.jobs.vertical.settings import Linear, Scorecard, Vertical
+from hanse.jobs.vertical.settings import Linear, Vertical
 from hanse.jobs.vertical.shares import LocalModel
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.models import logistic, ridge
@@ -33,7 +33,7 @@ def fit(
     labels = table.targets[: table.training]
     l2 = penalty(job, model)
     row_weights = table.weights_of(slice(table.training))
-    if isinstance(model, Scorecard) and job.on_shares and model.drop_wrong_signs is not False:
+    if points.drops_wrong_signs(model):
         weights, start = _with_right_signs(design, labels, row_weights, l2)
     elif task.has_classes:
         weights, start = logistic.fit(

@@ -2,6 +2,7 @@
 
 from hanse import tasks
 from hanse.disclosure import Fact
+from hanse.jobs.vertical.algorithms.regression.points import drops_wrong_signs
 from hanse.jobs.vertical.settings import FEW_ROWS, Linear, Scorecard, Vertical
 from hanse.jobs.vertical.statement import ModelDisclosure, Statement, encrypted, how_sent
 from hanse.privacy.settings import PrivacyBudget, meaning
@@ -138,6 +139,11 @@ def _limits(job: Vertical, model: Linear, rows: int | None) -> list[str]:
     if job.privacy:
         # With noise, the first two are not true.
         del limits[:2]
+    if drops_wrong_signs(model):
+        limits.append(
+            "Each party drops its own terms that have the wrong sign, and tells nobody. Its part "
+            "of a score is then a sum of fewer columns, and so shows those more plainly."
+        )
     if job.screening and job.screening.correlations:
         limits.append(
             "With the correlations, a label holder that has as many columns of numbers as a "

@@ -16,6 +16,11 @@ from hanse.jobs.vertical.shares import CARD_FORMAT, Points, Share, Slope, WholeS
 _SPARE_BITS = 2  # A total is opened to a quarter of a point, and so rounds to the right one.
 
 
+def drops_wrong_signs(model: Linear) -> bool:
+    """Say whether a term that runs against its weights of evidence is to be dropped."""
+    return isinstance(model, Scorecard) and model.drop_wrong_signs is not False
+
+
 def scale(model: Linear) -> Points | None:
     """Give the scale that turns margins into points, if the model is a scorecard."""
     if not isinstance(model, Scorecard):

@@ -31,10 +31,20 @@ def check_positive_class(job: Vertical, schema: Schema, inputs: Inputs) -> None:
 
 
 def save_coefficients(
-    party: VerticalParty, share: Share, design: DesignMatrix, statistics: Statistics | None
+    party: VerticalParty,
+    share: Share,
+    design: DesignMatrix,
+    statistics: Statistics | None,
+    zeros_are_dropped: bool = False,
 ) -> None:
-    """Write and report a share's coefficients. A fit under encryption has no `statistics`."""
+    """Write and report a share's coefficients.
+
+    A fit under encryption has no `statistics`, and only a zero shows that it has dropped a term.
+    """
     rows = list(_coefficients(party.table, share, design, statistics))
+    for row in rows if zeros_are_dropped else ():
+        if row["value"] and row["coefficient"] == 0 and row["column"] not in design.left_out:
+            row["note"] = "dropped: wrong sign"
     _save(party, Tabulated("coefficients", rows))
 
 
@@ -46,13 +56,15 @@ def save_scorecard(party: VerticalParty, share: Share) -> None:
 
 
 def warn_of_wrong_signs(party: VerticalParty, fitted: Sequence[Term]) -> None:
-    """Name a scorecard's terms that run against their weights of evidence."""
+    """Name a scorecard's terms that run against their weights of evidence.
+
+    No weight is negative, so that takes a negative slope, as a card of pure noise may get.
+    """
     if wrong := [one.column for one in fitted if isinstance(one, Slope) and one.weights[0] < 0]:
         party.context.emit(
             Warned(
                 f"At {party.name}, {listing(wrong)} has the wrong sign, and so gives more points "
-                f"for more risk. Under {party.job.protocol}, no term is dropped. Add it to "
-                'data.ignore, or set protection.kind = "shares".'
+                "for more risk. The card as a whole tells nothing of the label, so do not use it."
             )
         )
 

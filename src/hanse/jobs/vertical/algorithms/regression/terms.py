@@ -148,9 +148,9 @@ def design_of(party: VerticalParty) -> DesignMatrix:
     return design
 
 
-def warn_of_few_inputs(party: VerticalParty, design: DesignMatrix, outputs: int) -> None:
+def warn_of_few_inputs(party: VerticalParty, inputs: int, outputs: int) -> None:
     """Warn a feature holder that has too few inputs to hide any behind its part of a score."""
-    if 0 < design.width < max(outputs, 2):
+    if 0 < inputs < max(outputs, 2):
         party.context.emit(
             Warned(f"The scores of {party.name} show its inputs, up to a linear map.")
         )

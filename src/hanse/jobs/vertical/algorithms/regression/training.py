@@ -28,10 +28,11 @@ from hanse.jobs.vertical.algorithms.regression import (
 from hanse.jobs.vertical.algorithms.regression.descent import SolverState
 from hanse.jobs.vertical.algorithms.regression.noise import LabelNoise
 from hanse.jobs.vertical.algorithms.regression.operations import SecureOperations
+from hanse.jobs.vertical.algorithms.regression.points import drops_wrong_signs
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix, PartialScores
 from hanse.jobs.vertical.checkpoint import Checkpoint, ShareSaved
 from hanse.jobs.vertical.party import VerticalParty
-from hanse.jobs.vertical.settings import Linear, Scorecard, Vertical
+from hanse.jobs.vertical.settings import Linear, Vertical
 from hanse.jobs.vertical.shares import ENCODED_FORMAT, SLOPES_FORMAT, Blend, LocalModel, Share, Term
 from hanse.jobs.vertical.tables import AlignedTable
 from hanse.jobs.vertical.validation.assessing import by_part
@@ -115,7 +116,7 @@ def lead(party: VerticalParty, model: Linear) -> None:
         return bool(epoch and state.decrement.sum() <= model.tolerance * table.training)
 
     def calibrate() -> _Calibration:
-        return _calibrate(party, design.terms(state.weights), targets)
+        return _calibrate(party, design.terms(_kept(model, operations.block, state)), targets)
 
     party.context.emit(Began("Fitting", model.epochs, epoch, may_end_sooner=True))
     while epoch < model.epochs and not settled():
@@ -145,7 +146,7 @@ def lead(party: VerticalParty, model: Linear) -> None:
     correction = np.linalg.solve(sent_slopes, final.slopes).tolist() if label_noise else None
 
     alone, metrics = baseline.fit(job, model, {party.name: table})
-    fitted = design.terms(state.weights @ final.slopes)
+    fitted = design.terms(_kept(model, operations.block, state) @ final.slopes)
     added = {name: scores @ final.slopes for name, scores in final.received.items()}
     parts = {"alone": alone, "slopes": correction, "blends": _blends(party, alone, added)}
     share = _save_share(
@@ -169,7 +170,7 @@ def follow(party: VerticalParty, model: Linear) -> None:
     label_holder.require(shape.widest >= design.width, "it left out our inputs")
     several = tasks.named(party.job.data.task).has_output_per_class
     label_holder.require(several or shape.outputs == 1, "it has too many outputs")
-    terms.warn_of_few_inputs(party, design, shape.outputs)
+    terms.warn_of_few_inputs(party, design.width, shape.outputs)
     operations = _operations(party, model, design, shape)
     checkpoint = party.checkpoint()
     state = _restore(checkpoint, design, shape)
@@ -183,7 +184,8 @@ def follow(party: VerticalParty, model: Linear) -> None:
             break
         if isinstance(asked, ScoreRequest):
             scored_for_good = not _evaluates(model, epoch)
-            exact = terms.scores(design.terms(state.weights), party.table.values, shape.outputs)
+            kept = _kept(model, operations.block, state)
+            exact = terms.scores(design.terms(kept), party.table.values, shape.outputs)
             steps = terms.resolution(exact[: party.table.training])
             label_holder.send(PartialScores(terms.rounded(exact[_shown(party)], steps)))
             continue
@@ -204,7 +206,10 @@ def follow(party: VerticalParty, model: Linear) -> None:
     valid = len(asked.values) == shape.outputs**2 and (np.abs(asked.values) < 1e100).all()
     label_holder.require(valid, "its calibration is impossible")
     slopes = asked.values.reshape(shape.outputs, -1)
-    fitted = design.terms(state.weights @ slopes)
+    kept = _kept(model, operations.block, state)
+    if design.width > 1:  # A party that has only one input has been warned already.
+        terms.warn_of_few_inputs(party, int(kept.any(axis=1).sum()), shape.outputs)
+    fitted = design.terms(kept @ slopes)
     exact = terms.scores(fitted, party.table.values[:, : party.table.training], shape.outputs)
     _save_share(
         party, model, checkpoint, design, fitted, shape, [], resolution=terms.resolution(exact)
@@ -245,6 +250,11 @@ def _calibrate(party: VerticalParty, fitted: list[Term], targets: RidgeTargets) 
         scored_by_party[name] = received[name][-scored_rows:]
     slopes, start = targets.calibrate(scores[: table.training])
     return _Calibration(slopes, start, start + scores @ slopes, scored_by_party, received)
+
+
+def _kept(model: Linear, block: Block, state: SolverState) -> Doubles:
+    """Give the weights that a party scores with. The solver's stay as they are, for a resume."""
+    return block.without_negatives(state.weights) if drops_wrong_signs(model) else state.weights
 
 
 def _blends(party: VerticalParty, alone: LocalModel, added: Mapping[str, Doubles]) -> list[Blend]:
@@ -335,8 +345,8 @@ def _save_share(
     )
     scaled = points.scaled(share, model)
     party.save(scaled)
-    sheets.save_coefficients(party, share, design, None)
+    sheets.save_coefficients(party, share, design, None, drops_wrong_signs(model))
     sheets.save_scorecard(party, scaled)
-    if isinstance(model, Scorecard) and model.selects_terms:
+    if drops_wrong_signs(model):
         sheets.warn_of_wrong_signs(party, fitted)
     return scaled

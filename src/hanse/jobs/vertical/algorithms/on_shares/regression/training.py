@@ -88,7 +88,7 @@ class Fitting:
         self._design_widths = widths = self._widths(design.width)
         self._check_size(widths)
         if not party.is_label_holder:
-            terms.warn_of_few_inputs(party, design, labels.outputs)
+            terms.warn_of_few_inputs(party, design.width, labels.outputs)
         selects_terms = isinstance(model, Scorecard) and model.selects_terms
         self.checkpoint = party.checkpoint()
         steps = self.checkpoint.steps
