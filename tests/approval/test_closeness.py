@@ -1,11 +1,14 @@
 """A person is asked about two jobs whose results, taken from each other, would be of a few."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from hanse.site.approval import Refused, sketches, usage
 from tests.approval.support import NOISY, OneSite
+from tests.pictures import class_folders, pictures, save
 from tests.support import patients
 
 
@@ -120,3 +123,13 @@ def test_a_sketch_never_overstates_a_difference_and_never_misses_one(seed):
         one, other = hashes[removed:], random.permutation(hashes[: len(hashes) - gap + removed])
         found = sketches.distance(usage.sketch(one), usage.sketch(other))
         assert 0.8 * min(gap, 1000) <= found <= gap
+
+
+def test_a_folder_of_images_is_reviewed_and_compared_like_any_rows():
+    class_folders(Path("photos"))
+    site = OneSite(local={"datasets": {"heart": {"data": "photos"}}}, approve="auto")
+    table = {"data": {"task": "multiclass", "image_size": 8}, "model": {"kind": "linear"}}
+    assert site.consider(table=table).status == "approved"
+    first = min(Path("photos").rglob("*.png"))
+    save(first, pictures(1, seed=5)[0][0])
+    assert "rows differ from those of job job-1" in site.consider(table=table).reasons[0]

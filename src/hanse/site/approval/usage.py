@@ -131,10 +131,9 @@ def _hashes(rows: Rows) -> Array:
     for strings in (rows.ids, rows.texts):
         if strings is not None:
             total += np.fromiter((_hash(str(one)) for one in strings), np.uint64, len(rows))
-    if isinstance(rows.images, ImageFiles):
-        total += _mixed(rows.images.checksums.astype(np.uint64))
-    elif rows.images is not None:
-        total += np.array([_hash(image.tobytes()) for image in rows.images], np.uint64)
+    if rows.images is not None:
+        images = rows.images.checksums if isinstance(rows.images, ImageFiles) else rows.images
+        total += np.array([_hash(image.tobytes()) for image in images], np.uint64)
     return _mixed(total)
 
 
