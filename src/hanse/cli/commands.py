@@ -1,6 +1,5 @@
 """Lists the commands. Each turns its arguments into one call of the API, and prints the result."""
 
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -53,6 +52,8 @@ app.command()(records.anchor)
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version  # It is slow to import.
+
         print(f"hanse {version('hanse')}")
         raise typer.Exit
 
