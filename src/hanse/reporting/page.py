@@ -2,16 +2,13 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from markupsafe import Markup
-from rich.filesize import decimal
 
 from hanse.core import storage
-from hanse.reporting import audit, curves, menu, outcome, side_by_side
+from hanse.reporting import audit, curves, menu, outcome, side_by_side, templating
 from hanse.results import figures
 from hanse.results.charts import Chart
 from hanse.results.figures import Summary
@@ -129,9 +126,9 @@ def _report(summary: Summary, following: bool) -> str:
 
 def _section(section: Section, summary: Summary, common: Mapping[str, Any]) -> Markup:
     if section.template:
-        template = _compiled(section.template)
+        template = templating.from_text(section.template)
     else:
-        template = _environment().get_template("section.html")
+        template = templating.named("section.html")
     html = template.render(
         **common,
         **section.context(summary),
@@ -148,27 +145,8 @@ def _draw(charts: Mapping[str, Chart]) -> dict[str, Markup]:
 
 
 def _render(name: str, **values: Any) -> str:
-    return _environment().get_template(name).render(values)
+    return templating.named(name).render(values)
 
 
 def _save(html: str, path: Path) -> None:
     storage.write(path, html.encode(errors="replace"))
-
-
-@cache
-def _compiled(source: str) -> jinja2.Template:
-    return _environment().from_string(source)
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("hanse.reporting", "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(size=decimal, number=figures.number, count="{:,}".format)
-    environment.globals.update(following=False)
-    return environment
