@@ -16,6 +16,7 @@ _CONTEXT.set_forkserver_preload(
         *(f"hanse.api.{name}" for name in ("joining", "monitoring", "records", "running")),
         *("hanse.cli.commands", "tests.faults", "jinja2", "scipy.sparse"),
         *("scipy.special", "hanse.net.remote.rpc", "pytest"),
+        "hanse.jobs.horizontal.algorithms.fedavg.roles",
         *(f"hanse.jobs.{kind}" for kind in ("horizontal", "vertical", "transfer", "swarm", "vote")),
     ]
 )

@@ -69,26 +69,18 @@ def test_the_readmes_job_imports_only_what_it_needs(tmp_path):
     assert "<svg" in Path("runs/job/report.html").read_text("utf-8")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "hanse.training.exact.newton" in imported
-    libraries = {
-        "dp_accounting",
-        "grpc",
-        "loky",
-        "ml_dtypes",
-        "matplotlib",
-        "numba",
-        "pandas.core",
-        "sklearn",
-        "torch",
-    }
-    libraries |= {"scipy.linalg", "scipy.sparse", "scipy.special", "scipy.stats"}
+    libraries = (
+        *("cryptography.x509", "dp_accounting", "duckdb", "grpc", "loky", "matplotlib"),
+        *("ml_dtypes", "numba", "pandas.core", "PIL", "rbcl", "sklearn", "torch"),
+        *(f"scipy.{part}" for part in ("linalg", "optimize", "sparse", "special", "stats")),
+    )
+    rounds = "coordinator", "member", "pipelines", "roles", "schedules", "scripts.roles"
     unused = (
-        "jobs.vertical",
-        "jobs.transfer",
-        "jobs.swarm",
-        "jobs.vote",
-        "auditing",
-        "serving",
-        "site",
+        *("auditing", "net.remote", "protocols.psi", "protocols.shares", "serving", "site"),
+        *(f"runtime.{name}" for name in ("inline.backend", "networked", "verification")),
+        *(f"jobs.{kind}" for kind in ("swarm", "transfer", "vertical", "vote")),
+        *(f"jobs.horizontal.algorithms.fedavg.{name}" for name in rounds),
+        "jobs.horizontal.algorithms.trees.roles",
     )
     prefixes = tuple(f"{name}." for name in (*libraries, *(f"hanse.{name}" for name in unused)))
     assert not [name for name in imported if f"{name}.".startswith(prefixes)]

@@ -55,6 +55,7 @@ def _warm_up() -> None:
     import pyarrow
     import scipy.special  # noqa: F401
 
+    from hanse.jobs.horizontal.algorithms.fedavg import roles  # noqa: F401
     from hanse.net.remote import rpc  # noqa: F401
     from hanse.runtime import job_file, kinds
     from hanse.site.tasks import parsing, playing  # noqa: F401
