@@ -11,7 +11,7 @@ import pytest
 import hanse
 from hanse.core import storage
 from hanse.jobs.horizontal.algorithms.fedavg.checkpoint import Progress
-from tests.support import ROOT, flip, slow
+from tests.support import ROOT, clinics, flip, slow
 
 
 @pytest.mark.as_shipped
@@ -74,6 +74,16 @@ def test_a_stored_run_still_predicts_and_verifies(name):
     )
     assert json.loads(Path("run/summary.json").read_text())["ledger"]["head"] in hanse.verify("run")
     assert hanse.report("run").exists()
+
+
+@pytest.mark.as_shipped
+def test_a_stored_swarm_goes_on_with_its_ledger():
+    shutil.copytree(ROOT / "tests/stored/swarm-1", ".", dirs_exist_ok=True)
+    before = Path("run/a/ledger.jsonl").read_bytes()
+    job = {"kind": "swarm", "data": {"label": "sick"}, "training": {"rounds": 3}}
+    hanse.run(job, data=clinics(), out="run", resume=True, quiet=True)
+    assert Path("run/a/ledger.jsonl").read_bytes().startswith(before)
+    assert "6 entries. All 3 copies agree" in hanse.verify("run")
 
 
 @pytest.mark.parametrize(

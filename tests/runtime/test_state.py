@@ -275,7 +275,7 @@ def test_peers_go_on_without_one_of_another_run_even_if_they_hear_it_first():
 
 @pytest.mark.slow
 def test_a_peer_that_is_back_too_late_for_a_model_stops_and_gets_one_on_resume(monkeypatch):
-    tiny, train = TINY["swarm"], peer._Peer._train
+    tiny, train = TINY["swarm"], peer.OwnModel.train
     swarm = Federation(tiny.table, tiny.data, list(tiny.data), rejoin=2)
     swarm.together(overrides=tiny.shorter)
 
@@ -287,7 +287,7 @@ def test_a_peer_that_is_back_too_late_for_a_model_stops_and_gets_one_on_resume(m
 
     late, began = threading.Event(), len(swarm.events("d", "began"))
     with monkeypatch.context() as patch:
-        patch.setattr(peer._Peer, "_train", await_d)
+        patch.setattr(peer.OwnModel, "train", await_d)
         patch.setattr(peer.Averager, "to_call", lambda self, present: [])
         others = [swarm.join(name, resume=True) for name in "abc"]
         assert late.wait(60)

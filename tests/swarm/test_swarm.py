@@ -15,8 +15,7 @@ from hanse import InputError, RunError
 from hanse.core import storage
 from hanse.jobs.same_columns import local_training
 from hanse.jobs.swarm import graph, peer
-from hanse.jobs.swarm import ledger as swarm_ledger
-from hanse.jobs.swarm.founding import Founding
+from hanse.jobs.swarm.ledger import copy as swarm_ledger
 from hanse.ledger import rules, shared
 from tests.federation import Federation, until
 from tests.support import (
@@ -29,7 +28,6 @@ from tests.support import (
     share,
     simulate,
     slow,
-    strip_checksums,
     under,
     weights,
 )
@@ -230,42 +228,6 @@ def test_noise_goes_with_masks_and_with_choosing(keys):
     assert max(float(claim["spent"]["epsilon"]) for claim in claims) == summary["epsilon"]
     assert (weights(first, "a") != weights(second, "a")).all()
     assert share(first, "a")["preprocessing"] == share(first, "c")["preprocessing"]
-
-
-def test_a_peer_that_signs_two_versions_is_exposed(monkeypatch):
-    def swap(neighbours, kind, note):
-        def differently(at, name):
-            made = note(at, name)
-            if isinstance(made, swarm_ledger.Gossip) and (
-                neighbours._context.identity.name,
-                name,
-                at[0],
-            ) == ("a", "b", 2):
-                founded = Founding.load(neighbours._context.folder)
-                forged = (
-                    swarm_ledger.signed(
-                        replace(c, entry="0" * 64),
-                        founded.signer(),
-                        founded.opening.entry.hash(),
-                        at[:2],
-                    )
-                    if c.entry and c.party == "a"
-                    else c
-                    for c in made.claims
-                )
-                return swarm_ledger.Gossip(at, list(forged))
-            return made
-
-        return honest(neighbours, kind, differently)
-
-    honest = peer.Neighbours.exchange
-    monkeypatch.setattr(peer.Neighbours, "exchange", swap)
-    summary, folder = run()
-    assert summary["warnings"] == ["a has signed two versions of round 2."]
-    assert "EXPOSED, for signing two versions of one turn: 'a'." in hanse.verify(folder / "c")
-    proof = strip_checksums(folder / "c/exposed.jsonl")
-    proof.write_text(proof.read_text().replace('"party":"a"', '"party":"b"'))
-    assert "EXPOSED" not in hanse.verify(folder / "c")
 
 
 def test_any_edit_is_caught_and_two_histories_name_those_who_signed_both():

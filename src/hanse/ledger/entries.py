@@ -146,8 +146,7 @@ def sign(key: ec.EllipticCurvePrivateKey, text: bytes) -> bytes:
     return r.to_bytes(32) + min(s, _CURVE.group_order - s).to_bytes(32)
 
 
-@lru_cache(maxsize=4096)  # Simulated parties all check the same entries.
-def is_signed(key: bytes, signature: bytes, text: bytes) -> bool:
+def is_signed_afresh(key: bytes, signature: bytes, text: bytes) -> bool:
     """Say whether a signature is valid, and has the one form that `sign` gives."""
     r, s = int.from_bytes(signature[:32]), int.from_bytes(signature[32:])
     try:
@@ -155,6 +154,10 @@ def is_signed(key: bytes, signature: bytes, text: bytes) -> bool:
     except (InvalidSignature, ValueError):
         return False
     return len(signature) == 64 and 2 * s < _CURVE.group_order
+
+
+is_signed = lru_cache(maxsize=4096)(is_signed_afresh)
+"""This remembers its answers, since all copies of a ledger have the same signatures."""
 
 
 @lru_cache(maxsize=1024)

@@ -25,7 +25,7 @@ from hanse.core.arrays import Words
 from hanse.core.errors import RunError
 from hanse.crypto import stream
 from hanse.jobs.swarm.graph import Graph
-from hanse.jobs.swarm.ledger import MOST_RECORDS
+from hanse.jobs.swarm.ledger.copy import MOST_RECORDS
 from hanse.jobs.swarm.neighbours import Neighbours, PhaseMessage, Position
 from hanse.jobs.swarm.settings import MaskedAveraging, Swarm
 from hanse.ledger.entries import Hash

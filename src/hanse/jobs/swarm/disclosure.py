@@ -67,7 +67,7 @@ def _peer(job: Swarm, has_masks: bool, has_clear_models: bool) -> View:
         ),
         Fact(
             "The ledger: who took part in each round, whose models each took, and their hashes.",
-            ("Here", "Call", "Gossip", "Pass"),
+            ("Here", "Call", "Gossip", "Votes", "Outcome", "Pass"),
         ),
     ]
     assumes = [
@@ -112,7 +112,8 @@ def _limits(job: Swarm, peers: int, has_masks: bool) -> Iterator[str]:
         )
     yield (
         f"A ledger entry stands once {2 * peers // 3 + 1} of the {peers} have signed it, and "
-        "a peer that signs two versions is exposed. That is all the consensus there is."
+        "a peer that signs two versions is exposed. That is all the consensus there is. "
+        "A peer as a rule checks only its neighbours' signatures, and hanse verify checks all."
     )
     yield SERVED
     yield UNAUDITED

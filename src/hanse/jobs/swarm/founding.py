@@ -1,6 +1,6 @@
 """How a swarm begins. It takes every peer, and each works out all that a coordinator would.
 
-1. Each peer publishes a key for the ledger, and one to seal to. All sign the ledger's opening.
+1. Each peer publishes a key for the ledger. All sign the ledger's opening.
 2. Of two that have a neighbour in common, the first seals a seed to the other, for their masks.
 3. They agree on columns as the members of a horizontal job do, and on categories as `values` says.
 4. Each adds masks to its statistics that cancel with its neighbours', and those are added up.
@@ -10,6 +10,7 @@ All of it goes from neighbour to neighbour, by `relay`.
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,9 @@ from hanse.data.schema import Schema
 from hanse.jobs.same_columns import agreement, cross_check, joint_statistics, noisy_statistics
 from hanse.jobs.same_columns.joint_statistics import JointStatistics
 from hanse.jobs.same_columns.spending import Spending
-from hanse.jobs.swarm import ledger, values
+from hanse.jobs.swarm import values
 from hanse.jobs.swarm.graph import Graph
+from hanse.jobs.swarm.ledger import copy
 from hanse.jobs.swarm.relay import Relay
 from hanse.jobs.swarm.settings import Swarm
 from hanse.kind import RoleContext
@@ -66,17 +68,21 @@ class Seed(Message, frozen=True):
     seed: bytes
 
 
-class _Arrival(Message, frozen=True):
-    """A peer publishes its keys with this, in step 1."""
+class _Claims(Message, frozen=True):
+    """In step 1, this has some peers' keys for the ledger, and then their votes for the opening."""
 
-    claim: Claim
-    sealing: bytes
+    claims: list[Claim]
+
+
+class _Sealing(Message, frozen=True):
+    """This has a peer's key to seal to. It goes only to those that seal something to the peer."""
+
+    key: bytes
 
 
 class _Seeds(Message, frozen=True):
-    """This has a peer's vote for the ledger's opening, and the sealed seeds of step 2."""
+    """This has the sealed seeds of step 2."""
 
-    vote: Claim
     sealed: dict[str, bytes]
 
 
@@ -128,19 +134,23 @@ class _Founders:
         unnamed = replace(context.identity, run=b"")  # The opening will name the run.
         self.relay = Relay(unnamed, context.channels, graph)
         self._sealing = SealingKey.generate()
-        self._sealing_keys: dict[str, bytes] = {}
+        self._dealers: dict[str, dict[str, _Sealing]] = {}
+        """These have been sent every peer's key to seal to. Only a dealer itself has the keys."""
         self._summand: Callable[[Any], Summand]  # `_measure` sets this before the first sum.
 
     def found(self, spending: Callable[[Schema], Spending | None]) -> Founding:
         key = ec.generate_private_key(ec.SECP256R1())
-        entry = self._arrive(key)
-        opening, seeds = self._open_ledger(entry, key)
+        try:
+            opening = self._open_ledger(self._arrive(key), key)
+            seeds = self._share_seeds()
+        except ValueError as error:
+            raise RunError(f"A peer has broken the protocol: {error}.") from None
         secret = key.private_numbers().private_value.to_bytes(32)
         statistics = self._measure(spending)
         return Founding(statistics=statistics, opening=opening, key=secret, seeds=seeds)
 
     def _arrive(self, key: ec.EllipticCurvePrivateKey) -> shared.Entry:
-        """Publish the peer's keys, and give the opening entry, whose hash then names the run."""
+        """Publish the peer's key, and give the opening entry, whose hash then names the run."""
         identity = self.relay.identity
         job = identity.job.hex()
         claim = Claim(
@@ -148,35 +158,46 @@ class _Founders:
             key=point(key.public_key()),
             identity=point(identity.roster[self._me]),
         )
-        claim = ledger.signed(claim, identity.key, job, (0, 0))
-        arrivals = self.relay.all_gather(_Arrival(claim, self._sealing.public))
-        self._sealing_keys = {name: arrival.sealing for name, arrival in arrivals.items()}
-        claims = [arrivals[name].claim for name in self.names]
+        claim = copy.signed(claim, identity.key, job, (0, 0))
+        claims = self._pooled(claim)
         entry = shared.Entry(kind="opening", job=job, turn=(0, 0), claims=claims)
         self.relay.identity = replace(identity, run=bytes.fromhex(entry.hash()))
         return entry
 
-    def _open_ledger(
-        self, entry: shared.Entry, key: ec.EllipticCurvePrivateKey
-    ) -> tuple[shared.Record, dict[str, bytes]]:
-        """Vote for the opening, and with the same message exchange the seeds of step 2."""
+    def _open_ledger(self, entry: shared.Entry, key: ec.EllipticCurvePrivateKey) -> shared.Record:
+        """Vote for the opening, and give it with the votes that make it stand."""
+        run = self.relay.identity.run.hex()
+        vote = copy.signed(Claim(party=self._me, entry=run), key, run, (0, 0))
+        votes = {claim.party: claim for claim in self._pooled(vote)}
+        return copy.opening(entry, votes, self.relay.identity, [self._me, *self._context.channels])
+
+    def _pooled(self, own: Claim) -> list[Claim]:
+        """Give all peers' claims in the order of their names. They sign for themselves."""
+
+        def joined(parts: dict[str, _Claims]) -> _Claims:
+            return _Claims([claim for part in parts.values() for claim in part.claims])
+
+        claims = self.relay.pool(_Claims([own]), joined).claims
+        if own not in claims:
+            raise ValueError(f"the ledger's opening is not as {self._me} signed it")
+        return sorted(claims, key=attrgetter("party"))
+
+    def _share_seeds(self) -> dict[str, bytes]:
+        """Take step 2, and give the seed that the peer shares with each that is near."""
         identity, me = self.relay.identity, self._me
-        run = entry.hash()
-        seeds = {name: stream.new_seed() for name in self._graph.near(me) if me < name}
-        try:
-            sealed = {
-                name: seal(seed, self._sealing_keys[name], identity.context("seed", me, name))
-                for name, seed in seeds.items()
-            }
-            vote = ledger.signed(Claim(party=me, entry=run), key, run, (0, 0))
-            heard = self.relay.all_gather(_Seeds(vote, sealed))
-            for name in set(self._graph.near(me)) - seeds.keys():
-                parcel = heard[name].sealed.get(me, b"")
-                seeds[name] = self._sealing.open(parcel, identity.context("seed", name, me))
-            votes = {name: message.vote for name, message in heard.items()}
-            return ledger.opening(entry, votes, identity), seeds
-        except ValueError as error:
-            raise RunError(f"A peer has broken the protocol: {error}.") from None
+        near = self._graph.near(me)
+        later = [name for name in near if me < name]
+        keys = self.relay.swap_nearby(_Sealing(self._sealing.public), later)
+        seeds = {name: stream.new_seed() for name in later}
+        sealed = {
+            name: seal(seed, keys[name].key, identity.context("seed", me, name))
+            for name, seed in seeds.items()
+        }
+        earlier = [name for name in near if name < me]
+        for name, message in self.relay.swap_nearby(_Seeds(sealed), earlier).items():
+            parcel = message.sealed.get(me, b"")
+            seeds[name] = self._sealing.open(parcel, identity.context("seed", name, me))
+        return seeds
 
     def ask(self, request: Message, reply: type[M]) -> dict[str, M]:
         own = agreement.reply(request, self._job, self._data)
@@ -185,12 +206,14 @@ class _Founders:
 
     def deal(self, dealer: str, takers: list[str]) -> bytes:
         me, relay = self._me, self.relay
+        if dealer not in self._dealers:
+            self._dealers[dealer] = relay.gather_at(dealer, _Sealing(self._sealing.public))
         topic = relay.new_topic()
         if me == dealer:
             key, sealed = stream.new_seed(), {}
             for name in takers:
                 purpose = relay.identity.context(topic, dealer, name)
-                sealed[name] = seal(key, self._sealing_keys[name], purpose)
+                sealed[name] = seal(key, self._dealers[dealer][name].key, purpose)
             dealt = relay.announce(_Dealt(sealed))
         else:
             dealt = relay.hear(dealer, _Dealt)

@@ -110,14 +110,23 @@ class Graph:
     def tree(self, root: str) -> dict[str, str]:
         """Give each other peer's parent in a tree of shortest paths from the root."""
         if root not in self._trees:
-            parents, reached = {}, [root]
-            for peer in reached:  # The list grows as the search goes on.
-                for other in self.neighbours[peer]:
-                    if other != root and other not in parents:
-                        parents[other] = peer
-                        reached.append(other)
-            self._trees[root] = parents
+            self._trees[root] = self._search(root, set(self.peers))
         return self._trees[root]
+
+    def tree_among(self, members: Sequence[str]) -> dict[str, str]:
+        """Do as `tree` from the first of these peers, for those that it reaches through them."""
+        return self._search(members[0], set(members))
+
+    def _search(self, root: str, members: set[str]) -> dict[str, str]:
+        parents, reached = {}, [root]
+        left = members - {root}
+        for peer in reached:  # The list grows as the search goes on.
+            for other in self.neighbours[peer]:
+                if other in left:
+                    left.remove(other)
+                    parents[other] = peer
+                    reached.append(other)
+        return parents
 
     @cached_property
     def diameter(self) -> int:

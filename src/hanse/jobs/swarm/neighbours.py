@@ -6,12 +6,14 @@ one from a later position shows that its sender has skipped this phase. A peer w
 neighbour that it has heard from on the present connection, which has then undertaken to send in
 every phase. So a wait is always for a peer that is further behind, and there is no deadlock.
 
+The phases of a `tree` differ: a peer hears from only some neighbours, and then tells some others.
+
 A run that has ended is closed again for the sake of a peer that missed its end. That peer has only
 the one turn in which to take a model, so then all wait a limited time to hear from each other.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -19,7 +21,7 @@ from hanse.events import Warned
 from hanse.kind import RoleContext
 from hanse.ledger.entries import Step
 from hanse.ledger.shared import Turn
-from hanse.net.channel import Absent, BrokenOff, Closed, Lost, ProtocolError, first
+from hanse.net.channel import Absent, BrokenOff, Closed, Lost, ProtocolError, broadcast, first
 from hanse.net.wire import Large, Message
 
 Position = tuple[Step, Step, int]
@@ -115,9 +117,8 @@ class Neighbours:
 
         After a turn's first phase, a neighbour that has not been heard from is sent only `Pass`.
         """
-        step, closing, last_phase = self._at
-        at = (step, closing, last_phase + 1)
-        self._at = at
+        self.skip(1)
+        at = self._at
         is_first_phase = at[2] == 0
         for name, channel in self._context.channels.items():
             wanted = name in self._active or is_first_phase
@@ -126,9 +127,29 @@ class Neighbours:
             self._await_first_messages()
         if is_first_phase and not self._active:
             self._await_any_message()
-        heard = {
-            name: self._next(name) for name in self._context.channels if name not in self._gone
-        }
+        return self._messages(kind, self._context.channels)
+
+    @property
+    def at(self) -> Position:
+        return self._at
+
+    def skip(self, phases: int) -> None:
+        """Move on by some phases. The neighbours see that from the peer's next message."""
+        step, closing, phase = self._at
+        self._at = step, closing, phase + phases
+
+    def hear(self, kind: type[N], senders: Iterable[str]) -> dict[str, N]:
+        """Begin the next phase by taking these neighbours' messages, before sending any."""
+        self.skip(1)
+        return self._messages(kind, senders)
+
+    def tell(self, names: Collection[str], message: PhaseMessage) -> None:
+        """Send one message to these neighbours, in the phase that `hear` has begun."""
+        if names:
+            broadcast([self._context.channels[name] for name in names], message)
+
+    def _messages(self, kind: type[N], senders: Iterable[str]) -> dict[str, N]:
+        heard = {name: self._next(name) for name in senders if name not in self._gone}
         return {name: one for name, one in heard.items() if isinstance(one, kind)}
 
     @property

@@ -9,29 +9,27 @@ closing, and `(7, 2)` is a second closing for the sake of a peer that missed the
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil
 
 import msgspec
-import numpy as np
 
-from hanse import evaluation
 from hanse.core import storage
 from hanse.core.errors import InputError, RunError, listing
-from hanse.data.rows import Rows
 from hanse.data.schema import Schema
-from hanse.events import Began, Loaded, Misbehaved, Scored, Stepped, Warned
+from hanse.events import Began, Loaded, Misbehaved, Stepped, Warned
 from hanse.jobs import bookkeeping, enrolment
 from hanse.jobs.same_columns import model_checks, noisy_categories
 from hanse.jobs.same_columns.faults import SimulatedFaults
 from hanse.jobs.same_columns.local_training import DIVERGENCE_ADVICE, DpSgdTraining, LocalTraining
 from hanse.jobs.same_columns.spending import Spending
-from hanse.jobs.swarm import averaging, choosing, founding
+from hanse.jobs.swarm import choosing, founding
 from hanse.jobs.swarm.averaging import Averager, Call, Here, Hidden, Plain, Received
 from hanse.jobs.swarm.founding import Founding
 from hanse.jobs.swarm.graph import Graph
-from hanse.jobs.swarm.ledger import MOST_RECORDS, Gossip, SharedLedger
+from hanse.jobs.swarm.ledger.copy import MESSAGES, MOST_RECORDS, SharedLedger
 from hanse.jobs.swarm.neighbours import Neighbours, PhaseMessage
+from hanse.jobs.swarm.own_model import OwnModel
 from hanse.jobs.swarm.report import Concluded
 from hanse.jobs.swarm.settings import Swarm
 from hanse.kind import RoleContext
@@ -42,10 +40,7 @@ from hanse.preparation import cautions, labels
 from hanse.preparation.local_data import LocalData
 from hanse.protocols.secure_aggregation import ring
 from hanse.protocols.secure_aggregation.sums import OutOfRange
-from hanse.training import model_file
 from hanse.training.global_model import Model
-from hanse.training.parts import State
-from hanse.training.parts.defences import FEWEST_COMPARED
 
 _FILE = "checkpoint.safetensors"
 _LEDGER_BYTES = 2**25  # This has room for the records that a neighbour is sent in one turn.
@@ -100,7 +95,6 @@ def take_part(context: RoleContext, setup: Setup) -> None:
     spending = open_budget(schema)
     if spending and spending.covers_categories:
         data = noisy_categories.trainable(job.data, schema, data, context.emit)
-        setup = replace(setup, data=data)
         train, held_out = choosing.split(job, me, data.train)
     context.emit(Loaded(len(data.train), data.test_rows, labels.counts(schema, data.train)))
     labels.announce(schema, context.emit)
@@ -111,52 +105,35 @@ def take_part(context: RoleContext, setup: Setup) -> None:
     if spending:
         learner.check_private(True)
         training = DpSgdTraining(job, context, founded.statistics, learner, spending)
-    _Peer(setup, founded, training, train, held_out, is_new).take_part()
+    model = OwnModel(job, training, schema, LocalData(train, data.test), held_out, setup.faults)
+    _Peer(context, setup, founded, model, is_new).take_part()
 
 
 class _Peer:
-    """One peer's state during the rounds."""
+    """Takes one peer's turns, in step with its neighbours."""
 
     def __init__(
-        self,
-        setup: Setup,
-        founded: Founding,
-        training: LocalTraining,
-        train: Rows,
-        held_out: Rows | None,
-        is_new: bool,
+        self, context: RoleContext, setup: Setup, founded: Founding, model: OwnModel, is_new: bool
     ) -> None:
-        job, context, learner = setup.job, training.context, training.learner
-        schema = founded.statistics.schema
+        job = setup.job
         self._setup = setup
         self._job = job
         self._context = context
-        self._training = training
-        self._schema = schema
         self._me = context.identity.name
-        self._examples = setup.faults.poisoned_rows(schema.examples(train), schema)
-        self._scored = schema.examples(setup.data.test or train)
-        self._spending = training.spending if isinstance(training, DpSgdTraining) else None
-        affordable = self._spending.account.plan.steps if self._spending else job.training.rounds
+        self._model = model
+        affordable = model.spending.account.plan.steps if model.spending else job.training.rounds
         self._rounds = min(job.training.rounds, affordable)
-        self._chooser = None
-        if job.choice and held_out:
-            examples = schema.examples(held_out)
-            self._chooser = choosing.Chooser(job.choice, job.task, learner, examples)
 
-        parameters, buffers = learner.sizes()
+        parameters, buffers = len(model.weights.parameters), len(model.weights.buffers)
         most_bytes = 4 * parameters + ring.SLOT_BYTES * buffers + _LEDGER_BYTES
-        kinds = Here, Call, Plain, Hidden, Gossip
+        kinds = Here, Call, Plain, Hidden, *MESSAGES
         self._neighbours = Neighbours(
             context, kinds, most_bytes, is_new, job.network.rejoin, self._is_strange
         )
         self._averager = Averager(job, setup.graph, self._me, founded.seeds)
-        self._ledger = SharedLedger(context, founded.opening, founded.signer(), setup.graph.hops)
+        self._ledger = SharedLedger(context, founded.opening, founded.signer(), setup.graph)
 
-        self._weights = learner.initial()
-        self._state = State()
         self._turn = (0, 0)
-        self._trust = dict.fromkeys(context.channels, 1.0)
         self._behind = False
         self._lonely_rounds = 0
         self._restore()
@@ -166,10 +143,10 @@ class _Peer:
         path = self._context.folder / _FILE
         if path.exists():
             progress, tensors = storage.read_tensors(path, _Progress)
-            self._weights = Weights(tensors.pop("parameters"), tensors.pop("buffers"))
-            self._state = tensors
+            self._model.weights = Weights(tensors.pop("parameters"), tensors.pop("buffers"))
+            self._model.state = tensors
             self._turn = progress.turn
-            self._trust = progress.trust
+            self._model.trust = progress.trust
             self._behind = progress.behind
         elif len(self._ledger.chain.records) > 1:
             raise storage.Damaged(f"{path} is missing, and no peer may take a turn twice.")
@@ -187,7 +164,7 @@ class _Peer:
             step, closing = turn
             back = None if closing else self._setup.absence(step)
             if back == 0:  # The simulation stops this peer for good.
-                context.emit(Concluded({}, self._trust))
+                context.emit(Concluded({}, self._model.trust))
                 return
             if back:
                 turn = self._after((min(back, self._rounds + 1) - 1, 0))
@@ -220,25 +197,25 @@ class _Peer:
             return min(later, (self._rounds, max(later[1], 1)))
 
         trains = current and not closing
-        start = self._weights if trains else None
-        sent, loss = self._train(step) if trains else (self._weights, None)
+        start = self._model.weights if trains else None
+        sent, loss = self._model.train(step) if trains else (self._model.weights, None)
         self._behind |= not current
         self._save(turn)
         called = [] if closing and current else self._averager.to_call(present)
         offered = self._exchange(step, sent, present, called)
-        received = self._average(start, offered, current)
+        received = self._model.average(start, offered, current)
         if received:
             self._behind = False
         else:
             self._note_no_model(turn, last_step, current)
         if closing:
-            self._finish(turn)
+            self._finish(turn, present)
             return None
 
         names = sorted(name for model in received for name in model.names)
-        self._enter(turn, Model(self._weights).digest(), names)
+        self._enter(turn, Model(self._model.weights).digest(), names, present)
         if step % self._job.training.evaluate_every == 0 and step < self._rounds:
-            self._score(step)
+            self._model.score(step)
         self._context.emit(Stepped(step, time.perf_counter() - started, 1 + len(names), loss))
         return self._after(turn)
 
@@ -287,49 +264,14 @@ class _Peer:
             self._ledger.catch_up(call.records)
         return calls
 
-    def _train(self, step: int) -> tuple[Weights, float | None]:
-        """Train for one round. Give the model that the peer sends, and its loss."""
-        start, training = self._weights, self._training
-        update, loss = training.update(Model(start), step, self._examples, {})
-        if not np.isfinite(update.parameters).all():
-            raise RunError(f"Training diverged at {self._me} in round {step}. {DIVERGENCE_ADVICE}")
-        if self._spending:
-            self._spending.report(step, self._spending.account.epsilon())
-        sent = self._setup.faults.poisoned_update(update, training, Model(start), step, self._state)
-        buffers = start.buffers + update.buffers if len(update.buffers) else start.buffers
-        self._weights = Weights(start.parameters + update.parameters, buffers)
-        return Weights(start.parameters + sent.parameters, buffers), loss
-
-    def _average(
-        self, start: Weights | None, received: list[Received], current: bool
-    ) -> list[Received]:
-        """Average, and give the models that were taken. Any training began from `start`."""
-        own, defence = self._weights, self._job.defence
-        if self._chooser:
-            received = self._chooser.chosen(own, received, self._trust)
-        if defence and len(received) + 1 < FEWEST_COMPARED:
-            received = []
-        mean = averaging.averaged(own, received, keeps_own=current)
-        origin = (start or own).parameters
-        update = mean.parameters - origin
-        if defence and received:
-            models = [model.weights.parameters for model in received]
-            if current or len(models) < FEWEST_COMPARED:
-                models.insert(0, own.parameters)
-            update = defence.centre(np.array(models) - origin)
-        if start:
-            update = self._job.chosen_strategy.server_step(update, self._state)
-        self._weights = Weights(origin + update, mean.buffers)
-        return received
-
-    def _finish(self, turn: Turn) -> None:
+    def _finish(self, turn: Turn, present: dict[str, Here]) -> None:
         """Write the model file, and sign the ledger's closing."""
         self._save(turn)
         self._conclude()
         # A neighbour may lack more records than one call carries, so call until it can have all.
         for _ in range(self._job.training.rounds // MOST_RECORDS):
             self._call(self._greet(current=True), [])
-        if not self._enter(turn, bookkeeping.model_hash(self._context), []):
+        if not self._enter(turn, bookkeeping.model_hash(self._context), [], present):
             advice = "Have them all join again with --resume."
             self._context.emit(
                 Warned(f"The ledger has no closing, as too few peers signed one. {advice}")
@@ -352,28 +294,18 @@ class _Peer:
         if self._lonely_rounds > max(self._rounds // 4, 1):
             alone = f"{self._me} took no neighbour's model in {self._lonely_rounds:,} rounds"
             self._context.emit(Warned(f"{alone}, so its own may be far from theirs."))
-        tensors = self._training.learner.export(self._weights)
-        model_file.save(self._context.folder, self._job, self._schema, self._turn[0], tensors)
-        self._setup.faults.report_backdoor(self._training, self._weights, self._examples)
-        self._context.emit(Concluded(self._score(self._turn[0]), self._trust))
+        self._model.write(self._turn[0])
+        self._context.emit(Concluded(self._model.score(self._turn[0]), self._model.trust))
 
-    def _enter(self, turn: Turn, model: str | None, averaged: list[str]) -> bool:
+    def _enter(
+        self, turn: Turn, model: str | None, averaged: list[str], present: dict[str, Here]
+    ) -> bool:
         """Claim the model's hash in the ledger, and say whether a quorum signed the entry."""
-        spent = bookkeeping.privacy_spent(self._spending.spent if self._spending else None)
-        claim = Claim(party=self._me, model=model, averaged=averaged, spent=spent)
-        return self._ledger.enter(self._neighbours, turn, claim)
-
-    def _score(self, step: int) -> dict[str, float]:
-        tally = evaluation.tally(
-            self._schema, self._training.learner, self._weights, [self._scored]
-        )
-        metrics = evaluation.score(self._schema, tally)
-        self._context.emit(
-            Scored(
-                step, metrics, len(self._scored), "test" if self._setup.data.test else "training"
-            )
-        )
-        return metrics
+        spending = self._model.spending
+        spent = bookkeeping.privacy_spent(spending.spent if spending else None)
+        claim = Claim(party=self._me, model=model, averaged=tuple(averaged), spent=spent)
+        ledgers = {name: here.ledger for name, here in present.items()}
+        return self._ledger.enter(self._neighbours, turn, claim, ledgers)
 
     def _after(self, turn: Turn) -> Turn:
         """Give the next turn, which is the next round, or after the last round the next closing."""
@@ -381,8 +313,8 @@ class _Peer:
 
     def _save(self, turn: Turn) -> None:
         self._turn = turn
-        tensors = self._state | msgspec.structs.asdict(self._weights)
-        progress = _Progress(turn=turn, trust=self._trust, behind=self._behind)
+        tensors = self._model.state | msgspec.structs.asdict(self._model.weights)
+        progress = _Progress(turn=turn, trust=self._model.trust, behind=self._behind)
         storage.write_tensors(self._context.folder / _FILE, progress, tensors)
 
 

@@ -1,10 +1,13 @@
 """How the peers reach each other while a swarm is founded, when all of them are there.
 
-Only what every peer must hear from every other is flooded, since that grows as the square of the
-peers. One peer's word goes down a tree of shortest paths, and a sum goes up one.
+Nothing is flooded, since that grows as the square of the peers. One peer's word goes down a tree of
+shortest paths, a sum goes up one, and what only nearby peers need goes two hops.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from hashlib import sha256
+
+import msgspec
 
 from hanse.core.errors import InputError, RunError
 from hanse.crypto.identity import Identity
@@ -24,6 +27,12 @@ class Flood(Large, frozen=True):
     items: dict[str, Signed]
 
 
+class _Said(Large, frozen=True):
+    """This has each encoded message once, with the peers that have said it."""
+
+    groups: list[tuple[bytes, list[str]]]
+
+
 class Relay:
     """One peer's side. All peers must make the same calls, in the same order."""
 
@@ -40,23 +49,76 @@ class Relay:
         return f"exchange {self._topics}"
 
     def all_gather(self, own: M) -> dict[str, M]:
-        """Flood a signed message through the graph, and give every peer's."""
+        """Give every peer's message, by way of the first peer.
+
+        No peer checks a signature for every other. Each checks that its own message has come back
+        as it was, so with `pool` some peer stops if any was changed.
+        """
+        raw = wire.encode(own).whole
+        said = self.pool(_Said([(raw, [self._me])]), _merged)
+        if not any(self._me in names for one, names in said.groups if one == raw):
+            raise RunError(f"What {self._me} said was changed on its way to the others.")
+        if sorted(name for _, names in said.groups for name in names) != self._graph.peers:
+            raise RunError("What some peer said was lost or doubled on its way to the others.")
+        try:
+            groups = [(wire.decode(one, type(own)), names) for one, names in said.groups]
+        except msgspec.DecodeError:
+            raise RunError(f"Some peer's message is not {type(own).__name__}.") from None
+        by_name = {name: message for message, names in groups for name in names}
+        return {name: by_name[name] for name in self._graph.peers}
+
+    def pool(self, own: M, combine: Callable[[dict[str, M]], M]) -> M:
+        """Do as `all_reduce`, and stop unless every neighbour was told the same result.
+
+        So all honest peers go on with one result, unless cheats cut the graph between them.
+        """
+        result = self.all_reduce(own, combine)
+        digest = sha256(wire.encode(result).whole).digest()
+        # This needs no signature, since it is not passed on.
+        broadcast(self._channels.values(), Flood({self._me: (digest, b"")}))
+        for peer, channel in self._channels.items():
+            if self._receive_one(channel, peer)[0] != digest:
+                raise RunError(f"Some peer has told {peer} and {self._me} different things.")
+        return result
+
+    def swap_nearby(self, own: M, authors: Iterable[str]) -> dict[str, M]:
+        """Send a signed message two hops. Give those of some `authors`, which are that near."""
+        topic, around = self.new_topic(), self._graph.neighbours
+        broadcast(self._channels.values(), Flood({self._me: self._signed(topic, own)}))
+        direct = {peer: self._receive_one(one, peer) for peer, one in self._channels.items()}
+        for peer, channel in self._channels.items():
+            further = direct.keys() - {peer, *around[peer]}
+            channel.send(Flood({name: direct[name] for name in sorted(further)}))
+        passed_on = {peer: self._receive(channel) for peer, channel in self._channels.items()}
+        messages = {}
+        for author in authors:
+            if author in direct:
+                sender, item = self._channels[author], direct[author]
+            else:
+                sender = self._channels[min(passed_on.keys() & around[author])]
+                item = self._item(sender, passed_on[sender.peer], author)
+            messages[author] = self._opened(sender, topic, author, item, type(own))
+        return messages
+
+    def gather_at(self, root: str, own: M) -> dict[str, M]:
+        """Send a signed message up to one peer. It gets every peer's, and the others get none."""
         topic = self.new_topic()
-        known = {self._me: own}
-        news = {self._me: self._signed(topic, own)}
-        heard: dict[str, Mapping[str, Signed]] = {name: {} for name in self._channels}
-        for _ in range(self._graph.diameter):
-            for peer, channel in self._channels.items():
-                channel.send(Flood({name: news[name] for name in news if name not in heard[peer]}))
-            news = {}
-            for peer, channel in self._channels.items():
-                heard[peer] = self._receive(channel)
-                for name in heard[peer].keys() - known.keys():
-                    news[name] = heard[peer][name]
-                    known[name] = self._opened(channel, topic, name, news[name], type(own))
-        if missing := sorted(set(self._graph.peers) - known.keys()):
-            raise RunError(f"What {missing[0]} said was not passed on.")
-        return dict(sorted(known.items()))
+        items = {self._me: self._signed(topic, own)}
+        branches = {child: self._receive(child) for child in self._children(root)}
+        parents = self._graph.tree(root)
+        if self._me != root:
+            items |= {name: item for branch in branches.values() for name, item in branch.items()}
+            self._channels[parents[self._me]].send(Flood(items))
+            return {}
+        messages = {root: own}
+        for author in parents:
+            child = author
+            while parents[child] != root:
+                child = parents[child]
+            sender = self._channels[child]
+            item = self._item(sender, branches[sender], author)
+            messages[author] = self._opened(sender, topic, author, item, type(own))
+        return messages
 
     def announce(self, own: M) -> M:
         """Send a signed message to all other peers, which call `hear`."""
@@ -105,8 +167,10 @@ class Relay:
         return message
 
     def _receive_one(self, channel: Channel, author: str) -> Signed:
-        items = self._receive(channel)
-        channel.require(items.keys() == {author}, f"it did not pass on what {author} said")
+        return self._item(channel, self._receive(channel), author)
+
+    def _item(self, sender: Channel, items: Mapping[str, Signed], author: str) -> Signed:
+        sender.require(author in items, f"it did not pass on what {author} said")
         return items[author]
 
     def _receive(self, channel: Channel) -> Mapping[str, Signed]:
@@ -117,3 +181,11 @@ class Relay:
                 "Give it the right --out, or start every peer afresh with --force."
             )
         return flood.items
+
+
+def _merged(parts: Mapping[str, _Said]) -> _Said:
+    groups: dict[bytes, list[str]] = {}
+    for part in parts.values():
+        for raw, names in part.groups:
+            groups.setdefault(raw, []).extend(names)
+    return _Said(list(groups.items()))

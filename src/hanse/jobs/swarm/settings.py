@@ -19,7 +19,7 @@ from hanse.training.parts.strategies import FedBuff, Scaffold
 
 FEWEST_PEERS = 2
 MOST_PEERS = 100
-"""Every peer's claim is passed to every other in each round, which grows as the square."""
+"""Each peer stores every other's claims, and after a failure they are gossiped to all."""
 
 
 class Kill(Settings, frozen=True):
