@@ -86,7 +86,7 @@ def test_thin_and_sparse_graphs_have_the_same_bytes(monkeypatch, dropout, rounds
 
 
 def test_a_ledger_that_takes_several_posts_has_the_same_bytes(monkeypatch):
-    monkeypatch.setattr("hanse.ledger.keeping._MAX_NAMES", 25)
+    monkeypatch.setattr("hanse.ledger.keeper._MAX_NAMES", 25)
     keys = CLEAR | FEW_SUMS | {"simulate.parties": 7, "training.parties_per_round": 2}
     sent = []
     for backend in ("threads", "inline"):

@@ -15,8 +15,9 @@ import hanse
 from hanse import InputError, RunError
 from hanse.crypto import merkle
 from hanse.crypto.identity import introduce
-from hanse.ledger import keeping, rules
+from hanse.ledger import rules
 from hanse.ledger.entries import Line, PaymentBudget, Record
+from hanse.ledger.keeper import Keeper
 from tests.federation import Federation
 from tests.support import CLEAR, clinics, job, lenders, linear, simulate, trees, under
 
@@ -164,7 +165,7 @@ def test_sums_that_are_wrong_do_not_pass_however_they_are_signed(steps, said):
     identity = introduce(["keeper", "a"], bytes(32))["keeper"]
     payment_budget = PaymentBudget(step_budget=Decimal(10), run_budget=Decimal(20), forfeits=True)
     payment_budget = PaymentBudget() if "the job" in said else payment_budget
-    keeper = keeping.Keeper(Path(), identity, {}, payment_budget)
+    keeper = Keeper(Path(), identity, {}, payment_budget)
     *sound, last = ((kind, n, [Line(party="a", pay=Decimal(pay))]) for kind, n, pay in steps)
     for entry in sound:
         keeper.enter(*entry)
@@ -173,7 +174,7 @@ def test_sums_that_are_wrong_do_not_pass_however_they_are_signed(steps, said):
 
 
 def test_a_copy_that_has_lost_its_end_is_made_whole_in_several_posts(run, monkeypatch):
-    monkeypatch.setattr(keeping, "_MAX_NAMES", 20)
+    monkeypatch.setattr("hanse.ledger.keeper._MAX_NAMES", 20)
     (run / "a/ledger.jsonl").unlink()
     (run / "b/ledger.jsonl").write_bytes((run / "b/ledger.jsonl").read_bytes()[:-700])
     simulate(clinics(), {"training.rounds": 4}, PAID, run, resume=True)

@@ -15,7 +15,7 @@ import hanse
 from hanse import InputError, RunError
 from hanse.core import storage
 from hanse.jobs.swarm import peer
-from hanse.ledger.keeping import Keeper
+from hanse.ledger.keeper import Keeper
 from hanse.outputs import Outputs
 from tests.federation import Federation, until
 from tests.kinds import TINY, unbroken

@@ -10,9 +10,11 @@ from hanse.disclosure import Fact
 from hanse.events import Booked, Credited, Event, Spent, Stepped, read_events
 from hanse.incentives import money
 from hanse.kind import EVENTS, Job, RoleContext
+from hanse.ledger.copy import Copy
 from hanse.ledger.entries import Line, PrivacySpent
 from hanse.ledger.inline import InlineKeeper
-from hanse.ledger.keeping import Copy, Keeper, Post
+from hanse.ledger.keeper import Keeper
+from hanse.ledger.keeping import Post
 from hanse.net.channel import Lost
 from hanse.outputs import Outputs
 

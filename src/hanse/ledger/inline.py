@@ -11,7 +11,8 @@ from functools import cache
 from msgspec.structs import replace
 
 from hanse.ledger.entries import Entry, Line, PrivacySpent
-from hanse.ledger.keeping import Countersigned, Draft, Keeper, Post
+from hanse.ledger.keeper import Keeper
+from hanse.ledger.keeping import Countersigned, Draft, Post
 from hanse.net import wire
 from hanse.net.inline import InlineChannel
 

@@ -25,7 +25,8 @@ from hanse.jobs.vote.queries import Query
 from hanse.jobs.vote.settings import Vote, VoteRules
 from hanse.kind import RoleContext, Table
 from hanse.ledger.entries import Line
-from hanse.ledger.keeping import Keeper, Post
+from hanse.ledger.keeper import Keeper
+from hanse.ledger.keeping import Post
 from hanse.models.learner import Learner
 from hanse.net.channel import BrokenOff, broadcast, gather
 from hanse.net.wire import Message
