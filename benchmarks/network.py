@@ -39,7 +39,10 @@ def party(job, name):
     import torch
 
     import hanse.api.joining
+    import hanse.jobs.horizontal.algorithms.fedavg.roles
+    import hanse.models.pytorch.neural
     import hanse.reporting.curves
+    import hanse.runtime.networked.backend
 
     torch.set_num_threads(1)
     before, home = memory("VmRSS"), job.parent

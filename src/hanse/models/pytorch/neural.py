@@ -145,8 +145,7 @@ class MlpLearner(TorchLearner):
     @torch.inference_mode()
     def train_stack(self, turns: Sequence[Turn]) -> list[tuple[Weights, float]]:
         config = turns[0].config
-        starts = np.stack([turn.weights.parameters for turn in turns])
-        parameters = self._aligned(starts[:, None])[:, 0]
+        parameters = self._stacked_parameters(turns)
         layers = self._dense_layers(parameters)
         is_trained = [config.frozen is None or not config.frozen[at] for at in self._layer_starts]
         offsets = stacks.offsets(turns)
@@ -208,6 +207,19 @@ class MlpLearner(TorchLearner):
 
     def _aligned(self, matrices: Array) -> torch.Tensor:
         return self._blank(*matrices.shape).copy_(torch.from_numpy(matrices))
+
+    def _stacked_parameters(self, turns: Sequence[Turn]) -> torch.Tensor:
+        """Copy the parties' parameters into rows that are aligned as `_blank`'s are.
+
+        NumPy allocates them, since it asks for huge pages, and a large model then fills far sooner.
+        """
+        size = len(turns[0].weights.parameters)
+        stride = size + -size % _ALIGNMENT
+        room = np.empty(len(turns) * stride + _ALIGNMENT, np.float32)
+        start = -room.ctypes.data // room.itemsize % _ALIGNMENT
+        rows = room[start : start + len(turns) * stride].reshape(len(turns), stride)
+        np.stack([turn.weights.parameters for turn in turns], out=rows[:, :size])
+        return torch.from_numpy(rows).to(self._device)[:, :size]
 
     def _dense_layers(self, parameters: torch.Tensor) -> list[_Layer]:
         shapes = self.shapes()
