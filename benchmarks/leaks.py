@@ -20,7 +20,7 @@ from hanse.auditing.attacks.sums import histogram_guess
 from hanse.data import sources
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Begin, Finish, Train
 from hanse.kind import Inputs
-from hanse.protocols.secure_aggregation import hidden_auc
+from hanse.protocols.secure_aggregation.counting import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Sum
 from hanse.runtime import job_file
 from hanse.runtime.backends import Simulated

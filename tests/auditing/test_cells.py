@@ -3,7 +3,7 @@ import pytest
 import hanse
 from hanse.auditing.cells import differencing
 from hanse.jobs.horizontal.algorithms.cells.counting import CellCounter
-from hanse.protocols.secure_aggregation.hidden_counts import Blinding, prime
+from hanse.protocols.secure_aggregation.counting.hidden_counts import Blinding, prime
 from tests.support import clinics, job, slow
 
 STATISTICS = job(model=None, training=None, data={"features": ["dose", "ward"]})

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import hanse
 from hanse.auditing.attacks.sums import histogram_guess
 from hanse.jobs.vertical.algorithms.regression import terms
-from hanse.protocols.secure_aggregation import hidden_auc
+from hanse.protocols.secure_aggregation.counting import hidden_auc
 from hanse.tasks.binary import BINS, histogram_cells
 from tests.support import CLEAR, Transcript, clinics, job, patients, simulate, under
 

@@ -14,7 +14,7 @@ from hanse.data.schema import Category, Schema
 from hanse.jobs.swarm.relay import Relay
 from hanse.preparation import categories
 from hanse.preparation.categories import Threshold, Value
-from hanse.protocols.secure_aggregation import heavy_hitters
+from hanse.protocols.secure_aggregation.counting import heavy_hitters
 from tests.support import CLEAR, Transcript, clinics, job, patients, share, simulate, under
 
 SWARM = {"kind": "swarm", "data": {"label": "sick"}, "training": {"rounds": 1}}

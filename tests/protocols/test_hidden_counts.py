@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import kstest
 
-from hanse.protocols.secure_aggregation import hidden_counts
-from hanse.protocols.secure_aggregation.hidden_counts import MODULUS, Blinding, Comparison
+from hanse.protocols.secure_aggregation.counting import hidden_counts
+from hanse.protocols.secure_aggregation.counting.hidden_counts import MODULUS, Blinding, Comparison
 
 
 def members(count, seed=None):

@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hanse.protocols.secure_aggregation import sketch
+from hanse.protocols.secure_aggregation.counting import sketch
 
 tags = st.binary(min_size=sketch.TAG_BYTES, max_size=sketch.TAG_BYTES)
 

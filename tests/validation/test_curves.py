@@ -14,7 +14,7 @@ from hanse import InputError
 from hanse.auditing import ranking
 from hanse.jobs.horizontal.validation import small_counts
 from hanse.jobs.validation import intervals
-from hanse.protocols.secure_aggregation.hidden_counts import Blinding
+from hanse.protocols.secure_aggregation.counting.hidden_counts import Blinding
 from tests.support import CLEAR, Transcript, clinics, job, patients, simulate, slow, under
 
 ONCE = {"training.rounds": 1}

@@ -2,7 +2,7 @@
 
 Whoever knows a model and a person's columns knows that person's score. So a histogram of scores
 would show who is in the data, and in which class. Members add up only a few scalars, and the final
-model's AUC comes from `secure_aggregation.hidden_auc`, which opens no histogram.
+model's AUC comes from `counting.hidden_auc`, which opens no histogram.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from hanse import evaluation, tasks
 from hanse.core.arrays import Integers
 from hanse.data.schema import Examples, Schema
 from hanse.models.learner import Learner, Weights
-from hanse.protocols.secure_aggregation import hidden_auc
+from hanse.protocols.secure_aggregation.counting import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Sum, Summand
 from hanse.tasks.base import Metrics, Part, RowWeights, Tally
 from hanse.tasks.binary import Binary

@@ -1,7 +1,7 @@
 """The parties agree on the values of text columns and on the label's classes, and show no rare one.
 
 A value that few rows have, or only one party, may be a name. So the parties count values under
-keyed tags, by `secure_aggregation.heavy_hitters`, and spell out only those that pass a `Threshold`.
+keyed tags, by `counting.heavy_hitters`, and spell out only those that pass a `Threshold`.
 The rest are withheld, and count as "other". Values that the job declares are public, and are never
 counted.
 
@@ -29,9 +29,9 @@ from hanse.kind import Emit
 from hanse.preparation import labels
 from hanse.preparation.local_data import LocalData
 from hanse.preparation.settings import Data
-from hanse.protocols.secure_aggregation import heavy_hitters
-from hanse.protocols.secure_aggregation.heavy_hitters import AddUp, Item
-from hanse.protocols.secure_aggregation.sketch import TAG_BYTES, Total
+from hanse.protocols.secure_aggregation.counting import heavy_hitters
+from hanse.protocols.secure_aggregation.counting.heavy_hitters import AddUp, Item
+from hanse.protocols.secure_aggregation.counting.sketch import TAG_BYTES, Total
 
 MIN_VALUE_ROWS = 10
 """A value needs this many rows to be named, in kinds of job with no `protection.min_rows`."""

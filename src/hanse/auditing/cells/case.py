@@ -16,7 +16,7 @@ from hanse.jobs.horizontal.job import HorizontalJob
 from hanse.jobs.horizontal.member import Greeting
 from hanse.jobs.same_columns import loading
 from hanse.kind import Inputs, Job
-from hanse.protocols.secure_aggregation import hidden_counts
+from hanse.protocols.secure_aggregation.counting import hidden_counts
 
 NAMES = ("small_cells",)
 NOTE = (

@@ -33,7 +33,7 @@ from hanse.kind import Inputs
 from hanse.models import catalogue
 from hanse.preparation import categories
 from hanse.preparation.settings import PIXELS
-from hanse.protocols.secure_aggregation import hidden_auc
+from hanse.protocols.secure_aggregation.counting import hidden_auc
 from hanse.tasks.binary import histogram_cells
 
 NAMES = (

@@ -15,7 +15,8 @@ from hanse.jobs.horizontal.stages import disclosure as stages_disclosure
 from hanse.jobs.horizontal.validation import disclosure as validation_disclosure
 from hanse.jobs.horizontal.verification import disclosure as verification_disclosure
 from hanse.models.catalogue import Pretrained
-from hanse.protocols.secure_aggregation import heavy_hitters, thin_graph
+from hanse.protocols.secure_aggregation import thin_graph
+from hanse.protocols.secure_aggregation.counting import heavy_hitters
 from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 
 _UNPROTECTED = ProtectionDisclosure(

@@ -16,7 +16,7 @@ from hanse.jobs.horizontal.settings import Horizontal
 from hanse.models.learner import Learner, Weights
 from hanse.net.channel import Channel
 from hanse.net.wire import Message
-from hanse.protocols.secure_aggregation import hidden_auc
+from hanse.protocols.secure_aggregation.counting import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Approval, Sum, Summand, SumSpec
 
 Encode = Callable[[Rows], Examples]

@@ -1,6 +1,6 @@
 """Agreeing on the categories of text columns, and on the vocabulary of a language model.
 
-Both go by `secure_aggregation.heavy_hitters`. One member deals a key with which all tag their
+Both go by `counting.heavy_hitters`. One member deals a key with which all tag their
 texts, and the coordinator reads the sums. For each tag it learns how many members have it and how
 often, and it learns the spelling only of those that enough members have.
 """
@@ -30,9 +30,10 @@ from hanse.net.wire import Message
 from hanse.preparation import categories, withheld
 from hanse.preparation.categories import Value
 from hanse.preparation.local_data import LocalData
-from hanse.protocols.secure_aggregation import dealing, heavy_hitters
-from hanse.protocols.secure_aggregation.heavy_hitters import AddUp, Item, Spelled
-from hanse.protocols.secure_aggregation.sketch import TAG_BYTES
+from hanse.protocols.secure_aggregation import dealing
+from hanse.protocols.secure_aggregation.counting import heavy_hitters
+from hanse.protocols.secure_aggregation.counting.heavy_hitters import AddUp, Item, Spelled
+from hanse.protocols.secure_aggregation.counting.sketch import TAG_BYTES
 from hanse.protocols.secure_aggregation.sums import Summand, SumSpec
 from hanse.simulation.pool import PooledData
 

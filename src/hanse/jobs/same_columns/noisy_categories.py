@@ -28,8 +28,8 @@ from hanse.preparation.categories import Found, Threshold, Value
 from hanse.preparation.local_data import LocalData
 from hanse.preparation.settings import Data
 from hanse.privacy import noise
-from hanse.protocols.secure_aggregation.heavy_hitters import AddUp
-from hanse.protocols.secure_aggregation.sketch import Total
+from hanse.protocols.secure_aggregation.counting.heavy_hitters import AddUp
+from hanse.protocols.secure_aggregation.counting.sketch import Total
 
 _PAIRS = [
     ("0", "1"),

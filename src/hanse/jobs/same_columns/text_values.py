@@ -1,6 +1,6 @@
 """Which text values a party offers as categories, and which of all parties' values pass.
 
-They are found by `secure_aggregation.heavy_hitters`, with or without the noise of `[privacy]`.
+They are found by `counting.heavy_hitters`, with or without the noise of `[privacy]`.
 """
 
 from hanse.data.schema import Schema
@@ -10,7 +10,7 @@ from hanse.jobs.same_columns.spending import Spending
 from hanse.preparation import categories
 from hanse.preparation.categories import Found, Threshold, Value
 from hanse.preparation.local_data import LocalData
-from hanse.protocols.secure_aggregation.heavy_hitters import AddUp
+from hanse.protocols.secure_aggregation.counting.heavy_hitters import AddUp
 
 
 def threshold(job: JointTraining, parties: int) -> Threshold:

@@ -27,8 +27,8 @@ from hanse.net.wire import Large, Message
 from hanse.preparation import categories, withheld
 from hanse.preparation.categories import Found, Value
 from hanse.preparation.local_data import LocalData
-from hanse.protocols.secure_aggregation import heavy_hitters
-from hanse.protocols.secure_aggregation.heavy_hitters import Item, Sketch, Spell
+from hanse.protocols.secure_aggregation.counting import heavy_hitters
+from hanse.protocols.secure_aggregation.counting.heavy_hitters import Item, Sketch, Spell
 
 _READERS = 3  # Any two peers are both counted in at least one of three turns.
 

@@ -20,7 +20,7 @@ from hanse.jobs.validation.report import Validated
 from hanse.kind import Emit, RoleContext
 from hanse.net.channel import Channel
 from hanse.net.wire import Message
-from hanse.protocols.secure_aggregation import hidden_auc
+from hanse.protocols.secure_aggregation.counting import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Approval, Sum, SumSpec, TooFew
 from hanse.tasks.base import Metrics
 

@@ -16,8 +16,8 @@ from hanse.jobs.validation.forecasts import Forecasts, Outputs
 from hanse.jobs.validation.report import ScoredOwn, Validated
 from hanse.net.channel import Channel
 from hanse.net.wire import Message
-from hanse.protocols.secure_aggregation import hidden_auc
-from hanse.protocols.secure_aggregation.hidden_counts import Blinding
+from hanse.protocols.secure_aggregation.counting import hidden_auc
+from hanse.protocols.secure_aggregation.counting.hidden_counts import Blinding
 from hanse.protocols.secure_aggregation.sums import Expected, Summand
 from hanse.simulation.pool import PooledData
 

@@ -1,4 +1,4 @@
-"""Whether joint counts are small, by the test for zero of `secure_aggregation.hidden_counts`.
+"""Whether joint counts are small, by the test for zero of `counting.hidden_counts`.
 
 Each count has its own range of small values. The residues go among a sum's totals, since the sum
 may be planned for more members than take part in it.
@@ -11,8 +11,8 @@ from itertools import chain
 import numpy as np
 
 from hanse.core.arrays import Integers
-from hanse.protocols.secure_aggregation import hidden_counts
-from hanse.protocols.secure_aggregation.hidden_counts import Blinding
+from hanse.protocols.secure_aggregation.counting import hidden_counts
+from hanse.protocols.secure_aggregation.counting.hidden_counts import Blinding
 
 
 def blinded(counts: Sequence[int], small: Sequence[range], blinding: Blinding) -> list[int]:

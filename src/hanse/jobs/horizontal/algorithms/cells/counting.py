@@ -2,7 +2,7 @@
 
 Each member sorts its rows into strata, and each variable's values into fine bins, by rules that it
 works out from the job. It never sends that histogram. The coordinator names cells, which are unions
-of one variable's bins. It first asks, by `secure_aggregation.hidden_counts`, whether a cell is too
+of one variable's bins. It first asks, by `counting.hidden_counts`, whether a cell is too
 small, and opens only those that it publishes. With no protection it is simply told every count.
 """
 
@@ -20,8 +20,9 @@ from hanse.jobs.horizontal.analysis import Summands
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.member import MemberContext
 from hanse.net.wire import Large, Message
-from hanse.protocols.secure_aggregation import dealing, hidden_counts
-from hanse.protocols.secure_aggregation.hidden_counts import Blinding, Comparison
+from hanse.protocols.secure_aggregation import dealing
+from hanse.protocols.secure_aggregation.counting import hidden_counts
+from hanse.protocols.secure_aggregation.counting.hidden_counts import Blinding, Comparison
 from hanse.protocols.secure_aggregation.sums import Sum, Summand, SumSpec
 
 Strata = tuple[int, ...]

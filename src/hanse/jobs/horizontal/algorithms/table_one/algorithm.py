@@ -21,7 +21,7 @@ from hanse.jobs.horizontal.algorithms.cells.counting import (
 )
 from hanse.jobs.horizontal.algorithms.table_one import categories, numbers, report
 from hanse.jobs.horizontal.algorithms.table_one.categories import Categorical
-from hanse.jobs.horizontal.algorithms.table_one.numbers import SumGroups
+from hanse.jobs.horizontal.algorithms.table_one.numbers import SumByGroup
 from hanse.jobs.horizontal.algorithms.table_one.variables import RoundValues
 from hanse.jobs.horizontal.analysis import Summands
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
@@ -55,12 +55,12 @@ class TableOne(CellAnalysis, frozen=True, tag="table1"):
         strata = groups.levels(groups.column(member.job, schema), rows)
         numeric = {at for at, column in enumerate(schema.columns) if isinstance(column, Number)}
 
-        def moments(request: SumGroups) -> Summand:
+        def moments(request: SumByGroup) -> Summand:
             member.coordinator.require(numeric >= set(request.variables), "it sums no numbers")
             member.coordinator.require(len(request.groups) <= groups.MOST_GROUPS, "too many groups")
             return numbers.own_moments(schema, rows, strata, request)
 
-        return {**super().summands(member), SumGroups: moments}
+        return {**super().summands(member), SumByGroup: moments}
 
     def analyse(self, coordinator: CoordinatorContext) -> report.TableMade:
         columns = coordinator.statistics.schema.columns
@@ -112,7 +112,7 @@ class TableOne(CellAnalysis, frozen=True, tag="table1"):
         ]
         published = f"Table 1, whose cells have no row, or {job.min_rows} or more."
         purpose = f"describe their rows by {job.statistics.by!r}"
-        return disclosure(job, purpose, sums, published, limits, [SumGroups])
+        return disclosure(job, purpose, sums, published, limits, [SumByGroup])
 
 
 def _codes(counter: CellCounter, grids: Mapping[int, RoundValues], everyone: Strata) -> list[int]:

@@ -30,14 +30,14 @@ from hanse.protocols.secure_aggregation.sums import Summand
 _QUARTILES = {"lower_quartile": 1 / 4, "median": 1 / 2, "upper_quartile": 3 / 4}
 
 
-class SumGroups(Message, frozen=True):
+class SumByGroup(Message, frozen=True):
     """The request for the moments of some numeric columns in each group."""
 
     variables: list[int]
     groups: list[Strata]
 
 
-def own_moments(schema: Schema, rows: Rows, strata: Integers, request: SumGroups) -> Summand:
+def own_moments(schema: Schema, rows: Rows, strata: Integers, request: SumByGroup) -> Summand:
     """Give a member's count, sum and sum of squares, for each column of each group in turn."""
     asked = Schema(schema.task, [schema.columns[variable] for variable in request.variables])
     parts = (rows.take(np.flatnonzero(np.isin(strata, group))) for group in request.groups)
@@ -138,7 +138,7 @@ def _joint_moments(column: Number, values: int) -> Moments | None:
 def _sum_moments(
     counter: CellCounter, columns: Sequence[Sequence[_Part]], groups: Sequence[Group]
 ) -> None:
-    request = SumGroups([parts[0].variable for parts in columns], [one.levels for one in groups])
+    request = SumByGroup([parts[0].variable for parts in columns], [one.levels for one in groups])
     totals = iter(counter.add_up(request, totals=3 * len(columns) * len(groups)).totals)
     for parts in zip(*columns, strict=True):
         for part in parts:

@@ -23,8 +23,8 @@ from hanse.core.arrays import Integers
 from hanse.core.errors import InputError
 from hanse.net.channel import Channel
 from hanse.net.wire import Large, Message
-from hanse.protocols.secure_aggregation import sketch
-from hanse.protocols.secure_aggregation.sketch import TAG_BYTES, Total
+from hanse.protocols.secure_aggregation.counting import sketch
+from hanse.protocols.secure_aggregation.counting.sketch import TAG_BYTES, Total
 from hanse.protocols.secure_aggregation.sums import Summand
 from hanse.protocols.secure_aggregation.verification import requests
 
