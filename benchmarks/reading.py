@@ -1,5 +1,6 @@
 """Reading a million rows by 20 columns, beside pandas. Run as `python -m benchmarks.reading`."""
 
+import csv
 import tempfile
 import time
 from pathlib import Path
@@ -37,12 +38,15 @@ def read_and_type(path):
 def main():
     rows = table()
     with tempfile.TemporaryDirectory() as folder:
-        csv, parquet = Path(folder, "t.csv"), Path(folder, "t.parquet")
-        rows.to_csv(csv, index=False)
+        plain, quoted = Path(folder, "plain.csv"), Path(folder, "quoted.csv")
+        parquet = Path(folder, "table.parquet")
+        rows.to_csv(plain, index=False)
+        rows.to_csv(quoted, index=False, quoting=csv.QUOTE_NONNUMERIC)
         rows.to_parquet(parquet)
-        for path, by_pandas in ((csv, pd.read_csv), (parquet, pd.read_parquet)):
+        for path in plain, quoted, parquet:
+            by_pandas = pd.read_parquet if path == parquet else pd.read_csv
             ours, theirs = cpu_seconds(read_and_type, path), cpu_seconds(by_pandas, path)
-            print(f"{path.suffix}: {ours:.2f} CPU seconds, {ours / theirs:.1f} times pandas")
+            print(f"{path.name}: {ours:.2f} CPU seconds, {ours / theirs:.1f} times pandas")
 
 
 if __name__ == "__main__":

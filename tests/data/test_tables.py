@@ -2,18 +2,20 @@ import csv
 import gzip
 import io
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hanse.core.errors import InputError
 from hanse.data import limits, sources
 from hanse.data.cells import classify
+from hanse.data.formats import delimited
 from hanse.data.reading import Reading
 from hanse.preparation.local_data import digest
 
@@ -115,20 +117,35 @@ def test_any_text_is_read_or_refused_with_a_message(text):
         assert len(rows.categories("sick")[0]) == len(rows) > 0
 
 
-@given(
-    st.lists(st.lists(st.text("10.-+e ,xinf\t", max_size=4), min_size=2, max_size=3), max_size=4)
-)
-def test_a_file_with_no_quote_reads_as_one_with_a_quote(lines):
-    """Arrow splits the one, and Python's own reader the other."""
+BARE_CELLS = st.text("10.-+e ,xinf\t", max_size=4)
+QUOTED_CELLS = st.text('1x ;"\n\r', max_size=4).map(lambda cell: cell.replace('"', '""').join('""'))
+STRAY_QUOTES = st.text('1x "', max_size=4)
 
-    def outcome(last):
+
+@given(
+    st.lists(st.lists(BARE_CELLS | QUOTED_CELLS | STRAY_QUOTES, min_size=2, max_size=3), max_size=3)
+)
+@example([['" x"', "1"]])
+@example([['"x"1', "1"]])
+@example([[' "x"', "1"]])
+@example([['"x\n1"', "1"], ["x", "1"]])
+@example([['"x;""1"', '""'], ["x", '"1"']])
+def test_arrow_splits_a_file_as_pythons_own_reader_does(lines):
+    def outcome():
         try:
-            rows = read("a;sick\n" + "".join(f"{';'.join(line)}\n" for line in lines) + last)
+            rows = read("a;sick\n" + "".join(f"{';'.join(line)}\n" for line in lines) + "1;no\n")
         except InputError as error:
             return str(error)
         return rows.lines.tolist(), rows.guesses, digest([rows])
 
-    assert outcome("1;no\n") == outcome('1;"no"\n')
+    with mock.patch.object(delimited, "_plain_columns", return_value=None):
+        by_python = outcome()
+    assert outcome() == by_python
+
+
+def test_text_in_quotes_as_r_writes_it_is_split_by_arrow():
+    columns = delimited._plain_columns('"1","a ""b"", c",2.5\r\n"2","",3', ",", 3)
+    assert [one.to_pylist() for one in columns] == [["1", "2"], ['a "b", c', ""], ["2.5", "3"]]
 
 
 @given(st.text("10.-+eEinfaxd", min_size=1, max_size=5))

@@ -139,12 +139,12 @@ def _split_body(
 
 
 def _plain_columns(body: str, separator: str, width: int) -> list[pa.Array] | None:
-    """Split a piece with Arrow, which is far faster, if each line is one full row with no quote.
+    """Split a piece with Arrow, which is far faster, if each line is one full row.
 
     Arrow tells no row's line, and passes over a stray quote and a byte order mark, so any other
     piece is left to Python's reader.
     """
-    if '"' in body or body.startswith("\N{BYTE ORDER MARK}"):
+    if body.startswith("\N{BYTE ORDER MARK}") or not _has_plain_quotes(body, separator):
         return None
     names = list(map(str, range(width)))
     try:
@@ -160,6 +160,16 @@ def _plain_columns(body: str, separator: str, width: int) -> list[pa.Array] | No
     if " " in body:
         columns = [pc.ascii_ltrim(column, " ") for column in columns]
     return None if _has_empty_row(columns) else columns
+
+
+def _has_plain_quotes(body: str, separator: str) -> bool:
+    """Say whether all quotes enclose whole cells of one line, which begin with no space."""
+    if '"' not in body:
+        return True
+    quoted = r'"(?:(?:[^ "\r\n]|"")(?:[^"\r\n]|"")*)?"'
+    cell = rf'(?:{quoted}|[^"{separator}\r\n]*)'
+    cells = rf"\A{cell}(?:[{separator}\r\n]{cell})*\z"
+    return bool(pc.match_substring_regex(pa.scalar(body), cells).as_py())
 
 
 def _has_empty_row(columns: list[pa.Array]) -> bool:
