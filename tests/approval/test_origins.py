@@ -64,7 +64,7 @@ def test_a_new_name_for_the_same_rows_has_no_new_budget(source):
     site.admit()
     (budget,) = site.approvals.budgets()
     assert (budget.dataset, budget.spent.epsilon, budget.shared_with) == ("cardio", 4, ["heart"])
-    assert "they share one budget" in wording.budgets([budget])
+    assert "cardio (also heart)" in wording.budgets([budget])
 
 
 def test_other_rows_have_their_own_budget():
@@ -92,6 +92,7 @@ def test_a_copy_with_no_limit_is_held_to_that_of_the_original_before_any_job():
     assert "noise must cover" in site.consider(CARDIO).told
     assert site.consider(NOISY | CARDIO).status == "approved"
     assert site.consider(NOISY).status == "rejected"
+    assert [one.limit.epsilon for one in site.approvals.budgets()] == [4]
 
 
 def test_a_name_that_is_pointed_at_spent_rows_after_its_approval_cannot_start():

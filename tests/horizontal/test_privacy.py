@@ -180,7 +180,7 @@ def test_a_range_in_another_unit_and_metrics_that_mean_nothing_are_told_of():
     assert "100% of 'age' lies outside" in str(result.summary["warnings"])
     assert "'ward', which holds categories" in str(result.summary["warnings"])
     assert re.search(r"Federated +lost in noise +lost in noise", str(result))
-    assert "swamps Accuracy and AUC" in " ".join(str(result).split())
+    assert "Noise swamps these metrics: Accuracy and AUC." in str(result)
     assert "<dt>AUC</dt><dd>lost in noise" in (result.folder / "report.html").read_text()
     assert "auc" not in result.summary["history"][-1]
     compared = hanse.compare(result.folder)
@@ -188,6 +188,7 @@ def test_a_range_in_another_unit_and_metrics_that_mean_nothing_are_told_of():
     for party in "coordinator", "a":
         shown = {curve.title: curve.last for curve in curves.of_run(result.folder, party)}
         assert shown["AUC"] == "lost in noise"
+        assert curves.noise_of(result.folder, party) == result.summary["scored_on"]["noise"]
     with pytest.raises(InputError, match="hides where the values of every column lie"):
         simulate(EVEN, {"privacy.epsilon": 0.01, "data.ignore": ["ward", "dose"]})
 

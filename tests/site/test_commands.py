@@ -8,16 +8,19 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 import typer
 
 import hanse
+from hanse.cli import following
 from hanse.cli.commands import app
 from hanse.site.console import pages
 from hanse.site.console.guard import Guard
 from hanse.site.tasks.playing import _Steps
+from hanse.site.views import JobView, Progress
 from tests.federation import free_address, until
 from tests.kinds import TINY
 from tests.sites import Sites, horizontal, patients, write_toml
@@ -112,6 +115,17 @@ def test_a_status_says_when_the_number_of_steps_is_only_a_cap():
     assert status(clear | {"model": {"kind": "trees", "trees": 2}}) == "step 1 of 2"
 
 
+def test_a_job_that_is_followed_prints_few_of_its_quick_steps(capsys, monkeypatch):
+    facts = {"id": "ab", "name": "", "submitter": "", "submitted": 0, "fingerprint": ""}
+    view = partial(JobView, **facts, parties={}, job={})
+    views = [view(status="running", detail=f"At {n}.", progress=Progress(n)) for n in range(1, 30)]
+    views.append(view(status="finished", detail="Finished."))
+    monkeypatch.setattr(hanse.Site, "follow", lambda site, id: iter(views))
+    monkeypatch.setattr(following, "monotonic", lambda: 0.0)
+    following.follow(hanse.Site("site"), "ab")
+    assert capsys.readouterr().err == "At 1.\nFinished.\n"
+
+
 def test_data_that_does_not_suit_a_job_is_mended_and_checked_again_before_approval(command):
     data = DATA | {"north": DATA["north"].rename(columns={"y": "Ziel"})}
     with Sites(".", data).start("coordinator", "north") as sites:
@@ -119,7 +133,9 @@ def test_data_that_does_not_suit_a_job_is_mended_and_checked_again_before_approv
         id = north.submit(horizontal(NAMES), sweep={"model.l2": [1, 10]})
         with pytest.raises(hanse.InputError, match=f"(?s)no column 'y'.*hanse jobs check {id}"):
             north.approve(id)
-        assert f"Waiting for you: 1. See hanse jobs show {id}" in command("jobs", *site)
+        assert f"Waiting for you: 1. See hanse jobs show {id} --site north/site" in command(
+            "jobs", *site
+        )
         shown = command("jobs", "show", id, *site)
         assert shown.count("has no column") == 1
         assert f"hanse jobs check {id} --site north/site" in shown

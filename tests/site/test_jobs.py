@@ -204,13 +204,21 @@ def test_a_job_that_is_rejected_or_cancelled_ends_everywhere_and_for_good():
 def test_a_failure_is_explained_only_at_its_own_site_and_blocks_no_other_job():
     wrong = DATA["east"].astype({"y": object})
     wrong.loc[3, "y"] = "Ada Lovelace"
-    data = DATA | {"east": {"rows": DATA["east"], "wrong": wrong.rename(columns={"y": "Lovelace"})}}
-    with Sites(".", data, AUTO).start() as sites:
-        bad = sites["north"].submit(horizontal(NAMES), overrides={"parties.east.dataset": "wrong"})
-        job = sites.approve_everywhere("north", bad)
+    data = DATA | {"east": {"rows": DATA["east"], "wrong": patients(9)}}
+    keys = {"parties.east.dataset": "wrong"}
+    with Sites(".", data, AUTO).start("coordinator", "north", "east") as sites:
+        bad = sites["north"].submit(horizontal(NAMES), overrides=keys)
+        sites.await_detail("north", bad, "Waiting for south to connect and approve.")
+        wrong.rename(columns={"y": "Lovelace"}).to_csv("east/wrong.csv", index=False)
+        job = sites.start("south").approve_everywhere("north", bad)
         assert (job.status, job.detail) == ("failed", "east failed. Its own site says why.")
         assert "Lovelace" in sites["east"].job(bad).error
-        assert sites["north"].wait(sites["north"].submit(STATISTICS)).status == "finished"
+        held = sites["north"].submit(horizontal(NAMES), overrides=keys)
+        sites.await_detail("north", held, "Waiting for east to approve.")
+        assert "Lovelace" in sites["east"].job(held).problems[0]
+        sites["east"].reject(held)
+        other = sites["north"].submit(STATISTICS)
+        assert sites.approve_everywhere("north", other).status == "finished"
     for name in ("coordinator", "north"):
         files = (path for path in Path(name).rglob("*") if path.is_file())
         assert not any(b"Lovelace" in path.read_bytes() for path in files)

@@ -11,9 +11,8 @@ import typer
 from typer import Argument, Option
 
 import hanse
-from hanse.cli import arguments
+from hanse.cli import arguments, following
 from hanse.cli.arguments import Assignments, Axes, Job, Key, Reasons
-from hanse.core.words import printable
 
 if TYPE_CHECKING:
     from hanse.site.views import JobView, LogEntry
@@ -94,7 +93,7 @@ def submit(
     )
     print(id, flush=True)
     if wait:
-        _follow(own, id)
+        following.follow(own, id)
 
 
 def demo(out: Path | None) -> None:
@@ -109,9 +108,11 @@ def demo(out: Path | None) -> None:
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             print(f"To start a site again, in {home}:")
             print("  hanse site federation.toml --as NAME --local NAME.toml")
+            print("Once all five run:")
+            print(f"  hanse submit {demo.JOB} --site sites/{demo.SUBMITTER} --wait")
             return
         print(f"\nThe sites run until Ctrl-C. In another terminal, in {home}, try:")
-        print(f"  hanse submit job.toml --site sites/{demo.SUBMITTER} --set model.l2=10 --wait")
+        print(f"  hanse submit {demo.JOB} --site sites/{demo.SUBMITTER} --set model.l2=10 --wait")
         print(f"That job will wait for you at {demo.CAREFUL}.")
         _serve_console(sites[demo.CAREFUL], 0)
 
@@ -128,7 +129,7 @@ def list_jobs(context: typer.Context, folder: SiteFolder = None, as_json: AsJson
     found = own.jobs()
     print(_json(found) if as_json else wording.jobs(found))
     if not as_json and (asking := [job.id for job in found if job.needs_approval]):
-        print(f"\nWaiting for you: {len(asking)}. See hanse jobs show {asking[0]}")
+        print(f"\nWaiting for you: {len(asking)}. See {wording.how_to_see(asking[0], own.folder)}")
     try:
         _warn_of_certificates(own)
     except NotRunning as error:
@@ -201,7 +202,7 @@ def end_ranges(context: typer.Context, id: Id, folder: SiteFolder = None) -> Non
 @jobs.command()
 def wait(context: typer.Context, id: Id, folder: SiteFolder = None) -> None:
     """Follow a job, and exit with 0 only if it finishes."""
-    _follow(*_job(context, folder, id))
+    following.follow(*_job(context, folder, id))
 
 
 @jobs.command()
@@ -300,36 +301,6 @@ def _show(own: "hanse.Site", job: "JobView", as_json: bool) -> None:
     print(_json(job) if as_json else wording.job(job))
     if not as_json and (steps := wording.next_steps(job, own.folder)):
         print("", *steps, sep="\n")
-
-
-def _warn_of_problems(own: "hanse.Site", id: str) -> None:
-    for problem in own.job(id).problems:
-        said = f"Warning: The job cannot run here as it is. {problem}"
-        print(printable(said), file=sys.stderr)
-
-
-def _follow(own: "hanse.Site", id: str) -> None:
-    from hanse.site import wording
-
-    told = ""
-    is_prompted = False
-    try:
-        for job in own.follow(id):
-            if job.status in ("waiting", "running", "finished") and job.detail != told:
-                told = job.detail
-                print(printable(job.detail), file=sys.stderr, flush=True)
-            if job.needs_approval and not is_prompted:
-                is_prompted = True
-                print(f"It waits for you too. See hanse jobs show {id}", file=sys.stderr)
-                _warn_of_problems(own, id)
-    except KeyboardInterrupt:
-        raise hanse.RunError(f"Interrupted. Job {id} goes on, unless you cancel it.") from None
-    if job.status != "finished":
-        is_new = job.error and job.error not in job.detail
-        raise hanse.RunError(printable(f"{job.detail} Here: {job.error}" if is_new else job.detail))
-    if job.folder:
-        steps = wording.next_steps(job, own.folder)
-        print(f"Folder: {job.folder}", *steps, sep="\n", file=sys.stderr)
 
 
 def _warn_of_certificates(own: "hanse.Site") -> None:

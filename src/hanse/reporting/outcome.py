@@ -31,7 +31,7 @@ def effect_of_noise(summary: Summary, metrics: str) -> str | None:
     noise = (summary.get("scored_on") or {}).get("noise", 0)
     if swamped := figures.swamped(summary):
         titles = " and ".join(map(figures.title, swamped))
-        return f"Of {metrics}, the noise that protects privacy swamps {titles}."
+        return f"Noise swamps {metrics}: {titles}."
     return f"Noise moves {metrics} by about {noise:.2f}." if noise >= _VISIBLE_NOISE else None
 
 

@@ -13,6 +13,7 @@ from hanse.net import certificates
 from hanse.site.control import Site
 from hanse.site.standing import run_site
 
+JOB = "diagnosis.toml"
 SUBMITTER = "village"
 CAREFUL = "university"
 """This clinic has no rules, so a person there approves every job."""
@@ -25,7 +26,7 @@ def write(folder: Path | None) -> Path:
     home = demos.new_folder(demos.FEDERATION, folder)
     simulated = demos.write("clinics", home)
     job = re.sub(r'(?m)^data = ".*\.csv"', 'dataset = "biopsies"', simulated.read_text("utf-8"))
-    (home / "job.toml").write_text(job[job.index('kind = "horizontal"') :], "utf-8")
+    (home / JOB).write_text(job[job.index('kind = "horizontal"') :], "utf-8")
     simulated.unlink()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -61,7 +62,7 @@ def running(home: Path) -> Iterator[dict[str, Site]]:
 
 def first_job(home: Path, sites: dict[str, Site], say: Callable[[str], None]) -> Path:
     """Submit the job, approve it where a person must, and give the submitter's run folder."""
-    id = sites[SUBMITTER].submit(home / "job.toml")
+    id = sites[SUBMITTER].submit(home / JOB)
     say(f"{SUBMITTER} has submitted job {id}.")
     for job in sites[SUBMITTER].follow(id):
         say(job.detail)

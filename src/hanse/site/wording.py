@@ -11,7 +11,6 @@ from hanse.core.documents import SWEEP
 from hanse.core.errors import as_toml
 from hanse.core.words import printable
 from hanse.site.approval import Budget, Case
-from hanse.site.approval.budgets import sharing
 from hanse.site.folder import SiteFolder
 from hanse.site.views import JobView, LogEntry, MemberView
 
@@ -40,7 +39,9 @@ def budgets(found: Sequence[Budget]) -> str:
     """List what each data set has spent of its epsilon, one on each line."""
     rows = [
         (
-            one.dataset,
+            f"{one.dataset} (also {', '.join(one.shared_with)})"
+            if one.shared_with
+            else one.dataset,
             f"{one.limit.epsilon:g}" if one.limit else "none",
             f"{one.spent.epsilon:g}",
             f"{one.reserved.epsilon:g}",
@@ -50,10 +51,7 @@ def budgets(found: Sequence[Budget]) -> str:
         for one in found
     ]
     headings = "Data set", "Budget", "Spent", "Reserved", "Jobs with noise", "Jobs without"
-    if not rows:
-        return "This site has no data set."
-    notes = [printable(sharing(one)) for one in found if one.shared_with]
-    return "\n".join([_table(headings, rows), *([""] if notes else []), *notes])
+    return _table(headings, rows) if rows else "This site has no data set."
 
 
 def entry(one: LogEntry) -> str:
@@ -96,6 +94,11 @@ def _dotted(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             yield from _dotted(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def how_to_see(id: str, site: SiteFolder) -> str:
+    """Give the command that shows a job."""
+    return f"hanse jobs show {id} --site {quote(str(site.path))}"
 
 
 def next_steps(view: JobView, site: SiteFolder) -> list[str]:

@@ -86,10 +86,11 @@ class Accounts:
         )
 
     def all(self) -> list[Budget]:
-        """Give the budget of each registered data set, and of any other rows that a job used."""
-        found = [self.budget(name) for name in sorted(self._local.datasets)]
+        """Give each budget once: those of the registered data sets, then any that a job used."""
         query = "SELECT DISTINCT dataset FROM cases WHERE started = ? AND dataset != '' ORDER BY 1"
-        for (name,) in self._database.execute(query, (CHARGED,)).fetchall():
+        used = [name for (name,) in self._database.execute(query, (CHARGED,))]
+        found: list[Budget] = []
+        for name in [*sorted(self._local.datasets), *used]:
             if not any(name in (one.dataset, *one.shared_with) for one in found):
                 found.append(self.budget(name))
         return found
@@ -139,7 +140,7 @@ def refusals(budget: Budget, review: Review) -> Iterator[tuple[str, str | None]]
         return
     cost = cost_of(review)
     named = f"The data set {budget.dataset!r} has a privacy budget"
-    shared = sharing(budget)
+    shared = _sharing(budget)
     if cost is None:
         why = next(point.uncovered for point in review.points if not point.cost)
         yield f"{named}, so noise must cover its rows. {why}", shared or None
@@ -153,7 +154,7 @@ def refusals(budget: Budget, review: Review) -> Iterator[tuple[str, str | None]]
         yield f"{named}, and too little of it is left for this job.", f"{advice} {shared}".strip()
 
 
-def sharing(budget: Budget) -> str:
+def _sharing(budget: Budget) -> str:
     """Say which other names draw on a budget, if any do. Other sites are not told that."""
     if not budget.shared_with:
         return ""

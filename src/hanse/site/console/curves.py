@@ -31,6 +31,7 @@ class _Event(msgspec.Struct):
     loss: float | None = None
     epsilon: float | None = None
     metrics: dict[str, float | None] = {}
+    noise: float = 0.0
     swamped: list[str] = []
 
 
@@ -60,17 +61,25 @@ def latest_run(folder: Path, party: str) -> Path | None:
 
 def of_run(folder: Path, party: str) -> list[Curve]:
     """Give the curves so far of a party's run."""
-    events = list(_events((folder / party / "events.jsonl").read_bytes().splitlines()))
-    scores = [event for event in events if event.type == "scored"]
-    lost = map(figures.title, scores[-1].swamped if scores else ())
+    events = list(_events(folder, party))
+    lost = map(figures.title, _last_score(events).swamped)
     curves = [Curve(title, figures.SWAMPED, [], [], []) for title in lost]
     curves += [_laid_out(title, values) for title, values in _series(events).items()]
     return curves[:_MOST_CURVES]
 
 
-def _events(lines: list[bytes]) -> Iterator[_Event]:
+def noise_of(folder: Path, party: str) -> float:
+    """Say about how far noise moves the latest metrics of a party's run."""
+    return _last_score(list(_events(folder, party))).noise
+
+
+def _last_score(events: list[_Event]) -> _Event:
+    return next((one for one in reversed(events) if one.type == "scored"), _Event("scored"))
+
+
+def _events(folder: Path, party: str) -> Iterator[_Event]:
     decoder = msgspec.json.Decoder(_Record)
-    for line in lines:
+    for line in (folder / party / "events.jsonl").read_bytes().splitlines():
         with suppress(msgspec.DecodeError):  # It is of another event, or is still being written.
             yield decoder.decode(line).event
 

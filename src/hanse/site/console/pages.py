@@ -72,6 +72,7 @@ def _of_job(site: Site, job: JobView, name: str, guard: Guard) -> dict[str, Any]
         "case": case,
         "numbers": rules.rangeable(case.review) if case else {},
         "curves": curves.of_run(run, name) if run else [],
+        "noise": curves.noise_of(run, name) if run and job.status == "finished" else 0,
         "point": run.name if run and SWEEP in job.job else None,
         "ticket": guard.ticket(job.id) if _report_path(job) else None,
         "entries": site.log(job.id)[-MOST_LISTED:],
