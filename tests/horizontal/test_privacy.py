@@ -181,7 +181,7 @@ def test_a_range_in_another_unit_and_metrics_that_mean_nothing_are_told_of():
     assert "'ward', which holds categories" in str(result.summary["warnings"])
     assert re.search(r"Federated +lost in noise +lost in noise", str(result))
     assert "Noise swamps these metrics: Accuracy and AUC." in str(result)
-    assert "<dt>AUC</dt><dd>lost in noise" in (result.folder / "report.html").read_text()
+    assert re.search("AUC</dt><dd[^>]*>lost in noise", (result.folder / "report.html").read_text())
     assert "auc" not in result.summary["history"][-1]
     compared = hanse.compare(result.folder)
     assert ("lost in noise" in str(compared), compared.rows[0]["auc"]) == (True, None)
