@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from hanse.core.arrays import Array
 from hanse.models.learner import Weights
 from hanse.net import wire
 from hanse.net.wire import Large
@@ -32,7 +33,7 @@ class Model(Large, frozen=True, dict=True):
 
     @cached_property
     def is_finite(self) -> bool:
-        vectors = [self.weights.parameters, self.weights.buffers, *self.state.values()]
+        vectors: list[Array] = [self.weights.parameters, self.weights.buffers, *self.state.values()]
         return all(np.isfinite(vector).all() for vector in vectors)
 
     def digest(self) -> str:
