@@ -15,8 +15,8 @@ import pytest
 import typer
 
 import hanse
-from hanse.cli import following
 from hanse.cli.commands import app
+from hanse.cli.federation import following
 from hanse.site.console import pages
 from hanse.site.console.guard import Guard
 from hanse.site.tasks.playing import _Steps

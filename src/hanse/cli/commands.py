@@ -8,13 +8,13 @@ from typer import Option
 from hanse.cli import (
     attesting,
     comparing,
-    federating,
     monitoring,
     predicting,
     records,
     reviewing,
     running,
 )
+from hanse.cli.federation import jobs, members, standing
 
 app = typer.Typer(
     help="Train and use models together without handing over your data.",
@@ -34,11 +34,11 @@ app.command()(running.audit)
 app.command()(running.keygen)
 app.command()(attesting.attest)
 app.command()(running.join)
-app.command()(federating.site)
-app.command()(federating.submit)
-app.command()(federating.console)
-app.add_typer(federating.jobs, name="jobs")
-app.add_typer(federating.members, name="members")
+app.command()(standing.site)
+app.command()(jobs.submit)
+app.command()(standing.console)
+app.add_typer(jobs.app, name="jobs")
+app.add_typer(members.app, name="members")
 app.command()(predicting.predict)
 app.command()(monitoring.monitor)
 app.command()(predicting.export)

@@ -10,8 +10,9 @@ import typer
 from typer import Argument, Option
 
 import hanse
-from hanse.cli import arguments, federating, starting
+from hanse.cli import arguments, starting
 from hanse.cli.arguments import Assignments, Axes, Force, Job, Key, Local, OwnData, OwnTest, Resume
+from hanse.cli.federation import standing
 
 
 def demo(
@@ -29,7 +30,7 @@ def demo(
 ) -> None:
     """Run an example on real data, with no download."""
     if name == "federation":
-        federating.demo(out)
+        standing.demo(out)
         return
     starting.quickly()
     result = hanse.demo(name, out=out)

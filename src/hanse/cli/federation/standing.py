@@ -1,0 +1,99 @@
+"""The commands that keep running: a site, its console, and the demo of a federation."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import hanse
+from hanse.cli.arguments import Key
+from hanse.cli.federation.common import SiteFolder, own_site
+
+if TYPE_CHECKING:
+    from hanse.site.views import LogEntry
+
+
+def site(
+    federation: Annotated[Path, Argument(metavar="FEDERATION", help="The federation's TOML file.")],
+    party: Annotated[str, Option("--as", metavar="NAME", help="This organisation's name in it.")],
+    local: Annotated[
+        Path | None, Option(metavar="FILE", help="Its data sets, and its rules for approval.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The site's folder. By default, sites/NAME.")
+    ] = None,
+    key: Key = None,
+    with_console: Annotated[
+        bool, Option("--console", help="Also serve its console, as hanse console does.")
+    ] = False,
+) -> None:
+    """Run an organisation's site in a standing federation, until stopped."""
+    folder = out or Path("sites", party)
+    with (
+        suppress(KeyboardInterrupt),
+        hanse.run_site(
+            federation, party=party, out=folder, key=key, local=local, listener=_show_entry
+        ) as running,
+        _console(running, 0) if with_console else nullcontext(),
+    ):
+        print(f"The site of {party} is running. See hanse jobs --site {folder}", flush=True)
+        running.serve_forever()
+
+
+def console(
+    context: typer.Context,
+    folder: SiteFolder = None,
+    port: Annotated[int, Option(metavar="N", help="By default, any free port.")] = 0,
+) -> None:
+    """Serve your site's console to a browser on this machine, until stopped."""
+    _serve_console(own_site(context, folder), port)
+
+
+def demo(out: Path | None) -> None:
+    """Start a small federation, and run a job in it. At a terminal, keep it running for more."""
+    from hanse.site import demo
+
+    home = demo.write(out)
+    with demo.running(home) as sites:
+        print(f"A coordinator and four clinics each run a site, in {home / 'sites'}.", flush=True)
+        run = demo.first_job(home, sites, lambda text: print(text, flush=True))
+        print(f"Report: {run / 'report.html'}")
+        if not (sys.stdin.isatty() and sys.stdout.isatty()):
+            print(f"To start a site again, in {home}:")
+            print("  hanse site federation.toml --as NAME --local NAME.toml")
+            print("Once all five run:")
+            print(f"  hanse submit {demo.JOB} --site sites/{demo.SUBMITTER} --wait")
+            return
+        print(f"\nThe sites run until Ctrl-C. In another terminal, in {home}, try:")
+        print(f"  hanse submit {demo.JOB} --site sites/{demo.SUBMITTER} --set model.l2=10 --wait")
+        print(f"That job will wait for you at {demo.CAREFUL}.")
+        _serve_console(sites[demo.CAREFUL], 0)
+
+
+def _show_entry(entry: "LogEntry") -> None:
+    from hanse.site import wording
+
+    with suppress(OSError):  # A site outlives the terminal or the pipe that it was started from.
+        print(wording.entry(entry), file=sys.stderr, flush=True)
+
+
+def _serve_console(own: "hanse.Site", port: int) -> None:
+    with suppress(KeyboardInterrupt), _console(own, port):
+        while True:
+            time.sleep(1)  # A signal may land on any thread, and is acted on when this one wakes.
+
+
+@contextmanager
+def _console(own: "hanse.Site", port: int) -> Iterator[None]:
+    """Serve a console. Output that is not a terminal may be a log, and so never gets the token."""
+    from hanse.site.console import saved, serving
+
+    with serving(own, port) as address, saved(address, own.folder.console_address) as path:
+        where = address if sys.stdout.isatty() else f"the address in {path}"
+        print(f"To use the console, open {where}", flush=True)
+        yield
