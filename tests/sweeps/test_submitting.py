@@ -8,7 +8,7 @@ import hanse
 from hanse import InputError
 from hanse.cli.commands import app
 from hanse.site.approval import Approvals, Refused, Request, reviewing
-from hanse.site.home import read_local
+from hanse.site.context import read_local
 from tests.federation import until
 from tests.sites import AUTO, Sites, horizontal, patients, write_toml
 from tests.support import lenders, share, trees

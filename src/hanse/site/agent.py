@@ -14,7 +14,7 @@ from cryptography.x509 import DuplicateExtension, UnsupportedGeneralNameType
 from hanse.core.errors import InputError
 from hanse.core.settings import COORDINATOR
 from hanse.net.certificates import Certificate
-from hanse.site.home import Home
+from hanse.site.context import SiteContext
 from hanse.site.part import Part
 from hanse.site.records import OwnState
 from hanse.site.relay import messages
@@ -28,42 +28,44 @@ _CLOSING_SECONDS = 1
 """A job's tunnels have closed by this long after its end."""
 _MOST_HELD = 1000
 """A site holds this many jobs of submitters whose certificates it has yet to accept."""
+_FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2
 
 
 class Agent:
     """Keeps a site's open jobs, and its link to the coordinator."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, context: SiteContext) -> None:
         self.parts: dict[str, Part] = {}
         self.trouble: str | None = "it has not been reached yet"
         """This says why there is no link to the coordinator, or is `None` if there is one."""
         self.news = asyncio.Event()
         """This is set, and replaced, whenever anything changes."""
-        self._home = home
+        self._context = context
         self._link: Link | None = None
         self._offered: set[str] = set()
         self._held: dict[str, messages.Offer] = {}
         self._reviews = asyncio.Semaphore(_REVIEWS_AT_ONCE)
-        for _, signed, state in list(home.records.jobs.all(only_open=True)):
+        for _, signed, state in list(context.records.jobs.all(only_open=True)):
             state.status = "waiting"
             self._open(signed, state)
 
     async def stay_connected(self) -> None:
         """Keep a link to the coordinator, until cancelled."""
-        home = self._home
-        pause = 0.05
+        context = self._context
+        pause = _FIRST_PAUSE_SECONDS
         while True:
-            greeting = messages.Attend(home.local.site.running, list(self.parts))
+            greeting = messages.Attend(context.local.site.running, list(self.parts))
             try:
-                await self._attend(Link(await home.dialler.open(greeting)))
+                await self._attend(Link(await context.dialler.open(greeting)))
             except Unreachable as error:
                 self.trouble = str(error)
-                if home.name != COORDINATOR:
-                    where = f"the coordinator at {home.members.address}"
-                    home.records.warn(f"Cannot reach {where}: {error}.")
+                if context.name != COORDINATOR:
+                    where = f"the coordinator at {context.members.address}"
+                    context.records.warn(f"Cannot reach {where}: {error}.")
             except Broken:
-                pause = 0.05 if self.trouble is None else pause
+                if self.trouble is None:  # The link was good until now, so try again soon.
+                    pause = _FIRST_PAUSE_SECONDS
                 self.trouble = "the connection was lost"
             self._announce()
             await asyncio.sleep(pause)
@@ -86,7 +88,7 @@ class Agent:
 
     def cancel(self, part: Part, by: str) -> None:
         self._send(messages.Cancel(part.id))
-        part.end("cancelled", f"Cancelled by {self._home.name}.", by)
+        part.end("cancelled", f"Cancelled by {self._context.name}.", by)
 
     def reconsider(self) -> None:
         """Go on with whatever has waited for a certificate."""
@@ -94,13 +96,13 @@ class Agent:
         for offer in held.values():
             self._take_offer(offer)
         for part in list(self.parts.values()):
-            members = self._home.members
+            members = self._context.members
             if part.state.part == "running" and members.unaccepted(part.submission.parties):
                 part.pause()
             self._changed(part)
-        for member in self._home.members.views():
+        for member in self._context.members.views():
             if member.warning:
-                self._home.records.warn(member.warning)
+                self._context.records.warn(member.warning)
 
     async def _attend(self, link: Link) -> None:
         self._link = link
@@ -113,13 +115,13 @@ class Agent:
             self._link = None
             self._offered.clear()
             self._held.clear()
-            self._home.members.present = ()
+            self._context.members.present = ()
             for part in list(self.parts.values()):
                 part.pause()
                 part.state.status = "waiting"
 
     def _hear(self, message: messages.FromCoordinator) -> None:
-        members = self._home.members
+        members = self._context.members
         match message:
             case messages.Occupied():
                 raise Unreachable(f"another site is connected there as {members.name}")
@@ -146,7 +148,7 @@ class Agent:
         """Check a job that the coordinator passes on, and say how our part in it stands."""
         id, signed = offer.id, offer.signed
         try:
-            known = self._home.records.jobs.get(id)
+            known = self._context.records.jobs.get(id)
             if signed.id != id or (known and known[0].body != signed.body):
                 raise InputError("The job was altered after it was signed.")
             if id in self.parts:
@@ -157,16 +159,16 @@ class Agent:
             else:
                 self._take_new(offer)
         except InputError as error:
-            self._home.records.warn(f"Refused a job that the coordinator passed on. {error}")
+            self._context.records.warn(f"Refused a job that the coordinator passed on. {error}")
             self._send(
                 messages.Report(id, "rejected", note=str(error)[: messages.MOST_NOTE_LENGTH])
             )
             if id in self.parts:
-                self.parts[id].end("rejected", f"Refused by {self._home.name}. {error}")
+                self.parts[id].end("rejected", f"Refused by {self._context.name}. {error}")
 
     def _take_new(self, offer: messages.Offer) -> None:
-        home = self._home
-        members = home.members
+        context = self._context
+        members = context.members
         claimed = offer.signed.read()
         submitter = claimed.submitter
         if members.unaccepted([submitter]):
@@ -176,9 +178,9 @@ class Agent:
             self._send(messages.Report(offer.id, "unseen", unaccepted=[submitter]))
             return
         offer.signed.verify(members.accepted[submitter], members.accepted[COORDINATOR])
-        if home.name not in (COORDINATOR, submitter, *claimed.parties):
+        if context.name not in (COORDINATOR, submitter, *claimed.parties):
             raise InputError("This site has no part in the job.")
-        home.records.jobs.check_room(submitter, home.local.site)
+        context.records.jobs.check_room(submitter, context.local.site)
         self._offered.add(offer.id)
         self._changed(self._add(offer.signed, OwnState(), "received", submitter))
 
@@ -191,8 +193,8 @@ class Agent:
     def _catch_up(self) -> None:
         """Send what was submitted while there was no link, and end what the coordinator lacks."""
         self.trouble = None
-        with self._home.records.changing():
-            self._home.records.note(None, "connected", "", self._home.members.address)
+        with self._context.records.changing():
+            self._context.records.note(None, "connected", "", self._context.members.address)
         for part in list(self.parts.values()):
             if not part.state.delivered:
                 self._send(messages.Submit(part.signed))
@@ -203,14 +205,14 @@ class Agent:
         submission = signed.read()
         state.parties = dict.fromkeys(submission.parties, "unseen")
         state.detail = "Waiting for its parties to check the job."
-        records = self._home.records
+        records = self._context.records
         with records.changing():
             records.jobs.add(signed, submission.submitter, state)
             records.note(signed.id, what, by, submission.name)
         return self._open(signed, state)
 
     def _open(self, signed: Signed, state: OwnState) -> Part:
-        part = self.parts[signed.id] = Part(self._home, signed, state, self._changed)
+        part = self.parts[signed.id] = Part(self._context, signed, state, self._changed)
         self.review(part)
         return part
 
@@ -228,6 +230,7 @@ class Agent:
             asyncio.get_running_loop().call_later(_CLOSING_SECONDS, _return_memory)
 
     def _announce(self) -> None:
+        """Wake all that wait for `news`."""
         self.news.set()
         self.news = asyncio.Event()
 

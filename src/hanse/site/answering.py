@@ -14,7 +14,7 @@ from hanse.core.settings import COORDINATOR
 from hanse.site import requests, submission
 from hanse.site.agent import REFUSED, Agent
 from hanse.site.approval import Approvals
-from hanse.site.home import Home, read_local
+from hanse.site.context import SiteContext, read_local
 from hanse.site.part import Part
 from hanse.site.records import OwnState
 from hanse.site.relay.streams import Broken, Stream
@@ -29,8 +29,8 @@ _PATIENCE_SECONDS = 30
 class Answerer:
     """Does what the owner asks of a running site."""
 
-    def __init__(self, home: Home, agent: Agent, renew: Callable[[], None]) -> None:
-        self._home = home
+    def __init__(self, context: SiteContext, agent: Agent, renew: Callable[[], None]) -> None:
+        self._context = context
         self._agent = agent
         self._renew = renew
 
@@ -46,26 +46,26 @@ class Answerer:
         stream.close()
 
     async def _answer(self, request: requests.Request) -> Any:
-        home = self._home
+        context = self._context
         match request:
             case requests.ListJobs(str(id)):
-                case = home.approvals.case(id)
+                case = context.approvals.case(id)
                 review = msgspec.to_builtins(case) if case else None
                 return [msgspec.structs.replace(self._view(id), review=review)]
             case requests.ListJobs():
-                return [self._view_of(*job) for job in home.records.jobs.all()]
+                return [self._view_of(*job) for job in context.records.jobs.all()]
             case requests.AwaitChange(id, detail, needs_approval):
                 await self._until(lambda: self._view(id).standing != (detail, needs_approval))
                 return self._view(id)
             case requests.ListMembers():
-                return home.members.views()
+                return context.members.views()
             case requests.ListBudgets():
                 return self._approvals().budgets()
             case requests.EndRanges(id, by):
-                self._view(id)
-                home.approvals.end_ranges(id)
-                with home.records.changing():
-                    home.records.note(id, "narrowed", by, "Its approval covers no further jobs.")
+                self._view(id)  # This refuses an unknown id.
+                context.approvals.end_ranges(id)
+                with context.records.changing():
+                    context.records.note(id, "narrowed", by, "Its approval covers no further jobs.")
             case requests.Submit():
                 return await self._submit(request)
             case requests.Decide():
@@ -75,21 +75,21 @@ class Answerer:
             case requests.Cancel(id, by):
                 self._agent.cancel(self._open_part(id), by)
             case requests.Accept(name, fingerprint, by):
-                home.members.accept(name, fingerprint, by)
+                context.members.accept(name, fingerprint, by)
                 self._renew()
             case requests.Remove(name, by):
-                home.members.remove(name, by)
+                context.members.remove(name, by)
                 self._renew()
         return None
 
     async def _submit(self, request: requests.Submit) -> str:
-        home = self._home
-        members = home.members
-        home.records.jobs.check_room(home.name, home.local.site)
+        context = self._context
+        members = context.members
+        context.records.jobs.check_room(context.name, context.local.site)
         if request.predicts and not self._view(request.predicts).has_models:
             raise InputError(f"Job {request.predicts} has not finished, and so has no model.")
         task = tasks.Parse(request.job, bool(request.predicts), request.asks)
-        outcome = await home.launcher.do(task)
+        outcome = await context.launcher.do(task)
         if isinstance(outcome, tasks.Failed):
             raise InputError(outcome.error)
         known = members.accepted | members.offered
@@ -98,14 +98,16 @@ class Answerer:
                 raise InputError(
                     f"The federation has no member {name!r}. {suggestion(name, known)}"
                 )
-        home.records.jobs.check_room(home.name, home.local.site)  # Others may have come meanwhile.
+        context.records.jobs.check_room(
+            context.name, context.local.site
+        )  # Others may have come meanwhile.
         unsigned = Submission(
             name=request.name[:MOST_NAME_LENGTH],
             job=request.job,
             parties=outcome.answer,
             predicts=request.predicts,
             asks=request.asks,
-            submitter=home.name,
+            submitter=context.name,
             certificate=members.own.fingerprint,
             coordinator=members.accepted[COORDINATOR].fingerprint,
             time=time.time(),
@@ -123,6 +125,7 @@ class Answerer:
         decision = part.state.decision
         if decision and decision.approved and not request.approved:
             raise InputError(f"Job {id} has been approved here, by {decision.by}. Cancel it.")
+        # A person may give the submission's fingerprint, which is checked here, or the review's.
         seen = None if request.fingerprint == part.signed.fingerprint else request.fingerprint
         if decision and decision.approved and not (seen or request.ranges):
             return
@@ -159,7 +162,7 @@ class Answerer:
 
     def _approvals(self) -> Approvals:
         """Give the site's decisions under its policy as that is now."""
-        return Approvals(self._home.folder.path, *read_local(self._home.local_file))
+        return Approvals(self._context.folder.path, *read_local(self._context.local_file))
 
     def _apply_rules_again(self, approvals: Approvals) -> None:
         """Let an approval of ranges cover the jobs that are waiting already."""
@@ -181,14 +184,16 @@ class Answerer:
 
     def _view(self, id: str) -> JobView:
         part = self._agent.parts.get(id)
-        found = (part.signed, part.state) if part else self._home.records.jobs.get(id)
+        found = (part.signed, part.state) if part else self._context.records.jobs.get(id)
         if not found:
             raise InputError(f"This site knows no job {listing([id])}. hanse jobs lists them.")
         return self._view_of(id, *found)
 
     def _view_of(self, id: str, signed: Signed, state: OwnState) -> JobView:
-        home = self._home
+        context = self._context
         if id in self._agent.parts:
             state = self._agent.parts[id].state
         trouble = self._agent.trouble
-        return state.view(signed, home.name, home.folder, trouble and f"the coordinator: {trouble}")
+        return state.view(
+            signed, context.name, context.folder, trouble and f"the coordinator: {trouble}"
+        )

@@ -1,7 +1,7 @@
 """Whom a site trusts: the certificates in its federation file, and those accepted since.
 
 The coordinator only offers certificates. None counts at a site until its owner accepts it, by its
-fingerprint or by putting it in the federation file. Where the two differ, the later act holds.
+fingerprint or by putting it in the federation file. Where the two differ, the later one counts.
 """
 
 import time
@@ -170,10 +170,11 @@ class Members:
         with self._records.changing():
             pem = certificate.pem if certificate else None
             self._records.set_certificate(name, pem, self._listed_fingerprint(name))
-            what = (
-                f"{name}, with the certificate {certificate.fingerprint}" if certificate else name
-            )
-            self._records.note(None, "accepted" if certificate else "removed", by, what)
+            if certificate:
+                what = f"{name}, with the certificate {certificate.fingerprint}"
+                self._records.note(None, "accepted", by, what)
+            else:
+                self._records.note(None, "removed", by, name)
         self._combine()
 
     def _load(self) -> None:

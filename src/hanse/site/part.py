@@ -9,7 +9,7 @@ import msgspec
 
 from hanse.core.documents import SWEEP
 from hanse.site.approval import Request, Verdict
-from hanse.site.home import Home
+from hanse.site.context import SiteContext
 from hanse.site.records import OwnState
 from hanse.site.relay import messages
 from hanse.site.relay.messages import MOST_NOTE_LENGTH
@@ -32,15 +32,19 @@ class Part:
     """Follows a job that has not ended, and plays this site's part in it if it has one."""
 
     def __init__(
-        self, home: Home, signed: Signed, state: OwnState, changed: Callable[["Part"], None]
+        self,
+        context: SiteContext,
+        signed: Signed,
+        state: OwnState,
+        changed: Callable[["Part"], None],
     ) -> None:
         self.id = signed.id
         self.signed = signed
         self.submission = signed.read()
         self.state = state
-        self.is_party = home.name in self.submission.parties
+        self.is_party = context.name in self.submission.parties
         self.tunnels: Tunnels | None = None
-        self._home = home
+        self._context = context
         self._changed = changed
         self._work: asyncio.Task[None] | None = None
         self._process: Process | None = None
@@ -51,13 +55,13 @@ class Part:
 
     @property
     def may_start_soon(self) -> bool:
-        """Whether a site has lately come, gone or decided. A job may also wait for days."""
+        """Whether there has lately been news of the job. One with no news may wait for days."""
         return self.is_party and time.monotonic() - self._heard_at < _ALERT_SECONDS
 
     def report(self) -> messages.Report:
         """Give all that the coordinator is told of this site's part."""
         state = self.state
-        unaccepted = self._home.members.unaccepted(self.submission.parties)
+        unaccepted = self._context.members.unaccepted(self.submission.parties)
         return messages.Report(
             self.id, state.part, state.played, state.note, unaccepted, self._progress
         )
@@ -66,7 +70,7 @@ class Part:
         """Have the job reviewed, unless that is done. It waits for one of the `turns`."""
         if self.is_party and self.state.part in ("reviewing", "asking"):
             self.state.part = "reviewing"
-            self._work = self._home.spawn(self._review(turns))
+            self._work = self._context.spawn(self._review(turns))
 
     def take(self, verdict: Verdict) -> None:
         """Record what the rules or a person have decided."""
@@ -114,11 +118,12 @@ class Part:
         """Record that the job has ended, for good."""
         state = self.state
         if status == "finished" and self.is_party and state.part != "finished":
-            status, detail = "failed", "The coordinator ended the job before this site had."
+            status = "failed"
+            detail = "The coordinator ended the job before this site had."
         state.status = status
         state.detail = detail
         state.delivered = True
-        self._home.approvals.withdraw(self.id)
+        self._context.approvals.withdraw(self.id)
         self._save(status, by, detail)
         if self._process and status != "failed":
             self._process.interrupt()
@@ -126,27 +131,29 @@ class Part:
             grace = _GRACE_SECONDS if self._process else 0
             asyncio.get_running_loop().call_later(grace, self._work.cancel)
             # A review that is under way may yet reserve a part of the budget.
-            self._work.add_done_callback(lambda _: self._home.approvals.withdraw(self.id))
+            self._work.add_done_callback(lambda _: self._context.approvals.withdraw(self.id))
 
     def _request(self) -> Request:
         submission = self.submission
         return Request(
             id=self.id,
             submitter=submission.submitter,
-            party=self._home.name,
+            party=self._context.name,
             job=submission.job,
             model=submission.predicts,
         )
 
     async def _review(self, turns: asyncio.Semaphore) -> None:
-        home = self._home
+        context = self._context
         if refusal := self._fault_of_model():
-            self.take(Verdict(status="rejected", by=home.name, reasons=[refusal], told=refusal))
+            self.take(Verdict(status="rejected", by=context.name, reasons=[refusal], told=refusal))
             return
-        local = str(home.local_file) if home.local_file else None
-        task = tasks.Review(self._request(), self.submission.parties, local, str(home.folder.path))
+        local = str(context.local_file) if context.local_file else None
+        task = tasks.Review(
+            self._request(), self.submission.parties, local, str(context.folder.path)
+        )
         async with turns:
-            outcome = await home.launcher.do(task)
+            outcome = await context.launcher.do(task)
         if self.state.has_ended:
             return
         if isinstance(outcome, tasks.Done):
@@ -159,25 +166,26 @@ class Part:
         model = self.submission.predicts
         if not model:
             return None
-        signed, state = self._home.records.jobs.get(model) or (None, None)
-        if signed and state and not signed.read().predicts:
-            is_played_sweep = SWEEP in signed.read().job and state.has_ended and state.played
-            if state.part == "finished" or is_played_sweep:
+        if found := self._context.records.jobs.get(model):
+            signed, state = found
+            trained = signed.read()
+            is_played_sweep = SWEEP in trained.job and state.has_ended and state.played
+            if not trained.predicts and (state.part == "finished" or is_played_sweep):
                 return None
         return f"It has trained no model in job {model}."
 
     def _start(self, attempt: int) -> None:
-        home = self._home
+        context = self._context
         state = self.state
-        peers = [name for name in self.submission.parties if name != home.name]
-        if home.members.unaccepted(peers):
+        peers = [name for name in self.submission.parties if name != context.name]
+        if context.members.unaccepted(peers):
             state.part = "interrupted"
             state.played = attempt
             self._save()
             return
         if self.submission.predicts and attempt > MOST_SETBACKS:
             # Each attempt could ask about other rows, so one approval covers only a few.
-            told = f"{home.name} answers no more than {MOST_SETBACKS} attempts at a prediction."
+            told = f"{context.name} answers no more than {MOST_SETBACKS} attempts at a prediction."
             self._fail(tasks.Failed(told, told))
             return
         assert state.decision
@@ -185,27 +193,27 @@ class Part:
         state.part = "running"
         state.played = attempt
         self._save(what, state.decision.by, self.submission.name)
-        self.tunnels = Tunnels(self.id, attempt, peers, home.sockets, home.dialler)
-        accepted = home.members.accepted
+        self.tunnels = Tunnels(self.id, attempt, peers, context.sockets, context.dialler)
+        accepted = context.members.accepted
         task = tasks.Play(
             request=self._request(),
-            asks=self.submission.asks_of(home.name),
+            asks=self.submission.asks_of(context.name),
             name=self.submission.name,
             fingerprint=self.signed.fingerprint,
-            local=str(home.local_file) if home.local_file else None,
-            folder=str(home.folder.path),
-            key=str(home.members.key_file),
+            local=str(context.local_file) if context.local_file else None,
+            folder=str(context.folder.path),
+            key=str(context.members.key_file),
             certificates={name: accepted[name].pem.decode() for name in self.submission.parties},
             listen=str(self.tunnels.listen),
             dial={peer: str(path) for peer, path in self.tunnels.dial.items()},
         )
         tunnels = self.tunnels
-        self._work = home.spawn(self._play(task, tunnels))
+        self._work = context.spawn(self._play(task, tunnels))
         self._work.add_done_callback(lambda _: tunnels.close())
 
     async def _play(self, task: tasks.Play, tunnels: Tunnels) -> None:
         await tunnels.open()
-        async with self._home.launcher.running(task, self._advance) as process:
+        async with self._context.launcher.running(task, self._advance) as process:
             self._process = process
             tunnels.serve(process.is_sound)
             try:
@@ -241,7 +249,7 @@ class Part:
             state.part = "interrupted"
             self._save("paused", "", outcome.error)
         else:
-            told = f"{MOST_SETBACKS} attempts in a row were cut short at {self._home.name}."
+            told = f"{MOST_SETBACKS} attempts in a row were cut short at {self._context.name}."
             self._fail(tasks.Failed(f"{told} {outcome.error}", told))
 
     def _fail(self, failure: tasks.Failed) -> None:
@@ -253,7 +261,7 @@ class Part:
 
     def _save(self, what: str = "", by: str = "", text: str = "") -> None:
         """Write the state, with an entry for the log if there is one, and then pass it on."""
-        records = self._home.records
+        records = self._context.records
         with records.changing():
             records.jobs.save(self.id, self.state)
             if what:

@@ -74,7 +74,7 @@ class OwnState(State, kw_only=True):
     decision: Decision | None = None
 
     def view(self, signed: Signed, name: str, folder: SiteFolder, lacking: str | None) -> JobView:
-        """Show the job at the site `name`. `lacking` is what keeps that from hearing any news."""
+        """Show the job at the site `name`. If that is cut off, `lacking` is what it waits for."""
         submission = signed.read()
         is_party = name in submission.parties
         is_stalled = lacking and not self.has_ended

@@ -16,9 +16,9 @@ from hanse.core.settings import COORDINATOR
 from hanse.site.agent import Agent
 from hanse.site.answering import Answerer
 from hanse.site.approval import Approvals
+from hanse.site.context import SiteContext, read_local
 from hanse.site.control import Site
 from hanse.site.folder import CONTROL, SiteFolder
-from hanse.site.home import Home, read_local
 from hanse.site.members import Members, read_federation
 from hanse.site.records import Records
 from hanse.site.relay.connecting import Dialler
@@ -119,7 +119,7 @@ async def _live(
             raise InputError(f"{folder.path} is the site of {owner}. Use another --out.")
         sockets = stack.enter_context(folder.sockets())
         members = Members(name, federation, key, records)
-        home = Home(
+        context = SiteContext(
             folder=folder,
             sockets=sockets,
             local_file=local_file,
@@ -132,7 +132,7 @@ async def _live(
             spawn=supervisor.spawn,
         )
         try:
-            stack.enter_context(closing(await _open(home)))
+            stack.enter_context(closing(await _open(context)))
             loop = asyncio.get_running_loop()
             started.set_result(lambda: loop.call_soon_threadsafe(supervisor.stop))
             await supervisor.stopped
@@ -141,14 +141,14 @@ async def _live(
             await launcher.close()
 
 
-async def _open(home: Home) -> asyncio.Server:
+async def _open(context: SiteContext) -> asyncio.Server:
     """Start all that a site does, and give the server of its control socket."""
-    members = home.members
-    hub = Hub(home) if home.name == COORDINATOR else None
-    agent = Agent(home)
+    members = context.members
+    hub = Hub(context) if context.name == COORDINATOR else None
+    agent = Agent(context)
 
     def renew() -> None:
-        if home.dialler.renew():
+        if context.dialler.renew():
             agent.reconnect()
         if hub:
             hub.renew()
@@ -158,22 +158,26 @@ async def _open(home: Home) -> asyncio.Server:
         while True:
             agent.reconsider()  # This warns of certificates that are due for renewal.
             for _ in range(round(_REMIND_SECONDS / _LOOK_SECONDS)):
-                await home.launcher.tend(any(part.may_start_soon for part in agent.parts.values()))
+                await context.launcher.tend(
+                    any(part.may_start_soon for part in agent.parts.values())
+                )
                 await asyncio.sleep(_LOOK_SECONDS)
                 if members.reload():
                     renew()
 
     def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        home.spawn(answerer.serve(Stream(reader, writer)))
+        context.spawn(answerer.serve(Stream(reader, writer)))
 
-    answerer = Answerer(home, agent, renew)
+    answerer = Answerer(context, agent, renew)
     if members.key_file.stat().st_mode & 0o077:
-        home.records.warn(f"Others on this machine can read {members.key_file}. Give it chmod 600.")
+        context.records.warn(
+            f"Others on this machine can read {members.key_file}. Give it chmod 600."
+        )
     if hub:
-        home.spawn(hub.serve())
-    home.spawn(agent.stay_connected())
-    home.spawn(keep_house())
-    return await asyncio.start_unix_server(answer, home.sockets / CONTROL)
+        context.spawn(hub.serve())
+    context.spawn(agent.stay_connected())
+    context.spawn(keep_house())
+    return await asyncio.start_unix_server(answer, context.sockets / CONTROL)
 
 
 @contextmanager

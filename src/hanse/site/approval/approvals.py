@@ -125,7 +125,8 @@ class Approvals:
             ).fetchone()
             if not row:
                 raise Refused("This site has not approved the job.")
-            approved, stage = decode(row[0], type=Review), row[1]
+            approved = decode(row[0], type=Review)
+            stage = row[1]
             if stage == WITHDRAWN:
                 raise Withdrawn("The job has ended.")
             if current.refusal or current.fingerprint != approved.fingerprint:
@@ -190,7 +191,7 @@ class Approvals:
         return Verdict(status="rejected", by=RULES, reasons=reasons, told=told)
 
     def _refusals(self, database: Connection, review: Review) -> Iterator[tuple[str, str | None]]:
-        """Yield each refusal as other sites may read it, with any more for this site's people."""
+        """Yield each refusal as other sites may read it, with any advice for this site alone."""
         request = review.request
         if review.refusal:
             yield review.refusal, review.advice
@@ -220,7 +221,10 @@ class Approvals:
         return Verdict(status="approved", by=covering or RULES)
 
     def _of_closeness(self, database: Connection, review: Review) -> list[str]:
-        """Under a budget, noise bounds what any two jobs show together."""
+        """Say which earlier jobs differ from this one by only a few rows or members.
+
+        A data set with a budget needs no such check, since noise bounds what all its jobs show.
+        """
         if review.dataset and self._accounts(database, review).budget(review.dataset).limit:
             return []
         rows = database.execute(

@@ -28,7 +28,7 @@ class Origin(NamedTuple):
 
     dataset: str
     place: str
-    """This is a path, a file's content, a database's address or a data set, after its kind."""
+    """This is "path", "content", "database" or "dataset", and then what identifies that one."""
     part: str = ANY_PART
     """This is the table or the sheet, if it is sure that no other is read."""
 
@@ -91,7 +91,7 @@ def _digest_of_ends(path: Path, size: int) -> str:
 
 
 def _part(options: ReadOptions) -> str:
-    """A query can read any table, and a sheet's number can stand for any name."""
+    """Name the one table or sheet that is read. A query or a sheet's number could mean any."""
     named = options.table or options.sheet
     if options.query or not isinstance(named, str):
         return ANY_PART

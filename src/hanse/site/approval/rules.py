@@ -92,7 +92,7 @@ def precedents(review: Review) -> list[Precedent]:
 
 
 def of_closeness(review: Review, earlier: Sequence[Precedent], policy: Policy) -> Iterator[str]:
-    """Yield each earlier job whose result, taken from this one's, would be of a few alone.
+    """Yield each earlier job that would allow a differencing attack on a few rows or members.
 
     Rows and members that have been approved together before show nothing new.
     """
@@ -150,8 +150,8 @@ def is_covered(review: Review, approved: Review, ranges: Ranges) -> bool:
         columns = {tuple(point.usage.columns) for point in one.points if point.usage}
         return one.request.submitter, one.request.model, one.dataset, one.code, columns
 
-    def is_within(point: Terms, model: Terms) -> bool:
-        for key in changed_keys(model.settings, point.settings):
+    def is_within(point: Terms, original: Terms) -> bool:
+        for key in changed_keys(original.settings, point.settings):
             value: Any = point.settings.get(key)
             if not (key in ranges and _is_number(value)):
                 return False
@@ -160,7 +160,7 @@ def is_covered(review: Review, approved: Review, ranges: Ranges) -> bool:
         return True
 
     return circumstances(review) == circumstances(approved) and all(
-        any(is_within(point, model) for model in approved.points) for point in review.points
+        any(is_within(point, original) for original in approved.points) for point in review.points
     )
 
 
@@ -200,7 +200,10 @@ def _of_safeguards(point: Terms, policy: Policy) -> Iterator[str]:
 
 
 def _of_close_rows(own: Precedent, earlier: Sequence[Precedent], few: int) -> Iterator[str]:
-    """A changed column changes every row's hash, so the counts of rows are compared too."""
+    """Name the latest earlier job whose rows differ from these by only a few.
+
+    A changed column changes every row's hash, so the counts of rows are compared too.
+    """
     compared: set[bytes] = set()
     for other in reversed(earlier):
         fresh = set(other.sketches) - compared

@@ -13,8 +13,10 @@ from hanse.core.errors import RunError
 from hanse.site.folder import SiteFolder
 
 FILE = "approvals.sqlite"
-WITHDRAWN, RESERVED, CHARGED = -1, 0, 1
-"""The column `started` says whether a case's cost is given back, yet to be spent, or spent."""
+# The column `started` has one of these, for what has become of a case's cost.
+WITHDRAWN = -1  # It is given back.
+RESERVED = 0  # It is yet to be spent.
+CHARGED = 1  # It is spent.
 _FORMAT = 2
 _BUSY_SECONDS = 60
 _SCHEMA = f"""

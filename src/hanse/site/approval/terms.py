@@ -101,6 +101,7 @@ def _weakened(job: Any, table: Table, settings: Table) -> Iterator[tuple[str, st
 
 
 def _weakened_at_times(job: Any, request: Request) -> Iterator[tuple[str, str]]:
+    """Do as `_weakened`, for keys that weaken only some jobs, or only for some sites."""
     party = request.party
     found = []
     if isinstance(job, Horizontal) and job.protected and not job.protection.verifies:
@@ -119,7 +120,7 @@ def _weakened_at_times(job: Any, request: Request) -> Iterator[tuple[str, str]]:
 
 
 def _default(job: Any, table: Table, key: str) -> float:
-    """Give what a safeguard would be in the job if it set none of those of the same table."""
+    """Give the value that a safeguard would have if the job set no safeguard in its table."""
     if isinstance(job, Swarm):
         return mask_graph.FEWEST - 1
     if isinstance(job, Vote):

@@ -11,7 +11,6 @@ from hanse.core.arrays import Array
 from hanse.core.errors import InputError
 from hanse.core.words import name_key
 from hanse.data import sources
-from hanse.data.cells import Cells
 from hanse.data.images.files import ImageFiles
 from hanse.data.rows import Rows
 from hanse.kind import Inputs
@@ -31,7 +30,9 @@ def in_training(job: Any, inputs: Inputs, party: str) -> Usage | None:
         table, hashes = tables.get(rows.source) or (rows, _hashes(rows))
         positions = _positions(rows, table)
         if positions is None:
-            table, hashes, positions = rows, _hashes(rows), np.arange(len(rows))
+            table = rows
+            hashes = _hashes(rows)
+            positions = np.arange(len(rows))
         sets.append(hashes[positions])
         sets += [hashes[positions[kept]] for kept in _subsets(job, rows, table.take(positions))]
     if len(parts) > 1:
@@ -67,8 +68,10 @@ def _usage(job: Any, parts: Sequence[Rows], sketches: list[bytes]) -> Usage:
 
 
 def _whole(inputs: Inputs, party: str, like: Rows) -> list[Rows]:
-    """Read a party's tables with none of the job's choices, so that a row's hash is the same in
-    every job. That fails if a column which the job leaves out is unreadable."""
+    """Read a party's tables without the job's choices, so that a row has one hash in every job.
+
+    This gives no tables if a column that the job leaves out is unreadable.
+    """
     plain = replace(
         like.reading, needs=(), features=None, id=None, weight=None, missing=None, dates=()
     )
@@ -108,17 +111,13 @@ def _subsets(job: Any, rows: Rows, as_stored: Rows) -> Iterator[Array]:
     if job.data.missing:
         is_blanked = np.zeros(len(rows), bool)
         for key in rows.cells.keys() & as_stored.cells.keys():
-            is_blanked |= _is_missing(rows.cells[key]) & ~_is_missing(as_stored.cells[key])
+            is_blanked |= rows.cells[key].is_missing() & ~as_stored.cells[key].is_missing()
         yield ~is_blanked
     if getattr(job, "keeps_complete_cases", False):
         has_missing = np.zeros(len(rows), bool)
         for key in rows.cells.keys() - set(map(name_key, job.data.ignore)):
-            has_missing |= _is_missing(rows.cells[key])
+            has_missing |= rows.cells[key].is_missing()
         yield ~has_missing
-
-
-def _is_missing(cells: Cells) -> Array:
-    return np.asarray(np.isnan(cells.numbers) & (cells.codes < 0))
 
 
 def _hashes(rows: Rows) -> Array:

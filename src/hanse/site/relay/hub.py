@@ -15,7 +15,7 @@ from hanse.core.errors import InputError
 from hanse.core.settings import COORDINATOR
 from hanse.net import loopback
 from hanse.net.certificates import Certificate
-from hanse.site.home import Home
+from hanse.site.context import SiteContext
 from hanse.site.relay import connecting, messages
 from hanse.site.relay.messages import RELEASE, Release
 from hanse.site.relay.queue import Attendance, Queue
@@ -31,18 +31,18 @@ _BLOCK_BYTES = 2**18
 class Hub:
     """Listens for the federation's sites, and keeps their queue."""
 
-    def __init__(self, home: Home) -> None:
-        self._members = home.members
-        self._records = home.records
-        self._sockets = home.sockets
-        self._spawn = home.spawn
-        self._queue = Queue(home.members, home.records, home.local.site)
+    def __init__(self, context: SiteContext) -> None:
+        self._members = context.members
+        self._records = context.records
+        self._sockets = context.sockets
+        self._spawn = context.spawn
+        self._queue = Queue(context.members, context.records, context.local.site)
         self._links: dict[str, tuple[Link, Certificate]] = {}
         self._handshakes: dict[socket.socket, None] = {}
         self._tunnels: Counter[tuple[str, messages.Dial]] = Counter()
         self._ringing: dict[tuple[str, bytes], asyncio.Future[Stream]] = {}
         self.renew()
-        address = home.local.bind or home.members.address
+        address = context.local.bind or context.members.address
         try:
             self._port = loopback.listen(*connecting.split(address))
         except InputError as error:

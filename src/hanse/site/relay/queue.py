@@ -152,7 +152,7 @@ class Queue:
         entry.reports[name] = report
         is_outdated = report.part == "finished" and report.attempt != state.attempt
         state.parties = state.parties | {name: "approved" if is_outdated else report.part}
-        if report.progress and report.progress.step >= (state.progress or report.progress).step:
+        if report.progress and (not state.progress or report.progress.step >= state.progress.step):
             state.progress = report.progress
         if report.part == "rejected":
             self._end(entry, "rejected", f"Rejected by {name}. {report.note}")
@@ -218,6 +218,7 @@ class Queue:
         state, told = entry.state, entry.told
         if state == told:
             return
+        # A change in only the detail or the progress is not worth a write to the disk.
         if not told or replace(state, detail=told.detail, progress=told.progress) != told:
             with self._records.changing():
                 self._records.queue.save(entry.signed.id, state)

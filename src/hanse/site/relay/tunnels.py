@@ -114,6 +114,7 @@ class Tunnels:
         return None
 
     async def _send(self, near: Stream | None, far: Stream) -> None:
+        """Copy from the process's socket, `near`, into the tunnel, `far`."""
         while near and (block := await _read(near)):
             await far.write_frame(block)
         is_sound = await asyncio.shield(self._is_sound)

@@ -138,7 +138,8 @@ class Launcher:
 
     async def _end_worker(self) -> None:
         if self._worker:
-            (process, channel), self._worker = self._worker, None
+            process, channel = self._worker
+            self._worker = None
             channel.close()
             with suppress(ProcessLookupError):
                 process.kill()

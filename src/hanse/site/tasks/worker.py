@@ -23,7 +23,7 @@ from hanse.site.relay.streams import LENGTH_BYTES, framed
 from hanse.site.tasks import messages
 
 _LIKELY_NEEDED = ("dp_accounting",)
-"""Most jobs would import these. A worker that plays a second job does so for all that follow."""
+"""Most jobs import these. From its second job on, the worker imports them ahead of its forks."""
 _QUIET_SECONDS = 0.5
 _MOST_ERROR_LENGTH = 20_000
 

@@ -17,7 +17,7 @@ from hanse.site.tasks.launcher import Launcher
 
 
 @dataclass(frozen=True, kw_only=True)
-class Home:
+class SiteContext:
     """One site's files, records and means of reaching others."""
 
     folder: SiteFolder
