@@ -1,5 +1,7 @@
 import tracemalloc
+import weakref
 from contextlib import suppress
+from mmap import mmap
 
 import msgspec
 import numpy as np
@@ -32,6 +34,17 @@ def test_arrays_survive_whatever_their_byte_order_or_stride(floats, words):
     copy = wire.decode(wire.encode(Sample(floats, words[::2], {})).whole, Sample)
     np.testing.assert_array_equal(copy.floats, floats)
     np.testing.assert_array_equal(copy.words, words[::2])
+
+
+def test_an_empty_array_does_not_keep_its_frame_in_memory():
+    """A kept model hands its empty buffers on from round to round, long after their message."""
+    content = wire.encode(Sample(np.ones(3, "f4"), np.ones(0, "u4"), {})).whole
+    frame = mmap(-1, len(content))
+    frame.write(content)
+    words, watched = wire.decode(frame, Sample).words, weakref.ref(frame)
+    del frame
+    assert watched() is None
+    assert (words.dtype, words.shape) == (np.uint32, (0,))
 
 
 @given(st.integers(0, len(FRAME) - 1), st.binary(max_size=6), st.integers(0, 6))

@@ -104,7 +104,9 @@ def decode(frame: Raw, expected: Any) -> Any:
             case [int(start), int(end)] if 0 <= start <= end <= len(body) and start % _WORD == 0:
                 used.append(end)
                 (element,) = get_args(get_args(declared)[1])
-                return np.frombuffer(body[start:end], np.dtype(element).newbyteorder("<"))
+                # Even an empty view would keep the whole frame in memory.
+                content = body[start:end] if start < end else b""
+                return np.frombuffer(content, np.dtype(element).newbyteorder("<"))
         raise ValueError("Expected the place of an array")
 
     message = unpack(rest[:length], expected, dec_hook=find)
