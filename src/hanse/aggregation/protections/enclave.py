@@ -29,7 +29,7 @@ class Enclave(Protection, frozen=True, tag="enclave"):
 
     def summation(self, context: SumContext) -> Summation:
         collect = partial(clear_sum.collect, apart=context.keeps_parts)
-        return Summation(clear_sum.contribute, collect)
+        return Summation(clear_sum.contribute, collect, binds_request=False)
 
     def undo(self) -> str:
         return 'set protection.kind = "masked"'
