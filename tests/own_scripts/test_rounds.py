@@ -82,6 +82,10 @@ def test_each_protection_gives_that_model_and_sends_only_what_it_discloses(kind)
     assert any("'own'" in text for text in summary["warnings"]) == (kind != "none")
     assert bool(transcript.of("Clear")) == (kind in ("none", "enclave"))
     assert Path("run/coordinator/model.safetensors").exists() == (kind != "paillier")
+    if kind in ("masked", "threshold"):
+        # Each member has kept the model before, though the metrics were summed in between.
+        proofs = filter(None, (fields["proof"] for *_, fields in transcript.of("Train")))
+        assert [proof["previous"]["weights"]["parameters"] for proof in proofs] == [b""] * 6
 
 
 def test_scripts_that_draw_their_own_first_weights_start_alike_at_the_same_spread():

@@ -1,9 +1,11 @@
 """The members as the coordinator sees them: it can tell them, ask them, and have them add up."""
 
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple, Protocol
 
 from hanse.aggregation.policy import SumPolicy
@@ -32,7 +34,10 @@ class Ready(Message, frozen=True):
 
 
 class Sequel(NamedTuple):
-    """A shorter form of a request, for members that come straight from adding to a certain sum."""
+    """A shorter form of a request, for members that still have the last one of its type.
+
+    A member is sure to have that only if it has added to its sum, and has not been greeted since.
+    """
 
     after: str
     """This is the topic of that sum."""
@@ -75,8 +80,8 @@ class Aggregator:
         """These members are in no new sum, and so are sent no model."""
         self.most_invited = len(self.names)
         self._greeting: Message | None = None
-        self._just_added: dict[str, str] = {}
-        """Each of these members has added to the sum with this topic, and heard nothing since."""
+        self._last_added: dict[type[Message], dict[str, str]] = defaultdict(dict)
+        """If a member's last request of a type has ended in a sum with it, this is the topic."""
 
         self._journal = Journal(context.folder / "sums.jsonl", Opened, durable=True)
         records = self._journal.read()
@@ -89,8 +94,7 @@ class Aggregator:
 
     def tell(self, message: Message, names: Iterable[str]) -> None:
         members = self._channels_of(names)
-        for name in members:
-            self._just_added.pop(name, None)
+        self._forget(members, [type(message)])
         broadcast(members.values(), message)
 
     def ask(self, request: Message, reply: type[M]) -> dict[str, M]:
@@ -272,7 +276,8 @@ class Aggregator:
         invited = required or request.invite(present - self.excluded)
         rest = invited
         if sequel := request.sequel:
-            rest = [name for name in invited if self._just_added.get(name) != sequel.after]
+            added = self._last_added[type(request.message)]
+            rest = [name for name in invited if added.get(name) != sequel.after]
             self.tell(sequel.message, [name for name in invited if name not in rest])
         self.tell(request.message, rest)
         return invited
@@ -307,7 +312,13 @@ class Aggregator:
             f"but {problem}. Resume when they are all back."
         )
 
+    def _forget(self, names: Collection[str], types: Iterable[type[Message]]) -> None:
+        """Stop counting on some members to have their last requests of those types."""
+        for kind, name in product(types, names):
+            self._last_added[kind].pop(name, None)
+
     def _greet_again(self, names: list[str]) -> None:
+        self._forget(names, self._last_added)
         if names and self._greeting:
             self.tell(self._greeting, names)
         for name in names:
@@ -344,7 +355,7 @@ class Aggregator:
 
         collect = request.collect or self._policy.summation(self._context).collect
         total = collect(self._channels_of(invited), self.spec_of(request, attempt), approve)
-        self._just_added |= dict.fromkeys(total.parties, topic)
+        self._last_added[type(request.message)] |= dict.fromkeys(total.parties, topic)
         return total
 
     def _channels_of(self, names: Iterable[str]) -> dict[str, Channel]:

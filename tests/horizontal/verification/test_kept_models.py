@@ -1,12 +1,23 @@
 """A member that has just trained on a model is sent the next one's proof without it."""
 
+from contextlib import suppress
+from pathlib import Path
+from threading import Condition
+from types import SimpleNamespace
+from unittest import mock
+
 import msgspec
 import numpy as np
 import pytest
 
+from hanse.aggregation.aggregator import Aggregator, Ready, Sequel, SumRequest
+from hanse.aggregation.policy import SumPolicy
+from hanse.aggregation.protections.clear import Clear
 from hanse.jobs.horizontal.algorithms.fedavg import proofs
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Train
 from hanse.jobs.horizontal.algorithms.fedavg.schedules import Synchronous
+from hanse.net.wire import Message
+from hanse.protocols.secure_aggregation.sums import SumSpec, TooFew
 from hanse.training.global_model import Model
 from tests.cheats import Played, played
 from tests.support import weights
@@ -59,3 +70,71 @@ def test_a_coordinator_may_leave_out_only_a_model_that_the_member_has(
     monkeypatch.setattr(Synchronous, "sums", never_sending_it)
     run = played(None, SAMPLED | {"training.parties_per_round": parties_per_round})
     assert fault in str(run.caught) if fault else not run.caught
+
+
+class Turn(Message, frozen=True):
+    is_short: bool
+
+
+class Rounds:
+    """An aggregator of three members, whose sums go as a test says."""
+
+    def __init__(self):
+        self.returned = []
+        self.channels = {name: mock.MagicMock(peer=name, bytes_sent=0) for name in "abc"}
+        for channel in self.channels.values():
+            channel.transport.configure_mock(deadline=None, news=Condition())
+        context = SimpleNamespace(
+            channels=self.channels, folder=Path(), guards_sweep=False, muster=self._muster
+        )
+        self.aggregator = Aggregator(SumPolicy(Clear()), context)
+        self.aggregator.greet(Ready(), resumed=False)
+
+    def _muster(self, enough):
+        returned, self.returned = self.returned, []
+        return returned
+
+    def sum(self, request, sequel=None, topic="aside", invited="abc", delivered="abc"):
+        def collect(members, spec, approve):
+            approve(list(delivered))
+            return SimpleNamespace(parties=list(delivered))
+
+        with suppress(TooFew):
+            spec = SumSpec(topic, 3, 3)
+            self.aggregator.sum(
+                SumRequest(request, spec, lambda _: [*invited], collect, None, sequel)
+            )
+
+    def play(self, step, basis, **members):
+        """Play a round, and give the members whose last request was the short one."""
+        self.sum(Turn(False), Sequel(f"round {basis}", Turn(True)), f"round {step}", **members)
+        last = {name: one.transport.put.call_args.args[0] for name, one in self.channels.items()}
+        return "".join(name for name, frame in last.items() if frame.message == Turn(True))
+
+
+def test_a_member_that_has_come_back_is_sent_the_model():
+    rounds = Rounds()
+    rounds.play(1, basis=0)
+    rounds.returned = ["b"]
+    assert rounds.play(2, basis=1) == "ac"
+    assert rounds.play(3, basis=2) == "abc"
+
+
+def test_a_member_whose_input_did_not_arrive_is_sent_the_model():
+    rounds = Rounds()
+    rounds.play(1, basis=0, delivered="ac")
+    assert rounds.play(2, basis=1) == "ac"
+
+
+def test_a_member_of_a_void_round_has_let_the_model_go():
+    rounds = Rounds()
+    rounds.play(1, basis=0)
+    rounds.play(2, basis=1, invited="ab", delivered="a")
+    assert rounds.play(3, basis=1) == "c"
+
+
+def test_a_sum_of_something_else_leaves_members_their_model():
+    rounds = Rounds()
+    rounds.play(1, basis=0)
+    rounds.sum(Ready())
+    assert rounds.play(2, basis=1) == "abc"

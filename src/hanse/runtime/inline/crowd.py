@@ -13,7 +13,9 @@ from hanse.net.inline import ForEach, Item
 from hanse.protocols.secure_aggregation.sums import Invitation
 from hanse.runtime.inline.members import Coroutine, Members, Role
 
-_MOST_KEPT = 1000  # So many made members take some tens of megabytes, beside their rows.
+_MOST_KEPT = 1000
+"""So many made members take some tens of megabytes, beside their rows. The leader is not told when
+they are dropped, so this must be more than any job has whose members keep a model in memory."""
 
 
 class SampledMembers(Members):

@@ -5,7 +5,8 @@ the two. The member checks the receipt by its tag, and takes the server's step i
 
 The tag was made under the hash of that earlier model, by members who had checked it in the same
 way. So one receipt vouches for the whole run, even to a member that has sat every round out.
-In a small job a member keeps the model that it trains on, and is next sent only the receipt.
+In a small job a member keeps the model that it trains on, and is next sent only the receipt. It
+need not know which round that model is of, since the tag fits no other than the right one.
 
 Who learns what. A member: two models in a row, with the server optimiser's state, and the round's
 sum of updates and of rows. The loss and the scores, which follow the update, have no tag.
@@ -67,7 +68,7 @@ class ModelChecker:
     journal: StoryJournal
     checker: Checker
     _kept: Model | None = None
-    """This is the model that the member has last trained on."""
+    """This is the model that the member was last asked to train on."""
 
     def check_order(self, request: Train | Finish) -> None:
         """Refuse a model that has gone into another round which this member helped to open.
