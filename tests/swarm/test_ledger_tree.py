@@ -6,6 +6,7 @@ In a ring of eight the tree is a - b - c - d - e on one side, and a - h - g - f 
 from collections import Counter
 
 import pytest
+from msgspec.json import decode, encode
 from msgspec.structs import replace
 
 import hanse
@@ -13,11 +14,12 @@ from hanse import RunError
 from hanse.jobs.same_columns.agreement import Columns
 from hanse.jobs.swarm import founding, peer, relay
 from hanse.jobs.swarm.founding import Founding
-from hanse.jobs.swarm.ledger import copy
+from hanse.jobs.swarm.ledger import entering
 from hanse.jobs.swarm.ledger.gossip import Gossip
-from hanse.jobs.swarm.ledger.tree import Votes
+from hanse.jobs.swarm.ledger.tree import Proposal, Votes
 from hanse.jobs.swarm.neighbours import Neighbours
 from hanse.ledger import entries as ledger_entries
+from hanse.ledger.shared import Claim
 from hanse.net import wire
 from tests.support import Transcript, patients, simulate, slow, strip_checksums
 from tests.swarm.test_swarm import SWARM, entries
@@ -37,7 +39,7 @@ def tamper(monkeypatch, cheat, victim, turn, change):
     def telling(neighbours, names, message):
         def sign(claim):
             founded = Founding.load(neighbours._context.folder)
-            return copy.signed(claim, founded.signer(), founded.opening.entry.hash(), turn)
+            return entering.signed(claim, founded.signer(), founded.opening.entry.hash(), turn)
 
         for name in names:
             link = neighbours._context.identity.name, name, message.at[:2]
@@ -103,10 +105,11 @@ def test_a_peer_that_dies_in_any_phase_of_the_tree_costs_no_entry(monkeypatch, n
 
 def test_a_peer_that_hands_down_two_claims_of_its_own_is_exposed(monkeypatch):
     def other_claim(message, sign):
-        if not isinstance(message, Gossip):
+        if not isinstance(message, Proposal):
             return message
         own, *others = message.claims
-        return replace(message, claims=[sign(replace(own, model="0" * 64)), *others])
+        other = sign(replace(decode(own, type=Claim), model="0" * 64))
+        return replace(message, claims=[encode(other), *others])
 
     tamper(monkeypatch, "a", "b", (2, 0), other_claim)
     summary, folder = run()
@@ -121,7 +124,7 @@ def test_a_peer_that_votes_for_two_entries_is_exposed(monkeypatch):
     def other_vote(message, sign):
         if not isinstance(message, Votes):
             return message
-        vote = sign(copy.Claim(party="e", entry="0" * 64))
+        vote = sign(Claim(party="e", entry="0" * 64))
         return Votes(message.at, vote.entry, [("e", vote.signature)])
 
     tamper(monkeypatch, "e", "d", (2, 0), other_vote)
@@ -150,6 +153,18 @@ def test_a_claim_that_is_not_as_signed_gets_into_no_copy(monkeypatch, cheat, vic
     assert f"passed on a signature that is not {name}'s" in summary["warnings"][0]
     assert "All 8 copies agree" in hanse.verify(folder)
     assert "0" * 64 not in (folder / "a/ledger.jsonl").read_text()
+
+
+@pytest.mark.parametrize("junk", [b"]", slow(b"{}\n")])
+def test_a_far_claim_that_cannot_be_read_gets_into_no_copy(monkeypatch, junk):
+    def unreadable(message, _):
+        if not isinstance(message, Proposal):
+            return message
+        return replace(message, claims=[*message.claims[:2], junk, *message.claims[3:]])
+
+    tamper(monkeypatch, "a", "h", (2, 0), unreadable)
+    _, folder = run()
+    assert "All 8 copies agree" in hanse.verify(folder)
 
 
 def far_vote_spoiled(message, _):
@@ -208,8 +223,8 @@ def test_an_opening_with_a_bad_signature_stops_the_signers_neighbours(monkeypatc
     def opening(entry, votes, identity, watched):  # The cheat does not check itself.
         return honest(entry, votes, identity, [] if identity.name == "e" else watched)
 
-    pooled, honest = founding._Founders._pooled, copy.opening
+    pooled, honest = founding._Founders._pooled, entering.opening
     monkeypatch.setattr(founding._Founders, "_pooled", pooling)
-    monkeypatch.setattr(copy, "opening", opening)
+    monkeypatch.setattr(entering, "opening", opening)
     with pytest.raises(RunError, match="the ledger's opening is not as e signed it"):
         run()

@@ -136,14 +136,22 @@ def records(path: Path, kind: type[R], add: Callable[[R], None], torn: bool = Fa
             if torn and not text.endswith(b"\n"):
                 return
             try:
-                record = storage.decode(text, kind, path)
-                same = record.format == storage.FORMAT and text == as_text(record)
-                require(same, "it is not written as Hanse writes it")
+                record = parsed(text, kind, path)
                 add(record)
-            except (Unsound, storage.Damaged) as error:
-                reason = error if isinstance(error, Unsound) else "it cannot be read"
-                raise storage.Damaged(f"{path}, entry {number}: {reason}.") from None
+            except Unsound as fault:
+                raise storage.Damaged(f"{path}, entry {number}: {fault}.") from None
             yield record
+
+
+def parsed(text: bytes, kind: type[R], path: Path) -> R:
+    """Read one line of a file. Raise `Unsound` unless it is byte for byte as `as_text` gives it."""
+    try:
+        record = storage.decode(text, kind, path)
+    except storage.Damaged:
+        raise Unsound("it cannot be read") from None
+    same = record.format == storage.FORMAT and text == as_text(record)
+    require(same, "it is not written as Hanse writes it")
+    return record
 
 
 def as_text(record: storage.Stored) -> bytes:

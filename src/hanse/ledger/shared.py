@@ -9,7 +9,7 @@ turn may have no entry, and one that few saw stand can give way to a later one.
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
 from msgspec.json import encode
@@ -19,10 +19,9 @@ from hanse.core import storage
 from hanse.core.settings import PartyName
 from hanse.ledger import entries
 from hanse.ledger.entries import Hash, PrivacySpent, Step
-from hanse.ledger.rules import Unsound, require
+from hanse.ledger.rules import require
 
 EXPOSED = "exposed.jsonl"
-_NAME_LENGTH = 64  # No `PartyName` is longer.
 
 Turn = tuple[Step, Step]
 """A turn is a round and 0, or the last round and the attempt at closing. The opening is (0, 0)."""
@@ -31,7 +30,7 @@ Turn = tuple[Step, Step]
 class Claim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Holds what a peer signs about its turn. Its vote for an entry is a claim too.
 
-    A peer reads and keeps every other's claims, so the garbage collector is spared them.
+    A peer may keep every other's claims, so the garbage collector is spared them.
     """
 
     party: PartyName
@@ -40,8 +39,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     """At the opening, `key` is the peer's key for this ledger. This is its certificate's key, which
     signs for the other."""
     model: Hash | None = None
-    averaged: tuple[Annotated[str, msgspec.Meta(max_length=_NAME_LENGTH)], ...] = ()
-    """Nothing acts on these names, and to match each to a pattern would double a claim's cost."""
+    averaged: tuple[PartyName, ...] = ()
     spent: PrivacySpent | None = None
     entry: Hash | None = None
     signature: bytes = b""
@@ -83,14 +81,12 @@ class Exposure(storage.Stored, frozen=True, kw_only=True):
 
 
 class Chain:
-    """Holds one peer's copy of the shared ledger, and checks the records that are added."""
+    """Holds one peer's copy of the shared ledger, and checks each record that is added."""
 
     def __init__(self) -> None:
         self.records: list[Record] = []
         self.hashes: list[str] = []
         self.keys: dict[str, bytes] = {}
-        self._unchecked: set[str] = set()
-        """These are the hashes of the entries whose signatures `take` has left unchecked."""
 
     @property
     def turn(self) -> Turn:
@@ -98,48 +94,17 @@ class Chain:
 
     @property
     def quorum(self) -> int:
-        return 2 * len(self.keys) // 3 + 1
+        return quorum(len(self.keys))
 
     def is_signed(self, claim: Claim, turn: Turn, run: str | None = None) -> bool:
         text = claim.text(run or self.hashes[0], turn)
         return entries.is_signed(self.keys.get(claim.party, b""), claim.signature, text)
 
-    def is_signed_afresh(self, claim: Claim, turn: Turn) -> bool:
-        """Do as `is_signed`, without the answers that this process remembers."""
-        text = claim.text(self.hashes[0], turn)
-        return entries.is_signed_afresh(self.keys.get(claim.party, b""), claim.signature, text)
-
     def add(self, record: Record) -> None:
         """Check and append a record. After the opening, a record that is `Unsound` changes
         nothing."""
-        hashed = record.entry.hash()
-        self._check_form(record)
-        self._check_signatures(record, hashed)
-        self.records.append(record)
-        self.hashes.append(hashed)
-
-    def take(self, record: Record, hashed: str | None = None) -> None:
-        """Do as `add`, but leave the signatures to `check_taken`. `hashed` is the entry's hash."""
-        self._check_form(record)
-        self.records.append(record)
-        self.hashes.append(hashed or record.entry.hash())
-        self._unchecked.add(self.hashes[-1])
-
-    def check_taken(self) -> None:
-        """Check the signatures that `take` has left. A record that is `Unsound` is dropped, with
-        all that follow it."""
-        unchecked, self._unchecked = self._unchecked, set()
-        for at, hashed in enumerate(self.hashes):
-            try:
-                if hashed in unchecked:
-                    self._check_signatures(self.records[at], hashed)
-            except Unsound:
-                del self.records[at:], self.hashes[at:]
-                raise
-
-    def _check_form(self, record: Record) -> None:
-        """Check that a record can come next, but for its signatures. An opening gives the keys."""
         entry = record.entry
+        hashed = entry.hash()
         head = self.hashes[-1] if self.hashes else None
         require(entry.previous == head, "it does not follow the entry before it")
         if entry.turn[1]:
@@ -156,20 +121,15 @@ class Chain:
             self.keys = {claim.party: claim.key for claim in entry.claims}
         signers = [name for name, _ in record.signatures]
         require(_in_order(signers) and len(signers) == self.quorum, "it lacks its signatures")
-
-    def _check_signatures(self, record: Record, hashed: str) -> None:
-        entry = record.entry
         run = self.hashes[0] if self.hashes else hashed
         for name, signature in record.signatures:
             vote = Claim(party=name, entry=hashed, signature=signature)
             require(self.is_signed(vote, entry.turn, run), f"it is not as {name} signed it")
         for claim in entry.claims:
-            if entry.previous:
-                signed = self.is_signed(claim, entry.turn)
-            else:
-                text = claim.text(entry.job, (0, 0))
-                signed = entries.is_signed(claim.identity, claim.signature, text)
+            signed = self.is_signed(claim, entry.turn) if self.records else opens(claim, entry.job)
             require(signed, f"its claim is not as {claim.party} signed it")
+        self.records.append(record)
+        self.hashes.append(hashed)
 
     def until(self, previous: str | None) -> "Chain":
         """Return a copy that ends with the entry of this hash, or raise `ValueError` if none has
@@ -179,7 +139,6 @@ class Chain:
         shorter.records = self.records[:length]
         shorter.hashes = self.hashes[:length]
         shorter.keys = self.keys
-        shorter._unchecked = self._unchecked.intersection(shorter.hashes)
         return shorter
 
     def proves(self, exposure: Exposure) -> bool:
@@ -199,9 +158,14 @@ class Chain:
                 yield from dict(record.signatures).keys() & dict(rival.signatures).keys()
 
 
-def opens_afresh(claim: Claim, job: str) -> bool:
+def quorum(peers: int) -> int:
+    """Return the fewest signatures that are over two thirds of so many peers."""
+    return 2 * peers // 3 + 1
+
+
+def opens(claim: Claim, job: str) -> bool:
     """Say whether a claim for the opening is signed with the certificate's key that it names."""
-    return entries.is_signed_afresh(claim.identity, claim.signature, claim.text(job, (0, 0)))
+    return entries.is_signed(claim.identity, claim.signature, claim.text(job, (0, 0)))
 
 
 def standing(entry: Entry, votes: Mapping[str, Claim], quorum: int) -> Record | None:

@@ -6,6 +6,7 @@ from hanse.core.errors import listing
 from hanse.disclosure import SERVED, UNAUDITED, Disclosure, Fact, View
 from hanse.jobs.swarm.graph import Graph
 from hanse.jobs.swarm.settings import Swarm
+from hanse.ledger.shared import quorum
 
 
 def disclose(job: Swarm, graph: Graph) -> Disclosure:
@@ -67,7 +68,7 @@ def _peer(job: Swarm, has_masks: bool, has_clear_models: bool) -> View:
         ),
         Fact(
             "The ledger: who took part in each round, whose models each took, and their hashes.",
-            ("Here", "Call", "Gossip", "Votes", "Outcome", "Pass"),
+            ("Here", "Call", "Gossip", "Proposal", "Votes", "Outcome", "Pass"),
         ),
     ]
     assumes = [
@@ -111,7 +112,7 @@ def _limits(job: Swarm, peers: int, has_masks: bool) -> Iterator[str]:
             "neighbour's updates. Masks hide less here than under a coordinator."
         )
     yield (
-        f"A ledger entry stands once {2 * peers // 3 + 1} of the {peers} have signed it, and "
+        f"A ledger entry stands once {quorum(peers)} of the {peers} have signed it, and "
         "a peer that signs two versions is exposed. That is all the consensus there is. "
         "A peer as a rule checks only its neighbours' signatures, and hanse verify checks all."
     )

@@ -27,7 +27,8 @@ from hanse.jobs.swarm import choosing, founding
 from hanse.jobs.swarm.averaging import Averager, Call, Here, Hidden, Plain, Received
 from hanse.jobs.swarm.founding import Founding
 from hanse.jobs.swarm.graph import Graph
-from hanse.jobs.swarm.ledger.copy import MESSAGES, MOST_RECORDS, SharedLedger
+from hanse.jobs.swarm.ledger import entering
+from hanse.jobs.swarm.ledger.copy import MOST_RECORDS, LedgerCopy
 from hanse.jobs.swarm.neighbours import Neighbours, PhaseMessage
 from hanse.jobs.swarm.own_model import OwnModel
 from hanse.jobs.swarm.report import Concluded
@@ -126,12 +127,15 @@ class _Peer:
 
         parameters, buffers = len(model.weights.parameters), len(model.weights.buffers)
         most_bytes = 4 * parameters + ring.SLOT_BYTES * buffers + _LEDGER_BYTES
-        kinds = Here, Call, Plain, Hidden, *MESSAGES
+        kinds = Here, Call, Plain, Hidden, *entering.MESSAGES
         self._neighbours = Neighbours(
             context, kinds, most_bytes, is_new, job.network.rejoin, self._is_strange
         )
         self._averager = Averager(job, setup.graph, self._me, founded.seeds)
-        self._ledger = SharedLedger(context, founded.opening, founded.signer(), setup.graph)
+        self._ledger = LedgerCopy(context, founded.opening)
+        self._signer = entering.Signer(context, self._ledger, founded.signer(), setup.graph)
+        self._ledgers: dict[str, Turn] = {}
+        """At the last greeting, the peer and its neighbours said that their ledgers end here."""
 
         self._turn = (0, 0)
         self._behind = False
@@ -148,7 +152,7 @@ class _Peer:
             self._turn = progress.turn
             self._model.trust = progress.trust
             self._behind = progress.behind
-        elif len(self._ledger.chain.records) > 1:
+        elif len(self._ledger) > 1:
             raise storage.Damaged(f"{path} is missing, and no peer may take a turn twice.")
 
     def take_part(self) -> None:
@@ -177,8 +181,8 @@ class _Peer:
 
     def _missed_the_closing(self) -> set[str]:
         """Give the neighbours that are not in the ledger's closing, or all if it has none."""
-        last = self._ledger.chain.records[-1].entry
-        signers = {claim.party for claim in last.claims} if last.kind == "closing" else set()
+        is_closed = self._ledger.turn[1] > 0
+        signers = set(self._ledger.members if is_closed else ())
         return self._context.channels.keys() - signers
 
     def _take(self, turn: Turn) -> Turn | None:
@@ -209,11 +213,11 @@ class _Peer:
         else:
             self._note_no_model(turn, last_step, current)
         if closing:
-            self._finish(turn, present)
+            self._finish(turn)
             return None
 
         names = sorted(name for model in received for name in model.names)
-        self._enter(turn, Model(self._model.weights).digest(), names, present)
+        self._enter(turn, Model(self._model.weights).digest(), names)
         if step % self._job.training.evaluate_every == 0 and step < self._rounds:
             self._model.score(step)
         self._context.emit(Stepped(step, time.perf_counter() - started, 1 + len(names), loss))
@@ -248,11 +252,13 @@ class _Peer:
 
     def _greet(self, current: bool) -> dict[str, Here]:
         """Take step 1 of `averaging`, and give the neighbours that are there."""
-        run, ledger = self._ledger.chain.hashes[0], self._ledger.chain.turn
-        return self._neighbours.exchange(Here, lambda at, _: Here(at, ledger, current, run))
+        run, ledger = self._ledger.signers.run, self._ledger.turn
+        present = self._neighbours.exchange(Here, lambda at, _: Here(at, ledger, current, run))
+        self._ledgers = {self._me: ledger} | {name: here.ledger for name, here in present.items()}
+        return present
 
     def _is_strange(self, message: PhaseMessage) -> bool:
-        return isinstance(message, Here) and message.run != self._ledger.chain.hashes[0]
+        return isinstance(message, Here) and message.run != self._ledger.signers.run
 
     def _call(self, present: dict[str, Here], called: list[str]) -> dict[str, Call]:
         """Take step 2 of `averaging`. The calls also carry any records that a ledger lacks."""
@@ -264,14 +270,14 @@ class _Peer:
             self._ledger.catch_up(call.records)
         return calls
 
-    def _finish(self, turn: Turn, present: dict[str, Here]) -> None:
+    def _finish(self, turn: Turn) -> None:
         """Write the model file, and sign the ledger's closing."""
         self._save(turn)
         self._conclude()
         # A neighbour may lack more records than one call carries, so call until it can have all.
         for _ in range(self._job.training.rounds // MOST_RECORDS):
             self._call(self._greet(current=True), [])
-        if not self._enter(turn, bookkeeping.model_hash(self._context), [], present):
+        if not self._enter(turn, bookkeeping.model_hash(self._context), []):
             advice = "Have them all join again with --resume."
             self._context.emit(
                 Warned(f"The ledger has no closing, as too few peers signed one. {advice}")
@@ -297,15 +303,12 @@ class _Peer:
         self._model.write(self._turn[0])
         self._context.emit(Concluded(self._model.score(self._turn[0]), self._model.trust))
 
-    def _enter(
-        self, turn: Turn, model: str | None, averaged: list[str], present: dict[str, Here]
-    ) -> bool:
+    def _enter(self, turn: Turn, model: str | None, averaged: list[str]) -> bool:
         """Claim the model's hash in the ledger, and say whether a quorum signed the entry."""
         spending = self._model.spending
         spent = bookkeeping.privacy_spent(spending.spent if spending else None)
         claim = Claim(party=self._me, model=model, averaged=tuple(averaged), spent=spent)
-        ledgers = {name: here.ledger for name, here in present.items()}
-        return self._ledger.enter(self._neighbours, turn, claim, ledgers)
+        return self._signer.enter(self._neighbours, turn, claim, self._ledgers)
 
     def _after(self, turn: Turn) -> Turn:
         """Give the next turn, which is the next round, or after the last round the next closing."""
