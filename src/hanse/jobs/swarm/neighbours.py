@@ -138,9 +138,17 @@ class Neighbours:
         step, closing, phase = self._at
         self._at = step, closing, phase + phases
 
-    def hear(self, kind: type[N], senders: Iterable[str]) -> dict[str, N]:
-        """Begin the next phase by taking these neighbours' messages, before sending any."""
+    def hear(self, kind: type[N], senders: Collection[str]) -> dict[str, N]:
+        """Begin the next phase by taking these neighbours' messages, before sending any.
+
+        A sender may be held up by a distant peer that is waiting out the deadline for a silent one.
+        So it is given twice the deadline.
+        """
         self.skip(1)
+        for name in self._active.intersection(senders) - self._ahead.keys():
+            channel = self._context.channels[name]
+            if deadline := channel.transport.deadline:
+                channel.has(*self._kinds, most=self._most, within=deadline)
         return self._messages(kind, senders)
 
     def tell(self, names: Collection[str], message: PhaseMessage) -> None:
