@@ -11,8 +11,7 @@ import pandas as pd
 import psutil
 
 import hanse
-from benchmarks.harness import SHARED, family
-from hanse.reporting import audit as audit_report
+from benchmarks.harness import SHARED, family, print_audit
 
 JOB = SHARED / "jobs/films.toml"
 FILES = SHARED / "data/parties/films"
@@ -54,11 +53,7 @@ def catalogue(result, viewer, network):
 
 
 def audit():
-    summary = hanse.audit(JOB, quiet=True).summary
-    print(f"Leak: {summary['leak']}")
-    for name, outcome in summary["attacks"].items():
-        for title, one in (("on shares", outcome), ("unprotected", outcome["unprotected"])):
-            print(f"  {name}, {title}: {one['verdict']} {audit_report.figures(one)}")
+    print_audit(JOB)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import psutil
 
+import hanse
 from hanse.events import Aligned, Began, Stepped
 from hanse.kind import Inputs
+from hanse.reporting import audit as audit_report
 from hanse.runtime import job_file
 from hanse.runtime.play import Options, play
 from tests.federation import Federation
@@ -66,3 +68,13 @@ def joined(table):
 
 def megabytes(peaks):
     return ", ".join(f"{name} {peak / 1e6:,.0f} MB" for name, peak in peaks.items())
+
+
+def print_audit(job):
+    """Print each attack on a job and on its unprotected twin, and say whether the job leaks."""
+    summary = hanse.audit(job, quiet=True).summary
+    print(f"Leak: {summary['leak']}")
+    for name, outcome in summary["attacks"].items():
+        for title, one in (("on shares", outcome), ("unprotected", outcome["unprotected"])):
+            print(f"  {name}, {title}: {one['verdict']} {audit_report.figures(one)}")
+    return summary["leak"]

@@ -16,9 +16,8 @@ from sklearn.metrics import roc_auc_score
 
 import hanse
 from benchmarks import peers
-from benchmarks.harness import SHARED
+from benchmarks.harness import SHARED, print_audit
 from hanse.jobs.vertical.screening.evidence import is_monotone
-from hanse.reporting import audit as audit_report
 from tests.pooled import holds
 
 FILES = SHARED / "data/parties/credit"
@@ -120,12 +119,7 @@ def card():
 
 
 def audit():
-    summary = hanse.audit(JOB, quiet=True).summary
-    print(f"Leak: {summary['leak']}")
-    for name, outcome in summary["attacks"].items():
-        for title, one in (("on shares", outcome), ("unprotected", outcome["unprotected"])):
-            print(f"  {name}, {title}: {one['verdict']} {audit_report.figures(one)}")
-    return not summary["leak"]
+    return not print_audit(JOB)
 
 
 if __name__ == "__main__":
