@@ -24,6 +24,7 @@ from tests.support import weights
 
 MEMBERS = ["north", "east", "south", "west", "centre"]
 DATA = {name: patients(seed) for seed, name in enumerate(MEMBERS)}
+OTHER_DATA = {name: patients(seed) for seed, name in enumerate(MEMBERS, start=len(MEMBERS))}
 MODEL = horizontal(MEMBERS)
 EPSILON = 0.1
 NOISY = {
@@ -121,7 +122,7 @@ def kills(jobs=200):
     budget = round(0.8 * jobs / len(IN_TURN) * EPSILON, 1)
     folder = tempfile.mkdtemp()
     print(f"In {folder}", flush=True)
-    data = {name: {"rows": rows, "private": rows} for name, rows in DATA.items()}
+    data = {name: {"rows": DATA[name], "private": OTHER_DATA[name]} for name in MEMBERS}
     with Sites(folder, data, AUTO) as sites:
         datasets = {"rows": {"data": "rows.csv"}, "private": {"data": "private.csv"}}
         datasets["private"]["epsilon"] = budget
@@ -200,7 +201,7 @@ def _check(sites, submitted, ended, expected):
             f"runs used {used:.2f}. Charged {budget.spent.epsilon:g} of {budget.limit.epsilon:g}, "
             f"reserved {budget.reserved.epsilon:g}."
         )
-        assert right == len(models)
+        assert 0 < right == len(models)
         assert used - 1e-6 <= budget.spent.epsilon <= budget.limit.epsilon
 
 
