@@ -17,7 +17,7 @@ from hanse.auditing.attacks.sums import histogram_guess, tracing
 from hanse.auditing.horizontal import curves
 from hanse.data import sources
 from hanse.data.schema import Number
-from hanse.jobs.horizontal.validation.coordinator import Opened
+from hanse.jobs.horizontal.validation.coordinator import OpenedValidationSum
 from hanse.jobs.validation import forecasts
 from hanse.kind import Inputs
 from hanse.models.catalogue import Permit
@@ -49,7 +49,9 @@ def attacks(seed, share, as_test_rows, keys):
     everyone, _ = sources.read(pd.concat(held.values()), job.reading(), "the attacker")
     known = forecasts.forecast(job.data, schema, everyone, outputs(everyone))
     is_trained = is_scored != as_test_rows
-    of_curves = curves.sums_of_rows(known, [one for one in seen if isinstance(one, Opened)])
+    of_curves = curves.sums_of_rows(
+        known, [one for one in seen if isinstance(one, OpenedValidationSum)]
+    )
     # The model's file has each numeric column's mean and deviation over the training rows.
     numbers = [
         c.standardise(everyone.numbers(c.name)) for c in schema.columns if isinstance(c, Number)

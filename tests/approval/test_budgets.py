@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from hanse import RunError
-from hanse.site.approval import Refused
+from hanse.site.approval import JobRefused
 from hanse.site.approval.review import Cost
 from tests.approval.support import NOISY, OneSite
 from tests.kinds import TINY
@@ -52,7 +52,7 @@ def test_a_job_that_never_starts_gives_its_share_back_and_cannot_start_later():
     withdrawn = site.last.request
     site.approvals.withdraw(withdrawn.id)
     assert site.consider(NOISY).status == "approved"
-    with pytest.raises(Refused):
+    with pytest.raises(JobRefused):
         site.admit(withdrawn)
 
 
@@ -63,7 +63,7 @@ def test_a_person_cannot_overspend_and_a_lowered_budget_holds_for_approved_jobs(
     assert site.approve().status == "approved"
     assert site.approvals.approve("job-1", "Ada").status == "rejected"
     site.configure({"datasets": {"heart": {"data": "heart.csv", "epsilon": 2}}}, epsilon=4)
-    with pytest.raises(Refused, match="too little"):
+    with pytest.raises(JobRefused, match="too little"):
         site.admit()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hanse.site.approval import Refused, sketches, usage
+from hanse.site.approval import JobRefused, sketches, usage
 from tests.approval.support import NOISY, OneSite
 from tests.pictures import class_folders, pictures, save
 from tests.support import patients
@@ -72,7 +72,7 @@ def test_a_change_between_approval_and_start_is_noticed():
     site.consider()
     site.consider()
     patients(200)[1:].to_csv("heart.csv", index=False)
-    with pytest.raises(Refused, match="Submit it again"):
+    with pytest.raises(JobRefused, match="Submit it again"):
         site.admit()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hanse.site.approval import Refused
+from hanse.site.approval import JobRefused
 from tests.approval.support import OneSite
 
 SCRIPT = {"data": {}, "model": {"kind": "script", "script": "train.py"}}
@@ -41,7 +41,7 @@ def test_a_pinned_script_starts_by_itself_until_it_changes():
     site = OneSite(local={"allow_scripts": [pin]}, approve="auto")
     assert site.consider(SCRIPT).status == "approved"
     Path("train.py").write_text("pass")
-    with pytest.raises(Refused):
+    with pytest.raises(JobRefused):
         site.admit()
     assert site.consider(SCRIPT).status == "rejected"
 
@@ -63,7 +63,7 @@ def test_a_person_approves_unpinned_code_once_for_each_version(keys, local, monk
     site.approve()
     assert site.consider(keys).status == "approved"
     Path("train.py").write_text(MARKS + "# changed")
-    with pytest.raises(Refused, match="not what this site approved"):
+    with pytest.raises(JobRefused, match="not what this site approved"):
         site.admit()
     assert site.consider(keys).status == "waiting"
     assert not Path("imported").exists()

@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from hanse import InputError
 from hanse.runtime.kinds import KINDS
-from hanse.site.approval import Refused, keys, rules, screen
+from hanse.site.approval import JobRefused, keys, rules, screen
 from tests.approval.support import OneSite, submitted
 
 WHOLE = "attestation.firmware"  # This is text for a TPM, and a table of numbers for AMD.
@@ -87,13 +87,13 @@ def test_a_rule_can_name_every_kind_of_job_model_and_protection():
 )
 def test_a_path_a_query_an_address_or_an_unknown_key_is_refused(key, value):
     screen(submitted())
-    with pytest.raises(Refused, match=f"cannot have '{key}'"):
+    with pytest.raises(JobRefused, match=f"cannot have '{key}'"):
         screen(submitted({key: value}))
 
 
 def test_no_key_hides_in_a_dotted_name_or_behind_a_list():
     for table in {"model.start": "x"}, {"model.kind": "x"}, {"parties": [{"data": "x"}]}:
-        with pytest.raises(Refused):
+        with pytest.raises(JobRefused):
             screen(submitted() | table)
 
 
@@ -105,7 +105,7 @@ def test_nobody_can_approve_a_refused_job_and_others_learn_no_names_from_it():
         assert "'heart'" not in verdict.told
         with pytest.raises(InputError, match="rejected already"):
             site.approve()
-        with pytest.raises(Refused):
+        with pytest.raises(JobRefused):
             site.admit()
 
 

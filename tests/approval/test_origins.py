@@ -11,7 +11,7 @@ import pytest
 from hanse.core import settings
 from hanse.machine import Local
 from hanse.site import wording
-from hanse.site.approval import Approvals, Refused, origins
+from hanse.site.approval import Approvals, JobRefused, origins
 from hanse.site.approval.review import Cost
 from tests.approval.support import NOISY, OneSite
 from tests.support import ROOT, patients
@@ -101,7 +101,7 @@ def test_a_name_that_is_pointed_at_spent_rows_after_its_approval_cannot_start():
     _register(site, cardio="other.csv")
     site.consider(NOISY | CARDIO)
     _register(site, cardio="heart.csv")
-    with pytest.raises(Refused, match="too little"):
+    with pytest.raises(JobRefused, match="too little"):
         site.admit()
 
 

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from hanse import InputError
-from hanse.site.approval import Refused, Review, reviewing
+from hanse.site.approval import JobRefused, Review, reviewing
 from hanse.site.tasks import playing
 from tests.approval.support import OneSite
 from tests.kinds import TINY
@@ -17,7 +17,7 @@ TPM = {"kind": "tpm", "measurement": "cd" * 32, "root": "ef" * 32}
 def test_by_default_a_person_sees_the_statement_the_check_and_the_changes():
     site = OneSite()
     assert site.consider({"model.l2": 1}).status == "waiting"
-    with pytest.raises(Refused, match="not approved"):
+    with pytest.raises(JobRefused, match="not approved"):
         site.admit()
     assert site.approve().by == "Ada"
     site.admit()
@@ -232,7 +232,7 @@ def test_an_approval_holds_for_no_other_job_and_outlasts_a_restart():
         site.request(submitter="c"),
         site.request(model="job-0"),
     ):
-        with pytest.raises(Refused, match="not what this site approved"):
+        with pytest.raises(JobRefused, match="not what this site approved"):
             site.admit(msgspec.structs.replace(altered, id=asked.id))
     site.admit()
 
@@ -242,7 +242,7 @@ def test_data_may_grow_while_a_job_waits_but_gain_no_column():
     site.consider()
     site.approve()
     patients(300).assign(name="x").to_csv("heart.csv", index=False)
-    with pytest.raises(Refused):
+    with pytest.raises(JobRefused):
         site.admit()
     patients(300).to_csv("heart.csv", index=False)
     site.admit()
@@ -254,7 +254,7 @@ def test_a_resumed_job_gains_no_column_either_and_only_the_site_hears_which():
     site.approve()
     site.admit()
     patients(200).assign(secret=range(200, 0, -1)).to_csv("heart.csv", index=False)
-    with pytest.raises(Refused) as refused:
+    with pytest.raises(JobRefused) as refused:
         site.admit()
     failure = playing.failure(refused.value, "a")
     assert "'secret'" in failure.error
@@ -266,7 +266,7 @@ def test_a_job_that_has_ended_elsewhere_is_no_fault_of_this_site():
     site = OneSite(approve="auto")
     site.consider()
     site.approvals.withdraw("job-1")
-    with pytest.raises(Refused, match="has ended") as refused:
+    with pytest.raises(JobRefused, match="has ended") as refused:
         site.admit()
     assert playing.failure(refused.value, "a").is_passing
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 import hanse
 from hanse.attestation import binding
-from hanse.attestation.evidence import Refused
+from hanse.attestation.evidence import EvidenceRefused
 from hanse.attestation.settings import Devices, Snp
 from hanse.net import certificates, wire
 from hanse.net.certificates import Certificate
@@ -185,7 +185,7 @@ def test_relabelled_evidence_is_refused_too(tsm):
     binding.verify(binding.prove(required, hardware, expected), required, expected)
     for change in ({"nonce": b"1" * 32}, {"prover": "other"}, {"verifier": "b"}):
         proof = binding.prove(required, hardware, replace(expected, **change))
-        with pytest.raises(Refused, match="not made for this connection"):
+        with pytest.raises(EvidenceRefused, match="not made for this connection"):
             binding.verify(replace(proof, binding=expected), required, expected)
 
 

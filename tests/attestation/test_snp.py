@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import hanse
 from hanse.attestation import devices, snp
-from hanse.attestation.evidence import Evidence, Refused
+from hanse.attestation.evidence import Evidence, EvidenceRefused
 from hanse.attestation.settings import Devices, Firmware, Snp
 from hanse.cli.commands import app
 from hanse.core.settings import parse
@@ -82,7 +82,7 @@ class TestRealReports:
     def test_one_with_debugging_on_is_refused(self):
         evidence = real("snp_debug_report.bin", "snp_debug_vcek.der")
         measurement = evidence.statement[0x90:0xC0].hex()
-        with pytest.raises(Refused, match="debugging is on"):
+        with pytest.raises(EvidenceRefused, match="debugging is on"):
             verify_real(evidence, Snp(measurement, firmware=Firmware(snp=0), alias_check=False))
 
     @pytest.mark.parametrize(
@@ -97,35 +97,35 @@ class TestRealReports:
         ],
     )
     def test_it_is_held_to_the_job(self, change, reason):
-        with pytest.raises(Refused, match=reason):
+        with pytest.raises(EvidenceRefused, match=reason):
             verify_real(real(), replace(AS_IT_WAS, **change))
 
     @pytest.mark.parametrize(
         ("year", "reason"), [(2031, "expired on 2030-04-03"), (2022, "not valid until 2023-04-03")]
     )
     def test_its_dates_are_checked(self, year, reason):
-        with pytest.raises(Refused, match=reason):
+        with pytest.raises(EvidenceRefused, match=reason):
             verify_real(real(), now=WHEN_REAL.replace(year=year))
 
     def test_it_cannot_be_replayed(self):
-        with pytest.raises(Refused, match="may be replayed"):
+        with pytest.raises(EvidenceRefused, match="may be replayed"):
             snp.verify(real(), AS_IT_WAS, DATA, WHEN_REAL)
 
     def test_another_chips_certificate_does_not_fit(self):
-        with pytest.raises(Refused, match="signature is not valid"):
+        with pytest.raises(EvidenceRefused, match="signature is not valid"):
             verify_real(real(vcek="snp_debug_vcek.der"))
 
     def test_amds_root_does_not_vouch_for_a_made_up_chip(self):
         made_up = chip().evidence(DATA)
         grafted = replace(made_up, chain=(made_up.chain[0], *real().chain[1:]))
-        with pytest.raises(Refused, match="chain"):
+        with pytest.raises(EvidenceRefused, match="chain"):
             snp.verify(grafted, Snp(MEASUREMENT), DATA, datetime.now(UTC))
 
     @pytest.mark.slow
     def test_a_change_to_any_byte_is_refused(self):
         evidence = real()
         for byte in range(snp.REPORT_BYTES):
-            with pytest.raises(Refused):
+            with pytest.raises(EvidenceRefused):
                 verify_real(replace(evidence, statement=flipped(evidence.statement, byte * 8)))
 
     def test_it_comes_whole_through_the_hosts_table(self, tsm):
@@ -160,7 +160,7 @@ OLD_TCB = bytes([4, 0, 0, 0, 0, 0, 26, 222])
     ],
 )
 def test_a_signed_report_of_an_unsafe_guest_is_refused(fields, reason):
-    with pytest.raises(Refused, match=reason):
+    with pytest.raises(EvidenceRefused, match=reason):
         verify(chip().evidence(DATA, **fields))
 
 
@@ -177,14 +177,14 @@ def test_turin_lays_out_its_levels_in_its_own_way():
     versions = dict.fromkeys(("current", "reported", "committed", "launch"), tcb)
     evidence = turin.evidence(DATA, chip_id=CHIP_ID[:8], **versions)
     verify(evidence, firmware=Firmware(fmc=1, microcode=81))
-    with pytest.raises(Refused, match="fmc is 1"):
+    with pytest.raises(EvidenceRefused, match="fmc is 1"):
         verify(evidence, firmware=Firmware(fmc=2))
-    with pytest.raises(Refused, match="is for Turin"):
+    with pytest.raises(EvidenceRefused, match="is for Turin"):
         verify(chip().evidence(DATA, launch=OLD_TCB), firmware=Firmware(fmc=1, snp=4))
 
 
 def test_a_root_that_is_not_amds_needs_the_jobs_word():
-    with pytest.raises(Refused, match="which is not AMD's"):
+    with pytest.raises(EvidenceRefused, match="which is not AMD's"):
         snp.verify(chip().evidence(DATA), Snp(MEASUREMENT), DATA, datetime.now(UTC))
 
 
@@ -201,14 +201,14 @@ def test_a_root_that_is_not_amds_needs_the_jobs_word():
     ],
 )
 def test_a_broken_chain_is_refused(spoil, reason):
-    with pytest.raises(Refused, match=reason):
+    with pytest.raises(EvidenceRefused, match=reason):
         verify(Evidence(chip().report(DATA), spoil(*chip().chain)))
 
 
 def test_a_vcek_must_name_a_known_product_and_every_level():
-    with pytest.raises(Refused, match="processor that Hanse does not know"):
+    with pytest.raises(EvidenceRefused, match="processor that Hanse does not know"):
         verify(Chip("Rome").evidence(DATA))
-    with pytest.raises(Refused, match="another level of tee"):
+    with pytest.raises(EvidenceRefused, match="another level of tee"):
         verify(Chip(levels={k: v for k, v in MILAN_LEVELS.items() if k != "3.2"}).evidence(DATA))
 
 
@@ -219,13 +219,13 @@ def test_evidence_with_any_bit_flipped_is_refused(part, random):
     meaningless = len(parts[part]) - 257 if part else None
     byte = random.choice([one for one in range(len(parts[part])) if one != meaningless])
     parts[part] = flipped(parts[part], 8 * byte + random.randrange(8))
-    with pytest.raises(Refused):
+    with pytest.raises(EvidenceRefused):
         verify(Evidence(parts[0], tuple(parts[1:])))
 
 
 @given(st.binary(max_size=1300), st.lists(st.binary(max_size=60), max_size=4), st.booleans())
 def test_any_bytes_are_refused_and_nothing_else_is_raised(report, chain, has_good_report):
-    with pytest.raises(Refused):
+    with pytest.raises(EvidenceRefused):
         verify(Evidence(chip().report(DATA) if has_good_report else report, tuple(chain)))
 
 
@@ -239,7 +239,7 @@ def test_a_report_reads_back_as_it_was_written(policy, vmpl, data):
 def test_a_hosts_table_that_is_cut_short_gives_nothing_that_verifies(length):
     table = host_table(chip().chain)
     chain = devices._chain_in(table[: length % len(table)])
-    with pytest.raises(Refused):
+    with pytest.raises(EvidenceRefused):
         verify(Evidence(chip().report(DATA), chain))
 
 

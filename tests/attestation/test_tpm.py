@@ -15,7 +15,7 @@ from msgspec.structs import replace
 import hanse
 from hanse.attestation import devices
 from hanse.attestation import tpm as quotes
-from hanse.attestation.evidence import Refused
+from hanse.attestation.evidence import EvidenceRefused
 from hanse.attestation.settings import BOOT_PCRS, Devices, Tpm
 from hanse.core.settings import parse
 from tests.attestation.hardware import authority, certificate, needs_swtpm, pem
@@ -61,11 +61,11 @@ class TestQuotes:
     )
     def test_it_is_held_to_the_job(self, quoted, change, reason):
         evidence, required = quoted
-        with pytest.raises(Refused, match=reason):
+        with pytest.raises(EvidenceRefused, match=reason):
             verify(evidence, replace(required, **change))
 
     def test_it_cannot_be_replayed(self, quoted):
-        with pytest.raises(Refused, match="may be replayed"):
+        with pytest.raises(EvidenceRefused, match="may be replayed"):
             verify(*quoted, data=bytes(32))
 
     def test_booting_something_else_changes_the_measurement(self, tpm):
@@ -74,7 +74,7 @@ class TestQuotes:
         tpm.run("tpm2_pcrextend", f"14:sha256={DATA.hex()}")
         register = hashlib.sha256(bytes(32) + DATA).digest()
         now = hashlib.sha256(bytes(32) + register).hexdigest()
-        with pytest.raises(Refused, match=f"its measurement is {now}"):
+        with pytest.raises(EvidenceRefused, match=f"its measurement is {now}"):
             verify(devices.tpm_quote(Devices(tcti=tpm.tcti), DATA, required.pcrs), required)
 
     def test_an_rsa_key_serves_too_but_not_in_place_of_the_pinned_one(self, tpm, quoted):
@@ -82,9 +82,9 @@ class TestQuotes:
         own = {"tcti": tpm.tcti, "handle": "0x81010003"}
         evidence = devices.tpm_quote(Devices(**own), DATA, BOOT_PCRS)
         verify(evidence, pinned({"attestation": own}))
-        with pytest.raises(Refused, match="which is not the job's"):
+        with pytest.raises(EvidenceRefused, match="which is not the job's"):
             verify(evidence, quoted[1])
-        with pytest.raises(Refused, match="signature is not valid"):
+        with pytest.raises(EvidenceRefused, match="signature is not valid"):
             verify(replace(evidence, key=quoted[0].key), quoted[1])
 
     def test_a_certified_key_is_pinned_by_its_root(self, tpm, quoted):
@@ -95,16 +95,16 @@ class TestQuotes:
         assert required.root == hashlib.sha256(root).hexdigest()
         evidence = devices.tpm_quote(Devices(**own), DATA, BOOT_PCRS)
         verify(evidence, required)
-        with pytest.raises(Refused, match="expired on"):
+        with pytest.raises(EvidenceRefused, match="expired on"):
             verify(evidence, required, days=31)
-        with pytest.raises(Refused, match="not that of a TPM's attestation key"):
+        with pytest.raises(EvidenceRefused, match="not that of a TPM's attestation key"):
             verify(replace(evidence, chain=(certificate("Web", key, "ARK"), root)), required)
 
     def test_another_statement_by_the_same_key_is_no_quote(self, tpm, quoted):
         files = "--attestation", "time", "-o", "signature", "-f", "plain"
         tpm.run("tpm2_gettime", "-c", "0x81010002", "-q", DATA.hex(), *files)
         statement, signature = ((tpm.folder / name).read_bytes() for name in files[1:4:2])
-        with pytest.raises(Refused, match="not a TPM's quote"):
+        with pytest.raises(EvidenceRefused, match="not a TPM's quote"):
             verify(replace(quoted[0], statement=statement, signature=signature), quoted[1])
 
     @given(st.sampled_from(["statement", "signature", "key"]), st.randoms(use_true_random=False))
@@ -112,7 +112,7 @@ class TestQuotes:
         evidence, required = quoted
         changed = bytearray(getattr(evidence, part))
         changed[random.randrange(len(changed))] ^= 1 << random.randrange(8)
-        with pytest.raises(Refused):
+        with pytest.raises(EvidenceRefused):
             verify(replace(evidence, **{part: bytes(changed)}), required)
 
     def test_a_missing_key_or_tool_is_named(self, tpm, monkeypatch):
@@ -141,13 +141,13 @@ def test_a_quote_reads_back_as_it_was_written_and_at_no_other_length(written, cu
     raw, quote = written
     assert quotes.Quote.parse(raw) == quote
     for spoiled in (raw[: cut % len(raw)], raw + b"\0"):
-        with pytest.raises(Refused):
+        with pytest.raises(EvidenceRefused):
             quotes.Quote.parse(spoiled)
 
 
 @given(st.binary(max_size=60))
 def test_bytes_too_few_for_a_quote_are_refused_and_nothing_else_is_raised(rest):
-    with pytest.raises(Refused):
+    with pytest.raises(EvidenceRefused):
         quotes.Quote.parse(b"\xffTCG\x80\x18" + rest)
 
 

@@ -76,7 +76,7 @@ def test_thin_and_sparse_graphs_have_the_same_bytes(monkeypatch, dropout, rounds
     """The order is random in a real sum, and decides who is on the committee."""
     monkeypatch.setattr(mask_graph, "plan", lambda cohort, *_: SumPlan(cohort, 1, 6, 3, 6))
     monkeypatch.setattr(thin_graph, "plan", lambda _, is_fixed: ThinPlan(2, 0 if is_fixed else 2))
-    monkeypatch.setattr(mask_graph.Graph, "_order", np.array([3, 0, 7, 1, 8, 5, 2, 6, 4]))
+    monkeypatch.setattr(mask_graph.MaskGraph, "_order", np.array([3, 0, 7, 1, 8, 5, 2, 6, 4]))
     keys = FEW_SUMS | {"simulate.parties": 9, "simulate.dropout": dropout}
     keys |= {"training.rounds": rounds}
     threads, inline = (play(backend, patients(90), keys) for backend in ("threads", "inline"))

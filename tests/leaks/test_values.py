@@ -13,7 +13,7 @@ import hanse
 from hanse.data.schema import Category, Schema
 from hanse.jobs.swarm.relay import Relay
 from hanse.preparation import categories
-from hanse.preparation.categories import Threshold, Value
+from hanse.preparation.categories import NamingThreshold, Value
 from hanse.protocols.secure_aggregation.counting import heavy_hitters
 from tests.support import CLEAR, Transcript, clinics, job, patients, share, simulate, under
 
@@ -204,7 +204,7 @@ def test_any_text_is_counted_and_spelled_out(parties):
     def add_up(request, topic, length):
         return sum(heavy_hitters.summand(request, own).counts for own in items)
 
-    (found,) = categories.find(add_up, draft, Threshold(rows=1), len(items))
+    (found,) = categories.find(add_up, draft, NamingThreshold(rows=1), len(items))
     assert found.values.keys() <= {text for own in parties for text in own}
     assert sum(found.values.values()) == sum(sum(own.values()) for own in parties)
     assert found.withheld == 0

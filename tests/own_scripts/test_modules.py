@@ -17,7 +17,7 @@ from hanse.core import storage
 from hanse.jobs.horizontal.algorithms.fedavg.scripts.trainer import ScriptTrainer
 from hanse.models.learner import Weights
 from hanse.net.channel import BrokenOff
-from hanse.script.link import SOCKET_VARIABLE, Link
+from hanse.script.link import SOCKET_VARIABLE, ScriptLink
 from hanse.script.session import Session
 from hanse.script.tensors import ModelTensors
 
@@ -27,7 +27,7 @@ def trainer_of(model, train, monkeypatch, wait=id):
     ours, theirs = socket.socketpair()
     monkeypatch.setenv(SOCKET_VARIABLE, str(theirs.detach()))
     process = SimpleNamespace(
-        link=Link(ours), explaining_end=nullcontext, await_answer=wait, expect=id
+        link=ScriptLink(ours), explaining_end=nullcontext, await_answer=wait, expect=id
     )
     with ThreadPoolExecutor(1) as pool, ours:
         pool.submit(lambda: [train() for _ in Session(model, 8).turns()])

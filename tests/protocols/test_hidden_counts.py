@@ -5,7 +5,11 @@ import pytest
 from scipy.stats import kstest
 
 from hanse.protocols.secure_aggregation.counting import hidden_counts
-from hanse.protocols.secure_aggregation.counting.hidden_counts import MODULUS, Blinding, Comparison
+from hanse.protocols.secure_aggregation.counting.hidden_counts import (
+    MODULUS,
+    Blinding,
+    CountComparison,
+)
 
 
 def members(count, seed=None):
@@ -28,7 +32,7 @@ def test_a_comparison_is_right_for_every_pair_near_the_ends(parties, rows):
     counts, thresholds = (one.ravel() for one in np.meshgrid(values, values))
     blindings = members(parties)
     offset_counts = summed(blindings, dealt(counts, parties), offset=True)
-    comparison = Comparison(offset_counts, thresholds, rows, parties)
+    comparison = CountComparison(offset_counts, thresholds, rows, parties)
     shares = comparison.shares().reshape(parties, len(counts), -1)
     total = sum(map(Blinding.compared, blindings, shares))
     assert total.max() < 2**32

@@ -68,7 +68,7 @@ def test_a_site_needs_no_worker_while_nothing_is_heard_of_a_waiting_job(monkeypa
     with Sites(".", DATA).start("north") as sites:
         id = sites["north"].submit(STATISTICS)
         until(lambda: asks(sites["north"], id) and needs[-1])
-        monkeypatch.setattr("hanse.site.part._ALERT_SECONDS", 0)
+        monkeypatch.setattr("hanse.site.participation._ALERT_SECONDS", 0)
         until(lambda: not needs[-1])
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import hanse
-from hanse.site import part
+from hanse.site import participation
 from hanse.site.relay.queue import Queue
 from tests.federation import until
 from tests.sites import AUTO, Sites, horizontal, is_alive, job_processes, patients
@@ -99,8 +99,8 @@ def test_a_job_whose_process_is_always_killed_fails_and_says_so(monkeypatch):
     def hang_up(tunnels, is_sound):
         is_sound.__self__._stream.abort()  # The process then kills itself.
 
-    monkeypatch.setattr(part, "MOST_SETBACKS", 3)
-    monkeypatch.setattr(part.Tunnels, "serve", hang_up)
+    monkeypatch.setattr(participation, "MOST_SETBACKS", 3)
+    monkeypatch.setattr(participation.Tunnels, "serve", hang_up)
     with Sites(".", DATA, AUTO).start() as sites:
         job = sites["north"].wait(sites["north"].submit(LONG))
     assert job.status == "failed"

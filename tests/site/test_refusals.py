@@ -16,7 +16,7 @@ from hanse.site import submission
 from hanse.site.members import Members
 from hanse.site.records import Records
 from hanse.site.relay import connecting, messages, queue
-from hanse.site.relay.streams import Broken, Link
+from hanse.site.relay.streams import Broken, SiteLink
 from hanse.site.submission import Signed, Submission
 from tests.federation import until
 from tests.sites import AUTO, Sites
@@ -58,7 +58,7 @@ def answers(name, *jobs):
     """Submit jobs over a member's link, and give what the coordinator says to each."""
 
     async def talk():
-        link = Link(await dialler(name).open(messages.Attend(1, [])))
+        link = SiteLink(await dialler(name).open(messages.Attend(1, [])))
         while not isinstance(await link.receive(messages.FromCoordinator), messages.UpToDate):
             pass
         said = []

@@ -7,7 +7,7 @@ import pytest
 import hanse
 from hanse import InputError
 from hanse.cli.commands import app
-from hanse.site.approval import Approvals, Refused, Request, reviewing
+from hanse.site.approval import Approvals, JobRefused, Request, reviewing
 from hanse.site.context import read_local
 from tests.federation import until
 from tests.sites import AUTO, Sites, horizontal, patients, write_toml
@@ -50,7 +50,7 @@ def test_rules_judge_every_point_and_an_approval_covers_no_other_grid():
     assert verdict.status == "waiting"
     assert "policy.models does not list 'trees'." in verdict.reasons
 
-    with pytest.raises(Refused, match="not what this site approved"):
+    with pytest.raises(JobRefused, match="not what this site approved"):
         reviewing.admit(request("a", plain, penalised | {"l2": 6}), local, Path())
     reviewing.admit(approved, local, Path())
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import approx_fprime
 
 from hanse import tasks
-from hanse.tasks.base import LabelSpec, Part
+from hanse.tasks.base import LabelSpec, ScoredRows
 
 ROWS = 40
 
@@ -51,6 +51,6 @@ def test_the_best_constant_is_where_the_gradient_vanishes(case):
 def test_a_row_adds_one_to_a_coarse_tally_however_far_off_it_is(case):
     task, outputs, targets = case
     for row in range(ROWS):
-        counts = task.coarse_tally([Part(10.0 ** (row % 8) * outputs[[row]], targets[[row]])])
+        counts = task.coarse_tally([ScoredRows(10.0 ** (row % 8) * outputs[[row]], targets[[row]])])
         assert len(counts) == task.coarse_size
         assert np.abs(counts).sum() == pytest.approx(1)

@@ -3,14 +3,16 @@ import pytest
 from sklearn.metrics import accuracy_score, roc_auc_score, root_mean_squared_error
 
 from hanse import tasks
-from hanse.tasks.base import Part
+from hanse.tasks.base import ScoredRows
 
 RANDOM = np.random.default_rng(0)
 
 
 def in_two_parts(name, outputs, targets, unit=1.0):
     task = tasks.named(name)
-    first, second = (task.tally([Part(outputs[p], targets[p])]) for p in (np.s_[:99], np.s_[99:]))
+    first, second = (
+        task.tally([ScoredRows(outputs[p], targets[p])]) for p in (np.s_[:99], np.s_[99:])
+    )
     return task.score(task.tally([]) + first + second, unit)
 
 

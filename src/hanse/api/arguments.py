@@ -33,7 +33,7 @@ def load(
     return settings, job_file.inputs(folder, local, by_party(data), by_party(test), job=settings)
 
 
-class Opened(NamedTuple):
+class LoadedJob(NamedTuple):
     """A job with this machine's inputs. A sweep has a grid, and its first point's settings."""
 
     table: job_file.Table
@@ -50,7 +50,7 @@ def opened(
     sweep: Sweep | None,
     local: Document | None,
     party: str | None = None,
-) -> Opened:
+) -> LoadedJob:
     """Read a job or a sweep. With a `party`, the data and test rows are that party's own."""
     if party is None:
         table, folder = read_job(job, data)
@@ -60,7 +60,9 @@ def opened(
         rows = _own_rows(party, data), _own_rows(party, test)
     points = sweep_of(table, overrides, sweep)
     settings = first_job(table, points)
-    return Opened(table, points, settings, job_file.inputs(folder, local, *rows, party, settings))
+    return LoadedJob(
+        table, points, settings, job_file.inputs(folder, local, *rows, party, settings)
+    )
 
 
 def read_job(job: Document, data: Source) -> tuple[job_file.Table, Path]:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from hanse.attestation import pinning
-from hanse.attestation.evidence import Refused
+from hanse.attestation.evidence import EvidenceRefused
 from hanse.attestation.settings import BOOT_PCRS, checked_pcrs
 from hanse.core.errors import InputError, listing
 from hanse.runtime import job_file
@@ -37,6 +37,6 @@ def attest(
             found = msgspec.json.encode(pinning.of_snp(devices))
         else:
             found = msgspec.json.encode(pinning.of_tpm(devices, checked_pcrs(pcrs or BOOT_PCRS)))
-    except Refused as error:
+    except EvidenceRefused as error:
         raise InputError(f"Peers would refuse this machine, since {error}.") from None
     return dict(msgspec.json.decode(found))

@@ -17,7 +17,7 @@ from typing import Annotated
 import msgspec
 
 from hanse.attestation import devices, snp, tpm
-from hanse.attestation.evidence import Evidence, Refused
+from hanse.attestation.evidence import Evidence, EvidenceRefused
 from hanse.attestation.settings import Attestation, Devices, Snp
 
 NONCE_BYTES = 32
@@ -50,13 +50,15 @@ def prove(required: Attestation, hardware: Devices, binding: Binding) -> Proof:
 
 
 def verify(proof: Proof, required: Attestation, expected: Binding) -> None:
-    """Raise `Refused` unless the proof shows what is required, now and on this connection."""
+    """Raise `EvidenceRefused` unless the proof shows what is required, now and on this link."""
     if proof.binding.prover != expected.prover:
-        raise Refused("its evidence is for another certificate than the one that it shows")
+        raise EvidenceRefused("its evidence is for another certificate than the one that it shows")
     if proof.binding.verifier != expected.verifier:
-        raise Refused("its evidence was made for a peer with another certificate, and passed on")
+        raise EvidenceRefused(
+            "its evidence was made for a peer with another certificate, and passed on"
+        )
     if proof.binding.nonce != expected.nonce:
-        raise Refused("its evidence answers another nonce than ours, and so is replayed")
+        raise EvidenceRefused("its evidence answers another nonce than ours, and so is replayed")
     now = datetime.now(UTC)
     if isinstance(required, Snp):
         snp.verify(proof.evidence, required, expected.digest(), now)

@@ -31,7 +31,7 @@ UNREADABLE = (
 """These are the errors with which `cryptography` rejects a malformed certificate or key."""
 
 
-class Refused(Exception):
+class EvidenceRefused(Exception):
     """Evidence does not prove what the job requires. The message is a clause that says why."""
 
 
@@ -67,9 +67,11 @@ class Chain:
             certificates[0].public_key()
             list(certificates[0].extensions)  # These are parsed on first use.
         except InvalidSignature:
-            raise Refused("a certificate in its chain is not signed by the next") from None
+            raise EvidenceRefused("a certificate in its chain is not signed by the next") from None
         except UNREADABLE:
-            raise Refused("its chain of certificates is malformed or out of order") from None
+            raise EvidenceRefused(
+                "its chain of certificates is malformed or out of order"
+            ) from None
         return cls(certificates)
 
     @property
@@ -89,13 +91,15 @@ def _check_may_issue(issuer: x509.Certificate, authorities_below: int) -> None:
     is_authority = limits is not None and limits.ca and (usage is None or usage.key_cert_sign)
     most_below = limits.path_length if limits else None
     if not is_authority or (most_below is not None and authorities_below > most_below):
-        raise Refused("a certificate in its chain is signed by one that may not issue it")
+        raise EvidenceRefused("a certificate in its chain is signed by one that may not issue it")
 
 
 def _check_dates(certificate: x509.Certificate, now: datetime) -> None:
     start = certificate.not_valid_before_utc
     end = certificate.not_valid_after_utc
     if now < start:
-        raise Refused(f"a certificate in its chain is not valid until {start:%Y-%m-%d %H:%M} UTC")
+        raise EvidenceRefused(
+            f"a certificate in its chain is not valid until {start:%Y-%m-%d %H:%M} UTC"
+        )
     if now > end:
-        raise Refused(f"a certificate in its chain expired on {end:%Y-%m-%d}")
+        raise EvidenceRefused(f"a certificate in its chain expired on {end:%Y-%m-%d}")

@@ -10,7 +10,7 @@ from hanse.attestation.settings import Devices, Firmware, Snp, Tpm
 
 
 def of_snp(hardware: Devices) -> Snp:
-    """Raise `Refused` if the guest would not pass a job that pins it and relaxes no check.
+    """Raise `EvidenceRefused` if the guest would not pass a job that pins it and relaxes no check.
 
     A root that is not AMD's, and the guest's VMPL, are given as they are.
     """
@@ -23,7 +23,7 @@ def of_snp(hardware: Devices) -> Snp:
 
 
 def of_tpm(hardware: Devices, pcrs: Sequence[int]) -> Tpm:
-    """Raise `Refused` if the TPM's quote does not verify under its own key or chain."""
+    """Raise `EvidenceRefused` if the TPM's quote does not verify under its own key or chain."""
     evidence = devices.tpm_quote(hardware, secrets.token_bytes(NONCE_BYTES), pcrs)
     claims = tpm.read(evidence, datetime.now(UTC))
     quote = claims.quote

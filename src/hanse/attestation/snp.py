@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
-from hanse.attestation.evidence import Chain, Evidence, Refused
+from hanse.attestation.evidence import Chain, Evidence, EvidenceRefused
 from hanse.attestation.settings import Snp
 
 REPORT_BYTES = 0x4A0
@@ -101,14 +101,20 @@ class Report:
             return int.from_bytes(raw[start : start + size], "little")
 
         if len(raw) != REPORT_BYTES:
-            raise Refused(f"its report has {len(raw)} bytes, and SEV-SNP's have {REPORT_BYTES}")
+            raise EvidenceRefused(
+                f"its report has {len(raw)} bytes, and SEV-SNP's have {REPORT_BYTES}"
+            )
         if number(0x00, 4) not in _VERSIONS:
-            raise Refused(f"its report is of version {number(0x00, 4)}, which Hanse does not know")
+            raise EvidenceRefused(
+                f"its report is of version {number(0x00, 4)}, which Hanse does not know"
+            )
         signing_key = number(0x48, 4) >> 2 & 0b111
         if signing_key != _BY_VCEK or number(0x34, 4) != _ECDSA_P384:
-            raise Refused("its report is not signed by the chip's own key (VCEK) with ECDSA P-384")
+            raise EvidenceRefused(
+                "its report is not signed by the chip's own key (VCEK) with ECDSA P-384"
+            )
         if any(raw[0x330:]):
-            raise Refused("its report has been altered after the signature")
+            raise EvidenceRefused("its report has been altered after the signature")
         return cls(
             policy=number(0x08, 8),
             vmpl=number(0x30, 4),
@@ -143,27 +149,27 @@ class Claims:
 
 
 def verify(evidence: Evidence, required: Snp, data: bytes, now: datetime) -> None:
-    """Raise `Refused` unless a guest as required has had its chip sign these bytes."""
+    """Raise `EvidenceRefused` unless a guest as required has had its chip sign these bytes."""
     claims = read(evidence, now)
     check(claims, required)
     if claims.report.data != data.ljust(DATA_BYTES, b"\0"):
-        raise Refused("its report was not made for this connection, and may be replayed")
+        raise EvidenceRefused("its report was not made for this connection, and may be replayed")
 
 
 def read(evidence: Evidence, now: datetime) -> Claims:
     """Check a report's signature and chain, but not whether its root is to be trusted."""
     report = Report.parse(evidence.statement)
     if len(evidence.chain) != 3:
-        raise Refused("its chain does not have the three certificates VCEK, ASK and ARK")
+        raise EvidenceRefused("its chain does not have the three certificates VCEK, ASK and ARK")
     chain = Chain.checked(evidence.chain, now)
     key = chain.signer.public_key()
     if not (isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == "secp384r1"):
-        raise Refused("the first certificate of its chain is no VCEK")
+        raise EvidenceRefused("the first certificate of its chain is no VCEK")
     try:
         signed = evidence.statement[:_SIGNED_BYTES]
         key.verify(report.signature, signed, ec.ECDSA(hashes.SHA384()))
     except InvalidSignature:
-        raise Refused(
+        raise EvidenceRefused(
             "its report's signature is not valid, so it was altered, or the VCEK is another chip's "
             "or another firmware's"
         ) from None
@@ -175,32 +181,34 @@ def check(claims: Claims, required: Snp) -> None:
     report = claims.report
     if claims.root != (required.root or claims.product.root):
         trusted = "the job's" if required.root else "AMD's"
-        raise Refused(f"its chain ends in the root {claims.root}, which is not {trusted}")
+        raise EvidenceRefused(f"its chain ends in the root {claims.root}, which is not {trusted}")
     for bit, danger in _REFUSED_POLICIES.items():
         if report.policy >> bit & 1:
-            raise Refused(danger)
+            raise EvidenceRefused(danger)
     if report.policy >> _KNOWN_POLICY_BITS:
-        raise Refused(f"its policy {report.policy:#x} has bits that Hanse does not know")
+        raise EvidenceRefused(f"its policy {report.policy:#x} has bits that Hanse does not know")
     if report.vmpl > required.vmpl:
-        raise Refused(
+        raise EvidenceRefused(
             f"its report was asked for at VMPL {report.vmpl}, and attestation.vmpl is "
             f"{required.vmpl}"
         )
     if report.measurement != required.measurement:
-        raise Refused(f"its measurement is {report.measurement}, which is not the job's")
+        raise EvidenceRefused(f"its measurement is {report.measurement}, which is not the job's")
     if required.firmware.fmc is not None and "fmc" not in claims.firmware:
         # Turin's levels are low, and would let in the oldest firmware of an earlier product.
-        raise Refused("attestation.firmware is for Turin, as it has fmc, and this chip is older")
+        raise EvidenceRefused(
+            "attestation.firmware is for Turin, as it has fmc, and this chip is older"
+        )
     for part, level in claims.firmware.items():
         least = getattr(required.firmware, part)
         if least is None:
             least = claims.product.least_snp if part == "snp" else 0
         if level < least:
-            raise Refused(
+            raise EvidenceRefused(
                 f"its firmware is too old: {part} is {level}, and must be {least} or more"
             )
     if required.alias_check and not claims.checked_for_aliases:
-        raise Refused("its firmware has not checked the memory for aliases")
+        raise EvidenceRefused("its firmware has not checked the memory for aliases")
 
 
 def _certified_product(vcek: x509.Certificate, report: Report) -> Product:
@@ -216,15 +224,15 @@ def _certified_product(vcek: x509.Certificate, report: Report) -> Product:
     # The name is a DER string such as "Milan-B0", after its tag and length.
     name = extensions.get(_PRODUCT_NAME, b"")[2:].partition(b"-")[0].decode(errors="replace")
     if name not in PRODUCTS:
-        raise Refused("its VCEK is of a processor that Hanse does not know")
+        raise EvidenceRefused("its VCEK is of a processor that Hanse does not know")
     product = PRODUCTS[name]
     for part, byte in product.layout.items():
         if extensions.get(_LEVELS[part]) != _der_integer(report.reported_tcb[byte]):
-            raise Refused(f"its VCEK is for another level of {part} than its report gives")
+            raise EvidenceRefused(f"its VCEK is for another level of {part} than its report gives")
     chip_id = extensions.get(_CHIP_ID)
     is_masked = not any(report.chip_id)  # A host may have the chip leave its id out.
     if not (chip_id and (is_masked or report.chip_id.startswith(chip_id))):
-        raise Refused("its VCEK is for another chip than its report gives")
+        raise EvidenceRefused("its VCEK is for another chip than its report gives")
     return product
 
 

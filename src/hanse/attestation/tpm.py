@@ -19,7 +19,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 
-from hanse.attestation.evidence import UNREADABLE, Chain, Evidence, Refused
+from hanse.attestation.evidence import UNREADABLE, Chain, Evidence, EvidenceRefused
 from hanse.attestation.settings import Tpm
 
 _GENERATED_BY_TPM = 0xFF544347
@@ -49,25 +49,25 @@ class Quote:
         def take(size: int) -> bytes:
             field = stream.read(size)
             if len(field) < size:
-                raise Refused("its quote is cut short")
+                raise EvidenceRefused("its quote is cut short")
             return field
 
         def number(size: int) -> int:
             return int.from_bytes(take(size))
 
         if number(4) != _GENERATED_BY_TPM or number(2) != _ATTEST_QUOTE:
-            raise Refused("its evidence is not a TPM's quote")
+            raise EvidenceRefused("its evidence is not a TPM's quote")
         take(number(2))  # This is the signer's name.
         data = take(number(2))
         take(_CLOCK_INFO_BYTES)
         firmware = take(8).hex()
         if number(4) != 1 or number(2) != _SHA256:
-            raise Refused("its quote is not of the SHA-256 registers alone")
+            raise EvidenceRefused("its quote is not of the SHA-256 registers alone")
         selected = int.from_bytes(take(number(1)), "little")
         pcrs = tuple(pcr for pcr in range(selected.bit_length()) if selected >> pcr & 1)
         digest = take(number(2))
         if stream.read(1) or len(digest) != hashes.SHA256.digest_size:
-            raise Refused("its quote is malformed")
+            raise EvidenceRefused("its quote is malformed")
         return cls(data, firmware, pcrs, digest.hex())
 
 
@@ -80,22 +80,24 @@ class Claims:
 
 
 def verify(evidence: Evidence, required: Tpm, data: bytes, now: datetime) -> None:
-    """Raise `Refused` unless a machine that booted as required has had its TPM sign these bytes."""
+    """Raise `EvidenceRefused` unless the TPM of a machine that booted as required signed `data`."""
     claims = read(evidence, now)
     quote = claims.quote
     if claims.root != required.root:
-        raise Refused(f"its key or root certificate is {claims.root}, which is not the job's")
+        raise EvidenceRefused(
+            f"its key or root certificate is {claims.root}, which is not the job's"
+        )
     if quote.pcrs != required.pcrs:
-        raise Refused("its quote is of other registers than attestation.pcrs")
+        raise EvidenceRefused("its quote is of other registers than attestation.pcrs")
     if quote.measurement != required.measurement:
-        raise Refused(f"its measurement is {quote.measurement}, which is not the job's")
+        raise EvidenceRefused(f"its measurement is {quote.measurement}, which is not the job's")
     if required.firmware and int(quote.firmware, 16) < int(required.firmware, 16):
-        raise Refused(
+        raise EvidenceRefused(
             f"its firmware is too old: it is {quote.firmware}, and must be {required.firmware} "
             "or more"
         )
     if quote.data != data:
-        raise Refused("its quote was not made for this connection, and may be replayed")
+        raise EvidenceRefused("its quote was not made for this connection, and may be replayed")
 
 
 def read(evidence: Evidence, now: datetime) -> Claims:
@@ -109,9 +111,11 @@ def read(evidence: Evidence, now: datetime) -> Claims:
         elif isinstance(key, rsa.RSAPublicKey) and key.key_size >= _LEAST_RSA_BITS:
             key.verify(evidence.signature, evidence.statement, padding.PKCS1v15(), sha256)
         else:
-            raise Refused("its attestation key is neither ECDSA of 256 bits nor RSA of 2,048")
+            raise EvidenceRefused(
+                "its attestation key is neither ECDSA of 256 bits nor RSA of 2,048"
+            )
     except InvalidSignature:
-        raise Refused(
+        raise EvidenceRefused(
             "its quote's signature is not valid, so it was altered, or is by another key"
         ) from None
     return Claims(quote, root)
@@ -123,7 +127,7 @@ def _certified_key(evidence: Evidence, now: datetime) -> tuple[object, str]:
     uses = next((one for one in extensions if isinstance(one, x509.ExtendedKeyUsage)), ())
     # The same authority may certify keys outside any TPM, which could sign a quote of anything.
     if _FOR_ATTESTATION not in uses:
-        raise Refused("its certificate is not that of a TPM's attestation key")
+        raise EvidenceRefused("its certificate is not that of a TPM's attestation key")
     return chain.signer.public_key(), chain.root
 
 
@@ -131,5 +135,5 @@ def _bare_key(evidence: Evidence) -> tuple[object, str]:
     try:
         key = serialization.load_der_public_key(evidence.key)
     except UNREADABLE:
-        raise Refused("its attestation key is malformed") from None
+        raise EvidenceRefused("its attestation key is malformed") from None
     return key, hashlib.sha256(evidence.key).hexdigest()

@@ -13,7 +13,7 @@ from hanse.core.arrays import Array, Doubles
 from hanse.data.rows import Rows
 from hanse.data.schema import Examples, Schema
 from hanse.models.learner import Learner, SelfScoringLearner, Weights
-from hanse.tasks.base import Metrics, Part, Tally, noisy_shares
+from hanse.tasks.base import Metrics, ScoredRows, Tally, noisy_shares
 from hanse.tasks.binary import Binary
 
 SWAMPING_MARGIN = 0.15
@@ -93,5 +93,8 @@ def swamped(schema: Schema, counts: Doubles, deviation: float, units: int) -> li
 
 def _with_outputs(
     schema: Schema, learner: Learner, weights: Weights, parts: Iterable[Examples]
-) -> Iterator[Part]:
-    return (Part(outputs(schema, learner, weights, one), one.targets, one.weights) for one in parts)
+) -> Iterator[ScoredRows]:
+    return (
+        ScoredRows(outputs(schema, learner, weights, one), one.targets, one.weights)
+        for one in parts
+    )

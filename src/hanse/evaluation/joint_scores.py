@@ -17,7 +17,7 @@ from hanse.data.schema import Examples, Schema
 from hanse.models.learner import Learner, Weights
 from hanse.protocols.secure_aggregation.counting import hidden_auc
 from hanse.protocols.secure_aggregation.sums import Sum, Summand
-from hanse.tasks.base import Metrics, Part, RowWeights, Tally
+from hanse.tasks.base import Metrics, RowWeights, ScoredRows, Tally
 from hanse.tasks.binary import Binary
 from hanse.tasks.classification import Classification, accuracy
 
@@ -75,11 +75,11 @@ class Scorer:
         tally = evaluation.tally(self.schema, learner, weights, parts)
         return self._summand(tally.counts.tolist(), tally.totals)
 
-    def _scored(self, learner: Learner, weights: Weights) -> Part:
+    def _scored(self, learner: Learner, weights: Weights) -> ScoredRows:
         outputs = (learner.predict(weights, part.inputs) for part in self.parts)
         targets = (part.targets for part in self.parts)
         units = [one for one in map(self._units, self.parts) if one is not None]
-        return Part(
+        return ScoredRows(
             np.concatenate([np.zeros((0, self.schema.outputs)), *outputs]),
             np.concatenate([np.zeros(0, np.int64), *targets]),
             np.concatenate(units) if units else None,

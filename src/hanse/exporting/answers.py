@@ -4,10 +4,10 @@ import numpy as np
 
 from hanse.data.schema import Schema
 from hanse.exporting.columns import Columns
-from hanse.exporting.graph import Graph, Value
+from hanse.exporting.graph import OnnxGraph, Value
 
 
-def add(graph: Graph, outputs: Value, schema: Schema, columns: Columns) -> None:
+def add(graph: OnnxGraph, outputs: Value, schema: Schema, columns: Columns) -> None:
     """Declare the graph's outputs, given the model's as rows x outputs."""
     label = schema.label_spec
     if schema.task == "multiclass":
@@ -38,7 +38,7 @@ def add(graph: Graph, outputs: Value, schema: Schema, columns: Columns) -> None:
             raise AssertionError(f"No model that can be exported has the task {schema.task}.")
 
 
-def _predict_class(graph: Graph, positions: Value, schema: Schema) -> None:
+def _predict_class(graph: OnnxGraph, positions: Value, schema: Schema) -> None:
     classes = schema.label_spec.class_values()
     predicted = graph.apply("Gather", graph.constant(classes, classes.dtype), positions)
     graph.output("prediction", predicted, classes.dtype, "The likeliest class.")

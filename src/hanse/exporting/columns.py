@@ -9,7 +9,7 @@ from hanse.data import cells, exports
 from hanse.data.reading import Reading
 from hanse.data.schema import MISSING, UNSEEN, Category, Image, Number, Schema
 from hanse.data.text import value_order
-from hanse.exporting.graph import ML, Graph, Value
+from hanse.exporting.graph import ML, OnnxGraph, Value
 
 OUTPUTS = "prediction", "probability", "probabilities", "unseen"
 """An input may not have the name of an output, so a column with one of these gets a suffix."""
@@ -18,7 +18,7 @@ OUTPUTS = "prediction", "probability", "probabilities", "unseen"
 class Columns:
     """Declares an input for each column that a model reads."""
 
-    def __init__(self, graph: Graph, reading: Reading) -> None:
+    def __init__(self, graph: OnnxGraph, reading: Reading) -> None:
         self._graph = graph
         self._reading = reading
         self._unseen: list[Value] = []

@@ -10,7 +10,7 @@ from hanse.core import storage
 from hanse.core.errors import InputError
 from hanse.exporting import answers, networks, trees
 from hanse.exporting.columns import Columns
-from hanse.exporting.graph import PRODUCER, Graph, Value
+from hanse.exporting.graph import PRODUCER, OnnxGraph, Value
 from hanse.models import catalogue
 from hanse.runtime import prediction
 from hanse.training import forest_file
@@ -37,7 +37,7 @@ def export(run: Path, out: Path) -> None:
     path = next(iter(files.values()))
     header, tensors = storage.read_tensors(path, Header)
     schema = header.preprocessing
-    graph = Graph()
+    graph = OnnxGraph()
     columns = Columns(graph, header.reading)
     answers.add(graph, _outputs(graph, columns, path, header, tensors), schema, columns)
     columns.mark_unseen()
@@ -52,7 +52,7 @@ def export(run: Path, out: Path) -> None:
 
 
 def _outputs(
-    graph: Graph, columns: Columns, path: Path, header: Header, tensors: storage.Tensors
+    graph: OnnxGraph, columns: Columns, path: Path, header: Header, tensors: storage.Tensors
 ) -> Value:
     match header.model:
         case catalogue.Linear():

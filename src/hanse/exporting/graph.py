@@ -22,7 +22,7 @@ Value = str
 """ONNX refers to each tensor of a graph by a name."""
 
 
-class Graph:
+class OnnxGraph:
     """A graph whose inputs and outputs all have one entry for each row."""
 
     def __init__(self) -> None:

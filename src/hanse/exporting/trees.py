@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Category, Schema
 from hanse.exporting.columns import Columns
-from hanse.exporting.graph import ML, Graph, Value
+from hanse.exporting.graph import ML, OnnxGraph, Value
 from hanse.models.forest import Branch, Forest, Partition, Rule, Threshold
 
 _BETWEEN_SIDES = 0.5  # The feature of a split of categories is zero or one.
@@ -24,7 +24,7 @@ _NODE_FIELDS = (
 )
 
 
-def margins(graph: Graph, columns: Columns, schema: Schema, forest: Forest) -> Value:
+def margins(graph: OnnxGraph, columns: Columns, schema: Schema, forest: Forest) -> Value:
     """Give the forest's outputs, as doubles."""
     features = _Features(schema)
     fields: dict[str, list[Any]] = defaultdict(list)
@@ -83,7 +83,7 @@ class _Features:
         key = rule.column, tuple(rule.goes_left(positions, values).tolist())
         return len(self._numbers) + self._splits.setdefault(key, len(self._splits))
 
-    def matrix(self, graph: Graph, columns: Columns) -> Value:
+    def matrix(self, graph: OnnxGraph, columns: Columns) -> Value:
         """Give rows x features. Every column is an input, whether or not a tree splits it."""
         parts = [graph.as_column(columns.numbers(name)) for name in self._numbers]
         positions = {name: columns.positions(one) for name, one in self._categories.items()}

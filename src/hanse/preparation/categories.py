@@ -1,7 +1,7 @@
 """The parties agree on the values of text columns and on the label's classes, and show no rare one.
 
 A value that few rows have, or only one party, may be a name. So the parties count values under
-keyed tags, by `counting.heavy_hitters`, and spell out only those that pass a `Threshold`.
+keyed tags, by `counting.heavy_hitters`, and spell out only those that pass a `NamingThreshold`.
 The rest are withheld, and count as "other". Values that the job declares are public, and are never
 counted.
 
@@ -54,7 +54,7 @@ class Value(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Threshold:
+class NamingThreshold:
     """Says what a value needs, over all parties, to be spelled out."""
 
     rows: int
@@ -137,7 +137,7 @@ def tagged(values: Iterable[Value], key: bytes) -> dict[bytes, Item]:
 
 
 def find(
-    add_up: AddUp, draft: Schema, threshold: Threshold, members: int, spare_cells: int = 0
+    add_up: AddUp, draft: Schema, threshold: NamingThreshold, members: int, spare_cells: int = 0
 ) -> list[Found]:
     """Count and spell out the values of each `undecided` column, as the party that reads sums."""
     columns = undecided(draft)
@@ -174,7 +174,12 @@ def lone_classes(draft: Schema, found: Sequence[Found]) -> list[str]:
 
 
 def decided(
-    draft: Schema, found: Sequence[Found], data: Data, threshold: Threshold, emit: Emit, noisy: bool
+    draft: Schema,
+    found: Sequence[Found],
+    data: Data,
+    threshold: NamingThreshold,
+    emit: Emit,
+    noisy: bool,
 ) -> Schema:
     """Give the draft with the values that were found, and without the columns that have none."""
     by_name = dict(zip((column.name for column in undecided(draft)), found, strict=True))
@@ -227,7 +232,7 @@ def checked(schema: Schema) -> Schema:
 
 
 def _passing(
-    tags: Mapping[bytes, Total], threshold: Threshold, is_class: bool
+    tags: Mapping[bytes, Total], threshold: NamingThreshold, is_class: bool
 ) -> tuple[dict[bytes, int], int]:
     """Give the rows of each value of a column that passes, and the number of its values in all.
 

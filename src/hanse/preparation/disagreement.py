@@ -76,7 +76,7 @@ _MEASURES = {
 }
 
 
-class Finding(NamedTuple):
+class ColumnFinding(NamedTuple):
     column: str
     error: InputError
     is_sure: bool
@@ -121,7 +121,7 @@ class Spread:
 
 def of_units(
     data: Data, rows: Rows, columns: Sequence[Number], counts: Sequence[float] | None = None
-) -> Iterator[Finding]:
+) -> Iterator[ColumnFinding]:
     """Find columns on another scale than the means and deviations in `columns`.
 
     `counts` is given if those figures include these rows, and says how many values each is of.
@@ -142,7 +142,9 @@ def of_units(
         is_known = rest and rest.deviation and rest.count / own.count * len(values) >= _FEWEST_ROWS
         odd = _who_is_odd(name, values, own, rest) if rest and is_known else Odd.NOBODY
         if rest and odd is not Odd.NOBODY:
-            yield Finding(name, _other_unit(rows, name, own, rest, odd), odd is Odd.THIS_PARTY)
+            yield ColumnFinding(
+                name, _other_unit(rows, name, own, rest, odd), odd is Odd.THIS_PARTY
+            )
 
 
 def of_spellings(
@@ -152,7 +154,7 @@ def of_spellings(
     agreed: Schema,
     lone_classes: Collection[str],
     common: int,
-) -> Iterator[Finding]:
+) -> Iterator[ColumnFinding]:
     """Find text columns of which no value is any other party's.
 
     Only one party has each of `lone_classes`. A value is common with `common` rows.
@@ -167,7 +169,7 @@ def of_spellings(
             if len(own) > _MOST_SPELLINGS // 2:  # They may be names, and are left out as those are.
                 continue
             whose = "the other parties do not all write in that way"
-            yield Finding(
+            yield ColumnFinding(
                 name, inspection.other_spellings(rows, name, own, whose, []), is_sure=False
             )
             continue
@@ -176,10 +178,10 @@ def of_spellings(
         shares_none = set(Category(name, theirs).look_up(own)) == {UNSEEN}
         if not shares_none and (written_out := _written_out(own, theirs)):
             error = inspection.other_spellings(rows, name, own, "other parties have", written_out)
-            yield Finding(name, error, is_sure=True)
+            yield ColumnFinding(name, error, is_sure=True)
         elif shares_none and (column is not draft.label or _could_be_the_same(own, theirs)):
             whose = "the other parties have"
-            yield Finding(
+            yield ColumnFinding(
                 name, inspection.other_spellings(rows, name, own, whose, theirs), is_sure=True
             )
 

@@ -14,7 +14,7 @@ from hanse.results.charts import Chart
 from hanse.results.figures import Summary
 from hanse.results.sections import Section
 from hanse.results.shared import charts_by_price
-from hanse.runtime.sweeps.comparison import Comparison
+from hanse.runtime.sweeps.comparison import RunComparison
 
 # These limits are chosen to keep a page small. `summary.json` has every figure.
 MOST_PARTIES_DRAWN = 100
@@ -63,7 +63,7 @@ def write_menu(plan: Mapping[str, Any], path: Path) -> None:
     _save(html, path)
 
 
-def write_comparison(comparison: Comparison, path: Path) -> None:
+def write_comparison(comparison: RunComparison, path: Path) -> None:
     """Write the page that sets some runs, or the points of a sweep, side by side."""
     found = comparison.figures
     with _RENDERING:

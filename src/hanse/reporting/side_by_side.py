@@ -11,8 +11,8 @@ from hanse.results import figures
 from hanse.results.charts import Chart, Forest, Overlay
 from hanse.results.figures import Row, Summary
 from hanse.results.sections import TextTable
-from hanse.runtime.sweeps.comparison import Comparison
-from hanse.runtime.sweeps.entries import Entry
+from hanse.runtime.sweeps.comparison import RunComparison
+from hanse.runtime.sweeps.entries import ComparedRun
 
 MOST_CURVES = 10
 """A chart has a colour for so many runs. It draws any others in grey."""
@@ -183,7 +183,7 @@ def _of_rows(scored: Sequence[Run], has_best: bool) -> str:
     return said
 
 
-def legend(comparison: Comparison) -> dict[str, str]:
+def legend(comparison: RunComparison) -> dict[str, str]:
     """Give the runs that have a colour, each with its differing settings if those are few."""
     found = comparison.figures
     is_few = len(found["differing"]) <= _MOST_KEYS_BESIDE_METRICS + 1
@@ -225,7 +225,7 @@ def intervals(found: Summary) -> dict[str, Chart]:
     return {f"{title} {_ranked_on(best)}": chart}
 
 
-def curves(comparison: Comparison) -> dict[str, Chart]:
+def curves(comparison: RunComparison) -> dict[str, Chart]:
     """Give a chart for each figure of the histories, and one of the ROC curves."""
     entries = comparison.entries
     coloured = list(legend(comparison))
@@ -244,7 +244,7 @@ def curves(comparison: Comparison) -> dict[str, Chart]:
     return charts
 
 
-def _over_steps(entry: Entry, key: str) -> list[tuple[float, float]]:
+def _over_steps(entry: ComparedRun, key: str) -> list[tuple[float, float]]:
     history = entry.summary["history"]
     return [(one["step"], one[key]) for one in history if one.get(key) is not None]
 

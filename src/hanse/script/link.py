@@ -5,7 +5,7 @@ follow as bare 32-bit parameters and then 64-bit buffers, so neither side needs 
 
 | Hanse sends | The script answers |
 |---|---|
-| | Its `rows`, and an `Entry` for each of its `tensors` |
+| | Its `rows`, and an `TensorLayout` for each of its `tensors` |
 | `first` | Its weights |
 | `fixed`, with a `name` | The bytes of that tensor |
 | `train`, with the `step`, a state and weights | Its `rows` and metrics, a state and weights |
@@ -35,7 +35,7 @@ Metrics = dict[str, tuple[float, int]]
 """Each metric has its value, and the number of rows that it stands for."""
 
 
-class Entry(TypedDict):
+class TensorLayout(TypedDict):
     """Describes one tensor of a model."""
 
     name: str
@@ -46,7 +46,7 @@ class Entry(TypedDict):
     """This is the hash of a fixed tensor, or the name of the tensor that a tied one is."""
 
 
-class Link:
+class ScriptLink:
     """One end of the link. It raises `EOFError` or `ConnectionError` if the other has gone."""
 
     def __init__(self, end: socket.socket, on_silence: Callable[[], None] = lambda: None) -> None:

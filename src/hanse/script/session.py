@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hanse.core.errors import InputError
-from hanse.script.link import SOCKET_VARIABLE, Link, Metrics
+from hanse.script.link import SOCKET_VARIABLE, Metrics, ScriptLink
 from hanse.script.tensors import ModelTensors
 
 
@@ -42,7 +42,7 @@ class Session:
         end = socket.socket(fileno=int(os.environ.pop(SOCKET_VARIABLE)))
         end.set_inheritable(False)
         end.setblocking(True)  # The script may have set a default timeout.
-        self._link = Link(end)
+        self._link = ScriptLink(end)
         self._link.send({"rows": rows, "tensors": self._tensors.entries, "warnings": warnings})
 
     def turns(self) -> Iterator[Turn]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hanse.core.arrays import Array
 from hanse.core.errors import InputError
-from hanse.script.link import Entry, Link, Role
+from hanse.script.link import Role, ScriptLink, TensorLayout
 
 RUNNING_STATISTICS = "running_mean", "running_var"
 """PyTorch ends the names of BatchNorm's buffers in these."""
@@ -41,12 +41,12 @@ class ModelTensors:
         if not any(entry["role"] == "parameter" for entry in self.entries):
             raise InputError("The model has no parameter to train.")
 
-    def send(self, link: Link) -> None:
+    def send(self, link: ScriptLink) -> None:
         tensors = self._current()
         for entry, dtype in self._travelling():
             link.send_values(_as_array(tensors[entry["name"]], dtype))
 
-    def receive(self, link: Link) -> None:
+    def receive(self, link: ScriptLink) -> None:
         """Overwrite the tensors in place, so that an optimiser keeps its hold on them."""
         tensors = self._current()
         for entry, dtype in self._travelling():
@@ -100,11 +100,11 @@ class ModelTensors:
             raise InputError(f"The names of the arrays must be text, and one is {strangers[0]!r}.")
         return dict(model)
 
-    def _travelling(self) -> Iterator[tuple[Entry, type[np.floating]]]:
+    def _travelling(self) -> Iterator[tuple[TensorLayout, type[np.floating]]]:
         for role, dtype in _TRAVELS_AS.items():
             yield from ((entry, dtype) for entry in self.entries if entry["role"] == role)
 
-    def _describe(self) -> Iterator[Entry]:
+    def _describe(self) -> Iterator[TensorLayout]:
         tensors = self._current()
         statistics = _running_statistics(self._model, tensors)
         first_names: dict[int, str] = {}
@@ -124,7 +124,7 @@ class ModelTensors:
             elif role == "fixed":
                 identity = _hash(tensor)
             shape = list(np.shape(tensor))
-            yield Entry(name=name, dtype=dtype, shape=shape, role=role, identity=identity)
+            yield TensorLayout(name=name, dtype=dtype, shape=shape, role=role, identity=identity)
 
     def _role(self, tensor: Any, is_statistic: bool) -> Role:
         dtype = _dtype_of(tensor)

@@ -15,11 +15,11 @@ from hanse.core.errors import InputError
 from hanse.core.settings import COORDINATOR
 from hanse.net.certificates import Certificate
 from hanse.site.context import SiteContext
-from hanse.site.part import Part
+from hanse.site.participation import Participation
 from hanse.site.records import OwnState
 from hanse.site.relay import messages
 from hanse.site.relay.connecting import Unreachable
-from hanse.site.relay.streams import Broken, Link
+from hanse.site.relay.streams import Broken, SiteLink
 from hanse.site.submission import Signed
 
 REFUSED = "Refused by the coordinator."
@@ -36,13 +36,13 @@ class Agent:
     """Keeps a site's open jobs, and its link to the coordinator."""
 
     def __init__(self, context: SiteContext) -> None:
-        self.parts: dict[str, Part] = {}
+        self.parts: dict[str, Participation] = {}
         self.trouble: str | None = "it has not been reached yet"
         """This says why there is no link to the coordinator, or is `None` if there is one."""
         self.news = asyncio.Event()
         """This is set, and replaced, whenever anything changes."""
         self._context = context
-        self._link: Link | None = None
+        self._link: SiteLink | None = None
         self._offered: set[str] = set()
         self._held: dict[str, messages.Offer] = {}
         self._reviews = asyncio.Semaphore(_REVIEWS_AT_ONCE)
@@ -57,7 +57,7 @@ class Agent:
         while True:
             greeting = messages.Attend(context.local.site.running, list(self.parts))
             try:
-                await self._attend(Link(await context.dialler.open(greeting)))
+                await self._attend(SiteLink(await context.dialler.open(greeting)))
             except Unreachable as error:
                 self.trouble = str(error)
                 if context.name != COORDINATOR:
@@ -75,18 +75,18 @@ class Agent:
         if self._link:
             self._link.close()
 
-    def submit(self, signed: Signed, by: str) -> Part:
+    def submit(self, signed: Signed, by: str) -> Participation:
         """Record a job of this site's own, and send it as soon as there is a link."""
         part = self._add(signed, OwnState(delivered=False), "submitted", by)
         if self.trouble is None:
             self._send(messages.Submit(signed))
         return part
 
-    def review(self, part: Part) -> None:
+    def review(self, part: Participation) -> None:
         """Have a job that is undecided here reviewed, as soon as it is that job's turn."""
         part.review(self._reviews)
 
-    def cancel(self, part: Part, by: str) -> None:
+    def cancel(self, part: Participation, by: str) -> None:
         self._send(messages.Cancel(part.id))
         part.end("cancelled", f"Cancelled by {self._context.name}.", by)
 
@@ -104,7 +104,7 @@ class Agent:
             if member.warning:
                 self._context.records.warn(member.warning)
 
-    async def _attend(self, link: Link) -> None:
+    async def _attend(self, link: SiteLink) -> None:
         self._link = link
         try:
             while True:
@@ -201,7 +201,7 @@ class Agent:
             elif part.id not in self._offered:
                 part.end("failed", "The coordinator has no record of this job.")
 
-    def _add(self, signed: Signed, state: OwnState, what: str, by: str) -> Part:
+    def _add(self, signed: Signed, state: OwnState, what: str, by: str) -> Participation:
         submission = signed.read()
         state.parties = dict.fromkeys(submission.parties, "unseen")
         state.detail = "Waiting for its parties to check the job."
@@ -211,19 +211,19 @@ class Agent:
             records.note(signed.id, what, by, submission.name)
         return self._open(signed, state)
 
-    def _open(self, signed: Signed, state: OwnState) -> Part:
-        part = self.parts[signed.id] = Part(self._context, signed, state, self._changed)
+    def _open(self, signed: Signed, state: OwnState) -> Participation:
+        part = self.parts[signed.id] = Participation(self._context, signed, state, self._changed)
         self.review(part)
         return part
 
-    def _changed(self, part: Part) -> None:
+    def _changed(self, part: Participation) -> None:
         if part.state.has_ended:
             self._forget(part)
         elif part.is_party and part.id in self._offered:
             self._send(part.report())
         self._announce()
 
-    def _forget(self, part: Part) -> None:
+    def _forget(self, part: Participation) -> None:
         """Let go of a job that has ended, and then of the memory of its tunnels."""
         self._offered.discard(part.id)
         if self.parts.pop(part.id, None):

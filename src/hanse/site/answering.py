@@ -15,7 +15,7 @@ from hanse.site import requests, submission
 from hanse.site.agent import REFUSED, Agent
 from hanse.site.approval import Approvals
 from hanse.site.context import SiteContext, read_local
-from hanse.site.part import Part
+from hanse.site.participation import Participation
 from hanse.site.records import OwnState
 from hanse.site.relay.streams import Broken, Stream
 from hanse.site.submission import MOST_NAME_LENGTH, Signed, Submission
@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 30
 """A request waits no longer than this for news, so that it ends even if its asker has left."""
 
 
-class Answerer:
+class OwnerRequests:
     """Does what the owner asks of a running site."""
 
     def __init__(self, context: SiteContext, agent: Agent, renew: Callable[[], None]) -> None:
@@ -148,7 +148,7 @@ class Answerer:
         self._agent.review(part)
         await self._await_review(part)
 
-    async def _reviewed(self, id: str) -> Part:
+    async def _reviewed(self, id: str) -> Participation:
         """Give this site's part in an open job, once its review is done."""
         part = self._open_part(id)
         if not part.is_party:
@@ -156,7 +156,7 @@ class Answerer:
         await self._await_review(part)
         return self._open_part(id)
 
-    async def _await_review(self, part: Part) -> None:
+    async def _await_review(self, part: Participation) -> None:
         while part.state.part == "reviewing" and not part.state.has_ended:
             await self._agent.news.wait()
 
@@ -177,7 +177,7 @@ class Answerer:
                 while not condition():
                     await self._agent.news.wait()
 
-    def _open_part(self, id: str) -> Part:
+    def _open_part(self, id: str) -> Participation:
         if id not in self._agent.parts:
             raise InputError(f"Job {id} has ended. {self._view(id).detail}")
         return self._agent.parts[id]

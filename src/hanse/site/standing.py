@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from hanse.core.errors import InputError, RunError
 from hanse.core.settings import COORDINATOR
 from hanse.site.agent import Agent
-from hanse.site.answering import Answerer
+from hanse.site.answering import OwnerRequests
 from hanse.site.approval import Approvals
 from hanse.site.context import SiteContext, read_local
 from hanse.site.control import Site
@@ -168,7 +168,7 @@ async def _open(context: SiteContext) -> asyncio.Server:
     def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         context.spawn(answerer.serve(Stream(reader, writer)))
 
-    answerer = Answerer(context, agent, renew)
+    answerer = OwnerRequests(context, agent, renew)
     if members.key_file.stat().st_mode & 0o077:
         context.records.warn(
             f"Others on this machine can read {members.key_file}. Give it chmod 600."

@@ -10,7 +10,7 @@ import msgspec
 from hanse.core.documents import SWEEP
 from hanse.core.errors import as_toml
 from hanse.core.words import printable
-from hanse.site.approval import Budget, Case
+from hanse.site.approval import Budget, RequestDetails
 from hanse.site.folder import SiteFolder
 from hanse.site.views import JobView, LogEntry, MemberView
 
@@ -79,7 +79,7 @@ def job(view: JobView) -> str:
         lines += _section("Why it failed here", view.error.splitlines())
     lines += _section("The job", [f"{key} = {_value(value)}" for key, value in settings(view)])
     if view.review:
-        lines += _review(msgspec.convert(view.review, Case))
+        lines += _review(msgspec.convert(view.review, RequestDetails))
     return "\n".join(map(printable, lines))
 
 
@@ -120,7 +120,7 @@ def next_steps(view: JobView, site: SiteFolder) -> list[str]:
     return []
 
 
-def _review(case: Case) -> list[str]:
+def _review(case: RequestDetails) -> list[str]:
     review = case.review
     changes = [f"{one.key}: {_value(one.before)} -> {_value(one.after)}" for one in case.changes]
     further = [problem for problem in review.problems if problem not in review.check]

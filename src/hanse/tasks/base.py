@@ -29,7 +29,7 @@ TINY_COUNT = 1e-9
 _NOISY_ROWS = 2**40  # Noisy counts are scaled to this total, at which rounding them loses nothing.
 
 
-class Part(NamedTuple):
+class ScoredRows(NamedTuple):
     """A model's outputs for some rows, with the targets and any weights of those rows."""
 
     outputs: Array
@@ -115,7 +115,7 @@ class Task(ABC):
         """Give the loss of a model that has learned nothing, by which divergence is judged."""
 
     @abstractmethod
-    def tally(self, parts: Iterable[Part]) -> Tally:
+    def tally(self, parts: Iterable[ScoredRows]) -> Tally:
         """Add up the rows of all parts. With no part, give an empty tally of the usual size."""
 
     def score(self, tally: Tally, unit: float = 1.0) -> Metrics:
@@ -127,7 +127,7 @@ class Task(ABC):
         """Give the metrics of a tally that has rows."""
 
     @abstractmethod
-    def coarse_tally(self, parts: Iterable[Part]) -> Doubles:
+    def coarse_tally(self, parts: Iterable[ScoredRows]) -> Doubles:
         """Give `coarse_size` counts, among which each row shares out one."""
 
     @abstractmethod
@@ -175,7 +175,7 @@ class Observed(Labelled):
     def metrics(
         self, outputs: Doubles, targets: Array, unit: float = 1.0, weights: RowWeights = None
     ) -> Metrics:
-        return self.score(self.tally([Part(outputs, targets, weights)]))
+        return self.score(self.tally([ScoredRows(outputs, targets, weights)]))
 
     def targets(self, values: Array, label: LabelSpec) -> Array:
         return values.astype(np.float64)
@@ -184,7 +184,7 @@ class Observed(Labelled):
         """Give infinity, since the loss has no scale of its own."""
         return inf
 
-    def coarse_tally(self, parts: Iterable[Part]) -> Doubles:
+    def coarse_tally(self, parts: Iterable[ScoredRows]) -> Doubles:
         raise NotImplementedError(f"The task {self.name!r} is refused under [privacy].")
 
     def noisy_score(self, counts: Doubles, unit: float = 1.0) -> Metrics:
@@ -227,11 +227,11 @@ class SelfScored(Task):
     figures: ClassVar[tuple[str, ...]]
     """The learner gives these for each row, and a tally's totals are their sums."""
 
-    def tally(self, parts: Iterable[Part]) -> Tally:
+    def tally(self, parts: Iterable[ScoredRows]) -> Tally:
         figures = self._stacked(parts)
         return Tally(np.array([len(figures)]), figures.sum(axis=0).tolist())
 
-    def _stacked(self, parts: Iterable[Part]) -> Doubles:
+    def _stacked(self, parts: Iterable[ScoredRows]) -> Doubles:
         return np.vstack([np.zeros((0, len(self.figures))), *(part.outputs for part in parts)])
 
 

@@ -8,7 +8,15 @@ from typing import ClassVar
 import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.tasks.base import LabelSpec, Metrics, Part, RowWeights, Supervised, Tally, whole_counts
+from hanse.tasks.base import (
+    LabelSpec,
+    Metrics,
+    RowWeights,
+    ScoredRows,
+    Supervised,
+    Tally,
+    whole_counts,
+)
 
 
 class Classification(Supervised):
@@ -48,13 +56,13 @@ class Classification(Supervised):
         is_right = self.predicted_classes(outputs) == targets
         return {"accuracy": float(np.average(is_right, weights=weights))}
 
-    def tally(self, parts: Iterable[Part]) -> Tally:
+    def tally(self, parts: Iterable[ScoredRows]) -> Tally:
         counts = np.zeros(self.cell_count, np.int64)
         for outputs, targets, weights in parts:
             counts = counts + np.bincount(self.cells(outputs, targets), weights, self.cell_count)
         return Tally(counts, [])
 
-    def coarse_tally(self, parts: Iterable[Part]) -> Doubles:
+    def coarse_tally(self, parts: Iterable[ScoredRows]) -> Doubles:
         counts = self.tally(parts).counts
         return np.asarray(counts.reshape(self.coarse_size, -1).sum(axis=1), np.float64)
 

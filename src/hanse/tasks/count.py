@@ -9,7 +9,7 @@ import numpy as np
 import scipy  # Its parts load when they are first used.
 
 from hanse.core.arrays import Array, Doubles
-from hanse.tasks.base import LabelSpec, Metrics, Observed, Part, RowWeights, Tally
+from hanse.tasks.base import LabelSpec, Metrics, Observed, RowWeights, ScoredRows, Tally
 
 
 class Count(Observed):
@@ -27,7 +27,7 @@ class Count(Observed):
     def loss(self, outputs: Doubles, targets: Array, weights: RowWeights = None) -> float:
         return float(np.average(deviances(outputs, targets), weights=weights) / 2)
 
-    def tally(self, parts: Iterable[Part]) -> Tally:
+    def tally(self, parts: Iterable[ScoredRows]) -> Tally:
         total = Tally(np.zeros(1, np.int64), [0.0, 0.0])
         for outputs, targets, weights in parts:
             weights = np.ones(len(targets), np.int64) if weights is None else weights

@@ -6,7 +6,15 @@ from math import exp, log
 import numpy as np
 
 from hanse.core.arrays import Array, Doubles
-from hanse.tasks.base import LabelSpec, Metrics, Part, RowWeights, SelfScored, Tally, noisy_shares
+from hanse.tasks.base import (
+    LabelSpec,
+    Metrics,
+    RowWeights,
+    ScoredRows,
+    SelfScored,
+    Tally,
+    noisy_shares,
+)
 
 SUGGESTIONS = "prediction", "second", "third"
 """These columns hold the likeliest words to follow a text."""
@@ -30,7 +38,7 @@ class NextWord(SelfScored):
     data_words = "their own text"
 
     def loss(self, outputs: Doubles, targets: Array, weights: RowWeights = None) -> float:
-        return log(self.score(self.tally([Part(outputs, targets)]))["perplexity"])
+        return log(self.score(self.tally([ScoredRows(outputs, targets)]))["perplexity"])
 
     def loss_of_guessing(self, label: LabelSpec) -> float:
         return log(_MOST_TOKENS)
@@ -43,7 +51,7 @@ class NextWord(SelfScored):
             "perplexity": exp(min(loss / max(tokens, 1), _MOST_LOSS)),
         }
 
-    def coarse_tally(self, parts: Iterable[Part]) -> Doubles:
+    def coarse_tally(self, parts: Iterable[ScoredRows]) -> Doubles:
         """Share each text out among its words that were missed, second or third, and right."""
         *_, words, right, among_three = self._stacked(parts).T
         shares = np.array([words - among_three, among_three - right, right]) / words.clip(min=1)

@@ -10,8 +10,8 @@ from hanse.core.scaling import standardise
 from hanse.tasks.base import (
     LabelSpec,
     Metrics,
-    Part,
     RowWeights,
+    ScoredRows,
     Supervised,
     Tally,
     shared_out,
@@ -71,7 +71,7 @@ class Regression(Supervised):
     ) -> Metrics:
         return {"rmse": unit * (2 * self.loss(outputs, targets, weights)) ** 0.5}
 
-    def tally(self, parts: Iterable[Part]) -> Tally:
+    def tally(self, parts: Iterable[ScoredRows]) -> Tally:
         total = Tally(np.zeros(1, np.int64), [0.0])
         for outputs, targets, weights in parts:
             errors = outputs[:, 0].astype(np.float64) - targets
@@ -82,7 +82,7 @@ class Regression(Supervised):
     def _score(self, tally: Tally, unit: float) -> Metrics:
         return {"rmse": unit * float(tally.totals[0] / tally.rows) ** 0.5}
 
-    def coarse_tally(self, parts: Iterable[Part]) -> Doubles:
+    def coarse_tally(self, parts: Iterable[ScoredRows]) -> Doubles:
         errors = np.concatenate([[], *(outputs[:, 0] - targets for outputs, targets, _ in parts)])
         return shared_out(np.fmin(np.square(errors) / _MOST_SQUARED, 1))
 

@@ -7,8 +7,8 @@ from hanse.core.arrays import Array, Doubles
 from hanse.tasks.base import (
     LabelSpec,
     Metrics,
-    Part,
     RowWeights,
+    ScoredRows,
     SelfScored,
     Tally,
     noisy_shares,
@@ -31,7 +31,7 @@ class Reinforcement(SelfScored):
     data_words = "their own environments"
 
     def loss(self, outputs: Doubles, targets: Array, weights: RowWeights = None) -> float:
-        return -self.score(self.tally([Part(outputs, targets)]))["return"]
+        return -self.score(self.tally([ScoredRows(outputs, targets)]))["return"]
 
     def loss_of_guessing(self, label: LabelSpec) -> float:
         """Give infinity, since a return has no such scale."""
@@ -40,7 +40,7 @@ class Reinforcement(SelfScored):
     def _score(self, tally: Tally, unit: float) -> Metrics:
         return {"return": float(tally.totals[0] / tally.rows)}
 
-    def coarse_tally(self, parts: Iterable[Part]) -> Doubles:
+    def coarse_tally(self, parts: Iterable[ScoredRows]) -> Doubles:
         returns = self._stacked(parts)[:, 0]
         return shared_out((returns / _MOST_RETURN + 1).clip(0, 2) / 2)
 

@@ -5,7 +5,7 @@ from math import inf
 from typing import NoReturn
 
 from hanse.core.arrays import Array, Doubles
-from hanse.tasks.base import LabelSpec, Part, RowWeights, SelfScored, Tally
+from hanse.tasks.base import LabelSpec, RowWeights, ScoredRows, SelfScored, Tally
 
 
 class Scripted(SelfScored):
@@ -29,7 +29,7 @@ class Scripted(SelfScored):
     def _score(self, tally: Tally, unit: float) -> NoReturn:
         raise NotImplementedError
 
-    def coarse_tally(self, parts: Iterable[Part]) -> NoReturn:
+    def coarse_tally(self, parts: Iterable[ScoredRows]) -> NoReturn:
         raise NotImplementedError
 
     def noisy_score(self, counts: Doubles, unit: float = 1.0) -> NoReturn:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from hanse.core.arrays import Array, Doubles, Integers
-from hanse.tasks.base import LabelSpec, Metrics, Observed, Part, RowWeights, Tally
+from hanse.tasks.base import LabelSpec, Metrics, Observed, RowWeights, ScoredRows, Tally
 
 
 class Survival(Observed):
@@ -30,7 +30,7 @@ class Survival(Observed):
         """Give the share of pairs that are ranked wrongly, since a row has no loss of its own."""
         return 1 - self.metrics(outputs, targets, 1, weights).get("c_index", 0.5)
 
-    def tally(self, parts: Iterable[Part]) -> Tally:
+    def tally(self, parts: Iterable[ScoredRows]) -> Tally:
         total = Tally(np.zeros(1, np.int64), [0.0, 0.0])
         for outputs, targets, weights in parts:
             weights = np.ones(len(targets), np.int64) if weights is None else weights

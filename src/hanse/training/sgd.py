@@ -30,7 +30,7 @@ BatchSampler = Callable[[Dataset], Iterable[Batch]]
 """A function that draws a dataset's batches. It is picklable, and always draws the same ones."""
 
 
-class Cut(NamedTuple):
+class BatchSizes(NamedTuple):
     """So many rows are cut into batches of at most that size, for so many steps."""
 
     rows: int
@@ -46,7 +46,7 @@ class BatchLoader:
     sampler: BatchSampler
     check: Callable[[], None]
     """This is called before each batch that is drawn in this process, and may raise to stop."""
-    cut: Cut | None = None
+    cut: BatchSizes | None = None
     """Loaders with the same cut give batches of the same sizes, so they can be stacked."""
 
     def __iter__(self) -> Iterator[Batch]:

@@ -28,7 +28,7 @@ class PublicKnowledge:
 
 
 @dataclass(frozen=True)
-class Update:
+class ObservedUpdate:
     """Holds a change of the weights, or whatever was sent in its place, read as a gradient."""
 
     step: int

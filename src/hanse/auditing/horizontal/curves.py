@@ -12,7 +12,7 @@ from hanse.auditing.horizontal.played import require_both_sides, scored_rows_fin
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Schema
 from hanse.jobs.horizontal.settings import Horizontal
-from hanse.jobs.horizontal.validation.coordinator import Opened
+from hanse.jobs.horizontal.validation.coordinator import OpenedValidationSum
 from hanse.jobs.horizontal.validation.requests import Spread, SumGroups
 from hanse.jobs.same_columns.loading import JobData
 from hanse.jobs.validation import forecasts
@@ -32,10 +32,10 @@ class Case:
         self._job = job
         self._data = data
         self._permit = permit
-        self._opened: list[Opened] = []
+        self._opened: list[OpenedValidationSum] = []
 
     def see(self, thing: object) -> None:
-        if isinstance(thing, Opened):
+        if isinstance(thing, OpenedValidationSum):
             self._opened.append(thing)
 
     def attack(self, run: Path) -> Attack:
@@ -64,7 +64,7 @@ class Case:
         yield scored_rows_finding("the sums behind the curves", guesses, is_scored, _ADVICE)
 
 
-def sums_of_rows(known: Forecasts, opened: list[Opened]) -> tuple[Doubles, Doubles]:
+def sums_of_rows(known: Forecasts, opened: list[OpenedValidationSum]) -> tuple[Doubles, Doubles]:
     """Give what each known row would add to each sum over rows, and those sums as opened."""
     would_add: list[Doubles] = []
     sums: list[float] = []

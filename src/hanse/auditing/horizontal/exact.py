@@ -21,7 +21,7 @@ from hanse.jobs.horizontal.settings import Horizontal
 from hanse.kind import Inputs
 from hanse.models.learner import Weights
 from hanse.training.exact import pooled
-from hanse.training.exact.design import Opened
+from hanse.training.exact.design import OpenedStep
 from hanse.training.exact.likelihoods import Glm, Sample
 
 NAMES = "sums", "marked_rows", *tables.NAMES
@@ -36,10 +36,10 @@ class Case(tables.Case):
 
     def __init__(self, job: Horizontal, inputs: Inputs) -> None:
         super().__init__(job, inputs)
-        self._steps: list[Opened] = []
+        self._steps: list[OpenedStep] = []
 
     def see(self, party: str, source: str, thing: object) -> None:
-        if isinstance(thing, Opened):
+        if isinstance(thing, OpenedStep):
             self._steps.append(thing)
         else:
             super().see(party, source, thing)

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from hanse.auditing import advice, ranking
-from hanse.auditing.attacks.knowledge import PublicKnowledge, Update
+from hanse.auditing.attacks.knowledge import ObservedUpdate, PublicKnowledge
 from hanse.auditing.attacks.models import membership
 from hanse.auditing.findings import FAILED, Finding, NotApplicable
 from hanse.auditing.horizontal import views
@@ -121,7 +121,7 @@ class HorizontalCase:
         """Return each member's training rows in turn, and then all test rows."""
         return Examples.joined(self._parts)
 
-    def _updates(self) -> Iterator[tuple[str, str, Iterator[Update]]]:
+    def _updates(self) -> Iterator[tuple[str, str, Iterator[ObservedUpdate]]]:
         """Yield each role, what it sees, and the most exposed updates among those."""
         if self._job.weak:
             raise NotApplicable(
@@ -140,7 +140,7 @@ class HorizontalCase:
     def _against_rebuilding(self, seen: str) -> str:
         return advice.against_rebuilding(self._job, seen == OWN_MESSAGE and len(self._offsets) > 1)
 
-    def _row_indices(self, update: Update) -> Integers:
+    def _row_indices(self, update: ObservedUpdate) -> Integers:
         """Return the indices in `_rows` of the rows that went into an update.
 
         Where privacy or a strategy draws the batches, all of a party's rows count.

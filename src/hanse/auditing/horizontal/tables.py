@@ -8,7 +8,7 @@ import numpy as np
 
 from hanse import tasks
 from hanse.auditing import advice
-from hanse.auditing.attacks.knowledge import Update
+from hanse.auditing.attacks.knowledge import ObservedUpdate
 from hanse.auditing.attacks.models import first_layer, inversion
 from hanse.auditing.attacks.sums import histogram_guess
 from hanse.auditing.findings import FAILED, Attack, Finding, NotApplicable
@@ -49,7 +49,7 @@ NAMES = (
 _LIKENESS = 0.3
 """Inverted inputs resemble the classes' means if their correlation is above this."""
 
-Guess = Callable[[Update], tuple[Floats, Array | None]]
+Guess = Callable[[ObservedUpdate], tuple[Floats, Array | None]]
 """This function guesses the rows behind an update and, if it can, their labels."""
 
 

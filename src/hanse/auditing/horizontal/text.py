@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import binom
 
 from hanse.auditing import advice
-from hanse.auditing.attacks.knowledge import Update
+from hanse.auditing.attacks.knowledge import ObservedUpdate
 from hanse.auditing.attacks.models import secret, sentences
 from hanse.auditing.attacks.models.secret import Secret
 from hanse.auditing.findings import FAILED, Attack, Exhibit, Finding, NotApplicable
@@ -213,7 +213,7 @@ class Case(HorizontalCase):
                 return learner, place
         raise NotApplicable("It takes a trained embedding of words, and the model has none.")
 
-    def _sentences(self, update: Update) -> list[tuple[int, ...]]:
+    def _sentences(self, update: ObservedUpdate) -> list[tuple[int, ...]]:
         learner = cast("WordLearner", self._public.learner)
         return [
             tuple(learner.encode(text)) for text in self._rows.inputs[self._row_indices(update)]

@@ -7,7 +7,7 @@ from threading import Lock
 
 import numpy as np
 
-from hanse.auditing.attacks.knowledge import PublicKnowledge, Update
+from hanse.auditing.attacks.knowledge import ObservedUpdate, PublicKnowledge
 from hanse.core.arrays import Array, Doubles, Floats
 from hanse.core.settings import COORDINATOR
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Finish, Train
@@ -164,7 +164,9 @@ def rows_used(job: Horizontal, rows: int) -> int:
     return min(rows, job.training.steps_for(rows) * job.training.batch_size)
 
 
-def update(job: Horizontal, public: PublicKnowledge, seen: Observation, usual_rows: int) -> Update:
+def update(
+    job: Horizontal, public: PublicKnowledge, seen: Observation, usual_rows: int
+) -> ObservedUpdate:
     """Read an observation as a gradient, by undoing the learning rate and the weight decay.
 
     A party is taken to hold `usual_rows`, if the role was not told how many.
@@ -180,7 +182,7 @@ def update(job: Horizontal, public: PublicKnowledge, seen: Observation, usual_ro
         gradient = -(values + decay * start.parameters) / (descent.learning_rate * steps)
     else:
         gradient = _unit(np.median(values) - values)
-    return Update(
+    return ObservedUpdate(
         seen.step, seen.parties, start, gradient, rows_used(job, rows) * len(seen.parties)
     )
 

@@ -22,7 +22,13 @@ from hanse.core.arrays import Integers
 from hanse.protocols.shares import functions
 from hanse.protocols.shares.arithmetic import Bits, Shares
 from hanse.protocols.shares.computation import Computation
-from hanse.protocols.shares.functions import LOG_BITS, LOG_WIDTH, POWER_WIDTH, Curve, choose
+from hanse.protocols.shares.functions import (
+    LOG_BITS,
+    LOG_WIDTH,
+    POWER_WIDTH,
+    PiecewisePolynomial,
+    choose,
+)
 
 _WEIGHT_BITS = 16
 _WEIGHT_WIDTH = POWER_WIDTH + 1
@@ -30,7 +36,7 @@ _SQUARE_WIDTH = 2 * _WEIGHT_WIDTH + 3  # This holds d (2 u - d), where d and u a
 _RATE_BITS = 32
 
 # What the smaller of two numbers adds to the logarithm of the larger, up to 16 doublings apart.
-_LOG_OF_SUM = Curve(
+_LOG_OF_SUM = PiecewisePolynomial(
     lambda gap: [float(gmpy2.log2(1 + gmpy2.exp2(-gap / 2**LOG_BITS))) * 2**LOG_BITS],
     low=0,
     cell_bits=LOG_BITS - 2,

@@ -206,7 +206,7 @@ def _measure(
     if spending and job.noised_scales:
         sizes = coordinator.receive(noisy_statistics.Sizes)
         requests.begin(coordinator, sizes)
-        responder = noisy_statistics.Responder(job, sizes.schema, data, spending)
+        responder = noisy_statistics.NoisyResponder(job, sizes.schema, data, spending)
         for request in map(coordinator.receive, responder.requests()):
             coordinator.require(responder.is_sound(request), "its spans are impossible")
             requests.bind(coordinator, "request", request)

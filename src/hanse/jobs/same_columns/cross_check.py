@@ -20,7 +20,7 @@ from hanse.jobs.same_columns.settings import JointTraining
 from hanse.kind import Emit
 from hanse.net.wire import Message
 from hanse.preparation import disagreement
-from hanse.preparation.disagreement import Finding
+from hanse.preparation.disagreement import ColumnFinding
 
 
 class CrossCheck(Message, frozen=True):
@@ -59,7 +59,7 @@ def findings(
     ]
     columns = list(compress(schema.numeric, is_compared))
     counts = list(compress(statistics.counts, is_compared))
-    found: list[Finding] = [*disagreement.of_units(job.data, rows, columns, counts)]
+    found: list[ColumnFinding] = [*disagreement.of_units(job.data, rows, columns, counts)]
     common = text_values.threshold(job, len(job.trainers)).rows
     found += disagreement.of_spellings(job.data, rows, draft, schema, joint.lone_classes, common)
     if job.privacy:

@@ -25,7 +25,7 @@ from hanse.training.global_model import Model
 from hanse.training.parts import State, augmentation
 from hanse.training.parts.personal import Personalisation
 from hanse.training.parts.strategies import CONTROL, Strategy
-from hanse.training.sgd import BatchLoader, Cut, SgdTrainer
+from hanse.training.sgd import BatchLoader, BatchSizes, SgdTrainer
 from hanse.training.trainer import Dataset
 
 ANCHOR = "anchor"
@@ -80,7 +80,9 @@ class LocalTraining:
         size = self.job.training.batch_size
         steps = steps or self.steps(self.size(dataset))
         sampler = partial(_augmented_batches, size, steps, self.job.chosen_strategy, config.seed)
-        batches = BatchLoader(dataset, sampler, self.check_wanted, Cut(len(dataset), size, steps))
+        batches = BatchLoader(
+            dataset, sampler, self.check_wanted, BatchSizes(len(dataset), size, steps)
+        )
         return SgdTrainer(self.learner, batches, config)
 
     def optimizer(self, step: int, default_rate: float = 0) -> OptimizerConfig:

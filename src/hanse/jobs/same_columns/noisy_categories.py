@@ -24,7 +24,7 @@ from hanse.events import Warned
 from hanse.jobs.same_columns.spending import Spending
 from hanse.kind import Emit
 from hanse.preparation import categories
-from hanse.preparation.categories import Found, Threshold, Value
+from hanse.preparation.categories import Found, NamingThreshold, Value
 from hanse.preparation.local_data import LocalData
 from hanse.preparation.settings import Data
 from hanse.privacy import noise
@@ -73,7 +73,7 @@ def _own_classes(draft: Schema, own: list[Value], label: int, spending: Spending
 def find(
     add_up: AddUp,
     draft: Schema,
-    threshold: Threshold,
+    threshold: NamingThreshold,
     members: int,
     multiplier: Callable[[str], float],
 ) -> list[Found]:
@@ -130,7 +130,7 @@ def trainable(settings: Data, schema: Schema, data: LocalData, emit: Emit) -> Lo
 
 
 @dataclass(frozen=True)
-class _LiftedClasses(Threshold):
+class _LiftedClasses(NamingThreshold):
     """A threshold that every offered class passes: it is public, or cleared its member's bar."""
 
     def passes(self, total: Total, is_class: bool) -> bool:

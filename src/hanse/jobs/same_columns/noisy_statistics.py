@@ -59,7 +59,7 @@ class Estimate(Message, frozen=True):
 
 
 @dataclass(frozen=True)
-class Responder:
+class NoisyResponder:
     """A member's side of measuring."""
 
     job: JointTraining

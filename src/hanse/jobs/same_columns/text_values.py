@@ -8,14 +8,14 @@ from hanse.jobs.same_columns import noisy_categories
 from hanse.jobs.same_columns.settings import JointTraining
 from hanse.jobs.same_columns.spending import Spending
 from hanse.preparation import categories
-from hanse.preparation.categories import Found, Threshold, Value
+from hanse.preparation.categories import Found, NamingThreshold, Value
 from hanse.preparation.local_data import LocalData
 from hanse.protocols.secure_aggregation.counting.heavy_hitters import AddUp
 
 
-def threshold(job: JointTraining, parties: int) -> Threshold:
+def threshold(job: JointTraining, parties: int) -> NamingThreshold:
     """Give the threshold: rows enough for two published cells, at two parties if there are two."""
-    return Threshold(rows=2 * job.min_rows, parties=min(2, parties))
+    return NamingThreshold(rows=2 * job.min_rows, parties=min(2, parties))
 
 
 def is_noisy(spending: Spending | None) -> bool:
@@ -31,7 +31,7 @@ def own_values(draft: Schema, data: LocalData, spending: Spending | None) -> lis
 
 
 def find(
-    add_up: AddUp, draft: Schema, wanted: Threshold, members: int, spending: Spending | None
+    add_up: AddUp, draft: Schema, wanted: NamingThreshold, members: int, spending: Spending | None
 ) -> list[Found]:
     """Find the values that pass, as the party that reads the sums."""
     if spending and spending.covers_categories:

@@ -261,7 +261,7 @@ class _Founders:
         spending = open_budget(draft)
         schema, lone_classes = values.agree(self._context, job, self, draft, data, spending)
         if spending and job.noised_scales:
-            self._summand = noisy_statistics.Responder(job, schema, data, spending).summand
+            self._summand = noisy_statistics.NoisyResponder(job, schema, data, spending).summand
             statistics = noisy_statistics.measure(self, job, schema, spending, emit)
         else:
             self._summand = joint_statistics.Responder(data, spending).summand

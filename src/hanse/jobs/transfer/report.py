@@ -27,7 +27,7 @@ class Weighted(Event, frozen=True, tag="weighted"):
         summary["weighting"] = msgspec.structs.asdict(self)
 
 
-class Link(msgspec.Struct, frozen=True):
+class ColumnLink(msgspec.Struct, frozen=True):
     """This is the correlation of a column of the target with a column of the source."""
 
     target: str
@@ -38,7 +38,7 @@ class Link(msgspec.Struct, frozen=True):
 class Related(Event, frozen=True, tag="related"):
     """These are the strongest correlations between the two parties' columns."""
 
-    links: list[Link]
+    links: list[ColumnLink]
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         summary["relations"] = msgspec.to_builtins(self.links)

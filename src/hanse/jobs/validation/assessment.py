@@ -35,7 +35,7 @@ class Group(msgspec.Struct, frozen=True):
     """This is the 95% interval of `observed`, if the label has classes."""
 
 
-class Threshold(msgspec.Struct, frozen=True):
+class OperatingPoint(msgspec.Struct, frozen=True):
     """How a model does if it calls every row positive whose chance is above `probability`."""
 
     probability: float
@@ -51,7 +51,7 @@ class Assessment(msgspec.Struct, frozen=True, omit_defaults=True):
     rows: int
     intervals: Annotated[dict[str, Interval], _FEW]
     groups: Annotated[list[Group], _FEW]
-    thresholds: Annotated[list[Threshold], _FEW]
+    thresholds: Annotated[list[OperatingPoint], _FEW]
     roc: Annotated[curves.Points, msgspec.Meta(max_length=1000)]
     withheld: bool = False
     """The groups are left out because the run is a point of a sweep, and not for lack of rows."""
@@ -210,14 +210,16 @@ def class_rows(overall: Overall) -> tuple[float, float]:
     return float(positives), float(intervals.effective_rows(negatives, overall.negative_squares))
 
 
-def _thresholds(overall: Overall, edges: list[float], totals: list[GroupTotals]) -> list[Threshold]:
+def _thresholds(
+    overall: Overall, edges: list[float], totals: list[GroupTotals]
+) -> list[OperatingPoint]:
     positives = np.cumsum([one.observed for one in totals])
     negatives = np.cumsum([one.weight - one.observed for one in totals])
     sensitivities = (1 - positives / positives[-1]).tolist()
     specificities = (negatives / negatives[-1]).tolist()
     positive_rows, negative_rows = class_rows(overall)
     return [
-        Threshold(
+        OperatingPoint(
             round(float(expit(edge)), 12),
             sensitivity,
             intervals.of_share(sensitivity, positive_rows),

@@ -16,7 +16,7 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.preparation import hold_out
 from hanse.preparation.settings import Data
-from hanse.tasks.base import Labelled, LabelSpec, Metrics, Part
+from hanse.tasks.base import Labelled, LabelSpec, Metrics, ScoredRows
 from hanse.tasks.binary import Binary
 from hanse.tasks.count import Count, deviances
 from hanse.tasks.multiclass import Multiclass
@@ -115,11 +115,11 @@ def forecast(
 ) -> Forecasts:
     """Put a model's outputs for some rows beside their labels. A row's mean weight becomes one."""
     weights = rows.relative_weights(mean_weight)
-    part = Part(outputs, schema.targets(rows), weights)
+    part = ScoredRows(outputs, schema.targets(rows), weights)
     return of_part(tasks.named(schema.task), schema.label_spec, part, hold_out.persons(data, rows))
 
 
-def of_part(task: tasks.Task, label: LabelSpec, part: Part, persons: Integers) -> Forecasts:
+def of_part(task: tasks.Task, label: LabelSpec, part: ScoredRows, persons: Integers) -> Forecasts:
     """Do as `forecast`, for rows whose targets and weights are at hand."""
     outputs = part.outputs.astype(np.float64)
     targets = part.targets.astype(np.float64)
@@ -135,7 +135,7 @@ def of_part(task: tasks.Task, label: LabelSpec, part: Part, persons: Integers) -
             observed = (task.predicted_classes(outputs) == targets).astype(np.float64)
         case Survival():
             predicted, observed = scores, targets[:, 0]
-            ratio = _concordance(task, Part(outputs, targets, weights), persons)
+            ratio = _concordance(task, ScoredRows(outputs, targets, weights), persons)
         case Count():
             scores = scores + np.log(targets[:, 1])
             predicted, observed = np.exp(scores), targets[:, 0]
@@ -151,7 +151,7 @@ def metrics(schema: Schema, rows: Rows, outputs: Array) -> Metrics:
     task = tasks.named(schema.task)
     unit = schema.label_spec.deviation
     if not isinstance(task, Labelled):
-        return task.score(task.tally([Part(outputs, np.zeros(len(rows)))]), unit)
+        return task.score(task.tally([ScoredRows(outputs, np.zeros(len(rows)))]), unit)
     found = task.metrics(outputs.astype(np.float64), schema.targets(rows), unit, rows.weights)
     found.pop("ks", None)  # The joint metrics, beside which these are read, have none.
     return found
@@ -164,7 +164,7 @@ def _mean(losses: Doubles, weights: Doubles, persons: Integers) -> Ratio:
     return Ratio.of(tops.sum(), bottoms.sum(), tops, bottoms)
 
 
-def _concordance(task: Survival, whole: Part, persons: Integers) -> Ratio:
+def _concordance(task: Survival, whole: ScoredRows, persons: Integers) -> Ratio:
     """Give the C-index, with its variance by a jackknife over groups of ids.
 
     Of many ids, only every `stride`-th is used. That makes the variance `stride` times too large,
@@ -176,7 +176,9 @@ def _concordance(task: Survival, whole: Part, persons: Integers) -> Ratio:
 
     def pairs(is_counted: Array) -> Doubles:
         assert whole.weights is not None
-        part = Part(whole.outputs[kept], whole.targets[kept], whole.weights[kept] * is_counted)
+        part = ScoredRows(
+            whole.outputs[kept], whole.targets[kept], whole.weights[kept] * is_counted
+        )
         return np.array(task.tally([part]).totals, np.float64)
 
     top, bottom = map(float, task.tally([whole]).totals)

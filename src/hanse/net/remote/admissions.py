@@ -21,7 +21,7 @@ class AlreadyRunning(InputError):
     """Another process is playing this party. The run belongs to that process, and goes on."""
 
 
-class Refused(InputError):
+class NotAdmitted(InputError):
     """The leader will never admit this party, as its job or its certificate is another."""
 
 
@@ -126,7 +126,7 @@ class Admissions:
         """Record that a peer cannot be joined. That is final unless this party leads."""
         with self._context.news:
             if not self._party.leads:
-                self.refusal = Refused(f"Cannot join {peer}: {why}")
+                self.refusal = NotAdmitted(f"Cannot join {peer}: {why}")
             elif self.trouble.get(peer) != why.rstrip("."):
                 self._context.warn(f"Turned {peer} away: {why}")
             self.trouble[peer] = why.rstrip(".")

@@ -89,7 +89,7 @@ class ConnectionManager:
         link.hang_up = hang_up
         try:
             yield from self._attest(peer, incoming)
-        except (handshake.Cut, handshake.Failed, InputError) as error:
+        except (handshake.Interrupted, handshake.Failed, InputError) as error:
             self._note_unattested(peer, error)
             return
         first = next(incoming, None)
@@ -146,7 +146,7 @@ class ConnectionManager:
         try:
             for packet in self._attest(link.peer, call.incoming):
                 to_send.put([packet])
-        except (handshake.Cut, handshake.Failed, InputError) as error:
+        except (handshake.Interrupted, handshake.Failed, InputError) as error:
             to_send.put(None)
             for _ in call.incoming:
                 pass  # The listener hangs up once it has all that we sent, with any verdict.

@@ -19,7 +19,7 @@ import msgspec
 
 from hanse.attestation import binding
 from hanse.attestation.binding import Binding, Proof
-from hanse.attestation.evidence import Refused
+from hanse.attestation.evidence import EvidenceRefused
 from hanse.attestation.settings import Attestation, Devices
 from hanse.core.errors import InputError
 from hanse.net import wire
@@ -30,7 +30,7 @@ from hanse.net.remote.packets import Challenge
 T = TypeVar("T")
 
 
-class Cut(Exception):
+class Interrupted(Exception):
     """The connection ended during the handshake. Another may succeed."""
 
 
@@ -107,7 +107,7 @@ def _refusal(answer: Answer, required: Attestation | None, expected: Binding) ->
         return "it gives no evidence, as if its job asked for none"
     try:
         binding.verify(answer.proof, required, expected)
-    except Refused as error:
+    except EvidenceRefused as error:
         return str(error)
     return None
 
@@ -115,7 +115,7 @@ def _refusal(answer: Answer, required: Attestation | None, expected: Binding) ->
 def _next(incoming: Iterator[bytes]) -> bytes:
     raw = next(incoming, None)
     if raw is None:
-        raise Cut
+        raise Interrupted
     return raw
 
 

@@ -76,13 +76,13 @@ class SumPlan:
         for_one_set = self.cohort - self.min_parties + self.colluders + 1
         return max(for_one_story, for_one_set) if self.has_one_set else for_one_story
 
-    def graph(self, parties: Sequence[str], seed: bytes) -> "Graph":
+    def graph(self, parties: Sequence[str], seed: bytes) -> "MaskGraph":
         """Give the graph that a public seed draws. Unfilled positions count as dropouts."""
         return _graph(self, tuple(parties), seed)
 
 
 @dataclass(frozen=True)
-class Graph:
+class MaskGraph:
     """Says who masks with whom in one sum."""
 
     plan: SumPlan
@@ -165,7 +165,7 @@ class Graph:
         return np.argsort(self._order)
 
 
-_graph = lru_cache(4)(Graph)  # Simulated parties share one.
+_graph = lru_cache(4)(MaskGraph)  # Simulated parties share one.
 
 
 @cache

@@ -132,7 +132,9 @@ def _take_part(
 ) -> Neighbours | None:
     """Run steps 2 to 5 with fresh seeds. Give the new neighbours if the sum starts over."""
     coordinator, session = listener.coordinator, listener.session
-    identity, plan, me = session.identity, session.plan, session.identity.name
+    identity = session.identity
+    plan = session.plan
+    me = session.identity.name
     or_again = [Neighbours] if session.may_start_over else []
     _check_neighbours(listener, neighbours.keys)
 

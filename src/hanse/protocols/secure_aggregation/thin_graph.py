@@ -28,7 +28,13 @@ from math import comb
 import numpy as np
 
 from hanse.core.arrays import Array, Integers
-from hanse.protocols.secure_aggregation.mask_graph import EXPOSURE, FAILURE, Graph, SumPlan, tails
+from hanse.protocols.secure_aggregation.mask_graph import (
+    EXPOSURE,
+    FAILURE,
+    MaskGraph,
+    SumPlan,
+    tails,
+)
 
 _EXPOSURE = EXPOSURE / 4
 """The ring may be cut with this chance, and all guardians may collude with it. The chance that
@@ -45,7 +51,7 @@ class ThinPlan:
 
 
 @dataclass(frozen=True)
-class ThinGraph(Graph):
+class ThinGraph(MaskGraph):
     """A thin ring of a whole cohort. Its first positions are the committee."""
 
     thin: ThinPlan

@@ -70,7 +70,7 @@ def argmax(joint: Computation, values: Shares, width: int) -> Shares:
 
 
 @dataclass(frozen=True)
-class Curve:
+class PiecewisePolynomial:
     """A curve stands for some smooth functions by a polynomial in each of many equal cells.
 
     Parties whose tables differed in one bit would get random results. So the functions must use
@@ -129,9 +129,11 @@ def _log2_of_mantissa(mantissa: float) -> list[float]:
     return [float(gmpy2.log2((mantissa + 0.5) / 2**LOG_BITS)) * 2**LOG_BITS]
 
 
-_LOG2 = Curve(_log2_of_mantissa, low=1 << LOG_BITS, cell_bits=LOG_BITS - 6, cells=64, degree=1)
+_LOG2 = PiecewisePolynomial(
+    _log2_of_mantissa, low=1 << LOG_BITS, cell_bits=LOG_BITS - 6, cells=64, degree=1
+)
 # Its 256 cells of an eighth span 32 doublings, and so begin where a power rounds to zero.
-_EXP2 = Curve(
+_EXP2 = PiecewisePolynomial(
     lambda exponent: [float(gmpy2.exp2(exponent / 2**LOG_BITS))],
     low=(POWER_WIDTH - 32) << LOG_BITS,
     cell_bits=LOG_BITS - 3,

@@ -42,7 +42,7 @@ from hanse.net.wire import HEAD_BYTES, Large
 from hanse.protocols.circle import Circle
 from hanse.protocols.secure_aggregation import dealing
 from hanse.protocols.secure_aggregation.dealing import Offer, Offers, SealedKeys
-from hanse.protocols.secure_aggregation.mask_graph import Graph, SumPlan
+from hanse.protocols.secure_aggregation.mask_graph import MaskGraph, SumPlan
 from hanse.protocols.secure_aggregation.verification import requests
 from hanse.protocols.shares.arithmetic import Clear, Shares
 from hanse.protocols.shares.computation import Computation, Shape
@@ -147,13 +147,13 @@ def _received(sender: Channel, kind: type[Addend | Announced], shape: Shape) -> 
     return words.reshape(shape)
 
 
-def _graph(identity: Identity, plan: SumPlan) -> Graph:
+def _graph(identity: Identity, plan: SumPlan) -> MaskGraph:
     """Give the graph that follows from the run, so that the coordinator does not choose it."""
     seed = hashlib.sha256(identity.context(_TOPIC)).digest()
     return plan.graph(identity.all_but(COORDINATOR), seed)
 
 
-def _relay_seeds(members: Mapping[str, Channel], drawn: Graph) -> None:
+def _relay_seeds(members: Mapping[str, Channel], drawn: MaskGraph) -> None:
     offers = {name: member.receive(Offer) for name, member in members.items()}
     graph = {name: drawn.neighbours(name) for name in members}
     for name, member in members.items():

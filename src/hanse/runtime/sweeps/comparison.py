@@ -16,7 +16,7 @@ from hanse.results.figures import Summary
 from hanse.runtime import succession, summary
 from hanse.runtime.folder import REPORT, SUMMARY, RunFolder
 from hanse.runtime.sweeps import fairness
-from hanse.runtime.sweeps.entries import Entry
+from hanse.runtime.sweeps.entries import ComparedRun
 from hanse.runtime.sweeps.folder import SweepFolder, SweepRecord
 
 MAX_RUNS = 200
@@ -25,15 +25,15 @@ _CROSS_VALIDATED = "cross_validation"
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RunComparison:
     """Some runs, and what is to be said of them together."""
 
-    entries: Sequence[Entry]
+    entries: Sequence[ComparedRun]
     figures: Summary
     """This is what `hanse compare --json` prints."""
 
 
-def of_places(places: Sequence[Path]) -> Comparison:
+def of_places(places: Sequence[Path]) -> RunComparison:
     """Compare the runs in some folders, each of which is a run's or a sweep's."""
     if not places:
         raise InputError("Give the folders of the runs to compare, or that of a sweep.")
@@ -42,17 +42,17 @@ def of_places(places: Sequence[Path]) -> Comparison:
     count = sum(len(record.points) if record else 1 for record in records)
     if count > MAX_RUNS:
         raise InputError(f"That is {count:,} runs, and the limit is {MAX_RUNS}.")
-    entries: list[Entry] = []
+    entries: list[ComparedRun] = []
     for place, name, record in zip(distinct, _names(distinct), records, strict=True):
         if record:
             entries += _points(SweepFolder(place), record, f"{name}/" if distinct[1:] else "")
         else:
             entries.append(_entry(name, place))
     sweep = records[0] if len(records) == 1 else None
-    return Comparison(entries, _figures(entries, sweep))
+    return RunComparison(entries, _figures(entries, sweep))
 
 
-def write(folder: SweepFolder, report: Callable[[Comparison, Path], None]) -> Summary:
+def write(folder: SweepFolder, report: Callable[[RunComparison, Path], None]) -> Summary:
     """Write the comparison of a sweep's points as its summary and its report."""
     found = of_places([folder.path])
     storage.write_json(folder.path / SUMMARY, found.figures)
@@ -67,14 +67,14 @@ def _names(places: Sequence[Path]) -> list[str]:
     return [path.relative_to(common).as_posix() for path in paths]
 
 
-def _entry(name: str, place: Path) -> Entry:
+def _entry(name: str, place: Path) -> ComparedRun:
     if not place.is_dir():
         raise InputError(f"{place} is no folder. Give the folder of a run, or of a sweep.")
     succession.recover(place)
-    return Entry.of_run(name, RunFolder(place), summary.fold(RunFolder(place)))
+    return ComparedRun.of_run(name, RunFolder(place), summary.fold(RunFolder(place)))
 
 
-def _points(folder: SweepFolder, record: SweepRecord, prefix: str) -> Iterator[Entry]:
+def _points(folder: SweepFolder, record: SweepRecord, prefix: str) -> Iterator[ComparedRun]:
     for number, values in enumerate(record.points, 1):
         path = folder.point(number).path
         failure = record.failures.get(number)
@@ -83,10 +83,12 @@ def _points(folder: SweepFolder, record: SweepRecord, prefix: str) -> Iterator[E
         else:
             swept = documents.dotted(values)
             kept = {key: value for key, value in record.settings.items() if key not in swept}
-            yield Entry.of_unplayed(prefix + path.name, path, kept | swept, list(swept), failure)
+            yield ComparedRun.of_unplayed(
+                prefix + path.name, path, kept | swept, list(swept), failure
+            )
 
 
-def _figures(entries: Sequence[Entry], sweep: SweepRecord | None) -> Summary:
+def _figures(entries: Sequence[ComparedRun], sweep: SweepRecord | None) -> Summary:
     differing = sweep.varied if sweep else _differing(entries)
     finished = [entry for entry in entries if entry.summary["status"] == "finished"]
     scored = [entry for entry in finished if entry.summary["metrics"]]
@@ -111,7 +113,7 @@ def _figures(entries: Sequence[Entry], sweep: SweepRecord | None) -> Summary:
     return found
 
 
-def _differing(entries: Sequence[Entry]) -> list[str]:
+def _differing(entries: Sequence[ComparedRun]) -> list[str]:
     """Give the keys whose values differ, less the defaults of tables that only some runs have."""
 
     def differs(key: str) -> bool:
@@ -124,7 +126,7 @@ def _differing(entries: Sequence[Entry]) -> list[str]:
     return [key for key in every if differs(key) and not key.startswith("network.")]
 
 
-def _row(entry: Entry, differing: Sequence[str]) -> dict[str, Any]:
+def _row(entry: ComparedRun, differing: Sequence[str]) -> dict[str, Any]:
     run = entry.summary
     folds = run.get(_CROSS_VALIDATED)
     return {

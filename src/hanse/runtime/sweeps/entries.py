@@ -17,7 +17,7 @@ ALL_MEMBERS = "the members"
 
 
 @dataclass(frozen=True)
-class Entry:
+class ComparedRun:
     """A run's summary, with what else tells whether it can be compared with another."""
 
     name: str

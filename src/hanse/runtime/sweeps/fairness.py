@@ -6,7 +6,7 @@ from itertools import combinations
 from hanse.core.errors import as_toml
 from hanse.core.settings import COORDINATOR
 from hanse.results import figures
-from hanse.runtime.sweeps.entries import ALL_MEMBERS, Entry
+from hanse.runtime.sweeps.entries import ALL_MEMBERS, ComparedRun
 
 _QUESTION = "data.task", "data.label", "data.time", "data.exposure", "model.environment"
 _HOLD_OUT = "data.test_fraction", "data.test_from.column", "data.test_from.date", "data.split_by"
@@ -15,7 +15,7 @@ _READING = *_COLUMNS, "data.image_size", "text.length"
 _MOST_NAMED = 3
 
 
-def obstacles(entries: Sequence[Entry]) -> list[str]:
+def obstacles(entries: Sequence[ComparedRun]) -> list[str]:
     """Say why these runs' metrics must not be ranked. Each has finished, and has metrics."""
     found = [_unless_same(entries, key, _setting(key)) for key in _QUESTION]
     found.append(_unless_same(entries, "the positive class", _positive))
@@ -34,7 +34,7 @@ def obstacles(entries: Sequence[Entry]) -> list[str]:
     return [f"They were not scored on the same rows. {text}" for text in found if text]
 
 
-def doubts(entries: Sequence[Entry]) -> list[str]:
+def doubts(entries: Sequence[ComparedRun]) -> list[str]:
     """Say what the folders cannot show of whether the rows were the same."""
     sweeps = {entry.sweep for entry in entries}
     if len(entries) < 2 or (len(sweeps) == 1 and all(sweeps)):
@@ -52,7 +52,9 @@ def doubts(entries: Sequence[Entry]) -> list[str]:
     return []
 
 
-def _unless_same(entries: Sequence[Entry], what: str, value: Callable[[Entry], str | None]) -> str:
+def _unless_same(
+    entries: Sequence[ComparedRun], what: str, value: Callable[[ComparedRun], str | None]
+) -> str:
     """Say how the runs differ in something, if they do. A run that gives `None` does not count."""
     by_value: dict[str, list[str]] = {}
     for entry in entries:
@@ -65,8 +67,8 @@ def _unless_same(entries: Sequence[Entry], what: str, value: Callable[[Entry], s
     return f"They differ in {what}: {'; '.join(each[:_MOST_NAMED])}{more}."
 
 
-def _setting(key: str) -> Callable[[Entry], str]:
-    def shown(entry: Entry) -> str:
+def _setting(key: str) -> Callable[[ComparedRun], str]:
+    def shown(entry: ComparedRun) -> str:
         value = entry.summary["settings"].get(key)
         if key == "data.label":
             value = value or "label"
@@ -77,46 +79,46 @@ def _setting(key: str) -> Callable[[Entry], str]:
     return shown
 
 
-def _positive(entry: Entry) -> str | None:
+def _positive(entry: ComparedRun) -> str | None:
     positive = entry.summary.get("positive")
     return as_toml(positive["value"]) if positive else None
 
 
-def _scored(entry: Entry) -> str:
+def _scored(entry: ComparedRun) -> str:
     scored = entry.summary["scored_on"]
     if _has_noisy_count(entry):
         return f"{scored['set']} rows drawn under [privacy]"
     return f"{scored['rows']:,} {scored['set']} {figures.plural('row', scored['rows'])}"
 
 
-def _has_noisy_count(entry: Entry) -> bool:
+def _has_noisy_count(entry: ComparedRun) -> bool:
     """Under `[privacy]` members hold rows out by a hash, and the number of them has noise."""
     is_private = entry.summary["kind"] in ("horizontal", "swarm") and "epsilon" in entry.summary
     return is_private and not _scored_by_coordinator(entry)
 
 
-def _drawing_seed(entry: Entry) -> str | None:
+def _drawing_seed(entry: ComparedRun) -> str | None:
     settings = entry.summary["settings"]
     is_drawn = settings.get("data.test_fraction") or settings.get("validation.folds")
     return str(settings["seed"]) if is_drawn else None
 
 
-def _folds(entry: Entry) -> str | None:
+def _folds(entry: ComparedRun) -> str | None:
     folds = entry.summary["settings"].get("validation.folds")
     return str(folds) if folds else None
 
 
-def _scored_by_coordinator(entry: Entry) -> bool:
+def _scored_by_coordinator(entry: ComparedRun) -> bool:
     return COORDINATOR in entry.digests
 
 
-def _read_alike(one: Entry, other: Entry) -> bool:
+def _read_alike(one: ComparedRun, other: ComparedRun) -> bool:
     """Say whether the same files would give two runs the same hashes."""
     ours, theirs = one.summary["settings"], other.summary["settings"]
     return all(ours.get(key) == theirs.get(key) for key in _READING)
 
 
-def _other_data(entries: Sequence[Entry]) -> str:
+def _other_data(entries: Sequence[ComparedRun]) -> str:
     """Name a party whose rows were scored in two runs, and differed."""
     for one, other in combinations(entries, 2):
         if not _read_alike(one, other):

@@ -19,7 +19,7 @@ from hanse.core.errors import HanseError, InputError
 from hanse.events import Waited, Warned
 from hanse.kind import Emit, Inputs, Job, LocalRoles, RoleContext
 from hanse.net.channel import Absent
-from hanse.net.remote.admissions import AlreadyRunning, Refused
+from hanse.net.remote.admissions import AlreadyRunning, NotAdmitted
 from hanse.net.remote.link import Stopped
 from hanse.net.remote.position import GoBack, Position
 from hanse.preparation import local_data
@@ -34,7 +34,7 @@ from hanse.runtime.sweeps.grid import Grid, Point
 
 Listen = Callable[[str], AbstractContextManager[Emit]]
 """Takes the name of a point's folder, and gives the listener for that point."""
-Report = Callable[[comparison.Comparison, Path], None]
+Report = Callable[[comparison.RunComparison, Path], None]
 
 _SPENT = "It has left nothing to resume, and to start it afresh would spend its budget again."
 
@@ -239,5 +239,5 @@ def _stops_all(error: HanseError) -> bool:
     """Say whether an error is no fault of the point that met it."""
     if isinstance(error, Stopped):
         return error.farewell.reason == "absence"
-    kinds = GoBack, Absent, AlreadyRunning, Refused, DataChanged, storage.Unwritable
+    kinds = GoBack, Absent, AlreadyRunning, NotAdmitted, DataChanged, storage.Unwritable
     return isinstance(error, kinds)

@@ -4,21 +4,21 @@
 `Approvals` decides on reviews, and keeps the decisions and the privacy budgets on disk. Nothing
 that this file imports is heavy.
 
-A `Verdict`'s `told` and the message of `Refused` may go to other sites. All else stays here.
+A `Verdict`'s `told` and the message of `JobRefused` may go to other sites. All else stays here.
 """
 
-from hanse.site.approval.approvals import Approvals, Case
+from hanse.site.approval.approvals import Approvals, RequestDetails
 from hanse.site.approval.budgets import Budget
 from hanse.site.approval.keys import screen
-from hanse.site.approval.review import Ranges, Refused, Request, Review, Verdict
+from hanse.site.approval.review import JobRefused, Ranges, Request, Review, Verdict
 
 __all__ = [
     "Approvals",
     "Budget",
-    "Case",
+    "JobRefused",
     "Ranges",
-    "Refused",
     "Request",
+    "RequestDetails",
     "Review",
     "Verdict",
     "screen",

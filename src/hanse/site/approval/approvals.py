@@ -14,7 +14,7 @@ from hanse.machine import Local
 from hanse.site.approval import budgets, changes, rules
 from hanse.site.approval.budgets import Accounts, Budget
 from hanse.site.approval.changes import Change
-from hanse.site.approval.review import Cost, Ranges, Refused, Review, Verdict, Withdrawn
+from hanse.site.approval.review import Cost, JobRefused, Ranges, Review, Verdict, Withdrawn
 from hanse.site.approval.rules import Precedent
 from hanse.site.approval.store import CHARGED, RESERVED, WITHDRAWN, Store
 
@@ -25,7 +25,7 @@ _HAS_PROBLEMS = "The job could not use this site's data as it is, and would fail
 _NEEDS_NEW_APPROVAL = "The job or its data is not what this site approved. Submit it again."
 
 
-class Case(msgspec.Struct, frozen=True, kw_only=True):
+class RequestDetails(msgspec.Struct, frozen=True, kw_only=True):
     """All that a person is shown of one request."""
 
     review: Review
@@ -114,7 +114,7 @@ class Approvals:
                 database.execute("DELETE FROM origins WHERE id = ?", (id,))
 
     def start(self, current: Review) -> None:
-        """Charge an approved job, given a review that was made just now, or raise `Refused`.
+        """Charge an approved job, given a review that was made just now, or raise `JobRefused`.
 
         This must return before the job connects. A job that is resumed is not charged again.
         """
@@ -124,21 +124,21 @@ class Approvals:
                 "SELECT review, started FROM cases WHERE id = ? AND approval IS NOT NULL", (id,)
             ).fetchone()
             if not row:
-                raise Refused("This site has not approved the job.")
+                raise JobRefused("This site has not approved the job.")
             approved = decode(row[0], type=Review)
             stage = row[1]
             if stage == WITHDRAWN:
                 raise Withdrawn("The job has ended.")
             if current.refusal or current.fingerprint != approved.fingerprint:
-                raise Refused(current.refusal or _NEEDS_NEW_APPROVAL)
+                raise JobRefused(current.refusal or _NEEDS_NEW_APPROVAL)
             if added := _columns(current) - _columns(approved):
                 advice = f"It would now use {listing(sorted(added))}, which nobody has reviewed."
-                raise Refused(_NEEDS_NEW_APPROVAL, advice)
+                raise JobRefused(_NEEDS_NEW_APPROVAL, advice)
             self._accounts(database, current).keep_origins()
             if stage == CHARGED:
                 return
             if refusal := self._refusal(database, current):
-                raise Refused(refusal.told, " ".join(refusal.reasons[1:]))
+                raise JobRefused(refusal.told, " ".join(refusal.reasons[1:]))
             if [one.usage for one in current.points] != [one.usage for one in approved.points]:
                 self._check_changed_rows(database, current)
                 _add_precedents(database, current)
@@ -149,7 +149,7 @@ class Approvals:
         with self._store.transaction() as database:
             return _verdict(database, id)
 
-    def case(self, id: str) -> Case | None:
+    def case(self, id: str) -> RequestDetails | None:
         """Give what a person needs to decide on a request, if it has been considered."""
         with self._store.transaction() as database:
             row = database.execute(
@@ -168,7 +168,7 @@ class Approvals:
                 reasons = [*self._of_closeness(database, review), *verdict.reasons]
                 verdict = replace(verdict, reasons=list(dict.fromkeys(reasons)))
         earlier = decode(last[0], type=Review) if last and review.points else None
-        return Case(
+        return RequestDetails(
             review=review,
             verdict=verdict,
             ranges=decode(row[2] or b"{}", type=Ranges),
@@ -242,7 +242,7 @@ class Approvals:
             *self._of_closeness(database, current),
         ]
         if concerns:
-            raise Refused(_NEEDS_NEW_APPROVAL, concerns[0])
+            raise JobRefused(_NEEDS_NEW_APPROVAL, concerns[0])
 
     def _accounts(self, database: Connection, review: Review | None = None) -> Accounts:
         return Accounts(database, self._local, self._local_folder, review)

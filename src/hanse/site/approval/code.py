@@ -10,10 +10,10 @@ from hanse.core.errors import InputError, as_toml, listing
 from hanse.jobs.horizontal.algorithms.fedavg.scripts import permission
 from hanse.kind import Inputs
 from hanse.models.catalogue import OnBase, OwnTraining, Policy
-from hanse.site.approval.review import Code, Refused
+from hanse.site.approval.review import Code, JobRefused
 
 
-class NotAllowed(Refused):
+class NotAllowed(JobRefused):
     """A job names code that the site has not allowed."""
 
     def __init__(self, name: str, advice: str) -> None:

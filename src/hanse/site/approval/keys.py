@@ -8,7 +8,7 @@ from typing import Any
 
 from hanse.core.documents import SWEEP
 from hanse.core.errors import listing
-from hanse.site.approval.review import Refused
+from hanse.site.approval.review import JobRefused
 
 
 def _under(**tables: str) -> set[str]:
@@ -152,7 +152,7 @@ def screen(job: Mapping[str, Any]) -> None:
     """
     own = {key: value for key, value in job.items() if key != SWEEP}
     if refusal := next(_refusals(own, (), ()), None):
-        raise Refused(refusal)
+        raise JobRefused(refusal)
 
 
 def _refusals(

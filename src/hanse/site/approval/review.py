@@ -15,7 +15,7 @@ NO_MODEL = "none"
 """In `policy.models`, this stands for a job that trains nothing."""
 
 
-class Refused(InputError):
+class JobRefused(InputError):
     """A site will not run a job. The message tells nothing of its data, so others may read it."""
 
     def __init__(self, message: str, advice: str | None = None) -> None:
@@ -24,7 +24,7 @@ class Refused(InputError):
         """This tells the site's own people more, and may name its columns."""
 
 
-class Withdrawn(Refused):
+class Withdrawn(JobRefused):
     """A job has ended elsewhere before it could start at this site."""
 
 
@@ -59,7 +59,7 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     """Each stands for one set of rows that the job would open sums over."""
 
 
-class Terms(msgspec.Struct, frozen=True, kw_only=True):
+class ReviewedTerms(msgspec.Struct, frozen=True, kw_only=True):
     """What the rules need to know of one job. A sweep has these for each of its points."""
 
     settings: dict[str, Any]
@@ -102,7 +102,7 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     advice: str | None = None
     """This tells the site's own people more about the refusal."""
     dataset: str | None = None
-    points: list[Terms] = []
+    points: list[ReviewedTerms] = []
     code: list[Code] = []
     disclosure: Disclosure | None = None
     statement: str = ""

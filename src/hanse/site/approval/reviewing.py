@@ -19,7 +19,7 @@ from hanse.runtime.sweeps import reviewing as sweeps
 from hanse.runtime.sweeps.grid import Grid
 from hanse.site.approval import code, keys, terms, usage
 from hanse.site.approval.approvals import Approvals
-from hanse.site.approval.review import Refused, Request, Review, Usage
+from hanse.site.approval.review import JobRefused, Request, Review, Usage
 
 
 def review(request: Request, local: Path | None) -> Review:
@@ -30,7 +30,7 @@ def review(request: Request, local: Path | None) -> Review:
     """
     try:
         return _explained(_Reviewer(request, local))
-    except Refused as error:
+    except JobRefused as error:
         return Review(request=request, refusal=str(error), advice=error.advice)
 
 
@@ -92,13 +92,13 @@ class _Reviewer:
         party = self.request.party
         names = {job.datasets().get(party) for job, _ in self.points}
         if len(names) > 1:
-            raise Refused("All points of a sweep must name the same data sets.")
+            raise JobRefused("All points of a sweep must name the same data sets.")
         (name,) = names
         if name is not None and name not in self.local.datasets:
-            raise Refused(f"This site has no data set {listing([name])}.")
+            raise JobRefused(f"This site has no data set {listing([name])}.")
         is_vote = self.points[0][0].kind == "vote" and not self.request.model
         if name is None and is_vote and party in self.inputs[0].models:
-            raise Refused(
+            raise JobRefused(
                 "This site votes with a model of its own. Name the dataset that it is of."
             )
         return str(name) if name else None
@@ -138,9 +138,9 @@ def _points(request: Request) -> Parsed:
     try:
         found = parsed(request.job, bool(request.model))
     except InputError as error:
-        raise Refused(str(error)) from None
+        raise JobRefused(str(error)) from None
     if request.party not in found.points[0][0].contacts():
-        raise Refused(f"The job has no party {request.party!r}.")
+        raise JobRefused(f"The job has no party {request.party!r}.")
     return found
 
 

@@ -11,7 +11,7 @@ from hanse.core.words import name_key
 from hanse.machine import Local, Policy
 from hanse.site.approval import keys, sketches
 from hanse.site.approval.changes import changed_keys
-from hanse.site.approval.review import NO_MODEL, Ranges, Review, Terms
+from hanse.site.approval.review import NO_MODEL, Ranges, Review, ReviewedTerms
 
 CHOICES = {
     "kinds": ["horizontal", "swarm", "transfer", "vertical", "vote"],
@@ -110,7 +110,7 @@ def is_job_of(prediction: Review, trained: Review) -> bool:
     It is judged by those, so only its data sets and its times may differ.
     """
 
-    def is_of(point: Terms) -> bool:
+    def is_of(point: ReviewedTerms) -> bool:
         changed = changed_keys(point.settings, prediction.points[0].settings)
         return all(key.startswith("network.") or key.endswith(".dataset") for key in changed)
 
@@ -150,7 +150,7 @@ def is_covered(review: Review, approved: Review, ranges: Ranges) -> bool:
         columns = {tuple(point.usage.columns) for point in one.points if point.usage}
         return one.request.submitter, one.request.model, one.dataset, one.code, columns
 
-    def is_within(point: Terms, original: Terms) -> bool:
+    def is_within(point: ReviewedTerms, original: ReviewedTerms) -> bool:
         for key in changed_keys(original.settings, point.settings):
             value: Any = point.settings.get(key)
             if not (key in ranges and _is_number(value)):
@@ -169,7 +169,7 @@ def _unlisted(rule: str, name: str, allowed: Collection[str] | None) -> Iterator
         yield f"policy.{rule} does not list {name!r}."
 
 
-def _of_protection(point: Terms, policy: Policy) -> Iterator[str]:
+def _of_protection(point: ReviewedTerms, policy: Policy) -> Iterator[str]:
     if policy.protections is None and point.protection == "none":
         yield "The job has no protection."
     yield from _unlisted("protections", point.protection, policy.protections)
@@ -183,7 +183,7 @@ def _of_protection(point: Terms, policy: Policy) -> Iterator[str]:
             yield f"The job asks no attestation of {party} that policy.attestation lists."
 
 
-def _of_safeguards(point: Terms, policy: Policy) -> Iterator[str]:
+def _of_safeguards(point: ReviewedTerms, policy: Policy) -> Iterator[str]:
     waived = set(policy.may_weaken)
     if policy.min_parties:
         waived |= {"defence.group", "protection.min_parties", "vote.min_voters"}

@@ -17,11 +17,11 @@ from hanse.protocols.secure_aggregation import mask_graph
 from hanse.runtime import job_file
 from hanse.runtime.job_file import Table
 from hanse.site.approval import keys
-from hanse.site.approval.review import NO_MODEL, Cost, Request, Terms
+from hanse.site.approval.review import NO_MODEL, Cost, Request, ReviewedTerms
 from hanse.training.settings import Training
 
 
-def of(job: Any, table: Table, request: Request) -> Terms:
+def of(job: Any, table: Table, request: Request) -> ReviewedTerms:
     """Describe a job, as `table` has it written, for the site that is asked."""
     party = request.party
     is_prediction = bool(request.model)
@@ -37,7 +37,7 @@ def of(job: Any, table: Table, request: Request) -> Terms:
         table_of = name if name == COORDINATOR else f"parties.{name}"
         if contact.attestation:
             settings[f"{table_of}.attestation"] = msgspec.to_builtins(contact.attestation)
-    return Terms(
+    return ReviewedTerms(
         settings=settings,
         kind=job.kind,
         model=job.model.kind if job.model else NO_MODEL,

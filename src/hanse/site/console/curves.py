@@ -40,7 +40,7 @@ class _Record(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Curve:
+class DrawnCurve:
     """One figure against the steps, with every position in the picture's own units.
 
     A metric that is mostly noise has no points.
@@ -59,11 +59,11 @@ def latest_run(folder: Path, party: str) -> Path | None:
     return max(journals, key=lambda path: path.stat().st_mtime).parents[1] if journals else None
 
 
-def of_run(folder: Path, party: str) -> list[Curve]:
+def of_run(folder: Path, party: str) -> list[DrawnCurve]:
     """Give the curves so far of a party's run."""
     events = list(_events(folder, party))
     lost = map(figures.title, _last_score(events).swamped)
-    curves = [Curve(title, figures.SWAMPED, [], [], []) for title in lost]
+    curves = [DrawnCurve(title, figures.SWAMPED, [], [], []) for title in lost]
     curves += [_laid_out(title, values) for title, values in _series(events).items()]
     return curves[:_MOST_CURVES]
 
@@ -105,7 +105,7 @@ def _figures(event: _Event) -> dict[str, float | None]:
     return {_TITLES[event.type]: event.loss} if event.type in _TITLES else {}
 
 
-def _laid_out(title: str, values: dict[int, float]) -> Curve:
+def _laid_out(title: str, values: dict[int, float]) -> DrawnCurve:
     steps = sorted(values)
     kept = [*steps[: -1 : ceil(len(steps) / MOST_POINTS)], steps[-1]]
     xs = _round_values(0, max(steps[-1], 5))
@@ -117,7 +117,7 @@ def _laid_out(title: str, values: dict[int, float]) -> Curve:
     def y(value: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * (value - ys[0]) / (ys[-1] - ys[0]), 1)
 
-    return Curve(
+    return DrawnCurve(
         title,
         f"{values[steps[-1]]:.4g}",
         [(x(step), y(values[step])) for step in kept],

@@ -15,7 +15,7 @@ import msgspec
 from hanse.core.documents import SWEEP
 from hanse.core.errors import InputError, as_toml
 from hanse.site import wording
-from hanse.site.approval import Case, changes, rules
+from hanse.site.approval import RequestDetails, changes, rules
 from hanse.site.console import curves
 from hanse.site.console.guard import Guard
 from hanse.site.control import Site
@@ -80,8 +80,8 @@ def _of_job(site: Site, job: JobView, name: str, guard: Guard) -> dict[str, Any]
     }
 
 
-def _case(job: JobView) -> Case | None:
-    return msgspec.convert(job.review, Case) if job.review else None
+def _case(job: JobView) -> RequestDetails | None:
+    return msgspec.convert(job.review, RequestDetails) if job.review else None
 
 
 def _report_path(job: JobView) -> Path | None:

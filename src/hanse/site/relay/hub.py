@@ -19,7 +19,7 @@ from hanse.site.context import SiteContext
 from hanse.site.relay import connecting, messages
 from hanse.site.relay.messages import RELEASE, Release
 from hanse.site.relay.queue import Attendance, Queue
-from hanse.site.relay.streams import SILENCE_SECONDS, Broken, Link, Stream
+from hanse.site.relay.streams import SILENCE_SECONDS, Broken, SiteLink, Stream
 
 _MOST_HANDSHAKES = 256
 """Past this many callers that have not proved who they are, the oldest is dropped."""
@@ -37,7 +37,7 @@ class Hub:
         self._sockets = context.sockets
         self._spawn = context.spawn
         self._queue = Queue(context.members, context.records, context.local.site)
-        self._links: dict[str, tuple[Link, Certificate]] = {}
+        self._links: dict[str, tuple[SiteLink, Certificate]] = {}
         self._handshakes: dict[socket.socket, None] = {}
         self._tunnels: Counter[tuple[str, messages.Dial]] = Counter()
         self._ringing: dict[tuple[str, bytes], asyncio.Future[Stream]] = {}
@@ -155,7 +155,7 @@ class Hub:
             self._records.warn(f"Turned away a second site with the key of {name}.")
             await stream.send(messages.Occupied())
             return
-        link = Link(stream)
+        link = SiteLink(stream)
         self._links[name] = link, self._members.accepted[name]
         try:
             link.send(self._roster())
@@ -170,7 +170,7 @@ class Hub:
             if self._holds(name, link):
                 self._drop(name)
 
-    def _holds(self, name: str, link: Link) -> bool:
+    def _holds(self, name: str, link: SiteLink) -> bool:
         return name in self._links and self._links[name][0] is link
 
     def _drop(self, name: str) -> None:

@@ -59,7 +59,7 @@ class Stream:
         self.writer.transport.abort()
 
 
-class Link:
+class SiteLink:
     """A standing connection between two sites. Sending never waits, and heartbeats fill pauses."""
 
     def __init__(self, stream: Stream) -> None:

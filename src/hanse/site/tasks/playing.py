@@ -26,7 +26,7 @@ from hanse.net.settings import UNIX, key_of
 from hanse.runtime import job_file
 from hanse.runtime.networked import endpoint
 from hanse.runtime.sweeps.folder import SweepFolder
-from hanse.site.approval import Refused, reviewing
+from hanse.site.approval import JobRefused, reviewing
 from hanse.site.approval.review import Withdrawn
 from hanse.site.folder import SiteFolder
 from hanse.site.tasks import messages
@@ -92,7 +92,7 @@ def failure(error: Exception, party: str) -> messages.Failed:
             return messages.Failed(text, farewell.sentence().replace("own output", "own site"))
         case Withdrawn():
             return messages.Failed(text, is_passing=True)
-        case Refused(advice=advice):
+        case JobRefused(advice=advice):
             return messages.Failed(f"{text} {advice or ''}".strip(), f"Refused by {party}. {text}")
         case _PointsFailed():
             return messages.Failed(text, text)
@@ -136,7 +136,7 @@ def _trained(folder: Path, job: Table) -> Path:
         return folder
     point = sweep.finished_with(job_file.agreed(job_file.parse(copied(job), {})))
     if not point:
-        raise Refused("No point of that sweep has finished here with these settings.")
+        raise JobRefused("No point of that sweep has finished here with these settings.")
     return point.path
 
 

@@ -232,7 +232,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedStep:
     """Holds one step's sums, as the coordinator has read them, for an audit to attack."""
 
     design: Design

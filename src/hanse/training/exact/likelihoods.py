@@ -21,7 +21,7 @@ _ENTRIES_IN_A_BAND = 2**22
 _MOST_MARGIN = 60  # A step that overshoots is then still finite, and can be halved.
 
 
-class Inputs(Protocol):
+class InputSource(Protocol):
     """Gives some rows as inputs x rows: all of their inputs, or some."""
 
     def __call__(self, rows: slice, which: slice = ..., /) -> Doubles: ...
@@ -31,7 +31,7 @@ class Inputs(Protocol):
 class Sample:
     """Holds one party's rows. Their inputs are written out a stretch at a time."""
 
-    inputs: Inputs
+    inputs: InputSource
     width: int
     targets: Array
     weights: Doubles

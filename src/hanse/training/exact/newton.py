@@ -33,7 +33,7 @@ _PROMINENT = 0.25  # This takes the place of `_INVOLVED` where every row is pred
 
 
 @dataclass(frozen=True)
-class Problem:
+class PenalisedLikelihood:
     """A penalised likelihood to minimise. All vectors are over the flat coefficients."""
 
     evaluate: Callable[[Doubles], Evaluation]
@@ -74,7 +74,7 @@ class Fit:
         return _solved(self.curvature, np.eye(len(self.curvature)), self.is_free)
 
 
-def fit(problem: Problem, most_steps: int) -> Fit:
+def fit(problem: PenalisedLikelihood, most_steps: int) -> Fit:
     """Minimise the problem, with at most so many evaluations."""
     return _Descent(problem, most_steps).run()
 
@@ -90,7 +90,7 @@ class _RunningAway:
 class _Descent:
     """Holds the state of one fit, which begins again whenever it finds separation."""
 
-    problem: Problem
+    problem: PenalisedLikelihood
     most_steps: int
     steps: int = 0
     _separated: Array = field(init=False)

@@ -19,10 +19,10 @@ _MOST_STEPS = 100
 
 def problem(
     design: Design, outline: Outline, evaluate: Callable[[Doubles], Evaluation], l2: float
-) -> newton.Problem:
+) -> newton.PenalisedLikelihood:
     """Put together what Newton's method needs, whoever evaluates the likelihood."""
     likelihood = design.likelihood
-    return newton.Problem(
+    return newton.PenalisedLikelihood(
         evaluate,
         design.start(outline),
         design.penalty(l2),
@@ -85,7 +85,7 @@ def of_examples(
     of_outputs = centring(shape[0]) if classes > 1 else np.eye(1)
     penalty = l2 * np.kron(of_outputs, np.diag(~is_bias | bool(centre)))
     found = newton.fit(
-        newton.Problem(
+        newton.PenalisedLikelihood(
             lambda flat: likelihood.evaluate(sample, flat.reshape(shape)),
             differences,
             np.asarray(penalty, np.float64),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hanse.auditing.attacks.knowledge import PublicKnowledge, Update
+from hanse.auditing.attacks.knowledge import ObservedUpdate, PublicKnowledge
 from hanse.core.arrays import Floats
 from hanse.models.linear import LinearLearner
 
@@ -35,7 +35,7 @@ def find(public: PublicKnowledge) -> Layer | None:
     return places and Layer(*places)
 
 
-def guess(public: PublicKnowledge, layer: Layer, update: Update) -> Floats:
+def guess(public: PublicKnowledge, layer: Layer, update: ObservedUpdate) -> Floats:
     """Guess one row from all units by least squares. For a batch, also guess one from each unit."""
     bias = update.gradient[layer.bias].astype(np.float64)
     weight = update.gradient[layer.weight].reshape(len(bias), -1)

@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 from torch import Tensor
 
 from hanse import tasks
-from hanse.auditing.attacks.knowledge import PublicKnowledge, Update
+from hanse.auditing.attacks.knowledge import ObservedUpdate, PublicKnowledge
 from hanse.auditing.attacks.models.network import AttackedModule
 from hanse.core.arrays import Array, Floats
 
@@ -36,7 +36,7 @@ def applies(public: PublicKnowledge) -> bool:
     return AttackedModule(public, public.learner.initial()).follows_inputs()
 
 
-def guess(public: PublicKnowledge, update: Update) -> tuple[Floats, Array]:
+def guess(public: PublicKnowledge, update: ObservedUpdate) -> tuple[Floats, Array]:
     """Return the rows that best explain an update, and their labels."""
     shape = (min(update.rows, MAX_ROWS), *public.schema.shape)
     generator = torch.Generator().manual_seed(update.step)
@@ -64,7 +64,7 @@ def guess(public: PublicKnowledge, update: Update) -> tuple[Floats, Array]:
     return best.nan_to_num().numpy(), labels
 
 
-def _labels(public: PublicKnowledge, update: Update, rows: Floats) -> Array:
+def _labels(public: PublicKnowledge, update: ObservedUpdate, rows: Floats) -> Array:
     """Infer the labels from the gradient of the last bias.
 
     That takes the true rows' mean prediction. Early in training, a model predicts much the same for

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hanse.auditing.attacks.knowledge import Update
+from hanse.auditing.attacks.knowledge import ObservedUpdate
 from hanse.models.pytorch.language import END, FIRST_WORD, WordLearner
 
 # To bound the time, at most MAX_WORDS are put in order, with about _MAX_TRIED gradients.
@@ -41,7 +41,7 @@ def embedding(learner: WordLearner) -> slice | None:
     return None
 
 
-def used(learner: WordLearner, place: slice, update: Update) -> list[int]:
+def used(learner: WordLearner, place: slice, update: ObservedUpdate) -> list[int]:
     """Return the words that an update used, those with the largest gradient first.
 
     They are the words above the widest gap in the norms of the embedding's gradient. Below it there
@@ -54,7 +54,7 @@ def used(learner: WordLearner, place: slice, update: Update) -> list[int]:
     return [word for word in order[: np.diff(heights).argmin() + 1].tolist() if word != END]
 
 
-def ordered(learner: WordLearner, words: list[int], update: Update) -> Sentence:
+def ordered(learner: WordLearner, words: list[int], update: ObservedUpdate) -> Sentence:
     """Grow a sentence from its end by whichever word fits best, then alter it while that helps."""
     learner.opened(update.start).eval()
     words = words[:MAX_WORDS]

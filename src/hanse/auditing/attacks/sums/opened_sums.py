@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from hanse.core.arrays import Doubles
 from hanse.data.schema import Number
-from hanse.training.exact.design import Opened
+from hanse.training.exact.design import OpenedStep
 from hanse.training.exact.likelihoods import Glm, Sample
 
 # More of either makes the attack stronger and slower.
@@ -24,7 +24,7 @@ _SOLVED = 1e-22
 _PRECISION = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15}
 
 
-def by_leverage(first: Opened, inputs: Doubles) -> Doubles:
+def by_leverage(first: OpenedStep, inputs: Doubles) -> Doubles:
     """Score each row on its own, lower the further it lies outside what the Hessian spans.
 
     Inputs are inputs x rows.
@@ -34,7 +34,7 @@ def by_leverage(first: Opened, inputs: Doubles) -> Doubles:
     return np.asarray(-leverage)
 
 
-def by_solving(steps: Sequence[Opened], likelihood: Glm, known: Sample) -> Doubles:
+def by_solving(steps: Sequence[OpenedStep], likelihood: Glm, known: Sample) -> Doubles:
     """Give the weights of the known rows under which they add up to each step's sums.
 
     This is the linear reconstruction of Dinur and Nissim (2003). It uses the first output's sums.
@@ -55,7 +55,7 @@ def by_solving(steps: Sequence[Opened], likelihood: Glm, known: Sample) -> Doubl
     return np.asarray(1 + np.linalg.lstsq(matrix, np.concatenate(sums) - if_all_were_in, 1e-11)[0])
 
 
-def marked_rows(steps: Sequence[Opened], rows: int) -> Iterator[Doubles]:
+def marked_rows(steps: Sequence[OpenedStep], rows: int) -> Iterator[Doubles]:
     """Guess, in a logistic regression, the inputs of the rows that have a rare level or value.
 
     The level's line of each Hessian is a sum over only those rows, and so is its gradient.

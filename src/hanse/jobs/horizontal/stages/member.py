@@ -27,7 +27,7 @@ from hanse.jobs.horizontal.stages.messages import (
 )
 from hanse.jobs.horizontal.stages.report import PartyScore, TestedAt
 from hanse.jobs.horizontal.validation.coordinator import assessor
-from hanse.jobs.horizontal.validation.member import Responder
+from hanse.jobs.horizontal.validation.member import FiguresResponder
 from hanse.jobs.horizontal.verification.setup import CROSS_VALIDATING
 from hanse.jobs.validation import forecasts
 from hanse.jobs.validation.assessment import Assessment, AtHand
@@ -71,7 +71,7 @@ class _Member:
     permit: Permit
     is_finished: bool = False
     _has_begun_folds: bool = False
-    _pooling: Responder | None = None
+    _pooling: FiguresResponder | None = None
 
     def handlers(self) -> Handlers:
         always: Handlers = {PlayJob: self._play_job, Conclude: self._conclude}
@@ -148,7 +148,7 @@ class _Member:
                 parts.append(forecasts.forecast(job.data, schema, rows, outputs(rows), weight))
         context = of_fold(self.context, PLANNING)
         own_context = MemberContext(context, job, self.data, plan.statistics, None)
-        self._pooling = Responder(own_context, partial(Forecasts.joined, parts))
+        self._pooling = FiguresResponder(own_context, partial(Forecasts.joined, parts))
 
     def _play_job(self, request: PlayJob) -> None:
         self._pooling = None

@@ -113,12 +113,12 @@ class Joint(Figures):
         everyone = len(self.aggregator.names)
         spec = SumSpec(topic, everyone, everyone, totals=totals)
         total = self.aggregator.sum_of_same(request, spec, self.members, collect)
-        self.context.notice(Opened(request, total.totals))
+        self.context.notice(OpenedValidationSum(request, total.totals))
         return total.totals
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedValidationSum:
     """A sum of validation as the coordinator sees it, for an audit."""
 
     request: Message

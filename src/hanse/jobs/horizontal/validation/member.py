@@ -60,7 +60,7 @@ class Validator:
             return forecasts.forecast(job.data, statistics.schema, rows, found, weight)
 
         if job.draws_curves(has_shared_test=False):
-            self._sums = Responder(member, scored, scorers).handlers()
+            self._sums = FiguresResponder(member, scored, scorers).handlers()
 
     def handlers(self) -> Handlers:
         return {**self._sums, Assessed: self._record}
@@ -69,7 +69,7 @@ class Validator:
         self._member.context.emit(Validated(assessed.assessment))
 
 
-class Responder:
+class FiguresResponder:
     """Adds a member's figures to the sums of `figures`. It answers each request once."""
 
     def __init__(

@@ -20,7 +20,7 @@ from hanse.data import limits
 from hanse.data.schema import Category, Schema
 from hanse.jobs.transfer import projection
 from hanse.jobs.transfer.products import TwoPartyProduct
-from hanse.jobs.transfer.report import Link, Related
+from hanse.jobs.transfer.report import ColumnLink, Related
 from hanse.jobs.transfer.settings import Relations
 from hanse.models.learner import Learner, Weights
 from hanse.net.wire import Message
@@ -81,7 +81,7 @@ def strongest(correlations: Doubles, ours: list[str], theirs: list[str]) -> Rela
     order = np.argsort(-np.abs(correlations), axis=None, kind="stable")[:_MOST_SHOWN]
     pairs = zip(*np.unravel_index(order, correlations.shape), strict=True)
     return Related(
-        [Link(ours[a], theirs[b], round(float(correlations[a, b]), 5)) for a, b in pairs]
+        [ColumnLink(ours[a], theirs[b], round(float(correlations[a, b]), 5)) for a, b in pairs]
     )
 
 

@@ -21,7 +21,7 @@ class Bin(msgspec.Struct, frozen=True, omit_defaults=True):
     woe: float | None = None
 
 
-class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
+class ScreenedColumn(msgspec.Struct, frozen=True, omit_defaults=True):
     """This is what screening has found about one column."""
 
     party: str
@@ -41,7 +41,7 @@ class Screened(Event, frozen=True, tag="screened"):
 
     speaker_only: ClassVar[bool] = True
 
-    features: list[Finding]
+    features: list[ScreenedColumn]
 
     def add_to(self, summary: Summary, party: str | None) -> None:
         summary["features"] = msgspec.to_builtins(self.features)

@@ -8,7 +8,7 @@ from hanse.core.arrays import Doubles, Integers
 from hanse.jobs.vertical.bins import Binning
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.screening import evidence
-from hanse.jobs.vertical.screening.report import Bin, Correlated, Finding, Screened
+from hanse.jobs.vertical.screening.report import Bin, Correlated, Screened, ScreenedColumn
 from hanse.jobs.vertical.screening.selection import Candidate, Reason
 from hanse.results.figures import Row
 
@@ -40,7 +40,9 @@ def of_all(
                 )
             ]
         findings.append(
-            Finding(one.party, one.caption, one.missing, each, one.information_value, one.dropped)
+            ScreenedColumn(
+                one.party, one.caption, one.missing, each, one.information_value, one.dropped
+            )
         )
     _save(party, findings)
     if correlations is not None and len(correlations):
@@ -67,7 +69,9 @@ def of_own(
     """Report on a feature holder's own columns, with what the label holder calls each."""
     columns = zip(binnings, missing, dropped, party.table.captions, strict=True)
     findings = [
-        Finding(party.name, binning.feature.name, share, _bins(binning), None, reason, caption)
+        ScreenedColumn(
+            party.name, binning.feature.name, share, _bins(binning), None, reason, caption
+        )
         for binning, share, reason, caption in columns
     ]
     _save(party, findings)
@@ -85,7 +89,7 @@ def _bins(binning: Binning) -> list[Bin]:
     return list(map(Bin, binning.rows.tolist(), binning.captions()))
 
 
-def _save(party: VerticalParty, findings: list[Finding]) -> None:
+def _save(party: VerticalParty, findings: list[ScreenedColumn]) -> None:
     features: list[Row] = []
     bins: list[Row] = []
     for one in findings:

@@ -25,7 +25,7 @@ Tables = dict[str, list[Row]]
 
 
 @dataclass(frozen=True)
-class Part:
+class AssessedRows:
     """A party's training, validation or test rows, with the join of those rows to their ids."""
 
     name: PartName
@@ -35,15 +35,21 @@ class Part:
     """These are the same rows among the label holder's."""
 
 
-def parts(table: AlignedTable) -> list[Part]:
+def parts(table: AlignedTable) -> list[AssessedRows]:
     """List a table's parts. The last is the one that the model's metrics are of."""
-    listed = [Part("training", slice(table.training), table.training_join, table.joined_training)]
+    listed = [
+        AssessedRows("training", slice(table.training), table.training_join, table.joined_training)
+    ]
     if table.validation:
         listed.append(
-            Part("validation", table.stopping, table.validation_join, table.joined_validation)
+            AssessedRows(
+                "validation", table.stopping, table.validation_join, table.joined_validation
+            )
         )
     if table.has_test_rows:
-        listed.append(Part(table.held_out, table.scored, table.test_join, table.joined_scored))
+        listed.append(
+            AssessedRows(table.held_out, table.scored, table.test_join, table.joined_scored)
+        )
     return listed
 
 
@@ -84,7 +90,9 @@ def levels(job: Vertical, table: AlignedTable) -> list[float]:
     return bands.levels(fewest, job.validation_settings.group_rows)
 
 
-def sample(job: Vertical, table: AlignedTable, part: Part, known: Doubles | Banded) -> Sample:
+def sample(
+    job: Vertical, table: AlignedTable, part: AssessedRows, known: Doubles | Banded
+) -> Sample:
     weights = table.weights_of(part.rows)
     is_later = part.name == "test" and job.data.test_from
     return Sample(

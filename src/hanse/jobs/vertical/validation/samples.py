@@ -14,7 +14,7 @@ from hanse.jobs.validation.forecasts import Forecasts, Ratio
 from hanse.jobs.validation.intervals import Interval
 from hanse.jobs.vertical.validation import bands
 from hanse.tasks import curves
-from hanse.tasks.base import LabelSpec, Metrics, Part, Supervised
+from hanse.tasks.base import LabelSpec, Metrics, ScoredRows, Supervised
 
 
 class Banded(NamedTuple):
@@ -61,7 +61,7 @@ class Sample:
     def forecasts(self) -> Forecasts:
         """Hidden scores are taken for zero here, so then only the labels and weights are real."""
         margins = self.margins if self.is_exact else np.zeros((len(self), 1))
-        part = Part(margins, self.targets, self.weights)
+        part = ScoredRows(margins, self.targets, self.weights)
         return forecasts.of_part(self.task, LabelSpec(), part, self.persons)
 
     @cached_property

@@ -33,7 +33,7 @@ class PartRows(Message, frozen=True):
     heaviest: Annotated[int, msgspec.Meta(ge=1, le=2**32)]
 
 
-class Cut(NamedTuple):
+class IdSplit(NamedTuple):
     """A cut lists the ids of each part, by their places in a table's join."""
 
     training: Integers
@@ -54,8 +54,8 @@ def with_validation_rows(job: Vertical, table: AlignedTable) -> AlignedTable:
     held = np.sort(order[:count])
     kept = np.sort(order[count:])
     if table.has_test_rows:
-        return _regrouped(job, table, Cut(kept, held, np.arange(ids, table.join.ids)))
-    return replace(_regrouped(job, table, Cut(kept, held[:0], held)), held_out="validation")
+        return _regrouped(job, table, IdSplit(kept, held, np.arange(ids, table.join.ids)))
+    return replace(_regrouped(job, table, IdSplit(kept, held[:0], held)), held_out="validation")
 
 
 def for_folds(job: Vertical, table: AlignedTable, count: int) -> Iterator[AlignedTable]:
@@ -74,7 +74,7 @@ def for_folds(job: Vertical, table: AlignedTable, count: int) -> Iterator[Aligne
     validation = ids + np.arange(held.ids if stops_early else 0)
     fold_of_id = seeds.generator(job.seed, "folds").permutation(ids) % count
     cuts = (
-        Cut(np.flatnonzero(fold_of_id != fold), validation, np.flatnonzero(fold_of_id == fold))
+        IdSplit(np.flatnonzero(fold_of_id != fold), validation, np.flatnonzero(fold_of_id == fold))
         for fold in range(count)
     )
     return (replace(_regrouped(job, table, cut), held_out="test") for cut in cuts)
@@ -106,6 +106,6 @@ def agreed(context: RoleContext, job: Vertical, table: AlignedTable) -> AlignedT
     return table
 
 
-def _regrouped(job: Vertical, table: AlignedTable, cut: Cut) -> AlignedTable:
+def _regrouped(job: Vertical, table: AlignedTable, cut: IdSplit) -> AlignedTable:
     regrouped = table.regrouped(*cut)
     return regrouped if job.on_shares else replace(regrouped, heaviest=1)

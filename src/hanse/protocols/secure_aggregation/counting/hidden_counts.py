@@ -110,7 +110,7 @@ def any_zero(total: Integers, questions: Integers, members: int) -> Array:
     return np.bincount(questions, total % prime(members) == 0) > 0
 
 
-class Comparison:
+class CountComparison:
     """The coordinator's side of steps 2 and 3, for several counts at once."""
 
     def __init__(self, offset_counts: Array, thresholds: Integers, rows: int, members: int) -> None:

@@ -30,7 +30,7 @@ from hanse.crypto.identity import Identity
 from hanse.net.channel import BrokenOff, Channel, broadcast, gather
 from hanse.net.wire import Message
 from hanse.protocols.secure_aggregation import sums, thin_graph
-from hanse.protocols.secure_aggregation.mask_graph import Graph, SumPlan
+from hanse.protocols.secure_aggregation.mask_graph import MaskGraph, SumPlan
 from hanse.protocols.secure_aggregation.ring import Element
 from hanse.protocols.secure_aggregation.sums import Approval, Invitation, SumConfig, SumSpec, TooFew
 from hanse.protocols.secure_aggregation.thin_graph import ThinPlan
@@ -137,7 +137,7 @@ class Session:
         ).digest()
 
     @cached_property
-    def graph(self) -> Graph:
+    def graph(self) -> MaskGraph:
         if self.thin:
             return thin_graph.graph(self.plan, self.thin, self.present, self.id)
         return self.plan.graph(self.present, self.id)
@@ -252,7 +252,9 @@ class Listener:
         config: SumConfig,
     ) -> "Listener":
         """Check the roll of who is present, which is step 1 of the protocol."""
-        identity, plan, expected = config.identity, config.plan(cohort), config.expected
+        identity = config.identity
+        plan = config.plan(cohort)
+        expected = config.expected
         members = identity.all_but(coordinator.peer)
         is_fixed = expected.parties is not None or plan.min_parties == plan.cohort
         session = Session(identity, members, invitation, plan, coordinator.receive(Roll), is_fixed)
@@ -280,7 +282,9 @@ class Listener:
 
     def settle(self, message: Delivered | None = None) -> set[str]:
         """Run steps 2 and 3, given any story that has come already. Give those in the sum."""
-        session, coordinator, identity = self.session, self.coordinator, self.config.identity
+        session = self.session
+        coordinator = self.coordinator
+        identity = self.config.identity
         message = message or coordinator.receive(Delivered)
         story = session.story(message.parties)
         text = evidence.text(story)

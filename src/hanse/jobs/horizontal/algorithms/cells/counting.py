@@ -22,7 +22,7 @@ from hanse.jobs.horizontal.member import MemberContext
 from hanse.net.wire import Large, Message
 from hanse.protocols.secure_aggregation import dealing
 from hanse.protocols.secure_aggregation.counting import hidden_counts
-from hanse.protocols.secure_aggregation.counting.hidden_counts import Blinding, Comparison
+from hanse.protocols.secure_aggregation.counting.hidden_counts import Blinding, CountComparison
 from hanse.protocols.secure_aggregation.sums import Sum, Summand, SumSpec
 
 Strata = tuple[int, ...]
@@ -114,7 +114,7 @@ class CellCounter:
         if not (self._is_protected and cells):
             return np.asarray(self.open(cells) >= wanted)
         offset_counts = self._words(CountCells(list(cells), offset=True))
-        comparison = Comparison(offset_counts, wanted, self.rows, self._members)
+        comparison = CountComparison(offset_counts, wanted, self.rows, self._members)
         for name, shares in zip(self._aggregator.names, comparison.shares(), strict=True):
             self._aggregator.tell(BitShares(shares), [name])
         return comparison.at_least(self.add_up(Compare(), counts=comparison.size).counts)

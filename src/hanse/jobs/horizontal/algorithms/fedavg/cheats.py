@@ -182,7 +182,9 @@ def split_story(
     collector = Collector.begin(members, spec, config)
     if collector.teller.session.may_start_over:  # A thin graph has no pair seeds to give away.
         collector = collector.start_over(list(collector.graph))
-    teller, plan, graph = collector.teller, collector.teller.session.plan, collector.graph
+    teller = collector.teller
+    plan = collector.teller.session.plan
+    graph = collector.graph
     if victim not in graph:
         teller.survivors([])
     few = sorted(graph[victim])[: plan.threshold - 1 if plan.complete else plan.threshold]

@@ -243,7 +243,9 @@ class RoundCoordinator:
 
     def _finish(self) -> None:
         """Score the final model, give it to every member, and close the ledger."""
-        aggregator, context, step = self._aggregator, self._context, self._progress.step
+        aggregator = self._aggregator
+        context = self._context
+        step = self._progress.step
         context.emit(Began("Scoring the final model"))
         self._model = self._pipeline.final(self._model, aggregator)
         context.notice(Finish(step, self._model, score=False))

@@ -80,7 +80,9 @@ class Member(MemberSide):
         faults: SimulatedFaults,
         validator: Validator | None,
     ) -> None:
-        job, context, schema = pipeline.job, pipeline.context, begin.statistics.schema
+        job = pipeline.job
+        context = pipeline.context
+        schema = begin.statistics.schema
         self._job = job
         self._context = context
         self._schema = schema
@@ -147,7 +149,9 @@ class Member(MemberSide):
 
     def _train(self, request: Train) -> SumReply:
         started = time.perf_counter()
-        job, pipeline, step = self._job, self._pipeline, request.step
+        job = self._job
+        pipeline = self._pipeline
+        step = request.step
         folder = self._context.folder
         self._coordinator.require(
             job.shows_rounds or not request.score, "it asked for scores too soon"
@@ -325,7 +329,9 @@ class Member(MemberSide):
         return story.from_bits(self._whole.sampler.members, told.parties) if told else []
 
     def _personalise(self, personal: Personalisation, step: int, joint: Weights) -> None:
-        job, schema, folder = self._job, self._schema, self._context.folder
+        job = self._job
+        schema = self._schema
+        folder = self._context.folder
         steps = personal.epochs * ceil(len(self._examples) / job.training.batch_size)
         trainer = self._whole.training.trainer(step + 1, self._examples, steps)
         own, trainer = personal.own(joint, trainer, memory.before(folder, step + 1))

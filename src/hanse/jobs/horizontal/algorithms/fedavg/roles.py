@@ -70,7 +70,9 @@ class AveragingRoles(Roles):
         self._coordinator(coordinator).lead()
 
     def join(self, member: MemberContext, greeting: Begin) -> Member:
-        job, context, data = self._job, member.context, member.data
+        job = self._job
+        context = member.context
+        data = member.data
         schema = member.statistics.schema
         if member.spending and member.spending.covers_categories:
             data = noisy_categories.trainable(job.data, schema, data, context.emit)
@@ -87,7 +89,9 @@ class AveragingRoles(Roles):
 
         This is apart from `lead`, so that no local variable keeps the first weights in memory.
         """
-        job, context, start = self._job, coordinator.context, self._warm_start
+        job = self._job
+        context = coordinator.context
+        start = self._warm_start
         saved = checkpoint.latest(context.folder, context.emit)
         if saved:
             progress, _ = saved

@@ -75,7 +75,9 @@ class Synchronous(Schedule):
 
     def requests(self, request: Train, tail: Summand) -> list[SumRequest]:
         """Give the request for each width of the model, or for each group."""
-        job, model, step = self.pipeline.job, request.model, request.step
+        job = self.pipeline.job
+        model = request.model
+        step = request.step
         # Under these, a member's next update depends on which of its last have counted.
         has_memory = isinstance(job.strategy, Scaffold) or isinstance(job.compression, TopK)
         missed = dict(self.missed) if has_memory else {}

@@ -41,7 +41,7 @@ from hanse.protocols.secure_aggregation import symmetric
 from hanse.protocols.secure_aggregation.sums import Receipt, Section
 from hanse.training import model_file
 from hanse.training.exact import coefficients, newton, pooled
-from hanse.training.exact.design import Design, Opened, Outline
+from hanse.training.exact.design import Design, OpenedStep, Outline
 from hanse.training.exact.likelihoods import Evaluation
 
 
@@ -135,7 +135,7 @@ class _Fitter:
         members = len(self._coordinator.aggregator.names)
         self._emit(Stepped(self._steps, seconds, members, loss / self._outline.rows))
         found = Evaluation(loss, np.array(gradient), hessian)
-        self._coordinator.context.notice(Opened(self._design, at, found))
+        self._coordinator.context.notice(OpenedStep(self._design, at, found))
         return found
 
     def _sum(

@@ -14,7 +14,7 @@ from hanse.core.arrays import Doubles, Integers
 _NORMAL_QUANTILE = 1.959963984540054  # With this, an interval covers 95%.
 
 
-class Point(msgspec.Struct, frozen=True):
+class LifeTableRow(msgspec.Struct, frozen=True):
     """One group in the interval after `start`, up to and with `time`. The last may have no end."""
 
     start: float
@@ -83,7 +83,7 @@ class LifeTable:
                 shares[at] = -np.diff(np.exp(-since / stay))[0]
         return shares * times[own], shares * self.events[own]
 
-    def points(self) -> list[Point]:
+    def points(self) -> list[LifeTableRow]:
         """Give the curve, with Greenwood's variance on the scale of log(-log(survival))."""
         events, exposed = self.events, self.exposed
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -94,7 +94,9 @@ class LifeTable:
         counts = np.column_stack([self.at_risk, events, self.censored]).tolist()
         starts = [0.0, *self.ends[:-1].tolist()]
         return [
-            Point(start, end, *own, *estimate) if end < np.inf else Point(start, None, *own)
+            LifeTableRow(start, end, *own, *estimate)
+            if end < np.inf
+            else LifeTableRow(start, None, *own)
             for start, end, own, estimate in zip(
                 starts, self.ends.tolist(), counts, estimates.tolist(), strict=True
             )

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from hanse.events import Event
-from hanse.jobs.horizontal.algorithms.survival_curves.life_table import Point
+from hanse.jobs.horizontal.algorithms.survival_curves.life_table import LifeTableRow
 from hanse.jobs.horizontal.algorithms.survival_curves.log_rank import LogRank
 from hanse.results import figures
 from hanse.results.charts import Band, Chart, SurvivalCurves
@@ -24,7 +24,7 @@ class CurvesDrawn(Event, frozen=True, tag="survival_curves"):
     event: tuple[str, str]
     """These are the label's name, and the value that means an event."""
     by: str | None
-    curves: list[tuple[str, list[Point]]]
+    curves: list[tuple[str, list[LifeTableRow]]]
     log_rank: LogRank | None
     min_rows: int
     cautions: list[str]
@@ -81,7 +81,7 @@ def _sentences(summary: Summary) -> list[str]:
     return said
 
 
-def _median(curve: Sequence[Point]) -> str:
+def _median(curve: Sequence[LifeTableRow]) -> str:
     """Name the interval in which a curve falls to one half."""
     for point in curve:
         if point.survival is not None and point.survival <= 0.5:

@@ -17,7 +17,7 @@ from hanse.core.arrays import Doubles, Integers
 _LEAST_EXPECTED = 5  # By Cochran's rule, the chi-squared test needs this many rows in each cell.
 
 
-class Comparison(msgspec.Struct, frozen=True, omit_defaults=True):
+class GroupComparison(msgspec.Struct, frozen=True, omit_defaults=True):
     """A figure is absent where it does not exist, as when the column never varies in a group."""
 
     standardised_difference: float | None = None
@@ -33,11 +33,11 @@ class Moments(NamedTuple):
     variance: float
 
 
-def of_numbers(groups: Sequence[Moments]) -> Comparison:
+def of_numbers(groups: Sequence[Moments]) -> GroupComparison:
     """Compare means by Welch's test, which does not take the groups' variances to be equal."""
     pairs = list(combinations(groups, 2))
     if not (pairs and all(one.variance + other.variance for one, other in pairs)):
-        return Comparison()
+        return GroupComparison()
     differences = [
         abs(one.mean - other.mean) / ((one.variance + other.variance) / 2) ** 0.5
         for one, other in pairs
@@ -49,10 +49,10 @@ def of_numbers(groups: Sequence[Moments]) -> Comparison:
         statistic = abs(means[0] - means[1]) / errors.sum() ** 0.5
         freedom = errors.sum() ** 2 / (errors**2 / (counts - 1)).sum()
         p_value = 2 * scipy.special.stdtr(freedom, -statistic)
-        return Comparison(difference, "Welch's t-test", float(p_value))
+        return GroupComparison(difference, "Welch's t-test", float(p_value))
     if not variances.all():
-        return Comparison(difference)
-    return Comparison(difference, "Welch's ANOVA", _welch_anova(counts, means, 1 / errors))
+        return GroupComparison(difference)
+    return GroupComparison(difference, "Welch's ANOVA", _welch_anova(counts, means, 1 / errors))
 
 
 def _welch_anova(counts: Doubles, means: Doubles, weights: Doubles) -> float:
@@ -63,20 +63,24 @@ def _welch_anova(counts: Doubles, means: Doubles, weights: Doubles) -> float:
     return float(scipy.special.fdtrc(groups - 1, 1 / (3 * unevenness), statistic))
 
 
-def of_categories(counts: Integers) -> Comparison:
+def of_categories(counts: Integers) -> GroupComparison:
     """Compare a table of levels x groups by Pearson's test, or a thin 2 x 2 one by Fisher's."""
     counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
     if min(counts.shape) < 2:
-        return Comparison()
+        return GroupComparison()
     shares = (counts / counts.sum(axis=0)).T
     distances = [_distance(one, other) for one, other in combinations(shares, 2)]
     difference = float(np.mean(distances)) if np.isfinite(distances).all() else None
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     if counts.shape == (2, 2) and expected.min() < _LEAST_EXPECTED:
-        return Comparison(difference, "Fisher's exact", float(scipy.stats.fisher_exact(counts)[1]))
+        return GroupComparison(
+            difference, "Fisher's exact", float(scipy.stats.fisher_exact(counts)[1])
+        )
     statistic = ((counts - expected) ** 2 / expected).sum()
     freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
-    return Comparison(difference, "chi-squared", float(scipy.special.chdtrc(freedom, statistic)))
+    return GroupComparison(
+        difference, "chi-squared", float(scipy.special.chdtrc(freedom, statistic))
+    )
 
 
 def _distance(one: Doubles, other: Doubles) -> float:

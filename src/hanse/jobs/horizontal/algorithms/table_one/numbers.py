@@ -20,7 +20,7 @@ from hanse.jobs.horizontal.algorithms.cells import coarsening
 from hanse.jobs.horizontal.algorithms.cells.counting import Cell, CellCounter, Strata
 from hanse.jobs.horizontal.algorithms.cells.groups import MISSING, Group
 from hanse.jobs.horizontal.algorithms.table_one import comparisons
-from hanse.jobs.horizontal.algorithms.table_one.comparisons import Comparison, Moments
+from hanse.jobs.horizontal.algorithms.table_one.comparisons import GroupComparison, Moments
 from hanse.jobs.horizontal.algorithms.table_one.table import Described, Figures, Line, share
 from hanse.jobs.horizontal.algorithms.table_one.variables import RoundValues
 from hanse.jobs.same_columns import joint_statistics
@@ -187,9 +187,9 @@ def _without_count(figures: Figures) -> Figures:
     return replace(figures, count=None, mean=mean, deviation=deviation)
 
 
-def _rounded(comparison: Comparison) -> Comparison:
+def _rounded(comparison: GroupComparison) -> GroupComparison:
     difference, p_value = (
         None if one is None else float(f"{one:.2g}")
         for one in (comparison.standardised_difference, comparison.p_value)
     )
-    return Comparison(difference, comparison.test, p_value)
+    return GroupComparison(difference, comparison.test, p_value)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from hanse.jobs.horizontal.algorithms.table_one.comparisons import Comparison
+from hanse.jobs.horizontal.algorithms.table_one.comparisons import GroupComparison
 
 
 class Figures(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -31,7 +31,7 @@ class Described(msgspec.Struct, frozen=True, omit_defaults=True):
 
     name: str
     lines: list[Line]
-    comparison: Comparison = Comparison()
+    comparison: GroupComparison = GroupComparison()
     withheld: bool = False
     """Its figures by group would describe a few rows, and so are absent."""
     pools_missing: bool = False

@@ -18,7 +18,7 @@ from hanse.jobs.vertical.algorithms.on_shares.losses import MARGIN_BITS, as_marg
 from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.shares import Share
 from hanse.jobs.vertical.validation import bands
-from hanse.jobs.vertical.validation.assessing import Part, Ruler
+from hanse.jobs.vertical.validation.assessing import AssessedRows, Ruler
 from hanse.jobs.vertical.validation.samples import Banded
 from hanse.protocols.shares.arithmetic import MOST_WIDTH, Bits, Shares
 from hanse.protocols.shares.functions import clip, max_by_first, rounded
@@ -39,7 +39,7 @@ class Banding:
     party: VerticalParty
     labels: Labels
     share: Share
-    part: Part
+    part: AssessedRows
     totals: Shares
     """This is the shared part of the rows' margins."""
     own: Doubles

@@ -31,7 +31,7 @@ from hanse.jobs.vertical.party import VerticalParty
 from hanse.jobs.vertical.shares import ON_SHARES_FORMAT, Blend, Share
 from hanse.jobs.vertical.statement import Statement
 from hanse.jobs.vertical.validation import assessing
-from hanse.jobs.vertical.validation.assessing import Known, Part, PartName, Ruler
+from hanse.jobs.vertical.validation.assessing import AssessedRows, Known, PartName, Ruler
 from hanse.jobs.vertical.validation.samples import Banded
 from hanse.net.channel import Channel
 from hanse.privacy.settings import PrivacyBudget
@@ -138,7 +138,7 @@ class OnShares(VerticalAlgorithm[Model]):
         party: VerticalParty,
         labels: Labels,
         share: Share,
-        parts: list[Part],
+        parts: list[AssessedRows],
         ruler: Ruler | None,
     ) -> Known:
         """Open what the job allows of the scores of the training and validation rows."""
@@ -163,7 +163,7 @@ class OnShares(VerticalAlgorithm[Model]):
         party: VerticalParty,
         labels: Labels,
         share: Share,
-        part: Part,
+        part: AssessedRows,
         ruler: Ruler | None,
         levels: list[float],
     ) -> Banded:
@@ -173,11 +173,13 @@ class OnShares(VerticalAlgorithm[Model]):
         banding = Banding(party, labels, share, part, totals, self._clear_part(party, share, part))
         return banding.opened(ruler, levels)
 
-    def _margins(self, party: VerticalParty, share: Share, part: Part, totals: Doubles) -> Doubles:
+    def _margins(
+        self, party: VerticalParty, share: Share, part: AssessedRows, totals: Doubles
+    ) -> Doubles:
         margins = totals + self._clear_part(party, share, part)
         return share.points.tied(margins) if share.points else margins
 
-    def _clear_part(self, party: VerticalParty, share: Share, part: Part) -> Doubles:
+    def _clear_part(self, party: VerticalParty, share: Share, part: AssessedRows) -> Doubles:
         """Give what the label holder adds to some rows' totals, or at another party zeros."""
         if not party.is_label_holder:
             return np.zeros((part.join.rows, share.outputs))

@@ -18,7 +18,7 @@ from hanse.jobs.vertical.tables import MOST_RELATIVE_WEIGHT
 from hanse.protocols.shares import functions
 from hanse.protocols.shares.arithmetic import Shares
 from hanse.protocols.shares.computation import Computation
-from hanse.protocols.shares.functions import LOG_BITS, Curve, clip, rounded
+from hanse.protocols.shares.functions import LOG_BITS, PiecewisePolynomial, clip, rounded
 
 MARGIN_BITS = 16
 GRADIENT_BITS = 20
@@ -188,7 +188,7 @@ def _chance_and_hessian(chance: float) -> list[float]:
 
 
 @cache
-def _logistic(precision: Precision) -> Curve:
+def _logistic(precision: Precision) -> PiecewisePolynomial:
     """Give the sigmoid, its slope and its integral, in cells of an eighth."""
 
     def at(margin: float) -> list[float]:
@@ -197,10 +197,10 @@ def _logistic(precision: Precision) -> Curve:
         return [*_chance_and_hessian(float(odds / (1 + odds))), softplus]
 
     low = -_MOST_LOG_ODDS << precision.bits
-    return Curve(at, low, precision.bits - 3, _CELLS, precision.degree)
+    return PiecewisePolynomial(at, low, precision.bits - 3, _CELLS, precision.degree)
 
 
-def _of_log_chance(with_hessian: bool) -> Curve:
+def _of_log_chance(with_hessian: bool) -> PiecewisePolynomial:
     """Give a probability from its logarithm, in cells of a sixteenth. The last one starts at 0."""
     cell_bits = FINE.bits - 4
 
@@ -209,7 +209,7 @@ def _of_log_chance(with_hessian: bool) -> Curve:
         # Near a chance of one, the pieces are off by up to 2^-16. Twice that keeps them positive.
         return [chance, hessian + chance / 2**15] if with_hessian else [chance]
 
-    return Curve(at, (1 - _CELLS) << cell_bits, cell_bits, _CELLS, FINE.degree)
+    return PiecewisePolynomial(at, (1 - _CELLS) << cell_bits, cell_bits, _CELLS, FINE.degree)
 
 
 _CHANCE = _of_log_chance(with_hessian=False)

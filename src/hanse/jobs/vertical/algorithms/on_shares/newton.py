@@ -118,7 +118,7 @@ class Scales:
 
 
 @dataclass(frozen=True)
-class Point:
+class Iterate:
     """This is the penalised loss at some weights, which are inputs x outputs."""
 
     weights: Shares
@@ -131,7 +131,7 @@ class Point:
 class Curvature:
     """This is the Hessian at a point, with the inverse of its free part."""
 
-    point: Point
+    point: Iterate
     hessian: Shares
     inverse: Shares
 
@@ -174,7 +174,7 @@ class Newton:
         shift = self._scales.matrix_bits + WEIGHT_BITS - MARGIN_BITS
         return rounded(self._joint, inputs.times(weights), shift)
 
-    def at(self, weights: Shares) -> Point:
+    def at(self, weights: Shares) -> Iterate:
         scales = self._scales
         derivatives = self._objective.at(self.margins(self._inputs, weights), scales.margin_width)
         gradient = self._inputs.transposed_times(derivatives.gradients)
@@ -182,14 +182,14 @@ class Newton:
         penalty, penalty_gradient = self._penalty(weights)
         gradient = rounded(self._joint, gradient, shift) + penalty_gradient
         loss = derivatives.losses.sum(keepdims=True) + penalty
-        return Point(weights, derivatives, gradient, loss)
+        return Iterate(weights, derivatives, gradient, loss)
 
     def curvature(self, weights: Shares) -> Curvature:
         point = self.at(weights)
         hessian = self._hessian(point)
         return Curvature(point, hessian, self.inverse(hessian))
 
-    def step(self, point: Point) -> tuple[Point, Shares | None]:
+    def step(self, point: Iterate) -> tuple[Iterate, Shares | None]:
         """Take one step. Give the point that it reaches, and the final weights if it settles."""
         if self._inverse is None or not self._objective.loss.is_quadratic:
             self._inverse = self.inverse(self._hessian(point))
@@ -199,7 +199,7 @@ class Newton:
             return reached, self._bounded(reached.weights - move)
         return reached, None
 
-    def _line_search(self, point: Point, move: Shares) -> Point:
+    def _line_search(self, point: Iterate, move: Shares) -> Iterate:
         notable = round(len(point.derivatives.losses) * _NOTABLE_RISE * 2**LOSS_BITS)
         for _ in range(_MOST_HALVINGS + 1):
             reached = self.at(self._bounded(point.weights - move))
@@ -219,7 +219,7 @@ class Newton:
         doubled = self._dot(weights, gradient)
         return rounded(joint, doubled, WEIGHT_BITS + sum_bits + 1 - LOSS_BITS), gradient
 
-    def _hessian(self, point: Point) -> Shares:
+    def _hessian(self, point: Iterate) -> Shares:
         """Give the Hessian over its bound, with the weights in order of input and then output."""
         joint = self._joint
         scales = self._scales

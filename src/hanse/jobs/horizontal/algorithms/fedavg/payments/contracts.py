@@ -132,7 +132,9 @@ class ContractPipeline(AveragingPipeline):
     def _update(self, turn: MemberRound) -> Update:
         self.context.channels[COORDINATOR].require(self.contract, "it invited us with no contract")
         assert self.contract
-        rho, clip, start = self.contract.rho, self.terms.clip, turn.model.weights
+        rho = self.contract.rho
+        clip = self.terms.clip
+        start = turn.model.weights
         config = self.training.optimizer_at(turn.model, turn.step, turn.memory)
 
         def noisy_step(release: Release) -> Floats:

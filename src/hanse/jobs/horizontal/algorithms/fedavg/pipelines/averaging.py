@@ -95,7 +95,9 @@ class AveragingPipeline(RoundPipeline):
         return self.training.update(turn.model, turn.step, turn.examples, turn.memory)
 
     def _encoded(self, update: Weights, turn: MemberRound) -> Summand:
-        training, model, step = self.training, turn.model, turn.step
+        training = self.training
+        model = turn.model
+        step = turn.step
         moved = update.parameters
         sums.check(Summand(turn.rows, moved))
         if isinstance(self.job.strategy, Scaffold):

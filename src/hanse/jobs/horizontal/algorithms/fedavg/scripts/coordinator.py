@@ -47,7 +47,9 @@ class ScriptCoordinator(RoundCoordinator):
 
     def _finish(self) -> None:
         """Give every member the final model, hear how it does, and close the ledger."""
-        aggregator, context, step = self._aggregator, self._context, self._progress.step
+        aggregator = self._aggregator
+        context = self._context
+        step = self._progress.step
         context.emit(Began("Handing out the final model"))
         self._model = self._pipeline.final(self._model, aggregator)
         awaited = aggregator.await_present(lambda names: len(names) == len(aggregator.names))

@@ -23,7 +23,7 @@ else:
 
 
 class Tensor(msgspec.Struct, frozen=True):
-    """One tensor of the model, as `script.link.Entry` describes it."""
+    """One tensor of the model, as `script.link.TensorLayout` describes it."""
 
     name: str
     dtype: Dtype

@@ -79,7 +79,9 @@ class ScriptMember(Member):
 
     def _end_script(self, request: Finish) -> None:
         """Keep the final model, and let the script run on to its end with it."""
-        job, folder, step = self._job, self._context.folder, request.step
+        job = self._job
+        folder = self._context.folder
+        step = request.step
         trainer = self._script.trainer
         weights = self._readable(self._verified(request), self._learner, request.basis).weights
         salt = self._cipher.salt() if self._cipher else ""

@@ -65,7 +65,7 @@ class CountRows(Large, frozen=True):
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpeningResult:
     """What the coordinator has at the end of the opening."""
 
     layout: Layout
@@ -73,7 +73,7 @@ class Opened:
     rows: int
 
 
-def lead(coordinator: CoordinatorContext) -> Opened:
+def lead(coordinator: CoordinatorContext) -> OpeningResult:
     """As the coordinator, agree on the model's tensors, and find its first weights and the rows."""
     job, aggregator = coordinator.job, coordinator.aggregator
     everyone = len(aggregator.names)
@@ -98,10 +98,10 @@ def lead(coordinator: CoordinatorContext) -> Opened:
         _stretch(values, variance)
     first = Weights(mean, means[tensors:])
     if job.privacy:
-        return Opened(agreed, first, rows=everyone)
+        return OpeningResult(agreed, first, rows=everyone)
     request = CountRows(first if isinstance(job.model, Flower) else None)
     (rows,) = add_up(request, "the rows", totals=1).totals
-    return Opened(agreed, first, int(rows))
+    return OpeningResult(agreed, first, int(rows))
 
 
 def answer(

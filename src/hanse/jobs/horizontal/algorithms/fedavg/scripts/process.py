@@ -17,7 +17,7 @@ from hanse.core import storage
 from hanse.core.errors import InputError, RunError
 from hanse.kind import SCRIPT_LOG
 from hanse.script import link
-from hanse.script.link import Link
+from hanse.script.link import ScriptLink
 
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 5  # A script that has closed its link is given this long to exit.
@@ -73,7 +73,7 @@ class ScriptProcess:
         self._socket = end
         self._log = log
         self._log_start = log_start
-        self.link = Link(end, self._check_alive)
+        self.link = ScriptLink(end, self._check_alive)
         self.expect("before it called hanse.rounds")
 
     def expect(self, when: str) -> None:

@@ -65,7 +65,9 @@ class PartyScript:
 
     def command(self, party_folder: Path) -> Command:
         """Say how the script is started. Its permission is checked anew each time."""
-        job, inputs, model = self.job, self.inputs, self.job.model
+        job = self.job
+        inputs = self.inputs
+        model = self.job.model
         assert isinstance(model, OwnTraining)
         path = permission.allowed_path(model, inputs)
         names = loading.names(job, inputs)

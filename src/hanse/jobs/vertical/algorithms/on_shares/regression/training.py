@@ -34,13 +34,13 @@ from hanse.jobs.vertical.algorithms.on_shares.newton import (
     PENALTY_BITS,
     WEIGHT_BITS,
     Curvature,
+    Iterate,
     Newton,
-    Point,
     Scales,
 )
 from hanse.jobs.vertical.algorithms.on_shares.regression import variances
 from hanse.jobs.vertical.algorithms.on_shares.regression.stepwise import Stepwise
-from hanse.jobs.vertical.algorithms.on_shares.regression.variances import Inputs
+from hanse.jobs.vertical.algorithms.on_shares.regression.variances import InputLayout
 from hanse.jobs.vertical.algorithms.regression import baseline, report, terms
 from hanse.jobs.vertical.algorithms.regression.statistics import Statistics
 from hanse.jobs.vertical.algorithms.regression.terms import DesignMatrix
@@ -163,7 +163,7 @@ class Fitting:
     def statistics(self, weights: Shares) -> Statistics:
         """Open to each party the statistics of its own coefficients."""
         party = self._party
-        inputs = Inputs(self._design, self._basis, self._design_widths, self._input_counts)
+        inputs = InputLayout(self._design, self._basis, self._design_widths, self._input_counts)
         final = self._final or self._newton.curvature(weights)
         found = variances.statistics(party, self._labels, inputs, self._newton, final)
         if not self._stepwise:
@@ -202,7 +202,7 @@ class Fitting:
             )
         return weights
 
-    def _revised(self, stepwise: Stepwise, settled: Shares) -> tuple[Point, bool]:
+    def _revised(self, stepwise: Stepwise, settled: Shares) -> tuple[Iterate, bool]:
         """Test a settled fit's terms. Give the point to go on from, and whether it is the last."""
         curvature = self._newton.curvature(settled)
         revised = stepwise.revise(self._newton, curvature)

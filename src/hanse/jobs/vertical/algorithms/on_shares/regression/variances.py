@@ -34,7 +34,7 @@ _NOTABLE_PART = 1e-4  # A smaller part of a contrast is only rounding.
 
 
 @dataclass(frozen=True)
-class Inputs:
+class InputLayout:
     """This is how a party's columns became the inputs of a fit, and how many all parties have."""
 
     design: DesignMatrix
@@ -51,7 +51,7 @@ class Inputs:
 
 
 def statistics(
-    party: VerticalParty, labels: Labels, inputs: Inputs, newton: Newton, final: Curvature
+    party: VerticalParty, labels: Labels, inputs: InputLayout, newton: Newton, final: Curvature
 ) -> Statistics:
     """Give this party the statistics of its coefficients, in the unit of the shared margins."""
     joint = labels.loss.joint
@@ -81,7 +81,7 @@ def statistics(
 
 
 def _inflation(
-    party: VerticalParty, labels: Labels, inputs: Inputs, newton: Newton, contrasts: Doubles
+    party: VerticalParty, labels: Labels, inputs: InputLayout, newton: Newton, contrasts: Doubles
 ) -> Doubles:
     """Give each coefficient's variance inflation, which is infinite if its party repeats it.
 
@@ -102,7 +102,7 @@ def _inflation(
     return np.where(_is_repeated(inputs), np.inf, inflation)
 
 
-def _is_repeated(inputs: Inputs) -> Array:
+def _is_repeated(inputs: InputLayout) -> Array:
     """Say which coefficients reach into a direction that whitening has left out as redundant."""
     contrasts = inputs.design.contrasts()
     kept = np.linalg.qr(inputs.basis).Q

@@ -28,7 +28,7 @@ _ALERT_SECONDS = 60
 _CUT_OFF = tasks.Failed("A connection to another party was lost.", is_passing=True)
 
 
-class Part:
+class Participation:
     """Follows a job that has not ended, and plays this site's part in it if it has one."""
 
     def __init__(
@@ -36,7 +36,7 @@ class Part:
         context: SiteContext,
         signed: Signed,
         state: OwnState,
-        changed: Callable[["Part"], None],
+        changed: Callable[["Participation"], None],
     ) -> None:
         self.id = signed.id
         self.signed = signed
