@@ -73,6 +73,11 @@ class PrivacySpent(_Part, frozen=True, kw_only=True):
     epsilon: Decimal
     delta: Decimal
 
+    def __post_init__(self) -> None:
+        # Merely comparing a signalling NaN raises, so a party could stop others by sending one.
+        if self.epsilon.is_snan() or self.delta.is_snan():
+            raise ValueError("The privacy spent is not a number")
+
 
 class Line(_Part, frozen=True, kw_only=True):
     """Holds one party's part of an entry, which only that party and the keeper see."""
@@ -146,7 +151,8 @@ def sign(key: ec.EllipticCurvePrivateKey, text: bytes) -> bytes:
     return r.to_bytes(32) + min(s, _CURVE.group_order - s).to_bytes(32)
 
 
-def is_signed_afresh(key: bytes, signature: bytes, text: bytes) -> bool:
+@lru_cache(maxsize=4096)  # All copies of a ledger have the same signatures.
+def is_signed(key: bytes, signature: bytes, text: bytes) -> bool:
     """Say whether a signature is valid, and has the one form that `sign` gives."""
     r, s = int.from_bytes(signature[:32]), int.from_bytes(signature[32:])
     try:
@@ -154,10 +160,6 @@ def is_signed_afresh(key: bytes, signature: bytes, text: bytes) -> bool:
     except (InvalidSignature, ValueError):
         return False
     return len(signature) == 64 and 2 * s < _CURVE.group_order
-
-
-is_signed = lru_cache(maxsize=4096)(is_signed_afresh)
-"""This remembers its answers, since all copies of a ledger have the same signatures."""
 
 
 @lru_cache(maxsize=1024)

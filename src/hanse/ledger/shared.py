@@ -101,8 +101,11 @@ class Chain:
         return entries.is_signed(self.keys.get(claim.party, b""), claim.signature, text)
 
     def add(self, record: Record) -> None:
-        """Check and append a record. After the opening, a record that is `Unsound` changes
-        nothing."""
+        """Check and append a record. One that is `Unsound` changes nothing."""
+        self.append(record, self.check(record))
+
+    def check(self, record: Record) -> Hash:
+        """Return the hash of a record's entry, or raise `Unsound` unless it may come next."""
         entry = record.entry
         hashed = entry.hash()
         head = self.hashes[-1] if self.hashes else None
@@ -117,17 +120,23 @@ class Chain:
         require(_in_order([claim.party for claim in entry.claims]), "its claims are out of order")
         if self.records:
             require(entry.turn > self.turn, "it is out of turn")
-        else:
-            self.keys = {claim.party: claim.key for claim in entry.claims}
+        keys = self.keys or _keys_in(entry)
         signers = [name for name, _ in record.signatures]
-        require(_in_order(signers) and len(signers) == self.quorum, "it lacks its signatures")
+        is_quorum = _in_order(signers) and len(signers) == quorum(len(keys))
+        require(is_quorum, "it lacks its signatures")
         run = self.hashes[0] if self.hashes else hashed
         for name, signature in record.signatures:
-            vote = Claim(party=name, entry=hashed, signature=signature)
-            require(self.is_signed(vote, entry.turn, run), f"it is not as {name} signed it")
+            vote = Claim(party=name, entry=hashed).text(run, entry.turn)
+            has_voted = entries.is_signed(keys.get(name, b""), signature, vote)
+            require(has_voted, f"it is not as {name} signed it")
         for claim in entry.claims:
             signed = self.is_signed(claim, entry.turn) if self.records else opens(claim, entry.job)
             require(signed, f"its claim is not as {claim.party} signed it")
+        return hashed
+
+    def append(self, record: Record, hashed: Hash) -> None:
+        """Append a record for which `check` has returned this hash."""
+        self.keys = self.keys or _keys_in(record.entry)
         self.records.append(record)
         self.hashes.append(hashed)
 
@@ -180,6 +189,10 @@ def standing(entry: Entry, votes: Mapping[str, Claim], quorum: int) -> Record | 
 def exposures(ledger: Path) -> storage.Journal[Exposure]:
     """Return the journal of exposures that lies beside a ledger."""
     return storage.Journal(ledger.with_name(EXPOSED), Exposure, durable=True)
+
+
+def _keys_in(opening: Entry) -> dict[str, bytes]:
+    return {claim.party: claim.key for claim in opening.claims}
 
 
 def _in_order(names: list[str]) -> bool:

@@ -68,7 +68,7 @@ def _peer(job: Swarm, has_masks: bool, has_clear_models: bool) -> View:
         ),
         Fact(
             "The ledger: who took part in each round, whose models each took, and their hashes.",
-            ("Here", "Call", "Gossip", "Proposal", "Votes", "Outcome", "Pass"),
+            ("Here", "Call", "Branch", "Result", "Outcome", "Gossip", "Committed", "Pass"),
         ),
     ]
     assumes = [
@@ -113,8 +113,8 @@ def _limits(job: Swarm, peers: int, has_masks: bool) -> Iterator[str]:
         )
     yield (
         f"A ledger entry stands once {quorum(peers)} of the {peers} have signed it, and "
-        "a peer that signs two versions is exposed. That is all the consensus there is. "
-        "A peer as a rule checks only its neighbours' signatures, and hanse verify checks all."
+        "a peer that is seen to sign two versions is exposed. That is all the consensus there is. "
+        "Each peer checks every signature in an entry before it stores it."
     )
     yield SERVED
     yield UNAUDITED

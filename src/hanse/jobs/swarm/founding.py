@@ -29,7 +29,7 @@ from hanse.jobs.same_columns.joint_statistics import JointStatistics
 from hanse.jobs.same_columns.spending import Spending
 from hanse.jobs.swarm import values
 from hanse.jobs.swarm.graph import Graph
-from hanse.jobs.swarm.ledger import entering
+from hanse.jobs.swarm.ledger import checks, entering
 from hanse.jobs.swarm.relay import Relay
 from hanse.jobs.swarm.settings import Swarm
 from hanse.kind import RoleContext
@@ -158,7 +158,7 @@ class _Founders:
             key=point(key.public_key()),
             identity=point(identity.roster[self._me]),
         )
-        claim = entering.signed(claim, identity.key, job, (0, 0))
+        claim = checks.signed(claim, identity.key, job, (0, 0))
         claims = self._pooled(claim)
         entry = shared.Entry(kind="opening", job=job, turn=(0, 0), claims=claims)
         self.relay.identity = replace(identity, run=bytes.fromhex(entry.hash()))
@@ -167,11 +167,9 @@ class _Founders:
     def _open_ledger(self, entry: shared.Entry, key: ec.EllipticCurvePrivateKey) -> shared.Record:
         """Vote for the opening, and give it with the votes that make it stand."""
         run = self.relay.identity.run.hex()
-        vote = entering.signed(Claim(party=self._me, entry=run), key, run, (0, 0))
+        vote = checks.signed(Claim(party=self._me, entry=run), key, run, (0, 0))
         votes = {claim.party: claim for claim in self._pooled(vote)}
-        return entering.opening(
-            entry, votes, self.relay.identity, [self._me, *self._context.channels]
-        )
+        return entering.opening(entry, votes, self.relay.identity)
 
     def _pooled(self, own: Claim) -> list[Claim]:
         """Give all peers' claims in the order of their names. They sign for themselves."""

@@ -136,10 +136,12 @@ class Graph:
     def hops(self) -> int:
         """The number of hops that gossip travels.
 
-        It is enough to get round any one peer that is away, and as a rule round several.
+        It is enough to get round any one peer that is away, and as a rule round several. There is
+        one hop to spare, in which a cheat may hand its claim to only some of its neighbours.
         """
         detours = (np.nan_to_num(self._distances(gone), posinf=0).max() for gone in self.peers)
-        return min(max(2 * self.diameter + 1, *map(int, detours)), len(self.peers) - 1)
+        longest = max(2 * self.diameter, *map(int, detours))
+        return min(longest + 1, len(self.peers) - 1)
 
     def _distances(self, gone: str | None = None) -> np.ndarray:
         """Give the number of hops between every two peers, leaving out the one that is `gone`."""

@@ -252,13 +252,13 @@ class _Peer:
 
     def _greet(self, current: bool) -> dict[str, Here]:
         """Take step 1 of `averaging`, and give the neighbours that are there."""
-        run, ledger = self._ledger.signers.run, self._ledger.turn
+        run, ledger = self._ledger.run, self._ledger.turn
         present = self._neighbours.exchange(Here, lambda at, _: Here(at, ledger, current, run))
         self._ledgers = {self._me: ledger} | {name: here.ledger for name, here in present.items()}
         return present
 
     def _is_strange(self, message: PhaseMessage) -> bool:
-        return isinstance(message, Here) and message.run != self._ledger.signers.run
+        return isinstance(message, Here) and message.run != self._ledger.run
 
     def _call(self, present: dict[str, Here], called: list[str]) -> dict[str, Call]:
         """Take step 2 of `averaging`. The calls also carry any records that a ledger lacks."""

@@ -13,6 +13,7 @@ from hanse.core.errors import InputError, RunError
 from hanse.crypto.identity import Identity
 from hanse.jobs.swarm.averaging import Here
 from hanse.jobs.swarm.graph import Graph
+from hanse.jobs.swarm.once import once_per_process
 from hanse.net import wire
 from hanse.net.channel import Channel, M, broadcast
 from hanse.net.wire import Large
@@ -28,9 +29,9 @@ class Flood(Large, frozen=True):
 
 
 class _Said(Large, frozen=True):
-    """This has each encoded message once, with the peers that have said it."""
+    """This has each encoded message once, with the peers that have said it and their signatures."""
 
-    groups: list[tuple[bytes, list[str]]]
+    groups: list[tuple[bytes, list[tuple[str, bytes]]]]
 
 
 class Relay:
@@ -49,23 +50,32 @@ class Relay:
         return f"exchange {self._topics}"
 
     def all_gather(self, own: M) -> dict[str, M]:
-        """Give every peer's message, by way of the first peer.
-
-        No peer checks a signature for every other. Each checks that its own message has come back
-        as it was, so with `pool` some peer stops if any was changed.
-        """
-        raw = wire.encode(own).whole
-        said = self.pool(_Said([(raw, [self._me])]), _merged)
-        if not any(self._me in names for one, names in said.groups if one == raw):
-            raise RunError(f"What {self._me} said was changed on its way to the others.")
-        if sorted(name for _, names in said.groups for name in names) != self._graph.peers:
-            raise RunError("What some peer said was lost or doubled on its way to the others.")
+        """Give every peer's signed message, by way of the first peer."""
+        topic = self.new_topic()
+        raw, signature = self._signed(topic, own)
+        said = self.pool(_Said([(raw, [(self._me, signature)])]), _merged)
+        # The run is the hash of the ledger's opening, which has the keys that this check uses.
+        subject = "said", self.identity.context(topic), wire.encode(said).whole
+        once_per_process(subject, lambda: self._check_authors(topic, said))
         try:
-            groups = [(wire.decode(one, type(own)), names) for one, names in said.groups]
+            groups = [(wire.decode(one, type(own)), authors) for one, authors in said.groups]
         except msgspec.DecodeError:
             raise RunError(f"Some peer's message is not {type(own).__name__}.") from None
-        by_name = {name: message for message, names in groups for name in names}
+        by_name = {name: message for message, authors in groups for name, _ in authors}
         return {name: by_name[name] for name in self._graph.peers}
+
+    def _check_authors(self, topic: str, said: _Said) -> None:
+        """Stop unless every peer is quoted once, and has signed what it is quoted as saying."""
+        names = sorted(name for _, authors in said.groups for name, _ in authors)
+        if names != self._graph.peers:
+            raise RunError("What some peer said was lost or doubled on its way to the others.")
+        for raw, authors in said.groups:
+            for name, signature in authors:
+                try:
+                    self.identity.verify(name, signature, topic, raw)
+                except ValueError:
+                    changed = f"What {name} said was changed on its way to the others."
+                    raise RunError(changed) from None
 
     def pool(self, own: M, combine: Callable[[dict[str, M]], M]) -> M:
         """Do as `all_reduce`, and stop unless every neighbour was told the same result.
@@ -184,8 +194,8 @@ class Relay:
 
 
 def _merged(parts: Mapping[str, _Said]) -> _Said:
-    groups: dict[bytes, list[str]] = {}
+    groups: dict[bytes, list[tuple[str, bytes]]] = {}
     for part in parts.values():
-        for raw, names in part.groups:
-            groups.setdefault(raw, []).extend(names)
+        for raw, authors in part.groups:
+            groups.setdefault(raw, []).extend(authors)
     return _Said(list(groups.items()))

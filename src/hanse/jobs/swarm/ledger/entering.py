@@ -1,62 +1,60 @@
 """How the peers agree on a turn's entry in their ledger.
 
 1. They try to settle the entry along a `tree`.
-2. Each tells its neighbours which entry that has given it, if any.
-3. A peer that has none, or whose neighbour has not the same, turns to `gossip`. It begins with all
-   that came along the tree, so the entry is not lost and any double signature shows.
+2. Each tells its neighbours whether that has given it a record.
+3. A peer that has none, or has a neighbour with none, turns to `gossip`: first of the claims and
+   receipts, and then of the votes. It begins with all that came along the tree.
+4. They tell each other again, and pass the record on to those that still have none.
+
+One cheat cannot cost the entry, if the others are a quorum and reach each other in time. If any of
+them has a record after step 1, step 4 brings it to the rest. If none has, all gossip, hear the
+same, and so vote the same. If one has voted on the tree, the receipts bring all to that entry.
 """
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from itertools import chain
 
 from cryptography.hazmat.primitives.asymmetric import ec
-from msgspec.structs import replace
 
 from hanse.crypto.identity import Identity, point
 from hanse.events import Booked, Warned
 from hanse.jobs.swarm.graph import Graph
-from hanse.jobs.swarm.ledger import gossip, tree
-from hanse.jobs.swarm.ledger.copy import LedgerCopy, Signers
-from hanse.jobs.swarm.neighbours import Neighbours, PhaseMessage
+from hanse.jobs.swarm.ledger import checks, gossip, tree
+from hanse.jobs.swarm.ledger.copy import LedgerCopy
+from hanse.jobs.swarm.neighbours import Neighbours, PhaseMessage, Position
 from hanse.kind import RoleContext
-from hanse.ledger import entries, shared
+from hanse.ledger import shared
 from hanse.ledger.entries import Hash
 from hanse.ledger.shared import Claim, Entry, Exposure, Record, Turn
 
 
 class Outcome(PhaseMessage, frozen=True):
-    """The message of step 2."""
+    """The message of step 2, and the first of step 4."""
 
-    entry: Hash | None
-
-
-MESSAGES = gossip.Gossip, tree.Proposal, tree.Votes, Outcome
+    has_record: bool
 
 
-def signed(claim: Claim, key: ec.EllipticCurvePrivateKey, run: str, turn: Turn) -> Claim:
-    return replace(claim, signature=entries.sign(key, claim.text(run, turn)))
+class Committed(PhaseMessage, frozen=True):
+    """The turn's record, for a neighbour that has none in step 4."""
+
+    record: Record
 
 
-def opening(
-    entry: Entry, votes: Mapping[str, Claim], identity: Identity, watched: Iterable[str]
-) -> Record:
-    """Give the ledger's first record. Raises `ValueError` unless some peers' parts are valid.
+MESSAGES = tree.Branch, tree.Result, Outcome, gossip.Gossip, Committed
 
-    As in a round, those that are `watched` are the peer itself and its neighbours.
-    """
-    signers = Signers.of(entry)
-    record = shared.standing(entry, votes, signers.quorum)
-    names = [claim.party for claim in entry.claims]
-    if not (record and names == sorted(votes) == sorted(identity.roster)):
+
+def opening(entry: Entry, votes: Mapping[str, Claim], identity: Identity) -> Record:
+    """Give the ledger's first record. Raises `ValueError` unless it stands with the job's keys."""
+    certified = {name: point(key) for name, key in identity.roster.items()}
+    record = shared.standing(entry, votes, shared.quorum(len(certified)))
+    if not record or {claim.party: claim.identity for claim in entry.claims} != certified:
         raise ValueError("the ledger's opening is not the same for all")
-    for name in watched:
-        claim, certified = entry.claims[names.index(name)], point(identity.roster[name])
-        text = claim.text(entry.job, entry.turn)
-        is_vouched_for = entries.is_signed_afresh(certified, claim.signature, text)
-        vote = Claim(party=name, entry=signers.run, signature=votes[name].signature)
-        has_voted = signers.have_signed(vote, entry.turn)
-        if not (claim.identity == certified and is_vouched_for and has_voted):
-            raise ValueError(f"the ledger's opening is not as {name} signed it")
-    return record
+    try:
+        return checks.opening(record).record
+    except ValueError as fault:
+        raise ValueError(f"the ledger's opening is not valid, as {fault}") from None
 
 
 class Signer:
@@ -81,31 +79,34 @@ class Signer:
         """
         copy = self._copy
         attempt = self._try_tree(neighbours, turn, claim, ledgers)
-        settled = attempt.record.hash if attempt.record else None
-        outcomes = neighbours.exchange(Outcome, lambda at, _: Outcome(at, settled))
-        if attempt.record and all(outcome.entry == settled for outcome in outcomes.values()):
-            copy.take(attempt.record)
-        else:
+        lacking = self._lacking(neighbours, turn)
+        if lacking or copy.turn != turn:
             self._gossip(attempt)
+            self._pass_on_record(neighbours, turn)
         stands = copy.turn == turn
         if stands and turn[1]:
-            self._context.emit(Booked(len(copy), copy.head))
+            self._context.emit(Booked(len(copy), copy.chain.hashes[-1]))
         return stands
 
     def _try_tree(
         self, neighbours: Neighbours, turn: Turn, claim: Claim, ledgers: Mapping[str, Turn]
     ) -> tree.Attempt:
-        """Take step 1, and give how far it got."""
-        signers = self._copy.signers
+        """Take step 1, append any record that it gives, and say how far it got."""
+        run = self._copy.run
 
-        def vote_for(entry: Hash) -> Claim:
-            return signed(Claim(party=claim.party, entry=entry), self._key, signers.run, turn)
+        def sign(purpose: str, entry: Hash) -> Claim:
+            return checks.signed(Claim(party=claim.party, entry=entry), self._key, purpose, turn)
 
-        own = signed(claim, self._key, signers.run, turn)
-        attempt = tree.Attempt(neighbours, signers, turn, own, vote_for)
+        attempt = tree.Attempt(
+            neighbours,
+            checks.TurnChecks(self._copy.chain, turn),
+            checks.signed(claim, self._key, run, turn),
+            sign_receipt=partial(sign, checks.receipts_of(run)),
+            sign_vote=partial(sign, run),
+        )
         last_phase = neighbours.at[2] + tree.PHASES
         try:
-            attempt.settle(self._place(ledgers), self._entry(turn, []))
+            self._copy.append(attempt.settle(self._place(ledgers)))
         except tree.Unsettled as error:
             if isinstance(error, tree.Forged):
                 self._context.emit(Warned(f"In the ledger of round {turn[0]}, {error}"))
@@ -121,41 +122,68 @@ class Signer:
         if not place or place.members != members:
             place = tree.Place.of(self._graph, members, self._context.identity.name)
             self._last_place = place
-        if not place or ledgers != dict.fromkeys(place.watched, self._copy.turn):
+        if not place or ledgers != dict.fromkeys(place.nearby, self._copy.turn):
             raise tree.Unsettled
         return place
 
-    def _entry(self, turn: Turn, claims: list[Claim]) -> Entry:
-        return Entry(
-            kind="closing" if turn[1] else "step",
-            previous=self._copy.head,
-            job=self._context.identity.job.hex(),
-            turn=turn,
-            claims=claims,
-        )
+    def _lacking(self, neighbours: Neighbours, turn: Turn) -> set[str]:
+        """Tell the neighbours whether this peer has the turn's record. Give those that have not."""
+        has_record = self._copy.turn == turn
+        outcomes = neighbours.exchange(Outcome, lambda at, _: Outcome(at, has_record))
+        return {name for name, outcome in outcomes.items() if not outcome.has_record}
 
     def _gossip(self, attempt: tree.Attempt) -> None:
         """Take step 3, and append the entry that stands, if one does."""
-        claims = self._spread(attempt, attempt.own)
-        heard = self._entry(attempt.turn, [claims[name] for name in sorted(claims)])
-        votes = self._spread(attempt, attempt.vote or attempt.vote_for(heard.hash()))
-        for entry in filter(None, (tree.read(attempt.entry, Entry), heard)):
-            if record := shared.standing(entry, votes, self._copy.signers.quorum):
+        turn_checks = attempt.checks
+
+        def is_claim_or_receipt(one: Claim) -> bool:
+            return turn_checks.is_receipt(one) if one.entry else turn_checks.is_claim(one)
+
+        own = [attempt.claim, attempt.receipt] if attempt.receipt else [attempt.claim]
+        known = chain(own, *attempt.heard)
+        heard = gossip.spread(attempt.neighbours, self._graph.hops, known, is_claim_or_receipt)
+        claims = [versions for versions in heard if not versions[0].entry]
+        receipts = [versions for versions in heard if versions[0].entry]
+        gossiped = turn_checks.entry_of(self._undisputed(claims, turn_checks.turn))
+
+        vote = attempt.vote or attempt.sign_vote(self._received(receipts) or gossiped.hash())
+        known = chain([vote], *attempt.heard)
+        heard = gossip.spread(attempt.neighbours, self._graph.hops, known, turn_checks.is_vote)
+        votes = {one.party: one for one in self._undisputed(heard, turn_checks.turn)}
+        for entry in filter(None, (attempt.entry, gossiped)):
+            if record := shared.standing(entry, votes, turn_checks.quorum):
                 self._copy.catch_up([record])
 
-    def _spread(self, attempt: tree.Attempt, own: Claim) -> dict[str, Claim]:
-        """Gossip claims or votes, and give each peer's. One that signed two is exposed instead."""
-        turn, chain = attempt.turn, self._copy.checked()
+    def _received(self, receipts: list[list[Claim]]) -> Hash | None:
+        """Give the entry that a quorum has had from the tree, since some may have voted for it."""
+        counts = Counter(versions[0].entry for versions in receipts if len(versions) == 1)
+        quorum = self._copy.chain.quorum
+        return next((entry for entry, count in counts.items() if count >= quorum), None)
 
-        def is_valid(claim: Claim) -> bool:
-            is_of_this_phase = bool(claim.entry) == bool(own.entry)
-            return is_of_this_phase and chain.is_signed(claim, turn)
+    def _undisputed(self, heard: list[list[Claim]], turn: Turn) -> list[Claim]:
+        """Give the claims or votes that have one version, and expose those who signed two."""
+        for versions in heard:
+            first, last = versions[0], versions[-1]
+            if gossip.conflict(first, last):
+                shared.exposures(self._copy.path).append(Exposure(turn=turn, claims=(first, last)))
+                exposed = f"{first.party} has signed two versions of round {turn[0]}."
+                self._context.emit(Warned(exposed))
+        return [versions[0] for versions in heard if len(versions) == 1]
 
-        known = own, *attempt.heard()
-        heard = gossip.spread(attempt.neighbours, self._graph.hops, known, is_valid)
-        for name, versions in heard.items():
-            if len(versions) > 1:
-                proof = Exposure(turn=turn, claims=(versions[0], versions[1]))
-                shared.exposures(self._copy.path).append(proof)
-                self._context.emit(Warned(f"{name} has signed two versions of round {turn[0]}."))
-        return {name: versions[0] for name, versions in heard.items() if len(versions) == 1}
+    def _pass_on_record(self, neighbours: Neighbours, turn: Turn) -> None:
+        """Take step 4: wait for the record unless the peer has it, and then send it on."""
+        copy = self._copy
+        lacking = self._lacking(neighbours, turn)
+
+        def record_for(at: Position, name: str) -> Committed | None:
+            is_due = copy.turn == turn and name in lacking
+            return Committed(at, copy.chain.records[-1]) if is_due else None
+
+        for _ in range(self._graph.hops):
+            if copy.turn == turn and not lacking:
+                return
+            messages = neighbours.exchange(Committed, record_for)
+            if copy.turn == turn:
+                return
+            for message in messages.values():
+                copy.catch_up([message.record])
