@@ -1,6 +1,6 @@
 """What the attacks achieve on public data.
 
-python -m benchmarks.audit [rebuilding] [membership] [vertical]
+python -m benchmarks.audit [rebuilding] [membership] [vertical] [exact]
 """
 
 import sys
@@ -74,7 +74,12 @@ def vertical():
     report("lattice, epsilon 3", job, ["bin_guess"], PRIVATE | {"protection.kind": "lattice"})
 
 
+def exact():
+    for job in ("hospitals", "doctor_visits"):
+        report(job, SHARED / f"jobs/{job}.toml", ["sums"], {"model.solver": "newton"})
+
+
 if __name__ == "__main__":
-    parts = {"rebuilding": rebuilding, "membership": membership, "vertical": vertical}
+    parts = {part.__name__: part for part in (rebuilding, membership, vertical, exact)}
     for part in sys.argv[1:] or parts:
         parts[part]()

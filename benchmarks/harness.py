@@ -1,5 +1,7 @@
-"""Running a vertical job, and measuring its CPU and memory with all of its workers."""
+"""Running a job, and measuring its CPU and memory with all of its workers."""
 
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -14,7 +16,7 @@ from hanse.kind import Inputs
 from hanse.reporting import audit as audit_report
 from hanse.runtime import job_file
 from hanse.runtime.play import Options, play
-from tests.federation import Federation
+from tests.federation import Federation, as_toml
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -78,3 +80,12 @@ def print_audit(job):
         for title, one in (("on shares", outcome), ("unprotected", outcome["unprotected"])):
             print(f"  {name}, {title}: {one['verdict']} {audit_report.figures(one)}")
     return summary["leak"]
+
+
+def peak_megabytes(job, folder, code="hanse.run('job.toml', quiet=True)"):
+    """Write the job, run the code in a new process, and give its peak memory. This needs Linux."""
+    lines = (f"{key} = {as_toml(value)}\n" for key, value in job.items())
+    Path(folder, "job.toml").write_text("".join(lines))
+    program = f"import hanse; {code}; print(open('/proc/self/status').read())"
+    status = subprocess.check_output([sys.executable, "-c", program], cwd=folder, text=True)
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -4,7 +4,6 @@ python -m benchmarks.pretrained [images] [text] [memory]
 """
 
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,9 +15,8 @@ import torch
 from PIL import Image
 
 import hanse
-from benchmarks.harness import SHARED
+from benchmarks.harness import SHARED, peak_megabytes
 from hanse.models.pytorch.backbones import TextBackbone
-from tests.federation import as_toml
 
 UNEVEN = {"parties": 4, "split": {"kind": "dirichlet", "alpha": 0.5}}
 SIGNS = {
@@ -53,11 +51,6 @@ INTENTS = {
     "training": {"rounds": 30, "local_steps": 8, "evaluate_every": 30},
     "strategy": {"kind": "fedavgm"},
 }
-_PEAK = r"""
-import re, hanse
-hanse.run("job.toml", quiet=True)
-print(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1])
-"""
 
 
 def _compared(job):
@@ -103,10 +96,7 @@ def memory():
     for count in (2_000, 20_000):
         with tempfile.TemporaryDirectory() as folder:
             _write_images(Path(folder, "images"), count)
-            lines = (f"{key} = {as_toml(value)}\n" for key, value in job.items())
-            Path(folder, "job.toml").write_text("".join(lines))
-            kibibytes = int(subprocess.check_output([sys.executable, "-c", _PEAK], cwd=folder))
-            print(f"{count:,} images: {kibibytes * 1024 / 1e6:.1f} MB", flush=True)
+            print(f"{count:,} images: {peak_megabytes(job, folder):.1f} MB", flush=True)
 
 
 def _write_images(folder, count):
