@@ -6,10 +6,12 @@ With parts, only those are measured again, and the rest are as `.peers/measured.
 """
 
 import json
+import multiprocessing
 import os
 import platform
 import re
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from benchmarks import budgets, scaling, workloads
 from benchmarks.harness import ROOT
 
 KEPT = ROOT / ".peers/measured.json"
+MEASURES = workloads.ALL | budgets.ALL
 
 
 def machine():
@@ -28,13 +31,17 @@ def machine():
     return f"{os.cpu_count()} cores of {processor}, with Python {platform.python_version()}"
 
 
+def measure(part):
+    return list(scaling.measure() if part == "scaling" else map(asdict, MEASURES[part]()))
+
+
 def main(parts):
     measured = json.loads(KEPT.read_text()) if parts and KEPT.exists() else {}
     KEPT.parent.mkdir(exist_ok=True)
-    measures = workloads.ALL | budgets.ALL
-    for part in parts or (*measures, "scaling"):
-        rows = scaling.measure() if part == "scaling" else map(asdict, measures[part]())
-        measured[part] = list(rows)
+    for part in parts or (*MEASURES, "scaling"):
+        # A child's peak of memory starts at its parent's, so each part has a fresh process.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            measured[part] = process.submit(measure, part).result()
         KEPT.write_text(json.dumps(measured))
     template = jinja2.Template(
         (ROOT / "benchmarks/performance.md.jinja").read_text(),
