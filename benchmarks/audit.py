@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 import hanse
-from benchmarks.harness import SHARED
+from benchmarks.harness import SHARED, print_audit
 from hanse.data.formats.images import read_idx
 from hanse.reporting import audit
 
@@ -69,7 +69,7 @@ def vertical():
             "model.local_trees": local,
         }  # Paillier's row sets
         report(f"local_trees {local}", job, ["label_guess"], keys)
-    report("shares", SHARED / "jobs/credit_default.toml", [], {})
+    print_audit(SHARED / "jobs/credit_default.toml")
     report("lattice", job, [], {"protection.kind": "lattice"})
     report("lattice, epsilon 3", job, ["bin_guess"], PRIVATE | {"protection.kind": "lattice"})
 
