@@ -76,7 +76,8 @@ def jobs_on_categories():
         yield method, job | {"parties": {"source": large, "target": {"data": "small.csv"}}}
     job = {"kind": "vertical", "data": keys | {"label_holder": "bank"}}
     parties = {"bank": large, "partner": {"data": "partner.csv"}}
-    yield "vertical", job | {"parties": parties, "protection": {"kind": "none"}}
+    twin = {"kind": "none", "twin_of": "lattice"}  # Shares refuse so many weights.
+    yield "vertical", job | {"parties": parties, "protection": twin}
 
 
 def memory():
