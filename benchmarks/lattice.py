@@ -2,7 +2,7 @@
 
     python -m benchmarks.lattice [noise] [scale]
 
-`scale` plays each party as a process, and takes about ten minutes.
+`scale` plays each party as a process, and takes about three minutes.
 """
 
 import shutil
