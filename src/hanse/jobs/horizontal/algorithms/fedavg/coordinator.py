@@ -138,11 +138,9 @@ class RoundCoordinator:
         started = time.perf_counter()
         step = self._progress.step + 1
         score = self._members_score(step - 1)
-        request = Train(step, self._model, score, basis=self._progress.changed, proof=self._proof)
-        tail = self._tail(request.score)
-        self._context.notice(request)  # An audit takes this as something that was seen here.
+        before = self._model
         try:
-            totals = [total.split(tail) for total in self._schedule.sums(request, tail)]
+            totals = self._sums(step, score)
         except TooFew as error:
             self._note_void_round(step, error)
             updates: Sequence[Sum] = []
@@ -150,15 +148,15 @@ class RoundCoordinator:
             progress = self._progress.after_void_round()
         else:
             updates, tails = zip(*totals, strict=True)
-            loss = self._read_tails(step, tails, request.score)
+            loss = self._read_tails(step, tails, score)
             self._check_round(step, loss or 0.0, updates[0])
             receipt = updates[0].receipt
-            self._proof = Proof(self._model, receipt) if receipt else None
-            self._model = self._pipeline.apply(self._model, step, updates)
+            self._proof = Proof(before, receipt) if receipt else None
+            self._model = self._pipeline.apply(before, step, updates)
             self._watch.note(step, loss, self._model.weights.parameters)
             self._void_rounds = 0
             progress = self._progress.after_round(loss, self._job.training)
-        self._payments.settle(step, request.model, self._model, updates)
+        self._payments.settle(step, before, self._model, updates)
         if self._test and self._score_is_due(step) and not self._model.sealed:
             self._score_here(step, self._test)
 
@@ -170,6 +168,16 @@ class RoundCoordinator:
         return msgspec.structs.replace(
             progress, clock=clock, missed=dict(self._schedule.missed), values=self._payments.values
         )
+
+    def _sums(self, step: int, score: bool) -> list[tuple[Sum, Sum]]:
+        """Give each of a round's sums, as its update and its tail.
+
+        The request lasts no longer than this, since its proof is twice the size of the model.
+        """
+        request = Train(step, self._model, score, basis=self._progress.changed, proof=self._proof)
+        self._context.notice(request)  # An audit takes this as something that was seen here.
+        tail = self._tail(score)
+        return [total.split(tail) for total in self._schedule.sums(request, tail)]
 
     def _members_score(self, step: int) -> bool:
         """Say whether the next round's members are to score the model that this round gave."""
