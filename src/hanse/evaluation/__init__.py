@@ -80,15 +80,20 @@ def noise_margin(schema: Schema, counts: Doubles, deviation: float, units: int) 
     share = 1.0
     if isinstance(tasks.named(schema.task), Binary):
         share = 2 * noisy_shares(counts.reshape(2, -1).sum(axis=1)).min()
-    return float(min(deviation * len(counts) ** 0.5 / (units * share), 1))
+    return float(min(_margin_among(counts, deviation, units * share), 1))
 
 
 def swamped(schema: Schema, counts: Doubles, deviation: float, units: int) -> list[str]:
     """Name the metrics of such counts that are more the noise's doing than the model's."""
-    of_all_rows = deviation * len(counts) ** 0.5 / units
+    of_all_rows = _margin_among(counts, deviation, units)
     margins = {"auc": noise_margin(schema, counts, deviation, units)}
     metrics = noisy_score(schema, counts)
     return [key for key in metrics if margins.get(key, of_all_rows) >= SWAMPING_MARGIN]
+
+
+def _margin_among(counts: Doubles, deviation: float, units: float) -> float:
+    """Give the deviation of the noise in all counts together, as a share of so many units."""
+    return float(deviation * len(counts) ** 0.5 / units)
 
 
 def _with_outputs(

@@ -120,6 +120,11 @@ class TorchLearner(ModuleLearner):
         return outputs
 
 
+def _padded(size: int) -> int:
+    """Round a number of floats up to whole lines of the cache."""
+    return size + -size % _ALIGNMENT
+
+
 class _Layer(NamedTuple):
     """Views of one dense layer in a stack of parameters, with the parties along the first axis."""
 
@@ -202,7 +207,7 @@ class MlpLearner(TorchLearner):
 
     def _blank(self, parties: int, rows: int, width: int) -> torch.Tensor:
         """Give room for a matrix for each party, all aligned alike, as BLAS rounds by alignment."""
-        stride = rows * width + -(rows * width) % _ALIGNMENT
+        stride = _padded(rows * width)
         return torch.empty_strided((parties, rows, width), (stride, width, 1), device=self._device)
 
     def _aligned(self, matrices: Array) -> torch.Tensor:
@@ -214,7 +219,7 @@ class MlpLearner(TorchLearner):
         NumPy allocates them, since it asks for huge pages, and a large model then fills far sooner.
         """
         size = len(turns[0].weights.parameters)
-        stride = size + -size % _ALIGNMENT
+        stride = _padded(size)
         room = np.empty(len(turns) * stride + _ALIGNMENT, np.float32)
         start = -room.ctypes.data // room.itemsize % _ALIGNMENT
         rows = room[start : start + len(turns) * stride].reshape(len(turns), stride)

@@ -80,7 +80,7 @@ class Cheating(Synchronous):
         return totals
 
     def requests(self, request: Train, tail: Summand) -> list[SumRequest]:
-        """A crafted model goes with a crafted earlier one, which no member has kept."""
+        """Send a crafted model's proof whole, since no member has kept its crafted earlier one."""
         requests = super().requests(request, tail)
         if self.pipeline.job.simulate.coordinator != "craft_model":
             return requests
@@ -183,7 +183,7 @@ def split_story(
     if collector.teller.session.may_start_over:  # A thin graph has no pair seeds to give away.
         collector = collector.start_over(list(collector.graph))
     teller = collector.teller
-    plan = collector.teller.session.plan
+    plan = teller.session.plan
     graph = collector.graph
     if victim not in graph:
         teller.survivors([])
