@@ -7,7 +7,7 @@ import pytest
 
 import hanse
 from hanse.core.errors import InputError, RunError
-from hanse.jobs.horizontal.algorithms.fedavg.member import Member
+from hanse.jobs.horizontal.algorithms.fedavg.member.handlers import Member
 from hanse.ledger.inline import SIMULATED
 from hanse.reporting import terminal
 from hanse.runtime import job_file

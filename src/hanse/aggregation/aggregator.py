@@ -4,11 +4,12 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from hanse.aggregation.policy import SumPolicy
+from hanse.aggregation.request import SumRequest
 from hanse.aggregation.summation import Collect
 from hanse.core.errors import RunError, listing
 from hanse.core.storage import Journal, Stored
@@ -31,32 +32,6 @@ class Opened(Stored, frozen=True, kw_only=True):
 
 class Ready(Message, frozen=True):
     """A member's answer to the greeting, and to the coordinator's last message."""
-
-
-class Sequel(NamedTuple):
-    """A shorter form of a request, for members that still have the last one of its type.
-
-    A member is sure to have that only if it has added to its sum, and has not been greeted since.
-    """
-
-    after: str
-    """This is the topic of that sum."""
-    message: Message
-
-
-@dataclass(frozen=True)
-class SumRequest:
-    """A request for one secure sum: what members are sent, and whom to invite."""
-
-    message: Message
-    spec: SumSpec
-    invite: Callable[[set[str]], list[str]] = sorted
-    """This picks the members to invite, from among those that are present."""
-    collect: Collect | None = None
-    """This takes the place of the protection's usual sum."""
-    model_digest: Callable[[], str] | None = None
-    """This hashes the model that is sent with the request. The hash is bound into the masks."""
-    sequel: Sequel | None = None
 
 
 class AllParties(Protocol):
@@ -240,7 +215,8 @@ class Aggregator:
         fewest = self._policy.fewest(request.spec.cohort)
         if self.members_of_opened(request.spec.topic) or len(names) < fewest:
             raise TooFew("it was opened before, or too few members are left")
-        self.tell(request.message, names)
+        message, _ = request.to_send()
+        self.tell(message, names)
         return self._attempt(request, names, fewest, attempt=1)
 
     def sums(self, requests: Sequence[SumRequest], on_invite: Callable[[str], object]) -> list[Sum]:
@@ -274,12 +250,13 @@ class Aggregator:
         required = self.members_of_opened(request.spec.topic)
         present = self._await_quorum(request.spec.topic, required, self._quorum(request.spec))
         invited = required or request.invite(present - self.excluded)
+        message, sequel = request.to_send()
         rest = invited
-        if sequel := request.sequel:
+        if sequel:
             added = self._last_added[type(request.message)]
             rest = [name for name in invited if added.get(name) != sequel.after]
             self.tell(sequel.message, [name for name in invited if name not in rest])
-        self.tell(request.message, rest)
+        self.tell(message, rest)
         return invited
 
     def _quorum(self, spec: SumSpec) -> int:

@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -164,7 +164,7 @@ def write_tensors(path: Path, record: Stored, tensors: Tensors) -> None:
     """Write a plain safetensors file, with the record as JSON under the metadata key `hanse`."""
     text = msgspec.json.encode(record).decode()
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
-    metadata = {"hanse": text, "sha256": _checksum(text, tensors)}
+    metadata = {"hanse": text, "sha256": _checksum(text, tensors, tensors.__getitem__)}
     with _replacing(path) as draft:
         try:
             safetensors.numpy.save_file(tensors, draft, metadata)
@@ -177,48 +177,62 @@ def write_tensors(path: Path, record: Stored, tensors: Tensors) -> None:
 
 def read_tensors(path: Path, record: type[R]) -> tuple[R, Tensors]:
     """Return the record and tensors that `write_tensors` wrote, once their checksum holds."""
-    metadata, tensors = _read_tensors(path)
+    with _opening(path) as (metadata, names, read):
+        tensors = {name: read(name) for name in names}
+    _verify(path, metadata, names, tensors.__getitem__)
     return decode(metadata["hanse"], record, path), tensors
-
-
-def _read_tensors(path: Path) -> tuple[dict[str, str], Tensors]:
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            metadata = file.metadata() or {}
-            names = list(file.keys())
-            if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
-                dtype_named("bfloat16")
-            tensors = {name: file.get_tensor(name) for name in names}
-    except (safetensors.SafetensorError, TypeError) as error:
-        raise Damaged(f"{path} is damaged: {error}") from None
-    if "hanse" not in metadata:
-        raise Damaged(f"{path} was not written by Hanse.")
-    text = metadata["hanse"]
-    expected = metadata.get("sha256")
-    if expected == _checksum(text, tensors):
-        decode(text, Stored, path)
-        return metadata, tensors
-    # A later format may have another kind of checksum, and then `decode` says to upgrade. But if
-    # the checksum fits with a known number for the format, it is that number that is damaged.
-    known = (re.sub(r"\d+", str(number), text, count=1) for number in range(1, LATEST + 1))
-    if all(expected != _checksum(one, tensors) for one in known):
-        decode(text, Stored, path)
-    raise Damaged(f"{path} is damaged: its checksum does not match.")
 
 
 def checksum(path: Path) -> str | None:
     """Return the checksum of a file that `write_tensors` wrote, or `None` if it is not there.
 
-    Files with equal content have the same checksum.
+    Files with equal content have the same checksum. Only one tensor is in memory at a time.
     """
-    return _read_tensors(path)[0]["sha256"] if path.exists() else None
+    if not path.exists():
+        return None
+    with _opening(path) as (metadata, names, read):
+        _verify(path, metadata, names, read)
+    return metadata["sha256"]
 
 
-def _checksum(text: str, tensors: Mapping[str, np.ndarray]) -> str:
+_ReadTensor = Callable[[str], np.ndarray]
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[tuple[dict[str, str], list[str], _ReadTensor]]:
+    """Give a safetensors file's metadata, its tensors' names, and a function that reads one."""
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            names = list(file.keys())
+            if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
+                dtype_named("bfloat16")
+            yield file.metadata() or {}, names, file.get_tensor
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise Damaged(f"{path} is damaged: {error}") from None
+
+
+def _verify(path: Path, metadata: dict[str, str], names: list[str], read: _ReadTensor) -> None:
+    """Raise unless the file is whole, and of a format that this version knows."""
+    if "hanse" not in metadata:
+        raise Damaged(f"{path} was not written by Hanse.")
+    text = metadata["hanse"]
+    expected = metadata.get("sha256")
+    if expected == _checksum(text, names, read):
+        decode(text, Stored, path)
+        return
+    # A later format may have another kind of checksum, and then `decode` says to upgrade. But if
+    # the checksum fits with a known number for the format, it is that number that is damaged.
+    known = (re.sub(r"\d+", str(number), text, count=1) for number in range(1, LATEST + 1))
+    if all(expected != _checksum(one, names, read) for one in known):
+        decode(text, Stored, path)
+    raise Damaged(f"{path} is damaged: its checksum does not match.")
+
+
+def _checksum(text: str, names: Iterable[str], read: _ReadTensor) -> str:
     digest = hashlib.sha256(text.encode())
-    for name in sorted(tensors):
+    for name in sorted(names):
         digest.update(name.encode())
-        digest.update(np.ascontiguousarray(tensors[name]).reshape(-1).view(np.uint8).data)
+        digest.update(np.ascontiguousarray(read(name)).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 

@@ -12,7 +12,7 @@ import hanse
 from hanse import RunError
 from hanse.aggregation import aggregator
 from hanse.core import seeds
-from hanse.jobs.horizontal.algorithms.fedavg.member import Member
+from hanse.jobs.horizontal.algorithms.fedavg.member.handlers import Member
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Train
 from hanse.models import building, catalogue
 from hanse.models.learner import Problem, Weights

@@ -7,7 +7,8 @@ from hanse.aggregation.aggregator import Aggregator
 from hanse.core import storage
 from hanse.core.errors import InputError, RunError
 from hanse.crypto.identity import introduce
-from hanse.jobs.horizontal.algorithms.fedavg import cheats, coordinator
+from hanse.jobs.horizontal.algorithms.fedavg import cheats
+from hanse.jobs.horizontal.algorithms.fedavg.coordinator import rounds
 from hanse.jobs.horizontal.algorithms.fedavg.schedules import Synchronous
 from hanse.protocols.secure_aggregation.verification import evidence
 from hanse.protocols.secure_aggregation.verification.evidence import Accusation, Signed
@@ -73,7 +74,7 @@ def test_a_model_that_leaves_out_an_opened_round_is_refused(monkeypatch):
 
     def rolled_back(schedule, request, tail):
         first.append(request)
-        return sums(schedule, msgspec.structs.replace(first[0], step=request.step), tail)
+        return sums(schedule, first[0]._replace(step=request.step, take_proof=lambda: None), tail)
 
     monkeypatch.setattr(Synchronous, "sums", rolled_back)
     assert "leaves out round 1" in str(played(None, parties=3).caught)
@@ -84,7 +85,7 @@ def test_a_model_is_not_trained_on_again_under_an_earlier_rounds_name(monkeypatc
     sums = Synchronous.sums
 
     def out_of_turn(schedule, request, tail):
-        sums(schedule, msgspec.structs.replace(request, step=request.step + 1), tail)
+        sums(schedule, request._replace(step=request.step + 1), tail)
         schedule.aggregator = Aggregator(schedule.pipeline.job.sums, schedule.pipeline.context)
         monkeypatch.setattr(schedule.aggregator, "has_begun", lambda topic: False)
         return sums(schedule, request, tail)
@@ -106,7 +107,7 @@ def test_a_model_that_travels_beside_its_proof_must_follow_from_it(monkeypatch):
         weights = request.model.weights
         weights = msgspec.structs.replace(weights, parameters=weights.parameters * np.float32(1.01))
         model = msgspec.structs.replace(request.model, weights=weights)
-        return sums(schedule, msgspec.structs.replace(request, model=model), tail)
+        return sums(schedule, request._replace(model=model), tail)
 
     monkeypatch.setattr(Synchronous, "sums", moved)
     assert "does not follow from the sum" in str(played(None, QUANTISED, parties=3).caught)
@@ -137,7 +138,7 @@ def test_a_member_cannot_make_up_a_proof_against_an_honest_coordinator():
 def test_over_a_network_every_party_names_the_coordinator_and_certificates_back_the_proof(
     monkeypatch,
 ):
-    monkeypatch.setattr(coordinator, "Synchronous", cheats.Cheating)  # `join` plays no fault.
+    monkeypatch.setattr(rounds, "Synchronous", cheats.Cheating)  # `join` plays no fault.
     run = Federation(job(simulate={"coordinator": "repeat_round"}), clinics(4))
     for future in [run.join(name) for name in run.names]:
         with pytest.raises(RunError, match="coordinator broke the protocol"):

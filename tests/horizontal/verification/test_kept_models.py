@@ -1,5 +1,7 @@
 """A member that has just trained on a model is sent the next one's proof without it."""
 
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from threading import Condition
@@ -10,14 +12,17 @@ import msgspec
 import numpy as np
 import pytest
 
-from hanse.aggregation.aggregator import Aggregator, Ready, Sequel, SumRequest
+from hanse.aggregation.aggregator import Aggregator, Ready
 from hanse.aggregation.policy import SumPolicy
 from hanse.aggregation.protections.clear import Clear
-from hanse.jobs.horizontal.algorithms.fedavg import proofs
+from hanse.aggregation.request import Sequel, SumRequest
+from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, proofs
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Train
 from hanse.jobs.horizontal.algorithms.fedavg.schedules import Synchronous
 from hanse.net.wire import Message
 from hanse.protocols.secure_aggregation.sums import SumSpec, TooFew
+from hanse.protocols.secure_aggregation.verification import tags
+from hanse.runtime.inline import crowd
 from hanse.training.global_model import Model
 from tests.cheats import Played, played
 from tests.support import weights
@@ -64,12 +69,61 @@ def test_a_coordinator_may_leave_out_only_a_model_that_the_member_has(
     sums = Synchronous.sums
 
     def never_sending_it(schedule, request, tail):
-        proof = request.proof and msgspec.structs.replace(request.proof, previous=Model())
-        return sums(schedule, msgspec.structs.replace(request, proof=proof), tail)
+        proof = request.take_proof()
+        proof = proof and msgspec.structs.replace(proof, previous=Model())
+        return sums(schedule, request._replace(take_proof=lambda: proof), tail)
 
     monkeypatch.setattr(Synchronous, "sums", never_sending_it)
     run = played(None, SAMPLED | {"training.parties_per_round": parties_per_round})
     assert fault in str(run.caught) if fault else not run.caught
+
+
+def test_an_inline_run_drops_no_member_that_keeps_a_model():
+    assert proofs._MOST_KEEPING < crowd._MOST_KEPT
+
+
+def test_a_retried_round_gets_its_proof_from_the_checkpoint(monkeypatch):
+    expected = played(None, SAMPLED)
+    with_proof, were_read = proofs.with_proof, []
+
+    def as_on_a_second_attempt(pipeline, request, take_proof):
+        first = take_proof()
+        whole, sequel = with_proof(pipeline, request, take_proof)
+        if first:
+            were_read.append(whole.proof.receipt is not first.receipt)
+        return whole, sequel
+
+    monkeypatch.setattr(proofs, "with_proof", as_on_a_second_attempt)
+    run = played(None, SAMPLED)
+    assert not run.caught
+    assert were_read == [True] * 3
+    assert np.array_equal(weights(run.folder, "a"), weights(expected.folder, "a"))
+
+
+def test_the_coordinator_lets_go_of_a_proof_that_it_has_sent(monkeypatch):
+    sent, were_freed = [], []
+    with_proof, decoded = proofs.with_proof, tags.decoded
+
+    def sending(*arguments):
+        whole, sequel = with_proof(*arguments)
+        sent[:] = [weakref.ref(whole.proof.receipt.sections[0].vector)] if whole.proof else []
+        return whole, sequel
+
+    def opening(*arguments):
+        were_freed.extend(vector() is None for vector in sent)
+        sent.clear()
+        return decoded(*arguments)
+
+    def saving_at_once(writer, *arguments, save=checkpoint.Writer.save):
+        save(writer, *arguments)
+        writer.close()
+        writer._disk = ThreadPoolExecutor(1)
+
+    monkeypatch.setattr(proofs, "with_proof", sending)
+    monkeypatch.setattr(tags, "decoded", opening)
+    monkeypatch.setattr(checkpoint.Writer, "save", saving_at_once)
+    played(None, SAMPLED)
+    assert were_freed == [True] * 3
 
 
 class Turn(Message, frozen=True):
@@ -102,7 +156,9 @@ class Rounds:
         with suppress(TooFew):
             spec = SumSpec(topic, 3, 3)
             self.aggregator.sum(
-                SumRequest(request, spec, lambda _: [*invited], collect, None, sequel)
+                SumRequest(
+                    request, spec, lambda _: [*invited], collect, None, lambda: (request, sequel)
+                )
             )
 
     def play(self, step, basis, **members):

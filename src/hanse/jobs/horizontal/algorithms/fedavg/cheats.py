@@ -14,14 +14,13 @@ from itertools import cycle
 import msgspec
 import numpy as np
 
-from hanse.aggregation.aggregator import SumRequest
 from hanse.aggregation.protections.base import SecureAggregation
+from hanse.aggregation.request import SumRequest
 from hanse.aggregation.summation import SumContext
 from hanse.core import seeds
 from hanse.core.arrays import Array, Floats, Integers
 from hanse.events import Warned
-from hanse.jobs.horizontal.algorithms.fedavg.messages import Train
-from hanse.jobs.horizontal.algorithms.fedavg.schedules import Synchronous
+from hanse.jobs.horizontal.algorithms.fedavg.schedules import Round, Synchronous
 from hanse.net.channel import Channel
 from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 from hanse.protocols.secure_aggregation.masked_sum import Collector
@@ -56,7 +55,7 @@ class Cheating(Synchronous):
 
     _has_cheated: bool = False
 
-    def sums(self, request: Train, tail: Summand) -> list[Sum]:
+    def sums(self, request: Round, tail: Summand) -> list[Sum]:
         job = self.pipeline.job
         if self._has_cheated or request.step < min(_ROUND, job.training.rounds):
             return super().sums(request, tail)
@@ -79,12 +78,12 @@ class Cheating(Synchronous):
         self._has_cheated = True
         return totals
 
-    def requests(self, request: Train, tail: Summand) -> list[SumRequest]:
+    def requests(self, request: Round, tail: Summand) -> list[SumRequest]:
         """Send a crafted model's proof whole, since no member has kept its crafted earlier one."""
         requests = super().requests(request, tail)
         if self.pipeline.job.simulate.coordinator != "craft_model":
             return requests
-        return [replace(one, sequel=None) for one in requests]
+        return [replace(one, message=one.to_send()[0], complete=None) for one in requests]
 
     def _altered(self, total: Sum, counts: int) -> Sum:
         """Change a sum, and its receipt to match. Only the tag is beyond the coordinator."""
@@ -101,7 +100,7 @@ class Cheating(Synchronous):
         mean = (total.mean * signs).astype(np.float32)
         return replace(total, mean=mean, counts=total.counts + more, receipt=receipt)
 
-    def _crafted(self, request: Train) -> Train:
+    def _crafted(self, request: Round) -> Round:
         """Move the model, and the one before it alike, so that the true sum still links the two."""
         shift = self._random.normal(0, _CRAFTING, len(request.model.weights.parameters))
 
@@ -110,12 +109,12 @@ class Cheating(Synchronous):
             weights = msgspec.structs.replace(model.weights, parameters=parameters)
             return msgspec.structs.replace(model, weights=weights)
 
-        proof = request.proof
+        proof = request.take_proof()
         if proof:
             proof = msgspec.structs.replace(proof, previous=moved(proof.previous))
-        return msgspec.structs.replace(request, model=moved(request.model), proof=proof)
+        return request._replace(model=moved(request.model), take_proof=lambda: proof)
 
-    def _repeat(self, request: Train, tail: Summand, whole: Sum) -> None:
+    def _repeat(self, request: Round, tail: Summand, whole: Sum) -> None:
         victim = str(self._random.choice(whole.parties))
         rest = [name for name in whole.parties if name != victim]
         members, spec = self._invited(request, tail, rest)
@@ -127,7 +126,7 @@ class Cheating(Synchronous):
             stolen = Stolen(victim, request.step, vector, whole.counts - less.counts)
             self.pipeline.context.notice(stolen)
 
-    def _split_story(self, request: Train, tail: Summand) -> None:
+    def _split_story(self, request: Round, tail: Summand) -> None:
         members, spec = self._invited(request, tail)
         protection = self.pipeline.job.protection
         assert isinstance(protection, SecureAggregation)
@@ -140,12 +139,13 @@ class Cheating(Synchronous):
             self.pipeline.context.notice(stolen)
 
     def _invited(
-        self, request: Train, tail: Summand, names: Sequence[str] = ()
+        self, request: Round, tail: Summand, names: Sequence[str] = ()
     ) -> tuple[dict[str, Channel], SumSpec]:
         """Ask for a round's first sum behind the back of the coordinator's own journal."""
         first: SumRequest = self.requests(request, tail)[0]
         names = names or first.invite(set(self.aggregator.names))
-        self.aggregator.tell(first.message, names)
+        message, _ = first.to_send()
+        self.aggregator.tell(message, names)
         channels = {name: self.pipeline.context.channels[name] for name in names}
         return channels, self.aggregator.spec_of(first, attempt=0)
 

@@ -1,8 +1,6 @@
 """What lets a run go on: the coordinator's state after each round, and which run it is."""
 
-from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from math import isclose
 from pathlib import Path
 
@@ -83,20 +81,43 @@ def proof(folder: Path, step: int) -> Proof | None:
     return Proof(_model(_under(_PREVIOUS, tensors)), replace(rest[0], sections=[part]))
 
 
-@contextmanager
-def writer(folder: Path) -> Iterator[Callable[[Progress, Model, Proof | None], None]]:
-    """Give a `save` that works during the next round. A crash then costs two rounds at most."""
-    pending: list[Future[None]] = []
+class Writer:
+    """Saves each round's checkpoint during the next round. A crash then costs two rounds at most.
 
-    def begin(progress: Progress, model: Model, proof: Proof | None) -> None:
-        while pending:
-            pending.pop().result()
-        pending.append(disk.submit(save, folder, progress, model, proof))
+    It also keeps the latest model's proof, which is twice the size of the model. That stays in
+    memory only until it has been sent, and is read from the checkpoint if it is needed again.
+    """
 
-    with ThreadPoolExecutor(1, thread_name_prefix="checkpoint") as disk:
-        yield begin
-    for future in pending:
-        future.result()
+    def __init__(self, folder: Path, step: int) -> None:
+        self._folder = folder
+        self._step = step
+        self._proof = proof(folder, step)
+        self._has_proof = bool(self._proof)
+        self._disk = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
+        self._saving: Future[None] | None = None
+
+    def save(self, progress: Progress, model: Model, proof: Proof | None) -> None:
+        self.wait()
+        self._step = progress.step
+        self._proof = proof
+        self._has_proof = bool(proof)
+        self._saving = self._disk.submit(save, self._folder, progress, model, proof)
+
+    def take_proof(self) -> Proof | None:
+        """Give the proof of the model that was saved last, and keep no copy in memory."""
+        taken, self._proof = self._proof, None
+        if taken or not self._has_proof:
+            return taken
+        self.wait()
+        return proof(self._folder, self._step)
+
+    def wait(self) -> None:
+        """Wait until the last checkpoint is on the disk, and raise whatever kept it from that."""
+        if self._saving:
+            self._saving.result()
+
+    def close(self) -> None:
+        self._disk.shutdown()
 
 
 def latest(folder: Path, emit: Emit) -> tuple[Progress, Model] | None:

@@ -12,13 +12,14 @@ Who learns what. A member: two models in a row, with the server optimiser's stat
 sum of updates and of rows. The loss and the scores, which follow the update, have no tag.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
-from hanse.aggregation.aggregator import Sequel
+from hanse.aggregation.request import Sequel
 from hanse.core.arrays import Array
 from hanse.core.settings import COORDINATOR
 from hanse.jobs.horizontal.algorithms.fedavg.messages import (
@@ -52,12 +53,18 @@ def for_members(pipeline: RoundPipeline, request: R) -> R:
     return replace(request, proof=proof, model=Model() if pipeline.is_exact else request.model)
 
 
-def sequel(pipeline: RoundPipeline, request: Train) -> Sequel | None:
-    """Give a request without its earlier model, for the members that have just trained on that."""
-    if not request.proof or pipeline.member_count > _MOST_KEEPING:
-        return None
-    proof = replace(request.proof, previous=Model())
-    return Sequel(round_name(request.basis), replace(request, proof=proof))
+def with_proof(
+    pipeline: RoundPipeline, request: Train, take_proof: Callable[[], Proof | None]
+) -> tuple[Train, Sequel | None]:
+    """Give a round's request with its proof, and a form of it that lacks the earlier model.
+
+    That form is for the members that have just trained on the earlier model.
+    """
+    whole = for_members(pipeline, replace(request, proof=take_proof()))
+    if not whole.proof or pipeline.member_count > _MOST_KEEPING:
+        return whole, None
+    shorter = replace(whole, proof=replace(whole.proof, previous=Model()))
+    return whole, Sequel(round_name(request.basis), shorter)
 
 
 @dataclass

@@ -11,8 +11,8 @@ from hanse.data.schema import Schema
 from hanse.jobs.horizontal import text_agreement
 from hanse.jobs.horizontal.algorithm import Roles
 from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, checks
-from hanse.jobs.horizontal.algorithms.fedavg.coordinator import RoundCoordinator
-from hanse.jobs.horizontal.algorithms.fedavg.member import Member
+from hanse.jobs.horizontal.algorithms.fedavg.coordinator.rounds import RoundCoordinator
+from hanse.jobs.horizontal.algorithms.fedavg.member.handlers import Member
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Begin, Train
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contracts import ContractPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines import ckks

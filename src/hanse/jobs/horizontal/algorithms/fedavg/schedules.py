@@ -1,29 +1,43 @@
 """How the coordinator gathers a round's sums: from members that start together, or as they come."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 from itertools import zip_longest
 from math import sqrt
+from typing import NamedTuple
 
-from hanse.aggregation.aggregator import Aggregator, SumRequest
+from hanse.aggregation.aggregator import Aggregator
+from hanse.aggregation.request import SumRequest
 from hanse.core import seeds
 from hanse.core.arrays import Doubles
 from hanse.jobs.horizontal.algorithms.fedavg import proofs
-from hanse.jobs.horizontal.algorithms.fedavg.messages import Train, round_name
+from hanse.jobs.horizontal.algorithms.fedavg.messages import Proof, Train, round_name
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline
 from hanse.net.channel import BrokenOff, Lost
 from hanse.protocols.secure_aggregation import clear_sum, ring
 from hanse.protocols.secure_aggregation.clear_sum import Clear
 from hanse.protocols.secure_aggregation.sums import Section, Sum, Summand, TooFew
+from hanse.training.global_model import Model
 from hanse.training.parts.compression import TopK
 from hanse.training.parts.defences import FEWEST_COMPARED
 from hanse.training.parts.strategies import Scaffold
 
 MAX_VOID_ROUNDS = 10
 """A run stops once this many rounds in a row have had too few members."""
+
+
+class Round(NamedTuple):
+    """What a round asks of the members, from which a schedule makes their `Train` requests."""
+
+    step: int
+    model: Model
+    score: bool
+    basis: int
+    take_proof: Callable[[], Proof | None]
 
 
 @dataclass
@@ -36,7 +50,7 @@ class Schedule(ABC):
     """For each member whose latest updates have not counted, this is the round of the first."""
 
     @abstractmethod
-    def sums(self, request: Train, tail: Summand) -> list[Sum]:
+    def sums(self, request: Round, tail: Summand) -> list[Sum]:
         """Gather a round, in which summands end in such a tail. Raises `TooFew` if it is void."""
 
     @abstractmethod
@@ -52,7 +66,7 @@ class Schedule(ABC):
 class Synchronous(Schedule):
     """A round is one sum, or one for each width, or one for each group that a defence compares."""
 
-    def sums(self, request: Train, tail: Summand) -> list[Sum]:
+    def sums(self, request: Round, tail: Summand) -> list[Sum]:
         job, step = self.pipeline.job, request.step
         has_begun = self.aggregator.has_begun
         later = (round_name(step + ahead + 1) for ahead in range(MAX_VOID_ROUNDS))
@@ -73,7 +87,7 @@ class Synchronous(Schedule):
     def close(self) -> None:
         """No member is at work between rounds."""
 
-    def requests(self, request: Train, tail: Summand) -> list[SumRequest]:
+    def requests(self, request: Round, tail: Summand) -> list[SumRequest]:
         """Give the request for each width of the model, or for each group."""
         job = self.pipeline.job
         model = request.model
@@ -89,8 +103,7 @@ class Synchronous(Schedule):
                 spec = spec.tagged([Section.whole(spec.counts, spec.totals)])
             spec = self.aggregator.fitted_to(spec.beside(tail), most)
             sent = pipeline.for_members(model)
-            message = Train(step, sent, request.score, missed, request.basis, request.proof)
-            message = proofs.for_members(pipeline, message)
+            message = Train(step, sent, request.score, missed, request.basis)
             invite = partial(
                 self.pipeline.sampler.select,
                 step,
@@ -99,8 +112,8 @@ class Synchronous(Schedule):
                 most=most,
             )
             collect = pipeline.collector(model)
-            sequel = proofs.sequel(pipeline, message)
-            requests.append(SumRequest(message, spec, invite, collect, sent.digest, sequel))
+            complete = partial(proofs.with_proof, pipeline, message, request.take_proof)
+            requests.append(SumRequest(message, spec, invite, collect, sent.digest, complete))
         return self._by_group(requests[0], step) if job.group else requests
 
     def _by_group(self, whole: SumRequest, step: int) -> list[SumRequest]:
@@ -150,7 +163,7 @@ class Buffered(Schedule):
 
     _busy: dict[str, _Pending] = field(default_factory=dict)
 
-    def sums(self, request: Train, tail: Summand) -> list[Sum]:
+    def sums(self, request: Round, tail: Summand) -> list[Sum]:
         pipeline, busy = self.pipeline, self._busy
         spec = pipeline.spec(request.model, request.step).beside(tail)
         most_bytes = ring.most_bytes(spec)
@@ -175,7 +188,7 @@ class Buffered(Schedule):
     def close(self) -> None:
         self.aggregator.dismiss(self._busy)
 
-    def _put_to_work(self, request: Train, asked: set[str], fewest: int) -> None:
+    def _put_to_work(self, request: Round, asked: set[str], fewest: int) -> None:
         """Send the model to idle members, until a full cohort is at work."""
         sampler, busy = self.pipeline.sampler, self._busy
         step, model = request.step, request.model
@@ -193,7 +206,7 @@ class Buffered(Schedule):
         asked.update(names)
 
 
-def _discounted(update: Sum, turn: _Pending, now: Train) -> Sum:
+def _discounted(update: Sum, turn: _Pending, now: Round) -> Sum:
     """Let a stale update count for less. Buffers are measured, so they end as the member's did."""
     drift = (update.weight * (turn.buffers - now.model.weights.buffers)).tolist()
     totals = [

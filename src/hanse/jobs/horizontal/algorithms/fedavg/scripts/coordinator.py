@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from hanse.events import Began, Scored, Warned
-from hanse.jobs.horizontal.algorithms.fedavg.coordinator import RoundCoordinator
+from hanse.jobs.horizontal.algorithms.fedavg import proofs
+from hanse.jobs.horizontal.algorithms.fedavg.coordinator.rounds import RoundCoordinator
 from hanse.jobs.horizontal.algorithms.fedavg.scripts.layout import Layout, Tensor
 from hanse.jobs.horizontal.algorithms.fedavg.scripts.member import (
     FetchTensor,
@@ -60,13 +61,15 @@ class ScriptCoordinator(RoundCoordinator):
             tensors = layout.state_dict(self._model.weights, lambda one: self._fetch(one, present))
             model_file.save(context.folder, self._job, self._schema, step, tensors)
             del tensors
-        holders = sorted(aggregator.confirm(self._final_model(score=True), present))
+        handover = self._handover()
+        request = proofs.for_members(self._pipeline, handover.for_scoring())
+        holders = sorted(aggregator.confirm(request, present))
         self._report(self._metrics.of_final_model(step, holders))
         last = self._last
         outcome = LastMetrics(step)
         if last:
             outcome = LastMetrics(last.step, last.metrics, last.rows, last.on)  # type: ignore[arg-type]
-        self._conclude(step, awaited, holders, outcome)
+        handover.conclude(awaited, holders, outcome)
 
     def _fetch(self, tensor: Tensor, members: Sequence[str]) -> bytes:
         """Get a tensor that is never trained, which completes the model file."""

@@ -6,7 +6,7 @@ from hanse.aggregation.aggregator import Ready
 from hanse.core.settings import Count
 from hanse.events import Scored, Warned
 from hanse.jobs.horizontal.algorithms.fedavg import memory
-from hanse.jobs.horizontal.algorithms.fedavg.member import Member
+from hanse.jobs.horizontal.algorithms.fedavg.member.handlers import Member
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Finish, Train
 from hanse.jobs.horizontal.algorithms.fedavg.scripts.metrics import Name, Subject
 from hanse.jobs.horizontal.algorithms.fedavg.scripts.pipelines import (
@@ -83,10 +83,10 @@ class ScriptMember(Member):
         folder = self._context.folder
         step = request.step
         trainer = self._script.trainer
-        weights = self._readable(self._verified(request), self._learner, request.basis).weights
-        salt = self._cipher.salt() if self._cipher else ""
+        model = self._received.verified(request)
+        weights = self._received.readable(model, self._learner, request.basis).weights
         tensors = trainer.layout.state_dict(weights, trainer.fixed)
-        model_file.save(folder, job, self._schema, step, tensors, salt=salt)
+        model_file.save(folder, job, self._schema, step, tensors, salt=self._received.salt())
         del tensors
         self._has_ended_script = True
         state = stored_state(memory.before(folder, step + 1))

@@ -17,7 +17,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from hanse.aggregation.aggregator import Aggregator, SumRequest
+from hanse.aggregation.aggregator import Aggregator
+from hanse.aggregation.request import SumRequest
 from hanse.events import HISTORY_KEYS, Scored, Warned
 from hanse.jobs.horizontal.member import Handlers, SumReply
 from hanse.jobs.horizontal.settings import Horizontal

@@ -2,22 +2,21 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import closing
 from statistics import median
 
 import msgspec
 import numpy as np
 
 from hanse import evaluation
-from hanse.aggregation.aggregator import ATTEMPTS, SumRequest
-from hanse.core.errors import RunError, listing
-from hanse.core.settings import COORDINATOR
+from hanse.core.errors import RunError
 from hanse.data.schema import Examples
-from hanse.evaluation import joint_scores
-from hanse.events import Began, Scored, Stepped, Warned
-from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, proofs
+from hanse.events import Began, Stepped, Warned
+from hanse.jobs.horizontal.algorithms.fedavg import checkpoint
 from hanse.jobs.horizontal.algorithms.fedavg.cheats import Cheating
 from hanse.jobs.horizontal.algorithms.fedavg.checkpoint import Progress
+from hanse.jobs.horizontal.algorithms.fedavg.coordinator.handover import Handover
+from hanse.jobs.horizontal.algorithms.fedavg.coordinator.scores import Scoreboard
 from hanse.jobs.horizontal.algorithms.fedavg.messages import (
     Begin,
     Finish,
@@ -31,14 +30,16 @@ from hanse.jobs.horizontal.algorithms.fedavg.messages import (
 from hanse.jobs.horizontal.algorithms.fedavg.payments.accounts import Payments
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.report import Rated, Standing
-from hanse.jobs.horizontal.algorithms.fedavg.schedules import MAX_VOID_ROUNDS, Buffered, Synchronous
+from hanse.jobs.horizontal.algorithms.fedavg.schedules import (
+    MAX_VOID_ROUNDS,
+    Buffered,
+    Round,
+    Synchronous,
+)
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
-from hanse.jobs.horizontal.final_score import collect_padded, pads_scores
 from hanse.jobs.horizontal.validation.coordinator import validate
-from hanse.jobs.same_columns.spending import GAUGE, Spending
-from hanse.kind import MODEL_FILE
-from hanse.net.wire import Message
-from hanse.protocols.secure_aggregation.sums import Sum, Summand, SumSpec, TooFew
+from hanse.jobs.same_columns.spending import GAUGE
+from hanse.protocols.secure_aggregation.sums import Sum, Summand, TooFew
 from hanse.tasks.base import Tally
 from hanse.training import convergence, model_file
 from hanse.training.exact import design
@@ -73,10 +74,11 @@ class RoundCoordinator:
         self._model = model
         self._job = pipeline.job
         self._context = pipeline.context
-        self._proof = checkpoint.proof(self._context.folder, progress.step)
+        self._checkpoints = checkpoint.Writer(self._context.folder, progress.step)
         self._statistics = progress.statistics
         self._schema = progress.statistics.schema
         self._payments = Payments(pipeline, spending, aggregator, test, model, progress.values)
+        self._scores = Scoreboard(pipeline, coordinator, progress.statistics, bool(test))
         self._is_buffered = isinstance(self._job.strategy, FedBuff)
         synchronous = Cheating if cheats else Synchronous
         schedule = Buffered if self._is_buffered else synchronous
@@ -92,11 +94,11 @@ class RoundCoordinator:
         self._payments.admit()
         may_converge = training.tolerance > 0
         emit(Began("Training", training.rounds, self._progress.step, may_converge))
-        with checkpoint.writer(self._context.folder) as save:
+        with closing(self._checkpoints):
             while not self._progress.is_done(training) and self._progress.step < affordable:
-                self._progress = self._round()
-                save(self._progress, self._model, self._proof)
+                self._round()
                 self._payments.admit()
+        self._checkpoints.wait()
         self._schedule.close()
         self._report_reputation()
 
@@ -134,7 +136,7 @@ class RoundCoordinator:
 
     # These methods make up a round.
 
-    def _round(self) -> Progress:
+    def _round(self) -> None:
         started = time.perf_counter()
         step = self._progress.step + 1
         score = self._members_score(step - 1)
@@ -145,37 +147,38 @@ class RoundCoordinator:
             self._note_void_round(step, error)
             updates: Sequence[Sum] = []
             loss = None
+            proof = self._checkpoints.take_proof()
             progress = self._progress.after_void_round()
         else:
             updates, tails = zip(*totals, strict=True)
             loss = self._read_tails(step, tails, score)
             self._check_round(step, loss or 0.0, updates[0])
             receipt = updates[0].receipt
-            self._proof = Proof(before, receipt) if receipt else None
+            proof = Proof(before, receipt) if receipt else None
             self._model = self._pipeline.apply(before, step, updates)
             self._watch.note(step, loss, self._model.weights.parameters)
             self._void_rounds = 0
             progress = self._progress.after_round(loss, self._job.training)
         self._payments.settle(step, before, self._model, updates)
         if self._test and self._score_is_due(step) and not self._model.sealed:
-            self._score_here(step, self._test)
+            self._scores.score_here(step, self._model.weights, self._test)
 
         parties = sum(len(total.parties) for total in updates)
         clock = self._schedule.clock
         virtual_time = clock if self._job.simulate.slow else None
         seconds = time.perf_counter() - started
         self._context.emit(Stepped(step, seconds, parties, loss, virtual_time))
-        return msgspec.structs.replace(
+        self._progress = msgspec.structs.replace(
             progress, clock=clock, missed=dict(self._schedule.missed), values=self._payments.values
         )
+        self._checkpoints.save(self._progress, self._model, proof)
 
     def _sums(self, step: int, score: bool) -> list[tuple[Sum, Sum]]:
-        """Give each of a round's sums, as its update and its tail.
-
-        The request lasts no longer than this, since its proof is twice the size of the model.
-        """
-        request = Train(step, self._model, score, basis=self._progress.changed, proof=self._proof)
-        self._context.notice(request)  # An audit takes this as something that was seen here.
+        """Give each of a round's sums, as its update and its tail."""
+        basis = self._progress.changed
+        # An audit takes this as something that was seen here.
+        self._context.notice(Train(step, self._model, score, basis=basis))
+        request = Round(step, self._model, score, basis, self._checkpoints.take_proof)
         tail = self._tail(score)
         return [total.split(tail) for total in self._schedule.sums(request, tail)]
 
@@ -184,7 +187,7 @@ class RoundCoordinator:
         if self._test or self._is_buffered or not self._job.shows_rounds:
             return False
         # A run that finished and is taken further has had this model scored by everyone.
-        was_scored = self._aggregator.members_of_opened(self._final_topic())
+        was_scored = self._aggregator.members_of_opened(model_name(self._progress.changed))
         return self._score_is_due(step) and not was_scored
 
     def _score_is_due(self, step: int) -> bool:
@@ -197,10 +200,7 @@ class RoundCoordinator:
         if not self._job.shows_rounds:
             return Summand()
         loss = Summand(totals=[0.0])
-        return loss.beside(self._blank_score()) if with_score else loss
-
-    def _blank_score(self, final: bool = False) -> Summand:
-        return joint_scores.blank(self._schema.task, bool(self._job.data.weight), final)
+        return loss.beside(self._scores.blank()) if with_score else loss
 
     def _read_tails(self, step: int, tails: Sequence[Sum], with_score: bool) -> float | None:
         """Report what the tails hold, and give the loss.
@@ -210,8 +210,7 @@ class RoundCoordinator:
         counts = np.sum([tail.counts for tail in tails], axis=0)
         totals = list(map(sum, zip(*(tail.totals for tail in tails), strict=True)))
         if with_score:
-            scores, rows = joint_scores.of_round(self._schema, Tally(counts, totals[1:]))
-            self._report_score(step - 1, scores, rows)
+            self._scores.read_round(step - 1, Tally(counts, totals[1:]))
         if self._spending:
             self._spending.read_gauge(step, counts)
         if not self._job.shows_rounds:
@@ -256,109 +255,23 @@ class RoundCoordinator:
         step = self._progress.step
         context.emit(Began("Scoring the final model"))
         self._model = self._pipeline.final(self._model, aggregator)
+        weights = self._model.weights
         context.notice(Finish(step, self._model, score=False))
         if not self._model.sealed:
-            tensors = self._pipeline.learner.export(self._model.weights)
+            tensors = self._pipeline.learner.export(weights)
             model_file.save(context.folder, self._job, self._schema, step, tensors)
         awaited = aggregator.await_present(lambda names: len(names) == len(aggregator.names))
+        handover = self._handover()
         if self._test:
-            scored, holders = self._score_here(step, self._test), list[str]()
+            scored, holders = self._scores.score_here(step, weights, self._test), list[str]()
         else:
-            scored, holders = self._score_at_members(step)
-        outputs = evaluation.outputs_for_rows(
-            self._schema, self._pipeline.learner, self._model.weights
-        )
+            scored, holders = self._scores.score_at_members(handover.for_scoring())
+        outputs = evaluation.outputs_for_rows(self._schema, self._pipeline.learner, weights)
         validate(self._coordinator, self._schema, outputs, scored, holders)
-        self._conclude(step, awaited, holders, Outcome(**msgspec.structs.asdict(scored)))
+        handover.conclude(awaited, holders, Outcome(**msgspec.structs.asdict(scored)))
 
-    def _conclude(self, step: int, awaited: set[str], holders: list[str], outcome: Message) -> None:
-        """Close the ledger, send the run's last message, and warn of any member that missed it."""
-        aggregator, context = self._aggregator, self._context
-        present = self._hand_out_and_close(step, awaited, holders)
-        told = aggregator.confirm(outcome, sorted(present))
-        told.update(holders)
-        if missed := sorted(set(aggregator.names) - told - aggregator.excluded):
-            owner = min(told - aggregator.excluded) if self._model.sealed else COORDINATOR
-            advice = f"Pass on {owner}/{MODEL_FILE}."
-            context.emit(Warned(f"{listing(missed)} missed the final model. {advice}"))
-
-    def _hand_out_and_close(self, step: int, awaited: set[str], holders: list[str]) -> set[str]:
-        """Send the model to those that lack it, close the ledger, and give who was present.
-
-        This is tried again for any member whose connection is lost just then.
-        """
-        aggregator = self._aggregator
-        closed: set[str] = set()
-        for _ in range(ATTEMPTS):
-            present = aggregator.await_present(awaited.issubset)
-            if closed and present <= closed:
-                break
-            lacking = present.difference(holders, aggregator.excluded, closed)
-            aggregator.tell(self._final_model(score=False), sorted(lacking))
-            closed = self._payments.close(step, sorted(present))
-            awaited = present
-        return present
-
-    def _score_at_members(self, step: int) -> tuple[Scored, list[str]]:
-        """Have the members score the final model. Also give those that did, and so have it."""
-        aggregator = self._aggregator
-        everyone = len(aggregator.names)
-        spec = SumSpec(self._final_topic(), everyone, everyone)
-        spec = aggregator.fitted_to(spec, everyone - len(aggregator.excluded))
-        request = SumRequest(self._final_model(score=True), spec, model_digest=self._model.digest)
-        if self._spending:
-            return self._score_with_noise(step, request, self._spending)
-        return self._score_exactly(step, request)
-
-    def _score_with_noise(
-        self, step: int, request: SumRequest, spending: Spending
-    ) -> tuple[Scored, list[str]]:
-        assert self._job.privacy
-        spec = replace(request.spec, totals=evaluation.coarse_size(self._schema)).beside(GAUGE)
-        total = self._aggregator.sum(replace(request, spec=spec))
-        counts, noise = spending.read("scores", total, 1)
-        rows = self._statistics.test_rows or self._statistics.rows
-        units = rows if self._job.privacy.unit == "row" else len(total.parties)
-        margin = evaluation.noise_margin(self._schema, counts, noise, units)
-        scores = evaluation.noisy_score(self._schema, counts)
-        swamped = evaluation.swamped(self._schema, counts, noise, units)
-        return self._report_score(step, scores, rows, margin, swamped), total.parties
-
-    def _score_exactly(self, step: int, request: SumRequest) -> tuple[Scored, list[str]]:
-        spec = request.spec.beside(self._blank_score(final=True))
-        collect = None
-        if pads_scores(self._job):
-            collect = collect_padded(self._job.sums.summation_unread_by_members(self._context))
-        total = self._aggregator.sum(replace(request, spec=spec, collect=collect))
-        self._context.notice(total)
-        scores, rows = joint_scores.of_final(self._schema, total)
-        return self._report_score(step, scores, rows), total.parties
-
-    def _final_topic(self) -> str:
-        return model_name(self._progress.changed)
-
-    def _final_model(self, score: bool) -> Finish:
+    def _handover(self) -> Handover:
         progress = self._progress
-        finish = Finish(progress.step, self._model, score, progress.changed, self._proof)
-        return proofs.for_members(self._pipeline, finish)
-
-    def _score_here(self, step: int, test: Examples) -> Scored:
-        tally = evaluation.tally(self._schema, self._pipeline.learner, self._model.weights, [test])
-        return self._report_score(step, evaluation.score(self._schema, tally), len(test))
-
-    def _report_score(
-        self,
-        step: int,
-        scores: dict[str, float],
-        rows: int | None,
-        noise: float = 0,
-        swamped: Sequence[str] = (),
-    ) -> Scored:
-        is_held_out = self._test or self._statistics.test_rows
-        if rows is None:
-            rows = self._statistics.test_rows or self._statistics.rows
-        scored = Scored(
-            step, scores, rows, "test" if is_held_out else "training", noise, [*swamped]
-        )
-        self._context.emit(scored)
-        return scored
+        proof = self._checkpoints.take_proof()
+        final = Finish(progress.step, self._model, False, progress.changed, proof)
+        return Handover(self._pipeline, self._aggregator, self._payments, final)

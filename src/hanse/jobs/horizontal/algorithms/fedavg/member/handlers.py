@@ -3,13 +3,10 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from fractions import Fraction
 from functools import partial
-from math import ceil, isfinite
+from math import isfinite
 
 import msgspec
-import numpy as np
 
 from hanse import evaluation
 from hanse.aggregation.aggregator import Ready
@@ -20,7 +17,9 @@ from hanse.evaluation.joint_scores import Scorer
 from hanse.events import Began, Misbehaved, Scored, Trained, Warned
 from hanse.incentives import money
 from hanse.jobs import bookkeeping
-from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, memory, proofs
+from hanse.jobs.horizontal.algorithms.fedavg import checkpoint, memory
+from hanse.jobs.horizontal.algorithms.fedavg.member import personal
+from hanse.jobs.horizontal.algorithms.fedavg.member.received import ModelReceiver
 from hanse.jobs.horizontal.algorithms.fedavg.messages import (
     Begin,
     Finish,
@@ -33,26 +32,20 @@ from hanse.jobs.horizontal.algorithms.fedavg.messages import (
 from hanse.jobs.horizontal.algorithms.fedavg.payments.contracts import ContractPipeline
 from hanse.jobs.horizontal.algorithms.fedavg.payments.report import Earned
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import MemberRound, RoundPipeline
-from hanse.jobs.horizontal.algorithms.fedavg.report import Personalised
 from hanse.jobs.horizontal.final_score import padding, pads_scores
 from hanse.jobs.horizontal.member import Handlers, MemberSide, SumReply
 from hanse.jobs.horizontal.validation.member import Validator
-from hanse.jobs.horizontal.verification.setup import Checker
 from hanse.jobs.same_columns.faults import SimulatedFaults
-from hanse.jobs.same_columns.local_training import DIVERGENCE_ADVICE
 from hanse.jobs.same_columns.spending import Spending
 from hanse.ledger import keeping
 from hanse.ledger.entries import NOTHING, Line
 from hanse.ledger.keeping import Post
-from hanse.models.learner import Learner, Weights
-from hanse.net import wire
 from hanse.preparation.local_data import LocalData
 from hanse.protocols.secure_aggregation import ring
 from hanse.protocols.secure_aggregation.sums import (
     Expected,
     OutOfRange,
     Section,
-    Sum,
     Summand,
     Unsummable,
 )
@@ -60,10 +53,7 @@ from hanse.protocols.secure_aggregation.verification import requests, story
 from hanse.protocols.secure_aggregation.verification.journal import StoryJournal
 from hanse.training import model_file
 from hanse.training.global_model import Model
-from hanse.training.parts.compression import REACH
-from hanse.training.parts.personal import Personalisation
 
-PERSONAL_FILE = "personal.safetensors"
 _NAME_BYTES = 300  # A name has up to 64 letters of four bytes, and comes with a round's number.
 _VECTORS = 4  # A model has at most its parameters, an anchor, and Adam's two moments.
 
@@ -102,9 +92,7 @@ class Member(MemberSide):
         if not context.is_inline:
             is_settled = bool(self._journal.signed) and not job.unverifiable()
             checkpoint.follow(context.folder, begin, is_settled)
-        self._checker = Checker(context)
-        self._models = proofs.ModelChecker(self._pipeline, self._journal, self._checker)
-        self._cipher = job.protection.model_cipher(context.folder)
+        self._received = ModelReceiver(self._pipeline, self._journal)
 
         self._examples = schema.examples(data.train)
         self._trained_on = faults.poisoned_rows(self._examples, schema)
@@ -156,10 +144,10 @@ class Member(MemberSide):
         self._coordinator.require(
             job.shows_rounds or not request.score, "it asked for scores too soon"
         )
-        model = self._verified(request)
+        model = self._received.verified(request)
         digest = model.digest() if job.protected else ""
         if not job.protection.encrypts_model:
-            model = self._readable(model, pipeline.learner, request.basis)
+            model = self._received.readable(model, pipeline.learner, request.basis)
         rows = self._spending.rows if self._spending else pipeline.training.size(self._examples)
         remembered = memory.before(folder, request.missed.get(self._name, step))
 
@@ -167,7 +155,9 @@ class Member(MemberSide):
             turn = MemberRound(step, model, self._trained_on, rows, remembered, self._faults)
             summand, loss = pipeline.summand(turn)
         tail = self._tail(request, model, rows * (loss or 0.0))
-        conceal = partial(self._step_for_coordinator, model, step, tail) if self._cipher else None
+        conceal = None
+        if self._received.seals_models:
+            conceal = partial(self._received.step_and_seal, model, step, tail)
         memory.keep(folder, step, remembered)
         self._last_turn = step
         tagged = Section.whole(len(summand.counts), len(summand.totals))
@@ -211,46 +201,6 @@ class Member(MemberSide):
         finite_loss = loss if loss is not None and isfinite(loss) else None
         self._context.emit(Trained(step, finite_loss, time.perf_counter() - started))
 
-    def _verified(self, request: Train | Finish) -> Model:
-        """Give a request's model, checked as far as the job allows. It may still be sealed."""
-        job = self._job
-        if job.verifies_rounds or self._cipher:
-            self._models.check_order(request)
-        if job.verifies_rounds:
-            return self._models.proven(request)
-        if self._cipher and not request.model.sealed:
-            self._coordinator.require(not request.basis, "its model was not sealed by a member")
-            self._models.check_first(request.model)
-        return request.model
-
-    def _sealing_context(self, step: int) -> bytes:
-        """Bind a sealed model to its round, except in a run from before there were tags."""
-        return round_name(step).encode() if self._checker.key else b""
-
-    def _readable(self, model: Model, learner: Learner, basis: int) -> Model:
-        """Decrypt a model if it is sealed, and check that it fits the learner."""
-        if self._cipher and model.sealed:
-            with self._coordinator.blamed():
-                plain = self._cipher.unseal(model.sealed, self._sealing_context(basis))
-                model = wire.decode(plain, Model)
-        self._coordinator.require(
-            _fits(model, learner), "its model has another size, or is not finite"
-        )
-        clips_updates = self._job.privacy and self._job.privacy.unit == "party"
-        self._coordinator.require(model.clip or not clips_updates, "its clip is zero")
-        self._context.notice(model)  # An audit takes this as something that the member has seen.
-        return model
-
-    def _step_for_coordinator(self, model: Model, step: int, tail: Summand, total: Sum) -> Sum:
-        """Apply a sum that this member has opened, and give only its tail and the sealed model."""
-        assert self._cipher
-        update, shown = total.split(tail)
-        stepped = wire.encode(self._pipeline.apply(model, step, [update])).whole
-        sealed = self._cipher.seal(stepped, self._sealing_context(step))
-        counts = np.concatenate([np.zeros_like(update.counts), shown.counts])
-        totals = [Fraction(0)] * len(update.totals) + shown.totals
-        return replace(shown, counts=counts, totals=totals, sealed=sealed)
-
     @contextmanager
     def _explaining_failure(self, step: int) -> Iterator[None]:
         advice = divergence_advice(self._job)
@@ -290,17 +240,19 @@ class Member(MemberSide):
 
     def _finish(self, request: Finish) -> SumReply | None:
         job, step = self._job, request.step
-        model = self._verified(request)
-        weights = self._readable(model, self._learner, request.basis).weights
+        model = self._received.verified(request)
+        weights = self._received.readable(model, self._learner, request.basis).weights
         expected = Expected(model_name(request.basis), self._journal, lineage=self._lineage)
         requests.bind(self._coordinator, "model", model)
         if not self._context.is_inline:
-            salt = self._cipher.salt() if self._cipher else ""
+            salt = self._received.salt()
             tensors = self._learner.export(weights)
             model_file.save(self._context.folder, job, self._schema, step, tensors, salt=salt)
         self._faults.report_backdoor(self._whole.training, weights, self._examples)
         if job.personal:
-            self._personalise(job.personal, step, weights)
+            own = personal.personalise(self._whole, step, weights, self._examples)
+            if self._scored:
+                personal.compare(self._whole, weights, own, self._scored)
         if self._validator:  # A script scores its own model.
             outputs = evaluation.outputs_for_rows(self._schema, self._learner, weights)
             self._validator.take(outputs, partial(self._members_of, expected.name))
@@ -328,27 +280,6 @@ class Member(MemberSide):
         told = self._journal.story(name)
         return story.from_bits(self._whole.sampler.members, told.parties) if told else []
 
-    def _personalise(self, personal: Personalisation, step: int, joint: Weights) -> None:
-        job = self._job
-        schema = self._schema
-        folder = self._context.folder
-        steps = personal.epochs * ceil(len(self._examples) / job.training.batch_size)
-        trainer = self._whole.training.trainer(step + 1, self._examples, steps)
-        own, trainer = personal.own(joint, trainer, memory.before(folder, step + 1))
-        if steps:
-            own = trainer.train(own).weights
-        if not np.isfinite(own.parameters).all():
-            raise RunError(f"The personal model of {self._name} diverged. {DIVERGENCE_ADVICE}")
-        model_file.save(folder, job, schema, step, self._learner.export(own), PERSONAL_FILE)
-        if self._scored:
-            scores = self._score(joint), self._score(own)
-            is_held_out = self._whole.statistics.test_rows
-            self._context.emit(Personalised(*scores, "test" if is_held_out else "training"))
-
-    def _score(self, weights: Weights) -> dict[str, float]:
-        tally = evaluation.tally(self._schema, self._learner, weights, self._scored)
-        return evaluation.score(self._schema, tally)
-
     def _hear_outcome(self, outcome: Outcome) -> Ready:
         self._context.emit(Scored(**msgspec.structs.asdict(outcome)))
         return self._leave()
@@ -357,14 +288,3 @@ class Member(MemberSide):
         bookkeeping.announce(self._context, self._ledger)
         self._is_finished = True
         return Ready()
-
-
-def _fits(model: Model, learner: Learner) -> bool:
-    """Say whether all of a model's vectors are finite, and have the learner's sizes."""
-    parameters, buffers = model.weights.parameters, model.weights.buffers
-    sizes = learner.sizes()
-    if (len(parameters), len(buffers)) != sizes:
-        return False
-    if any(len(vector) != (1 if key == REACH else sizes[0]) for key, vector in model.state.items()):
-        return False
-    return model.is_finite
