@@ -215,7 +215,7 @@ class Aggregator:
         fewest = self._policy.fewest(request.spec.cohort)
         if self.members_of_opened(request.spec.topic) or len(names) < fewest:
             raise TooFew("it was opened before, or too few members are left")
-        message, _ = request.to_send()
+        message, _ = request.compose_messages()
         self.tell(message, names)
         return self._attempt(request, names, fewest, attempt=1)
 
@@ -250,7 +250,7 @@ class Aggregator:
         required = self.members_of_opened(request.spec.topic)
         present = self._await_quorum(request.spec.topic, required, self._quorum(request.spec))
         invited = required or request.invite(present - self.excluded)
-        message, sequel = request.to_send()
+        message, sequel = request.compose_messages()
         rest = invited
         if sequel:
             added = self._last_added[type(request.message)]

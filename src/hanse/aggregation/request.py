@@ -32,9 +32,10 @@ class SumRequest:
     """This takes the place of the protection's usual sum."""
     model_digest: Callable[[], str] | None = None
     """This hashes the model that is sent with the request. The hash is bound into the masks."""
-    complete: Callable[[], tuple[Message, Sequel | None]] | None = None
-    """This gives what is sent in place of `message`, each time that members are invited. So a large
-    part of a request need not stay in memory while the sum is collected."""
+    compose: Callable[[], tuple[Message, Sequel | None]] | None = None
+    """This adds a large part to `message`, each time that members are invited. So that part need
+    not stay in memory while the sum is collected."""
 
-    def to_send(self) -> tuple[Message, Sequel | None]:
-        return self.complete() if self.complete else (self.message, None)
+    def compose_messages(self) -> tuple[Message, Sequel | None]:
+        """Make the whole message to send, and any shorter form of it. This may read the disk."""
+        return self.compose() if self.compose else (self.message, None)

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from hanse import RunError
 from hanse.aggregation.aggregator import Aggregator, Ready
 from hanse.aggregation.policy import SumPolicy
 from hanse.aggregation.protections.clear import Clear
@@ -100,6 +101,19 @@ def test_a_retried_round_gets_its_proof_from_the_checkpoint(monkeypatch):
     assert np.array_equal(weights(run.folder, "a"), weights(expected.folder, "a"))
 
 
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_bytes(b"junk")])
+def test_a_checkpoint_that_is_lost_before_a_retry_stops_the_run_with_the_remedy(spoil, tmp_path):
+    played(None, SAMPLED, out=tmp_path / "run")
+    folder = tmp_path / "run/coordinator"
+    checkpoints = checkpoint.Checkpoints(folder, step=4)
+    assert checkpoints.take_proof()
+    spoil(max(folder.glob("checkpoint-*")))
+    with pytest.raises(RunError, match=r"during the run\. Start every party again with --resume"):
+        checkpoints.take_proof()
+    progress, _ = checkpoint.latest(folder, lambda event: None)
+    assert progress.step == 3
+
+
 def test_the_coordinator_lets_go_of_a_proof_that_it_has_sent(monkeypatch):
     sent, were_freed = [], []
     with_proof, decoded = proofs.with_proof, tags.decoded
@@ -114,14 +128,14 @@ def test_the_coordinator_lets_go_of_a_proof_that_it_has_sent(monkeypatch):
         sent.clear()
         return decoded(*arguments)
 
-    def saving_at_once(writer, *arguments, save=checkpoint.Writer.save):
+    def saving_at_once(writer, *arguments, save=checkpoint.Checkpoints.save):
         save(writer, *arguments)
         writer.close()
         writer._disk = ThreadPoolExecutor(1)
 
     monkeypatch.setattr(proofs, "with_proof", sending)
     monkeypatch.setattr(tags, "decoded", opening)
-    monkeypatch.setattr(checkpoint.Writer, "save", saving_at_once)
+    monkeypatch.setattr(checkpoint.Checkpoints, "save", saving_at_once)
     played(None, SAMPLED)
     assert were_freed == [True] * 3
 

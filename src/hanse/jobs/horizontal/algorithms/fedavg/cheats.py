@@ -20,7 +20,7 @@ from hanse.aggregation.summation import SumContext
 from hanse.core import seeds
 from hanse.core.arrays import Array, Floats, Integers
 from hanse.events import Warned
-from hanse.jobs.horizontal.algorithms.fedavg.schedules import Round, Synchronous
+from hanse.jobs.horizontal.algorithms.fedavg.schedules import RoundPlan, Synchronous
 from hanse.net.channel import Channel
 from hanse.protocols.secure_aggregation.mask_graph import SumPlan
 from hanse.protocols.secure_aggregation.masked_sum import Collector
@@ -55,35 +55,33 @@ class Cheating(Synchronous):
 
     _has_cheated: bool = False
 
-    def sums(self, request: Round, tail: Summand) -> list[Sum]:
+    def sums(self, plan: RoundPlan, tail: Summand) -> list[Sum]:
         job = self.pipeline.job
-        if self._has_cheated or request.step < min(_ROUND, job.training.rounds):
-            return super().sums(request, tail)
+        if self._has_cheated or plan.step < min(_ROUND, job.training.rounds):
+            return super().sums(plan, tail)
         self._random = seeds.generator(job.seed, "cheat")
         cheat = job.simulate.coordinator
-        self.pipeline.context.emit(
-            Warned(f"The coordinator tries {cheat} in round {request.step}.")
-        )
+        self.pipeline.context.emit(Warned(f"The coordinator tries {cheat} in round {plan.step}."))
         if cheat == "craft_model":
-            totals = super().sums(self._crafted(request), tail)
+            totals = super().sums(self._crafted(plan), tail)
         elif cheat == "split_story":
-            self._split_story(request, tail)
-            totals = super().sums(request, tail)
+            self._split_story(plan, tail)
+            totals = super().sums(plan, tail)
         else:
-            totals = super().sums(request, tail)
+            totals = super().sums(plan, tail)
         if cheat == "alter_sum":
             totals[0] = self._altered(totals[0], len(totals[0].counts) - len(tail.counts))
         elif cheat == "repeat_round":
-            self._repeat(request, tail, totals[0])
+            self._repeat(plan, tail, totals[0])
         self._has_cheated = True
         return totals
 
-    def requests(self, request: Round, tail: Summand) -> list[SumRequest]:
+    def requests(self, plan: RoundPlan, tail: Summand) -> list[SumRequest]:
         """Send a crafted model's proof whole, since no member has kept its crafted earlier one."""
-        requests = super().requests(request, tail)
+        requests = super().requests(plan, tail)
         if self.pipeline.job.simulate.coordinator != "craft_model":
             return requests
-        return [replace(one, message=one.to_send()[0], complete=None) for one in requests]
+        return [_without_sequel(request) for request in requests]
 
     def _altered(self, total: Sum, counts: int) -> Sum:
         """Change a sum, and its receipt to match. Only the tag is beyond the coordinator."""
@@ -100,34 +98,34 @@ class Cheating(Synchronous):
         mean = (total.mean * signs).astype(np.float32)
         return replace(total, mean=mean, counts=total.counts + more, receipt=receipt)
 
-    def _crafted(self, request: Round) -> Round:
+    def _crafted(self, plan: RoundPlan) -> RoundPlan:
         """Move the model, and the one before it alike, so that the true sum still links the two."""
-        shift = self._random.normal(0, _CRAFTING, len(request.model.weights.parameters))
+        shift = self._random.normal(0, _CRAFTING, len(plan.model.weights.parameters))
 
         def moved(model: Model) -> Model:
             parameters = (model.weights.parameters + shift).astype(np.float32)
             weights = msgspec.structs.replace(model.weights, parameters=parameters)
             return msgspec.structs.replace(model, weights=weights)
 
-        proof = request.take_proof()
+        proof = plan.take_proof()
         if proof:
             proof = msgspec.structs.replace(proof, previous=moved(proof.previous))
-        return request._replace(model=moved(request.model), take_proof=lambda: proof)
+        return plan._replace(model=moved(plan.model), take_proof=lambda: proof)
 
-    def _repeat(self, request: Round, tail: Summand, whole: Sum) -> None:
+    def _repeat(self, plan: RoundPlan, tail: Summand, whole: Sum) -> None:
         victim = str(self._random.choice(whole.parties))
         rest = [name for name in whole.parties if name != victim]
-        members, spec = self._invited(request, tail, rest)
+        members, spec = self._invited(plan, tail, rest)
         protection = self.pipeline.job.protection
         with suppress(TooFew):
             less = protection.summation(self._lax).collect(members, spec, lambda names: None)
             weighted: Array = whole.mean.astype(np.float64) * whole.weight - less.mean * less.weight
             vector = (weighted / (whole.weight - less.weight)).astype(np.float32)
-            stolen = Stolen(victim, request.step, vector, whole.counts - less.counts)
+            stolen = Stolen(victim, plan.step, vector, whole.counts - less.counts)
             self.pipeline.context.notice(stolen)
 
-    def _split_story(self, request: Round, tail: Summand) -> None:
-        members, spec = self._invited(request, tail)
+    def _split_story(self, plan: RoundPlan, tail: Summand) -> None:
+        members, spec = self._invited(plan, tail)
         protection = self.pipeline.job.protection
         assert isinstance(protection, SecureAggregation)
         config = self._lax.config(protection.range)
@@ -135,16 +133,16 @@ class Cheating(Synchronous):
 
         with suppress(TooFew):
             found = split_story(members, spec, config, victim)
-            stolen = Stolen(victim, request.step, found.mean, found.counts)
+            stolen = Stolen(victim, plan.step, found.mean, found.counts)
             self.pipeline.context.notice(stolen)
 
     def _invited(
-        self, request: Round, tail: Summand, names: Sequence[str] = ()
+        self, plan: RoundPlan, tail: Summand, names: Sequence[str] = ()
     ) -> tuple[dict[str, Channel], SumSpec]:
         """Ask for a round's first sum behind the back of the coordinator's own journal."""
-        first: SumRequest = self.requests(request, tail)[0]
+        first: SumRequest = self.requests(plan, tail)[0]
         names = names or first.invite(set(self.aggregator.names))
-        message, _ = first.to_send()
+        message, _ = first.compose_messages()
         self.aggregator.tell(message, names)
         channels = {name: self.pipeline.context.channels[name] for name in names}
         return channels, self.aggregator.spec_of(first, attempt=0)
@@ -160,6 +158,11 @@ class Cheating(Synchronous):
             return _NeedingAll(**vars(planned)) if needs_all else replace(planned, min_parties=1)
 
         return SumContext(context.identity, context.folder, plan)
+
+
+def _without_sequel(request: SumRequest) -> SumRequest:
+    whole, _ = request.compose_messages()
+    return replace(request, message=whole, compose=None)
 
 
 class _NeedingAll(SumPlan):

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from hanse.core import storage
-from hanse.core.errors import InputError
+from hanse.core.errors import InputError, RunError
 from hanse.core.settings import COORDINATOR
 from hanse.events import Warned
 from hanse.jobs.horizontal.algorithms.fedavg.messages import Begin, Proof
@@ -71,7 +71,7 @@ def save(folder: Path, progress: Progress, model: Model, proof: Proof | None = N
     _path(folder, progress.step - 2).unlink(missing_ok=True)
 
 
-def proof(folder: Path, step: int) -> Proof | None:
+def read_proof(folder: Path, step: int) -> Proof | None:
     """Read the proof of the model in the checkpoint of that step, if it has one."""
     tensors = storage.read_tensors(_path(folder, step), Progress)[1] if step else {}
     if "sum.rest" not in tensors:
@@ -81,18 +81,19 @@ def proof(folder: Path, step: int) -> Proof | None:
     return Proof(_model(_under(_PREVIOUS, tensors)), replace(rest[0], sections=[part]))
 
 
-class Writer:
+class Checkpoints:
     """Saves each round's checkpoint during the next round. A crash then costs two rounds at most.
 
     It also keeps the latest model's proof, which is twice the size of the model. That stays in
-    memory only until it has been sent, and is read from the checkpoint if it is needed again.
+    memory until it has been saved and sent, and is read from the disk if it is needed again.
     """
 
     def __init__(self, folder: Path, step: int) -> None:
         self._folder = folder
         self._step = step
-        self._proof = proof(folder, step)
+        self._proof = read_proof(folder, step)
         self._has_proof = bool(self._proof)
+        """This stays true once the proof has been taken. A job that is not verified has none."""
         self._disk = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._saving: Future[None] | None = None
 
@@ -109,7 +110,13 @@ class Writer:
         if taken or not self._has_proof:
             return taken
         self.wait()
-        return proof(self._folder, self._step)
+        try:
+            return read_proof(self._folder, self._step)
+        except (storage.Damaged, FileNotFoundError):
+            raise RunError(
+                f"{_path(self._folder, self._step)} was damaged or deleted during the run. "
+                "Start every party again with --resume, which goes on from before it."
+            ) from None
 
     def wait(self) -> None:
         """Wait until the last checkpoint is on the disk, and raise whatever kept it from that."""

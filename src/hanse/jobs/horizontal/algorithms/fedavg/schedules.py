@@ -30,7 +30,7 @@ MAX_VOID_ROUNDS = 10
 """A run stops once this many rounds in a row have had too few members."""
 
 
-class Round(NamedTuple):
+class RoundPlan(NamedTuple):
     """What a round asks of the members, from which a schedule makes their `Train` requests."""
 
     step: int
@@ -38,6 +38,7 @@ class Round(NamedTuple):
     score: bool
     basis: int
     take_proof: Callable[[], Proof | None]
+    """This gives the model's proof, from memory the first time and after that from the disk."""
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Schedule(ABC):
     """For each member whose latest updates have not counted, this is the round of the first."""
 
     @abstractmethod
-    def sums(self, request: Round, tail: Summand) -> list[Sum]:
+    def sums(self, plan: RoundPlan, tail: Summand) -> list[Sum]:
         """Gather a round, in which summands end in such a tail. Raises `TooFew` if it is void."""
 
     @abstractmethod
@@ -66,15 +67,15 @@ class Schedule(ABC):
 class Synchronous(Schedule):
     """A round is one sum, or one for each width, or one for each group that a defence compares."""
 
-    def sums(self, request: Round, tail: Summand) -> list[Sum]:
-        job, step = self.pipeline.job, request.step
+    def sums(self, plan: RoundPlan, tail: Summand) -> list[Sum]:
+        job, step = self.pipeline.job, plan.step
         has_begun = self.aggregator.has_begun
         later = (round_name(step + ahead + 1) for ahead in range(MAX_VOID_ROUNDS))
         # A later round was opened from this same model, so this one was void before a resume. It
         # must stay void, or the same summands would be summed again over other members.
         if not has_begun(round_name(step)) and any(map(has_begun, later)):
             raise TooFew("it was void before the resume")
-        requests = self.requests(request, tail)
+        requests = self.requests(plan, tail)
         totals = self.aggregator.sums(requests, lambda name: self.missed.setdefault(name, step))
         # A round whose groups were opened must count, or the next would open the same inputs.
         if job.defence and not job.group and len(totals) < FEWEST_COMPARED:
@@ -87,11 +88,11 @@ class Synchronous(Schedule):
     def close(self) -> None:
         """No member is at work between rounds."""
 
-    def requests(self, request: Round, tail: Summand) -> list[SumRequest]:
+    def requests(self, plan: RoundPlan, tail: Summand) -> list[SumRequest]:
         """Give the request for each width of the model, or for each group."""
         job = self.pipeline.job
-        model = request.model
-        step = request.step
+        model = plan.model
+        step = plan.step
         # Under these, a member's next update depends on which of its last have counted.
         has_memory = isinstance(job.strategy, Scaffold) or isinstance(job.compression, TopK)
         missed = dict(self.missed) if has_memory else {}
@@ -103,7 +104,7 @@ class Synchronous(Schedule):
                 spec = spec.tagged([Section.whole(spec.counts, spec.totals)])
             spec = self.aggregator.fitted_to(spec.beside(tail), most)
             sent = pipeline.for_members(model)
-            message = Train(step, sent, request.score, missed, request.basis)
+            message = Train(step, sent, plan.score, missed, plan.basis)
             invite = partial(
                 self.pipeline.sampler.select,
                 step,
@@ -112,8 +113,8 @@ class Synchronous(Schedule):
                 most=most,
             )
             collect = pipeline.collector(model)
-            complete = partial(proofs.with_proof, pipeline, message, request.take_proof)
-            requests.append(SumRequest(message, spec, invite, collect, sent.digest, complete))
+            compose = partial(proofs.with_proof, pipeline, message, plan.take_proof)
+            requests.append(SumRequest(message, spec, invite, collect, sent.digest, compose))
         return self._by_group(requests[0], step) if job.group else requests
 
     def _by_group(self, whole: SumRequest, step: int) -> list[SumRequest]:
@@ -163,15 +164,15 @@ class Buffered(Schedule):
 
     _busy: dict[str, _Pending] = field(default_factory=dict)
 
-    def sums(self, request: Round, tail: Summand) -> list[Sum]:
+    def sums(self, plan: RoundPlan, tail: Summand) -> list[Sum]:
         pipeline, busy = self.pipeline, self._busy
-        spec = pipeline.spec(request.model, request.step).beside(tail)
+        spec = pipeline.spec(plan.model, plan.step).beside(tail)
         most_bytes = ring.most_bytes(spec)
         wanted = pipeline.job.buffer_size(pipeline.member_count)
         arrived: list[Sum] = []
         asked: set[str] = set()  # A member that is asked twice in a round would repeat its update.
         while len(arrived) < wanted:
-            self._put_to_work(request, asked, wanted)
+            self._put_to_work(plan, asked, wanted)
             if not busy:
                 raise TooFew(f"only {len(arrived)} of the {wanted} for a buffer answered")
             soonest = sorted(busy, key=lambda name: (busy[name].due, busy[name].step))
@@ -180,7 +181,7 @@ class Buffered(Schedule):
             self.clock = turn.due
             with suppress(BrokenOff, Lost):
                 update = clear_sum.read(channel, channel.receive(Clear, most=most_bytes), spec)
-                arrived.append(_discounted(update, turn, request))
+                arrived.append(_discounted(update, turn, plan))
                 asked.add(channel.peer)
         self._mark_counted(arrived)
         return arrived
@@ -188,10 +189,10 @@ class Buffered(Schedule):
     def close(self) -> None:
         self.aggregator.dismiss(self._busy)
 
-    def _put_to_work(self, request: Round, asked: set[str], fewest: int) -> None:
+    def _put_to_work(self, plan: RoundPlan, asked: set[str], fewest: int) -> None:
         """Send the model to idle members, until a full cohort is at work."""
         sampler, busy = self.pipeline.sampler, self._busy
-        step, model = request.step, request.model
+        step, model = plan.step, plan.model
         present = self.aggregator.await_present(
             lambda names: len(names) >= fewest, on_return=lambda name: busy.pop(name, None)
         )
@@ -206,7 +207,7 @@ class Buffered(Schedule):
         asked.update(names)
 
 
-def _discounted(update: Sum, turn: _Pending, now: Round) -> Sum:
+def _discounted(update: Sum, turn: _Pending, now: RoundPlan) -> Sum:
     """Let a stale update count for less. Buffers are measured, so they end as the member's did."""
     drift = (update.weight * (turn.buffers - now.model.weights.buffers)).tolist()
     totals = [

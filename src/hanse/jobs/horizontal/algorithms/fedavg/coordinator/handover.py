@@ -27,8 +27,8 @@ class Handover:
     """This has the final model and its proof, and asks for no score."""
 
     def for_scoring(self) -> Finish:
-        """Give the request that members keep the final model and score it."""
-        return replace(self.final, score=True)
+        """Give the signed request that members keep the final model and score it."""
+        return proofs.for_members(self.pipeline, replace(self.final, score=True))
 
     def conclude(self, awaited: set[str], holders: list[str], outcome: Message) -> None:
         """Close the ledger, send the run's last message, and warn of any member that missed it."""

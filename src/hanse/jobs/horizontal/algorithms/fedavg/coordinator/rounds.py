@@ -33,7 +33,7 @@ from hanse.jobs.horizontal.algorithms.fedavg.report import Rated, Standing
 from hanse.jobs.horizontal.algorithms.fedavg.schedules import (
     MAX_VOID_ROUNDS,
     Buffered,
-    Round,
+    RoundPlan,
     Synchronous,
 )
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
@@ -74,7 +74,7 @@ class RoundCoordinator:
         self._model = model
         self._job = pipeline.job
         self._context = pipeline.context
-        self._checkpoints = checkpoint.Writer(self._context.folder, progress.step)
+        self._checkpoints = checkpoint.Checkpoints(self._context.folder, progress.step)
         self._statistics = progress.statistics
         self._schema = progress.statistics.schema
         self._payments = Payments(pipeline, spending, aggregator, test, model, progress.values)
@@ -98,7 +98,7 @@ class RoundCoordinator:
             while not self._progress.is_done(training) and self._progress.step < affordable:
                 self._round()
                 self._payments.admit()
-        self._checkpoints.wait()
+        self._checkpoints.wait()  # This raises if the last one could not be written.
         self._schedule.close()
         self._report_reputation()
 
@@ -147,7 +147,7 @@ class RoundCoordinator:
             self._note_void_round(step, error)
             updates: Sequence[Sum] = []
             loss = None
-            proof = self._checkpoints.take_proof()
+            proof = self._checkpoints.take_proof()  # The unchanged model is saved with it again.
             progress = self._progress.after_void_round()
         else:
             updates, tails = zip(*totals, strict=True)
@@ -178,9 +178,9 @@ class RoundCoordinator:
         basis = self._progress.changed
         # An audit takes this as something that was seen here.
         self._context.notice(Train(step, self._model, score, basis=basis))
-        request = Round(step, self._model, score, basis, self._checkpoints.take_proof)
+        plan = RoundPlan(step, self._model, score, basis, self._checkpoints.take_proof)
         tail = self._tail(score)
-        return [total.split(tail) for total in self._schedule.sums(request, tail)]
+        return [total.split(tail) for total in self._schedule.sums(plan, tail)]
 
     def _members_score(self, step: int) -> bool:
         """Say whether the next round's members are to score the model that this round gave."""
@@ -265,13 +265,14 @@ class RoundCoordinator:
         if self._test:
             scored, holders = self._scores.score_here(step, weights, self._test), list[str]()
         else:
-            scored, holders = self._scores.score_at_members(handover.for_scoring())
+            scored, holders = self._scores.score_at_members(handover)
         outputs = evaluation.outputs_for_rows(self._schema, self._pipeline.learner, weights)
         validate(self._coordinator, self._schema, outputs, scored, holders)
         handover.conclude(awaited, holders, Outcome(**msgspec.structs.asdict(scored)))
 
     def _handover(self) -> Handover:
+        """Begin the end of the run, with the final model and its proof."""
         progress = self._progress
         proof = self._checkpoints.take_proof()
-        final = Finish(progress.step, self._model, False, progress.changed, proof)
+        final = Finish(progress.step, self._model, score=False, basis=progress.changed, proof=proof)
         return Handover(self._pipeline, self._aggregator, self._payments, final)

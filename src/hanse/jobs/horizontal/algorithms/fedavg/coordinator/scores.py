@@ -8,8 +8,8 @@ from hanse.aggregation.request import SumRequest
 from hanse.data.schema import Examples
 from hanse.evaluation import joint_scores
 from hanse.events import Scored
-from hanse.jobs.horizontal.algorithms.fedavg import proofs
-from hanse.jobs.horizontal.algorithms.fedavg.messages import Finish, model_name
+from hanse.jobs.horizontal.algorithms.fedavg.coordinator.handover import Handover
+from hanse.jobs.horizontal.algorithms.fedavg.messages import model_name
 from hanse.jobs.horizontal.algorithms.fedavg.pipelines.base import RoundPipeline
 from hanse.jobs.horizontal.coordinator import CoordinatorContext
 from hanse.jobs.horizontal.final_score import collect_padded, pads_scores
@@ -51,14 +51,14 @@ class Scoreboard:
         """Report the members' score of a round's model, which came with their next updates."""
         self._report(step, *joint_scores.of_round(self._schema, tally))
 
-    def score_at_members(self, final: Finish) -> tuple[Scored, list[str]]:
+    def score_at_members(self, handover: Handover) -> tuple[Scored, list[str]]:
         """Have the members score the final model. Also give those that did, and so have it."""
         aggregator = self._aggregator
+        final = handover.final
         everyone = len(aggregator.names)
         spec = SumSpec(model_name(final.basis), everyone, everyone)
         spec = aggregator.fitted_to(spec, everyone - len(aggregator.excluded))
-        message = proofs.for_members(self._pipeline, final)
-        request = SumRequest(message, spec, model_digest=final.model.digest)
+        request = SumRequest(handover.for_scoring(), spec, model_digest=final.model.digest)
         if self._spending:
             return self._score_with_noise(final.step, request, self._spending)
         return self._score_exactly(final.step, request)

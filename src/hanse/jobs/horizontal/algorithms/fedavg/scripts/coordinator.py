@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from hanse.events import Began, Scored, Warned
-from hanse.jobs.horizontal.algorithms.fedavg import proofs
 from hanse.jobs.horizontal.algorithms.fedavg.coordinator.rounds import RoundCoordinator
 from hanse.jobs.horizontal.algorithms.fedavg.scripts.layout import Layout, Tensor
 from hanse.jobs.horizontal.algorithms.fedavg.scripts.member import (
@@ -62,8 +61,7 @@ class ScriptCoordinator(RoundCoordinator):
             model_file.save(context.folder, self._job, self._schema, step, tensors)
             del tensors
         handover = self._handover()
-        request = proofs.for_members(self._pipeline, handover.for_scoring())
-        holders = sorted(aggregator.confirm(request, present))
+        holders = sorted(aggregator.confirm(handover.for_scoring(), present))
         self._report(self._metrics.of_final_model(step, holders))
         last = self._last
         outcome = LastMetrics(step)
