@@ -1,5 +1,6 @@
 """One SecureBoost tree in FATE. `benchmarks/fate.py` runs this."""
 
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -39,4 +40,6 @@ def party(context):
 
 
 if __name__ == "__main__":
+    # A progress bar in a first import of transformers fixes the method, which FATE must set.
+    multiprocessing.set_start_method(None, force=True)
     launch(party)
