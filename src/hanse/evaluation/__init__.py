@@ -54,6 +54,13 @@ def score(schema: Schema, total: Tally) -> Metrics:
     return tasks.named(schema.task).score(total, schema.label_spec.deviation)
 
 
+def score_model(
+    schema: Schema, learner: Learner, weights: Weights, parts: Iterable[Examples]
+) -> Metrics:
+    """Give a model's metrics on rows that are all at this party."""
+    return score(schema, tally(schema, learner, weights, parts))
+
+
 def coarse(
     schema: Schema, learner: Learner, weights: Weights, parts: Iterable[Examples]
 ) -> Doubles:

@@ -62,10 +62,10 @@ def collect(
     job, statistics = coordinator.job, coordinator.statistics
     schema = statistics.schema
     if test := coordinator.test:
-        tally = evaluation.tally(
+        metrics = evaluation.score_model(
             schema, learner, weights, [(encode or schema.examples_to_score)(test)]
         )
-        return Scored(step, evaluation.score(schema, tally), len(test), "test")
+        return Scored(step, metrics, len(test), "test")
 
     everyone = len(coordinator.aggregator.names)
     blank = joint_scores.blank(job.data.task, bool(job.data.weight), final=True)

@@ -92,8 +92,8 @@ def compare(
             weights = trained(party, schema, parts)
         if not np.isfinite(weights.parameters).all():
             return Compared(party, {})
-        tally = evaluation.tally(schema, learner, weights, map(schema.examples_to_score, scored))
-        return Compared(party, evaluation.score(schema, tally))
+        examples = map(schema.examples_to_score, scored)
+        return Compared(party, evaluation.score_model(schema, learner, weights, examples))
 
     emit(Began("Comparing", len(members) + 1))
     for party, own in members.items():

@@ -91,8 +91,8 @@ class OwnModel:
 
     def score(self, step: int) -> dict[str, float]:
         """Emit the model's metrics after a round, and give them."""
-        tally = evaluation.tally(self._schema, self._training.learner, self.weights, [self._scored])
-        metrics = evaluation.score(self._schema, tally)
+        learner = self._training.learner
+        metrics = evaluation.score_model(self._schema, learner, self.weights, [self._scored])
         self._context.emit(Scored(step, metrics, len(self._scored), self._scored_on))
         return metrics
 

@@ -31,4 +31,4 @@ def examples(schema: Schema, forest: Forest, rows: Rows) -> Examples:
 def metrics(schema: Schema, forest: Forest, parts: Sequence[Rows]) -> Metrics:
     """Score a model on rows that are all at hand."""
     scored = (examples(schema, forest, rows) for rows in parts)
-    return evaluation.score(schema, evaluation.tally(schema, LEARNER, WEIGHTS, scored))
+    return evaluation.score_model(schema, LEARNER, WEIGHTS, scored)

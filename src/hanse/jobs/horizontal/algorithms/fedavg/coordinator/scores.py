@@ -44,8 +44,8 @@ class Scoreboard:
         return joint_scores.blank(self._schema.task, bool(self._job.data.weight), final)
 
     def score_here(self, step: int, weights: Weights, test: Examples) -> Scored:
-        tally = evaluation.tally(self._schema, self._pipeline.learner, weights, [test])
-        return self._report(step, evaluation.score(self._schema, tally), len(test))
+        scores = evaluation.score_model(self._schema, self._pipeline.learner, weights, [test])
+        return self._report(step, scores, len(test))
 
     def read_round(self, step: int, tally: Tally) -> None:
         """Report the members' score of a round's model, which came with their next updates."""

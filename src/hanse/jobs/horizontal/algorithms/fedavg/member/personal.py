@@ -37,10 +37,8 @@ def personalise(pipeline: RoundPipeline, step: int, joint: Weights, examples: Ex
 def compare(pipeline: RoundPipeline, joint: Weights, own: Weights, scored: list[Examples]) -> None:
     """Report the scores of both models on the member's rows."""
     schema = pipeline.statistics.schema
-
-    def score(weights: Weights) -> dict[str, float]:
-        return evaluation.score(schema, evaluation.tally(schema, pipeline.learner, weights, scored))
-
+    of_joint = evaluation.score_model(schema, pipeline.learner, joint, scored)
+    of_own = evaluation.score_model(schema, pipeline.learner, own, scored)
     is_held_out = pipeline.statistics.test_rows
-    event = Personalised(score(joint), score(own), "test" if is_held_out else "training")
+    event = Personalised(of_joint, of_own, "test" if is_held_out else "training")
     pipeline.context.emit(event)
