@@ -1,3 +1,7 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
 import numpy as np
 import pytest
 import torch
@@ -65,6 +69,56 @@ def test_the_seed_alone_decides_the_start_and_the_dropout():
     assert (trained(1, 1) != trained(1, 2)).any()
     assert (trained(1, 1) != trained(2, 1)).any()
     assert torch.equal(state, torch.get_rng_state())
+
+
+class Dawdling(nn.Module):
+    """It draws when it is built and when it trains, and lets other threads run between draws."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Linear(4, 8)
+        time.sleep(0.005)
+        self.last = nn.Linear(8, 1)
+
+    def forward(self, rows):
+        hidden = nn.functional.dropout(self.first(rows), training=self.training)
+        time.sleep(0.005)
+        return self.last(nn.functional.dropout(hidden, training=self.training))
+
+
+@pytest.mark.parametrize("disturbance", ["building", "training", "clipping"])
+def test_a_learner_in_another_thread_changes_neither_the_start_nor_the_dropout(disturbance):
+    batch = INPUTS, np.ones(12, int)
+    config = OptimizerConfig(0.1)
+
+    def trained():
+        learner = TorchLearner(Dawdling, BINARY, seed=1)
+        return learner.train(learner.initial(), [batch] * 5, config)[0].parameters
+
+    other = TorchLearner(Dawdling, BINARY, seed=2)
+    start = other.initial()
+    disturb = {
+        "building": lambda: TorchLearner(Dawdling, BINARY, seed=3),
+        "training": lambda: other.train(start, [batch], config),
+        "clipping": lambda: other.clipped(start, batch, 1.0),
+    }[disturbance]
+    has_begun, is_over = Event(), Event()
+
+    def keep_disturbing():
+        while not is_over.wait(0.001):
+            disturb()
+            has_begun.set()
+
+    alone = trained()
+    with ThreadPoolExecutor(1) as pool:
+        disturbing = pool.submit(keep_disturbing)
+        try:
+            assert has_begun.wait(60)
+            beside = trained()
+        finally:
+            is_over.set()
+    disturbing.result()
+    np.testing.assert_array_equal(beside, alone)
 
 
 def test_the_signature_tells_frozen_layers_apart_and_nothing_else():

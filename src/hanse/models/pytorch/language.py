@@ -13,7 +13,7 @@ from hanse.core.compact import Matrix
 from hanse.core.errors import InputError
 from hanse.core.words import words
 from hanse.models.learner import Batch, Weights
-from hanse.models.pytorch import row_gradients
+from hanse.models.pytorch import generators, row_gradients
 from hanse.models.pytorch.modules import ModuleLearner
 
 END, UNKNOWN, FIRST_WORD = 0, 1, 2
@@ -43,7 +43,8 @@ class TextLearner(ModuleLearner):
         self._set_weights(weights)
         self._module.train()
         losses = (self._loss([self.encode(text)]) for text in batch[0])
-        return row_gradients.clipped_one_by_one(losses, self._parameters, clip)
+        with generators.unseeded():
+            return row_gradients.clipped_one_by_one(losses, self._parameters, clip)
 
     def gradient(self, rows: Sequence[list[int]]) -> Tensor:
         """Return the gradient at the module's current weights, as one vector."""

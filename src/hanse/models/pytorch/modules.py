@@ -2,8 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import accumulate, compress, groupby
@@ -20,6 +19,7 @@ from hanse.core.errors import InputError
 from hanse.core.storage import Tensors
 from hanse.models.learner import MAX_PARAMETERS, Batch, Weights
 from hanse.models.optimizers import OptimizerConfig
+from hanse.models.pytorch import generators
 from hanse.models.pytorch.optimizers import TorchOptimizer
 
 
@@ -52,7 +52,7 @@ class ModuleLearner(ABC):
     def _build(self, device: str) -> None:
         """Make the module on the CPU, so that all parties start alike, and then move it."""
         self._device = torch.device("cpu")
-        with _seeded(self._seed, self._device):
+        with generators.seeded(self._seed, self._device):
             self._module = _validated(self._make())
             self._check_module()
         self._device = _usable(device)
@@ -122,7 +122,7 @@ class ModuleLearner(ABC):
         optimizer = self._optimizer(config)
         total_loss = 0.0
         rows = 0
-        with _seeded(config.seed, self._device):
+        with generators.seeded(config.seed, self._device):
             for batch in batches:
                 total_loss += self._step(batch, optimizer) * len(batch[1])
                 rows += len(batch[1])
@@ -193,17 +193,6 @@ class ModuleLearner(ABC):
         self._has_initial_weights = False
         _fill(self._parameters, weights.parameters)
         _fill(self._buffers(), weights.buffers)
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch's global generators for the CPU and the device, and restore them afterwards."""
-    gpus = [device.index or 0] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            torch.cuda.default_generators[gpu].manual_seed(seed)
-        yield
 
 
 def _validated(module: object) -> nn.Module:

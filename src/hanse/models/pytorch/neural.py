@@ -17,7 +17,7 @@ from hanse.core.errors import InputError
 from hanse.models import stacks
 from hanse.models.learner import Batch, Problem, Weights
 from hanse.models.optimizers import OptimizerConfig
-from hanse.models.pytorch import row_gradients
+from hanse.models.pytorch import generators, row_gradients
 from hanse.models.pytorch.modules import ModuleLearner
 from hanse.models.stacks import Turn
 
@@ -63,7 +63,9 @@ class TorchLearner(ModuleLearner):
         self._module.train()
         inputs = self._tensor(batch[0]).to(self._dtype)
         targets = self._tensor(batch[1])
-        return self._row_gradients.clipped_sum(inputs, targets, clip).float().numpy(force=True)
+        with generators.unseeded():
+            total = self._row_gradients.clipped_sum(inputs, targets, clip)
+        return total.float().numpy(force=True)
 
     def check_private(self, by_row: bool) -> None:
         row_gradients.check_layers(self._module, by_row)
