@@ -1,5 +1,8 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -84,6 +87,28 @@ def test_a_gpu_is_asked_of_the_workers_and_not_of_the_driver(two):
     np.testing.assert_allclose(
         weights(run), weights(simulate(clinics(), CLEAR, table)[1]), atol=1e-6
     )
+
+
+class StandIn:
+    """A cluster that does its work at once, and counts the tasks."""
+
+    cores = 1
+    tasks = 0
+
+    def submit(self, function, task, *shared):
+        self.tasks += 1
+        return partial(function, task, *shared)
+
+
+def test_a_cluster_gets_no_work_from_a_run_in_another_thread(monkeypatch):
+    stand_in = StandIn()
+    monkeypatch.setattr(cluster, "connected", lambda address: nullcontext(stand_in))
+    run = partial(simulate, clinics(), CLEAR, job(model={"kind": "mlp"}))
+    with workers.on("tcp://127.0.0.1:1"), ThreadPoolExecutor(1) as pool:
+        pool.submit(run).result()
+        assert stand_in.tasks == 0
+        run()
+        assert stand_in.tasks > 0
 
 
 def test_a_cluster_or_a_gpu_that_is_not_there_is_named(monkeypatch):

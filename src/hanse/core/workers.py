@@ -12,17 +12,21 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from hanse.core import cluster
 from hanse.core.errors import RunError
 
+P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 
 _IDLE_SECONDS = 30
 """A worker that is idle for this long exits, which frees its keys and tables."""
+
+_cluster: ContextVar[cluster.Cluster | None] = ContextVar("cluster", default=None)
 
 
 def spread(
@@ -57,20 +61,30 @@ def spread(
 
 @contextmanager
 def on(address: str | None) -> Iterator[None]:
-    """Within this context, send the whole process's work to the cluster at `address`, if any."""
-    if not address:
+    """Within this context, send work to the cluster at `address`, if there is one.
+
+    A cluster gets keys and rows, so it must get no work from a run that did not name it. Another
+    thread therefore uses it only through `with_this_cluster`.
+    """
+    connection = cluster.connected(address) if address else nullcontext()
+    with connection as connected, _using(connected):
         yield
-        return
-    with cluster.connected(address) as _shared_pool.cluster:
-        try:
-            yield
-        finally:
-            _shared_pool.cluster = None
+
+
+def with_this_cluster(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a function use the caller's cluster, if any, in whichever thread it is later called."""
+    callers = current_cluster()
+
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        with _using(callers):
+            return function(*arguments, **keywords)
+
+    return call
 
 
 def current_cluster() -> cluster.Cluster | None:
     """Return the cluster that `on` has connected to, if there is one."""
-    return _shared_pool.cluster
+    return _cluster.get()
 
 
 def dismiss() -> None:
@@ -83,6 +97,15 @@ def pieces(items: Sequence[T], size: int) -> Iterable[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
+@contextmanager
+def _using(chosen: cluster.Cluster | None) -> Iterator[None]:
+    token = _cluster.set(chosen)
+    try:
+        yield
+    finally:
+        _cluster.reset(token)
+
+
 class _SharedPool:
     """The one pool of worker processes, which starts when it is first needed."""
 
@@ -91,7 +114,6 @@ class _SharedPool:
         self._lock = threading.RLock()
         self._pool: Executor | None = None
         self._users = 0
-        self.cluster: cluster.Cluster | None = None
 
     @contextmanager
     def in_use(self, cores: int) -> Iterator[Callable[..., Callable[[], Any]]]:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Event
 from typing import TypeVar
 
+from hanse.core import workers
 from hanse.core.errors import HanseError, RunError
 from hanse.net.channel import Channel, Closed
 from hanse.net.memory import Network
@@ -15,6 +16,7 @@ T = TypeVar("T")
 def play(network: Network, parts: Mapping[str, Callable[[dict[str, Channel]], T]]) -> dict[str, T]:
     """Return each party's result. If one fails, stop the rest and raise the cause."""
 
+    @workers.with_this_cluster
     def perform(party: str) -> T:
         all_started.wait()  # A thread is slow to start while others run.
         network.turns.get()

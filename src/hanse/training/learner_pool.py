@@ -1,4 +1,4 @@
-"""The learners of all the parties that run in one process, and their training on a cluster."""
+"""The learners of all the parties that one run plays here, and their training on a cluster."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -68,8 +68,7 @@ def in_this_thread(wait: Callable[[Waiting], _WeightsAndLoss]) -> Iterator[None]
 class LearnerPool:
     """Parties with the same model share one learner, and every call runs on one thread.
 
-    A hundred parties then cost one model's memory and one pool of PyTorch threads, and cannot
-    disturb each other's use of PyTorch's global random state.
+    A hundred parties then cost one model's memory and one pool of PyTorch threads.
     """
 
     def __init__(self, seed: int, permit: catalogue.Permit) -> None:
@@ -80,14 +79,15 @@ class LearnerPool:
 
     def __call__(self, model: catalogue.Model, schema: Schema) -> Learner:
         arguments = model, model_file.problem(schema), self._seed, self._permit
-        shared = self._built.get(arguments) or self._thread.submit(self._build, arguments).result()
-        return cast(Learner, shared)
-
-    def _build(self, arguments: _BuildArguments) -> "_SharedLearner":
         if arguments not in self._built:
+            # The choice of a device depends on whether the caller's run has a cluster.
+            self._thread.submit(workers.with_this_cluster(self._build), arguments).result()
+        return cast(Learner, self._built[arguments])
+
+    def _build(self, arguments: _BuildArguments) -> None:
+        if arguments not in self._built:  # Another party may have asked for it meanwhile.
             learner = building.build_for_training(*arguments)
             self._built[arguments] = _SharedLearner(arguments, learner, self._thread)
-        return self._built[arguments]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 from greenlet import getcurrent, greenlet
 
+from hanse.core import workers
 from hanse.core.errors import HanseError, RunError
 from hanse.models.learner import Weights
 from hanse.net.inline import InlineChannel, InlineTransport, Item
@@ -33,7 +34,7 @@ class Coroutine:
         self.name = name
         self.inbox: list[Item] = []
         self.channel = InlineChannel(leader, InlineTransport(deliver, pause, self.inbox))
-        self._greenlet = greenlet(lambda *_: role(self.channel))
+        self._greenlet = greenlet(workers.with_this_cluster(lambda *_: role(self.channel)))
 
     def resume(self, trained: tuple[Weights, float] | None = None) -> Waiting | None:
         """Run the role until it waits for a message or ends, or give what it waits to train."""
