@@ -89,7 +89,7 @@ def test_the_readmes_job_imports_only_what_it_needs(tmp_path):
 def test_help_imports_nothing_heavy():
     done = in_a_process("--help", start=[sys.executable, "-X", "importtime", "-m", "hanse"])
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & {"torch", "numba", "numpy", "pyarrow", "matplotlib"}
     assert all(name in done.stdout for name in ("demo", "explain", "run", "predict", "report"))
 

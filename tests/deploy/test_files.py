@@ -6,7 +6,6 @@ from pathlib import Path
 
 import kubernetes_validate
 import pytest
-import typer
 
 from hanse.cli.commands import app
 from tests.deploy import services
@@ -15,7 +14,7 @@ from tests.deploy.services import DEPLOY, MEMBERS, SITES
 
 def parameters(service):
     name, *rest = service.arguments
-    return typer.main.get_command(app).commands[name].make_context(name, rest).params
+    return app.commands[name].make_context(name, rest).params
 
 
 def config(name):

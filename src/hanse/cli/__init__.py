@@ -7,8 +7,6 @@ from typing import NoReturn
 
 from hanse.core.errors import HanseError, InputError
 
-_TYPERS_INTERRUPT = 130  # Typer turns Ctrl-C into this exit code.
-
 
 def main() -> None:
     """Run a command, and exit with 2 for bad input or with 1 for any other failure."""
@@ -27,14 +25,18 @@ def main() -> None:
 
 
 def _run_command() -> None:
+    import click
+
     from hanse.cli.commands import app
 
     try:
-        app(prog_name="hanse")
-    except SystemExit as end:
-        if end.code == _TYPERS_INTERRUPT:
-            raise KeyboardInterrupt from None
-        raise
+        exit_code = app(prog_name="hanse", standalone_mode=False)
+    except click.Abort as abort:  # Click wraps Ctrl-C in this, and any EOFError too.
+        raise abort.__cause__ or abort from None
+    except click.ClickException as misuse:
+        misuse.show()
+        exit_code = misuse.exit_code
+    sys.exit(exit_code or 0)
 
 
 def _interrupt(*_: object) -> NoReturn:

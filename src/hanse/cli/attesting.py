@@ -1,21 +1,26 @@
 """The command that shows what this machine's hardware would prove."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from pathlib import Path
 
-from typer import Argument, Option
+import click
 
 import hanse
-from hanse.cli.arguments import Local
+from hanse.cli import options
 from hanse.core.errors import as_toml
 
 
-def attest(
-    kind: Annotated[str, Argument(metavar="KIND", help="snp or tpm.")],
-    pcr: Annotated[
-        list[int] | None, Option(metavar="N", help="A TPM's register to quote. May be repeated.")
-    ] = None,
-    local: Local = None,
-) -> None:
+@click.command()
+@click.argument("kind", help="snp or tpm.")
+@click.option(
+    "--pcr",
+    multiple=True,
+    type=int,
+    metavar="N",
+    help="A TPM's register to quote. May be repeated.",
+)
+@options.local
+def attest(kind: str, pcr: Sequence[int], local: Path | None) -> None:
     """Print the attestation with which a job would pin this machine."""
     found = hanse.attest(kind, pcrs=pcr, local=local)
     print("# This is what runs here now. Check it against the image before you trust it.")

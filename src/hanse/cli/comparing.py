@@ -2,22 +2,28 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
 import hanse
+from hanse.cli.options import PATH
 
 
-def compare(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Runs' or sweeps' folders.")],
-    out: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Also write a page, with the curves.")
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV, with a line for each run.")] = False,
-) -> None:
+@click.command()
+@click.argument(
+    "folders",
+    nargs=-1,
+    required=True,
+    type=PATH,
+    metavar="DIR...",
+    help="Runs' or sweeps' folders.",
+)
+@click.option("--out", type=PATH, metavar="FILE.html", help="Also write a page, with the curves.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a line for each run.")
+def compare(folders: Sequence[Path], out: Path | None, as_json: bool, as_csv: bool) -> None:
     """Set runs, or the points of a sweep, side by side."""
     if as_json and as_csv:
         raise hanse.InputError("Choose one of --json and --csv.")

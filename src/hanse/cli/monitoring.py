@@ -1,34 +1,41 @@
 """The command that judges a run's model on new rows."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+import click
 
 import hanse
-from hanse.cli import arguments
-from hanse.cli.arguments import Assignments, JointJob, JointParty, Key, Local, Run
+from hanse.cli import arguments, options
+from hanse.cli.options import PATH
 
 
+@click.command()
+@options.run_folder
+@click.option(
+    "--data", multiple=True, metavar="[PARTY=]FILE", help="The new rows, with any labels."
+)
+@click.option(
+    "--against", type=PATH, metavar="DIR", help="Another run, whose model scores the same rows."
+)
+@click.option("--by", metavar="COLUMN", help="Give figures by this column too.")
+@click.option("--out", type=PATH, metavar="DIR", help="A new folder for the report and CSV files.")
+@options.local
+@options.joint_job
+@options.joint_party
+@options.key
+@options.assignments
 def monitor(
-    folder: Run,
-    data: Annotated[
-        list[str] | None, Option(metavar="[PARTY=]FILE", help="The new rows, with any labels.")
-    ] = None,
-    against: Annotated[
-        Path | None, Option(metavar="DIR", help="Another run, whose model scores the same rows.")
-    ] = None,
-    by: Annotated[
-        str | None, Option(metavar="COLUMN", help="Give figures by this column too.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="A new folder for the report and CSV files.")
-    ] = None,
-    local: Local = None,
-    job: JointJob = None,
-    party: JointParty = None,
-    key: Key = None,
-    assignments: Assignments = None,
+    folder: Path,
+    data: Sequence[str],
+    against: Path | None,
+    by: str | None,
+    out: Path | None,
+    local: Path | None,
+    job: Path | None,
+    party: str | None,
+    key: Path | None,
+    assignments: Sequence[str],
 ) -> None:
     """Score new rows with a vertical model, and show its metrics and each column's drift."""
     joint = arguments.joint(job, party, key, assignments)

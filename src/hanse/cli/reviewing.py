@@ -1,33 +1,42 @@
 """The commands that look at a job before it is run."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+import click
 
 import hanse
-from hanse.cli import arguments
-from hanse.cli.arguments import Assignments, Axes, Job, Local, OwnData, OwnTest
+from hanse.cli import arguments, options
+from hanse.cli.options import PATH
 
 
-def explain(
-    job: Job, assignments: Assignments = None, axes: Axes = None, local: Local = None
-) -> None:
+@click.command()
+@options.job
+@options.assignments
+@options.axes
+@options.local
+def explain(job: Path, assignments: Sequence[str], axes: Sequence[str], local: Path | None) -> None:
     """Check a job, and say in plain words who learns what."""
     overrides = arguments.overrides(assignments)
     print(hanse.explain(job, overrides=overrides, sweep=arguments.sweep(axes), local=local))
 
 
+@click.command()
+@options.job
+@click.option("--as", "party", metavar="NAME", help="By default, all whose data is here.")
+@options.own_data
+@options.own_test
+@options.assignments
+@options.axes
+@options.local
 def check(
-    job: Job,
-    party: Annotated[
-        str | None, Option("--as", metavar="NAME", help="By default, all whose data is here.")
-    ] = None,
-    data: OwnData = None,
-    test: OwnTest = None,
-    assignments: Assignments = None,
-    axes: Axes = None,
-    local: Local = None,
+    job: Path,
+    party: str | None,
+    data: str | None,
+    test: str | None,
+    assignments: Sequence[str],
+    axes: Sequence[str],
+    local: Path | None,
 ) -> None:
     """Show how a party's data is read, and all that is wrong with it."""
     overrides = arguments.overrides(assignments)
@@ -45,13 +54,11 @@ def check(
         raise hanse.InputError(f"The job could not use this data. Problems: {count}.")
 
 
-def menu(
-    job: Job,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="For the plots. By default, JOB-menu.html.")
-    ] = None,
-    assignments: Assignments = None,
-) -> None:
+@click.command()
+@options.job
+@click.option("--out", type=PATH, metavar="FILE", help="For the plots. By default, JOB-menu.html.")
+@options.assignments
+def menu(job: Path, out: Path | None, assignments: Sequence[str]) -> None:
     """Show a job's privacy contracts, with no training."""
     from hanse.reporting import terminal
 

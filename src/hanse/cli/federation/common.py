@@ -2,22 +2,21 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Option
+import click
 
 import hanse
+from hanse.cli.options import PATH
 
-SiteFolder = Annotated[
-    Path | None, Option("--site", metavar="DIR", help="The folder of your own site.")
-]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+site_option = click.option(
+    "--site", "folder", type=PATH, metavar="DIR", help="The folder of your own site."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def own_site(context: typer.Context, folder: Path | None) -> "hanse.Site":
+def own_site(folder: Path | None) -> "hanse.Site":
     """Give the site that `--site` names, before or after a subcommand."""
-    given = folder or context.obj
+    given = folder or click.get_current_context().obj
     if not given:
         raise hanse.InputError("Give --site, with the folder of your own site.")
     return hanse.Site(given)

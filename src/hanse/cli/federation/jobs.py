@@ -1,51 +1,52 @@
 """The commands that submit a job through a site, decide on it, and follow it."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-from typer import Argument, Option
+import click
 
 import hanse
-from hanse.cli import arguments
-from hanse.cli.arguments import Assignments, Axes, Job, Reasons
+from hanse.cli import arguments, options
 from hanse.cli.federation import following
 from hanse.cli.federation.common import (
-    AsJson,
-    SiteFolder,
     as_json_text,
+    json_option,
     own_site,
+    site_option,
     warn_of_certificates,
 )
 
 if TYPE_CHECKING:
     from hanse.site.views import JobView
 
-Id = Annotated[str, Argument(metavar="ID", help="The job's id, or the start of it.")]
-
-app = typer.Typer(help="List a site's jobs, and approve, reject or cancel them.")
+_id_argument = click.argument("id", help="The job's id, or the start of it.")
 
 
+@click.command()
+@options.job
+@site_option
+@options.assignments
+@options.axes
+@click.option("--predict-with", metavar="ID", help="Predict jointly, with this job's model.")
+@options.reasons
+@click.option(
+    "--monitor", is_flag=True, help="With --predict-with, report on metrics and drift instead."
+)
+@click.option("--wait", is_flag=True, help="Follow the job, and exit with 0 only if it finishes.")
 def submit(
-    context: typer.Context,
-    job: Job,
-    folder: SiteFolder = None,
-    assignments: Assignments = None,
-    axes: Axes = None,
-    predict_with: Annotated[
-        str | None, Option(metavar="ID", help="Predict jointly, with this job's model.")
-    ] = None,
-    reasons: Reasons = 0,
-    monitor: Annotated[
-        bool, Option("--monitor", help="With --predict-with, report on metrics and drift instead.")
-    ] = False,
-    wait: Annotated[
-        bool, Option("--wait", help="Follow the job, and exit with 0 only if it finishes.")
-    ] = False,
+    job: Path,
+    folder: Path | None,
+    assignments: Sequence[str],
+    axes: Sequence[str],
+    predict_with: str | None,
+    reasons: int,
+    monitor: bool,
+    wait: bool,
 ) -> None:
     """Submit a job through your own site, and print its id."""
-    own = own_site(context, folder)
+    own = own_site(folder)
     id = own.submit(
         job,
         overrides=arguments.overrides(assignments),
@@ -59,15 +60,19 @@ def submit(
         following.follow(own, id)
 
 
-@app.callback(invoke_without_command=True)
-def list_jobs(context: typer.Context, folder: SiteFolder = None, as_json: AsJson = False) -> None:
+@click.group("jobs", cls=options.InGivenOrder, invoke_without_command=True)
+@site_option
+@json_option
+@click.pass_context
+def group(context: click.Context, folder: Path | None, as_json: bool) -> None:
+    """List a site's jobs, and approve, reject or cancel them."""
     from hanse.site import wording
     from hanse.site.control import NotRunning
 
     context.obj = folder
     if context.invoked_subcommand:
         return
-    own = own_site(context, folder)
+    own = own_site(folder)
     found = own.jobs()
     print(as_json_text(found) if as_json else wording.jobs(found))
     if not as_json and (asking := [job.id for job in found if job.needs_approval]):
@@ -78,96 +83,107 @@ def list_jobs(context: typer.Context, folder: SiteFolder = None, as_json: AsJson
         print(f"Warning: {error}", file=sys.stderr)
 
 
-@app.command()
-def show(
-    context: typer.Context, id: Id, folder: SiteFolder = None, as_json: AsJson = False
-) -> None:
+@group.command()
+@_id_argument
+@site_option
+@json_option
+def show(id: str, folder: Path | None, as_json: bool) -> None:
     """Show who asks, who would learn what, your own data, and what has changed."""
-    own = own_site(context, folder)
+    own = own_site(folder)
     _show(own, own.job(id), as_json)
 
 
-@app.command()
-def check(
-    context: typer.Context, id: Id, folder: SiteFolder = None, as_json: AsJson = False
-) -> None:
+@group.command()
+@_id_argument
+@site_option
+@json_option
+def check(id: str, folder: Path | None, as_json: bool) -> None:
     """Review a waiting job again, after you have changed your data or your local file."""
-    own = own_site(context, folder)
+    own = own_site(folder)
     _show(own, own.check(id), as_json)
 
 
-@app.command()
-def approve(
-    context: typer.Context,
-    id: Id,
-    folder: SiteFolder = None,
-    ranges: Annotated[
-        list[str] | None,
-        Option("--range", metavar="KEY=LOW..HIGH", help="Also cover later jobs within this range."),
-    ] = None,
-) -> None:
+@group.command()
+@_id_argument
+@site_option
+@click.option(
+    "--range",
+    "ranges",
+    multiple=True,
+    metavar="KEY=LOW..HIGH",
+    help="Also cover later jobs within this range.",
+)
+def approve(id: str, folder: Path | None, ranges: Sequence[str]) -> None:
     """Let a job use this site's data."""
-    own, id = _job(context, folder, id)
-    own.approve(id, ranges=dict(map(_range, ranges or [])))
+    own, id = _job(folder, id)
+    own.approve(id, ranges=dict(map(_range, ranges)))
     print(f"Approved {id}.")
 
 
-@app.command()
-def reject(
-    context: typer.Context,
-    id: Id,
-    folder: SiteFolder = None,
-    reason: Annotated[str, Option(metavar="TEXT", help="The job's other sites see this.")] = "",
-) -> None:
+@group.command()
+@_id_argument
+@site_option
+@click.option("--reason", default="", metavar="TEXT", help="The job's other sites see this.")
+def reject(id: str, folder: Path | None, reason: str) -> None:
     """Refuse to take part in a job, which ends it at every site."""
-    own, id = _job(context, folder, id)
+    own, id = _job(folder, id)
     own.reject(id, reason)
     print(f"Rejected {id}.")
 
 
-@app.command()
-def cancel(context: typer.Context, id: Id, folder: SiteFolder = None) -> None:
+@group.command()
+@_id_argument
+@site_option
+def cancel(id: str, folder: Path | None) -> None:
     """End a job at every site, whether it waits or runs."""
-    own, id = _job(context, folder, id)
+    own, id = _job(folder, id)
     own.cancel(id)
     print(f"Cancelled {id}.")
 
 
-@app.command()
-def end_ranges(context: typer.Context, id: Id, folder: SiteFolder = None) -> None:
+@group.command()
+@_id_argument
+@site_option
+def end_ranges(id: str, folder: Path | None) -> None:
     """Let the ranges that a job was approved with cover no further jobs."""
-    own, id = _job(context, folder, id)
+    own, id = _job(folder, id)
     own.end_ranges(id)
     print(f"The approval of {id} covers no further jobs.")
 
 
-@app.command()
-def wait(context: typer.Context, id: Id, folder: SiteFolder = None) -> None:
+@group.command()
+@_id_argument
+@site_option
+def wait(id: str, folder: Path | None) -> None:
     """Follow a job, and exit with 0 only if it finishes."""
-    following.follow(*_job(context, folder, id))
+    following.follow(*_job(folder, id))
 
 
-@app.command()
-def log(context: typer.Context, folder: SiteFolder = None, as_json: AsJson = False) -> None:
+@group.command()
+@site_option
+@json_option
+def log(folder: Path | None, as_json: bool) -> None:
     """Show all that this site has run, and who approved it."""
     from hanse.site import wording
 
-    entries = own_site(context, folder).log()
+    entries = own_site(folder).log()
     print(as_json_text(entries) if as_json else "\n".join(map(wording.entry, entries)))
 
 
-@app.command()
-def budgets(context: typer.Context, folder: SiteFolder = None, as_json: AsJson = False) -> None:
+@group.command()
+@site_option
+@json_option
+def budgets(folder: Path | None, as_json: bool) -> None:
     """Show the epsilon that jobs have spent of each of this site's data sets."""
     from hanse.site import wording
 
-    found = own_site(context, folder).budgets()
+    found = own_site(folder).budgets()
     print(as_json_text(found) if as_json else wording.budgets(found))
 
 
-def _job(context: typer.Context, folder: Path | None, start: str) -> tuple["hanse.Site", str]:
+def _job(folder: Path | None, start: str) -> tuple["hanse.Site", str]:
     """Give the site, and the whole id of the job that a command is about."""
-    own = own_site(context, folder)
+    own = own_site(folder)
     return own, own.full_id(start)
 
 

@@ -5,32 +5,39 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-from typer import Argument, Option
+import click
 
 import hanse
-from hanse.cli.arguments import Key
-from hanse.cli.federation.common import SiteFolder, own_site
+from hanse.cli import options
+from hanse.cli.federation.common import own_site, site_option
+from hanse.cli.options import PATH
 
 if TYPE_CHECKING:
     from hanse.site.views import LogEntry
 
 
+@click.command()
+@click.argument("federation", type=PATH, help="The federation's TOML file.")
+@click.option(
+    "--as", "party", required=True, metavar="NAME", help="This organisation's name in it."
+)
+@click.option(
+    "--local", type=PATH, metavar="FILE", help="Its data sets, and its rules for approval."
+)
+@click.option("--out", type=PATH, metavar="DIR", help="The site's folder. By default, sites/NAME.")
+@options.key
+@click.option(
+    "--console", "with_console", is_flag=True, help="Also serve its console, as hanse console does."
+)
 def site(
-    federation: Annotated[Path, Argument(metavar="FEDERATION", help="The federation's TOML file.")],
-    party: Annotated[str, Option("--as", metavar="NAME", help="This organisation's name in it.")],
-    local: Annotated[
-        Path | None, Option(metavar="FILE", help="Its data sets, and its rules for approval.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The site's folder. By default, sites/NAME.")
-    ] = None,
-    key: Key = None,
-    with_console: Annotated[
-        bool, Option("--console", help="Also serve its console, as hanse console does.")
-    ] = False,
+    federation: Path,
+    party: str,
+    local: Path | None,
+    out: Path | None,
+    key: Path | None,
+    with_console: bool,
 ) -> None:
     """Run an organisation's site in a standing federation, until stopped."""
     folder = out or Path("sites", party)
@@ -45,13 +52,14 @@ def site(
         running.serve_forever()
 
 
-def console(
-    context: typer.Context,
-    folder: SiteFolder = None,
-    port: Annotated[int, Option(metavar="N", help="By default, any free port.")] = 0,
-) -> None:
+@click.command()
+@site_option
+@click.option(
+    "--port", default=0, show_default=True, metavar="N", help="By default, any free port."
+)
+def console(folder: Path | None, port: int) -> None:
     """Serve your site's console to a browser on this machine, until stopped."""
-    _serve_console(own_site(context, folder), port)
+    _serve_console(own_site(folder), port)
 
 
 def demo(out: Path | None) -> None:

@@ -1,0 +1,58 @@
+"""Declares what several commands have in common: arguments, options, and how they are listed."""
+
+from pathlib import Path
+
+import click
+
+PATH = click.Path(path_type=Path, readable=False)
+"""The API looks at each path itself, and says what is wrong with it."""
+
+job = click.argument("job", type=PATH, help="The job's TOML file.")
+run_folder = click.argument("folder", type=PATH, metavar="DIR", help="A run's folder.")
+assignments = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Replace a key or a whole table of the job.",
+)
+axes = click.option(
+    "--sweep",
+    "axes",
+    multiple=True,
+    metavar="KEY=A,B",
+    help="Run the job with each value. May be repeated.",
+)
+local = click.option(
+    "--local",
+    type=PATH,
+    metavar="FILE",
+    help="This machine's own settings: paths, allowed models, bind address.",
+)
+resume = click.option("--resume", is_flag=True, help="Go on with the run in DIR.")
+force = click.option("--force", is_flag=True, help="Replace the run in DIR.")
+key = click.option(
+    "--key", type=PATH, metavar="FILE", help="The party's key. By default, NAME.key."
+)
+own_data = click.option(
+    "--data", metavar="FILE", help="The party's rows, in place of the job's path."
+)
+own_test = click.option("--test", metavar="FILE", help="Its test rows, likewise.")
+reasons = click.option(
+    "--reasons",
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Add so many reasons: what lowered each row's score most.",
+)
+joint_job = click.option(
+    "--job", type=PATH, metavar="JOB", help="Predict jointly, over this job's network."
+)
+joint_party = click.option("--as", "party", metavar="NAME", help="With --job, the party to play.")
+
+
+class InGivenOrder(click.Group):
+    """A group whose help lists its commands as they were given, and not by the alphabet."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
