@@ -19,6 +19,7 @@ import pytest
 from hypothesis import settings
 
 from hanse.crypto import stream
+from hanse.models import factories
 from hanse.privacy import accountant, noise
 from hanse.protocols.psi import intersection
 from hanse.reporting import page
@@ -90,6 +91,7 @@ def _repeatable_noise(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(factories, "_searched", set())
 
 
 @pytest.fixture(autouse=True)

@@ -2,9 +2,19 @@
 
 import importlib
 import inspect
+import pkgutil
 import sys
 from pathlib import Path
+from threading import RLock
 from typing import Any
+
+from hanse.core.errors import InputError
+
+_IMPORTING = RLock()
+_searched: set[Path] = set()
+"""These are the folders of all runs so far in this process."""
+_put_on_path: set[str] = set()
+"""These are the ones that were not on Python's path already."""
 
 
 def call(name: str, folder: Path | None, **offered: object) -> Any:
@@ -14,8 +24,46 @@ def call(name: str, folder: Path | None, **offered: object) -> Any:
     installed, or lie in `folder`.
     """
     module, _, function = name.partition(":")
-    if folder and str(folder) not in sys.path:
-        sys.path.append(str(folder))  # It goes last, so that it shadows nothing that is installed.
-    factory = getattr(importlib.import_module(module), function)
+    with _IMPORTING:
+        if folder:
+            _refuse_namesakes(folder)
+            _search(folder)
+        factory = getattr(importlib.import_module(module), function)
     accepted = inspect.signature(factory).parameters if offered else {}
     return factory(**{key: value for key, value in offered.items() if key in accepted})
+
+
+def _search(folder: Path) -> None:
+    """Put a folder on Python's path, in place of that of any earlier run."""
+    _searched.add(folder)
+    for earlier in _put_on_path - {str(folder)}:
+        if earlier in sys.path:
+            sys.path.remove(earlier)
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # It goes last, so that it shadows nothing that is installed.
+        _put_on_path.add(str(folder))
+
+
+def _refuse_namesakes(folder: Path) -> None:
+    """Refuse a folder for one of whose modules Python would give other code from an earlier run.
+
+    Python imports a name only once in a process, wherever a file of that name may later lie.
+    """
+    own_names = {found.name for found in pkgutil.iter_modules([str(folder)])}
+    for name, module in sys.modules.copy().items():
+        if name.partition(".")[0] not in own_names:
+            continue
+        imported = Path(getattr(module, "__file__", None) or "")
+        home = next((parent for parent in imported.parents if parent in _searched), folder)
+        if home == folder:
+            continue
+        own = folder / imported.relative_to(home)
+        if not _are_copies(own, imported):
+            raise InputError(
+                f"An earlier run has imported {imported}, which Python would take for {own}. "
+                "Give one of them another name, or start Python again."
+            )
+
+
+def _are_copies(one: Path, other: Path) -> bool:
+    return one.exists() and other.exists() and one.read_bytes() == other.read_bytes()
