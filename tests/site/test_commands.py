@@ -7,12 +7,11 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import pytest
-import typer
 
 import hanse
 from hanse.cli.commands import app
@@ -36,8 +35,7 @@ STATISTICS = {"kind": "horizontal", "parties": {name: {"dataset": "rows"} for na
 def command(capsys):
     def run(*arguments):
         capsys.readouterr()
-        with suppress(typer.Exit):
-            app(list(map(str, arguments)), standalone_mode=False)
+        app(list(map(str, arguments)), standalone_mode=False)
         return capsys.readouterr().out
 
     return run
@@ -113,6 +111,12 @@ def test_a_status_says_when_the_number_of_steps_is_only_a_cap():
     clear = {"protection.kind": "none", "protection.twin_of": "lattice"}
     assert status(clear | {"model": {"kind": "linear"}}) == "step 1 of at most 50"
     assert status(clear | {"model": {"kind": "trees", "trees": 2}}) == "step 1 of 2"
+
+
+def test_the_first_step_of_a_sweeps_next_point_is_ahead_of_the_last_of_this_one():
+    last, next_first = Progress(15, point=(1, 3)), Progress(1, point=(2, 3))
+    assert (last.is_behind(next_first), next_first.is_behind(last)) == (True, False)
+    assert (Progress(1).is_behind(Progress(2)), Progress(2).is_behind(Progress(2))) == (True, False)
 
 
 def test_a_job_that_is_followed_prints_few_of_its_quick_steps(capsys, monkeypatch):

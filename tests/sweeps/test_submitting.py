@@ -123,7 +123,7 @@ def test_a_submitted_sweep_outlives_a_failed_point_and_a_killed_site():
     with Sites(".", DATA, AUTO).start("coordinator", "north", "south").spawn("west") as sites:
         sites.await_presence()
         id = sites["north"].submit(job)
-        sites.await_detail("north", id, "point 2 of 3")
+        until(lambda: (shown := sites["north"].job(id).progress) and shown.point[0] >= 2)
         sites.kill("west")
         sites.spawn("west")
         done = sites["north"].wait(id)

@@ -33,6 +33,10 @@ class Progress(Struct, frozen=True):
     may_end_sooner: bool = False
     """Whether `steps` is only a cap."""
 
+    def is_behind(self, other: "Progress") -> bool:
+        """Compare two reports of one job. In a sweep, each point counts its steps anew."""
+        return (self.point or (), self.step) < (other.point or (), other.step)
+
     def __str__(self) -> str:
         step = f"step {self.step}"
         if self.steps:

@@ -152,7 +152,7 @@ class Queue:
         entry.reports[name] = report
         is_outdated = report.part == "finished" and report.attempt != state.attempt
         state.parties = state.parties | {name: "approved" if is_outdated else report.part}
-        if report.progress and (not state.progress or report.progress.step >= state.progress.step):
+        if report.progress and not (state.progress and report.progress.is_behind(state.progress)):
             state.progress = report.progress
         if report.part == "rejected":
             self._end(entry, "rejected", f"Rejected by {name}. {report.note}")
