@@ -73,10 +73,10 @@ def on(address: str | None) -> Iterator[None]:
 
 def with_this_cluster(function: Callable[P, R]) -> Callable[P, R]:
     """Make a function use the caller's cluster, if any, in whichever thread it is later called."""
-    callers = current_cluster()
+    callers_cluster = current_cluster()
 
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
-        with _using(callers):
+        with _using(callers_cluster):
             return function(*arguments, **keywords)
 
     return call
@@ -133,7 +133,9 @@ class _SharedPool:
         try:
             yield lambda function, task: pool.submit(function, task).result
         except BrokenExecutor:
-            self._pool = None
+            with self._lock:
+                if self._pool is pool:  # Another run may have started a new one already.
+                    self._pool = None
             raise RunError("A worker process was killed, perhaps for want of memory.") from None
         finally:
             with self._lock:

@@ -15,7 +15,7 @@ Who learns what. Nobody learns anything but the matrices' shapes.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import isqrt
 
 import numpy as np
@@ -124,11 +124,14 @@ class MatrixProduct:
 
     def __init__(self, other: Channel) -> None:
         self._other = other
+        # Under Python 3.11 a `cached_property` that waited for a peer would hold up other runs.
+        self._secret_key: SecretKey | None = None
+        self._public_key: PublicKey | None = None
 
     def with_left(self, left: Integers, columns: int) -> Shares:
         """Run steps 1 and 3, with a right matrix of so many columns."""
         plan = packing(len(left), left.shape[1], columns)
-        key = self._own_key
+        key = self._own_key()
         for stretch in plan.stretches():
             polynomials = plan.left_polynomials(left[:, stretch]).reshape(-1, WORDS.size)
             self._other.send(EncryptedBlocks(key.hide(words.encode(_RING, polynomials))))
@@ -143,7 +146,7 @@ class MatrixProduct:
     def with_right(self, right: Integers, rows: int) -> Shares:
         """Run step 2, with a left matrix of so many rows."""
         plan = packing(rows, len(right), right.shape[1])
-        key = self._other_key
+        key = self._other_key()
         row_blocks, _, column_blocks = plan.counts
         sums = np.zeros((column_blocks, 2 * row_blocks, *_RING.shape), np.uint32)
         for stretch in plan.stretches():
@@ -168,16 +171,19 @@ class MatrixProduct:
         by_half = left.reshape(row_blocks, inner_blocks, 2, *_RING.shape).swapaxes(1, 2)
         return np.ascontiguousarray(by_half).reshape(-1, inner_blocks, *_RING.shape)
 
-    @cached_property
     def _own_key(self) -> SecretKey:
-        key = SecretKey(WORDS)
-        self._other.send(ProductKey(key.public))
-        return key
+        """Give this party's key. On its first use it is made, and its public part is sent."""
+        if self._secret_key is None:
+            key = SecretKey(WORDS)
+            self._other.send(ProductKey(key.public))
+            self._secret_key = key
+        return self._secret_key
 
-    @cached_property
     def _other_key(self) -> PublicKey:
-        with self._other.blamed():
-            return PublicKey(WORDS, self._other.receive(ProductKey).zero)
+        if self._public_key is None:
+            with self._other.blamed():
+                self._public_key = PublicKey(WORDS, self._other.receive(ProductKey).zero)
+        return self._public_key
 
 
 def _most_bytes(polynomials: int) -> int:

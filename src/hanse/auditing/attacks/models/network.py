@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from hanse.auditing.attacks.knowledge import PublicKnowledge
 from hanse.models.learner import Weights
+from hanse.models.pytorch import generators
 from hanse.models.pytorch.neural import TorchLearner
 
 
@@ -29,13 +30,13 @@ class AttackedModule:
 
     def gradient(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
         """Return the loss's gradient by the parameters, which can itself be differentiated."""
-        loss = self._learner.loss(self._learner.outputs(inputs), targets)
+        loss = self._learner.loss(self._outputs(inputs), targets)
         return torch.autograd.grad(loss, self.parameters, create_graph=True, materialize_grads=True)
 
     def follows_inputs(self) -> bool:
         """Say whether the outputs have a gradient by the inputs."""
         rows = torch.zeros(2, *self._shape, requires_grad=True)
-        total = self._learner.outputs(rows).sum()
+        total = self._outputs(rows).sum()
         return torch.autograd.grad(total, rows, allow_unused=True)[0] is not None
 
     def first_dense(self) -> tuple[slice, slice] | None:
@@ -52,6 +53,10 @@ class AttackedModule:
         _, calls = self._traced()
         return self._places.get(id(calls[-1][0].bias)) if calls else None
 
+    def _outputs(self, inputs: Tensor) -> Tensor:
+        with generators.unseeded():  # Dropout that is no layer of its own is still on.
+            return self._learner.outputs(inputs)
+
     def _traced(self) -> tuple[Tensor, list[tuple[nn.Linear, Tensor]]]:
         """Run made-up rows through the module, and return them with each dense layer's input."""
         rows = torch.randn(2, *self._shape, generator=torch.Generator())
@@ -61,7 +66,7 @@ class AttackedModule:
             for layer in self._module.modules()
             if isinstance(layer, nn.Linear)
         ]
-        self._learner.outputs(rows)
+        self._outputs(rows)
         for hook in hooks:
             hook.remove()
         return rows, calls
