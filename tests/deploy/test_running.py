@@ -105,7 +105,7 @@ def test_each_container_of_a_coordinator_is_reached_by_a_member(start):
 def test_sites_of_all_three_kinds_train_through_a_restart_and_the_model_is_served(start):
     kinds = {"town": services.compose, "village": services.kubernetes}
     running = {name: start(name, kinds.get(name, services.systemd)(name)) for name in SITES}
-    longer = {"model.solver": "sgd", "training.rounds": 40}
+    longer = {"model.solver": "sgd", "training.rounds": 100}
     id = submit_and_approve(running, *(f"--set={key}={value}" for key, value in longer.items()))
     town, city = site_of(running["town"]), running["city"]
     until(lambda: "step" in town.job(id).detail, 180)

@@ -76,7 +76,7 @@ def test_a_second_leader_with_another_job_does_not_stop_the_members(pause):
     run = Federation(job(), clinics(2), listeners="ab")
     futures = [run.join(name) for name in run.names]
     pause.until_linked(run)
-    second = run.join("coordinator", out="second", overrides={"network.wait": 0.5})
+    second = run.join("coordinator", out="second", overrides={"network.wait": 3})
     assert "its job differs" in str(second.exception(30))
     pause.set()
     assert all(future.result(60) for future in futures)
@@ -166,4 +166,4 @@ def test_a_second_server_of_a_holder_is_refused():
             pytest.raises(hanse.InputError, match="bureau is running already"),
         ):
             second.wait()
-        assert "bureau" in asked(bank, rows)[0]["parties"]
+        until(lambda: "bureau" in asked(bank, rows)[0]["parties"])

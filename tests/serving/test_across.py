@@ -48,6 +48,10 @@ def test_no_request_is_lost_when_a_holder_stalls_or_dies_and_it_counts_again_whe
             if "telecom" in answer["parties"]:  # a busy machine can make that late too
                 assert answer["probability"] == pytest.approx(expected[len(answer["parties"])][at])
 
+    def answered_by_all():
+        answers = asked(bank, rows)
+        return all(len(answer["parties"]) == 3 for answer in answers) and answers
+
     def drawing_on(*parties):
         until(lambda: seen[-1:] == [list(parties)] or loads[0].done())
 
@@ -75,7 +79,7 @@ def test_no_request_is_lost_when_a_holder_stalls_or_dies_and_it_counts_again_whe
             over.set()
         for one in loads:
             one.result()
-        same(asked(bank, rows), whole)
+        same(until(answered_by_all), whole)
         assert telecom.post("/predict", json={}).status_code == 404
         bureau.terminate()
         assert bureau.wait(30) == 0

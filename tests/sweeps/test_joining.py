@@ -1,13 +1,15 @@
 import json
 import shutil
 from pathlib import Path
+from threading import Event
 
 import pytest
 
 import hanse
 from hanse import InputError, RunError
+from hanse.jobs.same_columns import local_training
 from hanse.net.remote.position import BETWEEN_POINTS, GoBack, Position, Skip
-from tests.federation import Federation, until
+from tests.federation import Federation
 from tests.kinds import TINY
 from tests.support import clinics, job, weights
 
@@ -124,13 +126,23 @@ def test_the_others_go_back_for_a_party_that_missed_the_end_of_a_point(strike, p
 
 
 @pytest.mark.slow
-def test_a_killed_process_resumes_its_sweep():
+def test_a_killed_process_resumes_its_sweep(monkeypatch):
+    optimizer_config, is_held, is_killed = local_training.optimizer_config, Event(), Event()
+
+    def held_in_the_second_point(job, schema, step, *more):
+        if (job.training.learning_rate, step) == (0.1, 2):
+            is_held.set()
+            is_killed.wait(120)
+        return optimizer_config(job, schema, step, *more)
+
+    monkeypatch.setattr(local_training, "optimizer_config", held_in_the_second_point)
     with hospitals(rejoin=90, wait=120) as run:
         members = [run.join(name) for name in "ab"]
         leader = run.start("coordinator")
-        until(Path("coordinator/point-2/coordinator/sums.jsonl").exists, 120)
+        assert is_held.wait(120)
         leader.kill()
         leader.wait()
+        is_killed.set()
         assert run.start("coordinator", "--resume").wait(180) == 0, run.log("coordinator")
         second = members[0].result(120).points[1]
     shutil.copy(run.job, "alone.toml")

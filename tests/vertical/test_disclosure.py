@@ -1,5 +1,6 @@
 """Recorded runs, held against what `hanse explain` says of them."""
 
+import re
 import struct
 from pathlib import Path
 
@@ -117,7 +118,8 @@ def test_screening_alone_tells_a_feature_holder_no_figure():
     summary, folder = simulate(DATA, LATTICE, screening(), tap=(transcript := Transcript()))
     assert not any(isinstance(value, float) for value in received(transcript, "bureau"))
     text = "".join(path.read_text() for path in Path(folder, "bureau").iterdir())
-    assert not any(word in text for word in ("woe", "positives", "information_value", "income"))
+    assert not any(word in text for word in ("positives", "information_value", "income"))
+    assert "woe" not in re.sub(r"[A-Za-z0-9+/]{16,}", "", text)  # A signature may spell anything.
     assert not any(word in str(summary["features"]) for word in ("debt", "farm", ".3734567"))
 
 

@@ -118,7 +118,7 @@ def test_voters_that_drop_out_are_left_out_down_to_the_minimum(monkeypatch):
 
 
 def test_each_role_gets_what_is_disclosed_and_only_voters_see_rows():
-    query = patients(50, 9).assign(id=[f"ID-{n}" for n in range(50)], note="PRIVATE")
+    query = patients(50, 9).assign(id=[f"ID-{n:05}" for n in range(50)], note="PRIVATE")
     data = {name: rows.assign(note="", id=range(len(rows))) for name, rows in clinics(4).items()}
     keys = {"data": {"label": "sick", "id": "id", "ignore": ["note"]}, "vote.weights.a": 0}
     summary, _ = simulate(data, keys, JOB, test={None: query}, tap=(transcript := Transcript()))
@@ -136,7 +136,7 @@ def test_each_role_gets_what_is_disclosed_and_only_voters_see_rows():
     )
     assert "Query" not in got["a"]
     assert list(transcript.of("Query")[0][2]["columns"]) == ["age", "dose", "ward"]
-    assert not any(word in str(transcript) for word in ("ID-1", "PRIVATE"))
+    assert not any(word in str(transcript) for word in ("ID-000", "PRIVATE"))
     assert summary["metrics"]["accuracy"] > 0.7
 
 

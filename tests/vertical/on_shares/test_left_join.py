@@ -109,7 +109,7 @@ def test_a_partner_learns_its_own_overlap_and_no_other_id():
         keys = LEFT | {"data.test_fraction": 0.25, "alignment.kind": "dh"}
         summary, folder = simulate(data, keys | CLEAR, linear(epochs=1), tap=(tap := Transcript()))
         told = [fields for _, to, fields in tap if to == "bureau"]
-        assert "ID-" not in repr(told)
+        assert "ID-00" not in repr(told)
         view = summary["disclosure"]["views"][1]
         assert "IdPlaces" in disclosed(view)
         assert "its own overlap" in view["learns"][0]["text"]

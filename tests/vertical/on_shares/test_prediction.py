@@ -70,7 +70,7 @@ def test_served_answers_equal_predict_and_no_id_travels(run, transcript, monkeyp
             answers = asked(client, DATA["bank"][rows])
             assert [one["prediction"] for one in answers] == list(expected.prediction[rows])
             same(answers, {"note": expected.note[rows].to_numpy()})
-    assert "ID-0" not in repr(transcript)
+    assert "ID-00" not in repr(transcript)
     assert len(transcript.of("Basis")) == 2  # The computation is set up once.
     log = (run / "bureau/asked.jsonl").read_text()
     assert ("ID-00006" in log, "ID-00003" in log) == (True, False)
