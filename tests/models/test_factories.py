@@ -56,6 +56,14 @@ def test_the_first_folder_may_have_been_on_pythons_path_all_along(folder, monkey
     assert str(first) in sys.path
 
 
+def test_an_earlier_run_can_still_import_from_its_folder(folder):
+    later = "def make(): return lambda: __import__('twin_helper').make()"
+    first = folder("first", {"twin_one.py": later, "twin_helper.py": giving(1)})
+    made = factories.call("twin_one:make", first)
+    factories.call("twin_two:make", folder("second", {"twin_two.py": giving(2)}))
+    assert made() == 1
+
+
 def test_a_module_that_was_not_yet_imported_comes_from_the_runs_own_folder(folder):
     first = folder("first", {"twin_one.py": giving(1), "twin_helper.py": giving(1)})
     second = folder("second", {"twin_two.py": USES_HELPER, "twin_helper.py": giving(2)})

@@ -26,6 +26,7 @@ def call(name: str, folder: Path | None, **offered: object) -> Any:
     module, _, function = name.partition(":")
     with _IMPORTING:
         if folder:
+            _searched.add(folder)
             _refuse_namesakes(folder)
             _search(folder)
         factory = getattr(importlib.import_module(module), function)
@@ -34,30 +35,31 @@ def call(name: str, folder: Path | None, **offered: object) -> Any:
 
 
 def _search(folder: Path) -> None:
-    """Put a folder on Python's path, in place of that of any earlier run."""
-    _searched.add(folder)
-    for earlier in _put_on_path - {str(folder)}:
-        if earlier in sys.path:
-            sys.path.remove(earlier)
+    """Put a folder on Python's path, after all that is installed and before other runs' folders.
+
+    Those stay, since a run in another thread may still import from its own.
+    """
     if str(folder) not in sys.path:
-        sys.path.append(str(folder))  # It goes last, so that it shadows nothing that is installed.
+        sys.path.append(str(folder))
         _put_on_path.add(str(folder))
+    others = [entry for entry in sys.path if entry in _put_on_path and entry != str(folder)]
+    sys.path[:] = [entry for entry in sys.path if entry not in others] + others
 
 
 def _refuse_namesakes(folder: Path) -> None:
-    """Refuse a folder for one of whose modules Python would give other code from an earlier run.
+    """Refuse a folder if an earlier run has imported other code under one of its modules' names.
 
-    Python imports a name only once in a process, wherever a file of that name may later lie.
+    Python imports a name only once in a process, and so would silently use the earlier code.
     """
     own_names = {found.name for found in pkgutil.iter_modules([str(folder)])}
     for name, module in sys.modules.copy().items():
         if name.partition(".")[0] not in own_names:
             continue
         imported = Path(getattr(module, "__file__", None) or "")
-        home = next((parent for parent in imported.parents if parent in _searched), folder)
-        if home == folder:
+        run_folders = [parent for parent in imported.parents if parent in _searched]
+        if not run_folders:
             continue
-        own = folder / imported.relative_to(home)
+        own = folder / imported.relative_to(run_folders[0])
         if not _are_copies(own, imported):
             raise InputError(
                 f"An earlier run has imported {imported}, which Python would take for {own}. "
