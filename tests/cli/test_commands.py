@@ -18,6 +18,7 @@ import pytest
 import hanse
 from hanse import cli, demos
 from hanse.api import running
+from hanse.demos import DEMOS
 from tests.support import clinics, readme_job, slow, weights
 
 HANSE = [sys.executable, "-m", "hanse"]
@@ -94,6 +95,14 @@ def test_help_imports_nothing_heavy():
     assert all(name in done.stdout for name in ("demo", "explain", "run", "predict", "report"))
 
 
+def test_help_cuts_no_summary_short_and_names_every_demo(command):
+    for group in ([], ["jobs"]):
+        listed = command(*group, "-h").stdout.partition("Commands:")[2]
+        assert ("check" in listed, "..." in listed) == (True, False)
+    said = command("demo", "--help").stdout.replace("-\n", "-").replace(" ", "")
+    assert [name for name in DEMOS if name not in said] == []
+
+
 def test_run_predict_and_report(command):
     ran = command("run", "job/job.toml", "--set", "training.rounds=2")
     assert ran.returncode == 0
@@ -120,6 +129,8 @@ def test_run_predict_and_report(command):
         ("verify job/a.csv", 1, "entry 1: it cannot be read"),
         ("report job", 2, "not the folder of a run"),
         ("demo clinic", 2, "Did you mean 'clinics'"),
+        ("run job/job.toml --out=", 2, "'--out': it is empty"),
+        ("report job --port 8000", 2, "--port is for --live"),
         ("run job/job.toml --fast", 2, "--fast"),
     ],
 )

@@ -62,6 +62,7 @@ def test_jobs_are_submitted_listed_shown_and_rejected(command):
         sites.await_detail("north", id, "coordinator and north to approve")
         (listed,) = json.loads(command("jobs", *site, "--json"))
         assert (listed["id"], listed["status"], listed["job"]["seed"]) == (id, "waiting", 7)
+        assert json.loads(command("jobs", "--json", *site, "show", id))["id"] == id
         shown = command("jobs", "show", id, *site)
         for expected in ("from north", "Who learns what", "120 rows", "every job needs a person"):
             assert expected in shown

@@ -1,5 +1,6 @@
 """The `hanse` command. It imports the library only once a command runs."""
 
+import io
 import os
 import signal
 import sys
@@ -12,7 +13,8 @@ def main() -> None:
     """Run a command, and exit with 2 for bad input or with 1 for any other failure."""
     signal.signal(signal.SIGTERM, _interrupt)
     # CSV is UTF-8 whatever the locale, and a name that a terminal cannot show is no reason to fail.
-    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # It is None if the shell has closed it.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Hanse reports failed connections itself.
     try:
         _run_command()
@@ -25,13 +27,15 @@ def main() -> None:
 
 
 def _run_command() -> None:
+    """The imports are made here, so that Ctrl-C during them gives no traceback."""
     import click
 
     from hanse.cli.commands import app
 
     try:
         exit_code = app(prog_name="hanse", standalone_mode=False)
-    except click.Abort as abort:  # Click wraps Ctrl-C in this, and any EOFError too.
+    except click.Abort as abort:
+        # Click wraps Ctrl-C in this. It wraps an EOFError too, which must not pass for Ctrl-C.
         raise abort.__cause__ or abort from None
     except click.ClickException as misuse:
         misuse.show()

@@ -41,7 +41,9 @@ _COMMANDS = [
 ]
 
 
-@click.group(cls=InGivenOrder, commands=_COMMANDS)
+@click.group(
+    cls=InGivenOrder, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="hanse", message="hanse %(version)s", help="Show the version.")
 def app() -> None:
     """Train and use models together without handing over your data."""

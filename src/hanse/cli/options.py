@@ -4,8 +4,15 @@ from pathlib import Path
 
 import click
 
-PATH = click.Path(path_type=Path, readable=False)
-"""The API looks at each path itself, and says what is wrong with it."""
+
+def _path(text: str) -> Path:
+    """Refuse the empty text of an unset variable, which would mean the working folder."""
+    if text == "":
+        raise ValueError("it is empty.")
+    return Path(text)
+
+
+PATH = click.types.FuncParamType(_path)
 
 job = click.argument("job", type=PATH, help="The job's TOML file.")
 run_folder = click.argument("folder", type=PATH, metavar="DIR", help="A run's folder.")
@@ -14,7 +21,7 @@ assignments = click.option(
     "assignments",
     multiple=True,
     metavar="KEY=VALUE",
-    help="Replace a key or a whole table of the job.",
+    help="Replace a key or a whole table of the job. May be repeated.",
 )
 axes = click.option(
     "--sweep",
@@ -43,7 +50,7 @@ reasons = click.option(
     default=0,
     show_default=True,
     metavar="N",
-    help="Add so many reasons: what lowered each row's score most.",
+    help="Add N reasons: what lowered each row's score most.",
 )
 joint_job = click.option(
     "--job", type=PATH, metavar="JOB", help="Predict jointly, over this job's network."
@@ -52,7 +59,8 @@ joint_party = click.option("--as", "party", metavar="NAME", help="With --job, th
 
 
 class InGivenOrder(click.Group):
-    """A group whose help lists its commands as they were given, and not by the alphabet."""
+    """A group whose help lists its commands in the order given, and cuts no summary short."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, one.help or "") for name, one in self.commands.items()])

@@ -21,6 +21,8 @@ from hanse.cli.options import PATH
 )
 def report(folder: Path, live: bool, port: int) -> None:
     """Rebuild a run's report."""
+    if port and not live:
+        raise hanse.InputError("--port is for --live.")
     if not live:
         print(hanse.report(folder))
         return

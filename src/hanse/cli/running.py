@@ -18,8 +18,8 @@ from hanse.cli.options import PATH
     "name",
     default="clinics",
     metavar="[NAME]",
-    help="clinics (the default), digits, statistics, vertical, transfer, swarm, vote, "
-    "contracts, cnn, next-word, cartpole, audit, or federation.",
+    help="clinics (the default), digits, statistics, vertical, films, transfer, swarm, "
+    "vote, contracts, cnn, next-word, cartpole, audit, or federation.",
 )
 @click.option("--out", type=PATH, metavar="DIR", help="A new folder. By default, hanse-demo/NAME.")
 def demo(name: str, out: Path | None) -> None:

@@ -113,7 +113,8 @@ def predict(
     """Predict for one party's rows. That party holds the whole model, and needs nobody else."""
     if len(inputs.data) != 1:
         raise InputError(
-            "This model predicts for one table at a time. Give a file or a data frame."
+            "This model predicts for one table at a time. Give one file as --data, "
+            "or in Python a data frame."
         )
     ((party, source),) = inputs.data.items()
     if party is not None and party not in models:

@@ -15,11 +15,14 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def own_site(folder: Path | None) -> "hanse.Site":
-    """Give the site that `--site` names, before or after a subcommand."""
-    given = folder or click.get_current_context().obj
-    if not given:
+    if not folder:
         raise hanse.InputError("Give --site, with the folder of your own site.")
-    return hanse.Site(given)
+    return hanse.Site(folder)
+
+
+def pass_down(context: click.Context) -> None:
+    """Let a group's options count for its subcommand, so that they may come before or after it."""
+    context.default_map = {context.invoked_subcommand or "": context.params}
 
 
 def warn_of_certificates(own: "hanse.Site") -> None:

@@ -14,6 +14,7 @@ from hanse.cli.federation.common import (
     as_json_text,
     json_option,
     own_site,
+    pass_down,
     site_option,
     warn_of_certificates,
 )
@@ -69,8 +70,8 @@ def group(context: click.Context, folder: Path | None, as_json: bool) -> None:
     from hanse.site import wording
     from hanse.site.control import NotRunning
 
-    context.obj = folder
     if context.invoked_subcommand:
+        pass_down(context)
         return
     own = own_site(folder)
     found = own.jobs()

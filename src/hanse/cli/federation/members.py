@@ -8,6 +8,7 @@ from hanse.cli.federation.common import (
     as_json_text,
     json_option,
     own_site,
+    pass_down,
     site_option,
     warn_of_certificates,
 )
@@ -23,11 +24,12 @@ def group(context: click.Context, folder: Path | None, as_json: bool) -> None:
     """List a federation's members, and accept their certificates."""
     from hanse.site import wording
 
-    context.obj = folder
-    if not context.invoked_subcommand:
-        own = own_site(folder)
-        print(as_json_text(own.members()) if as_json else wording.members(own.members()))
-        warn_of_certificates(own)
+    if context.invoked_subcommand:
+        pass_down(context)
+        return
+    own = own_site(folder)
+    print(as_json_text(own.members()) if as_json else wording.members(own.members()))
+    warn_of_certificates(own)
 
 
 @group.command()

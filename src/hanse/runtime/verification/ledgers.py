@@ -121,7 +121,8 @@ class Verification:
         copy = self.fullest
         count = self.copies
         assert copy
-        agree = f"All {count} copies agree" if count > 1 else f"It is the copy of {copy.holder}"
+        several = "Both copies agree" if count == 2 else f"All {count} copies agree"
+        agree = several if count > 1 else f"It is the copy of {copy.holder}"
         yield f"Verified: {len(copy.hashes):,} entries. {agree}."
         yield f"Its head is {copy.hashes[-1]}"
         yield from copy.findings()
