@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from benchmarks.harness import process_usage
 from tests.federation import Federation
 from tests.support import readme_job
 
@@ -40,7 +41,7 @@ def start():
         cached = {"PYTHONPYCACHEPREFIX": f"{folder}/bytecode"} | os.environ
         cached["PYTHONDONTWRITEBYTECODE"] = ""
         turns = [
-            _usage(
+            process_usage(
                 subprocess.Popen(
                     [*command, "--out", f"{folder}/{turn}"], env=cached, stdout=subprocess.DEVNULL
                 )
@@ -78,7 +79,7 @@ def large_match(rows=ROWS):
 
 def crowd():
     command = [sys.executable, "-m", "benchmarks.crowd"]
-    seconds, peak = _usage(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+    seconds, peak = process_usage(subprocess.Popen(command, stdout=subprocess.DEVNULL))
     work = "100,000 inline parties of ten rows, a linear model, 100 rounds of 100"
     yield Budgeted(work, seconds, "CPU seconds", 120)
     yield Budgeted("The same", peak / 1e9, "GB", 2)
@@ -124,21 +125,12 @@ def _largest_party(work, job, tables):
         size = max(path.stat().st_size for path in Path(folder).glob("*.csv"))
         started = {name: federation.start(name) for name in federation.names}
         usages = [
-            _usage(one, lambda name=name: federation.log(name)) for name, one in started.items()
+            process_usage(one, lambda name=name: federation.log(name))
+            for name, one in started.items()
         ]
     seconds, peak = (max(figures) for figures in zip(*usages, strict=True))
     beside = f"The file has {size / 1e9:.2g} GB, and the party takes {seconds:,.0f} CPU seconds."
     return Budgeted(work, peak / 1e9, "GB", 4, beside)
-
-
-def _usage(process, log=str):
-    """Wait for a process. Give its CPU seconds, and its peak of resident memory in bytes."""
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert not process.returncode, log()
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
 
 
 ALL = {one.__name__: one for one in (start, large_model, large_match, crowd)}

@@ -4,7 +4,6 @@ python -m benchmarks.first_use
 """
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from benchmarks.harness import family
+from benchmarks.harness import family, process_usage
 from tests.federation import free_address
 
 HANSE = [sys.executable, "-m", "hanse"]
@@ -22,13 +21,10 @@ IDS = 1_000_000
 
 
 def cpu_seconds(folder, cache, *arguments):
-    def spent():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    before = spent()
     variables = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
-    subprocess.run([*HANSE, *arguments], cwd=folder, env=variables, check=True, capture_output=True)
-    return spent() - before
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen([*HANSE, *arguments], cwd=folder, env=variables, **silent)
+    return process_usage(process)[0]
 
 
 def compiling(demo):

@@ -1,5 +1,6 @@
 """Running a job, and measuring its CPU and memory with all of its workers."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -51,6 +52,16 @@ def family(process, measure):
         with suppress(psutil.NoSuchProcess):
             total += measure(member)
     return total
+
+
+def process_usage(process, log=str):
+    """Wait for a process. Give its CPU seconds, and its peak of resident memory in bytes."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert not process.returncode, log()
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
 
 
 def joined(table):

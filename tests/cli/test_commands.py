@@ -18,7 +18,6 @@ import pytest
 import hanse
 from hanse import cli, demos
 from hanse.api import running
-from hanse.demos import DEMOS
 from tests.support import clinics, readme_job, slow, weights
 
 HANSE = [sys.executable, "-m", "hanse"]
@@ -100,7 +99,7 @@ def test_help_cuts_no_summary_short_and_names_every_demo(command):
         listed = command(*group, "-h").stdout.partition("Commands:")[2]
         assert ("check" in listed, "..." in listed) == (True, False)
     said = command("demo", "--help").stdout.replace("-\n", "-").replace(" ", "")
-    assert [name for name in DEMOS if name not in said] == []
+    assert [name for name in demos.DEMOS if name not in said] == []
 
 
 def test_run_predict_and_report(command):

@@ -21,10 +21,7 @@ from hanse.cli.options import PATH
 @click.option("--by", metavar="COLUMN", help="Give figures by this column too.")
 @click.option("--out", type=PATH, metavar="DIR", help="A new folder for the report and CSV files.")
 @options.local
-@options.joint_job
-@options.joint_party
-@options.key
-@options.assignments
+@options.joint
 def monitor(
     folder: Path,
     data: Sequence[str],

@@ -1,5 +1,6 @@
 """Declares what several commands have in common: arguments, options, and how they are listed."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -52,10 +53,15 @@ reasons = click.option(
     metavar="N",
     help="Add N reasons: what lowered each row's score most.",
 )
-joint_job = click.option(
-    "--job", type=PATH, metavar="JOB", help="Predict jointly, over this job's network."
-)
-joint_party = click.option("--as", "party", metavar="NAME", help="With --job, the party to play.")
+
+
+def joint(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options for playing one party of a prediction, which `arguments.joint` takes."""
+    joint_job = click.option(
+        "--job", type=PATH, metavar="JOB", help="Predict jointly, over this job's network."
+    )
+    party = click.option("--as", "party", metavar="NAME", help="With --job, the party to play.")
+    return joint_job(party(key(assignments(command))))
 
 
 class InGivenOrder(click.Group):

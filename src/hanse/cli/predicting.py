@@ -19,10 +19,7 @@ from hanse.cli.options import PATH
 @click.option("--without", multiple=True, metavar="PARTY", help="A feature holder to do without.")
 @options.reasons
 @options.local
-@options.joint_job
-@options.joint_party
-@options.key
-@options.assignments
+@options.joint
 def predict(
     folder: Path,
     data: Sequence[str],
@@ -67,10 +64,7 @@ def export(folder: Path, out: Path) -> None:
 @click.option("--port", default=8000, show_default=True, metavar="N", help="For HTTP.")
 @options.reasons
 @options.local
-@options.joint_job
-@options.joint_party
-@options.key
-@options.assignments
+@options.joint
 def serve(
     folder: Path,
     data: Sequence[str],

@@ -57,7 +57,7 @@ def _refuse_namesakes(folder: Path) -> None:
             continue
         imported = Path(getattr(module, "__file__", None) or "")
         run_folders = [parent for parent in imported.parents if parent in _searched]
-        if not run_folders:
+        if not run_folders or run_folders[0] == folder:
             continue
         own = folder / imported.relative_to(run_folders[0])
         if not _are_copies(own, imported):

@@ -121,8 +121,12 @@ class Verification:
         copy = self.fullest
         count = self.copies
         assert copy
-        several = "Both copies agree" if count == 2 else f"All {count} copies agree"
-        agree = several if count > 1 else f"It is the copy of {copy.holder}"
+        if count > 2:
+            agree = f"All {count} copies agree"
+        elif count == 2:
+            agree = "Both copies agree"
+        else:
+            agree = f"It is the copy of {copy.holder}"
         yield f"Verified: {len(copy.hashes):,} entries. {agree}."
         yield f"Its head is {copy.hashes[-1]}"
         yield from copy.findings()
