@@ -116,6 +116,7 @@ def test_a_status_says_when_the_number_of_steps_is_only_a_cap():
 
 def test_the_first_step_of_a_sweeps_next_point_is_ahead_of_the_last_of_this_one():
     last, next_first = Progress(15, point=(1, 3)), Progress(1, point=(2, 3))
+    assert str(next_first) == "point 2 of 3, step 1"
     assert (last.is_behind(next_first), next_first.is_behind(last)) == (True, False)
     assert (Progress(1).is_behind(Progress(2)), Progress(2).is_behind(Progress(2))) == (True, False)
 

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -123,7 +124,7 @@ def test_a_submitted_sweep_outlives_a_failed_point_and_a_killed_site():
     with Sites(".", DATA, AUTO).start("coordinator", "north", "south").spawn("west") as sites:
         sites.await_presence()
         id = sites["north"].submit(job)
-        until(lambda: (shown := sites["north"].job(id).progress) and shown.point[0] >= 2)
+        until(lambda: re.search("point [23] of 3", sites["north"].job(id).detail))
         sites.kill("west")
         sites.spawn("west")
         done = sites["north"].wait(id)
